@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(quire VERSION 0.1.0 DESCRIPTION "An LLM inference server built around its KV cache" LANGUAGES CXX)
+
+option(QUIRE_BUILD_TESTS "Build the C++ tests" OFF)
+option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
+set(QUIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Compiler)
+include(Layers)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+set(quire_layers base formats text cache scheduler backend models engine server cli)
+foreach(layer IN LISTS quire_layers)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(QUIRE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,21 @@
+# quire_layer(NAME SOURCES ... [USES layers...] [PUBLIC libraries...] [PRIVATE libraries...])
+# Defines quire_NAME, the one library of src/NAME.
+function(quire_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PUBLIC;PRIVATE")
+  add_library(quire_${name} STATIC ${arg_SOURCES})
+  target_include_directories(quire_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  list(TRANSFORM arg_USES PREPEND quire_)
+  target_link_libraries(quire_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# quire_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...])
+# Defines NAME_test, a GoogleTest program. TSan runs those with the label "concurrent".
+function(quire_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")
+  add_executable(${name}_test ${arg_SOURCES})
+  # The code under test is optimised; the assertions only need to compile quickly.
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_link_libraries(${name}_test PRIVATE quire_test_support GTest::gtest_main ${arg_LIBRARIES})
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
+endfunction()

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+#include "base/memory.h"
+
+namespace quire {
+
+/// Maps a regular file, following links. Throws Error(bad_file), naming it.
+Mapping map_file(const std::filesystem::path& path);
+
+/// Reads a UTF-8 text file or pipe of at most `max_bytes`, as Python's text mode would: a BOM is dropped and CRLF
+/// becomes LF. Throws Error(bad_file), naming it, also for UTF-16 and for a Git LFS stub.
+std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes);
+
+/// Throws Error(bad_file) if `content`, read from `path`, is a Git LFS pointer and not the file itself.
+void reject_lfs_stub(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace quire

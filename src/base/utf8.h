@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace quire::utf8 {
+
+inline constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
+struct Character {
+  enum class Status {
+    valid,
+    invalid,     ///< `size` bytes that stand for one U+FFFD, by Unicode's rule of maximal subparts.
+    incomplete,  ///< The text ends inside what may yet be a character.
+  };
+  Status status;
+  char32_t code_point;  ///< U+FFFD unless valid.
+  std::size_t size;     ///< At least 1.
+};
+
+/// The first character of `text`, which must not be empty.
+Character first(std::string_view text);
+
+bool is_valid(std::string_view text);
+
+/// `text` with U+FFFD for each invalid or incomplete sequence.
+std::string repair(std::string_view text);
+
+void append(std::string& text, char32_t code_point);
+
+}  // namespace quire::utf8

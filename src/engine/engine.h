@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/request.h"
+#include "engine/stream.h"
+#include "formats/config.h"
+#include "formats/generation_config.h"
+#include "text/tokenizer.h"
+
+namespace quire {
+
+/// What was loaded, and what start-up chose. Fixed for an engine's life.
+struct EngineInfo {
+  std::string family;         ///< config.json's `model_type`.
+  std::string weight_format;  ///< Such as "bf16" or "q8_0".
+  std::string device;         ///< Such as "cpu (avx2, 8 threads)".
+  int vocabulary_size = 0;    ///< Rows of the output matrix; token ids are below it.
+  int max_context = 0;
+  int max_num_seqs = 0;
+  std::size_t weight_bytes = 0;
+  std::size_t cache_bytes = 0;
+  std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
+  GenerationConfig generation;      ///< Its end tokens include the tokenizer's.
+};
+
+struct EngineStats {
+  /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.
+  std::size_t total_bytes = 0;
+  std::size_t used_bytes = 0;
+  std::size_t cached_bytes = 0;
+  std::size_t free_bytes = 0;
+
+  int running = 0;
+  int waiting = 0;  ///< Queued or paused.
+
+  /// Counts since start-up.
+  std::uint64_t steps = 0;
+  std::uint64_t prompt_tokens = 0;    ///< Of requests that have started.
+  std::uint64_t cached_tokens = 0;    ///< Those of them that the cache supplied.
+  std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t pauses = 0;
+  std::uint64_t evicted_bytes = 0;
+};
+
+/// A loaded model and the thread that runs it. Every member may be called from any thread.
+///
+/// A reply's tokens and logprobs depend only on the model, `quantize`, `kv_bits`, `max_kv_size`, `keep` and the
+/// request: never on other requests, the cache's content, threads or step sizes.
+class Engine {
+ public:
+  /// Throws Error(bad_file) unless Quire can run the model that this config.json describes.
+  static void check_supported(const Config& config);
+
+  /// Loads a model folder. Throws Error, naming the file or setting at fault and the way out.
+  Engine(const std::filesystem::path& folder, const EngineOptions& options);
+
+  /// Ends every open request as `cancelled`. Streams may outlive the engine.
+  ~Engine();
+
+  const EngineInfo& info() const;
+  const Tokenizer& tokenizer() const;
+
+  /// Queues all the requests or none. Throws Error(bad_request, context_length or queue_full).
+  ///
+  /// `on_update` is called on the engine's thread when one of the streams has something new since it was last read. It
+  /// must return quickly, and is never called once those streams have been destroyed.
+  std::vector<Stream> submit(std::vector<Request> requests, const std::function<void()>& on_update = {});
+  Stream submit(Request request);
+
+  /// Never waits for a step. By the time a stream reports its end, its pages are no longer counted as used.
+  EngineStats stats() const;
+
+  /// Whether the engine is idle or making progress.
+  bool healthy() const;
+
+  /// Forgets a tenant's cached state, under every salt, and gives the bytes freed. Waits for the current step.
+  std::size_t clear_cache(const std::string& tenant);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace quire

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+namespace quire {
+
+enum class Quantize { as_stored, q8_0, q4_0 };
+
+/// An engine's settings. Each is named for its flag, which is how errors refer to it. Empty members are chosen at
+/// start-up.
+struct EngineOptions {
+  std::optional<int> threads;
+  Quantize quantize = Quantize::as_stored;
+
+  std::optional<int> max_context;           ///< Tokens of prompt plus reply.
+  std::optional<std::size_t> cache_memory;  ///< Bytes of the pool: live and cached state together.
+  bool prefix_cache = true;
+  int kv_bits = 16;                ///< 16, 8 or 4.
+  std::optional<int> max_kv_size;  ///< Tokens that a sequence keeps.
+  int keep = 4;                    ///< How many of those are its first tokens.
+
+  std::optional<int> max_num_seqs;       ///< Sequences that run at once.
+  std::optional<int> prefill_step_size;  ///< The most prompt tokens in one step.
+  int max_queue = 2048;                  ///< Sequences that may wait beyond those that run.
+};
+
+}  // namespace quire

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace quire {
+
+class Channel;
+
+/// What a request has produced since it was last read.
+struct StreamUpdate {
+  std::vector<TokenEvent> tokens;      ///< Scored prompt tokens, then the reply's, in order.
+  int cached_tokens = 0;               ///< Prompt tokens that were not computed. Final from the reply's first token.
+  std::optional<FinishReason> finish;  ///< Set when no token follows these.
+};
+
+/// The reading end of one request. Dropping it cancels the request. One thread reads at a time; any may cancel.
+///
+/// Unread tokens are bounded: a request whose reader lags gives up its pages, and goes on when the reader does.
+class Stream {
+ public:
+  explicit Stream(std::shared_ptr<Channel> channel);
+  Stream(Stream&&) noexcept = default;
+  Stream& operator=(Stream&& other) noexcept;
+  ~Stream();
+
+  /// Takes what is there, without waiting.
+  StreamUpdate poll();
+
+  /// Waits until there is a token, or the end.
+  StreamUpdate wait();
+
+  /// Stops the request within a step. The stream then ends as `cancelled`, unless it has ended already.
+  void cancel() const;
+
+ private:
+  std::shared_ptr<Channel> channel_;
+};
+
+}  // namespace quire

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/json.h"
+
+namespace quire {
+
+/// One object of a model's JSON configuration, with typed access. Null counts as absent. Every failure is an
+/// Error(bad_file) that names the file and the key. Copies are cheap and share the document.
+///
+/// `Value` is one of bool, int, double, std::string, std::vector<int> and std::vector<std::string>. A lone value
+/// reads as a list of one, and a whole number written as 4096.0 reads as an int.
+class Config {
+ public:
+  static Config read(const std::filesystem::path& file);
+  static Config parse(std::string_view text, std::string_view source);
+
+  template <typename Value>
+  std::optional<Value> find(std::string_view key) const;
+
+  template <typename Value>
+  Value get(std::string_view key) const {
+    std::optional<Value> value = find<Value>(key);
+    if (!value) reject(key, "is missing");
+    return *std::move(value);
+  }
+
+  template <typename Value>
+  Value get(std::string_view key, Value fallback) const {
+    return find<Value>(key).value_or(std::move(fallback));
+  }
+
+  /// Whether the key is written, even as null.
+  bool mentions(std::string_view key) const;
+
+  /// The object under `key`.
+  std::optional<Config> section(std::string_view key) const;
+
+  /// Throws "<file>: '<key>' <reason>".
+  [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
+
+ private:
+  Config(std::shared_ptr<const Json> object, std::string source, std::string prefix);
+
+  std::shared_ptr<const Json> object_;
+  std::string source_;
+  std::string prefix_;  ///< The keys above this object, each followed by a dot.
+};
+
+}  // namespace quire

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/index.h"
+
+namespace quire {
+
+/// What a model's publisher says about generating with it. Missing files and keys leave a member empty.
+struct GenerationConfig {
+  /// From generation_config.json. `"do_sample": false` reads as a temperature of 0.
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<int> top_k;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+
+  /// Every `eos_token_id` of config.json (its text_config too) and generation_config.json.
+  std::vector<TokenId> end_tokens;
+
+  /// Spellings by role ("bos_token", "eos_token", "pad_token"...), from tokenizer_config.json and
+  /// special_tokens_map.json.
+  std::map<std::string, std::string> named_tokens;
+};
+
+/// Throws Error(bad_file), naming the file and key.
+GenerationConfig read_generation_config(const std::filesystem::path& folder);
+
+}  // namespace quire

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string_view>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/error.h"
+
+namespace quire {
+
+/// Objects keep their keys in order, which matters to chat templates.
+using Json = nlohmann::ordered_json;
+
+struct JsonLimits {
+  std::size_t max_bytes = std::size_t{64} << 20;
+  int max_depth = 128;
+  std::size_t max_values = std::size_t{4} << 20;
+};
+
+/// Parses in time linear in the text, skipping a BOM. Throws Error(`kind`), whose message starts with `source`.
+Json parse_json(std::string_view text, std::string_view source, ErrorKind kind, const JsonLimits& limits = {});
+
+/// Throws Error(bad_file), naming the file.
+Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits = {});
+
+}  // namespace quire

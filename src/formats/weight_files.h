@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/memory.h"
+#include "base/tensor.h"
+
+namespace quire {
+
+/// The tensors of a model folder: model.safetensors, or the shards that model.safetensors.index.json names.
+class WeightFiles {
+ public:
+  struct Entry {
+    StoredTensor tensor;  ///< Its bytes live as long as the WeightFiles.
+    std::string file;     ///< For messages.
+  };
+
+  /// Maps the files and checks their headers. Throws Error(bad_file), naming the file and the way out.
+  explicit WeightFiles(const std::filesystem::path& folder);
+
+  const std::map<std::string, Entry, std::less<>>& tensors() const { return tensors_; }
+
+  /// Drops what has been read so far from resident memory.
+  void drop_resident() const;
+
+ private:
+  std::vector<Mapping> files_;
+  std::map<std::string, Entry, std::less<>> tensors_;
+};
+
+}  // namespace quire

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/index.h"
+
+namespace quire {
+
+/// The bytes [begin, end) of a text.
+struct ByteRange {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  bool operator==(const ByteRange&) const = default;
+};
+
+struct EncodeOptions {
+  /// Adds what the post-processor adds, such as BOS.
+  bool add_special_tokens = false;
+
+  /// Sorted, disjoint ranges that came from a request. A `special` token whose spelling overlaps one stays text.
+  std::span<const ByteRange> literal;
+};
+
+/// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json. Immutable, so any thread may use it.
+class Tokenizer {
+ public:
+  /// Both throw Error(bad_file), naming the file and what in it is malformed or unsupported.
+  static Tokenizer read(const std::filesystem::path& file);
+  static Tokenizer parse(std::string_view json, std::string_view source);
+
+  /// Takes near-linear time. Throws Error(bad_request) unless `text` is valid UTF-8.
+  std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;
+
+  /// Always valid UTF-8. Ids outside the vocabulary, which a padded output matrix can produce, give no text.
+  std::string decode(std::span<const TokenId> tokens, bool skip_special = false) const;
+
+  /// What a token adds to the middle of a text. It may be part of a character. Empty outside the vocabulary.
+  std::string_view bytes(TokenId token) const;
+
+  /// The id of a token as tokenizer.json spells it.
+  std::optional<TokenId> find(std::string_view spelling) const;
+
+  bool is_special(TokenId token) const;
+
+  /// One more than the highest id.
+  int size() const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace quire

@@ -1,0 +1,1 @@
+quire_test(base SOURCES base_test.cpp)
