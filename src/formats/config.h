@@ -15,7 +15,8 @@ namespace quire {
 /// Error(bad_file) that names the file and the key. Copies are cheap and share the document.
 ///
 /// `Value` is one of bool, int, double, std::string, std::vector<int> and std::vector<std::string>. A lone value
-/// reads as a list of one, and a whole number written as 4096.0 reads as an int.
+/// reads as a list of one, and a whole number written as 4096.0 reads as an int. Of the words that Python adds to JSON,
+/// NaN reads as null and Infinity as the largest double.
 class Config {
  public:
   static Config read(const std::filesystem::path& file);
@@ -39,6 +40,13 @@ class Config {
   /// Whether the key is written, even as null.
   bool mentions(std::string_view key) const;
 
+  /// In the file's order.
+  std::vector<std::string> keys() const;
+
+  /// For keys that files write in several ways.
+  bool is_string(std::string_view key) const;
+  bool is_section(std::string_view key) const;
+
   /// The object under `key`.
   std::optional<Config> section(std::string_view key) const;
 
@@ -47,6 +55,9 @@ class Config {
 
  private:
   Config(std::shared_ptr<const Json> object, std::string source, std::string prefix);
+
+  /// Null if the key is absent or null.
+  const Json* lookup(std::string_view key) const;
 
   std::shared_ptr<const Json> object_;
   std::string source_;

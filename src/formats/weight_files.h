@@ -10,7 +10,8 @@
 
 namespace quire {
 
-/// The tensors of a model folder: model.safetensors, or the shards that model.safetensors.index.json names.
+/// The tensors of a model folder: those that model.safetensors.index.json names, or else those of model.safetensors, or
+/// else those of the folder's only safetensors file.
 class WeightFiles {
  public:
   struct Entry {
@@ -27,6 +28,9 @@ class WeightFiles {
   void drop_resident() const;
 
  private:
+  void add_shards(const std::filesystem::path& index);
+  std::map<std::string, StoredTensor> open(const std::filesystem::path& file);
+
   std::vector<Mapping> files_;
   std::map<std::string, Entry, std::less<>> tensors_;
 };

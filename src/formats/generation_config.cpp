@@ -1,0 +1,81 @@
+#include "formats/generation_config.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "formats/config.h"
+
+namespace quire {
+namespace {
+
+using NamedTokens = std::map<std::string, std::string>;
+
+/// A file that is not there reads as empty; a link to nothing is an error.
+Config read_if_present(const std::filesystem::path& file) {
+  std::error_code ignored;
+  const bool present = std::filesystem::exists(std::filesystem::symlink_status(file, ignored));
+  return present ? Config::read(file) : Config::parse("{}", file.string());
+}
+
+std::optional<float> find_within(const Config& config, std::string_view key, double most) {
+  const std::optional<double> value = config.find<double>(key);
+  if (!value) return std::nullopt;
+  if (*value < 0 || *value > most) config.reject(key, fmt::format("must be from 0 to {:g}, not {:g}", most, *value));
+  return static_cast<float>(*value);
+}
+
+void read_sampling(const Config& config, GenerationConfig& result) {
+  constexpr double kAnyFloat = std::numeric_limits<float>::max();
+  result.temperature = config.get("do_sample", true) ? find_within(config, "temperature", kAnyFloat) : 0.0F;
+  result.top_p = find_within(config, "top_p", 1);
+  result.top_k = config.find<int>("top_k");
+  result.min_p = find_within(config, "min_p", 1);
+  result.repetition_penalty = find_within(config, "repetition_penalty", kAnyFloat);
+}
+
+void add_end_tokens(const Config& config, std::vector<TokenId>& tokens) {
+  for (const int token : config.get<std::vector<int>>("eos_token_id", {})) {
+    // Some configs write -1 for none.
+    if (token >= 0 && std::ranges::find(tokens, token) == tokens.end()) tokens.push_back(token);
+  }
+}
+
+/// Adds the roles that `tokens` lacks. Keys such as `add_bos_token` end like a role, but hold no spelling.
+void add_named_tokens(const Config& config, NamedTokens& tokens) {
+  for (const std::string& role : config.keys()) {
+    if (!role.ends_with("_token")) continue;
+    if (config.is_string(role)) tokens.emplace(role, config.get<std::string>(role));
+    if (config.is_section(role)) tokens.emplace(role, config.section(role)->get<std::string>("content"));
+  }
+}
+
+NamedTokens read_named_tokens(const std::filesystem::path& folder) {
+  const Config tokenizer = read_if_present(folder / "tokenizer_config.json");
+  const Config map = read_if_present(folder / "special_tokens_map.json");
+  // As in transformers, the map overrides only those configs that are too old to list their added tokens.
+  const bool map_wins = !tokenizer.mentions("added_tokens_decoder");
+  NamedTokens tokens;
+  add_named_tokens(map_wins ? map : tokenizer, tokens);
+  add_named_tokens(map_wins ? tokenizer : map, tokens);
+  for (const std::string_view key : {"extra_special_tokens", "model_specific_special_tokens"}) {
+    if (tokenizer.is_section(key)) add_named_tokens(*tokenizer.section(key), tokens);
+  }
+  return tokens;
+}
+
+}  // namespace
+
+GenerationConfig read_generation_config(const std::filesystem::path& folder) {
+  const Config model = read_if_present(folder / "config.json");
+  const Config generation = read_if_present(folder / "generation_config.json");
+
+  GenerationConfig result;
+  read_sampling(generation, result);
+  add_end_tokens(model, result.end_tokens);
+  if (const std::optional<Config> text = model.section("text_config")) add_end_tokens(*text, result.end_tokens);
+  add_end_tokens(generation, result.end_tokens);
+  result.named_tokens = read_named_tokens(folder);
+  return result;
+}
+
+}  // namespace quire
