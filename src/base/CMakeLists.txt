@@ -1,6 +1,7 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
 
 quire_layer(base
-  SOURCES clock.cpp error.cpp files.cpp log.cpp memory.cpp system.cpp units.cpp utf8.cpp
+  SOURCES clock.cpp error.cpp files.cpp hash.cpp log.cpp memory.cpp system.cpp units.cpp utf8.cpp
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog)
+  PRIVATE OpenSSL::Crypto spdlog::spdlog)

@@ -1,4 +1,8 @@
+find_package(CURL 7.87 REQUIRED)
+
 quire_layer(formats
   SOURCES config.cpp generation_config.cpp json.cpp safetensors.cpp weight_files.cpp
+          hub.cpp hub/cache.cpp hub/http.cpp hub/remote.cpp hub/settings.cpp
   USES base
-  PUBLIC nlohmann_json::nlohmann_json)
+  PUBLIC nlohmann_json::nlohmann_json
+  PRIVATE CURL::libcurl)

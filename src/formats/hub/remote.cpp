@@ -1,0 +1,199 @@
+#include "formats/hub/remote.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace quire::hub {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kAttempts = 5;
+constexpr int kMaxRedirects = 10;
+constexpr std::chrono::milliseconds kFirstPause = 250ms;
+constexpr std::chrono::milliseconds kImpatientTimeout = 2s;
+
+bool is_plain(unsigned char letter) {
+  return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+}
+
+std::string escape_path(std::string_view path) {
+  std::string escaped;
+  for (const char letter : path) {
+    const auto byte = static_cast<unsigned char>(letter);
+    escaped += is_plain(byte) || letter == '/' ? std::string(1, letter) : fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
+std::optional<std::uint64_t> leading_number(std::string_view text) {
+  std::uint64_t number = 0;
+  const bool parsed = std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc();
+  return parsed ? std::optional(number) : std::nullopt;
+}
+
+std::string unquote_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+bool is_file_name(std::string_view text) {
+  constexpr std::size_t kMaxLength = 200;
+  const auto is_allowed = [](unsigned char letter) { return std::isgraph(letter) != 0 && letter != '/'; };
+  return !text.empty() && text.size() <= kMaxLength && !text.starts_with('.') && std::ranges::all_of(text, is_allowed);
+}
+
+}  // namespace
+
+RemoteRepository::RemoteRepository(const Settings& settings, std::string name, bool impatient)
+    : settings_(settings), name_(std::move(name)), impatient_(impatient), http_(settings) {
+  if (impatient) settings_.lookup_timeout = std::min(settings.lookup_timeout, kImpatientTimeout);
+}
+
+RemoteFile RemoteRepository::look_up(std::string_view revision, std::string_view file) {
+  RemoteFile found;
+  retry(file, impatient_ ? 1 : kAttempts, [&] { found = look_up_once(revision, file); }, [] { return false; });
+  return found;
+}
+
+RemoteFile RemoteRepository::look_up_once(std::string_view revision, std::string_view file) {
+  // The hub describes a large file in its redirect to a store. What the store itself says is not about Git.
+  RemoteFile found{.name = std::string(file)};
+  follow({.url = url_of(revision, file), .timeout = settings_.lookup_timeout}, [&] {
+    if (found.commit.empty()) found.commit = http_.header("x-repo-commit");
+    found.etag = unquote_etag(http_.header("x-linked-etag"));
+    found.size = leading_number(http_.header("x-linked-size"));
+    return !found.etag.empty();
+  });
+
+  const int status = http_.status();
+  found.exists = status == 200 || (status / 100 == 3 && !found.etag.empty());
+  if (!found.exists && status != 404) reject_status(file);
+  if (found.etag.empty()) found.etag = unquote_etag(http_.header("etag"));
+  if (!found.size && status == 200) found.size = leading_number(http_.header("content-length"));
+
+  if (!found.exists && found.commit.empty()) return found;
+  if (!is_git_hash(found.commit) || (found.exists && !is_file_name(found.etag))) {
+    fail(ErrorKind::io, "{} does not answer as a Hugging Face hub does: {} has no valid {}; check HF_ENDPOINT",
+         settings_.endpoint, file, is_git_hash(found.commit) ? "ETag" : "X-Repo-Commit");
+  }
+  if (is_git_hash(revision) && found.commit != revision) {
+    fail(ErrorKind::io, "{} offers {} of commit {} when asked for commit {}; try again", settings_.endpoint, file,
+         found.commit, revision);
+  }
+  return found;
+}
+
+void RemoteRepository::download(const RemoteFile& file, AppendFile& partial, const Progress& progress) {
+  if (file.size && partial.size() > *file.size) partial.truncate(0);
+  // Bytes from an earlier run may be the wrong ones, which is no fault of the hub's: they earn a second pass.
+  for (int passes = partial.size() > 0 ? 2 : 1; passes > 0; --passes) {
+    std::uint64_t furthest = partial.size();
+    const auto advanced = [&] { return partial.size() > std::exchange(furthest, std::max(furthest, partial.size())); };
+    retry(file.name, kAttempts, [&] { download_once(file, partial, progress); }, advanced);
+    if (matches_etag(partial.path(), file.etag)) return;
+    partial.truncate(0);
+  }
+  fail(ErrorKind::io, "{} of {} arrived with the wrong checksum, and was discarded; try again, or another HF_ENDPOINT",
+       file.name, name_);
+}
+
+void RemoteRepository::download_once(const RemoteFile& file, AppendFile& partial, const Progress& progress) {
+  if (file.size == partial.size()) return;
+  std::optional<std::uint64_t> size = file.size;
+  if (size) partial.require_room(*size);
+
+  bool started = false;
+  const auto on_body = [&](std::string_view bytes) {
+    if (!std::exchange(started, true)) {
+      const std::uint64_t start = start_of_body();
+      const bool leaves_gap = start > partial.size();
+      partial.truncate(leaves_gap ? 0 : start);
+      if (leaves_gap) throw TransientError("the server sent another range than it was asked for");
+      const std::optional<std::uint64_t> length = leading_number(http_.header("content-length"));
+      if (!size && length) size = start + *length;
+    }
+    if (size && partial.size() + bytes.size() > *size) {
+      partial.truncate(0);
+      throw TransientError(fmt::format("the server sent more than the {} bytes that it announced", *size));
+    }
+    partial.append(bytes);
+    progress(partial.size(), size.value_or(0));
+  };
+  follow({url_of(file.commit, file.name), settings_.download_timeout, partial.size(), on_body}, [] { return false; });
+
+  if (http_.status() == 416) {
+    partial.truncate(0);
+    throw TransientError("the server refused to resume");
+  }
+  if (http_.status() != 200 && http_.status() != 206) reject_status(file.name);
+  if (size && partial.size() < *size) {
+    throw TransientError(fmt::format("the reply ended after {} of {} bytes", partial.size(), *size));
+  }
+}
+
+std::uint64_t RemoteRepository::start_of_body() const {
+  if (http_.status() != 206) return 0;
+  const std::string range = http_.header("content-range");
+  const std::optional<std::uint64_t> start = leading_number(range.substr(range.find(' ') + 1));
+  if (!start) throw TransientError("the server sent a range without saying which");
+  return *start;
+}
+
+std::string RemoteRepository::url_of(std::string_view revision, std::string_view file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, revision, escape_path(file));
+}
+
+void RemoteRepository::follow(HttpRequest request, const std::function<bool()>& enough) {
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    http_.send(request);
+    if (enough()) return;
+    request.url = http_.redirect_url();
+    if (request.url.empty()) return;
+  }
+  fail(ErrorKind::io, "{} redirects more than {} times; check HF_ENDPOINT", settings_.endpoint, kMaxRedirects);
+}
+
+void RemoteRepository::retry(std::string_view file, int attempts, const std::function<void()>& attempt,
+                             const std::function<bool()>& advanced) const {
+  for (int failures = 0;;) {
+    try {
+      attempt();
+      return;
+    } catch (const TransientError& error) {
+      failures = advanced() ? 0 : failures + 1;
+      if (failures == attempts) {
+        fail(ErrorKind::io, "cannot get {} of {} from {}: {}; check the network and try again", file, name_,
+             settings_.endpoint, error.what());
+      }
+      log::warning("{}: {}; trying again", file, error.what());
+      if (failures > 0) std::this_thread::sleep_for(kFirstPause * (1 << (failures - 1)));
+    }
+  }
+}
+
+void RemoteRepository::reject_status(std::string_view file) const {
+  const int status = http_.status();
+  const std::string_view token_advice = settings_.token.empty() ? "set HF_TOKEN to a token that may read it"
+                                                                : "check that HF_TOKEN is valid and may read it";
+  if (http_.header("x-error-code") == "GatedRepo") {
+    fail(ErrorKind::bad_file, "{0} is gated: accept its terms at {1}/{0}, and {2}", name_, settings_.endpoint,
+         token_advice);
+  }
+  // The hub does not tell a stranger whether a private repository exists.
+  if (status == 401 || status == 403) {
+    fail(ErrorKind::bad_file, "{} was not found at {}, or is private or gated (HTTP {}); check the name, or {}", name_,
+         settings_.endpoint, status, token_advice);
+  }
+  if (status == 408 || status == 429 || status >= 500) throw TransientError(fmt::format("HTTP {}", status));
+  fail(ErrorKind::io, "{} answered HTTP {} for {} of {}; check HF_ENDPOINT", settings_.endpoint, status, file, name_);
+}
+
+}  // namespace quire::hub
