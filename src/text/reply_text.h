@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "text/detokenizer.h"
+#include "text/stop_matcher.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -22,8 +24,12 @@ struct ReplyTextOptions {
 
 /// Turns a reply's tokens into text as they come. The pieces are valid UTF-8, and add up to the same text however the
 /// reply is read: bytes wait while they may be part of a character or the start of a stop string.
+///
+/// The reply stops at the first token that completes a stop string. If it completes several, the one that starts first
+/// counts, and of those the shortest.
 class ReplyText {
  public:
+  /// Throws Error(bad_request) if a stop string is empty or is not valid UTF-8.
   ReplyText(Tokenizer tokenizer, ReplyTextOptions options);
 
   /// The text that this token settles, which may be empty. Not to be called once stopped.
@@ -33,7 +39,23 @@ class ReplyText {
   std::string finish();
 
   /// The stop string that ended the reply.
-  const std::optional<std::string>& stopped_by() const;
+  const std::optional<std::string>& stopped_by() const { return stopped_by_; }
+
+ private:
+  std::string release(std::size_t scanned, bool at_end);
+  bool tentative_text_stops();
+
+  bool include_stop_;
+  Detokenizer detokenizer_;
+  StopMatcher matcher_;
+  StopMatcher::Progress settled_;    ///< At the end of the settled text.
+  StopMatcher::Progress tentative_;  ///< At the end of the detokenizer's tentative text.
+  std::size_t exempt_bytes_ = 0;     ///< The length of the first `min_tokens` tokens' text.
+  int exempt_tokens_left_;
+
+  std::string tail_;          ///< The end of the settled text: at least all that has not been given out.
+  std::size_t released_ = 0;  ///< How much of the tail has been.
+  std::optional<std::string> stopped_by_;
 };
 
 }  // namespace quire

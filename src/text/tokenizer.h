@@ -13,6 +13,10 @@
 
 namespace quire {
 
+namespace bpe {
+struct Pipeline;
+}
+
 /// The bytes [begin, end) of a text.
 struct ByteRange {
   std::size_t begin = 0;
@@ -25,7 +29,8 @@ struct EncodeOptions {
   /// Adds what the post-processor adds, such as BOS.
   bool add_special_tokens = false;
 
-  /// Sorted, disjoint ranges that came from a request. A `special` token whose spelling overlaps one stays text.
+  /// Sorted, disjoint ranges that came from a request. A `special` token whose spelling overlaps one stays text, and
+  /// neither normalizing nor merging makes one out of such a range.
   std::span<const ByteRange> literal;
 };
 
@@ -54,8 +59,9 @@ class Tokenizer {
   int size() const;
 
  private:
-  struct Parts;
-  std::shared_ptr<const Parts> parts_;
+  friend class Detokenizer;
+
+  std::shared_ptr<const bpe::Pipeline> pipeline_;
 };
 
 }  // namespace quire

@@ -1,3 +1,7 @@
+# test_tokenizer_reference.py talks to this program.
+add_executable(tokenizer_driver tokenizer_driver.cpp)
+target_link_libraries(tokenizer_driver PRIVATE quire_text)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/jinja/CMakeLists.txt)
   add_subdirectory(jinja)
 endif()

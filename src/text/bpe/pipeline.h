@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/bpe/added_tokens.h"
+#include "text/bpe/decoder.h"
+#include "text/bpe/model.h"
+#include "text/bpe/normalizer.h"
+#include "text/bpe/pre_tokenizer.h"
+
+namespace quire::bpe {
+
+/// All that a tokenizer.json says, in the order that text passes through it.
+struct Pipeline {
+  AddedTokens added_before_normalizing;
+  Normalizer normalizer;
+  AddedTokens added_after_normalizing;
+  PreTokenizer pre_tokenizer;
+  Model model;
+  std::vector<TokenId> prefix;  ///< What the post-processor puts before a text, and after it.
+  std::vector<TokenId> suffix;
+  Decoder decoder;
+
+  std::map<std::string, TokenId, std::less<>> added_ids;
+  std::map<TokenId, std::string> added_spellings;  ///< Normalized, for the tokens that ask for it.
+
+  // By id, over the model's tokens and the added ones.
+  StringList bytes;
+  std::vector<bool> is_special;
+  std::vector<bool> is_fallback_byte;
+  std::vector<bool> exists;
+
+  /// What the decoder is given for a token; nothing for an id that no token has.
+  std::optional<std::string_view> spelling(TokenId token) const {
+    const auto added = added_spellings.find(token);
+    if (added != added_spellings.end()) return added->second;
+    return model.vocabulary().spelling(token);
+  }
+};
+
+/// Throws Error, saying what in `json` is malformed or unsupported.
+Pipeline parse_pipeline(std::string_view json);
+
+}  // namespace quire::bpe

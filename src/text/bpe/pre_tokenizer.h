@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "text/bpe/pattern.h"
+#include "text/bpe/piece.h"
+
+namespace quire::bpe {
+
+/// Cuts text into words, which no token spans. Each step works on every piece that the step before it gives.
+struct PreTokenizer {
+  struct Split {
+    /// What becomes of a match.
+    enum class Behavior { removed, isolated, merged_with_previous, merged_with_next, contiguous };
+
+    Pattern pattern;
+    Behavior behavior = Behavior::isolated;
+    bool invert = false;  ///< Takes what lies between the matches for the matches.
+  };
+
+  /// Writes `marker` for each space, and puts one before a piece that has none.
+  struct MarkSpaces {
+    enum class Prepend { never, first, always };
+
+    std::string marker;
+    Prepend prepend = Prepend::always;
+  };
+
+  /// Writes a piece in the byte alphabet.
+  struct SpellBytes {};
+
+  std::vector<std::variant<Split, MarkSpaces, SpellBytes>> steps;
+
+  /// No word is empty, and none outlives its visit.
+  void for_each_word(Piece piece, const std::function<void(std::string_view)>& visit) const;
+};
+
+}  // namespace quire::bpe

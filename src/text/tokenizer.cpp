@@ -1,0 +1,103 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "text/bpe/pipeline.h"
+#include "text/detokenizer.h"
+
+namespace quire {
+namespace {
+
+/// With all the growth that normalizing allows, places in such a text still fit in 32 bits.
+constexpr std::size_t kMaxTextBytes = std::size_t{128} << 20;
+
+/// The parts of sorted `ranges` that lie in `window`, counted from its start.
+std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window) {
+  std::vector<ByteRange> clipped;
+  for (const ByteRange& range : bpe::ranges_after(ranges, window.begin)) {
+    if (range.begin >= window.end) break;
+    clipped.push_back(
+        {std::max(range.begin, window.begin) - window.begin, std::min(range.end, window.end) - window.begin});
+  }
+  return clipped;
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::read(const std::filesystem::path& file) {
+  const Mapping mapping = map_file(file);
+  const std::string_view json(mapping.as<const char>(), mapping.size());
+  reject_lfs_stub(file, json);
+  return parse(json, file.string());
+}
+
+Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
+  Tokenizer tokenizer;
+  try {
+    tokenizer.pipeline_ = std::make_shared<bpe::Pipeline>(bpe::parse_pipeline(json));
+  } catch (const Error& error) {
+    fail(ErrorKind::bad_file, "{}: {}", source, error.what());
+  }
+  return tokenizer;
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  if (text.size() > kMaxTextBytes) {
+    fail(ErrorKind::bad_request, "the text is larger than the limit of {}", format_size(kMaxTextBytes));
+  }
+  if (!utf8::is_valid(text)) fail(ErrorKind::bad_request, "the text is not valid UTF-8");
+
+  const bpe::Pipeline& pipeline = *pipeline_;
+  std::vector<TokenId> tokens;
+  if (options.add_special_tokens) tokens = pipeline.prefix;
+  bpe::WordEncoder words(pipeline.model, options.literal.empty() ? nullptr : &pipeline.is_special, text.size(), tokens);
+
+  const auto on_token = [&](TokenId token) { tokens.push_back(token); };
+  const auto on_word = [&](std::string_view word) { words.append(word); };
+  const auto on_raw_text = [&](ByteRange range) {
+    bpe::TracedText normal{.text = std::string(text.substr(range.begin, range.end - range.begin)),
+                           .literal = clip(options.literal, range),
+                           .starts_text = range.begin == 0};
+    pipeline.normalizer.apply(normal);
+    const bpe::Piece whole{normal.text, normal.starts_text};
+    const auto on_normal_text = [&](ByteRange part) {
+      pipeline.pre_tokenizer.for_each_word(whole.slice(part), on_word);
+    };
+    pipeline.added_after_normalizing.split(normal.text, normal.literal, on_normal_text, on_token);
+  };
+  pipeline.added_before_normalizing.split(text, options.literal, on_raw_text, on_token);
+
+  if (options.add_special_tokens) tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());
+  return tokens;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special) const {
+  Detokenizer detokenizer(*this, {.skip_special = skip_special});
+  std::string text;
+  for (const TokenId token : tokens) detokenizer.push(token, text);
+  detokenizer.finish(text);
+  return text;
+}
+
+std::string_view Tokenizer::bytes(TokenId token) const {
+  return token >= 0 && token < size() ? pipeline_->bytes[token] : "";
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
+  const auto added = pipeline_->added_ids.find(spelling);
+  return added != pipeline_->added_ids.end() ? added->second : pipeline_->model.vocabulary().find(spelling);
+}
+
+bool Tokenizer::is_special(TokenId token) const {
+  return token >= 0 && token < size() && pipeline_->is_special[token];
+}
+
+int Tokenizer::size() const {
+  return pipeline_->bytes.size();
+}
+
+}  // namespace quire

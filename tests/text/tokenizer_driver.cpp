@@ -1,0 +1,62 @@
+// Lets Python tests compare the tokenizer with `tokenizers`: one JSON request a line in, one JSON answer a line out.
+
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/reply_text.h"
+#include "text/tokenizer.h"
+
+namespace quire {
+namespace {
+
+using nlohmann::json;
+
+json encode(const Tokenizer& tokenizer, const json& request) {
+  std::vector<ByteRange> literal;
+  for (const json& range : request.at("literal")) literal.push_back({range.at(0), range.at(1)});
+  return tokenizer.encode(request.at("encode").get_ref<const std::string&>(),
+                          {.add_special_tokens = request.at("add_special_tokens"), .literal = literal});
+}
+
+json reply(const Tokenizer& tokenizer, const json& request) {
+  ReplyText text(
+      tokenizer,
+      {.stop = request.at("stop"), .include_stop = request.at("include_stop"), .min_tokens = request.at("min_tokens")});
+  std::vector<std::string> pieces;
+  for (const TokenId token : request.at("reply")) {
+    if (!text.stopped_by()) pieces.push_back(text.push(token));
+  }
+  pieces.push_back(text.finish());
+  return pieces;
+}
+
+json answer(Tokenizer& tokenizer, const json& request) {
+  if (request.contains("encode")) return encode(tokenizer, request);
+  if (request.contains("reply")) return reply(tokenizer, request);
+  if (request.contains("decode")) {
+    return tokenizer.decode(request.at("decode").get<std::vector<TokenId>>(), request.at("skip_special"));
+  }
+  tokenizer = Tokenizer::parse(request.at("load").get_ref<const std::string&>(), "tokenizer.json");
+  return tokenizer.size();
+}
+
+}  // namespace
+}  // namespace quire
+
+int main() {  // NOLINT(bugprone-exception-escape): a malformed request is a fault of the test, and should end it.
+  std::ios::sync_with_stdio(false);
+  quire::Tokenizer tokenizer;
+  for (std::string line; std::getline(std::cin, line);) {
+    nlohmann::json result;
+    try {
+      result["value"] = quire::answer(tokenizer, nlohmann::json::parse(line));
+    } catch (const quire::Error& error) {
+      result["error"] = error.what();
+    }
+    std::cout << result << '\n' << std::flush;
+  }
+}
