@@ -18,8 +18,9 @@ from typing import Any
 
 import torch
 import transformers
-from reference import FIXTURES, load_fp32, score, write_reference
 from safetensors.torch import save_file
+
+from reference import FIXTURES, load_fp32, score, write_reference
 from tiny_tokenizer import END_TOKEN, SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
 
 Json = dict[str, Any]
@@ -232,7 +233,7 @@ def random_mxfp4(name: str, shape: torch.Size, deviation: float) -> Tensors:
 
 
 def random_tensors(folder: Path, config: Json) -> Tensors:
-    dtype = getattr(torch, config.get("dtype", config.get("torch_dtype", "bfloat16")))
+    dtype = getattr(torch, config.get("dtype") or config.get("torch_dtype") or "bfloat16")
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder))
     tensors: Tensors = {}
     for inner_name, parameter in model.named_parameters():

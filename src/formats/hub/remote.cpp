@@ -93,13 +93,19 @@ RemoteFile RemoteRepository::look_up_once(std::string_view revision, std::string
 
 void RemoteRepository::download(const RemoteFile& file, AppendFile& partial, const Progress& progress) {
   if (file.size && partial.size() > *file.size) partial.truncate(0);
-  // Bytes from an earlier run may be the wrong ones, which is no fault of the hub's: they earn a second pass.
-  for (int passes = partial.size() > 0 ? 2 : 1; passes > 0; --passes) {
+  // A file that was pieced together may have a wrong first piece, and so earns a second pass from its start.
+  for (int pass = 0; pass < 2; ++pass) {
+    bool resumed = false;
+    const auto attempt = [&] {
+      resumed = partial.size() > 0;
+      download_once(file, partial, progress);
+    };
     std::uint64_t furthest = partial.size();
     const auto advanced = [&] { return partial.size() > std::exchange(furthest, std::max(furthest, partial.size())); };
-    retry(file.name, kAttempts, [&] { download_once(file, partial, progress); }, advanced);
+    retry(file.name, kAttempts, attempt, advanced);
     if (matches_etag(partial.path(), file.etag)) return;
     partial.truncate(0);
+    if (!resumed) break;
   }
   fail(ErrorKind::io, "{} of {} arrived with the wrong checksum, and was discarded; try again, or another HF_ENDPOINT",
        file.name, name_);
