@@ -1,0 +1,85 @@
+# A thin front for the CMake presets. Each target first installs what it needs; docs/development.md has the details.
+
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+ARGS ?=
+CMAKE_FLAGS ?=
+PYTHON ?= /usr/bin/python3
+ifndef JOBS
+JOBS := $(shell scripts/count-jobs)
+endif
+
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export CTEST_PARALLEL_LEVEL := $(JOBS)
+
+install := @scripts/install-packages
+venv := .venv/bin
+cpp_files = $(shell find src tests fuzz -name '*.cpp' -o -name '*.h')
+
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+.PHONY: help run build test test-asan test-tsan test-neon fuzz lint format bench clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+run: build ## Serve MODEL, with the flags in ARGS
+	build/release/quire serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
+
+# A folder that is already configured is left as it is, with or without its tests.
+build: ## Build build/release/quire
+	$(install) build
+	$(if $(CMAKE_FLAGS),,test -f build/release/build.ninja || )cmake --preset release -DQUIRE_BUILD_TESTS=OFF $(CMAKE_FLAGS)
+	cmake --build --preset release --target quire
+
+# $(call test_preset,NAME) builds all of a preset, and runs its C++ tests and then the Python tests.
+define test_preset
+	$(install) build test
+	cmake --preset $(1) $(CMAKE_FLAGS)
+	cmake --build --preset $(1)
+	ctest --preset $(1)
+	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest $(ARGS)
+endef
+
+test: .venv/ready ## Run the C++ and Python tests; ARGS go to pytest
+	$(call test_preset,release)
+
+test-asan: .venv/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
+	$(call test_preset,asan)
+
+test-tsan: ## Run the concurrent tests under ThreadSanitizer
+	$(install) build test
+	cmake --preset tsan $(CMAKE_FLAGS)
+	cmake --build --preset tsan --target concurrent_tests
+	ctest --preset tsan
+
+test-neon: ## Run the kernels' tests for 64-bit Arm, under qemu-user
+	$(install) build test neon
+	cmake --workflow --preset neon
+
+lint: .venv/ready ## Check format, types, layers and clang-tidy's rules
+	$(install) build test lint
+	@clang-format-19 --dry-run --Werror $(cpp_files)
+	$(venv)/ruff check
+	$(venv)/ruff format --check
+	$(venv)/mypy
+	$(venv)/python scripts/check_layers.py
+	cmake --preset release $(CMAKE_FLAGS)
+	@$(venv)/python scripts/tidy.py --jobs $(JOBS) $(filter %.cpp,$(cpp_files))
+
+format: .venv/ready ## Format the C++ and the Python
+	$(install) lint
+	@clang-format-19 -i $(cpp_files)
+	$(venv)/ruff check --select I --fix
+	$(venv)/ruff format
+
+bench: build .venv/ready ## Measure speed beside llama.cpp; ARGS name the rows
+	$(venv)/python -m bench $(ARGS)
+
+clean: ## Remove what was built, and the Python tools
+	rm -rf build .venv
+
+.venv/ready: scripts/requirements.txt
+	$(install) python
+	$(PYTHON) -m venv --clear .venv
+	$(venv)/python -m pip install --quiet --requirement $<
+	@touch $@

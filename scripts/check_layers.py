@@ -1,0 +1,46 @@
+"""Fails if a file under src/ includes a header of a layer that its own layer may not use."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# A layer may use these, and whatever they may use.
+USES = {
+    "base": [],
+    "formats": ["base"],
+    "text": ["formats"],
+    "image": ["base"],
+    "cache": ["base"],
+    "scheduler": ["cache"],
+    "backend": ["base"],
+    "models": ["formats", "backend"],
+    "tiers": ["base"],
+    "engine": ["text", "image", "scheduler", "models", "tiers"],
+    "server": ["engine"],
+    "cli": ["server"],
+}
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def allowed(layer: str) -> set[str]:
+    return {layer}.union(*(allowed(used) for used in USES[layer]))
+
+
+def violations(source: Path) -> Iterator[str]:
+    for file in sorted([*source.rglob("*.h"), *source.rglob("*.cpp")]):
+        layer = file.relative_to(source).parts[0]
+        if layer not in USES:
+            yield f"{file}: '{layer}' is not a layer; add it to {Path(__file__).name}"
+            continue
+        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), start=1):
+            if match := INCLUDE.match(line):
+                header = (file.parent if match[1].startswith(".") else source) / match[1]
+                used = Path(os.path.relpath(header, source)).parts[0]
+                if used in USES and used not in allowed(layer):
+                    yield f"{file}:{number}: {layer} may not use {used}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(violations(Path(__file__).resolve().parent.parent / "src")) or None)
