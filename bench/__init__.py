@@ -1,0 +1,1 @@
+"""Measures Quire through HTTP, beside a native build of llama.cpp."""

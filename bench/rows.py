@@ -1,0 +1,127 @@
+"""The rows of the report. To add one, write its workload in workloads.py and a line in `all_rows`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench import peer, workloads
+from bench.peer import LARGE_MODEL, SMALL_MODEL
+from bench.server import Server, serving
+from bench.workloads import Prompts
+
+Pair = tuple[float, float]
+Workload = Callable[[Server, Prompts], float]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a row's first figure divided by its second."""
+
+    ratio: float
+    is_floor: bool = True
+
+    def is_met(self, ratio: float) -> bool:
+        return ratio >= self.ratio if self.is_floor else ratio <= self.ratio
+
+    def __str__(self) -> str:
+        return f"{'>=' if self.is_floor else '<='} {self.ratio:g}"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    labels: tuple[str, str]
+    target: Target
+    measure: Callable[[], Pair]
+
+
+@dataclass(frozen=True)
+class Bench:
+    binary: Path
+    threads: int
+    rounds: int
+
+    def quire(self, model: str, weights: str, *flags: str) -> list[str]:
+        folder = str(peer.model_folder(model))
+        return [str(self.binary), "serve", folder, "--quantize", weights, "--threads", str(self.threads), *flags]
+
+    def llama(self, model: str, weights: str, slots: int) -> list[str]:
+        # Without --cache-ram 0 it would spend time saving each slot's old prompt, which no row asks for again.
+        flags = f"-t {self.threads} -tb {self.threads} -fa on -np {slots} -c {1024 * slots} --cache-ram 0"
+        return [str(peer.program("llama-server")), "-m", str(peer.gguf(model, weights)), *flags.split()]
+
+    def turn_about(self, commands: Sequence[list[str]], workload: Workload) -> list[list[float]]:
+        """Each server's figures. They take turns, so that a noisy spell falls on all, and get the same prompts."""
+        with ExitStack() as stack:
+            sides = [(stack.enter_context(serving(command)), Prompts()) for command in commands]
+            for server, prompts in sides:
+                server.complete(prompts.new(32), 4)
+            rounds = [[workload(server, prompts) for server, prompts in sides] for _ in range(self.rounds)]
+        return [list(figures) for figures in zip(*rounds, strict=True)]
+
+    def rates(self, weights: str, slots: int, workload: Workload) -> Pair:
+        commands = [self.quire(LARGE_MODEL, weights), self.llama(LARGE_MODEL, weights, slots)]
+        ours, theirs = self.turn_about(commands, workload)
+        return max(ours), max(theirs)
+
+    def shared_prefix(self) -> Pair:
+        # With one slot llama.cpp computes the prefix once but replies in turn; with eight it is the other way round.
+        peers = [self.llama(LARGE_MODEL, "q8_0", slots) for slots in (1, workloads.STREAMS)]
+        ours, *theirs = self.turn_about([self.quire(LARGE_MODEL, "q8_0"), *peers], workloads.shared_prefix_seconds)
+        return min(map(min, theirs)), min(ours)
+
+    def kv_bits(self) -> Pair:
+        commands = [self.quire(SMALL_MODEL, "q8_0", "--kv-bits", bits) for bits in ("8", "16")]
+        narrow, wide = self.turn_about(commands, partial(workloads.decode_rate, length=4096))
+        return max(narrow), max(wide)
+
+    def pairs(self, workload: Callable[[Server, Prompts], Pair]) -> list[Pair]:
+        with serving(self.quire(SMALL_MODEL, "q8_0")) as server:
+            prompts = Prompts()
+            server.complete(prompts.new(32), 4)
+            return [workload(server, prompts) for _ in range(self.rounds)]
+
+    def warm_prompt(self) -> Pair:
+        cold, warm = zip(*self.pairs(workloads.cold_and_warm_seconds), strict=True)
+        return min(cold), min(warm)
+
+    def stall(self) -> Pair:
+        longest, usual = zip(*self.pairs(workloads.longest_and_usual_wait), strict=True)
+        return min(longest), min(usual)
+
+    def memory(self, weights: str) -> Pair:
+        with serving(self.quire(LARGE_MODEL, weights, "--disable-prefix-cache")) as server:
+            return workloads.resident_and_allowed_mib(server, Prompts())
+
+    def start_up(self, allowed_seconds: float) -> Pair:
+        def seconds() -> float:
+            with serving([str(self.binary), "serve", str(workloads.FIXTURES / "models" / "llama")]) as server:
+                return server.start_up_seconds
+
+        return min(seconds() for _ in range(self.rounds)), allowed_seconds
+
+
+def all_rows(bench: Bench) -> list[Row]:
+    within = Target(1, is_floor=False)
+    rows: list[Row] = []
+    for weights in ("q8_0", "q4_0"):
+        for name, work, target, slots, workload in [
+            ("prefill", "prefill of 512", 1.3, 1, workloads.prefill_rate),
+            ("decode", "decode", 1.1, 1, workloads.decode_rate),
+            ("streams", "8 streams", 1.5, workloads.STREAMS, workloads.streams_rate),
+        ]:
+            title, measure = f"360M {weights}: {work}, tokens/s", partial(bench.rates, weights, slots, workload)
+            rows.append(Row(f"{name}-{weights}", title, ("Quire", "llama.cpp"), Target(target), measure))
+        title, measure = f"360M {weights}: memory with 8 streams, MiB", partial(bench.memory, weights)
+        rows.append(Row(f"memory-{weights}", title, ("resident", "allowed"), within, measure))
+    return [
+        *rows,
+        Row("start-up", "a tiny model: start-up, s", ("Quire", "allowed"), within, partial(bench.start_up, 0.3)),
+        Row("warm", "135M q8_0: first token after 4,096, s", ("cold", "warm"), Target(50), bench.warm_prompt),
+        Row("prefix", "360M q8_0: 8 behind a prefix of 768, s", ("llama.cpp", "Quire"), Target(2), bench.shared_prefix),
+        Row("kv-bits", "135M q8_0: decode at 4,096, tokens/s", ("8 bits", "16 bits"), Target(1), bench.kv_bits),
+        Row("stall", "135M q8_0: wait beside 4,096, ms", ("longest", "usual"), Target(10, is_floor=False), bench.stall),
+    ]

@@ -1,0 +1,106 @@
+"""Starts a server, and is the one client that measures all of them."""
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
+from typing import Any
+
+HOST = "127.0.0.1"
+TIMEOUT_SECONDS = 600
+
+
+@dataclass
+class Reply:
+    """When a request was sent, and when each piece of its text arrived, in seconds on one clock."""
+
+    sent: float = field(default_factory=time.perf_counter)
+    arrivals: list[float] = field(default_factory=list)
+    cached_tokens: int = 0
+
+    @property
+    def first_token_seconds(self) -> float:
+        return self.arrivals[0] - self.sent
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen[bytes]
+    port: int
+    start_up_seconds: float = 0
+
+    @contextmanager
+    def request(self, path: str, body: dict[str, Any] | None = None) -> Iterator[HTTPResponse]:
+        with closing(HTTPConnection(HOST, self.port, timeout=TIMEOUT_SECONDS)) as connection:
+            text = json.dumps(body) if body else None
+            connection.request("POST" if body else "GET", path, text, {"Content-Type": "application/json"})
+            with connection.getresponse() as response:
+                if response.status != 200:
+                    raise RuntimeError(f"{path} answered {response.status}: {response.read().decode()}")
+                yield response
+
+    def events(self, prompt: list[int], tokens: int) -> Iterator[dict[str, Any]]:
+        """The events of a greedy reply of exactly `tokens`. Closing the iterator cancels the request."""
+        body = {"model": "bench", "prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+        with self.request(
+            "/v1/completions", body | {"stream": True, "stream_options": {"include_usage": True}}
+        ) as lines:
+            yield from (json.loads(line.removeprefix(b"data:")) for line in lines if line.startswith(b"data: {"))
+
+    def complete(self, prompt: list[int], tokens: int) -> Reply:
+        reply = Reply()
+        usage: dict[str, Any] = {}
+        for event in self.events(prompt, tokens):
+            usage = event.get("usage") or usage
+            if any(choice["text"] or choice.get("finish_reason") for choice in event.get("choices", [])):
+                reply.arrivals.append(time.perf_counter())
+        if (usage.get("prompt_tokens"), usage.get("completion_tokens")) != (len(prompt), tokens):
+            raise RuntimeError(f"asked for {tokens} tokens after {len(prompt)}, but the usage is {usage}")
+        reply.cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
+        return reply
+
+    def cache_stats(self) -> dict[str, int]:
+        with self.request("/v1/cache/stats") as response:
+            return dict(json.load(response))
+
+    def resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmRSS:")[2].split()[0]) * 1024
+
+    def is_healthy(self) -> bool:
+        try:
+            with self.request("/health"):
+                return True
+        except (ConnectionError, RuntimeError):
+            return False
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def serving(command: Sequence[str]) -> Iterator[Server]:
+    """Runs a command that takes --host and --port, from when it is healthy until the block ends."""
+    port = free_port()
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        started = time.perf_counter()
+        with subprocess.Popen([*command, "--host", HOST, "--port", str(port)], stdout=log, stderr=log) as process:
+            try:
+                server = Server(process, port)
+                while not server.is_healthy():
+                    if process.poll() is not None or time.perf_counter() - started > TIMEOUT_SECONDS:
+                        log.seek(0)
+                        raise RuntimeError(f"{command[0]} did not start:\n{log.read()[-2000:]}")
+                    time.sleep(0.002)
+                server.start_up_seconds = time.perf_counter() - started
+                yield server
+            finally:
+                process.kill()
