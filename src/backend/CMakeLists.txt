@@ -1,0 +1,9 @@
+find_package(hwy 1.0.3 REQUIRED)
+include(cpu/sources.cmake)
+
+quire_layer(backend
+  SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/products.cpp cpu/thread_pool.cpp
+  USES base
+  PRIVATE hwy::hwy)
+# The plain loops among the kernels rely on the vectoriser.
+target_compile_options(quire_backend PRIVATE $<$<CONFIG:Release>:-O3>)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/rows.h"
+#include "backend/cpu/thread_pool.h"
+#include "base/memory.h"
+#include "base/step.h"
+
+namespace quire::cpu {
+
+/// The pool's memory, and the operations on it: paged attention over a ragged batch, shared among the threads.
+class Attention {
+ public:
+  struct Inputs {
+    Rows queries;
+    Rows pinned_queries;
+    float scale = 1;
+    const float* sinks = nullptr;
+  };
+
+  Attention(const Kernels& kernels, ThreadPool& threads, KvLayout layout, std::size_t blocks);
+
+  void copy_blocks(const Batch& batch);
+  void store(const Batch& batch, int layer, const Rows& keys, const Rows& values);
+  void attend(const Batch& batch, int layer, const Inputs& inputs, const Rows& out);
+
+ private:
+  class Layer;
+
+  /// Queries of one entry that share passes over one KV head. They are counted by token, then by head within the KV
+  /// head's group.
+  struct Task {
+    const BatchEntry* entry = nullptr;
+    int kv_head = 0;
+    int first_query = 0;
+    int queries = 0;
+    int first_piece = 0;
+  };
+
+  /// One segment of one task, when a task's segments go to different threads.
+  struct Piece {
+    int task = 0;
+    int segment = 0;
+  };
+
+  struct Scratch {
+    Mapping segment;
+    std::vector<float> queries;
+    std::vector<float> partials;
+    std::vector<float> totals;
+  };
+
+  std::byte* block(BlockId id) const { return pool_.data() + id.value() * layout_.block_bytes; }
+  std::byte* tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const;
+
+  /// Lists the pieces, unless the tasks are many enough to balance as they are or their partials would not fit.
+  bool split(const Layer& layer);
+
+  const Kernels& kernels_;
+  ThreadPool& threads_;
+  KvLayout layout_;
+  Mapping pool_;
+  std::vector<Scratch> scratch_;  ///< [threads]
+  std::vector<Task> tasks_;
+  std::vector<Piece> pieces_;
+  Mapping piece_partials_;
+};
+
+}  // namespace quire::cpu

@@ -1,0 +1,209 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <optional>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/products.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+namespace quire {
+namespace cpu {
+namespace {
+
+/// Weights lie end to end in a few large mappings, which huge pages can cover.
+class WeightArena {
+ public:
+  std::byte* allocate(std::size_t bytes) {
+    bytes = round_up(bytes, std::size_t{64});
+    if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
+      chunks_.push_back(Mapping::anonymous(std::max(bytes, kChunkBytes)));
+      used_ = 0;
+    }
+    total_ += bytes;
+    return chunks_.back().data() + std::exchange(used_, used_ + bytes);
+  }
+
+  /// A copy of `values`, followed by zeros up to a whole panel.
+  const float* keep(const std::vector<float>& values) {
+    auto* kept = reinterpret_cast<float*>(allocate(padded_width(static_cast<int>(values.size())) * sizeof(float)));
+    std::ranges::copy(values, kept);
+    return kept;
+  }
+
+  std::size_t bytes() const { return total_; }
+
+ private:
+  static constexpr std::size_t kChunkBytes = std::size_t{512} << 20;
+
+  std::vector<Mapping> chunks_;
+  std::size_t used_ = 0;
+  std::size_t total_ = 0;
+};
+
+/// Runs a step on the submitting thread and the pool's workers, so a step has retired by the time `submit` returns.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(int threads, const Kernels& kernels)
+      : threads_(threads), kernels_(kernels), products_(kernels, threads_, matrices_) {}
+
+  std::string describe() const override {
+    return fmt::format("cpu ({}, {} thread{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s");
+  }
+
+  MatrixId add_matrix(const MatrixSource& source) override {
+    PackedMatrix& packed = matrices_.emplace_back(PackedMatrix::shaped_for(source));
+    packed.data = arena_.allocate(packed.bytes());
+    if (!source.bias.empty()) packed.bias = arena_.keep(source.bias);
+    threads_.for_each(packed.panels(), 1, [&](int panel) { pack_panel(source, packed, panel); });
+    return MatrixId(static_cast<int>(matrices_.size()) - 1);
+  }
+
+  VectorId add_vector(const std::vector<float>& values) override {
+    vectors_.emplace_back(arena_.keep(values), values.size());
+    return VectorId(static_cast<int>(vectors_.size()) - 1);
+  }
+
+  std::size_t weight_bytes() const override { return arena_.bytes(); }
+
+  void prepare(Program program, KvLayout layout, const Capacity& capacity) override {
+    program_ = std::move(program);
+    attention_.emplace(kernels_, threads_, std::move(layout), capacity.pool_blocks);
+    for (const Buffer& buffer : program_.buffers) {
+      const bool in_step = BufferId(static_cast<int>(buffers_.size())) == program_.logits;
+      buffers_.push_back(Mapping::anonymous(in_step ? 0 : sizeof(float) * capacity.rows * padded_width(buffer.width)));
+    }
+  }
+
+  Fence submit(const Step& step) override {
+    const Duration start = system_clock().elapsed();
+    Timing& timing = timings_.emplace_back(Timing{.fence = timings_.empty() ? Fence(0) : timings_.back().fence + 1});
+    step_ = &step;
+    attention_time_ = {};
+    attention_->copy_blocks(step.batch);
+    for (const Operation& operation : program_.operations) {
+      std::visit([this](const auto& one) { run(one); }, operation);
+    }
+    timing.measured = {system_clock().elapsed() - start, attention_time_};
+    return timing.fence;
+  }
+
+  StepTiming wait(Fence fence) override {
+    const auto timing = std::ranges::find(timings_, fence, &Timing::fence);
+    check(timing != timings_.end(), "a fence is waited for once");
+    const StepTiming measured = timing->measured;
+    timings_.erase(timing);
+    return measured;
+  }
+
+ private:
+  struct Timing {
+    Fence fence;
+    StepTiming measured;
+  };
+
+  Rows rows(BufferId id) const {
+    const Buffer& buffer = program_.buffers[id.value()];
+    const Batch& batch = step_->batch;
+    return {.data = id == program_.logits ? step_->logits : buffers_[id.value()].as<float>(),
+            .count = buffer.rows == Buffer::Rows::tokens ? batch.rows() : static_cast<int>(batch.output_rows.size()),
+            .width = buffer.width,
+            .stride = static_cast<std::size_t>(padded_width(buffer.width))};
+  }
+
+  Rows rows(const View& view) const {
+    const Rows whole = rows(view.buffer);
+    return {whole.data + view.offset, whole.count, view.width, whole.stride};
+  }
+
+  template <typename Body>
+  void for_each_row(const Rows& out, const Body& body) {
+    threads_.for_each(out.count, out.grain(), [&](int row) { body(row, out[row]); });
+  }
+
+  void run(const op::Embed& embed) {
+    const PackedMatrix& table = matrices_[embed.table.value()];
+    for_each_row(rows(embed.out), [&](int row, float* out) {
+      unpack_row(table, step_->batch.tokens[row], out);
+      for (int column = 0; column < table.columns; ++column) out[column] *= embed.scale;
+    });
+  }
+
+  void run(const op::Norm& norm) {
+    const Rows in = rows(norm.in);
+    const std::span<const float> weight = vectors_[norm.weight.value()];
+    const int width = static_cast<int>(weight.size());
+    for_each_row(rows(norm.out), [&](int row, float* out) {
+      for (int at = 0; at < in.width; at += width) {
+        kernels_.normalize(in[row] + at, weight.data(), width, norm.epsilon, out + at);
+      }
+    });
+  }
+
+  void run(const op::MatMul& product) { products_.run(product, rows(product.in), rows(product.out)); }
+  void run(const op::GatedMatMul& product) { products_.run(product, rows(product.in), rows(product.out)); }
+  void run(const op::Experts& experts) { products_.run(experts, rows(experts.in), rows(experts.scores), rows(experts.out)); }
+
+  void run(const op::Add& add) {
+    const Rows in = rows(add.in);
+    for_each_row(rows(add.out), [&](int row, float* out) { kernels_.add_scaled(in[row], 1, in.width, out); });
+  }
+
+  void run(const op::Rotate& rotate) {
+    const Rows in = rows(rotate.in);
+    const std::vector<float>& table = step_->rotations[rotate.table];
+    for_each_row(rows(rotate.out), [&](int row, float* out) {
+      for (int at = 0; at < in.width; at += rotate.head_dim) {
+        kernels_.rotate(in[row] + at, &table[row * rotate.head_dim], rotate.head_dim, out + at);
+      }
+    });
+  }
+
+  void run(const op::StoreKv& store) {
+    attention_->store(step_->batch, store.layer, rows(store.keys), rows(store.values));
+  }
+
+  void run(const op::Attend& attend) {
+    const Duration start = system_clock().elapsed();
+    const Attention::Inputs inputs{.queries = rows(attend.queries),
+                                   .pinned_queries = rows(attend.pinned_queries.value_or(attend.queries)),
+                                   .scale = attend.scale,
+                                   .sinks = attend.sinks ? vectors_[attend.sinks->value()].data() : nullptr};
+    attention_->attend(step_->batch, attend.layer, inputs, rows(attend.out));
+    attention_time_ += system_clock().elapsed() - start;
+  }
+
+  void run(const op::SelectOutputs& select) {
+    const Rows in = rows(select.in);
+    for_each_row(rows(select.out),
+                 [&](int row, float* out) { std::copy_n(in[step_->batch.output_rows[row]], in.width, out); });
+  }
+
+  ThreadPool threads_;
+  const Kernels& kernels_;
+  WeightArena arena_;
+  std::vector<PackedMatrix> matrices_;
+  std::vector<std::span<const float>> vectors_;
+  Products products_;
+  std::optional<Attention> attention_;
+  Program program_;
+  std::vector<Mapping> buffers_;
+
+  const Step* step_ = nullptr;  ///< The one being run.
+  Duration attention_time_{};
+  std::vector<Timing> timings_;  ///< Of steps that have not been waited for.
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view kernels) {
+  std::string names;
+  for (const cpu::Kernels* set : cpu::supported_kernels()) {
+    if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set);
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", set->name);
+  }
+  fail(ErrorKind::bad_setting, "this processor cannot run the '{}' kernels; it has {}", kernels, names);
+}
+
+}  // namespace quire

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "backend/backend.h"
+
+namespace quire {
+
+/// `kernels` names an instruction set ("avx512", "avx2", "neon" or "portable"), or is empty for the fastest that the
+/// processor has. Throws Error(bad_setting) for one that it lacks.
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view kernels = {});
+
+}  // namespace quire

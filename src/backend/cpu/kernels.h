@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/packing.h"
+#include "backend/program.h"
+#include "base/kv_format.h"
+
+namespace quire::cpu {
+
+/// 32 activations of one token, quantised to [-127, 127].
+struct ActivationBlock {
+  std::array<std::int8_t, kBlockColumns> codes;
+  float scale;
+  std::int32_t correction;  ///< Takes the weights' `unsigned_offset` back out of a block's sum.
+};
+
+/// One panel of a matrix times some tokens.
+struct PanelProduct {
+  enum class Result { store, add, gate };  ///< `gate` takes `out` as the gate and the product as its `up`.
+
+  const PackedMatrix* matrix = nullptr;
+  int panel = 0;
+  const void* const* inputs = nullptr;  ///< For each token, its floats or ActivationBlocks, padded to whole blocks.
+  int tokens = 0;
+  float* out = nullptr;  ///< [tokens][out_stride], from column 0 of the whole matrix.
+  std::size_t out_stride = 0;
+  Result result = Result::store;
+  Gating gating;
+};
+
+/// Attention is summed in segments that start at multiples of this index, which are then merged from left to right.
+inline constexpr int kSegmentTokens = 256;
+inline constexpr int kSegmentPages = kSegmentTokens / kPageTokens;
+
+/// The most queries that share one pass over a segment.
+inline constexpr int kSegmentQueries = 24;
+
+/// One query's attention so far is `dims` unnormalised outputs, then its highest score, then the sum of its weights.
+constexpr int partial_floats(const KvFormat& format) {
+  return format.dims() + 16;
+}
+
+/// Some queries against one segment of one KV head.
+struct SegmentJob {
+  struct Slots {
+    int begin = 0;
+    int end = 0;
+  };
+
+  KvFormat format;
+  int queries = 0;
+  const float* query = nullptr;                ///< [queries][dims], from `prepare_query`.
+  std::array<Slots, kSegmentQueries> visible;  ///< What each may see, counted from the segment's start. May be empty.
+  std::array<const std::byte*, kSegmentPages> tiles{};       ///< Needed only where some query can see.
+  std::array<const std::byte*, kSegmentPages> next_tiles{};  ///< Worth prefetching, or null.
+  std::byte* scratch = nullptr;                              ///< `segment_scratch_bytes`, aligned to 64.
+  float* partials = nullptr;                                 ///< [queries][partial_floats]
+};
+
+constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
+  const std::size_t float_rows = kSegmentQueries + 2 * format.groups();
+  return float_rows * kSegmentTokens * sizeof(float) + kSegmentPages * KvFormat{format.head_dim, 8}.tile_bytes();
+}
+
+/// The inner loops, compiled once for each instruction set. Every set gives the same bits.
+struct Kernels {
+  std::string_view name;
+
+  void (*quantize)(const float* row, int blocks, WeightFormat weights, ActivationBlock* out);
+  void (*multiply)(const PanelProduct& product);
+
+  void (*normalize)(const float* in, const float* weight, int width, float epsilon, float* out);
+  void (*rotate)(const float* in, const float* cosines_then_sines, int head_dim, float* out);
+  void (*add_scaled)(const float* in, float scale, int width, float* out);
+  void (*softmax)(float* scores, int count);
+
+  void (*store_kv)(const KvFormat& format, const float* key, const float* value, Slot slot, std::byte* tile);
+  void (*prepare_query)(const KvFormat& format, const float* query, float scale, float* out);
+  void (*attend_segment)(const SegmentJob& job);
+
+  /// Merges a later segment's partial into `total`.
+  void (*merge_partial)(const float* partial, int dims, float* total);
+};
+
+/// The kernel sets that this processor can run, fastest first. The last is the portable one.
+std::vector<const Kernels*> supported_kernels();
+
+}  // namespace quire::cpu

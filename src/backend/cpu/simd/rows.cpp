@@ -1,0 +1,86 @@
+// Operations on one row of activations.
+
+#include <algorithm>
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void add_squares(const float* sixteen, LaneSums& sums) {
+  for (int vector = 0; vector < LaneSums::kVectors; ++vector) {
+    const Floats values = load(sixteen + vector * kLanes);
+    sums.vectors[vector] = fma(values, values, sums.vectors[vector]);
+  }
+}
+
+}  // namespace
+
+void quantize(const float* row, int blocks, WeightFormat weights, ActivationBlock* out) {
+  const hn::Rebind<std::int8_t, decltype(kInts)> bytes;
+  for (int block = 0; block < blocks; ++block, row += kBlockColumns) {
+    Floats magnitudes = hn::Zero(kFloats);
+    for (int at = 0; at < kBlockColumns; at += kLanes) magnitudes = hn::Max(magnitudes, hn::Abs(load(row + at)));
+    const float largest = largest_lane(magnitudes);
+    const Floats inverse = splat(largest > 0x1p-100F ? 127 / largest : 0);
+
+    Ints sums = hn::Zero(kInts);
+    for (int at = 0; at < kBlockColumns; at += kLanes) {
+      const Ints codes = rounded_bits(fma(load(row + at), inverse, splat(kRounder)));
+      hn::StoreU(hn::DemoteTo(bytes, codes), bytes, &out[block].codes[at]);
+      sums = hn::Add(sums, codes);
+    }
+    out[block].scale = largest / 127;
+    out[block].correction = hn::GetLane(hn::Mul(hn::SumOfLanes(kInts, sums), hn::Set(kInts, -unsigned_offset(weights))));
+  }
+}
+
+void normalize(const float* in, const float* weight, int width, float epsilon, float* out) {
+  LaneSums squares;
+  const int whole = width - width % LaneSums::kCount;
+  for (int at = 0; at < whole; at += LaneSums::kCount) add_squares(in + at, squares);
+  if (whole < width) {
+    std::array<float, LaneSums::kCount> tail{};
+    std::copy(in + whole, in + width, tail.begin());
+    add_squares(tail.data(), squares);
+  }
+  const float scale = 1 / std::sqrt(squares.total() / width + epsilon);
+  for (int at = 0; at < width; ++at) out[at] = in[at] * scale * weight[at];
+}
+
+void rotate(const float* in, const float* cosines_then_sines, int head_dim, float* out) {
+  const int half = head_dim / 2;
+  for (int at = 0; at < half; ++at) {
+    const float cosine = cosines_then_sines[at];
+    const float sine = cosines_then_sines[half + at];
+    const float first = in[at];
+    const float second = in[half + at];
+    out[at] = first * cosine - second * sine;
+    out[half + at] = second * cosine + first * sine;
+  }
+}
+
+void add_scaled(const float* in, float scale, int width, float* out) {
+  for (int at = 0; at < width; ++at) out[at] += in[at] * scale;
+}
+
+void softmax(float* scores, int count) {
+  const float highest = *std::max_element(scores, scores + count);
+  float total = 0;
+  for (int at = 0; at < count; ++at) {
+    scores[at] = exp(scores[at] - highest);
+    total += scores[at];
+  }
+  for (int at = 0; at < count; ++at) scores[at] /= total;
+}
+
+}  // namespace quire::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

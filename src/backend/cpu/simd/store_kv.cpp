@@ -1,0 +1,124 @@
+// Writes keys and values in the formats of KvFormat, and brings queries into the same basis as the stored keys.
+
+#include <algorithm>
+#include <cstring>
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/store_kv.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::cpu::HWY_NAMESPACE {
+namespace {
+
+void copy_padded(const KvFormat& format, const float* head, float* out) {
+  std::fill(std::copy_n(head, format.head_dim, out), out + format.dims(), 0.0F);
+}
+
+/// Multiplies by an orthogonal Hadamard matrix, which spreads a key's outlier channels over all of them. Queries get
+/// the same, so their dot products with the keys do not change.
+void spread_outliers(float* head, int dims) {
+  const int size = dims & -dims;
+  std::array<float, kMaxHeadDim> mixed;
+  for (int start = 0; start < dims; start += size) {
+    // The same sums and differences of neighbours, log2(size) times, make up the whole transform.
+    float* part = head + start;
+    for (int round = 1; round < size; round *= 2) {
+      for (int pair = 0; pair < size / 2; ++pair) {
+        mixed[pair] = part[2 * pair] + part[2 * pair + 1];
+        mixed[size / 2 + pair] = part[2 * pair] - part[2 * pair + 1];
+      }
+      std::copy_n(mixed.begin(), size, part);
+    }
+  }
+  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  for (int dim = 0; dim < dims; ++dim) head[dim] *= scale;
+}
+
+/// Quantises each group of a head between its extremes. `scales` points at this slot's first scale.
+void quantize_head(const KvFormat& format, const float* head, int bits, std::uint16_t* scales, std::uint8_t* codes) {
+  const int top = (1 << bits) - 1;
+  const int size = format.group_dims();
+  for (int group = 0; group < format.groups(); ++group, head += size, codes += size) {
+    Floats highs = load(head);
+    Floats lows = highs;
+    for (int dim = kLanes; dim < size; dim += kLanes) {
+      highs = hn::Max(highs, load(head + dim));
+      lows = hn::Min(lows, load(head + dim));
+    }
+    // Adding zero gives -0 and 0 one sign, which min and max do not on every target.
+    const std::uint16_t stored_offset = to_f16(-largest_lane(hn::Neg(lows)) + 0.0F);
+    const float offset = from_f16(stored_offset);
+    const std::uint16_t stored_scale = to_f16(std::abs(largest_lane(highs) - offset) / top);
+    const float inverse = stored_scale == 0 ? 0 : 1 / from_f16(stored_scale);
+    for (int dim = 0; dim < size; ++dim) codes[dim] = std::clamp(round_to_int((head[dim] - offset) * inverse), 0, top);
+    scales[group * kPageTokens] = stored_scale;
+    scales[(format.groups() + group) * kPageTokens] = stored_offset;
+  }
+}
+
+void store_halves(const KvFormat& format, const float* key, const float* value, int slot, std::byte* tile) {
+  const int dims = format.dims();
+  auto* keys = reinterpret_cast<std::uint16_t*>(tile) + slot;
+  auto* values = reinterpret_cast<std::uint16_t*>(tile + format.values_offset()) + slot * dims;
+  std::array<std::uint16_t, kMaxHeadDim> halves;
+  for (int dim = 0; dim < dims; dim += kLanes) {
+    store_f16(load(key + dim), &halves[dim]);
+    store_f16(load(value + dim), values + dim);
+  }
+  for (int dim = 0; dim < dims; ++dim) keys[dim * kPageTokens] = halves[dim];
+}
+
+void store_codes(const KvFormat& format, const float* key, const float* value, int slot, std::byte* tile) {
+  const int dims = format.dims();
+  std::array<std::uint8_t, kMaxHeadDim> key_codes;
+  std::array<std::uint8_t, kMaxHeadDim> value_codes;
+  auto* scales = reinterpret_cast<std::uint16_t*>(tile + format.scales_offset()) + slot;
+  quantize_head(format, key, format.key_bits(), scales, key_codes.data());
+  quantize_head(format, value, format.bits, scales + 2 * format.groups() * kPageTokens, value_codes.data());
+
+  auto* keys = reinterpret_cast<std::uint8_t*>(tile) + slot;
+  auto* values = reinterpret_cast<std::uint8_t*>(tile + format.values_offset()) + slot * dims * format.bits / 8;
+  if (format.bits == 8) {
+    for (int dim = 0; dim < dims; ++dim) keys[dim * kPageTokens] = key_codes[dim];
+    std::memcpy(values, value_codes.data(), dims);
+    return;
+  }
+  const int half = dims / 2;
+  for (int dim = 0; dim < half; ++dim) {
+    keys[dim * kPageTokens] = (key_codes[dim] & 0xF) | key_codes[half + dim] << 4;
+    values[dim] = value_codes[dim] | value_codes[half + dim] << 4;
+  }
+  const int eighth = dims / 8;
+  for (int dim = 0; dim < eighth; ++dim) {
+    int fifth_bits = 0;
+    for (int bit = 0; bit < 8; ++bit) fifth_bits |= key_codes[bit * eighth + dim] >> 4 << bit;
+    keys[(half + dim) * kPageTokens] = fifth_bits;
+  }
+}
+
+}  // namespace
+
+void store_kv(const KvFormat& format, const float* key, const float* value, Slot slot, std::byte* tile) {
+  std::array<float, kMaxHeadDim> padded_key;
+  std::array<float, kMaxHeadDim> padded_value;
+  copy_padded(format, key, padded_key.data());
+  copy_padded(format, value, padded_value.data());
+  if (format.bits == 16) return store_halves(format, padded_key.data(), padded_value.data(), slot.value(), tile);
+  spread_outliers(padded_key.data(), format.dims());
+  store_codes(format, padded_key.data(), padded_value.data(), slot.value(), tile);
+}
+
+void prepare_query(const KvFormat& format, const float* query, float scale, float* out) {
+  copy_padded(format, query, out);
+  for (int dim = 0; dim < format.head_dim; ++dim) out[dim] *= scale;
+  if (format.bits != 16) spread_outliers(out, format.dims());
+}
+
+}  // namespace quire::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
