@@ -57,7 +57,8 @@ class Attention::Layer {
       const TokenRange seen = visible(task, query, pinned);
       job.visible[query] = {std::max(seen.begin - start, 0), std::min(seen.end - start, kSegmentTokens)};
       if (queries_ready && number > 0) continue;
-      owner_.kernels_.prepare_query(group_.format, locate(pinned ? inputs_.pinned_queries : inputs_.queries, task, query),
+      owner_.kernels_.prepare_query(group_.format,
+                                    locate(pinned ? inputs_.pinned_queries : inputs_.queries, task, query),
                                     inputs_.scale, &scratch.queries[query * group_.format.dims()]);
     }
     const auto tile = [&](int page) -> const std::byte* {
@@ -101,7 +102,9 @@ class Attention::Layer {
   }
 
   int token(const Task& task, int query) const { return (task.first_query + query) / sharing_; }
-  int head(const Task& task, int query) const { return task.kv_head * sharing_ + (task.first_query + query) % sharing_; }
+  int head(const Task& task, int query) const {
+    return task.kv_head * sharing_ + (task.first_query + query) % sharing_;
+  }
 
   float* locate(const Rows& rows, const Task& task, int query) const {
     return rows[task.entry->first_row + token(task, query)] + head(task, query) * group_.format.head_dim;
@@ -194,7 +197,8 @@ void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs
   const bool in_pieces = split(layer);
   if (in_pieces) {
     threads_.run(static_cast<int>(pieces_.size()), [&](int piece, int thread) {
-      layer.compute(tasks_[pieces_[piece].task], pieces_[piece].segment, false, scratch_[thread], piece_partials(piece));
+      layer.compute(tasks_[pieces_[piece].task], pieces_[piece].segment, false, scratch_[thread],
+                    piece_partials(piece));
     });
   }
   threads_.run(static_cast<int>(tasks_.size()), [&](int index, int thread) {

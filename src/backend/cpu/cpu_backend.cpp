@@ -142,7 +142,9 @@ class CpuBackend final : public Backend {
 
   void run(const op::MatMul& product) { products_.run(product, rows(product.in), rows(product.out)); }
   void run(const op::GatedMatMul& product) { products_.run(product, rows(product.in), rows(product.out)); }
-  void run(const op::Experts& experts) { products_.run(experts, rows(experts.in), rows(experts.scores), rows(experts.out)); }
+  void run(const op::Experts& experts) {
+    products_.run(experts, rows(experts.in), rows(experts.scores), rows(experts.out));
+  }
 
   void run(const op::Add& add) {
     const Rows in = rows(add.in);

@@ -124,7 +124,9 @@ void put(WeightFormat format, std::byte* block, int lane, const Piece& piece) {
 }
 
 float weight_at(WeightFormat format, const std::byte* block, int lane, int column) {
-  const auto code = [&](int at) { return load<std::uint8_t>(block + kScaleBytes + at / 4 * kQuadBytes, lane * 4 + at % 4); };
+  const auto code = [&](int at) {
+    return load<std::uint8_t>(block + kScaleBytes + at / 4 * kQuadBytes, lane * 4 + at % 4);
+  };
   const auto nibble = [&] { return code(column % 16) >> (column / 16 * 4) & 0xF; };
   const auto half = [&](int index) { return load<std::uint16_t>(block, index); };
   switch (format) {

@@ -64,8 +64,9 @@ void Products::run(const op::Experts& operation, const Rows& in, const Rows& sco
   for (int visit = 0; visit < visits; ++visit) routed_inputs_[routes_[visit].place] = inputs_[visit / operation.chosen];
   inputs_.swap(routed_inputs_);
   const Rows hidden = scratch_rows(expert_hidden_, visits, matrix(any.gate).rows);
-  multiply(list_jobs([](const auto& expert, int first, int count) { return Job{expert.up, expert.gate, first, count}; }),
-           hidden, Result::gate, operation.gating);
+  multiply(
+      list_jobs([](const auto& expert, int first, int count) { return Job{expert.up, expert.gate, first, count}; }),
+      hidden, Result::gate, operation.gating);
 
   prepare(hidden, any.down);
   const Rows results = scratch_rows(expert_out_, visits, out.width);

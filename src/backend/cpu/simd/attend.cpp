@@ -145,8 +145,8 @@ HWY_INLINE void add_value_dims(const Segment& segment, Slots slots, int first_qu
         const std::byte* from = stored + vector * kLanes * kBytes;
         if constexpr (kBytes == 1) {
           const int group = groups[vector - vector % (16 / kLanes)];
-          values[vector] = fma(load_u8(from), splat(segment.value_scales[group][slot]),
-                               splat(segment.value_offsets[group][slot]));
+          values[vector] =
+              fma(load_u8(from), splat(segment.value_scales[group][slot]), splat(segment.value_offsets[group][slot]));
         } else {
           values[vector] = load_f16(from);
         }
@@ -256,7 +256,8 @@ void open_quantized(Segment& segment) {
   const Slots any = seen_by_any(job, 0, job.queries);
   for (int page = any.begin / kPageTokens; page * kPageTokens < any.end; ++page) {
     if (job.format.bits == 4) {
-      std::byte* wide = reinterpret_cast<std::byte*>(segment.value_offsets + groups) + page * segment.format.tile_bytes();
+      std::byte* wide =
+          reinterpret_cast<std::byte*>(segment.value_offsets + groups) + page * segment.format.tile_bytes();
       widen_tile(job.format, job.tiles[page], wide);
       segment.tiles[page] = wide;
     }
@@ -277,7 +278,8 @@ void open_quantized(Segment& segment) {
 
 void attend_segment(const SegmentJob& job) {
   auto* rows = reinterpret_cast<SlotFloats*>(job.scratch);
-  Segment segment{job, job.format, job.tiles, rows, rows + kSegmentQueries, rows + kSegmentQueries + job.format.groups()};
+  Segment segment{
+      job, job.format, job.tiles, rows, rows + kSegmentQueries, rows + kSegmentQueries + job.format.groups()};
   if (job.format.bits != 16) open_quantized(segment);
   for (int first = 0, tiles = divide_up(job.queries, kTileQueries); first < job.queries; --tiles) {
     const int count = divide_up(job.queries - first, tiles);

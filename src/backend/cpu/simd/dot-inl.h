@@ -34,7 +34,8 @@ struct SmallDot {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(activations.raw));
 #elif HWY_TARGET == HWY_AVX2
-    sums = hn::Add(sums, Ints{_mm256_madd_epi16(_mm256_maddubs_epi16(weights.raw, activations.raw), _mm256_set1_epi16(1))});
+    sums = hn::Add(sums,
+                   Ints{_mm256_madd_epi16(_mm256_maddubs_epi16(weights.raw, activations.raw), _mm256_set1_epi16(1))});
     asm("" : "+x"(sums.raw));  // Else the compiler defers the additions, and spills their operands.
 #elif HWY_TARGET == HWY_NEON
     asm(".arch armv8.2-a+dotprod+crypto\n\tsdot %0.4s, %1.16b, %2.16b"

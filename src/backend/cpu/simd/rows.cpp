@@ -39,7 +39,8 @@ void quantize(const float* row, int blocks, WeightFormat weights, ActivationBloc
       sums = hn::Add(sums, codes);
     }
     out[block].scale = largest / 127;
-    out[block].correction = hn::GetLane(hn::Mul(hn::SumOfLanes(kInts, sums), hn::Set(kInts, -unsigned_offset(weights))));
+    out[block].correction =
+        hn::GetLane(hn::Mul(hn::SumOfLanes(kInts, sums), hn::Set(kInts, -unsigned_offset(weights))));
   }
 }
 

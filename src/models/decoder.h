@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/program.h"
+#include "base/reach.h"
+#include "formats/config.h"
+#include "models/rope.h"
+
+namespace quire {
+
+/// The sizes and choices of a decoder-only transformer. A family fills in its defaults, as `transformers` has them,
+/// and then reads its config over them.
+struct Decoder {
+  int vocabulary = 0;
+  int hidden = 0;
+  int intermediate = 0;
+  int layer_count = 0;
+  int heads = 0;
+  int kv_heads = 0;  ///< 0 for as many as `heads`.
+  int head_dim = 0;  ///< 0 for `hidden / heads`.
+  int context = 0;
+  double epsilon = 1e-6;
+  double rope_theta = 10000;
+  bool tied_embeddings = false;
+  Gating gating;
+
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool head_norms = false;  ///< Queries and keys are normalised, head by head.
+  bool sinks = false;
+  float norm_offset = 0;  ///< Added to every norm's weights.
+  float embedding_scale = 1;
+  float attention_scale = 0;
+
+  Rope rope;
+  Rope window_rope;
+  std::vector<int> windows;  ///< For each layer. kUnlimited for full attention.
+
+  /// Reads the keys that all families share. Every layer starts with full attention.
+  void read(const Config& config);
+
+  /// Gives `sliding_window` to the layers that `layer_types` names, or without that key to those that `slides` picks.
+  void read_windows(const Config& config, int default_window, const std::function<bool(int layer)>& slides);
+};
+
+}  // namespace quire

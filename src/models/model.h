@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "formats/config.h"
+#include "formats/weight_files.h"
+#include "models/rope.h"
+
+namespace quire {
+
+class Recorder;
+
+/// What a model's config says about it, in terms that name no architecture.
+struct Model {
+  std::string family;
+  int vocabulary = 0;
+  int context = 0;
+  std::vector<LayerState> layers;
+
+  /// Records the forward pass, and gives the buffer of logits.
+  std::function<BufferId(Recorder&)> forward;
+};
+
+/// Throws Error(bad_file) for a model that is not supported or does not add up, naming the key.
+Model describe_model(const Config& config);
+
+struct LoadOptions {
+  std::optional<WeightFormat> quantize;  ///< For matrices that are stored as floats.
+  KvBound bound;
+};
+
+/// A table of sines and cosines that the host fills for each step.
+struct RotaryTable {
+  Rope rope;
+  bool pinned = false;  ///< At `KvBound::pinned_position`.
+
+  bool operator==(const RotaryTable&) const = default;
+};
+
+struct LoadedModel {
+  Program program;
+  std::vector<RotaryTable> rotary_tables;
+  WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
+};
+
+/// Gives the model's weights to a backend. Throws Error(bad_file), naming any tensor that is missing or wrong.
+LoadedModel load_model(const Model& model, const WeightFiles& files, Backend& backend, const LoadOptions& options);
+
+}  // namespace quire

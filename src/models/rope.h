@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/index.h"
+#include "formats/config.h"
+
+namespace quire {
+
+/// A rotary embedding: how fast each pair of a head's dimensions turns with the position.
+struct Rope {
+  std::vector<double> frequencies;
+  double magnitude = 1;
+
+  struct Defaults {
+    double theta = 10000;
+    int head_dim = 0;
+    int context = 0;
+  };
+
+  /// From a `rope_scaling` or `rope_parameters` object, if there is one. An unknown type is refused.
+  static Rope read(const std::optional<Config>& parameters, const Defaults& defaults);
+
+  int head_dim() const { return 2 * static_cast<int>(frequencies.size()); }
+
+  /// Writes the cosines and then the sines for one position. Angles are in double precision, since a float's error
+  /// grows with the position.
+  void fill(Position position, std::span<float> out) const;
+
+  bool operator==(const Rope&) const = default;
+};
+
+}  // namespace quire
