@@ -1,0 +1,89 @@
+#include "cache/page_pool.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace quire {
+
+PagePool::PagePool(const KvLayout& layout, std::size_t blocks) : size_(blocks), usage_{.free = blocks} {
+  for (const KvGroup& group : layout.groups) groups_.push_back({static_cast<std::size_t>(group.blocks_per_page), {}});
+}
+
+std::size_t& PagePool::tally(const Page& page) {
+  const auto [holds, leases] = page.claims;
+  if (holds > 0) return usage_.held;
+  if (leases > 0) return usage_.leased;
+  return page.cached_for ? usage_.cached : usage_.free;
+}
+
+template <typename Change>
+void PagePool::update(PageId id, const Change& change) {
+  Page& page = pages_[id.value()];
+  Group& group = groups_[page.group];
+  std::size_t& before = tally(page);
+  if (&before == &usage_.cached) evictable_.erase(*page.cached_for, page.rank.value_or(PageRank{}), id);
+
+  change(page);
+
+  std::size_t& after = tally(page);
+  before -= group.blocks_per_page;
+  after += group.blocks_per_page;
+  if (&after == &usage_.cached) evictable_.insert(*page.cached_for, page.rank.value_or(PageRank{}), id);
+  if (&after == &usage_.free) {
+    const std::span<const BlockId> freed = blocks(id);
+    recycled_.insert(recycled_.end(), freed.rbegin(), freed.rend());
+    group.spare_records.push_back(id);
+  }
+}
+
+PageHold PagePool::allocate(int group_index) {
+  Group& group = groups_[group_index];
+  check(usage_.free >= group.blocks_per_page, "a page is allocated only when there is room");
+  if (group.spare_records.empty()) {
+    group.spare_records.emplace_back(static_cast<int>(pages_.size()));
+    pages_.push_back({.group = group_index, .first_block = page_blocks_.size()});
+    page_blocks_.resize(page_blocks_.size() + group.blocks_per_page);
+  }
+  const PageId page = group.spare_records.back();
+  group.spare_records.pop_back();
+  for (BlockId& block : std::span(page_blocks_).subspan(record(page).first_block, group.blocks_per_page)) {
+    if (recycled_.empty()) {
+      block = std::exchange(next_fresh_, next_fresh_ + 1);
+    } else {
+      block = recycled_.back();
+      recycled_.pop_back();
+    }
+  }
+  return {*this, page};
+}
+
+std::span<const BlockId> PagePool::blocks(PageId page) const {
+  return std::span(page_blocks_).subspan(record(page).first_block, groups_[record(page).group].blocks_per_page);
+}
+
+void PagePool::cache(PageId page, TenantId tenant) {
+  evictable_.charge(tenant, std::ssize(blocks(page)));
+  update(page, [&](Page& changed) { changed.cached_for = tenant; });
+}
+
+void PagePool::uncache(PageId page) {
+  evictable_.charge(*record(page).cached_for, -std::ssize(blocks(page)));
+  update(page, [](Page& changed) {
+    changed.cached_for.reset();
+    changed.rank.reset();
+  });
+}
+
+void PagePool::raise_rank(PageId page, const PageRank& rank) {
+  update(page, [&](Page& changed) {
+    const PageRank old = changed.rank.value_or(rank);
+    changed.rank = {std::min(old.priority, rank.priority), std::max(old.score, rank.score), rank.depth};
+  });
+}
+
+void PagePool::add_claims(PageId page, ClaimKind kind, int count) {
+  update(page, [&](Page& changed) { changed.claims[static_cast<int>(kind)] += count; });
+}
+
+}  // namespace quire

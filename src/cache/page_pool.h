@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/kv_layout.h"
+#include "cache/eviction_queue.h"
+
+namespace quire {
+
+/// Blocks by state. They add up to the pool.
+struct PoolUsage {
+  std::size_t held = 0;    ///< By a sequence.
+  std::size_t leased = 0;  ///< By nothing but work in flight.
+  std::size_t cached = 0;  ///< Idle, findable and evictable.
+  std::size_t free = 0;
+};
+
+enum class ClaimKind { hold, lease };
+
+template <ClaimKind kKind>
+class PageClaim;
+
+/// A sequence's claim on a page.
+using PageHold = PageClaim<ClaimKind::hold>;
+
+/// The claim of work in flight. Whatever else happens to the page, its blocks are not reused while this lives.
+using PageLease = PageClaim<ClaimKind::lease>;
+
+/// Accounts for a pool of equal blocks, and makes pages of them. It knows numbers only: a backend has the memory.
+///
+/// A page lives while it is held, leased or cached. Blocks are handed out lowest first and reused before fresh ones, so
+/// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
+class PagePool {
+ public:
+  PagePool(const KvLayout& layout, std::size_t blocks);
+  PagePool(const PagePool&) = delete;
+  PagePool& operator=(const PagePool&) = delete;
+
+  std::size_t size() const { return size_; }
+  const PoolUsage& usage() const { return usage_; }
+
+  /// There must be enough free blocks.
+  PageHold allocate(int group);
+
+  std::span<const BlockId> blocks(PageId page) const;
+  bool is_held(PageId page) const { return record(page).claims[0] > 0; }
+
+  /// Keeps a page after its claims end, until `uncache`.
+  void cache(PageId page, TenantId tenant);
+  void uncache(PageId page);
+
+  /// A cached page has no rank until a holder lets go and gives it one. It keeps the best of all that it is given.
+  const std::optional<PageRank>& rank(PageId page) const { return record(page).rank; }
+  void raise_rank(PageId page, const PageRank& rank);
+
+  /// The idle cached page to evict next.
+  std::optional<PageId> victim() const { return evictable_.victim(); }
+
+  /// Those free blocks that have been used before.
+  std::span<const BlockId> recycled_blocks() const { return recycled_; }
+
+ private:
+  template <ClaimKind kKind>
+  friend class PageClaim;
+
+  struct Page {
+    int group = 0;
+    std::size_t first_block = 0;  ///< Into `page_blocks_`.
+    std::array<int, 2> claims{};  ///< By ClaimKind.
+    std::optional<TenantId> cached_for;
+    std::optional<PageRank> rank;
+  };
+
+  struct Group {
+    std::size_t blocks_per_page = 0;
+    std::vector<PageId> spare_records;
+  };
+
+  const Page& record(PageId page) const { return pages_[page.value()]; }
+  std::size_t& tally(const Page& page);
+
+  /// Every change of a page goes through here, which keeps the tallies and the eviction queue true.
+  template <typename Change>
+  void update(PageId id, const Change& change);
+
+  void add_claims(PageId page, ClaimKind kind, int count);
+
+  std::size_t size_;
+  PoolUsage usage_;
+  std::vector<Group> groups_;
+  std::vector<Page> pages_;
+  std::vector<BlockId> page_blocks_;
+  std::vector<BlockId> recycled_;
+  BlockId next_fresh_;
+  EvictionQueue evictable_;
+};
+
+template <ClaimKind kKind>
+class PageClaim {
+ public:
+  PageClaim(PagePool& pool, PageId page) : pool_(&pool), page_(page) { pool.add_claims(page, kKind, 1); }
+  PageClaim(PageClaim&& other) noexcept : pool_(std::exchange(other.pool_, nullptr)), page_(other.page_) {}
+
+  PageClaim& operator=(PageClaim&& other) noexcept {
+    PageClaim taken(std::move(other));
+    std::swap(pool_, taken.pool_);
+    std::swap(page_, taken.page_);
+    return *this;
+  }
+
+  ~PageClaim() {
+    if (pool_ != nullptr) pool_->add_claims(page_, kKind, -1);
+  }
+
+  PageId page() const { return page_; }
+
+ private:
+  PagePool* pool_;
+  PageId page_;
+};
+
+}  // namespace quire

@@ -1,0 +1,200 @@
+#include "cache/prefix_index.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace quire {
+namespace {
+
+using Node = PrefixIndex::Node;
+
+/// A root is a node without a parent, whose tokens spell its scope.
+std::array<TokenId, 9> spell(const CacheScope& scope) {
+  std::array<TokenId, 9> spelling{scope.tenant.value()};
+  std::ranges::copy(scope.salt, spelling.begin() + 1);
+  return spelling;
+}
+
+int common_length(std::span<const TokenId> left, std::span<const TokenId> right) {
+  return static_cast<int>(std::ranges::mismatch(left, right).in1 - left.begin());
+}
+
+/// Whether `longer` makes its sibling `shorter` needless.
+bool covers(const Node& longer, const Node& shorter) {
+  return longer.parent == shorter.parent && shorter.references == 0 && longer.has_every_page() &&
+         common_length(longer.tokens(), shorter.tokens()) == shorter.count;
+}
+
+}  // namespace
+
+bool Node::has_every_page() const {
+  return std::ranges::count(pages, std::optional<PageId>()) == 0;
+}
+
+bool PrefixIndex::Order::less(const Key& left, const Key& right) {
+  if (left.parent != right.parent) return std::less()(left.parent, right.parent);
+  const auto order = std::lexicographical_compare_three_way(left.tokens.begin(), left.tokens.end(),
+                                                            right.tokens.begin(), right.tokens.end());
+  return std::is_eq(order) ? left.serial < right.serial : std::is_lt(order);
+}
+
+const Node* PrefixIndex::find_child(const Node* parent, std::span<const TokenId> tokens) const {
+  const auto found = nodes_.lower_bound(Key{parent, tokens, 0});
+  const bool equal = found != nodes_.end() && found->parent == parent && std::ranges::equal(found->tokens(), tokens);
+  return equal ? &*found : nullptr;
+}
+
+PrefixIndex::Closest PrefixIndex::closest_child(const Node* parent, std::span<const TokenId> tokens) const {
+  tokens = tokens.first(std::min<std::size_t>(tokens.size(), kPageTokens));
+  Closest best;
+  const auto consider = [&](const Node& node) {
+    const int length = node.parent == parent ? common_length(node.tokens(), tokens) : 0;
+    if (length > best.length || (length > 0 && length == best.length && node.has_every_page())) best = {&node, length};
+  };
+  const auto after = nodes_.lower_bound(Key{parent, tokens, 0});
+  if (after != nodes_.begin()) consider(*std::prev(after));
+  if (after != nodes_.end()) consider(*after);
+  return best;
+}
+
+void PrefixIndex::find(const CacheScope& scope, std::span<const TokenId> tokens, Path& path) const {
+  path.nodes.clear();
+  path.end = TokenIndex(0);
+  for (const Node* parent = find_child(nullptr, spell(scope)); parent != nullptr;) {
+    const Closest child = closest_child(parent, tokens.subspan(path.end.value()));
+    if (child.node != nullptr) path.nodes.push_back(child.node);
+    path.end = path.end + child.length;
+    parent = child.length == kPageTokens ? child.node : nullptr;
+  }
+}
+
+const Node* PrefixIndex::owner(PageId page) const {
+  return page.value() < std::ssize(owners_) ? owners_[page.value()] : nullptr;
+}
+
+PrefixIndex::Cursor PrefixIndex::enter(const CacheScope& scope, const Node* parent) {
+  if (parent == nullptr) parent = find_child(nullptr, spell(scope));
+  if (parent == nullptr) parent = &*add_node(nullptr, scope.tenant, spell(scope));
+  ++parent->references;
+  return {.parent = parent};
+}
+
+const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens, std::span<const PageId> pages) {
+  const bool full = tokens.size() == kPageTokens;
+  const Node* node = full ? find_child(cursor.parent, tokens) : nullptr;
+  if (node != nullptr) {
+    ++node->references;
+    if (cursor.tail != nullptr) {
+      --cursor.tail->references;
+      drop_pages(*cursor.tail);
+      prune(cursor.tail);
+    }
+    for (int group = 0; group < groups_; ++group) {
+      if (!node->pages[group]) give_page(*node, group, pages[group]);
+    }
+  } else {
+    const auto grown = grow_tail(cursor, tokens, pages);
+    node = &*grown;
+    if (grown != nodes_.begin() && covers(*node, *std::prev(grown))) {
+      const Node& needless = *std::prev(grown);
+      drop_pages(needless);
+      prune(&needless);
+    }
+  }
+  if (full) {
+    --cursor.parent->references;
+    cursor = {.parent = node};
+  }
+  return node;
+}
+
+PrefixIndex::Nodes::iterator PrefixIndex::grow_tail(Cursor& cursor, std::span<const TokenId> tokens,
+                                                    std::span<const PageId> pages) {
+  if (cursor.tail != nullptr) {
+    Nodes::node_type handle = nodes_.extract(*cursor.tail);
+    std::ranges::copy(tokens, handle.value().stored.begin());
+    handle.value().count = static_cast<int>(tokens.size());
+    return nodes_.insert(std::move(handle)).position;
+  }
+  const auto added = add_node(cursor.parent, cursor.parent->tenant, tokens);
+  for (int group = 0; group < groups_; ++group) give_page(*added, group, pages[group]);
+  ++added->references;
+  cursor.tail = &*added;
+  return added;
+}
+
+void PrefixIndex::leave(Cursor& cursor) {
+  if (const Node* tail = cursor.tail) {
+    --tail->references;
+    const auto next = nodes_.upper_bound(*tail);
+    if (next != nodes_.end() && covers(*next, *tail)) {
+      // The sibling now serves in the tail's place, so it must last as long as the tail would have.
+      for (int group = 0; group < groups_; ++group) {
+        if (const auto rank = pool_.rank(*tail->pages[group])) pool_.raise_rank(*next->pages[group], *rank);
+      }
+      drop_pages(*tail);
+    }
+    prune(tail);
+  }
+  if (cursor.parent != nullptr) {
+    --cursor.parent->references;
+    prune(cursor.parent);
+  }
+  cursor = {};
+}
+
+void PrefixIndex::evict(PageId page) {
+  const Node* node = owner(page);
+  take_page(*std::ranges::find(node->pages, std::optional(page)));
+  prune(node);
+}
+
+void PrefixIndex::forget(TenantId tenant) {
+  std::erase_if(nodes_, [&](const Node& node) {
+    if (node.tenant == tenant) drop_pages(node);
+    return node.tenant == tenant;
+  });
+}
+
+PrefixIndex::Nodes::iterator PrefixIndex::add_node(const Node* parent, TenantId tenant,
+                                                   std::span<const TokenId> tokens) {
+  Node node{.parent = parent, .count = static_cast<int>(tokens.size()), .serial = ++serials_, .tenant = tenant};
+  std::ranges::copy(tokens, node.stored.begin());
+  if (parent != nullptr) {
+    node.depth = parent->depth + 1;
+    node.pages.resize(groups_);
+    ++parent->references;
+  }
+  return nodes_.insert(std::move(node)).first;
+}
+
+void PrefixIndex::give_page(const Node& node, int group, PageId page) {
+  node.pages[group] = page;
+  if (page.value() >= std::ssize(owners_)) owners_.resize(page.value() + 1);
+  owners_[page.value()] = &node;
+  pool_.cache(page, node.tenant);
+}
+
+void PrefixIndex::take_page(std::optional<PageId>& page) {
+  owners_[page->value()] = nullptr;
+  pool_.uncache(*page);
+  page.reset();
+}
+
+void PrefixIndex::drop_pages(const Node& node) {
+  for (std::optional<PageId>& page : node.pages) {
+    if (page) take_page(page);
+  }
+}
+
+void PrefixIndex::prune(const Node* node) {
+  while (node != nullptr && node->references == 0 &&
+         std::ranges::count(node->pages, std::optional<PageId>()) == std::ssize(node->pages)) {
+    const Node* parent = node->parent;
+    nodes_.erase(nodes_.find(*node));
+    if (parent != nullptr) --parent->references;
+    node = parent;
+  }
+}
+
+}  // namespace quire

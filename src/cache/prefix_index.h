@@ -1,0 +1,125 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "cache/page_pool.h"
+
+namespace quire {
+
+/// Sequences share cached state only within one scope.
+struct CacheScope {
+  TenantId tenant;
+  std::array<std::uint32_t, 8> salt{};  ///< A digest.
+
+  bool operator==(const CacheScope&) const = default;
+};
+
+/// Finds pages by the tokens that they were computed from: a tree with a node for each page of tokens, and a root for
+/// each scope. A node has at most one page of each group, and loses them one by one to eviction.
+///
+/// A node's tokens are exactly those whose state has been committed to its pages. Only a sequence's last node has fewer
+/// than a page of them, and it grows as the sequence does.
+class PrefixIndex {
+ public:
+  struct Node {
+    const Node* parent = nullptr;
+    std::array<TokenId, kPageTokens> stored{};
+    int count = 0;
+    std::uint64_t serial = 0;  ///< Tells apart equal partial nodes, of sequences that have not parted yet.
+    TenantId tenant;
+    int depth = -1;  ///< Its page's number.
+
+    // These are no part of the key.
+    mutable std::vector<std::optional<PageId>> pages;  ///< [groups]
+    mutable int references = 0;                        ///< From children and from sequences.
+    mutable int hits = 0;                              ///< Requests that reused it.
+
+    std::span<const TokenId> tokens() const { return std::span(stored).first(count); }
+    bool has_every_page() const;
+  };
+
+  /// The longest known start of some tokens.
+  struct Path {
+    std::vector<const Node*> nodes;  ///< By page. The last may match only in part.
+    TokenIndex end;
+  };
+
+  struct Closest {
+    const Node* node = nullptr;
+    int length = 0;
+  };
+
+  /// Where a sequence stands in the tree. Its nodes stay while it does.
+  struct Cursor {
+    const Node* parent = nullptr;  ///< Its last full page, or the root. Null outside the tree.
+    const Node* tail = nullptr;    ///< Its own partial page.
+  };
+
+  PrefixIndex(PagePool& pool, int groups) : pool_(pool), groups_(groups) {}
+
+  std::size_t size() const { return nodes_.size(); }
+
+  void find(const CacheScope& scope, std::span<const TokenId> tokens, Path& path) const;
+
+  /// The child that shares the longest start with `tokens`, if any shares a token.
+  Closest closest_child(const Node* parent, std::span<const TokenId> tokens) const;
+
+  /// The node that has this page, or null.
+  const Node* owner(PageId page) const;
+
+  /// A cursor after `parent`, or at the start of the scope if that is null.
+  Cursor enter(const CacheScope& scope, const Node* parent);
+
+  /// Records that `pages`, one for each group, now hold `tokens` after the cursor's parent. A full page moves the
+  /// cursor on. If the tree has that page already, its node stands: equal tokens mean equal bits. Gives the node.
+  const Node* record(Cursor& cursor, std::span<const TokenId> tokens, std::span<const PageId> pages);
+
+  void leave(Cursor& cursor);
+
+  /// Takes a page out of the cache.
+  void evict(PageId page);
+
+  /// Removes all of a tenant's nodes. None may have a cursor.
+  void forget(TenantId tenant);
+
+ private:
+  struct Key {
+    const Node* parent;
+    std::span<const TokenId> tokens;
+    std::uint64_t serial;
+  };
+
+  /// By parent, then by tokens. So the child that shares most with some tokens is next to where they would go.
+  struct Order {
+    using is_transparent = void;
+    static Key key(const Key& key) { return key; }
+    static Key key(const Node& node) { return {node.parent, node.tokens(), node.serial}; }
+    static bool less(const Key& left, const Key& right);
+    bool operator()(const auto& left, const auto& right) const { return less(key(left), key(right)); }
+  };
+
+  using Nodes = std::set<Node, Order>;
+
+  const Node* find_child(const Node* parent, std::span<const TokenId> tokens) const;
+  Nodes::iterator add_node(const Node* parent, TenantId tenant, std::span<const TokenId> tokens);
+  Nodes::iterator grow_tail(Cursor& cursor, std::span<const TokenId> tokens, std::span<const PageId> pages);
+  void give_page(const Node& node, int group, PageId page);
+  void take_page(std::optional<PageId>& page);
+  void drop_pages(const Node& node);
+
+  /// Removes a node that nothing needs any more, and then any such ancestors.
+  void prune(const Node* node);
+
+  PagePool& pool_;
+  int groups_;
+  Nodes nodes_;
+  std::uint64_t serials_ = 0;
+  std::vector<const Node*> owners_;  ///< By page.
+};
+
+}  // namespace quire
