@@ -1,0 +1,218 @@
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace quire {
+
+Scheduler::Scheduler(KvCache& cache, const SchedulerLimits& limits)
+    : cache_(cache), limits_(limits), sizer_(cache.layout()), ring_(limits.steps_in_flight) {}
+
+void Scheduler::add(Sequence& sequence) {
+  sequence.arrival_ = ++arrivals_;
+  sequence.deadline_ = fair_time_ + (sequence.end() - cache_.match(sequence, sequence.logits_from).end);
+  enqueue(sequence);
+}
+
+void Scheduler::remove(Sequence& sequence) {
+  if (sequence.state_ == Sequence::State::waiting) waiting_.remove(sequence);
+  if (sequence.state_ == Sequence::State::running) stop_running(sequence);
+  sequence.state_ = Sequence::State::outside;
+}
+
+void Scheduler::stall(Sequence& sequence) {
+  sequence.stalled_ = true;
+}
+
+void Scheduler::resume(Sequence& sequence) {
+  sequence.stalled_ = false;
+  if (sequence.state_ == Sequence::State::parked) enqueue(sequence);
+}
+
+void Scheduler::forget(TenantId tenant) {
+  for (Sequence* sequence : running_) {
+    if (sequence->scope.tenant == tenant) cache_.unlist(*sequence);
+  }
+  cache_.forget(tenant);
+}
+
+Plan* Scheduler::plan() {
+  const auto plan = std::ranges::find(ring_, false, &Plan::in_flight);
+  if (plan == ring_.end()) return nullptr;
+  plan->batch.clear();
+  plan->sequences.clear();
+  plan->has_prompts = false;
+  plan->in_flight = true;
+
+  for (Sequence* sequence : running_) {
+    if (!sequence->in_flight_) cache_.catch_up(*sequence, sequence->logits_from);
+  }
+  admit();
+  make_room();
+  prompts_.clear();
+  for (Sequence* sequence : running_) {
+    if (sequence->in_flight_ || sequence->stalled_) continue;
+    if (!sequence->decoding()) {
+      prompts_.push_back(sequence);
+    } else if (cache_.grow(*sequence, 1) == 1) {
+      add_entry(*plan, *sequence, 1);
+    }
+  }
+  add_prompts(*plan);
+
+  plan->in_flight = !plan->sequences.empty();
+  return plan->in_flight ? &*plan : nullptr;
+}
+
+void Scheduler::commit(Plan& plan, const StepTiming& timing) {
+  for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
+    Sequence* sequence = plan.sequences[entry];
+    if (sequence == nullptr) continue;
+    cache_.commit(*sequence, plan.batch.entries[entry].tokens.end);
+    sequence->logits_from = std::max(sequence->logits_from, sequence->computed());
+    sequence->in_flight_ = false;
+  }
+  plan.leases.clear();
+  plan.in_flight = false;
+  sizer_.observe(plan.batch, plan.has_prompts, timing);
+}
+
+template <typename Eligible>
+Sequence* Scheduler::weakest(const Eligible& eligible) const {
+  // First choose the tenant, since priorities compare only within one.
+  const auto last_by = [&](const auto& among, const auto& key) {
+    Sequence* last = nullptr;
+    for (Sequence* sequence : running_) {
+      if (eligible(*sequence) && among(*sequence) && (last == nullptr || key(*last) < key(*sequence))) last = sequence;
+    }
+    return last;
+  };
+  const Sequence* of_tenant =
+      last_by([](const Sequence&) { return true; },
+              [&](const Sequence& sequence) {
+                return std::tuple(sequence.stalled_, waiting_.running(sequence), sequence.arrival_);
+              });
+  return last_by(
+      [&](const Sequence& sequence) { return sequence.scope.tenant == of_tenant->scope.tenant; },
+      [](const Sequence& sequence) { return std::tuple(sequence.stalled_, sequence.priority, sequence.arrival_); });
+}
+
+/// Nobody passes the first in line, or a large request might never find room.
+void Scheduler::admit() {
+  while (Sequence* candidate = waiting_.next()) {
+    if (running() < limits_.sequences && fits(*candidate)) {
+      waiting_.remove(*candidate);
+      waiting_.count_running(*candidate, 1);
+      running_.push_back(candidate);
+      candidate->state_ = Sequence::State::running;
+      cache_.attach(*candidate, candidate->logits_from);
+      continue;
+    }
+    Sequence* displaced = weakest([&](const Sequence& other) {
+      if (other.stalled_) return true;
+      if (other.scope.tenant == candidate->scope.tenant) return other.priority > candidate->priority;
+      return waiting_.running(other) > waiting_.running(*candidate) + 1;
+    });
+    // Leased blocks are about to come free anyway.
+    if (displaced == nullptr || cache_.pool().usage().leased > 0) return;
+    pause(*displaced);
+  }
+}
+
+/// Room is promised for the tokens that sequences have, never for those that they might generate.
+bool Scheduler::fits(const Sequence& candidate) {
+  if (running_.empty()) return true;
+  std::size_t needed = cache_.missing_blocks(candidate);
+  for (const Sequence* sequence : running_) needed += cache_.missing_blocks(*sequence);
+  return needed <= cache_.available_blocks() ||
+         needed <= cache_.available_blocks() + cache_.match(candidate, candidate.logits_from).held_blocks;
+}
+
+/// Pauses sequences until each of the rest has room for at least one more token.
+void Scheduler::make_room() {
+  const auto is_stuck = [&](Sequence* sequence) {
+    return !sequence->in_flight_ && !sequence->stalled_ && cache_.grow(*sequence, 1) == 0;
+  };
+  while (std::ranges::any_of(running_, is_stuck) && cache_.pool().usage().leased == 0) {
+    check(running() > 1, "the pool holds any one sequence");
+    pause(*weakest([](const Sequence&) { return true; }));
+  }
+}
+
+void Scheduler::add_prompts(Plan& plan) {
+  if (prompts_.empty()) return;
+  std::ranges::sort(prompts_, {}, [&](const Sequence* sequence) {
+    return std::tuple(waiting_.served(*sequence), sequence->scope.tenant, sequence->turn());
+  });
+  const bool beside_streams =
+      std::ranges::any_of(running_, [](const Sequence* s) { return s->decoding() && !s->stalled_; });
+  StepSizer::Budget budget = sizer_.budget(beside_streams, limits_.prompt_tokens);
+  for (Sequence* sequence : prompts_) {
+    if (budget.spent()) break;
+    if (computed_elsewhere(*sequence)) continue;
+
+    const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
+    const TokenRange wanted{sequence->computed(), std::min(sequence->end(), sequence->logits_from + outputs_left)};
+    const int count = wanted.empty() ? 0 : cache_.grow(*sequence, sizer_.fit(budget, wanted));
+    if (count == 0) continue;
+    add_entry(plan, *sequence, count);
+    plan.has_prompts = true;
+    sizer_.spend(budget, plan.batch.entries.back().tokens);
+    waiting_.count_served(*sequence, count);
+    fair_time_ += count / static_cast<double>(prompts_.size() + waiting_.size());
+  }
+}
+
+bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
+  const TokenIndex next = sequence.computed();
+  if (!cache_.reuses() || next >= sequence.logits_from) return false;
+  const std::span<const TokenId> prefix = std::span(sequence.tokens).first(next.value() + 1);
+  for (const Plan& plan : ring_) {
+    for (std::size_t entry = 0; plan.in_flight && entry < plan.sequences.size(); ++entry) {
+      const Sequence* other = plan.sequences[entry];
+      if (other != nullptr && other->scope == sequence.scope && plan.batch.entries[entry].tokens.contains(next) &&
+          std::ranges::equal(prefix, std::span(other->tokens).first(prefix.size()))) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
+  Batch& batch = plan.batch;
+  const TokenRange tokens{sequence.computed(), sequence.computed() + count};
+  batch.entries.push_back({tokens, batch.rows(), static_cast<int>(batch.tables.size())});
+  cache_.describe(sequence, batch, plan.leases);
+  for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
+    if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
+    batch.tokens.push_back(sequence.tokens[index.value()]);
+    batch.positions.emplace_back(index.value());
+  }
+  plan.sequences.push_back(&sequence);
+  sequence.in_flight_ = true;
+}
+
+void Scheduler::pause(Sequence& sequence) {
+  ++pauses_;
+  stop_running(sequence);
+  sequence.state_ = Sequence::State::parked;
+  if (!sequence.stalled_) enqueue(sequence);
+}
+
+void Scheduler::stop_running(Sequence& sequence) {
+  if (std::exchange(sequence.in_flight_, false)) {
+    for (Plan& plan : ring_) std::ranges::replace(plan.sequences, &sequence, nullptr);
+  }
+  std::erase(running_, &sequence);
+  waiting_.count_running(sequence, -1);
+  cache_.release(sequence);
+}
+
+void Scheduler::enqueue(Sequence& sequence) {
+  sequence.state_ = Sequence::State::waiting;
+  waiting_.add(sequence);
+}
+
+}  // namespace quire

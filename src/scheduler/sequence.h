@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+#include "cache/kv_cache.h"
+
+namespace quire {
+
+/// One sequence to compute. Its owner fills in the public members, and keeps it in place while it is scheduled.
+class Sequence : public CachedSequence {
+ public:
+  /// The first token whose logits are still wanted: the prompt's last, or its first if it is to be scored. Logits are
+  /// not cached, so reuse ends here.
+  TokenIndex logits_from;
+
+  /// Tokens that are known and not yet computed.
+  int gap() const { return end() - computed(); }
+
+  /// Whether all that it lacks is the token that it has just generated.
+  bool decoding() const { return gap() == 1 && end() > TokenIndex(prompt_length); }
+
+  /// The order of service within a tenant.
+  auto turn() const { return std::tuple(priority, deadline_, arrival_); }
+
+ private:
+  friend class Scheduler;
+
+  enum class State {
+    outside,
+    waiting,
+    running,  ///< It holds pages.
+    parked,   ///< Paused while stalled: it does not queue until it is resumed.
+  };
+
+  State state_ = State::outside;
+  bool stalled_ = false;
+  bool in_flight_ = false;
+  std::uint64_t arrival_ = 0;
+
+  /// When its prompt would be done if all pending prompts shared the machine equally. Serving the earliest first lets a
+  /// short prompt overtake a long one, though not for ever.
+  double deadline_ = 0;
+};
+
+}  // namespace quire
