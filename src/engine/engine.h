@@ -72,7 +72,7 @@ class Engine {
   /// Queues all the requests or none. Throws Error(bad_request, context_length or queue_full).
   ///
   /// `on_update` is called on the engine's thread when one of the streams has something new since it was last read. It
-  /// must return quickly, and is never called once those streams have been destroyed.
+  /// must return quickly without touching the streams, and is never called once they have been destroyed.
   std::vector<Stream> submit(std::vector<Request> requests, const std::function<void()>& on_update = {});
   Stream submit(Request request);
 

@@ -1,0 +1,134 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <map>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "engine/loop.h"
+#include "engine/validate.h"
+
+namespace quire {
+namespace {
+
+/// Steps are sized to take a fraction of a second, so one that takes this long is stuck.
+constexpr std::chrono::minutes kStuckAfter{2};
+
+std::size_t spare_memory(const WeightFiles& files, Quantize quantize) {
+  const std::size_t weights = estimate_weight_bytes(files, quantize);
+  const std::size_t available = available_memory();
+  if (weights <= available) return available - weights;
+  log::warning("the weights take about {}, but only {} of memory is free; --quantize q8_0 or q4_0 makes them smaller",
+               format_size(weights), format_size(available));
+  return 0;
+}
+
+GenerationConfig read_generation(const std::filesystem::path& folder, const Tokenizer& tokenizer, int vocabulary) {
+  GenerationConfig generation = read_generation_config(folder);
+  std::vector<TokenId>& ends = generation.end_tokens;
+  if (const auto named = generation.named_tokens.find("eos_token"); named != generation.named_tokens.end()) {
+    const std::optional<TokenId> token = tokenizer.find(named->second);
+    if (token && std::ranges::count(ends, *token) == 0) ends.push_back(*token);
+  }
+  std::erase_if(ends, [&](TokenId token) { return token < 0 || token >= vocabulary; });
+  return generation;
+}
+
+decltype(CacheScope::salt) digest(std::string_view salt) {
+  Hasher hasher;
+  hasher.add(salt);
+  const std::string hex = hasher.finish_hex();
+  decltype(CacheScope::salt) words{};
+  for (std::size_t word = 0; word < words.size(); ++word) {
+    std::from_chars(&hex[word * 8], &hex[word * 8 + 8], words[word], 16);
+  }
+  return words;
+}
+
+}  // namespace
+
+struct Engine::Parts {
+  EngineInfo info;
+  std::optional<Tokenizer> tokenizer;
+  std::mutex tenants_mutex;
+  std::map<std::string, TenantId> tenants;
+  std::optional<Loop> loop;
+
+  TenantId tenant(const std::string& name) {
+    const std::lock_guard lock(tenants_mutex);
+    return tenants.try_emplace(name, static_cast<int>(tenants.size())).first->second;
+  }
+};
+
+void Engine::check_supported(const Config& config) {
+  describe_model(config);
+}
+
+Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
+  // Everything that can be refused is, before the slow part: loading the weights.
+  const Model model = describe_model(Config::read(folder / "config.json"));
+  const WeightFiles files(folder);
+  const Settings settings = settle(options, model, spare_memory(files, options.quantize));
+  parts_->tokenizer = Tokenizer::read(folder / "tokenizer.json");
+  GenerationConfig generation = read_generation(folder, *parts_->tokenizer, model.vocabulary);
+
+  const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
+  std::unique_ptr<Backend> backend = make_cpu_backend(settings.threads, kernels == nullptr ? "" : kernels);
+  LoadedModel loaded = load_model(model, files, *backend, settings.load);
+  parts_->info = {.family = model.family,
+                  .weight_format = std::string(name_of(loaded.format)),
+                  .device = backend->describe(),
+                  .vocabulary_size = model.vocabulary,
+                  .max_context = settings.max_context,
+                  .max_num_seqs = settings.limits.sequences,
+                  .weight_bytes = backend->weight_bytes(),
+                  .cache_bytes = settings.pool_blocks * settings.layout.block_bytes,
+                  .bytes_per_token = settings.layout.bytes_per_token(),
+                  .generation = std::move(generation)};
+  parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), settings, options);
+}
+
+Engine::~Engine() = default;
+
+const EngineInfo& Engine::info() const {
+  return parts_->info;
+}
+
+const Tokenizer& Engine::tokenizer() const {
+  return *parts_->tokenizer;
+}
+
+std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::function<void()>& on_update) {
+  std::vector<std::unique_ptr<Job>> jobs;
+  for (Request& request : requests) {
+    validate(request, info());
+    const CacheScope scope{parts_->tenant(request.tenant), digest(request.cache_salt)};
+    jobs.push_back(std::make_unique<Job>(std::move(request), scope, info()));
+  }
+  return parts_->loop->submit(std::move(jobs), on_update);
+}
+
+Stream Engine::submit(Request request) {
+  std::vector<Request> one;
+  one.push_back(std::move(request));
+  return std::move(submit(std::move(one)).front());
+}
+
+EngineStats Engine::stats() const {
+  return parts_->loop->stats();
+}
+
+bool Engine::healthy() const {
+  return parts_->loop->step_age() < kStuckAfter;
+}
+
+std::size_t Engine::clear_cache(const std::string& tenant) {
+  return parts_->loop->forget(parts_->tenant(tenant));
+}
+
+}  // namespace quire

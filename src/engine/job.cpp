@@ -1,0 +1,57 @@
+#include "engine/job.h"
+
+#include <algorithm>
+
+namespace quire {
+namespace {
+
+/// Room for a reply of this length is reserved up front. It costs no memory until it is written.
+constexpr int kReservedTokens = 1 << 16;
+
+}  // namespace
+
+Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info)
+    : request_(std::move(request)), counts_(request_.sampling, request_.prompt) {
+  scope = cache_scope;
+  priority = request_.priority;
+  tokens = std::move(request_.prompt);
+  prompt_length = end().value();
+  logits_from = request_.score_prompt ? TokenIndex(0) : end() - 1;
+  most_generated_ = std::min(request_.max_tokens.value_or(kUnlimited), info.max_context - prompt_length);
+  tokens.reserve(prompt_length + std::min(most_generated_, kReservedTokens));
+
+  std::vector<TokenId>& stops = request_.stop_tokens;
+  if (!request_.ignore_eos)
+    stops.insert(stops.end(), info.generation.end_tokens.begin(), info.generation.end_tokens.end());
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+}
+
+void Job::consume(TokenIndex index, std::span<const float> logits, Sampler& sampler) {
+  if (update.finish) return;
+  if (!sampler.load(logits)) {
+    update.finish = FinishReason::failed;
+    return;
+  }
+
+  const TokenIndex next = index + 1;
+  TokenEvent event{.in_prompt = next < end()};
+  if (event.in_prompt) {
+    event.token = tokens[next.value()];
+  } else if (generated() < most_generated_) {
+    const std::span<const TokenId> stops = request_.stop_tokens;
+    event.token =
+        sampler.draw({request_.sampling, counts_, next, generated() < request_.min_tokens ? stops : stops.first(0)});
+    event.ends_reply = std::ranges::binary_search(stops, event.token);
+    tokens.push_back(event.token);
+    counts_.add_generated(event.token);
+  }
+  if (!event.in_prompt && (event.ends_reply || generated() == most_generated_)) {
+    update.finish = event.ends_reply ? FinishReason::stop : FinishReason::length;
+  }
+  if (next == end()) return;  // Nothing was to be generated.
+  if (request_.logprobs) sampler.score(event, *request_.logprobs);
+  update.tokens.push_back(std::move(event));
+}
+
+}  // namespace quire

@@ -1,0 +1,176 @@
+#include "engine/loop.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace quire {
+namespace {
+
+/// Bounds the memory of the queue's prompts, at 256 MiB.
+constexpr std::int64_t kMostOpenPromptTokens = std::int64_t{64} << 20;
+
+}  // namespace
+
+Loop::Loop(Runner runner, const Settings& settings, const EngineOptions& options)
+    : runner_(std::move(runner)),
+      cache_(settings.layout, settings.pool_blocks, options.prefix_cache),
+      scheduler_(cache_, settings.limits),
+      most_open_jobs_(settings.limits.sequences + options.max_queue) {
+  publish(false);
+  thread_ = std::thread([this] { run(); });
+}
+
+Loop::~Loop() {
+  inbox_->post([](Mail& mail) { mail.stop = true; });
+  thread_.join();
+}
+
+void Loop::run() {
+  for (bool idle = true;;) {
+    Mail mail = inbox_->take(idle);
+    read(mail);
+    if (mail.stop) return;
+
+    Plan* plan = scheduler_.plan();
+    idle = plan == nullptr;
+    publish(!idle);
+    if (idle) continue;
+    const StepTiming timing = runner_.run(plan->batch);
+    scheduler_.commit(*plan, timing);
+    consume(*plan);
+    publish(false);
+  }
+}
+
+void Loop::read(Mail& mail) {
+  for (std::unique_ptr<Job>& job : mail.arrivals) {
+    scheduler_.add(*job);
+    jobs_.emplace(job->id, std::move(job));
+  }
+  for (const std::uint64_t id : mail.alerts) {
+    const auto found = jobs_.find(id);
+    if (found == jobs_.end()) continue;
+    Job& job = *found->second;
+    job.channel->cancelled() ? end(job, FinishReason::cancelled) : scheduler_.resume(job);
+  }
+  if (mail.stop) {
+    for (const auto& [id, job] : jobs_) end(*job, FinishReason::cancelled);
+    publish(false);
+  }
+  for (Mail::Forget& forget : mail.forgets) {
+    const std::size_t free_before = cache_.pool().usage().free;
+    scheduler_.forget(forget.tenant);
+    publish(false);
+    forget.freed_bytes.set_value((cache_.pool().usage().free - free_before) * cache_.layout().block_bytes);
+  }
+}
+
+void Loop::end(Job& job, FinishReason reason) {
+  if (job.update.finish) return;
+  job.update.finish = reason;
+  scheduler_.remove(job);
+  updated_.push_back(&job);
+}
+
+void Loop::consume(const Plan& plan) {
+  const Batch& batch = plan.batch;
+  ++counts_.steps;
+  counts_.computed_tokens += batch.rows();
+  std::size_t output = 0;
+  for (std::size_t index = 0; index < batch.entries.size(); ++index) {
+    const BatchEntry& entry = batch.entries[index];
+    Job& job = static_cast<Job&>(*plan.sequences[index]);
+    const TokenIndex end_before = job.end();
+    for (; output < batch.output_rows.size() && batch.output_rows[output] < entry.first_row + entry.tokens.size();
+         ++output) {
+      job.consume(entry.tokens.begin + (batch.output_rows[output] - entry.first_row), runner_.logits(output), sampler_);
+    }
+    if (entry.tokens.end == end_before && end_before == TokenIndex(job.prompt_length)) {
+      counts_.prompt_tokens += job.prompt_length;
+      counts_.cached_tokens += job.reused_tokens();
+    }
+    counts_.generated_tokens += job.end() - end_before;
+    if (job.update.finish) scheduler_.remove(job);
+    if (job.update.finish || !job.update.tokens.empty()) updated_.push_back(&job);
+  }
+}
+
+void Loop::publish(bool stepping) {
+  const PoolUsage& usage = cache_.pool().usage();
+  const std::size_t block_bytes = cache_.layout().block_bytes;
+  counts_.total_bytes = cache_.pool().size() * block_bytes;
+  counts_.used_bytes = (usage.held + usage.leased) * block_bytes;
+  counts_.cached_bytes = usage.cached * block_bytes;
+  counts_.free_bytes = usage.free * block_bytes;
+  counts_.evicted_bytes = cache_.evicted_blocks() * block_bytes;
+  counts_.running = scheduler_.running();
+  counts_.pauses = scheduler_.pauses();
+  {
+    const std::lock_guard lock(mutex_);
+    published_ = counts_;
+    step_start_ = stepping ? std::optional(system_clock().elapsed()) : std::nullopt;
+    for (const Job* job : updated_) {
+      if (!job->update.finish) continue;
+      --open_jobs_;
+      open_prompt_tokens_ -= job->prompt_length;
+    }
+  }
+  for (Job* job : updated_) {
+    job->update.cached_tokens = job->reused_tokens();
+    const bool keeping_up = job->channel->publish(job->update);
+    if (job->update.finish) {
+      jobs_.erase(std::uint64_t{job->id});
+    } else if (!keeping_up) {
+      scheduler_.stall(*job);
+    }
+  }
+  updated_.clear();
+}
+
+std::vector<Stream> Loop::submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update) {
+  std::int64_t tokens = 0;
+  for (const std::unique_ptr<Job>& job : jobs) tokens += job->prompt_length;
+  {
+    const std::lock_guard lock(mutex_);
+    const bool full =
+        open_jobs_ + std::ssize(jobs) > most_open_jobs_ || open_prompt_tokens_ + tokens > kMostOpenPromptTokens;
+    if (full && open_jobs_ > 0) {
+      fail(ErrorKind::queue_full, "The queue is full, with {} sequences and {} prompt tokens. Try again shortly.",
+           open_jobs_, open_prompt_tokens_);
+    }
+    open_jobs_ += static_cast<int>(jobs.size());
+    open_prompt_tokens_ += tokens;
+    for (const std::unique_ptr<Job>& job : jobs) job->id = ++last_id_;
+  }
+
+  std::vector<Stream> streams;
+  for (const std::unique_ptr<Job>& job : jobs) {
+    job->channel = std::make_shared<Channel>(on_update, [inbox = std::weak_ptr(inbox_), id = job->id] {
+      if (const std::shared_ptr<Inbox> open = inbox.lock()) open->post([&](Mail& mail) { mail.alerts.push_back(id); });
+    });
+    streams.emplace_back(job->channel);
+  }
+  inbox_->post([&](Mail& mail) { std::ranges::move(jobs, std::back_inserter(mail.arrivals)); });
+  return streams;
+}
+
+std::size_t Loop::forget(TenantId tenant) {
+  std::future<std::size_t> freed;
+  inbox_->post([&](Mail& mail) { freed = mail.forgets.emplace_back(Mail::Forget{tenant}).freed_bytes.get_future(); });
+  return freed.get();
+}
+
+EngineStats Loop::stats() const {
+  const std::lock_guard lock(mutex_);
+  EngineStats stats = published_;
+  stats.waiting = open_jobs_ - stats.running;
+  return stats;
+}
+
+Duration Loop::step_age() const {
+  const std::lock_guard lock(mutex_);
+  return step_start_ ? system_clock().elapsed() - *step_start_ : Duration();
+}
+
+}  // namespace quire

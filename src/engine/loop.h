@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/inbox.h"
+#include "engine/runner.h"
+#include "scheduler/scheduler.h"
+
+namespace quire {
+
+/// The engine's thread: plan a step, run it, commit its result. It sleeps when there is nothing to plan. The public
+/// members may be called from any other thread.
+class Loop {
+ public:
+  Loop(Runner runner, const Settings& settings, const EngineOptions& options);
+
+  /// Ends every open job as cancelled.
+  ~Loop();
+
+  /// Takes all the jobs or none. Throws Error(queue_full).
+  std::vector<Stream> submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update);
+
+  std::size_t forget(TenantId tenant);
+  EngineStats stats() const;
+
+  /// How long the current step has been running, or 0.
+  Duration step_age() const;
+
+ private:
+  void run();
+  void read(Mail& mail);
+  void consume(const Plan& plan);
+  void end(Job& job, FinishReason reason);
+
+  /// Publishes the figures and then the jobs' updates, so that a reader who sees an end also sees its effect.
+  void publish(bool stepping);
+
+  Runner runner_;
+  KvCache cache_;
+  Scheduler scheduler_;
+  Sampler sampler_;
+  std::unordered_map<std::uint64_t, std::unique_ptr<Job>> jobs_;
+  std::vector<Job*> updated_;
+  EngineStats counts_;
+
+  const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  const int most_open_jobs_;
+
+  mutable std::mutex mutex_;  ///< For the members below.
+  EngineStats published_;
+  std::optional<Duration> step_start_;
+  std::uint64_t last_id_ = 0;
+  int open_jobs_ = 0;
+  std::int64_t open_prompt_tokens_ = 0;
+
+  std::thread thread_;
+};
+
+}  // namespace quire

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/memory.h"
+#include "engine/settings.h"
+
+namespace quire {
+
+/// Runs batches on a backend, one at a time. It owns what a step needs beside its batch: rotations and logits.
+class Runner {
+ public:
+  Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings);
+
+  /// Returns once the step has retired.
+  StepTiming run(const Batch& batch);
+
+  /// Of the last batch, for one of its output rows.
+  std::span<const float> logits(std::size_t output) const {
+    return {logits_.as<float>() + output * padded_width(vocabulary_), static_cast<std::size_t>(vocabulary_)};
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  std::vector<RotaryTable> tables_;
+  KvBound bound_;
+  int vocabulary_;
+  std::vector<std::vector<float>> rotations_;
+  Mapping logits_;
+};
+
+}  // namespace quire

@@ -1,0 +1,134 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/logits.h"
+
+namespace quire {
+namespace {
+
+/// Below this temperature, sampling is greedy in all but name, and its inverse may overflow.
+constexpr float kColdest = 1e-5F;
+
+/// Penalties never take a logit beyond this, and a ban takes it further down.
+constexpr float kExtreme = 1e30F;
+
+/// SplitMix64's output function.
+std::uint64_t scramble(std::uint64_t bits) {
+  bits += 0x9E3779B97F4A7C15U;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+  return bits ^ bits >> 31;
+}
+
+/// A number in [0, 1). It comes from a counter and has no state, so a token drawn again is drawn the same.
+double uniform(const Sampling& sampling, TokenIndex index) {
+  const std::uint64_t counter = static_cast<std::uint64_t>(sampling.choice) << 32 | index.value();
+  return static_cast<double>(scramble(scramble(sampling.seed) ^ scramble(counter)) >> 11) * 0x1p-53;
+}
+
+/// The index at which the running sum of the weights passes `fraction` of their total.
+TokenId pick(std::span<const float> weights, double fraction) {
+  constexpr std::size_t kStride = 256;
+  double left = fraction * sum(weights);
+  std::size_t at = 0;
+  for (; at + kStride < weights.size(); at += kStride) {
+    const double stretch = sum(weights.subspan(at, kStride));
+    if (left < stretch) break;
+    left -= stretch;
+  }
+  for (; at < weights.size(); ++at) {
+    if (left < weights[at]) return static_cast<TokenId>(at);
+    left -= weights[at];
+  }
+  // Rounding has left a little over.
+  return static_cast<TokenId>(std::ranges::max_element(weights) - weights.begin());
+}
+
+}  // namespace
+
+TokenCounts::TokenCounts(const Sampling& sampling, std::span<const TokenId> prompt)
+    : penalised_(sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
+                 sampling.frequency_penalty != 0) {
+  if (sampling.repetition_penalty == 1) return;
+  for (const TokenId token : prompt) generated_.try_emplace(token, 0);
+}
+
+bool Sampler::load(std::span<const float> logits) {
+  const std::optional<float> highest = finite_maximum(logits);
+  logits_ = logits;
+  highest_ = highest.value_or(0);
+  weights_.resize(logits.size());
+  return highest.has_value();
+}
+
+std::span<const float> Sampler::adjusted(const Draw& draw) {
+  const Sampling& sampling = draw.sampling;
+  if (sampling.logit_bias.empty() && draw.counts.counts().empty() && draw.forbidden.empty()) return logits_;
+  adjusted_.assign(logits_.begin(), logits_.end());
+  for (const auto& [token, bias] : sampling.logit_bias) adjusted_[token] += bias;
+  for (const auto& [token, count] : draw.counts.counts()) {
+    float& logit = adjusted_[token];
+    logit = logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty;
+    logit -= sampling.frequency_penalty * count + (count > 0 ? sampling.presence_penalty : 0);
+    logit = std::clamp(logit, -kExtreme, kExtreme);
+  }
+  for (const TokenId token : draw.forbidden) adjusted_[token] = -2 * kExtreme;
+  return adjusted_;
+}
+
+TokenId Sampler::draw(const Draw& draw) {
+  const Sampling& sampling = draw.sampling;
+  const std::span<const float> logits = adjusted(draw);
+  const float highest = logits.data() == logits_.data() ? highest_ : *finite_maximum(logits);
+  if (sampling.temperature < kColdest || sampling.top_k == 1) {
+    return static_cast<TokenId>(std::ranges::find(logits, highest) - logits.begin());
+  }
+
+  exponentiate(logits, highest, 1 / sampling.temperature, weights_);
+  if (sampling.top_k > 0 || sampling.top_p < 1) keep_likeliest(sampling);
+  if (sampling.min_p > 0) {
+    // The likeliest token's weight is exactly 1.
+    for (float& weight : weights_) weight = weight < sampling.min_p ? 0 : weight;
+  }
+  return pick(weights_, uniform(sampling, draw.index));
+}
+
+void Sampler::keep_likeliest(const Sampling& sampling) {
+  const auto gather = [&](int count) {
+    find_largest(weights_, count, likeliest_);
+    kept_.clear();
+    for (const TokenId token : likeliest_) kept_.push_back(weights_[token]);
+    return sum(kept_);
+  };
+  double wanted = 0;
+  if (sampling.top_k > 0) {
+    wanted = sampling.top_p * gather(sampling.top_k);
+  } else {
+    // A few tokens nearly always hold the mass, so the vocabulary is not sorted unless it must be.
+    wanted = sampling.top_p * sum(weights_);
+    for (int count = 64; gather(count) < wanted && kept_.size() < weights_.size();) count *= 8;
+  }
+
+  std::ranges::fill(weights_, 0.0F);
+  double mass = 0;
+  for (std::size_t rank = 0; rank < kept_.size() && (rank == 0 || mass < wanted); ++rank) {
+    weights_[likeliest_[rank]] = kept_[rank];
+    mass += kept_[rank];
+  }
+}
+
+void Sampler::score(TokenEvent& event, int alternatives) {
+  exponentiate(logits_, highest_, 1, weights_);
+  const double log_total = std::log(sum(weights_));
+  const auto logprob = [&](TokenId token) {
+    return static_cast<float>(static_cast<double>(logits_[token]) - highest_ - log_total);
+  };
+  event.logprob = logprob(event.token);
+  find_largest(logits_, alternatives, likeliest_);
+  event.top.reserve(likeliest_.size());
+  for (const TokenId token : likeliest_) event.top.push_back({token, logprob(token)});
+}
+
+}  // namespace quire

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace quire {
+
+/// The tokens that a sequence's penalties apply to.
+class TokenCounts {
+ public:
+  TokenCounts(const Sampling& sampling, std::span<const TokenId> prompt);
+
+  void add_generated(TokenId token) {
+    if (penalised_) ++generated_[token];
+  }
+
+  /// How often each token was generated; 0 for one that is only in the prompt. Empty without penalties.
+  const std::unordered_map<TokenId, int>& counts() const { return generated_; }
+
+ private:
+  bool penalised_;
+  std::unordered_map<TokenId, int> generated_;
+};
+
+/// Reads rows of logits: chooses tokens from them, and scores tokens against them. It holds only scratch memory.
+class Sampler {
+ public:
+  struct Draw {
+    const Sampling& sampling;
+    const TokenCounts& counts;
+    TokenIndex index;                    ///< Of the token to draw. With the seed, it alone decides the random number.
+    std::span<const TokenId> forbidden;  ///< Ids within the vocabulary.
+  };
+
+  /// Starts on a row, which must outlive its use. Gives false if the row is not all finite.
+  bool load(std::span<const float> logits);
+
+  TokenId draw(const Draw& draw);
+
+  /// Fills in an event's logprob, and its `alternatives` likeliest tokens.
+  void score(TokenEvent& event, int alternatives);
+
+ private:
+  /// The logits after bias, penalties and bans.
+  std::span<const float> adjusted(const Draw& draw);
+
+  /// Zeroes the weights that top-k and top-p rule out.
+  void keep_likeliest(const Sampling& sampling);
+
+  std::span<const float> logits_;
+  float highest_ = 0;
+  std::vector<float> adjusted_;
+  std::vector<float> weights_;
+  std::vector<TokenId> likeliest_;
+  std::vector<float> kept_;
+};
+
+}  // namespace quire

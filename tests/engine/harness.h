@@ -1,0 +1,89 @@
+#pragma once
+
+#include <ostream>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "support/support.h"
+
+namespace quire {
+
+inline std::ostream& operator<<(std::ostream& out, const TokenEvent& event) {
+  return out << fmt::format("{}:{}", event.token, event.logprob);
+}
+
+namespace testing {
+
+/// Every tiny model has at least these tokens.
+inline constexpr int kTinyVocabulary = 300;
+
+inline std::filesystem::path tiny_model(const std::string& name) {
+  return fixture("models/" + name);
+}
+
+inline std::vector<TokenId> random_tokens(int count, unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<TokenId> tokens(count);
+  for (TokenId& token : tokens) token = static_cast<TokenId>(random() % kTinyVocabulary);
+  return tokens;
+}
+
+/// A sampled reply of exactly `length` tokens, with logprobs.
+inline Request request_for(std::vector<TokenId> prompt, int length, unsigned seed = 1) {
+  return {
+      .prompt = std::move(prompt), .sampling = {.seed = seed}, .max_tokens = length, .ignore_eos = true, .logprobs = 2};
+}
+
+/// Reads a stream to its end.
+inline StreamUpdate drain(Stream& stream) {
+  StreamUpdate all;
+  while (!all.finish) {
+    StreamUpdate update = stream.wait();
+    update.tokens.insert(update.tokens.begin(), all.tokens.begin(), all.tokens.end());
+    all = std::move(update);
+  }
+  return all;
+}
+
+inline StreamUpdate run(Engine& engine, Request request) {
+  Stream stream = engine.submit(std::move(request));
+  return drain(stream);
+}
+
+inline std::vector<StreamUpdate> run_together(Engine& engine, std::vector<Request> requests) {
+  std::vector<StreamUpdate> replies;
+  for (Stream& stream : engine.submit(std::move(requests))) replies.push_back(drain(stream));
+  return replies;
+}
+
+/// Each request alone, on one thread and with no cache: what every other run must equal.
+inline std::vector<StreamUpdate> run_cold(const std::filesystem::path& model, EngineOptions options,
+                                          const std::vector<Request>& requests) {
+  options.threads = 1;
+  options.prefix_cache = false;
+  options.cache_memory.reset();
+  options.prefill_step_size.reset();
+  Engine engine(model, options);
+  std::vector<StreamUpdate> replies;
+  replies.reserve(requests.size());
+  for (const Request& request : requests) replies.push_back(run(engine, request));
+  return replies;
+}
+
+/// The prompt and then the reply.
+inline std::vector<TokenId> followed_by(std::vector<TokenId> prompt, const StreamUpdate& reply) {
+  for (const TokenEvent& event : reply.tokens) prompt.push_back(event.token);
+  return prompt;
+}
+
+/// The smallest --cache-memory that start-up accepts, as its refusal of a smaller one says.
+inline std::size_t smallest_pool(const std::filesystem::path& model, EngineOptions options) {
+  options.cache_memory = 1;
+  const std::string refusal = error_of([&] { Engine engine(model, options); });
+  return std::stoull(refusal.substr(refusal.find('(', refusal.find("needs")) + 1));
+}
+
+}  // namespace testing
+}  // namespace quire

@@ -1,0 +1,62 @@
+// Logprobs against those of fp32 `transformers`, which tools/make_tiny_models.py stored beside each model.
+
+#include <algorithm>
+#include <cmath>
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include "engine/harness.h"
+
+namespace quire::testing {
+namespace {
+
+struct Errors {
+  double median = 0;
+  double worst = 0;
+};
+
+Errors compare(const std::string& name, const EngineOptions& options) {
+  const Json reference = read_json_file(tiny_model(name) / "reference.json");
+  Engine engine(tiny_model(name), options);
+  const StreamUpdate scored =
+      run(engine, {.prompt = reference["tokens"], .max_tokens = 0, .logprobs = 0, .score_prompt = true});
+  const std::vector<double> expected = reference["logprobs"];
+  EXPECT_EQ(scored.tokens.size(), expected.size());
+
+  std::vector<double> errors(expected.size());
+  for (std::size_t at = 0; at < errors.size(); ++at) errors[at] = std::abs(scored.tokens.at(at).logprob - expected[at]);
+  std::ranges::sort(errors);
+  const Errors result{errors[errors.size() / 2], errors.back()};
+  fmt::print("{}, {} weights, {}-bit KV: median error {:.5f}, worst {:.5f}\n", name, engine.info().weight_format,
+             options.kv_bits, result.median, result.worst);
+  return result;
+}
+
+class Reference : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(Reference, LogprobsMatchTransformers) {
+  // Only 16-bit KV separates float weights from the reference. MXFP4 also has 8-bit activations.
+  const bool floats = GetParam() != "gpt_oss_mxfp4";
+  const Errors errors = compare(GetParam(), {});
+  EXPECT_LT(errors.median, floats ? 0.002 : 0.02);
+  if (floats) {
+    EXPECT_LT(errors.worst, 0.02);
+  }
+}
+
+// These models' logprobs spread over several nats, and are made to be sensitive. A wrong layout is off by that much.
+TEST_P(Reference, SmallerFormatsStayClose) {
+  EXPECT_LT(compare(GetParam(), {.quantize = Quantize::q8_0}).median, 0.12);
+  EXPECT_LT(compare(GetParam(), {.quantize = Quantize::q4_0}).median, 1.0);
+  EXPECT_LT(compare(GetParam(), {.kv_bits = 8}).median, 0.04);
+  EXPECT_LT(compare(GetParam(), {.kv_bits = 4}).median, 0.45);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, Reference,
+                         ::testing::Values("llama", "llama_odd", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_vision",
+                                           "gpt_oss", "gpt_oss_mxfp4"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace quire::testing
