@@ -68,11 +68,8 @@ std::set<std::string> weight_files_of(const fs::path& snapshot) {
   return files;
 }
 
-/// The first file that the cached copy of the main branch needs and lacks, if any.
-std::optional<std::string> first_missing_file(const hub::RepositoryCache& cache) {
-  const std::optional<std::string> commit = cache.main_commit();
-  if (!commit) return std::string(kConfigFile);
-  const fs::path snapshot = cache.snapshot(*commit);
+/// The first file that a snapshot needs and lacks, if any.
+std::optional<std::string> first_missing_file(const fs::path& snapshot) {
   for (const std::string_view file : {kConfigFile, kTokenizerFile}) {
     if (!is_file(snapshot / file)) return std::string(file);
   }
@@ -184,9 +181,10 @@ fs::path fetch_model(std::string_view model, const FetchHooks& hooks) {
 
   const hub::Settings settings = hub::Settings::from_environment();
   const hub::RepositoryCache cache(settings.cache, model);
-  const std::optional<std::string> missing = first_missing_file(cache);
-  const fs::path copy = cache.snapshot(cache.main_commit().value_or(""));
+  const std::optional<std::string> commit = cache.main_commit();
+  const auto missing = commit ? first_missing_file(cache.snapshot(*commit)) : std::string(kConfigFile);
   const auto checked_copy = [&] {
+    fs::path copy = cache.snapshot(*commit);
     if (hooks.check_config) hooks.check_config(Config::read(copy / kConfigFile));
     return copy;
   };

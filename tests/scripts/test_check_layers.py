@@ -1,0 +1,25 @@
+"""The lint step that keeps each layer to its own includes."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+violations = runpy.run_path(str(Path(__file__).resolve().parents[2] / "scripts/check_layers.py"))["violations"]
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "complaints"),
+    [
+        ("scheduler/plan.cpp", '#include "base/error.h"', []),
+        ("scheduler/plan.cpp", "#include <sys/mman.h>", []),
+        ("scheduler/plan.cpp", '#include "formats/json.h"', ["scheduler may not use formats"]),
+        ("backend/cpu/ops.h", "#  include <cache/pool.h>", ["backend may not use cache"]),
+        ("backend/cpu/ops.h", '#include "../../models/model.h"', ["backend may not use models"]),
+        ("extras/new.h", "", ["'extras' is not a layer; add it to check_layers.py"]),
+    ],
+)
+def test_only_an_include_of_a_forbidden_layer_is_reported(tmp_path, file, line, complaints):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(line)
+    assert [message.split(": ", 1)[1] for message in violations(tmp_path)] == complaints
