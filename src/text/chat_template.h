@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,11 +9,16 @@
 
 #include "base/clock.h"
 #include "formats/json.h"
+#include "text/jinja/budget.h"
 #include "text/tokenizer.h"
 
 namespace quire {
 
-/// What a template is given. Every string in it counts as the request's own text.
+/// What a template is given. Every string in it counts as the request's own text, but for a message's `role` when that
+/// is a standard one, since templates build control tokens from it.
+///
+/// As in `transformers`, a message's null fields are dropped, and its reasoning (`reasoning_content`, `thinking` or
+/// `reasoning`) is offered under the first two of these names.
 struct Chat {
   const Json& messages;
   const Json* tools = nullptr;
@@ -33,13 +39,23 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::filesystem::path>& override_file = {});
 
-  /// Throws Error(bad_request) when the template raises, fails or reaches a limit.
-  RenderedText render(const Chat& chat, const Clock& clock) const;
+  /// A template from its text. `origin` names it in errors; `named_tokens` are as in GenerationConfig. Throws
+  /// Error(bad_file), naming the line.
+  static ChatTemplate parse(std::string source, const std::string& origin,
+                            const std::map<std::string, std::string>& named_tokens = {});
 
+  /// Throws Error(bad_request) when the template raises, fails or reaches a limit, and when a variable has the name of
+  /// another member of `chat` or of a built-in function.
+  RenderedText render(const Chat& chat, const Clock& clock, const jinja::Limits& limits = {}) const;
+
+  /// The text of the template for chats without tools, or else of the one for chats with them.
   const std::string& source() const;
 
  private:
   struct Parts;
+
+  explicit ChatTemplate(Parts parts);
+
   std::shared_ptr<const Parts> parts_;
 };
 

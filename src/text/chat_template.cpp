@@ -1,0 +1,227 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "formats/generation_config.h"
+#include "text/jinja/builtins.h"
+#include "text/jinja/evaluator.h"
+#include "text/jinja/parser.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+using jinja::Budget;
+using jinja::Dict;
+using jinja::Origin;
+using jinja::Text;
+using jinja::Value;
+
+constexpr std::string_view kStandardRoles[] = {"system",   "developer", "user",  "assistant",   "tool",
+                                               "function", "ipython",   "model", "observation", "environment"};
+constexpr std::string_view kReasoningFields[] = {"reasoning_content", "thinking", "reasoning"};
+constexpr std::string_view kChatVariables[] = {"messages", "tools", "add_generation_prompt"};
+
+struct Template {
+  Template(std::string text, const std::string& origin) : source(std::move(text)) {
+    try {
+      program = jinja::parse(source);
+    } catch (const Error& error) {
+      fail(ErrorKind::bad_file, "{}: {}", origin, error.what());
+    }
+  }
+
+  std::string source;
+  jinja::Program program;
+};
+
+/// Of a model's named templates, the two that `transformers` picks by itself.
+struct Templates {
+  std::optional<Template> plain;
+  std::optional<Template> tool_use;
+
+  bool empty() const { return !plain && !tool_use; }
+};
+
+bool is_present(const fs::path& file) {
+  // A link that leads nowhere counts, so that reading it reports the broken download.
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(file, ignored));
+}
+
+Template read_template(const fs::path& file) {
+  return {read_text_file(file, jinja::kMaxSourceSize), file.string()};
+}
+
+Templates from_jinja_files(const fs::path& folder) {
+  const fs::path additional = folder / "additional_chat_templates";
+  Templates found;
+  for (const fs::path& file : {additional / "default.jinja", folder / "chat_template.jinja"}) {
+    if (!found.plain && is_present(file)) found.plain = read_template(file);
+  }
+  if (const fs::path file = additional / "tool_use.jinja"; is_present(file)) found.tool_use = read_template(file);
+  return found;
+}
+
+/// Reads the key `chat_template`: a template, a list of named ones, or an object of them.
+Templates from_json_file(const fs::path& file) {
+  Templates found;
+  if (!is_present(file)) return found;
+  const Json config = read_json_file(file);
+  const auto entry = config.find("chat_template");
+  if (entry == config.end() || entry->is_null()) return found;
+
+  const std::string origin = file.string() + ": 'chat_template'";
+  const auto add = [&](const Json& name, const Json& source) {
+    if (!name.is_string() || !source.is_string()) {
+      fail(ErrorKind::bad_file, "{} must be a string, or a list of objects with a 'name' and a 'template'", origin);
+    }
+    if (name == "default") found.plain.emplace(source.get<std::string>(), origin);
+    if (name == "tool_use") found.tool_use.emplace(source.get<std::string>(), origin + " named 'tool_use'");
+  };
+  if (entry->is_array()) {
+    const auto member = [](const Json& item, const char* key) { return item.contains(key) ? item[key] : Json(); };
+    for (const Json& item : *entry) add(member(item, "name"), member(item, "template"));
+  } else if (entry->is_object()) {
+    for (const auto& [name, source] : entry->items()) add(name, source);
+  } else {
+    add("default", *entry);
+  }
+  return found;
+}
+
+/// A processor prefers chat_template.json and a tokenizer never reads it; `transformers` uses a processor for models
+/// that see images. Both prefer template files to the tokenizer's config.
+Templates from_folder(const fs::path& folder) {
+  const bool has_processor =
+      is_present(folder / "preprocessor_config.json") || is_present(folder / "processor_config.json");
+  Templates found = has_processor ? from_json_file(folder / "chat_template.json") : Templates();
+  if (found.empty()) found = from_jinja_files(folder);
+  if (found.empty()) found = from_json_file(folder / "tokenizer_config.json");
+  if (found.empty()) found = from_json_file(folder / "chat_template.json");
+  return found;
+}
+
+Value import_json(const Json& json, Budget& budget) {
+  const jinja::Descent descent(budget);
+  switch (json.type()) {
+    case Json::value_t::string:
+      return Text::copy_of(json.get_ref<const std::string&>(), Origin::request, budget);
+    case Json::value_t::boolean:
+      return json.get<bool>();
+    case Json::value_t::number_integer:
+      return json.get<std::int64_t>();
+    case Json::value_t::number_unsigned:
+      return jinja::Integer{json.get<std::uint64_t>()};
+    case Json::value_t::number_float:
+      return json.get<double>();
+    case Json::value_t::array: {
+      jinja::List list(budget);
+      for (const Json& item : json) list.push(import_json(item, budget));
+      return list;
+    }
+    case Json::value_t::object: {
+      Dict dict(budget);
+      for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+        dict.set(Text::copy_of(key, Origin::request, budget), import_json(value, budget));
+      }
+      return dict;
+    }
+    default:
+      return jinja::None{};
+  }
+}
+
+Value import_message(const Json& message, Budget& budget) {
+  if (!message.is_object()) fail_field("messages", "must hold objects, not a value of type {}", message.type_name());
+  std::optional<Value> reasoning;
+  for (const std::string_view field : kReasoningFields) {
+    const auto found = message.find(field);
+    if (!reasoning && found != message.end() && !found->is_null()) reasoning = import_json(*found, budget);
+  }
+  Dict dict(budget);
+  if (reasoning) dict.set(Text::constant("thinking"), *reasoning);
+  for (const auto& [key, value] : message.get_ref<const Json::object_t&>()) {
+    if (value.is_null()) continue;
+    const auto* text = value.get_ptr<const std::string*>();
+    const bool is_standard_role = key == "role" && text && std::ranges::count(kStandardRoles, *text) > 0;
+    dict.set(Text::copy_of(key, Origin::request, budget),
+             is_standard_role ? Text::copy_of(*text, Origin::trusted, budget) : import_json(value, budget));
+  }
+  if (reasoning) dict.set(Text::constant("reasoning_content"), *reasoning);
+  return dict;
+}
+
+bool is_given(const Json* json) {
+  return json != nullptr && !json->is_null();
+}
+
+void import_variables(const Json& given, Dict& variables, Budget& budget) {
+  if (!given.is_object()) fail_field("chat_template_kwargs", "must be an object");
+  for (const auto& [name, value] : given.get_ref<const Json::object_t&>()) {
+    if (std::ranges::count(kChatVariables, name) > 0 || jinja::find_global(name)) {
+      fail_field("chat_template_kwargs", "cannot set '{}': that name is reserved", name);
+    }
+    variables.set(Text::copy_of(name, Origin::request, budget), import_json(value, budget));
+  }
+}
+
+Dict import_chat(const Chat& chat, const std::map<std::string, std::string>& named_tokens, Budget& budget) {
+  Dict variables(budget);
+  for (const auto& [name, token] : named_tokens) variables.set(Text::constant(name), Text::constant(token));
+  variables.set(Text::constant("documents"), jinja::None{});
+  if (is_given(chat.variables)) import_variables(*chat.variables, variables, budget);
+
+  if (!chat.messages.is_array()) fail_field("messages", "must be an array");
+  jinja::List messages(budget);
+  for (const Json& message : chat.messages) messages.push(import_message(message, budget));
+  variables.set(Text::constant("messages"), std::move(messages));
+  variables.set(Text::constant("tools"), chat.tools ? import_json(*chat.tools, budget) : jinja::None{});
+  variables.set(Text::constant("add_generation_prompt"), chat.add_generation_prompt);
+  return variables;
+}
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  Templates templates;  ///< Not empty.
+  std::map<std::string, std::string> named_tokens;
+};
+
+ChatTemplate::ChatTemplate(Parts parts) : parts_(std::make_shared<const Parts>(std::move(parts))) {}
+
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& override_file) {
+  Templates templates = override_file ? Templates{.plain = read_template(*override_file)} : from_folder(folder);
+  if (templates.empty()) return std::nullopt;
+  return ChatTemplate({std::move(templates), read_generation_config(folder).named_tokens});
+}
+
+ChatTemplate ChatTemplate::parse(std::string source, const std::string& origin,
+                                 const std::map<std::string, std::string>& named_tokens) {
+  return ChatTemplate({{.plain = Template(std::move(source), origin)}, named_tokens});
+}
+
+RenderedText ChatTemplate::render(const Chat& chat, const Clock& clock, const jinja::Limits& limits) const {
+  const auto& [plain, tool_use] = parts_->templates;
+  const std::optional<Template>& chosen = is_given(chat.tools) && tool_use ? tool_use : plain;
+  if (!chosen) fail_field("tools", "is required: the model has a chat template only for tool use");
+
+  jinja::Runtime runtime(limits, clock);
+  const Dict variables = import_chat(chat, parts_->named_tokens, runtime.budget());
+  try {
+    const Text text = jinja::render(chosen->program, variables, runtime);
+    return {std::string(text.view()), text.from_request()};
+  } catch (const Error& error) {
+    throw Error(ErrorKind::bad_request, fmt::format("the chat template stopped at {}", error.what()), "messages");
+  }
+}
+
+const std::string& ChatTemplate::source() const {
+  const auto& [plain, tool_use] = parts_->templates;
+  return (plain ? plain : tool_use)->source;
+}
+
+}  // namespace quire

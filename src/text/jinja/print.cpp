@@ -1,0 +1,194 @@
+#include "text/jinja/print.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "text/jinja/runtime.h"
+
+namespace quire::jinja {
+namespace {
+
+std::string repr_of_number(const Value& number) {
+  if (number.integer()) return fmt::format("{}", *number.integer());
+  if (std::isnan(*number.number())) return "nan";
+  // fmt picks the same digits and notation as Python, but leaves the point off a whole number.
+  std::string digits = fmt::format("{}", *number.number());
+  return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
+}
+
+/// Appends `\` and a letter if `character` is one of `escaped`, whose letters are `letters`.
+bool append_short_escape(std::string& out, char32_t character, std::u32string_view escaped, std::string_view letters) {
+  const std::size_t at = escaped.find(character);
+  if (at == std::u32string_view::npos) return false;
+  out += {'\\', letters[at]};
+  return true;
+}
+
+void append_hex_escape(std::string& out, char letter, char32_t value, int digits) {
+  out += {'\\', letter};
+  while (digits-- > 0) out += "0123456789abcdef"[value >> 4 * digits & 0xF];
+}
+
+void write_string_repr(TextBuilder& out, const Text& text) {
+  const auto holds = [&](char quote) { return text.view().find(quote) != std::string_view::npos; };
+  const std::string_view quote = holds('\'') && !holds('"') ? "\"" : "'";
+  out.append(quote);
+  out.append_mapped(text, [&](char32_t character, std::size_t /*offset*/, std::string& mapped) {
+    if (append_short_escape(mapped, character, U"\\\n\r\t", "\\nrt")) return;
+    if (character == static_cast<char32_t>(quote.front())) mapped += '\\';
+    if (is_printable(character)) return utf8::append(mapped, character);
+    if (character <= 0xFF) return append_hex_escape(mapped, 'x', character, 2);
+    append_hex_escape(mapped, character <= 0xFFFF ? 'u' : 'U', character, character <= 0xFFFF ? 4 : 8);
+  });
+  out.append(quote);
+}
+
+void write_repr(TextBuilder& out, const Value& value);
+
+void write_list_repr(TextBuilder& out, const List& list, std::string_view type_name) {
+  const bool tuple = list.kind() == List::Kind::tuple;
+  const bool plain = tuple || list.kind() == List::Kind::list;
+  if (list.kind() == List::Kind::generator) return out.append("<generator>");
+  if (!plain) out.append(std::string(type_name) + "(");
+  out.append(tuple ? "(" : "[");
+  for (const Value& item : list.items()) {
+    if (&item != list.items().data()) out.append(", ");
+    write_repr(out, item);
+  }
+  out.append(!tuple ? "]" : list.items().size() == 1 ? ",)" : ")");
+  if (!plain) out.append(")");
+}
+
+void write_dict_repr(TextBuilder& out, const Dict& dict) {
+  out.append("{");
+  for (const Dict::Entry& entry : dict.entries()) {
+    if (&entry != dict.entries().data()) out.append(", ");
+    write_repr(out, entry.key);
+    out.append(": ");
+    write_repr(out, entry.value);
+  }
+  out.append("}");
+}
+
+void write_repr(TextBuilder& out, const Value& value) {
+  const Descent descent(out.budget());
+  if (value.text()) return write_string_repr(out, *value.text());
+  if (value.list()) return write_list_repr(out, *value.list(), value.type_name());
+  if (value.dict()) return write_dict_repr(out, *value.dict());
+  if (value.is<bool>()) return out.append(value.truthy() ? "True" : "False");
+  if (value.number()) return out.append(repr_of_number(value));
+  if (!value.object()) return out.append(value.is<None>() ? "None" : "Undefined");
+  out.append("<");
+  out.append(value.type_name());
+  if (const auto* space = dynamic_cast<const Namespace*>(value.object())) {
+    out.append(" ");
+    write_dict_repr(out, space->attributes());
+  }
+  out.append(">");
+}
+
+class JsonWriter {
+ public:
+  JsonWriter(TextBuilder& out, const JsonStyle& style) : out_(out), style_(style) {}
+
+  void write(const Value& value) {
+    if (value.text()) return write_string(*value.text());
+    if (value.dict()) return write_object(*value.dict());
+    if (value.list() && value.list()->kind() <= List::Kind::tuple) {
+      return write_members("[", value.list()->items(), "]", [&](const Value& item) { write(item); });
+    }
+    write_scalar(value);
+  }
+
+ private:
+  void write_scalar(const Value& value) {
+    if (value.is<None>()) return out_.append("null");
+    if (value.is<bool>()) return out_.append(value.truthy() ? "true" : "false");
+    if (!value.number()) value.reject("something that JSON can hold");
+    const double number = *value.number();
+    if (std::isfinite(number)) return out_.append(repr_of_number(value));
+    out_.append(std::isnan(number) ? "NaN" : number < 0 ? "-Infinity" : "Infinity");
+  }
+
+  void write_string(const Text& text) {
+    out_.append("\"");
+    out_.append_mapped(text, [&](char32_t character, std::size_t /*offset*/, std::string& mapped) {
+      if (character >= ' ' && character < 0x7F && character != '"' && character != '\\') {
+        return mapped.push_back(static_cast<char>(character));
+      }
+      if (append_short_escape(mapped, character, U"\"\\\n\r\t\b\f", "\"\\nrtbf")) return;
+      if (character >= ' ' && !style_.ensure_ascii) return utf8::append(mapped, character);
+      if (character <= 0xFFFF) return append_hex_escape(mapped, 'u', character, 4);
+      append_hex_escape(mapped, 'u', 0xD800 + ((character - 0x10000) >> 10), 4);
+      append_hex_escape(mapped, 'u', 0xDC00 + (character & 0x3FF), 4);
+    });
+    out_.append("\"");
+  }
+
+  void write_object(const Dict& dict) {
+    std::vector<const Dict::Entry*> entries;
+    for (const Dict::Entry& entry : dict.entries()) entries.push_back(&entry);
+    if (style_.sort_keys) {
+      std::ranges::stable_sort(entries, [&](const Dict::Entry* left, const Dict::Entry* right) {
+        return compare(left->key, right->key, out_.budget()) < 0;
+      });
+    }
+    write_members("{", entries, "}", [&](const Dict::Entry* entry) {
+      write_key(entry->key);
+      out_.append(style_.key_separator);
+      write(entry->value);
+    });
+  }
+
+  void write_key(const Value& key) {
+    if (key.text()) return write_string(*key.text());
+    out_.append("\"");
+    write_scalar(key);
+    out_.append("\"");
+  }
+
+  template <typename Members, typename WriteMember>
+  void write_members(std::string_view open, const Members& members, std::string_view close, WriteMember write_member) {
+    out_.append(open);
+    ++level_;
+    for (std::size_t at = 0; at < members.size(); ++at) {
+      if (at > 0) out_.append(style_.item_separator);
+      break_line();
+      write_member(members[at]);
+    }
+    --level_;
+    if (!members.empty()) break_line();
+    out_.append(close);
+  }
+
+  void break_line() {
+    if (!style_.indent) return;
+    out_.append("\n");
+    out_.append_repeated(*style_.indent, level_);
+  }
+
+  TextBuilder& out_;
+  const JsonStyle& style_;
+  std::size_t level_ = 0;
+};
+
+}  // namespace
+
+Text to_text(const Value& value, Budget& budget) {
+  if (value.text()) return *value.text();
+  return value.is<Undefined>() ? Text() : to_repr(value, budget);
+}
+
+Text to_repr(const Value& value, Budget& budget) {
+  TextBuilder out(budget);
+  write_repr(out, value);
+  return std::move(out).finish();
+}
+
+Text to_json(const Value& value, const JsonStyle& style, Budget& budget) {
+  TextBuilder out(budget);
+  JsonWriter(out, style).write(value);
+  return std::move(out).finish();
+}
+
+}  // namespace quire::jinja

@@ -1,0 +1,3 @@
+add_executable(render_template render_template.cpp)
+target_compile_options(render_template PRIVATE -O0)
+target_link_libraries(render_template PRIVATE quire_text)
