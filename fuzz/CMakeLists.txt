@@ -1,0 +1,20 @@
+# Each NAME_fuzz.cpp is a libFuzzer program under the preset `fuzz`. Test builds only compile them, so that they are
+# linted and keep up with the code.
+
+file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
+set(fuzzed_layers quire_formats quire_text $<TARGET_NAME_IF_EXISTS:quire_server>)
+
+if(QUIRE_FUZZ)
+  add_custom_target(fuzzers)
+  foreach(source IN LISTS fuzz_sources)
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${fuzzed_layers})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers ${name})
+  endforeach()
+else()
+  add_library(fuzz_sources OBJECT ${fuzz_sources})
+  target_compile_options(fuzz_sources PRIVATE -O0)
+  target_link_libraries(fuzz_sources PRIVATE ${fuzzed_layers})
+endif()
