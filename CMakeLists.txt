@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(quire VERSION 0.1.0 DESCRIPTION "An LLM inference server built around its KV cache" LANGUAGES CXX)
 
 option(QUIRE_BUILD_TESTS "Build the C++ tests" OFF)
+option(QUIRE_FUZZ "Build the libFuzzer programs; needs Clang" OFF)
 option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
 set(QUIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 
@@ -22,4 +23,8 @@ endforeach()
 if(QUIRE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(QUIRE_BUILD_TESTS OR QUIRE_FUZZ)
+  add_subdirectory(fuzz)
 endif()
