@@ -26,7 +26,8 @@ List slice_items(const Items& items, const Slice& slice, std::int64_t step, List
   };
   const std::int64_t end = resolve(slice.stop, step > 0 ? highest : lowest);
   List result(budget, kind);
-  for (std::int64_t at = resolve(slice.start, step > 0 ? lowest : highest); step > 0 ? at < end : at > end; at += step) {
+  for (std::int64_t at = resolve(slice.start, step > 0 ? lowest : highest); step > 0 ? at < end : at > end;
+       at += step) {
     result.push(items[at]);
   }
   return result;

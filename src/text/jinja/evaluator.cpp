@@ -188,8 +188,8 @@ class Evaluator {
   }
 
   Value take_keyword(const Expression& parameter, std::vector<Dict::Entry>& keywords, Scope& scope) {
-    const auto found =
-        std::ranges::find_if(keywords, [&](const Dict::Entry& entry) { return equal(entry.key, parameter.value, budget_); });
+    const auto found = std::ranges::find_if(
+        keywords, [&](const Dict::Entry& entry) { return equal(entry.key, parameter.value, budget_); });
     if (found == keywords.end()) {
       return parameter.operands.empty() ? Undefined{parameter.value.as_text()} : evaluate(parameter.operands[0], scope);
     }

@@ -81,7 +81,8 @@ Value count_words(Call& call) {
   bool in_word = false;
   for (std::size_t at = 0; at < text.size();) {
     const utf8::Character character = character_at(text.view(), at);
-    const bool was_in_word = std::exchange(in_word, character.code_point == '_' || is_alphanumeric(character.code_point));
+    const bool was_in_word =
+        std::exchange(in_word, character.code_point == '_' || is_alphanumeric(character.code_point));
     if (in_word && !was_in_word) ++words;
     at += character.size;
   }
@@ -197,7 +198,8 @@ constexpr Builtin kFilters[] = {
     {"e", escape},
     {"escape", escape},
     {"float", to_real},
-    {"forceescape", [](Call& call) -> Value { return escape_html(subject_text(call).with_markup(false), call.budget()); }},
+    {"forceescape",
+     [](Call& call) -> Value { return escape_html(subject_text(call).with_markup(false), call.budget()); }},
     {"format", format},
     {"indent", indent},
     {"int", to_integer},

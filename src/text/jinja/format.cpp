@@ -42,7 +42,9 @@ class Reader {
   Text take_until(std::string_view set) { return take(rest().find_first_of(set)); }
 
   /// The next character if it is in `set`, or 0.
-  char accept(std::string_view set) { return !done() && is_one_of(rest().front(), set) ? take(1).view().front() : '\0'; }
+  char accept(std::string_view set) {
+    return !done() && is_one_of(rest().front(), set) ? take(1).view().front() : '\0';
+  }
 
   void expect(std::string_view character) {
     if (!accept(character)) stop("a format lacks a '{}'", character);

@@ -36,7 +36,8 @@ Dict dict_of_arguments(Call& call) {
   Dict dict(call.budget());
   for (const Value& source : positional) {
     source.require_defined();
-    for (const Value& entry : Items(source.dict() ? source.dict()->view(List::Kind::dict_items) : source, call.budget())) {
+    for (const Value& entry :
+         Items(source.dict() ? source.dict()->view(List::Kind::dict_items) : source, call.budget())) {
       const Items pair(entry, call.budget());
       if (pair.size() != 2) stop("expected pairs of a key and a value");
       dict.set(pair[0], pair[1]);
@@ -120,7 +121,8 @@ std::string expand_python_codes(std::string_view format, std::chrono::microsecon
   for (std::size_t at = 0; at < format.size(); ++at) {
     const std::string_view code = format.substr(at, format[at] == '%' ? 2 : 1);
     at += code.size() - 1;
-    if (code != "%z" && code != "%Z") result += code == "%f" ? fmt::format("{:06}", fraction.count()) : std::string(code);
+    if (code != "%z" && code != "%Z")
+      result += code == "%f" ? fmt::format("{:06}", fraction.count()) : std::string(code);
   }
   return result;
 }

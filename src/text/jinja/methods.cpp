@@ -70,7 +70,9 @@ bool has_affix(const Text& text, const Text& affix, Side end, Budget& budget) {
 template <Side End>
 Value has_any_affix(Call& call) {
   const Search search(call);
-  const auto matches = [&](const Value& affix) { return has_affix(search.window, affix.as_text(), End, call.budget()); };
+  const auto matches = [&](const Value& affix) {
+    return has_affix(search.window, affix.as_text(), End, call.budget());
+  };
   const List* choices = search.pattern.list();
   return choices ? std::ranges::any_of(choices->items(), matches) : matches(search.pattern);
 }

@@ -38,7 +38,9 @@ class Parser : ExpressionParser {
     const int line = peek().line;
     accept(":");
     end_tag();
-    const auto is_next_tag = [&](std::string_view tag) { return peek().kind == Token::Kind::block_begin && sees(tag, 1); };
+    const auto is_next_tag = [&](std::string_view tag) {
+      return peek().kind == Token::Kind::block_begin && sees(tag, 1);
+    };
     Body statements;
     while (!is_next_tag(closing) && std::ranges::none_of(dividers, is_next_tag)) {
       if (peek().kind == Token::Kind::end) syntax_error(line, "this block lacks its '{}'", closing);
@@ -166,7 +168,8 @@ class Parser : ExpressionParser {
   Statement call_block() {
     Expression caller = make(Kind::keyword);
     caller.value = Text::constant("caller");
-    Expression definition = sees("(") ? signature(caller.value) : Expression{.kind = Kind::macro, .value = caller.value};
+    Expression definition =
+        sees("(") ? signature(caller.value) : Expression{.kind = Kind::macro, .value = caller.value};
     Expression call = expression();
     if (call.kind != Kind::call) syntax_error(call.line, "'call' needs a call");
     read_macro_body(definition, "endcall");

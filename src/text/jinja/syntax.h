@@ -65,14 +65,14 @@ struct Expression {
 
 struct Statement {
   enum class Kind {
-    output,    ///< Writes `value`.
-    assign,    ///< Sets `target` to `value`.
-    branch,    ///< Runs the first of the `when` statements in `body` whose `value` holds, or else `otherwise`.
-    when,      ///< An `if` or `elif` with its `body`.
-    loop,      ///< Runs `body` with `target` set to each item of `value` that meets `condition`, or else `otherwise`.
-    scope,     ///< Runs `body` in a new scope, where `target` is set to `value`.
-    exit,      ///< `break`.
-    next,      ///< `continue`.
+    output,  ///< Writes `value`.
+    assign,  ///< Sets `target` to `value`.
+    branch,  ///< Runs the first of the `when` statements in `body` whose `value` holds, or else `otherwise`.
+    when,    ///< An `if` or `elif` with its `body`.
+    loop,    ///< Runs `body` with `target` set to each item of `value` that meets `condition`, or else `otherwise`.
+    scope,   ///< Runs `body` in a new scope, where `target` is set to `value`.
+    exit,    ///< `break`.
+    next,    ///< `continue`.
   };
 
   Kind kind = Kind::output;

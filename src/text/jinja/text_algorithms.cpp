@@ -172,7 +172,9 @@ Text pad(const Text& text, std::int64_t width, const Text& fill, Side side, Budg
   if (count_characters(fill, budget) != 1) stop("the fill must be one character");
   const std::int64_t missing = width - static_cast<std::int64_t>(count_characters(text, budget));
   if (missing <= 0) return text;
-  const std::int64_t before = side == Side::both ? missing / 2 + (missing & width & 1) : side == Side::left ? missing : 0;
+  const std::int64_t before = side == Side::both   ? missing / 2 + (missing & width & 1)
+                              : side == Side::left ? missing
+                                                   : 0;
   TextBuilder out(budget);
   out.append_repeated(fill, before);
   out.append(text);

@@ -35,7 +35,11 @@ SNIPPET_CHAT = {
         "data": {"z": 1, "a": [True, None, 0.5], "M": {"é": "\n"}},
         "wide": {f"k{index}": index for index in range(40)},
         "schema": {"items": 1, "pop": 2},
-        "people": [{"name": "Cy", "age": 9}, {"name": "Bo", "age": 7, "pet": {"name": "Rex"}}, {"name": "al", "age": 9}],
+        "people": [
+            {"name": "Cy", "age": 9},
+            {"name": "Bo", "age": 7, "pet": {"name": "Rex"}},
+            {"name": "al", "age": 9},
+        ],
     },
 }
 
