@@ -45,11 +45,11 @@ def write_database(commands: Commands) -> None:
 
 
 def included_files(jobs: int) -> dict[Path, set[Path]]:
-    """What each file reads. One that cannot be preprocessed is left out, for clang-tidy to explain."""
-    scan = ["clang-scan-deps-19", f"-compilation-database={DATABASE}", "-format=experimental-full", f"-j={jobs}"]
-    output = subprocess.run(scan, capture_output=True, text=True, check=False).stdout
+    """What each file reads. One that cannot be preprocessed is left out, and so is always checked."""
+    scan = ["clang-scan-deps-19", f"-compilation-database={DATABASE}", "-format=experimental-full", "-j", str(jobs)]
+    output = subprocess.run(scan, stdout=subprocess.PIPE, text=True, check=False).stdout
     included: dict[Path, set[Path]] = {}
-    for unit in json.loads(output or "{}").get("translation-units", []):
+    for unit in json.loads(output)["translation-units"]:
         for command in unit["commands"]:
             included.setdefault(Path(command["input-file"]), set()).update(map(Path, command["file-deps"]))
     return included
