@@ -1,6 +1,7 @@
 #include "text/bpe/added_tokens.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "text/bpe/unicode.h"
 
@@ -8,7 +9,7 @@ namespace quire::bpe {
 
 AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
-  std::ranges::stable_sort(tokens_, {}, &AddedToken::content);
+  std::ranges::sort(tokens_, {}, [](const AddedToken& token) { return std::tie(token.content, token.id); });
   for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<unsigned char>(token.content.front()));
   if (std::ranges::any_of(tokens_, &AddedToken::single_word)) word_character_ = Pattern::regex(R"([\w\u200C\u200D])");
 }

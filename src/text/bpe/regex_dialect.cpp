@@ -115,7 +115,7 @@ class Translator {
     for (int depth = 1; depth > 0;) {
       if (rest_.empty()) fail(ErrorKind::bad_file, "a regex lacks a closing ']'");
       for (const char* construct : {"&&", "[^", "[:", "[]", "[-"}) {
-        if (take(construct)) refuse(fmt::format("[{}", construct));
+        if (take(construct)) refuse(construct);
       }
       const std::string_view character = take_character();
       if (character == "[" || character == "]") {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <vector>
 
 #include <utf8proc.h>
@@ -44,8 +45,12 @@ void order_marks(CodePoints& code_points) {
   const auto combining_class = [](utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; };
   for (auto first = code_points.begin(); first != code_points.end();) {
     const auto last = std::ranges::find(first, code_points.end(), 0, combining_class);
-    if (last - first > 1) std::ranges::stable_sort(first, last, {}, combining_class);
-    first = last == first ? last + 1 : last;
+    if (!std::ranges::is_sorted(first, last, {}, combining_class)) {
+      std::map<int, CodePoints> by_class;
+      for (auto mark = first; mark != last; ++mark) by_class[combining_class(*mark)].push_back(*mark);
+      for (const auto& [order, marks] : by_class) first = std::ranges::copy(marks, first).out;
+    }
+    first = last == code_points.end() ? last : last + 1;
   }
 }
 
