@@ -3,6 +3,8 @@
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 ARGS ?=
 CMAKE_FLAGS ?=
+FUZZERS ?= $(patsubst fuzz/%_fuzz.cpp,%,$(wildcard fuzz/*_fuzz.cpp))
+FUZZ_SECONDS ?= 60
 PYTHON ?= /usr/bin/python3
 ifndef JOBS
 JOBS := $(shell scripts/count-jobs)
@@ -55,6 +57,16 @@ test-tsan: ## Run the concurrent tests under ThreadSanitizer
 test-neon: ## Run the kernels' tests for 64-bit Arm, under qemu-user
 	$(install) build test neon
 	cmake --workflow --preset neon
+
+fuzz: ## Run each of FUZZERS for FUZZ_SECONDS; ARGS go to libFuzzer
+	$(install) build fuzz
+	cmake --preset fuzz $(CMAKE_FLAGS)
+	cmake --build --preset fuzz --target $(FUZZERS:%=%_fuzz)
+	set -e; for name in $(FUZZERS); do \
+	  mkdir -p build/fuzz/corpus/$$name; \
+	  build/fuzz/fuzz/$${name}_fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=10 \
+	    -artifact_prefix=build/fuzz/$$name- $(ARGS) build/fuzz/corpus/$$name tests/fixtures; \
+	done
 
 lint: .venv/ready ## Check format, types, layers and clang-tidy's rules
 	$(install) build test lint

@@ -25,7 +25,7 @@ Commands = dict[Path, list[list[str]]]
 
 
 def compile_commands(files: list[Path]) -> Commands:
-    """The build's commands, with GCC's warnings off. A file that this build leaves out gets a plain command."""
+    """The build's commands, with GCC's warnings off. A file that this build leaves out gets a plain one."""
     commands: Commands = {file: [] for file in files}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         if (file := Path(entry["file"]).resolve()) in commands:
