@@ -6,8 +6,9 @@ Needs torch and transformers 5, and downloads the model into the Hugging Face ca
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from reference import FIXTURES, load_fp32, score, write_reference
 from tokenizers import Tokenizer
+
+from reference import FIXTURES, load_fp32, score, write_reference
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -18,8 +18,9 @@ from typing import Any
 
 import torch
 import transformers
-from reference import FIXTURES, load_fp32, score, write_reference
 from safetensors.torch import save_file
+
+from reference import FIXTURES, load_fp32, score, write_reference
 from tiny_tokenizer import END_TOKEN, SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
 
 Json = dict[str, Any]
