@@ -1,0 +1,16 @@
+find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+# The package's CMake file also demands the libraries of its own HTTP server and client.
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
+
+quire_layer(server
+  SOURCES api_keys.cpp exchange.cpp failure.cpp field.cpp generation.cpp json_writer.cpp metrics.cpp origins.cpp
+          prompter.cpp routes.cpp server.cpp
+          http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
+          openai/reply.cpp openai/request.cpp
+  USES engine text
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
+
+set_source_files_properties(routes.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
+# Asio orders its handlers with mutexes, which TSan follows, and also with fences, which GCC warns that it does not.
+set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)

@@ -1,0 +1,86 @@
+#include "server/api_keys.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace quire {
+namespace {
+
+constexpr std::size_t kMaxKeyFileBytes = std::size_t{1} << 20;
+
+std::string_view bearer_token(std::string_view authorization) {
+  constexpr std::string_view kScheme = "bearer ";
+  if (http::lower_case(authorization.substr(0, kScheme.size())) != kScheme) return {};
+  return authorization.substr(std::min(authorization.find_first_not_of(' ', kScheme.size()), authorization.size()));
+}
+
+}  // namespace
+
+void ApiKeys::add(std::string_view key, std::string_view tenant, std::string_view source) {
+  if (key.empty() || !std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; })) {
+    fail(ErrorKind::bad_setting, "{}: a key must be one or more printable ASCII characters, without spaces", source);
+  }
+  Entry entry{digest_of(key), {fmt::format("name:{}", tenant), std::string(tenant)}};
+  if (tenant.empty()) {
+    entry.tenant = {fmt::format("key:{:02x}", fmt::join(entry.digest, "")), fmt::format("#{}", entries_.size() + 1)};
+  }
+  if (const Entry* earlier = find(key); earlier == nullptr) {
+    entries_.push_back(std::move(entry));
+  } else if (earlier->tenant.id != entry.tenant.id) {
+    fail(ErrorKind::bad_setting, "{}: this key already belongs to another tenant; give it once", source);
+  }
+}
+
+void ApiKeys::add_file(const std::filesystem::path& file) {
+  std::istringstream lines(read_text_file(file, kMaxKeyFileBytes));
+  bool found = false;
+  std::string line;
+  for (int number = 1; std::getline(lines, line); ++number) {
+    std::string key;
+    std::string tenant;
+    std::string extra;
+    std::istringstream(line) >> key >> tenant >> extra;
+    if (key.empty() || key.starts_with('#')) continue;
+    const std::string source = fmt::format("--api-key-file {}, line {}", file.string(), number);
+    if (tenant.starts_with('#')) {
+      tenant.clear();
+    } else if (!extra.empty() && !extra.starts_with('#')) {
+      fail(ErrorKind::bad_setting, "{}: write a key, then at most one word that names its tenant", source);
+    }
+    add(key, tenant, source);
+    found = true;
+  }
+  if (!found) fail(ErrorKind::bad_setting, "--api-key-file {} holds no key; write one on each line", file.string());
+}
+
+std::optional<Tenant> ApiKeys::identify(const http::RequestHead& head) const {
+  if (empty()) return Tenant{};
+  const Entry* entry = find(bearer_token(head.header("authorization").value_or("")));
+  if (entry == nullptr) entry = find(head.header("x-api-key").value_or(""));
+  return entry == nullptr ? std::nullopt : std::optional(entry->tenant);
+}
+
+ApiKeys::Digest ApiKeys::digest_of(std::string_view key) {
+  Digest digest{};
+  const auto* bytes = reinterpret_cast<const unsigned char*>(key.data());
+  check(SHA256(bytes, key.size(), digest.data()) != nullptr, "OpenSSL provides SHA-256");
+  return digest;
+}
+
+const ApiKeys::Entry* ApiKeys::find(std::string_view key) const {
+  const Digest digest = digest_of(key);
+  const Entry* found = nullptr;
+  for (const Entry& entry : entries_) {
+    if (CRYPTO_memcmp(entry.digest.data(), digest.data(), digest.size()) == 0) found = &entry;
+  }
+  return found;
+}
+
+}  // namespace quire

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace quire {
+
+/// The bytes that all buffered bodies and replies may take together. For the I/O thread only.
+class Budget {
+ public:
+  static constexpr std::string_view kSpent = "the server holds too many large requests and replies (--max-buffered)";
+
+  explicit Budget(std::size_t bytes) : free_(bytes) {}
+
+  /// One buffer's share, given back when it is destroyed.
+  class Charge {
+   public:
+    explicit Charge(Budget& budget) : budget_(budget) {}
+    Charge(const Charge&) = delete;
+    Charge& operator=(const Charge&) = delete;
+    ~Charge() { budget_.free_ += bytes_; }
+
+    /// False, with the share unchanged, if the budget cannot cover `bytes`.
+    [[nodiscard]] bool resize(std::size_t bytes) {
+      if (bytes <= kUncharged) bytes = 0;
+      if (bytes > budget_.free_ + bytes_) return false;
+      budget_.free_ = budget_.free_ + bytes_ - bytes;
+      bytes_ = bytes;
+      return true;
+    }
+
+   private:
+    Budget& budget_;
+    std::size_t bytes_ = 0;
+  };
+
+ private:
+  /// The limit on connections bounds buffers this small, so large ones can never crowd them out.
+  static constexpr std::size_t kUncharged = std::size_t{64} << 10;
+
+  std::size_t free_;
+};
+
+}  // namespace quire

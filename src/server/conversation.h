@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/json.h"
+
+namespace quire {
+
+enum class Role { system, user, assistant, tool };
+
+struct ToolCall {
+  std::optional<std::string> id;
+  std::string name;
+  std::shared_ptr<const Json> arguments;  ///< An object, or the string that the client sent. None means no arguments.
+};
+
+struct Message {
+  Role role = Role::user;
+  std::string content;
+  std::optional<std::string> name;
+  std::optional<std::string> reasoning;
+  std::vector<ToolCall> tool_calls;
+  std::optional<std::string> tool_call_id;  ///< The call that a tool's message answers.
+};
+
+/// A chat, whichever dialect it came in.
+struct Conversation {
+  std::vector<Message> messages;
+  std::shared_ptr<const Json> tools;      ///< A list in OpenAI's shape, which is what templates expect; or none.
+  std::shared_ptr<const Json> variables;  ///< An object of further variables for the template; or none.
+  bool add_generation_prompt = true;
+  bool add_special_tokens = false;  ///< Templates write their own.
+};
+
+}  // namespace quire

@@ -1,0 +1,195 @@
+#include "server/exchange.h"
+
+#include <exception>
+#include <utility>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "server/openai/reply.h"
+#include "server/routes.h"
+#include "server/service.h"
+
+namespace quire {
+namespace {
+
+/// nginx's status for a client that left before its reply ended. It appears only in the log and the metrics.
+constexpr int kClientLeft = 499;
+
+class ApiExchange final : public http::Exchange {
+ public:
+  ApiExchange(Service& service, const http::RequestHead& head, Budget& budget)
+      : service_(service), head_(head), match_(find_route(head.path)), charge_(budget) {
+    id_ = fmt::format("{}-{:016x}{:016x}", match_.route ? match_.route->id_prefix : "req", random_bits(), random_bits());
+    failure_ = service.options.origins.screen(head, service.exposure);
+    if (!failure_ && Origins::is_preflight(head)) response_ = {.status = 204};
+    if (!failure_ && !response_) failure_ = admit();
+  }
+
+  bool wants_body() const override { return !failure_ && !response_; }
+
+  void start(std::string_view body, const http::Wake& wake) override {
+    try {
+      Answer answer = match_.route->handle(service_, {id_, tenant_.id, match_.argument, body});
+      if (auto* response = std::get_if<http::Response>(&answer)) response_ = std::move(*response);
+      if (auto* failure = std::get_if<Failure>(&answer)) failure_ = std::move(*failure);
+      if (auto* job = std::get_if<Job>(&answer)) submit(std::move(*job), wake);
+    } catch (const Error& error) {
+      failure_ = to_failure(error);
+      if (failure_->field == "prompt") failure_->field = match_.route->prompt_field;
+    } catch (const std::exception& error) {
+      log::error("{} failed: {}", id_, error.what());
+      failure_ = {500, "the server could not handle the request; its log says why"};
+    }
+  }
+
+  void fail(Failure failure) override { failure_ = std::move(failure); }
+
+  std::optional<http::Response> poll() override {
+    std::optional<http::Response> part = std::exchange(response_, std::nullopt);
+    if (part) hold(part->body.size());
+    if (!part && !failure_) part = advance();
+    if (failure_) part = report(*failure_);
+    if (part && !std::exchange(head_sent_, true)) add_headers(*part);
+    return part;
+  }
+
+  std::string heartbeat() override {
+    std::string out;
+    writer_->heartbeat(out);
+    return out;
+  }
+
+  void finish(bool delivered) override {
+    const int status = !delivered ? kClientLeft : failure_ ? failure_->status : status_;
+    service_.metrics.count_request(match_.route ? match_.route->pattern : "other", status);
+
+    std::string line = fmt::format("{:.16} {:.120} {} id={}", head_.method, head_.path, status, id_);
+    if (!tenant_.label.empty()) line += fmt::format(" tenant={}", tenant_.label);
+    // An error's message may quote the request, so only its field is logged.
+    if (failure_ && !failure_->field.empty()) line += fmt::format(" field={}", failure_->field);
+    if (generation_) {
+      const Usage usage = generation_->usage();
+      line += fmt::format(" prompt={} cached={} generated={}", usage.prompt_tokens, usage.cached_tokens,
+                          usage.generated_tokens);
+    }
+    if (!finish_reason_.empty()) line += fmt::format(" finish={}", finish_reason_);
+    if (first_token_after_) line += fmt::format(" first_token={:.3f}s", to_seconds(*first_token_after_));
+    log::info("{} time={:.3f}s", line, to_seconds(age()));
+  }
+
+ private:
+  Duration age() const { return system_clock().elapsed() - opened_; }
+
+  std::optional<Failure> admit() {
+    const Route* route = match_.route;
+    if (route == nullptr || route->needs_key) {
+      std::optional<Tenant> tenant = service_.options.keys.identify(head_);
+      if (!tenant) return Failure{401, "send a valid API key, as 'Authorization: Bearer KEY'", {}, "invalid_api_key"};
+      tenant_ = *std::move(tenant);
+    }
+    if (route == nullptr) {
+      return Failure{404, fmt::format("there is no route {:.120}; an OpenAI client's base URL ends in /v1", head_.path)};
+    }
+    if (route->method != (head_.method == "HEAD" ? "GET" : head_.method)) {
+      return Failure{405, fmt::format("{} takes {}, not {:.16}", route->pattern, route->method, head_.method)};
+    }
+    return std::nullopt;
+  }
+
+  void submit(Job job, const http::Wake& wake) {
+    job.options.request.tenant = tenant_.id;
+    generation_.emplace(service_.engine, std::move(job.prompts), std::move(job.options), wake);
+    entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, id_}, *generation_);
+    writer_ = std::move(job.writer);
+    std::string opening;
+    writer_->begin(*generation_, opening);
+    if (writer_->streams()) {
+      // The second header keeps nginx from buffering the events.
+      response_ = {.content_type = "text/event-stream; charset=utf-8",
+                   .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+                   .body = std::move(opening),
+                   .continues = true};
+    }
+  }
+
+  /// What the generation has gained, if any of it can be sent yet.
+  std::optional<http::Response> advance() {
+    for (const Delta& delta : generation_->poll()) {
+      if (!first_token_after_) first_token_after_ = age();
+      if (delta.finish) {
+        finish_reason_ = openai::finish_name(*delta.finish);
+        service_.metrics.count_finish(finish_reason_);
+      }
+      if (delta.finish == FinishReason::failed) {
+        failure_ = {500, "the model gave logits that are not numbers; its weights may be damaged"};
+        return std::nullopt;
+      }
+      writer_->add(delta, unsent_);
+    }
+    hold(writer_->held_bytes());
+    if (failure_) return std::nullopt;
+    if (generation_->done()) writer_->end(unsent_);
+    if (unsent_.empty()) return std::nullopt;
+    return http::Response{.body = std::exchange(unsent_, {}), .continues = !generation_->done()};
+  }
+
+  /// Charges a reply that has to be kept whole, or fails the request.
+  void hold(std::size_t bytes) {
+    if (const std::size_t limit = service_.options.limits.max_reply_size; bytes > limit) {
+      failure_ = {400,
+                  fmt::format("the reply is larger than the limit of {} (--max-reply-size); stream it, or ask for less",
+                              format_size(limit)),
+                  generation_ ? "stream" : ""};
+    } else if (!charge_.resize(bytes)) {
+      failure_ = {429, std::string(Budget::kSpent)};
+    }
+  }
+
+  http::Response report(const Failure& failure) {
+    if (generation_) generation_->cancel();
+    if (head_sent_) {
+      writer_->fail(failure, unsent_);
+      return {.body = std::move(unsent_)};
+    }
+    http::Response response{.status = failure.status, .body = openai::error_body(failure)};
+    if (failure.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+    if (failure.status == 405) response.headers.emplace_back("Allow", match_.route->method);
+    if (failure.status == 429 || failure.status == 503) response.headers.emplace_back("Retry-After", "1");
+    return response;
+  }
+
+  void add_headers(http::Response& response) {
+    status_ = response.status;
+    response.headers.emplace_back("X-Request-Id", id_);
+    response.headers.emplace_back("X-Content-Type-Options", "nosniff");
+    for (auto& header : service_.options.origins.headers_for(head_)) response.headers.push_back(std::move(header));
+  }
+
+  Service& service_;
+  const http::RequestHead& head_;
+  RouteMatch match_;
+  Budget::Charge charge_;
+  std::string id_;
+  Tenant tenant_;
+
+  std::optional<Failure> failure_;
+  std::optional<http::Response> response_;  ///< Ready for the next poll.
+  std::optional<Generation> generation_;
+  std::optional<OpenGenerations::Entry> entry_;
+  std::unique_ptr<ReplyWriter> writer_;
+  std::string unsent_;
+  bool head_sent_ = false;
+
+  Duration opened_ = system_clock().elapsed();
+  std::optional<Duration> first_token_after_;
+  std::string_view finish_reason_;
+  int status_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<http::Exchange> open_exchange(Service& service, const http::RequestHead& head, Budget& budget) {
+  return std::make_unique<ApiExchange>(service, head, budget);
+}
+
+}  // namespace quire

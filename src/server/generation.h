@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "text/reply_text.h"
+
+namespace quire {
+
+/// Sampling settings that an operator chose.
+struct SamplingFlags {
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<int> top_k;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+};
+
+/// For requests that give no settings: the flags', else the model's own.
+Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& model);
+
+/// From the system's entropy.
+std::uint64_t random_bits();
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  std::string echo;  ///< Its text, if it is to be echoed.
+};
+
+struct GenerationOptions {
+  Request request;  ///< For every choice, but for its prompt and its stream of random numbers.
+  int choices = 1;  ///< For each prompt.
+  ReplyTextOptions text;
+  bool echo = false;  ///< Each choice starts with its prompt, scored if there are logprobs.
+};
+
+struct ReplyToken {
+  TokenEvent event;
+  bool scored = true;           ///< False for a prompt's first token, which nothing predicts.
+  std::size_t text_offset = 0;  ///< Characters of the choice's text before it. Kept only with logprobs.
+};
+
+/// What one choice gained: a stretch of its echoed prompt, one generated token, or its end. Text can lag behind its
+/// tokens, while it may be the start of a character or of a stop string.
+struct Delta {
+  int choice = 0;  ///< Counted through all prompts.
+  std::string text;
+  std::vector<ReplyToken> tokens;
+  std::optional<FinishReason> finish;
+};
+
+struct Usage {
+  std::int64_t prompt_tokens = 0;  ///< Each prompt once, however many choices it has.
+  std::int64_t cached_tokens = 0;  ///< Those that none of its choices computed.
+  std::int64_t generated_tokens = 0;
+};
+
+/// The sequences of one API request, as one stream of events in no dialect. Destroying it cancels them.
+class Generation {
+ public:
+  /// Throws as Engine::submit does. `wake` is called, on any thread, when `poll` may have something.
+  Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOptions options, std::function<void()> wake);
+  ~Generation();
+
+  /// Takes a bounded amount of what is there, without waiting.
+  std::vector<Delta> poll();
+
+  bool done() const { return open_ == 0; }
+  Usage usage() const;
+  int choice_count() const;
+  const std::vector<TokenId>& prompt_of(int choice) const { return prompts_[choice / options_.choices].tokens; }
+
+  /// Each open choice then ends as `cancelled`. Any thread may call this.
+  void cancel() const;
+
+ private:
+  class Choice;
+
+  std::vector<Prompt> prompts_;
+  GenerationOptions options_;
+  std::function<void()> wake_;
+  std::vector<Choice> choices_;
+  std::size_t next_ = 0;  ///< The choice to poll first.
+  int open_ = 0;
+};
+
+}  // namespace quire

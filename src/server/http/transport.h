@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/budget.h"
+#include "server/failure.h"
+#include "server/http/limits.h"
+#include "server/http/listener.h"
+#include "server/http/message.h"
+
+namespace quire::http {
+
+/// Says that an exchange has more to give. Any thread may call it, and it returns at once.
+using Wake = std::function<void()>;
+
+/// The application's side of one request. Its members are never called at the same time. All but `start` run on the
+/// I/O thread, and must not block. Destroying it abandons its work.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  /// False once the answer is settled: then no body is read, and `start` is not called.
+  virtual bool wants_body() const = 0;
+
+  /// Runs on a worker thread, and may take its time.
+  virtual void start(std::string_view body, const Wake& wake) = 0;
+
+  /// Makes `failure` the answer, or the end of a stream that has begun.
+  virtual void fail(Failure failure) = 0;
+
+  /// The response or its next part; or nothing, and then `wake` is called when there may be one.
+  virtual std::optional<Response> poll() = 0;
+
+  /// Something to send in a stream that has been silent.
+  virtual std::string heartbeat() = 0;
+
+  /// The last call. `delivered` is false if the client left or was dropped first.
+  virtual void finish(bool delivered) = 0;
+};
+
+/// Gets each request's head, or what there is of a malformed one. A large reply is charged to `budget`.
+using Handler = std::function<std::unique_ptr<Exchange>(const RequestHead& head, Budget& budget)>;
+
+/// HTTP/1.1 on one I/O thread, with a few workers beside it.
+class Transport {
+ public:
+  /// Starts to listen. Throws Error(bad_setting).
+  Transport(Listener& listener, const Limits& limits, Handler handler);
+  ~Transport();
+
+  /// Makes SIGINT and SIGTERM act as `stop`. To be called before `run`.
+  void stop_on_signals();
+
+  /// Serves on the calling thread, until stopped.
+  void run();
+
+  /// Fails open requests with a 503, gives clients a moment to read that, and makes `run` return. For any thread.
+  void stop();
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace quire::http

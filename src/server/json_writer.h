@@ -1,0 +1,71 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <iterator>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace quire {
+
+/// Appends compact JSON to a string, without building a document. Values written side by side get commas between them,
+/// so a writer's text can also be the inside of a list that `splice` later puts in its place.
+class JsonWriter {
+ public:
+  /// Invalid UTF-8 becomes U+FFFD.
+  JsonWriter& value(std::string_view text);
+  JsonWriter& value(const char* text) { return value(std::string_view(text)); }
+  JsonWriter& value(std::nullptr_t) { return splice("null"); }
+
+  /// The fewest digits that read back as the same float, which must be finite.
+  JsonWriter& value(float number);
+
+  template <std::integral Integer>
+  JsonWriter& value(Integer number) {
+    separate();
+    fmt::format_to(std::back_inserter(text_), "{}", number);
+    return *this;
+  }
+
+  JsonWriter& key(std::string_view name);
+
+  template <typename Value>
+  JsonWriter& member(std::string_view name, const Value& content) {
+    return key(name).value(content);
+  }
+
+  /// `fill` writes what is inside.
+  JsonWriter& object(std::invocable auto&& fill) { return enclose('{', fill, '}'); }
+  JsonWriter& array(std::invocable auto&& fill) { return enclose('[', fill, ']'); }
+
+  template <typename Range>
+  JsonWriter& array_of(const Range& values) {
+    return array([&] {
+      for (const auto& item : values) value(item);
+    });
+  }
+
+  /// Adds text that is JSON already.
+  JsonWriter& splice(std::string_view json);
+
+  const std::string& text() const { return text_; }
+  std::string take() { return std::exchange(text_, {}); }
+
+ private:
+  void separate();
+
+  JsonWriter& enclose(char open, auto& fill, char close) {
+    separate();
+    text_ += open;
+    fill();
+    text_ += close;
+    return *this;
+  }
+
+  std::string text_;
+};
+
+}  // namespace quire

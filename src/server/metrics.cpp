@@ -1,0 +1,63 @@
+#include "server/metrics.h"
+
+#include <vector>
+
+#include <prometheus/counter.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+namespace quire {
+
+struct Metrics::Parts {
+  using Counters = prometheus::Family<prometheus::Counter>;
+
+  Counters& counters(const std::string& name, const std::string& help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Labels({{"model_name", model_name}}).Register(registry);
+  }
+
+  std::string model_name;
+  prometheus::Registry registry{};
+  Counters& requests = counters("quire_http_requests_total", "HTTP requests that have ended, by route and status.");
+  Counters& finishes = counters("vllm:request_success_total", "Sequences that were read to their end, by reason.");
+};
+
+Metrics::Metrics(const std::string& model_name) : parts_(new Parts{model_name}) {}
+
+Metrics::~Metrics() = default;
+
+void Metrics::count_request(std::string_view route, int status) {
+  parts_->requests.Add({{"route", std::string(route)}, {"status", std::to_string(status)}}).Increment();
+}
+
+void Metrics::count_finish(std::string_view reason) {
+  parts_->finishes.Add({{"finished_reason", std::string(reason)}}).Increment();
+}
+
+std::string Metrics::render(const EngineStats& stats) const {
+  std::vector<prometheus::MetricFamily> families = parts_->registry.Collect();
+  const auto add = [&](std::string_view name, auto value, const char* help) {
+    prometheus::ClientMetric metric{.label = {{"model_name", parts_->model_name}}};
+    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+    const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    families.push_back({std::string(name), help, type, {metric}});
+  };
+  const double usage = static_cast<double>(stats.used_bytes) / static_cast<double>(stats.total_bytes);
+  add("vllm:num_requests_running", stats.running, "Sequences that are being computed.");
+  add("vllm:num_requests_waiting", stats.waiting, "Sequences that are queued or paused.");
+  add("vllm:kv_cache_usage_perc", usage, "The share of the pool that requests hold, from 0 to 1.");
+  add("vllm:prompt_tokens_total", stats.prompt_tokens, "Prompt tokens of sequences that have started.");
+  add("vllm:generation_tokens_total", stats.generated_tokens, "Tokens generated.");
+  add("vllm:prefix_cache_queries_total", stats.prompt_tokens, "Prompt tokens looked for in the cache.");
+  add("vllm:prefix_cache_hits_total", stats.cached_tokens, "Prompt tokens that the cache supplied.");
+  add("vllm:num_preemptions_total", stats.pauses, "Times that a sequence was paused.");
+  add("quire_computed_tokens_total", stats.computed_tokens, "Tokens run through the model.");
+  add("quire_steps_total", stats.steps, "Steps of the engine.");
+  add("quire_cache_evicted_bytes_total", stats.evicted_bytes, "Cached state dropped to make room.");
+  add("quire_cache_capacity_bytes", stats.total_bytes, "The size of the pool.");
+  add("quire_cache_used_bytes", stats.used_bytes, "Held by requests.");
+  add("quire_cache_cached_bytes", stats.cached_bytes, "Kept for reuse, and evictable.");
+  add("quire_cache_free_bytes", stats.free_bytes, "Neither held nor cached.");
+  return prometheus::TextSerializer().Serialize(families);
+}
+
+}  // namespace quire

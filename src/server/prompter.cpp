@@ -1,0 +1,97 @@
+#include "server/prompter.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+namespace quire {
+namespace {
+
+/// Templates expect an object. A model may have written arguments that are not one, and those go back as they came.
+Json template_arguments(const Json* arguments) {
+  if (arguments == nullptr) return Json::object();
+  if (!arguments->is_string()) return *arguments;
+  const auto& text = arguments->get_ref<const std::string&>();
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Json::object();
+  try {
+    Json parsed = parse_json(text, "arguments", ErrorKind::bad_request);
+    return parsed.is_object() ? std::move(parsed) : Json(text);
+  } catch (const Error&) {
+    return text;
+  }
+}
+
+Json template_call(const ToolCall& call) {
+  Json json;
+  if (call.id) json["id"] = *call.id;
+  json["type"] = "function";
+  Json& function = json["function"];
+  function["name"] = call.name;
+  function["arguments"] = template_arguments(call.arguments.get());
+  return json;
+}
+
+/// Templates test whether keys are defined, so what is absent or empty is left out.
+Json template_message(const Message& message) {
+  constexpr std::array kRoles{"system", "user", "assistant", "tool"};
+  Json json;
+  json["role"] = kRoles.at(static_cast<std::size_t>(message.role));
+  json["content"] = message.content;
+  if (message.name) json["name"] = *message.name;
+  if (message.reasoning) json["reasoning_content"] = *message.reasoning;
+  if (message.tool_call_id) json["tool_call_id"] = *message.tool_call_id;
+  for (const ToolCall& call : message.tool_calls) json["tool_calls"].push_back(template_call(call));
+  return json;
+}
+
+Json with_defaults(const Json* variables, const Json& defaults) {
+  Json merged = variables != nullptr ? *variables : Json::object();
+  for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) merged.emplace(name, value);
+  return merged;
+}
+
+}  // namespace
+
+ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateOptions& options) {
+  Json variables = parse_json(options.variables, "--chat-template-kwargs", ErrorKind::bad_setting);
+  if (!variables.is_object()) {
+    fail(ErrorKind::bad_setting, R"(--chat-template-kwargs must be a JSON object, such as {{"enable_thinking": false}})");
+  }
+  return {ChatTemplate::load(folder, options.file), std::make_shared<const Json>(std::move(variables))};
+}
+
+Prompter::Prompter(Tokenizer tokenizer, ChatFormat format)
+    : tokenizer_(std::move(tokenizer)), format_(std::move(format)) {
+  const std::vector<TokenId> bare = tokenizer_.encode("a");
+  const std::vector<TokenId> wrapped = tokenizer_.encode("a", {.add_special_tokens = true});
+  opening_.assign(wrapped.begin(), std::ranges::search(wrapped, bare).begin());
+}
+
+std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_tokens) const {
+  return encode_opening_once(text, {.add_special_tokens = add_special_tokens});
+}
+
+std::vector<TokenId> Prompter::encode(const Conversation& conversation) const {
+  if (!format_.chat_template) {
+    fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
+  }
+  Json messages = Json::array();
+  for (const Message& message : conversation.messages) messages.push_back(template_message(message));
+  const Json variables = with_defaults(conversation.variables.get(), *format_.variables);
+  const RenderedText rendered = format_.chat_template->render(
+      {messages, conversation.tools.get(), &variables, conversation.add_generation_prompt}, system_clock());
+  return encode_opening_once(rendered.text, {conversation.add_special_tokens, rendered.from_request});
+}
+
+std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, const EncodeOptions& options) const {
+  std::vector<TokenId> tokens = tokenizer_.encode(text, options);
+  const std::size_t added = options.add_special_tokens ? opening_.size() : 0;
+  if (added > 0 && tokens.size() > added && tokens[added] == opening_.front()) {
+    tokens.erase(tokens.begin(), tokens.begin() + std::ssize(opening_));
+  }
+  return tokens;
+}
+
+}  // namespace quire

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/conversation.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace quire {
+
+struct TemplateOptions {
+  std::optional<std::filesystem::path> file;  ///< --chat-template
+  std::string variables = "{}";               ///< --chat-template-kwargs
+};
+
+/// A model's chat template, if it has one, and the variables that every chat starts from.
+struct ChatFormat {
+  /// Throws Error, naming the file or flag.
+  static ChatFormat load(const std::filesystem::path& folder, const TemplateOptions& options);
+
+  std::optional<ChatTemplate> chat_template;
+  std::shared_ptr<const Json> variables;
+};
+
+/// Turns texts and conversations into the tokens that a model reads. Immutable, so any thread may use it.
+class Prompter {
+ public:
+  Prompter(Tokenizer tokenizer, ChatFormat format);
+
+  /// Control tokens that `text` spells count as such. A BOS that it starts with is not added again.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+
+  /// Control tokens that the messages spell stay text. Throws Error(bad_request).
+  std::vector<TokenId> encode(const Conversation& conversation) const;
+
+  const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
+
+ private:
+  std::vector<TokenId> encode_opening_once(std::string_view text, const EncodeOptions& options) const;
+
+  Tokenizer tokenizer_;
+  ChatFormat format_;
+  std::vector<TokenId> opening_;  ///< What the tokenizer puts before a text: BOS, or nothing.
+};
+
+}  // namespace quire

@@ -1,0 +1,196 @@
+#include "server/routes.h"
+
+#include <array>
+#include <utility>
+
+#include "base/log.h"
+#include "server/field.h"
+#include "server/json_writer.h"
+#include "server/openai/reply.h"
+#include "server/openai/request.h"
+#include "server/service.h"
+
+namespace quire {
+namespace {
+
+/// `fill` writes the members.
+http::Response json_object(const auto& fill) {
+  JsonWriter json;
+  json.object([&] { fill(json); });
+  return {.body = json.take()};
+}
+
+/// Clients hard-code the names of models, so every name means the one that is loaded.
+Field read_body(Service& service, const Call& call) {
+  Field body = Field::parse(call.body);
+  const std::string& served = service.options.model_name;
+  const std::string asked = body["model"].optional_string().value_or(served);
+  if (asked != served && !service.warned_of_model_name.exchange(true)) {
+    log::warning("a request asked for the model '{:.100}'; {} answers to every name", asked, served);
+  }
+  return body;
+}
+
+openai::ReplySetup reply_setup(const Service& service, const Call& call, const openai::ReplyOptions& options) {
+  return {call.id, service.options.model_name, service.engine.tokenizer(), options};
+}
+
+Answer chat(Service& service, const Call& call) {
+  openai::ChatRequest request = openai::read_chat_request(read_body(service, call), service.sampling);
+  Job job{{}, std::move(request.generation), openai::chat_writer(reply_setup(service, call, request.reply))};
+  job.prompts.push_back({service.prompter.encode(request.conversation)});
+  return job;
+}
+
+Answer complete(Service& service, const Call& call) {
+  openai::CompletionRequest request = openai::read_completion_request(read_body(service, call), service.sampling);
+  Job job{{}, std::move(request.generation), openai::completion_writer(reply_setup(service, call, request.reply))};
+  for (auto& given : request.prompts) {
+    Prompt& prompt = job.prompts.emplace_back();
+    if (auto* text = std::get_if<std::string>(&given)) {
+      prompt.tokens = service.prompter.encode(*text, request.add_special_tokens);
+      if (job.options.echo) prompt.echo = std::move(*text);
+    } else {
+      prompt.tokens = std::move(std::get<std::vector<TokenId>>(given));
+      if (job.options.echo) prompt.echo = service.engine.tokenizer().decode(prompt.tokens);
+    }
+  }
+  return job;
+}
+
+Answer tokenize(Service& service, const Call& call) {
+  const Field body = read_body(service, call);
+  if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with 'messages'");
+  const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
+  const bool spelled = body["return_token_strs"].boolean().value_or(false);
+  const std::vector<TokenId> tokens = body["messages"]
+                                          ? service.prompter.encode(openai::read_conversation(body))
+                                          : service.prompter.encode(body["prompt"].string(), add_special_tokens);
+  return json_object([&](JsonWriter& json) {
+    json.member("count", tokens.size()).member("max_model_len", service.engine.info().max_context);
+    json.key("tokens").array_of(tokens);
+    if (!spelled) return;
+    json.key("token_strs").array([&] {
+      for (const TokenId token : tokens) json.value(service.engine.tokenizer().bytes(token));
+    });
+  });
+}
+
+Answer detokenize(Service& service, const Call& call) {
+  const Field field = read_body(service, call)["tokens"];
+  const std::vector<TokenId> tokens = field.required().token_ids();
+  const Tokenizer& tokenizer = service.engine.tokenizer();
+  const int vocabulary = std::max(service.engine.info().vocabulary_size, tokenizer.size());
+  std::size_t bytes = 0;
+  for (const TokenId token : tokens) {
+    if (token >= vocabulary) field.reject(fmt::format("holds {}, but token ids are below {}", token, vocabulary));
+    bytes += tokenizer.bytes(token).size();
+  }
+  if (bytes > service.options.limits.max_reply_size) field.reject("spells more text than --max-reply-size allows");
+  return json_object([&](JsonWriter& json) { json.member("prompt", tokenizer.decode(tokens)); });
+}
+
+Answer tokenizer_info(Service& service, const Call& /*call*/) {
+  const EngineInfo& info = service.engine.info();
+  std::map<std::string, std::string> members = info.generation.named_tokens;
+  if (!info.generation.end_tokens.empty()) {
+    members.emplace("eos_token", service.engine.tokenizer().bytes(info.generation.end_tokens.front()));
+  }
+  if (const auto& chat_template = service.prompter.chat_template()) members["chat_template"] = chat_template->source();
+  return json_object([&](JsonWriter& json) {
+    json.member("tokenizer_class", "PreTrainedTokenizerFast").member("model_max_length", info.max_context);
+    for (const auto& [name, text] : members) json.member(name, text);
+  });
+}
+
+void describe_model(const Service& service, JsonWriter& json) {
+  json.member("id", service.options.model_name).member("object", "model").member("created", service.started);
+  json.member("owned_by", "quire").member("max_model_len", service.engine.info().max_context);
+}
+
+Answer model(Service& service, const Call& /*call*/) {
+  return json_object([&](JsonWriter& json) { describe_model(service, json); });
+}
+
+Answer models(Service& service, const Call& /*call*/) {
+  return json_object([&](JsonWriter& json) {
+    json.member("object", "list").key("data").array([&] { json.object([&] { describe_model(service, json); }); });
+  });
+}
+
+Answer health(Service& service, const Call& /*call*/) {
+  if (!service.engine.healthy()) return Failure{503, "the engine is not making progress"};
+  return json_object([](JsonWriter& json) { json.member("status", "ok"); });
+}
+
+Answer version(Service& /*service*/, const Call& /*call*/) {
+  return json_object([](JsonWriter& json) { json.member("version", QUIRE_VERSION); });
+}
+
+Answer metrics(Service& service, const Call& /*call*/) {
+  return http::Response{.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                        .body = service.metrics.render(service.engine.stats())};
+}
+
+Answer cache_stats(Service& service, const Call& /*call*/) {
+  const EngineInfo& info = service.engine.info();
+  const EngineStats stats = service.engine.stats();
+  return json_object([&](JsonWriter& json) {
+    json.member("total_bytes", stats.total_bytes).member("used_bytes", stats.used_bytes);
+    json.member("cached_bytes", stats.cached_bytes).member("free_bytes", stats.free_bytes);
+    json.member("running", stats.running).member("waiting", stats.waiting);
+    json.member("weight_bytes", info.weight_bytes).member("bytes_per_token", info.bytes_per_token);
+    json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);
+    json.member("cached_tokens", stats.cached_tokens).member("computed_tokens", stats.computed_tokens);
+    json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.pauses);
+    json.member("evicted_bytes", stats.evicted_bytes);
+  });
+}
+
+Answer clear_cache(Service& service, const Call& call) {
+  return json_object([&](JsonWriter& json) { json.member("freed_bytes", service.engine.clear_cache(call.tenant)); });
+}
+
+Answer cancel(Service& service, const Call& call) {
+  if (!service.generations.cancel({call.tenant, std::string(call.argument)})) {
+    return Failure{404, "you have no open request with this id", "id", "request_not_found"};
+  }
+  return json_object([&](JsonWriter& json) { json.member("id", call.argument).member("cancelled", true); });
+}
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"POST", "/v1/chat/completions", chat, "chatcmpl", "messages"},
+    {"POST", "/v1/completions", complete, "cmpl"},
+    {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
+    {"GET", "/tokenizer_info", tokenizer_info},
+    {"GET", "/v1/models", models},
+    {"GET", "/v1/models/{id}", model},
+    {.method = "GET", .pattern = "/health", .handle = health, .needs_key = false},
+    {"GET", "/version", version},
+    {"GET", "/metrics", metrics},
+    {"GET", "/v1/cache/stats", cache_stats},
+    {"DELETE", "/v1/cache", clear_cache},
+    {"POST", "/v1/requests/{id}/cancel", cancel},
+});
+
+}  // namespace
+
+RouteMatch find_route(std::string_view path) {
+  constexpr std::string_view kArgument = "{id}";
+  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  for (const Route& route : kRoutes) {
+    const std::size_t at = route.pattern.find(kArgument);
+    if (at == std::string_view::npos) {
+      if (path == route.pattern) return {&route};
+      continue;
+    }
+    const std::string_view tail = route.pattern.substr(at + kArgument.size());
+    if (path.size() > at + tail.size() && path.starts_with(route.pattern.substr(0, at)) && path.ends_with(tail)) {
+      return {&route, path.substr(at, path.size() - at - tail.size())};
+    }
+  }
+  return {};
+}
+
+}  // namespace quire

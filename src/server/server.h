@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/engine.h"
+#include "server/api_keys.h"
+#include "server/generation.h"
+#include "server/http/transport.h"
+#include "server/origins.h"
+#include "server/prompter.h"
+
+namespace quire {
+
+struct Service;
+
+struct ServerOptions {
+  std::string model_name;
+  SamplingFlags sampling;
+  ApiKeys keys;
+  Origins origins;
+  http::Limits limits;
+};
+
+/// The HTTP API of one engine.
+class Server {
+ public:
+  /// Starts to listen. `engine` and `prompter` must outlive the server. Throws Error(bad_setting).
+  Server(Engine& engine, const Prompter& prompter, http::Listener& listener, ServerOptions options);
+  ~Server();
+
+  /// See http::Transport.
+  void stop_on_signals() { transport_.stop_on_signals(); }
+  void run() { transport_.run(); }
+  void stop() { transport_.stop(); }
+
+ private:
+  std::unique_ptr<Service> service_;
+  http::Transport transport_;
+};
+
+}  // namespace quire

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <atomic>
+#include <ctime>
+
+#include "engine/engine.h"
+#include "server/metrics.h"
+#include "server/open_generations.h"
+#include "server/prompter.h"
+#include "server/server.h"
+
+namespace quire {
+
+/// What all of a server's requests share. Any thread may use it.
+struct Service {
+  Engine& engine;
+  const Prompter& prompter;
+  const ServerOptions options;
+  const Exposure exposure;
+
+  const Sampling sampling = default_sampling(options.sampling, engine.info().generation);
+  const std::time_t started = std::chrono::system_clock::to_time_t(system_clock().calendar());
+  Metrics metrics{options.model_name};
+  OpenGenerations generations{};
+  std::atomic<bool> warned_of_model_name = false;
+};
+
+}  // namespace quire
