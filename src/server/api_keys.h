@@ -19,7 +19,8 @@ struct Tenant {
 /// The keys that may use a server. Only their digests are kept, and no error quotes one.
 class ApiKeys {
  public:
-  /// Keys with the same `tenant` share a cache; a key with none has its own. Throws Error(bad_setting), naming `source`.
+  /// Keys with the same `tenant` share a cache; a key with none has its own. Throws Error(bad_setting), naming
+  /// `source`.
   void add(std::string_view key, std::string_view tenant, std::string_view source);
 
   /// Each line is a key, then optionally its tenant's name; or blank, or a # comment. Throws Error.

@@ -19,7 +19,8 @@ class ApiExchange final : public http::Exchange {
  public:
   ApiExchange(Service& service, const http::RequestHead& head, Budget& budget)
       : service_(service), head_(head), match_(find_route(head.path)), charge_(budget) {
-    id_ = fmt::format("{}-{:016x}{:016x}", match_.route ? match_.route->id_prefix : "req", random_bits(), random_bits());
+    id_ =
+        fmt::format("{}-{:016x}{:016x}", match_.route ? match_.route->id_prefix : "req", random_bits(), random_bits());
     failure_ = service.options.origins.screen(head, service.exposure);
     if (!failure_ && Origins::is_preflight(head)) response_ = {.status = 204};
     if (!failure_ && !response_) failure_ = admit();
@@ -88,7 +89,8 @@ class ApiExchange final : public http::Exchange {
       tenant_ = *std::move(tenant);
     }
     if (route == nullptr) {
-      return Failure{404, fmt::format("there is no route {:.120}; an OpenAI client's base URL ends in /v1", head_.path)};
+      return Failure{404,
+                     fmt::format("there is no route {:.120}; an OpenAI client's base URL ends in /v1", head_.path)};
     }
     if (route->method != (head_.method == "HEAD" ? "GET" : head_.method)) {
       return Failure{405, fmt::format("{} takes {}, not {:.16}", route->pattern, route->method, head_.method)};

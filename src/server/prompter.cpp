@@ -57,7 +57,8 @@ Json with_defaults(const Json* variables, const Json& defaults) {
 ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateOptions& options) {
   Json variables = parse_json(options.variables, "--chat-template-kwargs", ErrorKind::bad_setting);
   if (!variables.is_object()) {
-    fail(ErrorKind::bad_setting, R"(--chat-template-kwargs must be a JSON object, such as {{"enable_thinking": false}})");
+    fail(ErrorKind::bad_setting,
+         R"(--chat-template-kwargs must be a JSON object, such as {{"enable_thinking": false}})");
   }
   return {ChatTemplate::load(folder, options.file), std::make_shared<const Json>(std::move(variables))};
 }

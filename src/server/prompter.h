@@ -41,12 +41,15 @@ class Prompter {
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
 
+  /// What the tokenizer puts before a text: BOS, or nothing.
+  const std::vector<TokenId>& opening() const { return opening_; }
+
  private:
   std::vector<TokenId> encode_opening_once(std::string_view text, const EncodeOptions& options) const;
 
   Tokenizer tokenizer_;
   ChatFormat format_;
-  std::vector<TokenId> opening_;  ///< What the tokenizer puts before a text: BOS, or nothing.
+  std::vector<TokenId> opening_;
 };
 
 }  // namespace quire

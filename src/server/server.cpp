@@ -18,8 +18,9 @@ std::unique_ptr<Service> make_service(Engine& engine, const Prompter& prompter, 
 
 Server::Server(Engine& engine, const Prompter& prompter, http::Listener& listener, ServerOptions options)
     : service_(make_service(engine, prompter, listener, std::move(options))),
-      transport_(listener, service_->options.limits,
-                 [this](const http::RequestHead& head, Budget& budget) { return open_exchange(*service_, head, budget); }) {}
+      transport_(listener, service_->options.limits, [this](const http::RequestHead& head, Budget& budget) {
+        return open_exchange(*service_, head, budget);
+      }) {}
 
 Server::~Server() = default;
 

@@ -136,7 +136,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (failure) exchange->fail(*std::move(failure));
     const bool delivered = co_await deliver(*exchange, reader, keep_alive);
     exchange->finish(delivered);
-    co_return delivered && keep_alive;
+    co_return delivered&& keep_alive;
   }
 
   /// Reads to the end of `stage`.

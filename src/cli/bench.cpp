@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <array>
+#include <random>
+#include <utility>
+
+#include "cli/commands.h"
+#include "cli/load.h"
+#include "server/json_writer.h"
+
+namespace quire::cli {
+namespace {
+
+struct Workload {
+  std::string_view name;
+  int streams;
+  int prompt_tokens;
+  int reply_tokens;
+
+  /// The last token of a reply is drawn, but never run through the model.
+  int computed_tokens() const { return streams * (prompt_tokens + reply_tokens - 1); }
+};
+
+std::vector<Request> make_requests(const Workload& workload, int vocabulary_size) {
+  std::minstd_rand random;
+  std::vector<Request> requests(workload.streams);
+  for (Request& request : requests) {
+    request.prompt.resize(workload.prompt_tokens);
+    std::ranges::generate(request.prompt, [&] { return static_cast<TokenId>(random() % vocabulary_size); });
+    request.sampling.temperature = 0;
+    request.max_tokens = workload.reply_tokens;
+    request.ignore_eos = true;
+  }
+  return requests;
+}
+
+float tokens_per_second(Engine& engine, const Workload& workload) {
+  std::vector<Request> requests = make_requests(workload, engine.info().vocabulary_size);
+  const Duration start = system_clock().elapsed();
+  // Read in turn, since a stream that is left unread pauses.
+  for (std::vector<Stream> open = engine.submit(std::move(requests)); !open.empty();) {
+    std::vector<Stream> still_open;
+    for (Stream& stream : open) {
+      const std::optional<FinishReason> finish = stream.wait().finish;
+      finish ? require_success(*finish) : still_open.push_back(std::move(stream));
+    }
+    open = std::move(still_open);
+  }
+  return static_cast<float>(workload.computed_tokens() / to_seconds(system_clock().elapsed() - start));
+}
+
+}  // namespace
+
+void bench(BenchSettings settings) {
+  settings.model.engine.prefix_cache = false;  // Or every run after the first would measure the cache.
+  Engine engine(fetch(settings.model.name), settings.model.engine);
+  const EngineInfo& info = engine.info();
+  describe(settings.model, info);
+  if (std::max(settings.prompt_tokens, settings.reply_tokens) >= info.max_context) {
+    fail(ErrorKind::bad_setting, "--prompt-tokens ({}) and --reply-tokens ({}) must be below the context of {} tokens",
+         settings.prompt_tokens, settings.reply_tokens, info.max_context);
+  }
+
+  const std::array workloads{Workload{"prefill", 1, settings.prompt_tokens, 1},
+                             Workload{"decode", 1, 1, settings.reply_tokens},
+                             Workload{"batched_decode", settings.streams, 1, settings.reply_tokens}};
+  tokens_per_second(engine, {"warm-up", 1, 1, 1});
+  JsonWriter results;
+  results.member("model", settings.model.name).member("weights", info.weight_format).member("device", info.device);
+  if (!settings.json) fmt::print("{:<16}{:>8}{:>8}{:>12}\n", "work", "streams", "tokens", "tokens/s");
+  for (const Workload& workload : workloads) {
+    float best = 0;
+    for (int run = 0; run < settings.runs; ++run) best = std::max(best, tokens_per_second(engine, workload));
+    results.key(workload.name).object([&] {
+      results.member("streams", workload.streams).member("tokens", workload.computed_tokens());
+      results.member("tokens_per_second", best);
+    });
+    if (settings.json) continue;
+    fmt::print("{:<16}{:>8}{:>8}{:>12.1f}\n", workload.name, workload.streams, workload.computed_tokens(), best);
+  }
+  if (settings.json) fmt::print("{{{}}}\n", results.text());
+}
+
+}  // namespace quire::cli

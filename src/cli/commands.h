@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "server/generation.h"
+#include "server/http/limits.h"
+#include "server/prompter.h"
+
+// Each command writes its result to standard output and all else to standard error, and throws Error.
+
+namespace quire::cli {
+
+struct ModelSettings {
+  std::string name;  ///< A folder, or owner/name.
+  EngineOptions engine;
+};
+
+struct ServeSettings {
+  ModelSettings model;
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::optional<std::string> served_name;
+  std::vector<std::string> keys;
+  std::optional<std::filesystem::path> key_file;
+  std::vector<std::string> origins;
+  TemplateOptions chat;
+  SamplingFlags sampling;
+  http::Limits limits;
+};
+
+struct GenerateSettings {
+  ModelSettings model;
+  std::string prompt;
+  std::optional<std::string> system;
+  bool raw = false;
+  std::optional<int> max_tokens;
+  std::optional<std::int64_t> seed;
+  TemplateOptions chat;
+  SamplingFlags sampling;
+};
+
+struct BenchSettings {
+  ModelSettings model;
+  int prompt_tokens = 512;
+  int reply_tokens = 128;
+  int streams = 8;
+  int runs = 3;
+  bool json = false;
+};
+
+struct PerplexitySettings {
+  ModelSettings model;
+  std::filesystem::path file;
+  std::optional<int> context;
+  std::optional<int> max_tokens;
+  bool one_stream = false;
+  bool stretches = false;
+  bool json = false;
+};
+
+void serve(const ServeSettings& settings);
+void generate(const GenerateSettings& settings);
+void pull(const std::string& model);
+void bench(BenchSettings settings);
+void perplexity(PerplexitySettings settings);
+
+}  // namespace quire::cli

@@ -1,0 +1,77 @@
+#include <condition_variable>
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+#include "base/log.h"
+#include "base/utf8.h"
+#include "cli/commands.h"
+#include "cli/load.h"
+
+namespace quire::cli {
+namespace {
+
+/// Lets one thread sleep until another has rung.
+class Bell {
+ public:
+  void ring() {
+    const std::lock_guard lock(mutex_);
+    rung_ = true;
+    changed_.notify_one();
+  }
+
+  void wait() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return std::exchange(rung_, false); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool rung_ = false;
+};
+
+std::vector<TokenId> encode(const GenerateSettings& settings, const Prompter& prompter) {
+  if (settings.raw) return prompter.encode(settings.prompt, true);
+  Conversation conversation;
+  if (settings.system) conversation.messages.push_back({Role::system, *settings.system});
+  conversation.messages.push_back({Role::user, settings.prompt});
+  return prompter.encode(conversation);
+}
+
+}  // namespace
+
+void generate(const GenerateSettings& settings) {
+  if (!utf8::is_valid(settings.prompt)) fail(ErrorKind::bad_setting, "--prompt is not valid UTF-8");
+  if (!utf8::is_valid(settings.system.value_or(""))) fail(ErrorKind::bad_setting, "--system is not valid UTF-8");
+  const std::filesystem::path folder = fetch(settings.model.name);
+  ChatFormat format = settings.raw ? ChatFormat{} : ChatFormat::load(folder, settings.chat);
+  if (!settings.raw && !format.chat_template) {
+    fail(ErrorKind::bad_setting, "the model has no chat template; add --raw, or give one with --chat-template FILE");
+  }
+  Engine engine(folder, settings.model.engine);
+  const Prompter prompter(engine.tokenizer(), std::move(format));
+
+  GenerationOptions options;
+  options.request.sampling = default_sampling(settings.sampling, engine.info().generation);
+  options.request.sampling.seed = settings.seed ? static_cast<std::uint64_t>(*settings.seed) : random_bits();
+  options.request.max_tokens = settings.max_tokens;
+  options.text.continues_text = settings.raw;
+
+  Bell bell;
+  const Duration start = system_clock().elapsed();
+  Generation generation(engine, {{encode(settings, prompter)}}, std::move(options), [&bell] { bell.ring(); });
+  while (!generation.done()) {
+    bell.wait();
+    for (const Delta& delta : generation.poll()) {
+      fmt::print("{}{}", delta.text, delta.finish ? "\n" : "");
+      if (delta.finish) require_success(*delta.finish);
+    }
+    std::fflush(stdout);
+  }
+  const Usage usage = generation.usage();
+  log::info("read {} tokens and wrote {} in {:.2f} s", usage.prompt_tokens, usage.generated_tokens,
+            to_seconds(system_clock().elapsed() - start));
+}
+
+}  // namespace quire::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/commands.h"
+#include "engine/engine.h"
+
+namespace quire::cli {
+
+/// The model's folder. A download shows its progress, and stops at a config that Quire cannot run.
+std::filesystem::path fetch(const std::string& model);
+
+/// Logs the model and the memory plan.
+void describe(const ModelSettings& model, const EngineInfo& info);
+
+/// Throws Error unless a sequence ended as a healthy model's does.
+void require_success(FinishReason reason);
+
+}  // namespace quire::cli

@@ -1,0 +1,71 @@
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include <sys/resource.h>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/load.h"
+#include "server/server.h"
+
+namespace quire::cli {
+namespace {
+
+ServerOptions server_options(const ServeSettings& settings) {
+  ServerOptions options{.model_name = settings.served_name.value_or(settings.model.name),
+                        .sampling = settings.sampling,
+                        .limits = settings.limits};
+  for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");
+  if (const char* key = std::getenv("QUIRE_API_KEY"); key != nullptr && *key != '\0') {
+    options.keys.add(key, "", "QUIRE_API_KEY");
+  }
+  if (settings.key_file) options.keys.add_file(*settings.key_file);
+  for (const std::string& origin : settings.origins) options.origins.allow(origin);
+  return options;
+}
+
+/// The usual soft limit of 1,024 is below the limit on connections.
+void allow_more_open_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// While no request is open there is nothing to finish: a cut download resumes.
+void exit_on_signals() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { std::_Exit(EXIT_SUCCESS); });
+}
+
+}  // namespace
+
+void serve(const ServeSettings& settings) {
+  exit_on_signals();
+  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+  allow_more_open_files();
+
+  // What can fail quickly comes before what takes minutes.
+  ServerOptions options = server_options(settings);
+  http::Listener listener(settings.host, settings.port);
+  const std::filesystem::path folder = fetch(settings.model.name);
+  ChatFormat format = ChatFormat::load(folder, settings.chat);
+  Engine engine(folder, settings.model.engine);
+  const Prompter prompter(engine.tokenizer(), std::move(format));
+
+  describe(settings.model, engine.info());
+  if (!prompter.chat_template()) log::warning("the model has no chat template, so chats need --chat-template FILE");
+  if (options.keys.empty() && !listener.is_loopback()) {
+    log::warning("anyone who can reach this port can use the server; --api-key prevents that");
+  }
+  {
+    Server server(engine, prompter, listener, std::move(options));
+    server.stop_on_signals();
+    log::info("listening on {}", listener.url());
+    server.run();
+  }
+  exit_on_signals();
+  log::info("stopped");
+}
+
+}  // namespace quire::cli
