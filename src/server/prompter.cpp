@@ -6,8 +6,22 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/units.h"
+
 namespace quire {
 namespace {
+
+/// Arguments are JSON inside strings, where the body's limit on values does not reach.
+void limit_arguments(const Conversation& conversation) {
+  constexpr std::size_t kMaxBytes = std::size_t{16} << 20;
+  std::size_t bytes = 0;
+  for (const Message& message : conversation.messages) {
+    for (const ToolCall& call : message.tool_calls) {
+      if (call.arguments && call.arguments->is_string()) bytes += call.arguments->get_ref<const std::string&>().size();
+    }
+  }
+  if (bytes > kMaxBytes) fail_field("messages", "holds more than {} of tool calls' arguments", format_size(kMaxBytes));
+}
 
 /// Templates expect an object. A model may have written arguments that are not one, and those go back as they came.
 Json template_arguments(const Json* arguments) {
@@ -48,7 +62,7 @@ Json template_message(const Message& message) {
 
 Json with_defaults(const Json* variables, const Json& defaults) {
   Json merged = variables != nullptr ? *variables : Json::object();
-  for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) merged.emplace(name, value);
+  for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) merged.emplace(name, Json(value));
   return merged;
 }
 
@@ -78,6 +92,7 @@ std::vector<TokenId> Prompter::encode(const Conversation& conversation) const {
   if (!format_.chat_template) {
     fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
   }
+  limit_arguments(conversation);
   Json messages = Json::array();
   for (const Message& message : conversation.messages) messages.push_back(template_message(message));
   const Json variables = with_defaults(conversation.variables.get(), *format_.variables);
