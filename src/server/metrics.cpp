@@ -1,5 +1,6 @@
 #include "server/metrics.h"
 
+#include <utility>
 #include <vector>
 
 #include <prometheus/counter.h>
@@ -11,17 +12,19 @@ namespace quire {
 struct Metrics::Parts {
   using Counters = prometheus::Family<prometheus::Counter>;
 
+  explicit Parts(std::string name) : model_name(std::move(name)) {}
+
   Counters& counters(const std::string& name, const std::string& help) {
     return prometheus::BuildCounter().Name(name).Help(help).Labels({{"model_name", model_name}}).Register(registry);
   }
 
   std::string model_name;
-  prometheus::Registry registry{};
+  prometheus::Registry registry;
   Counters& requests = counters("quire_http_requests_total", "HTTP requests that have ended, by route and status.");
   Counters& finishes = counters("vllm:request_success_total", "Sequences that were read to their end, by reason.");
 };
 
-Metrics::Metrics(const std::string& model_name) : parts_(new Parts{model_name}) {}
+Metrics::Metrics(const std::string& model_name) : parts_(std::make_unique<Parts>(model_name)) {}
 
 Metrics::~Metrics() = default;
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <ctime>
+#include <utility>
 
 #include "engine/engine.h"
 #include "server/metrics.h"
@@ -13,6 +14,12 @@ namespace quire {
 
 /// What all of a server's requests share. Any thread may use it.
 struct Service {
+  Service(Engine& loaded, const Prompter& prompts, ServerOptions chosen, const http::Listener& listener)
+      : engine(loaded),
+        prompter(prompts),
+        options(std::move(chosen)),
+        exposure{.has_keys = !options.keys.empty(), .loopback_only = listener.is_loopback()} {}
+
   Engine& engine;
   const Prompter& prompter;
   const ServerOptions options;
@@ -21,7 +28,7 @@ struct Service {
   const Sampling sampling = default_sampling(options.sampling, engine.info().generation);
   const std::time_t started = std::chrono::system_clock::to_time_t(system_clock().calendar());
   Metrics metrics{options.model_name};
-  OpenGenerations generations{};
+  OpenGenerations generations;
   std::atomic<bool> warned_of_model_name = false;
 };
 

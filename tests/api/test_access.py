@@ -1,6 +1,7 @@
 """API keys, tenants, web pages and the log."""
 
 import pytest
+
 from harness import (
     CHAT,
     COMPLETIONS,

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness import CHAT, COMPLETIONS, HELLO, error_of, token_ids
 
 ON_BOTH = {

@@ -1,6 +1,7 @@
 """Each test shows the hit, and that the reply equals a cold one bit for bit."""
 
 import pytest
+
 from harness import CHAT, COMPLETIONS, HELLO, MODELS, Server, encode_request, token_ids, wait_for
 
 WINDOW = 40

@@ -7,6 +7,7 @@ import socket
 import subprocess
 
 import pytest
+
 from harness import BINARY, CHAT, COMPLETIONS, HELLO, MODELS, PATIENCE, Server, environment, run
 
 TINY = MODELS / "llama"

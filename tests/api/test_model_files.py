@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness import CHAT, COMPLETIONS, HELLO, MODELS, Server, copy_model, error_of, run
 
 LFS_STUB = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 240288\n"

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import CHAT, COMPLETIONS, HELLO, MODELS, Server, copy_model, error_of
 
 BOS, END = 1, 2

@@ -5,8 +5,9 @@ import os
 
 import openai
 import pytest
-from harness import Server, run
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from harness import Server, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

@@ -5,6 +5,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import CHAT, COMPLETIONS, HELLO, MODELS, Server, copy_model, token_ids
 
 END = 2
@@ -39,14 +40,16 @@ def words(tiny):
 
 @on_both_routes
 def test_null_and_unknown_fields_change_nothing(tiny, path, prompt):
-    optional = """model temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty logit_bias n
-        stop stream stream_options max_completion_tokens min_tokens priority cache_salt chat_template_kwargs tools user
+    optional = """
+        model temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty logit_bias n stop
+        stream stream_options max_completion_tokens min_tokens priority cache_salt chat_template_kwargs tools user
         tool_choice response_format echo suffix best_of stop_token_ids skip_special_tokens add_special_tokens audio
-        add_generation_prompt include_stop_str_in_output return_tokens_as_token_ids kv_transfer_params""".split()
+        add_generation_prompt include_stop_str_in_output return_tokens_as_token_ids kv_transfer_params
+    """
     defaults = {"tool_choice": "auto", "tools": [], "response_format": {"type": "text"}, "best_of": 1, "suffix": ""}
     defaults |= {"length_penalty": 1.0, "store": False, "n": 1.0, "stop": [], "parallel_tool_calls": True}
     plain, _ = tiny.sample(path, **prompt)
-    for extra in (dict.fromkeys(optional), {"no_stop_trim": False, "x": {"y": [1]}}, defaults):
+    for extra in (dict.fromkeys(optional.split()), {"no_stop_trim": False, "x": {"y": [1]}}, defaults):
         assert tiny.sample(path, **prompt, **extra)[0] == plain
 
 
