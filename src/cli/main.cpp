@@ -177,7 +177,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
 void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions& chat) {
   Flags flags(command, "Replies (by default, as the model's publisher set them)");
   flags.number("--temperature", sampling.temperature, 0.0F, 100.0F, "0 takes the likeliest token");
-  flags.number("--top-p", sampling.top_p, 1e-9F, 1.0F, "Draw from the likeliest tokens that add up to this share");
+  flags.number("--top-p", sampling.top_p, 0.0F, 1.0F, "Draw from the likeliest tokens that add up to this share");
   flags.number("--top-k", sampling.top_k, -1, kMaxInt, "Draw from this many likeliest tokens; 0 is all");
   flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "Leave out tokens below this share of the likeliest one");
   flags.number("--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F, "Above 1, discourages repeats");

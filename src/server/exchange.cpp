@@ -33,7 +33,7 @@ class ApiExchange final : public http::Exchange {
       Answer answer = match_.route->handle(service_, {id_, tenant_.id, match_.argument, body});
       if (auto* response = std::get_if<http::Response>(&answer)) response_ = std::move(*response);
       if (auto* failure = std::get_if<Failure>(&answer)) failure_ = std::move(*failure);
-      if (auto* job = std::get_if<Job>(&answer)) submit(std::move(*job), wake);
+      if (auto* plan = std::get_if<ReplyPlan>(&answer)) submit(std::move(*plan), wake);
     } catch (const Error& error) {
       failure_ = to_failure(error);
       if (failure_->field == "prompt") failure_->field = match_.route->prompt_field;
@@ -98,11 +98,11 @@ class ApiExchange final : public http::Exchange {
     return std::nullopt;
   }
 
-  void submit(Job job, const http::Wake& wake) {
-    job.options.request.tenant = tenant_.id;
-    generation_.emplace(service_.engine, std::move(job.prompts), std::move(job.options), wake);
+  void submit(ReplyPlan plan, const http::Wake& wake) {
+    plan.options.request.tenant = tenant_.id;
+    generation_.emplace(service_.engine, std::move(plan.prompts), std::move(plan.options), wake);
     entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, id_}, *generation_);
-    writer_ = std::move(job.writer);
+    writer_ = std::move(plan.writer);
     std::string opening;
     writer_->begin(*generation_, opening);
     if (writer_->streams()) {

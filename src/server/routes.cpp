@@ -37,25 +37,26 @@ openai::ReplySetup reply_setup(const Service& service, const Call& call, const o
 
 Answer chat(Service& service, const Call& call) {
   openai::ChatRequest request = openai::read_chat_request(read_body(service, call), service.sampling);
-  Job job{{}, std::move(request.generation), openai::chat_writer(reply_setup(service, call, request.reply))};
-  job.prompts.push_back({service.prompter.encode(request.conversation)});
-  return job;
+  ReplyPlan plan{{}, std::move(request.generation), openai::chat_writer(reply_setup(service, call, request.reply))};
+  plan.prompts.push_back({service.prompter.encode(request.conversation)});
+  return plan;
 }
 
 Answer complete(Service& service, const Call& call) {
   openai::CompletionRequest request = openai::read_completion_request(read_body(service, call), service.sampling);
-  Job job{{}, std::move(request.generation), openai::completion_writer(reply_setup(service, call, request.reply))};
+  ReplyPlan plan{
+      {}, std::move(request.generation), openai::completion_writer(reply_setup(service, call, request.reply))};
   for (auto& given : request.prompts) {
-    Prompt& prompt = job.prompts.emplace_back();
+    Prompt& prompt = plan.prompts.emplace_back();
     if (auto* text = std::get_if<std::string>(&given)) {
       prompt.tokens = service.prompter.encode(*text, request.add_special_tokens);
-      if (job.options.echo) prompt.echo = std::move(*text);
+      if (plan.options.echo) prompt.echo = std::move(*text);
     } else {
       prompt.tokens = std::move(std::get<std::vector<TokenId>>(given));
-      if (job.options.echo) prompt.echo = service.engine.tokenizer().decode(prompt.tokens);
+      if (plan.options.echo) prompt.echo = service.engine.tokenizer().decode(prompt.tokens);
     }
   }
-  return job;
+  return plan;
 }
 
 Answer tokenize(Service& service, const Call& call) {

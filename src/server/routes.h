@@ -26,13 +26,13 @@ struct Call {
 };
 
 /// Text to generate, and the dialect to say it in.
-struct Job {
+struct ReplyPlan {
   std::vector<Prompt> prompts;
   GenerationOptions options;
   std::unique_ptr<ReplyWriter> writer;
 };
 
-using Answer = std::variant<http::Response, Failure, Job>;
+using Answer = std::variant<http::Response, Failure, ReplyPlan>;
 
 struct Route {
   std::string_view method;

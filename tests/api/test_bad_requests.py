@@ -9,7 +9,7 @@ from harness import CHAT, COMPLETIONS, HELLO, error_of, token_ids
 ON_BOTH = {
     "model": [5],
     "temperature": ["hot", -1, 1e300, True],
-    "top_p": [0, 1.5, []],
+    "top_p": [-0.1, 1.5, []],
     "top_k": [-2, 1.5],
     "min_p": [-0.1, 2],
     "repetition_penalty": [0, -1],

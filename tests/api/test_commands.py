@@ -37,7 +37,7 @@ def test_version_is_the_servers(tiny):
         ("--threads 0", "--threads"),
         ("--threads 2x", "--threads 2x"),
         ("--temperature nan", "--temperature"),
-        ("--top-p 0", "--top-p"),
+        ("--top-p 2", "--top-p"),
         ("--quantize q5", "--quantize q8_0 q4_0"),
         ("--kv-bits 3", "--kv-bits 16"),
         ("--kv-cache-quantization-bits 3", "--kv-cache-quantization-bits"),
