@@ -12,5 +12,6 @@ quire_layer(server
   PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
 
 set_source_files_properties(routes.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 # Asio orders its handlers with mutexes, which TSan follows, and also with fences, which GCC warns that it does not.
 set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)

@@ -67,6 +67,7 @@ def test_logprobs_describe_the_text(server):
         assert 0.3 < sum(map(math.exp, values)) < 1.0001
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The client deprecates completions.
 def test_scoring_prefers_the_true_continuation(server):
     prompts = ["The capital of France is Paris", "The capital of France is banana"]
     reply = server.openai.completions.create(model=MODEL, prompt=prompts, echo=True, logprobs=1, max_tokens=0)

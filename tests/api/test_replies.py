@@ -127,7 +127,7 @@ def test_choices_and_unseeded_requests_differ(tiny, words, path, prompt):
 def test_settings_take_effect_and_stay_with_their_request(tiny, cold):
     settings = [{}, {"repetition_penalty": 2}, {"presence_penalty": -2}, {"frequency_penalty": -2}, {"top_k": 3}]
     settings += [{"logit_bias": {"50": 6}}, {"top_p": 0.3}, {"min_p": 0.5}, {"temperature": 0}]
-    bodies = [{"prompt": token_ids(40, 1), "max_tokens": 150} | setting for setting in settings]
+    bodies = [{"prompt": token_ids(40, 1), "max_tokens": 150, "temperature": 3} | setting for setting in settings]
     with ThreadPoolExecutor(len(bodies)) as pool:
         together = list(pool.map(lambda body: tiny.sample(**body)[0], bodies))
     assert together == [cold.sample(**body)[0] for body in bodies]
@@ -160,6 +160,7 @@ def test_a_list_of_prompts_is_each_prompt_alone(tiny):
     assert reply["usage"]["completion_tokens"] == 24
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The client deprecates completions.
 @pytest.mark.parametrize("max_tokens", [0, 1])
 @pytest.mark.parametrize("as_ids", [False, True])
 def test_echo_scores_the_prompt(tiny, max_tokens, as_ids):

@@ -30,11 +30,11 @@ AddressList resolve(const std::string& host, int port) {
 }
 
 /// For a name such as localhost, IPv4 is what every client tries.
-const addrinfo& prefer_ipv4(const addrinfo& list) {
-  for (const addrinfo* entry = &list; entry != nullptr; entry = entry->ai_next) {
+const addrinfo& prefer_ipv4(const addrinfo* list) {
+  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     if (entry->ai_family == AF_INET) return *entry;
   }
-  return list;
+  return *list;
 }
 
 std::pair<std::string, int> address_and_port(const sockaddr* address, socklen_t size) {
@@ -55,7 +55,7 @@ void allow_reuse(int socket) {
 
 Listener::Listener(const std::string& host, int port) : port_(port) {
   const AddressList addresses = resolve(host, port);
-  const addrinfo& address = prefer_ipv4(*addresses);
+  const addrinfo& address = prefer_ipv4(addresses.get());
   address_ = address_and_port(address.ai_addr, address.ai_addrlen).first;
   socket_ = socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (socket_ < 0) give_up(errno);
