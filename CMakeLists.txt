@@ -3,12 +3,19 @@ project(quire VERSION 0.1.0 DESCRIPTION "An LLM inference server built around it
 
 option(QUIRE_BUILD_TESTS "Build the C++ tests" OFF)
 option(QUIRE_FUZZ "Build the libFuzzer programs; needs Clang" OFF)
+option(QUIRE_KERNEL_TESTS_ONLY "Build nothing but the CPU kernels and their tests, for a cross compiler" OFF)
 option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
 set(QUIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Compiler)
 include(Layers)
+
+if(QUIRE_KERNEL_TESTS_ONLY)
+  enable_testing()
+  add_subdirectory(tests/backend/neon)
+  return()
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)

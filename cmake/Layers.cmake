@@ -18,4 +18,7 @@ function(quire_test name)
   target_link_libraries(${name}_test PRIVATE quire_test_support GTest::gtest_main ${arg_LIBRARIES})
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
+  if("concurrent" IN_LIST arg_LABELS)
+    add_dependencies(concurrent_tests ${name}_test)
+  endif()
 endfunction()

@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_custom_target(concurrent_tests)
+
 add_subdirectory(support)
 foreach(layer IN LISTS quire_layers)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)

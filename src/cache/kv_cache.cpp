@@ -9,15 +9,16 @@ namespace {
 // A page's score is the time of its last use, plus credit, minus penalties. Time passes as the pool fills, so each of
 // these is measured in pools.
 
-/// For the first reuse, and again each time that the reuses double, up to `kMostCredits` times.
+/// For the first reuse, and again each time that the reuses double, up to `kMostHits`.
 constexpr int kPoolsOfCredit = 2;
-constexpr unsigned kMostCredits = 4;
+constexpr int kMostHits = 8;
 
-/// A sequence that leaves more than this share of the pool in new pages is a long one-off. They count as a pool older.
+/// A sequence that leaves more than this share of the pool in new pages is a long one-off.
 constexpr int kOneOffShare = 4;
+constexpr int kOneOffPenalty = 2;
 
-/// Pages behind a window count as this share of a pool older, unless a likely resume point needs them.
-constexpr int kBehindWindowShare = 2;
+/// For pages behind a window, unless a likely resume point needs them.
+constexpr int kBehindWindowPenalty = 3;
 
 /// Nodes without pages cost no blocks, so they have a limit of their own: this many beyond one for each block.
 constexpr std::size_t kSpareIndexNodes = 1 << 16;
@@ -100,7 +101,7 @@ void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
   if (path_.end > sequence.furthest_) {
     for (int page = pages_before(sequence.furthest_); page < pages_before(path_.end); ++page) {
       int& hits = path_.nodes[page]->hits;
-      hits = std::min(hits + 1, 1 << kMostCredits);
+      hits = std::min(hits + 1, kMostHits);
     }
     sequence.fork_ = path_.end;
   }
@@ -214,7 +215,7 @@ void KvCache::trim(CachedSequence& sequence, int group) {
       table.pages[kept++] = std::move(table.pages[place]);
     } else {
       const bool likely = needed_near(sequence.fork_, page) || needed_near(TokenIndex(sequence.prompt_length), page);
-      rank(sequence, table.pages[place].page(), likely ? 0 : pool_.size() / kBehindWindowShare);
+      rank(sequence, table.pages[place].page(), likely ? 0 : kBehindWindowPenalty);
     }
   }
   table.pages.erase(table.pages.begin() + kept, table.pages.end());
@@ -232,7 +233,7 @@ void KvCache::release(CachedSequence& sequence) {
   for (const CachedSequence::Table& table : sequence.tables_) {
     for (const PageHold& hold : table.pages) {
       const bool one_off = new_blocks > one_off_blocks && is_new(hold.page()) && index_.owner(hold.page())->hits == 0;
-      rank(sequence, hold.page(), one_off ? pool_.size() : 0);
+      rank(sequence, hold.page(), one_off ? kOneOffPenalty : 0);
     }
   }
   for (const PageHold& source : sequence.copy_sources_) rank(sequence, source.page(), 0);
@@ -244,12 +245,12 @@ void KvCache::release(CachedSequence& sequence) {
   sequence.computed_ = TokenIndex(0);
 }
 
-void KvCache::rank(const CachedSequence& sequence, PageId page, std::int64_t penalty) {
+void KvCache::rank(const CachedSequence& sequence, PageId page, int penalty) {
   const PrefixIndex::Node* node = index_.owner(page);
   if (node == nullptr) return;
-  const unsigned credits = std::min<unsigned>(std::bit_width(static_cast<unsigned>(node->hits)), kMostCredits);
-  const auto credit = static_cast<std::int64_t>(credits * kPoolsOfCredit * pool_.size());
-  pool_.raise_rank(page, {sequence.priority, now_ + credit - penalty, node->depth});
+  const int credit = kPoolsOfCredit * static_cast<int>(std::bit_width(static_cast<unsigned>(node->hits)));
+  const std::int64_t score = now_ + (credit - penalty) * static_cast<std::int64_t>(pool_.size());
+  pool_.raise_rank(page, {sequence.priority, score, node->depth});
 }
 
 }  // namespace quire

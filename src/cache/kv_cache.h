@@ -112,8 +112,8 @@ class KvCache {
   void publish(CachedSequence& sequence, int page);
   void trim(CachedSequence& sequence, int group);
 
-  /// Ranks a page that a sequence is about to let go, `penalty` blocks' worth of time older than it is.
-  void rank(const CachedSequence& sequence, PageId page, std::int64_t penalty);
+  /// Ranks a page that a sequence is about to let go, as if `penalty` pools older than it is.
+  void rank(const CachedSequence& sequence, PageId page, int penalty);
 
   KvLayout layout_;
   bool reuse_;

@@ -61,8 +61,9 @@ class PagePool {
   /// The idle cached page to evict next.
   std::optional<PageId> victim() const { return evictable_.victim(); }
 
-  /// Those free blocks that have been used before.
+  /// The free blocks: those that have been used before, and a count of those that have not.
   std::span<const BlockId> recycled_blocks() const { return recycled_; }
+  std::size_t untouched_blocks() const { return size_ - next_fresh_.value(); }
 
  private:
   template <ClaimKind kKind>

@@ -1,0 +1,1 @@
+quire_test(cache SOURCES eviction_test.cpp LIBRARIES quire_cache)

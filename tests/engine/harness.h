@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <ostream>
 #include <random>
 #include <string>
@@ -36,13 +38,19 @@ inline Request request_for(std::vector<TokenId> prompt, int length, unsigned see
       .prompt = std::move(prompt), .sampling = {.seed = seed}, .max_tokens = length, .ignore_eos = true, .logprobs = 2};
 }
 
+/// Only the logprobs of the prompt's own tokens.
+inline Request scoring(std::vector<TokenId> prompt) {
+  return {.prompt = std::move(prompt), .max_tokens = 0, .logprobs = 0, .score_prompt = true};
+}
+
 /// Reads a stream to its end.
 inline StreamUpdate drain(Stream& stream) {
   StreamUpdate all;
   while (!all.finish) {
     StreamUpdate update = stream.wait();
-    update.tokens.insert(update.tokens.begin(), all.tokens.begin(), all.tokens.end());
-    all = std::move(update);
+    std::ranges::move(update.tokens, std::back_inserter(all.tokens));
+    all.cached_tokens = update.cached_tokens;
+    all.finish = update.finish;
   }
   return all;
 }

@@ -1,4 +1,5 @@
-// Logprobs against those of fp32 `transformers`, which tools/make_tiny_models.py stored beside each model.
+// Logprobs against those of fp32 `transformers`, which tools/make_tiny_models.py stored beside each model, and against
+// a plain model with a dense mask.
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +7,7 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
+#include "engine/dense_model.h"
 #include "engine/harness.h"
 
 namespace quire::testing {
@@ -19,8 +21,7 @@ struct Errors {
 Errors compare(const std::string& name, const EngineOptions& options) {
   const Json reference = read_json_file(tiny_model(name) / "reference.json");
   Engine engine(tiny_model(name), options);
-  const StreamUpdate scored =
-      run(engine, {.prompt = reference["tokens"], .max_tokens = 0, .logprobs = 0, .score_prompt = true});
+  const StreamUpdate scored = run(engine, scoring(reference["tokens"]));
   const std::vector<double> expected = reference["logprobs"];
   EXPECT_EQ(scored.tokens.size(), expected.size());
 
@@ -57,6 +58,21 @@ INSTANTIATE_TEST_SUITE_P(Families, Reference,
                          ::testing::Values("llama", "llama_odd", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_vision",
                                            "gpt_oss", "gpt_oss_mxfp4"),
                          [](const auto& test) { return test.param; });
+
+TEST(BoundedKv, AgreesWithADenseMask) {
+  const std::vector<TokenId> tokens = random_tokens(300, 1);
+  for (const char* name : {"llama", "mistral"}) {
+    for (const KvBound bound : {KvBound{16, 4}, {38, 5}, {64, 0}, {90, 35}, {270, 4}}) {
+      Engine engine(tiny_model(name), {.max_kv_size = bound.size, .keep = bound.keep});
+      const StreamUpdate scored = run(engine, scoring(tokens));
+      const std::vector<double> expected = dense_logprobs(tiny_model(name), tokens, bound);
+      for (std::size_t at = 0; at < expected.size(); ++at) {
+        ASSERT_NEAR(scored.tokens.at(at).logprob, expected[at], 0.015)
+            << name << ", bound " << bound.size << ", token " << at;
+      }
+    }
+  }
+}
 
 }  // namespace
 }  // namespace quire::testing

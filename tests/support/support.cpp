@@ -17,6 +17,10 @@ std::optional<std::filesystem::path> samples() {
   return folder;
 }
 
+bool long_tests() {
+  return std::getenv("QUIRE_LONG_TESTS") != nullptr;
+}
+
 std::string error_of(const std::function<void()>& action) {
   try {
     action();

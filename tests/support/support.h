@@ -14,6 +14,9 @@ std::filesystem::path fixture(std::string_view relative);
 /// The folder of published configs and templates that QUIRE_SAMPLES names. Without it, a test skips and says so.
 std::optional<std::filesystem::path> samples();
 
+/// Whether QUIRE_LONG_TESTS asks for the full-length forms of the simulation and the endurance test.
+bool long_tests();
+
 /// The message of the quire::Error that `action` throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 

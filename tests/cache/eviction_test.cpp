@@ -1,0 +1,143 @@
+// What the cache keeps under pressure. That what it keeps is right is checked by the simulation and the engine's tests.
+
+#include <gtest/gtest.h>
+
+#include "cache/kv_cache.h"
+
+namespace quire {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+Tokens pages_of(TokenId token, int pages, Tokens before = {}) {
+  before.insert(before.end(), pages * kPageTokens, token);
+  return before;
+}
+
+class Cache {
+ public:
+  explicit Cache(std::size_t blocks, const std::vector<LayerState>& layers = {{1, 16}}, KvBound bound = {})
+      : cache(KvLayout::plan(layers, 16, bound), blocks, true) {}
+
+  struct Owner {
+    int tenant = 0;
+    int priority = 0;
+    int reply_tokens = 0;  ///< Of the tokens, those that count as generated.
+  };
+
+  /// Computes the tokens a page at a time, and lets go.
+  void serve(const Tokens& tokens, const Owner& owner) {
+    CachedSequence sequence = make(tokens, owner);
+    cache.attach(sequence, sequence.end() - 1);
+    while (sequence.computed() < sequence.end()) {
+      const int count = cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens));
+      ASSERT_GT(count, 0);
+      Batch batch;
+      std::vector<PageLease> leases;
+      cache.describe(sequence, batch, leases);
+      cache.commit(sequence, sequence.computed() + count);
+    }
+    cache.release(sequence);
+  }
+
+  void serve(const Tokens& tokens) { serve(tokens, {}); }
+
+  int pages_known(const Tokens& tokens, int tenant = 0) {
+    const CachedSequence sequence = make(tokens, {tenant});
+    return page_of(cache.match(sequence, sequence.end()).end);
+  }
+
+  KvCache cache;
+
+ private:
+  static CachedSequence make(const Tokens& tokens, const Owner& owner) {
+    CachedSequence sequence;
+    sequence.scope.tenant = TenantId(owner.tenant);
+    sequence.priority = owner.priority;
+    sequence.tokens = tokens;
+    sequence.prompt_length = sequence.end().value() - owner.reply_tokens;
+    return sequence;
+  }
+};
+
+TEST(Eviction, TakesTheOldestConversationFromItsTail) {
+  Cache cache(20);
+  for (TokenId chat = 0; chat < 5; ++chat) cache.serve(pages_of(chat, 4));
+  cache.serve(pages_of(9, 3));
+  EXPECT_EQ(cache.pages_known(pages_of(0, 4)), 1);
+  EXPECT_EQ(cache.pages_known(pages_of(1, 4)), 4);
+}
+
+TEST(Eviction, LongOneOffPromptsFlushNeitherASystemPromptNorRecentChats) {
+  Cache cache(100);
+  const Tokens system = pages_of(1, 10);
+  cache.serve(pages_of(2, 2, system));
+  cache.serve(pages_of(3, 2, system));
+  for (TokenId one_off = 10; one_off < 15; ++one_off) cache.serve(pages_of(one_off, 80));
+  EXPECT_EQ(cache.pages_known(pages_of(2, 2, system)), 12);
+  cache.serve(pages_of(20, 89));
+  EXPECT_GE(cache.pages_known(system), 10);
+}
+
+TEST(Eviction, WhatWasPopularLongAgoGivesWayInTheEnd) {
+  Cache cache(20);
+  for (int use = 0; use < 50; ++use) cache.serve(pages_of(1, 4));
+  for (TokenId chat = 10; chat < 20; ++chat) cache.serve(pages_of(chat, 4));
+  EXPECT_EQ(cache.pages_known(pages_of(1, 4)), 4);
+  for (TokenId chat = 20; chat < 70; ++chat) cache.serve(pages_of(chat, 4));
+  EXPECT_EQ(cache.pages_known(pages_of(1, 4)), 0);
+}
+
+TEST(Eviction, ABulkJobDoesNotEvictPeoplesConversations) {
+  for (const Cache::Owner& bulk : {Cache::Owner{.priority = 1}, {.tenant = 1, .priority = -1}}) {
+    Cache cache(20);
+    cache.serve(pages_of(1, 8));
+    for (TokenId job = 10; job < 200; ++job) cache.serve(pages_of(job, 4), bulk);
+    EXPECT_EQ(cache.pages_known(pages_of(1, 8)), 8);
+  }
+}
+
+TEST(Eviction, WindowsThatEndAtAPromptOutlastThoseBetween) {
+  Cache cache(52, {{1, 16}, {1, 16, 64}});
+  const Tokens prompt = pages_of(1, 12);
+  const Tokens chat = pages_of(2, 12, prompt);
+  cache.serve(chat, {.reply_tokens = 12 * kPageTokens});
+  cache.serve(pages_of(3, 9));
+  EXPECT_GT(cache.cache.evicted_blocks(), 10);
+  EXPECT_EQ(cache.pages_known(chat), 24);
+  EXPECT_EQ(cache.pages_known(prompt), 12);
+}
+
+TEST(Eviction, AnEndlessBoundedStreamRecyclesItsOwnPages) {
+  Cache cache(40, {{1, 16}}, {64, 4});
+  cache.serve(pages_of(1, 2));
+  cache.serve(pages_of(2, 2000), {.reply_tokens = 1999 * kPageTokens});
+  EXPECT_EQ(cache.pages_known(pages_of(1, 2)), 2);
+}
+
+TEST(Cache, StoresAConversationOnceHoweverItGrows) {
+  Cache cache(100);
+  Tokens chat;
+  for (int turn = 0; turn < 30; ++turn) {
+    chat.insert(chat.end(), 7, turn);
+    cache.serve(chat);
+    cache.serve(chat);
+    EXPECT_EQ(cache.cache.pool().usage().cached, pages_before(TokenIndex(static_cast<int>(chat.size()))));
+  }
+}
+
+TEST(Layout, SmallLayersShareABlock) {
+  const KvLayout layout = KvLayout::plan(std::vector<LayerState>{{4, 64}, {1, 64, 128}, {1, 64, 128}}, 16, {});
+  EXPECT_EQ(layout.block_bytes, 4 * 64 * 2 * 2 * kPageTokens);
+  EXPECT_EQ(layout.groups[1].blocks_per_page, 1);
+  EXPECT_EQ(layout.layers[2].offset, layout.block_bytes / 4);
+}
+
+TEST(Layout, QuantisedValuesTakeNineAndFiveAndAHalfBits) {
+  const auto bits = [](int nominal) { return KvFormat{64, nominal}.tile_bytes() * 8.0 / (2 * 64 * kPageTokens); };
+  EXPECT_EQ(bits(8), 9);
+  EXPECT_EQ(bits(4), 5.5);
+}
+
+}  // namespace
+}  // namespace quire

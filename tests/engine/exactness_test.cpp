@@ -1,0 +1,231 @@
+// Token ids and logprobs are compared for equality, always with the same request alone and cold.
+
+#include <gtest/gtest.h>
+
+#include "engine/harness.h"
+
+namespace quire::testing {
+namespace {
+
+void expect_equal(const std::vector<StreamUpdate>& replies, const std::vector<StreamUpdate>& cold, const char* how) {
+  for (std::size_t at = 0; at < replies.size(); ++at) {
+    ASSERT_EQ(replies[at].finish, FinishReason::length) << how << ", request " << at;
+    ASSERT_EQ(replies[at].tokens, cold[at].tokens) << how << ", request " << at;
+  }
+}
+
+std::vector<StreamUpdate> run_one_by_one(Engine& engine, const std::vector<Request>& requests) {
+  std::vector<StreamUpdate> replies;
+  replies.reserve(requests.size());
+  for (const Request& request : requests) replies.push_back(run(engine, request));
+  return replies;
+}
+
+class WeightFormats : public ::testing::TestWithParam<std::pair<const char*, Quantize>> {};
+
+TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAfterAPause) {
+  const std::filesystem::path model = tiny_model(GetParam().first);
+  EngineOptions options{.quantize = GetParam().second, .max_context = 640, .prefix_cache = false};
+  std::vector<Request> requests(32);
+  for (int at = 0; at < 32; ++at)
+    requests[at] = request_for(random_tokens(at == 1 ? 520 : 1 + at * at / 4, at), 40, at);
+  const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
+
+  for (const auto& [threads, chunk] : {std::pair{1, 5}, {2, 1}, {2, 512}, {3, 33}}) {
+    options.threads = threads;
+    options.prefill_step_size = chunk;
+    Engine engine(model, options);
+    for (const int batch : {2, 3, 7, 32}) {
+      expect_equal(run_together(engine, {requests.begin(), requests.begin() + batch}), cold, "batched");
+    }
+  }
+  options.cache_memory = smallest_pool(model, options);
+  Engine tight(model, options);
+  expect_equal(run_together(tight, requests), cold, "paused");
+  EXPECT_GT(tight.stats().pauses, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Exactness, WeightFormats,
+                         ::testing::Values(std::pair{"llama_odd", Quantize::as_stored},
+                                           std::pair{"mistral", Quantize::as_stored},
+                                           std::pair{"qwen3", Quantize::as_stored}, std::pair{"qwen2", Quantize::q8_0},
+                                           std::pair{"llama_odd", Quantize::q4_0},
+                                           std::pair{"gpt_oss_mxfp4", Quantize::as_stored}),
+                         [](const auto& test) { return fmt::format("{}_{}", test.param.first, test.index); });
+
+/// A model, its KV bits, and whether it is bounded.
+class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int, bool>> {
+ protected:
+  static constexpr int kReply = 36;
+
+  CacheProduct() {
+    const auto [name, bits, bounded] = GetParam();
+    model_ = tiny_model(name);
+    options_ = {.threads = 2, .max_context = 340, .kv_bits = bits};
+    if (bounded) options_.max_kv_size = 70;
+  }
+
+  /// Pages have 32 tokens, the windows 40, the bound 70 with 4 kept, and attention's segments 256.
+  static std::vector<Request> requests_at_every_edge() {
+    std::vector<Request> requests;
+    for (const int edge : {2, 32, 40, 64, 67, 70, 72, 96, 256}) {
+      for (const int length : {edge - 1, edge, edge + 1}) {
+        Request& request = requests.emplace_back(request_for(random_tokens(length, 1), kReply, length));
+        request.prompt[0] = static_cast<TokenId>(requests.size());
+      }
+    }
+    // These two cannot both finish in the smallest pool without a pause.
+    requests[0].max_tokens = requests[1].max_tokens = 260;
+    return requests;
+  }
+
+  std::filesystem::path model_;
+  EngineOptions options_;
+};
+
+TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
+  const std::vector<Request> requests = requests_at_every_edge();
+  const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
+
+  // Each conversation goes on twice: from the end of its reply, and from an edit in the middle of its prompt.
+  std::vector<Request> sequels;
+  std::vector<int> reusable;
+  for (std::size_t at = 0; at < requests.size(); ++at) {
+    const std::vector<TokenId> whole = followed_by(requests[at].prompt, cold[at]);
+    sequels.push_back(request_for(whole, 3));
+    reusable.push_back(static_cast<int>(whole.size()) - 1);
+    const int kept = static_cast<int>(requests[at].prompt.size() + 1) / 2;
+    sequels.push_back(request_for({whole.begin(), whole.begin() + kept + 9}, 3));
+    sequels.back().prompt[kept] = (whole[kept] + 1) % kTinyVocabulary;
+    reusable.push_back(kept);
+  }
+  const std::vector<StreamUpdate> cold_sequels = run_cold(model_, options_, sequels);
+
+  for (const int chunk : {1, 31, 512}) {
+    for (const bool batched : {false, true}) {
+      SCOPED_TRACE(fmt::format("chunks of {}, {}", chunk, batched ? "batched" : "alone"));
+      options_.prefill_step_size = chunk;
+      Engine engine(model_, options_);
+      const auto serve = [&](const std::vector<Request>& some) {
+        return batched ? run_together(engine, some) : run_one_by_one(engine, some);
+      };
+      expect_equal(serve(requests), cold, "cold");
+
+      const std::vector<StreamUpdate> again = serve(requests);
+      expect_equal(again, cold, "warm");
+      for (std::size_t at = 0; at < again.size(); ++at)
+        EXPECT_EQ(again[at].cached_tokens, requests[at].prompt.size() - 1);
+
+      const std::vector<StreamUpdate> continued = serve(sequels);
+      expect_equal(continued, cold_sequels, "continued or edited");
+      for (std::size_t at = 0; at < continued.size(); ++at) EXPECT_EQ(continued[at].cached_tokens, reusable[at]);
+      EXPECT_EQ(engine.stats().used_bytes, 0);
+    }
+
+    EngineOptions tight = options_;
+    tight.cache_memory = smallest_pool(model_, tight);
+    for (const bool prefix_cache : {false, true}) {
+      tight.prefix_cache = prefix_cache;
+      Engine engine(model_, tight);
+      expect_equal(run_together(engine, requests), cold, "paused");
+      EXPECT_GT(engine.stats().pauses, 0);
+      EXPECT_EQ(engine.stats().used_bytes, 0);
+    }
+  }
+}
+
+std::string name_of_cell(const ::testing::TestParamInfo<CacheProduct::ParamType>& test) {
+  const auto [name, bits, bounded] = test.param;
+  return fmt::format("{}_{}_bits_{}", name, bits, bounded ? "bounded" : "unbounded");
+}
+
+INSTANTIATE_TEST_SUITE_P(Exactness, CacheProduct,
+                         ::testing::Combine(::testing::Values("llama", "mistral", "gemma3", "gpt_oss"),
+                                            ::testing::Values(16, 8, 4), ::testing::Bool()),
+                         name_of_cell);
+
+/// Failure 2.
+TEST(Exactness, ARequestJoinsARunningBatchWhoseQuantisedBoundedCacheHasWrapped) {
+  const EngineOptions options{.threads = 2, .kv_bits = 8, .max_kv_size = 48};
+  const std::vector requests{request_for(random_tokens(130, 1), 1500), request_for(random_tokens(75, 2), 60)};
+  Engine engine(tiny_model("gemma3"), options);
+
+  // Its reader stops at the first token, so the first request is still there when the second joins.
+  Stream running = engine.submit(requests[0]);
+  const StreamUpdate start = running.wait();
+  const StreamUpdate joined = run(engine, requests[1]);
+  StreamUpdate rest = drain(running);
+  rest.tokens.insert(rest.tokens.begin(), start.tokens.begin(), start.tokens.end());
+  expect_equal({rest, joined}, run_cold(tiny_model("gemma3"), options, requests), "joined");
+}
+
+/// Failure 3.
+TEST(Exactness, ANewConversationBehindTheSameSystemPromptHoldsNothingOfTheLast) {
+  for (const char* name : {"llama", "gpt_oss"}) {
+    const std::vector<TokenId> system = random_tokens(75, 1);
+    Engine engine(tiny_model(name), {});
+    std::vector<TokenId> chat = system;
+    for (TokenId turn = 0; turn < 3; ++turn) {
+      const int history = static_cast<int>(chat.size());
+      chat.insert(chat.end(), 11, turn);
+      const Request request = request_for(chat, 20);
+      const StreamUpdate reply = run(engine, request);
+      EXPECT_EQ(reply.cached_tokens, turn == 0 ? 0 : history - 1);
+      expect_equal({reply}, run_cold(tiny_model(name), {}, {request}), "a turn");
+      chat = followed_by(chat, reply);
+    }
+    Request fresh = request_for(system, 20);
+    fresh.prompt.insert(fresh.prompt.end(), 5, 99);
+    for (const Request& request : {fresh, request_for(chat, 20)}) {
+      const StreamUpdate reply = run(engine, request);
+      EXPECT_EQ(reply.cached_tokens, request.prompt == chat ? chat.size() - 1 : system.size());
+      expect_equal({reply}, run_cold(tiny_model(name), {}, {request}), "after the chat");
+    }
+  }
+}
+
+TEST(Exactness, ABoundChangesNothingUntilItIsReached) {
+  const std::vector requests{request_for(random_tokens(200, 1), 100)};
+  expect_equal(run_cold(tiny_model("qwen2"), {.max_kv_size = 300}, requests),
+               run_cold(tiny_model("qwen2"), {}, requests), "bounded");
+}
+
+TEST(Exactness, ChoicesOfOneRequestComputeTheirPromptOnceAndDiffer) {
+  std::vector choices(4, request_for(random_tokens(100, 1), 20));
+  for (int choice = 0; choice < 4; ++choice) choices[choice].sampling.choice = choice;
+  Engine engine(tiny_model("llama"), {});
+  const std::vector<StreamUpdate> replies = run_together(engine, choices);
+  expect_equal(replies, run_cold(tiny_model("llama"), {}, choices), "choices");
+  EXPECT_EQ(engine.stats().computed_tokens, 99 + 4 * 20);
+  EXPECT_NE(replies[0].tokens, replies[1].tokens);
+}
+
+TEST(Exactness, ACachedPromptIsScoredAgainInFull) {
+  const Request request = scoring(random_tokens(200, 1));
+  Engine engine(tiny_model("gemma3"), {});
+  run(engine, request_for(request.prompt, 5));
+  EXPECT_EQ(run(engine, request_for(request.prompt, 5)).cached_tokens, 199);
+  const StreamUpdate scored = run(engine, request);
+  EXPECT_EQ(scored.tokens.size(), 199);
+  expect_equal({scored}, run_cold(tiny_model("gemma3"), {}, {request}), "scored");
+}
+
+TEST(Exactness, TenantsAndSaltsKeepCachesApart) {
+  Request request = request_for(random_tokens(50, 1), 5);
+  const std::vector<StreamUpdate> cold = run_cold(tiny_model("llama"), {}, {request});
+  Engine engine(tiny_model("llama"), {});
+  const auto reused = [&](const char* tenant, const char* salt) {
+    request.tenant = tenant;
+    request.cache_salt = salt;
+    const StreamUpdate reply = run(engine, request);
+    expect_equal({reply}, cold, "salted");
+    return reply.cached_tokens;
+  };
+  EXPECT_EQ((std::array{reused("", "a"), reused("", "b"), reused("a", ""), reused("x", "a"), reused("", "a")}),
+            (std::array{0, 0, 0, 0, 49}));
+  EXPECT_GT(engine.clear_cache(""), 0);
+  EXPECT_EQ((std::array{reused("", "a"), reused("", "b"), reused("x", "a")}), (std::array{0, 0, 49}));
+}
+
+}  // namespace
+}  // namespace quire::testing

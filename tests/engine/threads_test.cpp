@@ -1,0 +1,63 @@
+#include <atomic>
+#include <thread>
+
+#include <gtest/gtest.h>
+
+#include "engine/harness.h"
+
+namespace quire::testing {
+namespace {
+
+TEST(Threads, AStormOfCancelsAndClearsInATightPoolChangesNoSurvivingReply) {
+  const std::filesystem::path model = tiny_model("gpt_oss");
+  EngineOptions options{.threads = 3, .max_context = 200, .kv_bits = 8};
+  std::vector<Request> requests(8);
+  for (int at = 0; at < 8; ++at) requests[at] = request_for(random_tokens(20 + 15 * at, at % 2), 30, at);
+  const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
+  options.cache_memory = 2 * smallest_pool(model, options);
+  Engine engine(model, options);
+
+  const auto client = [&](int number) {
+    for (int round = 0; round < 12; ++round) {
+      const int which = (number + 3 * round) % 8;
+      Request request = requests[which];
+      request.tenant = number % 2 == 0 ? "even" : "odd";
+      std::atomic<int> updates = 0;
+      std::vector<Stream> streams = engine.submit({request}, [&] { ++updates; });
+      if (round % 3 == 0) {
+        if (number % 2 == 0) streams[0].wait();
+        continue;
+      }
+      if (round == number) engine.clear_cache(request.tenant);
+      EXPECT_EQ(drain(streams[0]).tokens, cold[which].tokens);
+      EXPECT_GT(updates, 0);
+      const EngineStats stats = engine.stats();
+      EXPECT_EQ(stats.used_bytes + stats.cached_bytes + stats.free_bytes, stats.total_bytes);
+    }
+  };
+  {
+    std::vector<std::jthread> clients(6);
+    for (int number = 0; number < 6; ++number) clients[number] = std::jthread(client, number);
+  }
+  engine.clear_cache("nobody");  // Returns once the loop has seen every cancel.
+  EXPECT_EQ(engine.stats().used_bytes, 0);
+  EXPECT_GT(engine.stats().cached_tokens, 0);
+}
+
+TEST(Threads, AReaderThatLagsHoldsBackOnlyItsOwnRequest) {
+  Engine engine(tiny_model("mistral"), {.threads = 1, .max_num_seqs = 1});
+  Stream unread = engine.submit(request_for({1}, 2000));
+  EXPECT_EQ(run(engine, request_for({2}, 5)).tokens.size(), 5);
+  EXPECT_LT(engine.stats().generated_tokens, 1100);
+  EXPECT_EQ(drain(unread).tokens, run_cold(tiny_model("mistral"), {}, {request_for({1}, 2000)})[0].tokens);
+}
+
+TEST(Threads, StreamsEndWhenTheirEngineDoes) {
+  std::optional<Engine> engine(std::in_place, tiny_model("llama"), EngineOptions{});
+  Stream stream = engine->submit(request_for({1}, 2000));
+  engine.reset();
+  EXPECT_EQ(drain(stream).finish, FinishReason::cancelled);
+}
+
+}  // namespace
+}  // namespace quire::testing

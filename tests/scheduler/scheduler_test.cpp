@@ -1,0 +1,242 @@
+#include "scheduler/scheduler.h"
+
+#include <list>
+
+#include <gtest/gtest.h>
+
+#include "scheduler/fake_device.h"
+#include "scheduler/simulation.h"
+#include "support/support.h"
+
+namespace quire::testing {
+namespace {
+
+using std::chrono::microseconds;
+
+TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
+  constexpr int kRequestsPerSeed = 100;
+  const unsigned seeds = long_tests() ? 10'000 : 400;
+  SimulationReport total;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    const SimulationReport report = simulate(seed, kRequestsPerSeed);
+    ASSERT_EQ(report.failure, "") << "seed " << seed;
+    total.requests += report.requests;
+    total.reused_tokens += report.reused_tokens;
+    total.pauses += report.pauses;
+    total.evicted_blocks += report.evicted_blocks;
+    total.cancels_in_flight += report.cancels_in_flight;
+  }
+  std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused, " << total.pauses
+            << " pauses, " << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight
+            << " cancels in flight\n";
+  for (const std::uint64_t count : {total.reused_tokens, total.pauses, total.evicted_blocks, total.cancels_in_flight}) {
+    EXPECT_GT(count, seeds);
+  }
+}
+
+struct Client : Sequence {
+  int length = 0;
+  int tokens_computed = 0;
+  Duration first_token{};
+  Duration last_token{};
+  Duration longest_wait{};
+  bool done = false;
+};
+
+/// A scheduler on a machine where a step takes 5 ms, and 1 ms more for each token.
+class Machine {
+ public:
+  explicit Machine(std::size_t pages, int sequences = 8, int steps_in_flight = 1)
+      : cache(KvLayout::plan(std::array{LayerState{1, 16}}, 16, {}), pages, true),
+        scheduler(cache, {sequences, 512, sequences, steps_in_flight}) {}
+
+  ~Machine() {
+    for (Client& client : clients_) scheduler.remove(client);
+  }
+
+  struct Ask {
+    int prompt = 1;
+    int reply = 1;
+    int tenant = 0;
+    int priority = 0;
+    int shared = 0;  ///< Tokens at its start that others with this much have too.
+  };
+
+  Client& add(const Ask& ask) {
+    Client& client = clients_.emplace_back();
+    client.tokens.assign(ask.prompt, static_cast<TokenId>(clients_.size()));
+    std::fill_n(client.tokens.begin(), ask.shared, 0);
+    client.scope.tenant = TenantId(ask.tenant);
+    client.priority = ask.priority;
+    client.prompt_length = ask.prompt;
+    client.logits_from = client.end() - 1;
+    client.length = ask.prompt + ask.reply;
+    client.last_token = now;
+    scheduler.add(client);
+    return client;
+  }
+
+  Duration step() {
+    Plan* plan = scheduler.plan();
+    if (plan == nullptr) throw std::logic_error("nothing to run");
+    const Duration taken = microseconds(5000 + 1000 * plan->batch.rows());
+    now += taken;
+    scheduler.commit(*plan, {taken, {}});
+    for (std::size_t entry = 0; entry < plan->sequences.size(); ++entry) {
+      auto& client = static_cast<Client&>(*plan->sequences[entry]);
+      client.tokens_computed += plan->batch.entries[entry].tokens.size();
+      if (client.gap() > 0) continue;
+      const Duration waited = now - std::exchange(client.last_token, now);
+      if (client.end() == TokenIndex(client.prompt_length)) {
+        client.first_token = waited;
+      } else {
+        client.longest_wait = std::max(client.longest_wait, waited);
+      }
+      client.tokens.push_back(7);
+      client.done = client.end() == TokenIndex(client.length);
+      if (client.done) scheduler.remove(client);
+    }
+    return taken;
+  }
+
+  void steps(int count) {
+    while (count-- > 0) step();
+  }
+
+  Client& finish(Client& client) {
+    while (!client.done) step();
+    return client;
+  }
+
+  KvCache cache;
+  Scheduler scheduler;
+  Duration now{};
+
+ private:
+  std::list<Client> clients_;
+};
+
+TEST(Scheduler, HasNothingToPlanWhenIdle) {
+  Machine machine(10);
+  machine.finish(machine.add({40, 3}));
+  EXPECT_EQ(machine.scheduler.plan(), nullptr);
+}
+
+TEST(Scheduler, StepsWithoutStreamsTakeAboutATenthOfASecond) {
+  Machine machine(1000);
+  machine.add({4096});
+  machine.steps(5);
+  EXPECT_NEAR(to_seconds(machine.step()), 0.1, 0.005);
+}
+
+TEST(Scheduler, ALongPromptNeitherFreezesAStreamNorStarves) {
+  Machine machine(1000);
+  const Client& stream = machine.add({10, 10'000});
+  machine.steps(10);
+  const Duration usual = machine.step();
+  EXPECT_LT(machine.finish(machine.add({4096})).first_token, 2 * 4096 * microseconds(1000));
+  EXPECT_LE(stream.longest_wait, 6 * usual);
+}
+
+TEST(Scheduler, AShortPromptOvertakesLongOnes) {
+  Machine machine(1000);
+  machine.add({4096});
+  const Client& second = machine.add({4096});
+  machine.steps(50);
+  EXPECT_LE(machine.finish(machine.add({20})).first_token, microseconds(110'000));
+  EXPECT_FALSE(second.done);
+}
+
+TEST(Scheduler, AStreamOfShortPromptsDoesNotStarveALongOne) {
+  Machine machine(1000);
+  const Client& long_one = machine.add({2000});
+  for (int round = 0; round < 200 && !long_one.done; ++round) machine.finish(machine.add({200}));
+  EXPECT_TRUE(long_one.done);
+}
+
+TEST(Scheduler, TenantsShareTheBudgetHoweverManyRequestsEachHas) {
+  Machine machine(4000);
+  for (int request = 0; request < 50; ++request) machine.add({.prompt = 500, .tenant = 1, .priority = -9});
+  machine.steps(20);
+  EXPECT_LT(machine.finish(machine.add({1000})).first_token, microseconds(2'400'000));
+}
+
+TEST(Scheduler, AnUrgentRequestOrAnotherTenantTakesAPlaceFromABulkJob) {
+  for (const Machine::Ask& person : {Machine::Ask{.prompt = 20}, {.prompt = 20, .tenant = 1, .priority = 99}}) {
+    Machine machine(4000, 4);
+    for (int request = 0; request < 10; ++request) machine.add({.prompt = 10, .reply = 5000, .priority = 5});
+    machine.steps(20);
+    EXPECT_LT(machine.finish(machine.add(person)).first_token, microseconds(100'000));
+    EXPECT_EQ(machine.scheduler.pauses(), 1);
+  }
+}
+
+TEST(Scheduler, UnderPressureTheLeastUrgentNewestWorkPauses) {
+  Machine machine(12);
+  Client& relaxed = machine.add({.prompt = 10, .reply = 300, .priority = 1});
+  Client& old = machine.add({10, 150});
+  Client& young = machine.add({10, 150});
+  machine.finish(relaxed);
+  EXPECT_GT(relaxed.longest_wait, 10 * old.longest_wait);
+  EXPECT_EQ(young.tokens_computed, 159);
+}
+
+TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
+  Machine machine(1000);
+  std::vector<Client*> clients(8);
+  for (Client*& client : clients) client = &machine.add({.prompt = 780, .shared = 770});
+  int computed = 0;
+  for (Client* client : clients) computed += machine.finish(*client).tokens_computed;
+  EXPECT_EQ(computed, 770 + 8 * 10);
+}
+
+TEST(Scheduler, ACancelledPrefillKeepsItsProgress) {
+  Machine machine(1000);
+  Client& first = machine.add({.prompt = 2000, .shared = 2000});
+  machine.steps(5);
+  machine.scheduler.remove(first);
+  EXPECT_EQ(machine.finish(machine.add({.prompt = 2000, .shared = 2000})).tokens_computed,
+            2000 - first.tokens_computed);
+}
+
+TEST(Scheduler, AStalledReaderKeepsItsPagesUntilSomebodyNeedsThem) {
+  Machine machine(4);
+  Client& slow = machine.add({70, 20});
+  machine.steps(3);
+  machine.scheduler.stall(slow);
+  EXPECT_EQ(machine.scheduler.plan(), nullptr);
+  EXPECT_EQ(machine.cache.pool().usage().held, 3);
+  machine.finish(machine.add({90, 5}));
+  machine.scheduler.resume(slow);
+  EXPECT_TRUE(machine.finish(slow).done);
+}
+
+/// Failure 5.
+TEST(Scheduler, BlocksOfACancelledRequestAreNotReusedWhileItsStepIsInFlight) {
+  Machine machine(2, 8, 2);
+  Client& cancelled = machine.add({20});
+  Plan& late = *machine.scheduler.plan();
+  const Batch frozen = late.batch;
+  machine.scheduler.remove(cancelled);
+  EXPECT_EQ(machine.cache.pool().usage().leased, 1);
+
+  Client& survivor = machine.add({20, 5});
+  Plan& prompt = *machine.scheduler.plan();
+  FakeDevice device(machine.cache.layout(), 2);
+  device.run(prompt.batch, prompt.batch.entries[0], 1);
+  machine.scheduler.commit(prompt, {});
+
+  // Only now does the cancelled request's work reach memory, through tables that nothing has touched.
+  EXPECT_EQ(late.batch.blocks, frozen.blocks);
+  EXPECT_EQ(late.batch.tokens, frozen.tokens);
+  device.run(late.batch, late.batch.entries[0], 1);
+  machine.scheduler.commit(late, {});
+  EXPECT_EQ(machine.cache.pool().usage().free, 1);
+
+  survivor.tokens.push_back(7);
+  const Plan& decode = *machine.scheduler.plan();
+  EXPECT_EQ(device.run(decode.batch, decode.batch.entries[0], 1).back(), device.expected(survivor.tokens, 1).back());
+}
+
+}  // namespace
+}  // namespace quire::testing

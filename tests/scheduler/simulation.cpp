@@ -1,0 +1,271 @@
+#include "scheduler/simulation.h"
+
+#include <algorithm>
+#include <list>
+#include <random>
+#include <stdexcept>
+
+#include "scheduler/fake_device.h"
+#include "scheduler/scheduler.h"
+
+namespace quire::testing {
+namespace {
+
+constexpr int kTenants = 3;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+struct Dice : std::mt19937 {
+  using std::mt19937::mt19937;
+
+  int below(int limit) { return static_cast<int>((*this)() % limit); }
+  bool one_in(int odds) { return below(odds) == 0; }
+  int one_of(std::initializer_list<int> choices) { return choices.begin()[below(static_cast<int>(choices.size()))]; }
+};
+
+struct World {
+  KvLayout layout;
+  SchedulerLimits limits;
+  int context = 0;
+  int vocabulary = 0;
+  std::size_t blocks = 0;
+  bool reuse = true;
+  bool roomy = false;  ///< Nothing is ever evicted or forgotten.
+
+  static World roll(Dice& dice) {
+    World world{.context = dice.one_of({33, 64, 100, 161, 200}), .vocabulary = dice.one_of({2, 3, 100})};
+    std::vector<LayerState> layers(1 + dice.below(4));
+    const int window = dice.one_of({1, 2, 31, 32, 33, 40, 70});
+    for (LayerState& layer : layers) layer = {1 + dice.below(2), 16, dice.one_in(2) ? window : kUnlimited};
+    KvBound bound;
+    if (dice.one_in(2)) {
+      bound.size = dice.one_of({1, 5, 32, 33, 64, 90});
+      bound.keep = std::min(dice.one_of({0, 4, 32, 35}), bound.size - 1);
+    }
+    world.layout = KvLayout::plan(layers, 16, bound);
+    world.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
+    world.limits.outputs = world.limits.sequences + dice.below(20);
+    world.limits.steps_in_flight = 1 + dice.below(3);
+    world.reuse = !dice.one_in(6);
+    world.roomy = dice.one_in(8);
+    const std::size_t smallest = world.layout.pool_blocks_for(world.context);
+    world.blocks = world.roomy ? 1 << 14 : smallest * dice.one_of({1, 1, 2, 4}) + dice.one_of({0, 0, 1, 5});
+    return world;
+  }
+};
+
+struct Client : Sequence {
+  int length = 0;  ///< At which it ends.
+  int known = 0;   ///< Tokens that earlier requests left in a roomy cache.
+  int first_output = 0;
+  bool lagging = false;
+  std::vector<std::uint64_t> outputs;
+
+  std::uint64_t owner() const { return 1 + scope.tenant.value() * 2 + scope.salt[0]; }
+};
+
+struct Flight {
+  Plan* plan;
+  std::vector<std::uint64_t> owners;  ///< [entries]
+  bool copied = false;
+  std::vector<std::vector<std::uint64_t>> outputs;  ///< For the entries that have run so far.
+};
+
+class Simulation {
+ public:
+  explicit Simulation(unsigned seed)
+      : dice_(seed),
+        world_(World::roll(dice_)),
+        device_(world_.layout, world_.blocks),
+        cache_(world_.layout, world_.blocks, world_.reuse),
+        scheduler_(cache_, world_.limits) {}
+
+  ~Simulation() {
+    for (Client& client : clients_) scheduler_.remove(client);
+  }
+
+  SimulationReport run(int requests) {
+    for (int ticks = 0; std::cmp_less(report_.requests, requests) || !clients_.empty() || !flights_.empty(); ++ticks) {
+      require(ticks < 5000 * requests, "requests make no progress");
+      if (std::cmp_less(report_.requests, requests) && std::ssize(clients_) < 12 &&
+          (clients_.empty() || dice_.one_in(20)))
+        arrive();
+      disturb();
+      submit();
+      audit();
+      advance();
+      audit();
+    }
+    const PoolUsage& usage = cache_.pool().usage();
+    require(usage.held + usage.leased == 0, "pages are still in use after the last request");
+    require(world_.reuse || usage.cached == 0, "pages stay behind without a prefix cache");
+    for (int tenant = 0; tenant < kTenants; ++tenant) scheduler_.forget(TenantId(tenant));
+    require(usage.free == world_.blocks && cache_.index_nodes() == 0, "pages or nodes are lost");
+    report_.pauses = scheduler_.pauses();
+    report_.evicted_blocks = cache_.evicted_blocks();
+    return report_;
+  }
+
+ private:
+  struct Conversation {
+    CacheScope scope;
+    std::vector<TokenId> tokens;
+  };
+
+  /// A new prompt, an edit or continuation of an earlier conversation, or a twin of a live request.
+  void arrive() {
+    Conversation start{{TenantId(dice_.below(kTenants)), {static_cast<std::uint32_t>(dice_.one_in(5))}}, {}};
+    if (!history_.empty() && !dice_.one_in(4)) start = history_[dice_.below(static_cast<int>(history_.size()))];
+    if (!clients_.empty() && dice_.one_in(3)) start = {clients_.back().scope, clients_.back().tokens};
+    if (dice_.one_in(8)) start.scope.tenant = TenantId(dice_.below(kTenants));
+    if (dice_.one_in(2)) start.tokens.resize(dice_.below(static_cast<int>(start.tokens.size()) + 1));
+    for (int more = dice_.one_of({0, 1, 10, 32, 90}); more > 0 || start.tokens.empty(); --more) {
+      start.tokens.push_back(dice_.below(world_.vocabulary));
+    }
+    start.tokens.resize(std::min<std::size_t>(start.tokens.size(), world_.context));
+
+    Client& client = clients_.emplace_back();
+    client.scope = start.scope;
+    client.tokens = start.tokens;
+    client.priority = dice_.one_of({0, 0, 0, -1, 5});
+    client.prompt_length = client.end().value();
+    client.first_output = dice_.one_in(10) ? 0 : client.prompt_length - 1;
+    client.logits_from = TokenIndex(client.first_output);
+    client.length = std::min(client.prompt_length + dice_.one_of({0, 1, 5, 33, 70}), world_.context);
+    for (const Conversation& earlier : history_) {
+      if (!world_.roomy || !world_.reuse || earlier.scope != client.scope) continue;
+      const auto shared = std::ranges::mismatch(client.tokens, earlier.tokens).in1 - client.tokens.begin();
+      client.known = std::max(client.known, std::min<int>(shared, client.first_output));
+    }
+    scheduler_.add(client);
+    ++report_.requests;
+  }
+
+  void disturb() {
+    if (!world_.roomy && dice_.one_in(2000)) scheduler_.forget(TenantId(dice_.below(kTenants)));
+    if (clients_.empty()) return;
+    Client& client = *std::next(clients_.begin(), dice_.below(static_cast<int>(clients_.size())));
+    if (client.lagging && dice_.one_in(10)) {
+      client.lagging = false;
+      scheduler_.resume(client);
+    }
+    if (dice_.one_in(100)) {
+      for (const Flight& flight : flights_)
+        report_.cancels_in_flight += std::ranges::count(flight.plan->sequences, &client);
+      finish(client);
+    }
+  }
+
+  void submit() {
+    Plan* plan = scheduler_.plan();
+    if (plan == nullptr) {
+      const bool waits_for_something = !flights_.empty() || std::ranges::any_of(clients_, &Client::lagging);
+      require(clients_.empty() || waits_for_something, "the scheduler sleeps on work that it has accepted");
+      return;
+    }
+    require(plan->batch.rows() <= world_.limits.rows() && std::ssize(plan->batch.output_rows) <= world_.limits.outputs,
+            "a step overflows its buffers");
+    Flight& flight = flights_.emplace_back(Flight{plan});
+    for (const Sequence* sequence : plan->sequences)
+      flight.owners.push_back(static_cast<const Client*>(sequence)->owner());
+  }
+
+  /// Lets any one step do some more of its work, and perhaps retire.
+  void advance() {
+    if (flights_.empty() || dice_.one_in(4)) return;
+    const auto flight = flights_.begin() + dice_.below(static_cast<int>(flights_.size()));
+    const Batch& batch = flight->plan->batch;
+    if (!std::exchange(flight->copied, true)) device_.copy_blocks(batch);
+    for (std::size_t entry = flight->outputs.size(); entry < batch.entries.size(); ++entry) {
+      if (dice_.one_in(6)) return;
+      flight->outputs.push_back(device_.run(batch, batch.entries[entry], flight->owners[entry]));
+    }
+    retire(*flight);
+    flights_.erase(flight);
+  }
+
+  void retire(const Flight& flight) {
+    Plan& plan = *flight.plan;
+    Batch& batch = plan.batch;
+    // A step that faults leaves rubbish where it should have written, and its requests end.
+    if (dice_.one_in(1000)) {
+      for (std::size_t entry = 0; entry < batch.entries.size(); ++entry) {
+        device_.run(batch, batch.entries[entry], 0);
+        if (plan.sequences[entry] != nullptr) finish(static_cast<Client&>(*plan.sequences[entry]));
+      }
+    }
+    const auto microseconds = [&](int most) { return std::chrono::microseconds(dice_.below(most)); };
+    scheduler_.commit(plan, {batch.rows() * microseconds(3000) + std::chrono::milliseconds(1), microseconds(1000)});
+
+    for (std::size_t index = 0; index < batch.entries.size(); ++index) {
+      if (plan.sequences[index] == nullptr) continue;
+      Client& client = static_cast<Client&>(*plan.sequences[index]);
+      for (const int row : batch.output_rows) {
+        const int own_row = row - batch.entries[index].first_row;
+        if (own_row >= 0 && own_row < std::ssize(flight.outputs[index]))
+          client.outputs.push_back(flight.outputs[index][own_row]);
+      }
+      react(client);
+    }
+    // The step's arrays are free now, so nothing may depend on them.
+    std::ranges::fill(batch.blocks, BlockId(-1));
+    std::ranges::fill(batch.tokens, -1);
+  }
+
+  void react(Client& client) {
+    if (client.gap() == 0) {
+      require(client.reused_tokens() >= client.known, "tokens were computed twice");
+      if (client.end() < TokenIndex(client.length)) client.tokens.push_back(client.outputs.back() % world_.vocabulary);
+      if (client.end() == TokenIndex(client.length)) return finish(client);
+    }
+    if (dice_.one_in(100)) {
+      client.lagging = true;
+      scheduler_.stall(client);
+    }
+  }
+
+  void finish(Client& client) {
+    const std::vector<std::uint64_t> expected = device_.expected(client.tokens, client.owner());
+    require(client.first_output + client.outputs.size() <= expected.size() &&
+                std::equal(client.outputs.begin(), client.outputs.end(), expected.begin() + client.first_output),
+            "a reply differs from its cold run");
+    report_.reused_tokens += client.reused_tokens();
+    if (history_.size() == 8) history_.erase(history_.begin());
+    history_.push_back({client.scope, {client.tokens.begin(), client.tokens.begin() + client.computed().value()}});
+    scheduler_.remove(client);
+    clients_.remove_if([&](const Client& other) { return &other == &client; });
+  }
+
+  void audit() {
+    const PagePool& pool = cache_.pool();
+    const PoolUsage& usage = pool.usage();
+    require(usage.free + usage.cached + usage.held + usage.leased == world_.blocks && usage.free <= world_.blocks &&
+                usage.free == pool.recycled_blocks().size() + pool.untouched_blocks(),
+            "the pool does not add up");
+    for (const BlockId block : pool.recycled_blocks()) device_.poison(block);
+  }
+
+  Dice dice_;
+  World world_;
+  FakeDevice device_;
+  KvCache cache_;
+  Scheduler scheduler_;
+  std::list<Client> clients_;
+  std::vector<Flight> flights_;
+  std::vector<Conversation> history_;
+  SimulationReport report_;
+};
+
+}  // namespace
+
+SimulationReport simulate(unsigned seed, int requests) {
+  try {
+    return Simulation(seed).run(requests);
+  } catch (const std::logic_error& error) {
+    return {.failure = error.what()};
+  }
+}
+
+}  // namespace quire::testing

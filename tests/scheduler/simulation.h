@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace quire::testing {
+
+struct SimulationReport {
+  std::string failure;  ///< Empty if all was well.
+  std::uint64_t requests = 0;
+  std::uint64_t reused_tokens = 0;
+  std::uint64_t pauses = 0;
+  std::uint64_t evicted_blocks = 0;
+  std::uint64_t cancels_in_flight = 0;
+};
+
+/// Runs the real scheduler and cache on a fake device that finishes steps late and out of order. The seed chooses the
+/// model, the pool, the limits, the requests, and every cancel, stall, fault and delay.
+SimulationReport simulate(unsigned seed, int requests);
+
+}  // namespace quire::testing
