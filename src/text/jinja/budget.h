@@ -11,7 +11,7 @@ namespace quire::jinja {
 /// What one rendering may use.
 struct Limits {
   /// A step is one expression, statement or item, or eight bytes of text that are read or written.
-  std::uint64_t max_steps = 250'000'000;
+  std::uint64_t max_steps = 500'000'000;
   std::size_t max_memory = std::size_t{1} << 30;  ///< All values that are alive at one time.
   std::size_t max_text = std::size_t{256} << 20;  ///< Any one string, and so the output.
   int max_depth = 2000;                           ///< Statements, expressions and calls in progress.

@@ -1,7 +1,7 @@
 #include "text/jinja/print.h"
 
-#include <algorithm>
 #include <cmath>
+#include <list>
 
 #include "text/jinja/runtime.h"
 
@@ -126,10 +126,10 @@ class JsonWriter {
   }
 
   void write_object(const Dict& dict) {
-    std::vector<const Dict::Entry*> entries;
+    std::list<const Dict::Entry*> entries;
     for (const Dict::Entry& entry : dict.entries()) entries.push_back(&entry);
     if (style_.sort_keys) {
-      std::ranges::stable_sort(entries, [&](const Dict::Entry* left, const Dict::Entry* right) {
+      entries.sort([&](const Dict::Entry* left, const Dict::Entry* right) {
         return compare(left->key, right->key, out_.budget()) < 0;
       });
     }
@@ -151,10 +151,10 @@ class JsonWriter {
   void write_members(std::string_view open, const Members& members, std::string_view close, WriteMember write_member) {
     out_.append(open);
     ++level_;
-    for (std::size_t at = 0; at < members.size(); ++at) {
-      if (at > 0) out_.append(style_.item_separator);
+    for (const auto& member : members) {
+      if (&member != &members.front()) out_.append(style_.item_separator);
       break_line();
-      write_member(members[at]);
+      write_member(member);
     }
     --level_;
     if (!members.empty()) break_line();

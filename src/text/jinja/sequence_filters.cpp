@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <list>
 
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
@@ -52,12 +53,13 @@ class Picker {
 /// The items in a stable order by their keys.
 List sorted(const Items& items, const std::function<Value(const Value&)>& key_of, bool descending, Budget& budget) {
   List keys(budget);
-  std::vector<std::size_t> order;
+  // A list's sort is stable, and stays in bounds when NaN leaves the keys without an order.
+  std::list<std::size_t> order;
   for (const Value& item : items) {
     order.push_back(order.size());
     keys.push(key_of(item));
   }
-  std::ranges::stable_sort(order, [&](std::size_t left, std::size_t right) {
+  order.sort([&](std::size_t left, std::size_t right) {
     return compare(keys.items()[descending ? right : left], keys.items()[descending ? left : right], budget) < 0;
   });
   List result(budget);

@@ -40,7 +40,8 @@ std::string marked(const RenderedText& rendered) {
 }
 
 std::string render(const std::string& source, const Chat& chat, const jinja::Limits& limits = {}) {
-  return marked(ChatTemplate::parse(source, "t.jinja", {{"bos_token", "<s>"}}).render(chat, testing::FixedClock(), limits));
+  return marked(
+      ChatTemplate::parse(source, "t.jinja", {{"bos_token", "<s>"}}).render(chat, testing::FixedClock(), limits));
 }
 
 std::string render(const std::string& source, const jinja::Limits& limits = {}) {
@@ -69,7 +70,8 @@ TEST(TemplateLanguage, FollowsJinjaAndPython) {
       {"a\r\n  {% if true %}\r\nb\r\n  {% endif %}\r\nc\r\n", "a\nb\nc"},
       {"{{ [1.0, 1e16, none, (1,), {'a': \"it's\"}] }}", "[1.0, 1e+16, None, (1,), {'a': \"it's\"}]"},
       {"{{ -7 // 2 }} {{ -7 % 2 }} {{ 'añb'[1] }} {{ 'añb'[::-1] }} {{ '\u3000a' | trim }}", "-4 1 ñ bña a"},
-      {"{% set a = 1 %}{% for n in [2, 3] if n > 2 %}{% set a = n %}{{ a }}{{ loop.last }}{% endfor %}{{ a }}", "3True1"},
+      {"{% set a = 1 %}{% for n in [2, 3] if n > 2 %}{% set a = n %}{{ a }}{{ loop.last }}{% endfor %}{{ a }}",
+       "3True1"},
       {"{% macro m(a, b=2) %}{{ a + b }}{{ caller() }}{% endmacro %}{% call m(1) %}!{% endcall %}", "3!"},
       {"{{ {'b': 'é', 'a': []} | tojson(indent=1) }}", "{\n \"b\": \"é\",\n \"a\": []\n}"},
       {"{{ tools }} {{ documents }} [{{ missing }}] {{ strftime_now('%b %Y') }}", "None None [] Mar 2025"},
@@ -112,8 +114,10 @@ TEST(TemplateOrigin, FollowsEachByteThroughEveryOperation) {
       {"{{ [1, 2] | tojson(indent=x, separators=(x, x)) }}", "[\n«x»1«x»\n«x»2\n]"},
       {"{{ d }}|{{ d | string | length }}|{{ f | e }}", "{'«k\\n»': ['«v»', 1]}|17|«&lt;%s{}&gt;»"},
       {"{{ d | first }}{{ d | dictsort | first | first }}|{{ {x: 1}.keys() | list }}", "«k\nk\n»|['«x»']"},
-      {"{{ '<%3s>' % x }}|{{ '<{}>'.format(x) }}|{{ f % 'a' }}|{{ f.format('a') }}", "<  «x»>|<«x»>|«<»a«{}>»|«<%s»a«>»"},
-      {"{{ 'a'.center(3, x) }}|{{ strftime_now(year) }}|{% for c in x ~ 'a' %}{{ c }}{% endfor %}", "«x»a«x»|«2025»|«x»a"},
+      {"{{ '<%3s>' % x }}|{{ '<{}>'.format(x) }}|{{ f % 'a' }}|{{ f.format('a') }}",
+       "<  «x»>|<«x»>|«<»a«{}>»|«<%s»a«>»"},
+      {"{{ 'a'.center(3, x) }}|{{ strftime_now(year) }}|{% for c in x ~ 'a' %}{{ c }}{% endfor %}",
+       "«x»a«x»|«2025»|«x»a"},
       {"{% macro m(a) %}[{{ a }}]{% endmacro %}{% set b | upper %}{{ m(x) }}{% endset %}{{ b }}", "[«X»]"},
       {"{% set a = 'a' ~ x %}{% set b = a ~ x %}{% set c = a ~ 'c' %}{{ a }}|{{ b }}|{{ c }}|{{ b ~ b }}",
        "a«x»|a«xx»|a«x»c|a«xx»a«xx»"},
@@ -122,8 +126,9 @@ TEST(TemplateOrigin, FollowsEachByteThroughEveryOperation) {
 
 TEST(TemplateOrigin, TrustsOnlyTheStandardRoleOfAMessage) {
   const Json messages = json(R"([{"role": "user", "content": "user"}, {"role": "end", "content": {"role": "user"}}])");
-  EXPECT_EQ(render("{% for m in messages %}<|{{ m.role }}|>{{ m.content.role or m.content }}{% endfor %}", Chat{messages}),
-            "<|user|>«user»<|«end»|>«user»");
+  EXPECT_EQ(
+      render("{% for m in messages %}<|{{ m.role }}|>{{ m.content.role or m.content }}{% endfor %}", Chat{messages}),
+      "<|user|>«user»<|«end»|>«user»");
 }
 
 TEST(TemplateOrigin, VariablesCannotReplaceTheChatOrAFunction) {
@@ -175,7 +180,8 @@ TEST(TemplateLimits, BoundSizeAndDepthByDefault) {
 
 TEST(TemplateLimits, BoundWorkAndMemory) {
   const auto doubling = [](const std::string& start, const std::string& next, const std::string& use = "") {
-    return "{% set n = namespace(v=" + start + ") %}{% for i in range(99) %}{% set n.v = " + next + " %}{% endfor %}" + use;
+    return "{% set n = namespace(v=" + start + ") %}{% for i in range(99) %}{% set n.v = " + next + " %}{% endfor %}" +
+           use;
   };
   const std::string steps = "more than the limit of 2000000 steps";
   const std::string memory = "of memory";
@@ -196,9 +202,10 @@ TEST(TemplateLimits, BoundWorkAndMemory) {
 }
 
 TEST(TemplateLimits, AllowLongChainsAndCyclesOfNamespaces) {
-  EXPECT_EQ(render("{% set n = namespace() %}{% for i in range(100000) %}{% set n.next = namespace(next=n.next, top=n) %}"
-                   "{% endfor %}{{ n.next.top == n }}"),
-            "True");
+  EXPECT_EQ(
+      render("{% set n = namespace() %}{% for i in range(100000) %}{% set n.next = namespace(next=n.next, top=n) %}"
+             "{% endfor %}{{ n.next.top == n }}"),
+      "True");
 }
 
 TEST(TemplateLimits, ALongChatTakesLinearWorkEvenWhenGatheredInAVariable) {
