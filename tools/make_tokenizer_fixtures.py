@@ -1,12 +1,13 @@
-"""Writes small tokenizers to tests/fixtures/tokenizers, each with the ids that `tokenizers` gives corpus.txt."""
+"""Writes small tokenizers to tests/fixtures/bpe, each with the ids that `tokenizers` gives corpus.txt."""
 
 import json
 from pathlib import Path
 
-from tokenizer_families import FAMILIES, train
 from tokenizers import Tokenizer
 
-FOLDER = Path(__file__).resolve().parents[1] / "tests/fixtures/tokenizers"
+from tokenizer_families import FAMILIES, train
+
+FOLDER = Path(__file__).resolve().parents[1] / "tests/fixtures/bpe"
 
 
 def main() -> None:

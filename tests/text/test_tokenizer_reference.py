@@ -13,14 +13,13 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
-
 from tokenizers import Tokenizer, pre_tokenizers
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools"))
 from tokenizer_families import FAMILIES, MARK, added, byte_level, metaspace, replace, split, step, template, train  # noqa: E402
 
-MULTILINGUAL = (ROOT / "tests/fixtures/tokenizers/corpus.txt").read_text(encoding="utf-8")
+MULTILINGUAL = (ROOT / "tests/fixtures/bpe/corpus.txt").read_text(encoding="utf-8")
 CODE = [path.read_text(encoding="utf-8") for path in [Path(argparse.__file__), *sorted(ROOT.glob("src/base/*"))]]
 ATOMS = [
     *" \t\n\r\x00\x0b\x1c\x85\xa0\u180e\u2003\u2028\u3000\u200d\ufeff\ufffd▁'_-.,/<>|aAbeEsSſKİßǅ019²٣中あ한",

@@ -25,7 +25,7 @@ using Tokens = std::vector<TokenId>;
 using Strings = std::vector<std::string>;
 
 Tokenizer family(std::string_view name) {
-  return Tokenizer::read(fixture(fmt::format("tokenizers/{}.json", name)));
+  return Tokenizer::read(fixture(fmt::format("bpe/{}.json", name)));
 }
 
 /// Its vocabulary reaches the special token <s> by merges. `sections` and `model` are JSON members, each with a comma.
@@ -53,8 +53,8 @@ INSTANTIATE_TEST_SUITE_P(Tokenizer, Family,
                          ::testing::Values("llama2", "llama3", "mistral", "gemma", "qwen2", "gpt-oss"));
 
 TEST_P(Family, GivesTheReferenceIds) {
-  std::ifstream ids(fixture(fmt::format("tokenizers/{}.ids", GetParam())));
-  const std::string corpus = read_text_file(fixture("tokenizers/corpus.txt"), 1 << 20);
+  std::ifstream ids(fixture(fmt::format("bpe/{}.ids", GetParam())));
+  const std::string corpus = read_text_file(fixture("bpe/corpus.txt"), 1 << 20);
   EXPECT_EQ(family(GetParam()).encode(corpus, {.add_special_tokens = true}),
             Tokens(std::istream_iterator<TokenId>(ids), {}));
 }

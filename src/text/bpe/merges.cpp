@@ -49,13 +49,13 @@ void Merger::merge_tail(std::vector<TokenId>& tokens, std::size_t begin) {
 
   // The gaps after a token are fewer than its characters, so walking over them is as cheap as keeping links.
   const auto next = [&](std::size_t at) {
-    while (++at < word.size() && word[at] == kGap) {
-    }
+    ++at;
+    while (at < word.size() && word[at] == kGap) ++at;
     return at;
   };
   const auto previous = [&](std::size_t at) {
-    while (at > 0 && word[--at] == kGap) {
-    }
+    if (at > 0) --at;
+    while (word[at] == kGap) --at;
     return at;
   };
   while (best_[1] >> 32 != Merges::kNever) {

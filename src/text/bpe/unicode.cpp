@@ -71,9 +71,8 @@ std::string_view first_character(std::string_view text) {
 }
 
 std::string_view last_character(std::string_view text) {
-  std::size_t begin = text.size();
-  while (begin > 0 && (text[--begin] & 0xC0) == 0x80) {
-  }
+  std::size_t begin = text.empty() ? 0 : text.size() - 1;
+  while (begin > 0 && (text[begin] & 0xC0) == 0x80) --begin;
   return text.substr(begin);
 }
 
