@@ -10,6 +10,4 @@ quire_layer(text
   USES base formats
   PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/jinja/CMakeLists.txt)
-  add_subdirectory(jinja)
-endif()
+add_subdirectory(jinja)

@@ -4,6 +4,4 @@ quire_test(tokenizer SOURCES tokenizer_test.cpp LIBRARIES quire_text)
 add_executable(tokenizer_driver tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE quire_text)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/jinja/CMakeLists.txt)
-  add_subdirectory(jinja)
-endif()
+add_subdirectory(jinja)
