@@ -14,6 +14,7 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+
 from mock_hub import REPOSITORY, Fault, MockHub, etag_of
 
 ROOT = Path(__file__).resolve().parents[2]
