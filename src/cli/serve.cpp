@@ -2,7 +2,9 @@
 #include <cstdlib>
 #include <utility>
 
+#include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
@@ -11,6 +13,9 @@
 
 namespace quire::cli {
 namespace {
+
+/// Tokenizing a huge prompt cannot be interrupted, and is not worth waiting for once clients have had their answers.
+constexpr unsigned kShutdownSeconds = 3;
 
 ServerOptions server_options(const ServeSettings& settings) {
   ServerOptions options{.model_name = settings.served_name.value_or(settings.model.name),
@@ -33,9 +38,16 @@ void allow_more_open_files() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/// By default glibc learns from one huge request to keep such buffers, in each worker's arena.
+void return_large_buffers() {
+#ifdef M_MMAP_THRESHOLD
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
+}
+
 /// While no request is open there is nothing to finish: a cut download resumes.
 void exit_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { std::_Exit(EXIT_SUCCESS); });
+  for (const int signal : {SIGINT, SIGTERM, SIGALRM}) std::signal(signal, [](int) { std::_Exit(EXIT_SUCCESS); });
 }
 
 }  // namespace
@@ -44,6 +56,7 @@ void serve(const ServeSettings& settings) {
   exit_on_signals();
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
   allow_more_open_files();
+  return_large_buffers();
 
   // What can fail quickly comes before what takes minutes.
   ServerOptions options = server_options(settings);
@@ -60,7 +73,7 @@ void serve(const ServeSettings& settings) {
   }
   {
     Server server(engine, prompter, listener, std::move(options));
-    server.stop_on_signals();
+    server.stop_on_signals([] { alarm(kShutdownSeconds); });
     log::info("listening on {}", listener.url());
     server.run();
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "engine/engine.h"
 #include "server/api_keys.h"
@@ -30,7 +32,7 @@ class Server {
   ~Server();
 
   /// See http::Transport.
-  void stop_on_signals() { transport_.stop_on_signals(); }
+  void stop_on_signals(std::function<void()> on_signal) { transport_.stop_on_signals(std::move(on_signal)); }
   void run() { transport_.run(); }
   void stop() { transport_.stop(); }
 

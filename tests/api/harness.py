@@ -178,6 +178,7 @@ class Server:
         self.process.terminate()
         try:
             assert self.process.wait(PATIENCE) == 0, self.log()
+            assert self.log().endswith("stopped\n"), "the shutdown ran into its deadline"
         finally:
             self.process.kill()
             self.folder.cleanup()

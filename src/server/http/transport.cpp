@@ -262,11 +262,13 @@ class Transport::Loop {
       : shared_{limits, std::move(handler)},
         acceptor_(shared_.io, listener.is_ipv6() ? tcp::v6() : tcp::v4(), listener.listen()) {}
 
-  void stop_on_signals() {
+  void stop_on_signals(std::function<void()> on_signal) {
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
-    signals_.async_wait([this](error_code cancelled, int /*signal*/) {
-      if (!cancelled) stop();
+    signals_.async_wait([this, on_signal = std::move(on_signal)](error_code cancelled, int /*signal*/) {
+      if (cancelled) return;
+      on_signal();
+      stop();
     });
   }
 
@@ -337,8 +339,8 @@ Transport::Transport(Listener& listener, const Limits& limits, Handler handler)
 
 Transport::~Transport() = default;
 
-void Transport::stop_on_signals() {
-  loop_->stop_on_signals();
+void Transport::stop_on_signals(std::function<void()> on_signal) {
+  loop_->stop_on_signals(std::move(on_signal));
 }
 
 void Transport::run() {

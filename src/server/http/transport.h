@@ -52,13 +52,14 @@ class Transport {
   Transport(Listener& listener, const Limits& limits, Handler handler);
   ~Transport();
 
-  /// Makes SIGINT and SIGTERM act as `stop`. To be called before `run`.
-  void stop_on_signals();
+  /// Makes SIGINT and SIGTERM call `on_signal`, then `stop`. To be called before `run`.
+  void stop_on_signals(std::function<void()> on_signal);
 
   /// Serves on the calling thread, until stopped.
   void run();
 
-  /// Fails open requests with a 503, gives clients a moment to read that, and makes `run` return. For any thread.
+  /// Fails open requests with a 503, gives clients a moment to read that, and makes `run` return once the workers have
+  /// finished what they had begun. For any thread.
   void stop();
 
  private:
