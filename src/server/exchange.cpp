@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "server/openai/reply.h"
 #include "server/routes.h"
 #include "server/service.h"
@@ -75,7 +76,7 @@ class ApiExchange final : public http::Exchange {
     }
     if (!finish_reason_.empty()) line += fmt::format(" finish={}", finish_reason_);
     if (first_token_after_) line += fmt::format(" first_token={:.3f}s", to_seconds(*first_token_after_));
-    log::info("{} time={:.3f}s", line, to_seconds(age()));
+    log::info("{} time={:.3f}s", utf8::repair(line), to_seconds(age()));
   }
 
  private:

@@ -13,7 +13,7 @@ void append_escaped(std::string& out, char32_t code_point) {
     out += {'\\', kShort[at]};
   } else if (code_point < 0x20 || code_point == 0x85 || code_point == 0x2028 || code_point == 0x2029) {
     // JSON allows the last three, but clients that split a stream into Unicode lines would cut an event at them.
-    fmt::format_to(std::back_inserter(out), "\\u{:04x}", static_cast<unsigned>(code_point));
+    out += fmt::format("\\u{:04x}", static_cast<unsigned>(code_point));
   } else {
     utf8::append(out, code_point);
   }
@@ -34,10 +34,9 @@ JsonWriter& JsonWriter::value(std::string_view text) {
 }
 
 JsonWriter& JsonWriter::value(float number) {
-  separate();
-  const std::size_t start = text_.size();
-  fmt::format_to(std::back_inserter(text_), "{}", number);
-  if (text_.find_first_of(".e", start) == std::string::npos) text_ += ".0";
+  const std::string digits = fmt::to_string(number);
+  splice(digits);
+  if (digits.find_first_of(".e") == std::string::npos) text_ += ".0";
   return *this;
 }
 

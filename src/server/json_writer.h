@@ -2,12 +2,11 @@
 
 #include <concepts>
 #include <cstddef>
-#include <iterator>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace quire {
 
@@ -25,9 +24,7 @@ class JsonWriter {
 
   template <std::integral Integer>
   JsonWriter& value(Integer number) {
-    separate();
-    fmt::format_to(std::back_inserter(text_), "{}", number);
-    return *this;
+    return splice(fmt::to_string(number));
   }
 
   JsonWriter& key(std::string_view name);
