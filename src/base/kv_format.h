@@ -12,11 +12,13 @@ inline constexpr int kMaxHeadDim = 512;
 /// values lie token by token. No byte is shared between slots.
 ///
 ///     16 bits   keys f16 [dims][slots]    values f16 [slots][dims]
-///      8 bits   keys u8 [dims][slots]     values u8 [slots][dims]       scales
-///      4 bits   keys 5-bit                values 4-bit                  scales
+///      8 bits   keys i8 [dims][slots]     values i8 [slots][dims]       scales
+///      4 bits   keys of 6 bits            values of 4 bits              scales
 ///
-/// `scales` is f16 [key scale, key offset, value scale, value offset][groups][slots]; an element is
-/// `code * scale + offset`. 5-bit keys are low nibbles [dims / 2][slots], then fifth bits [dims / 8][slots].
+/// `scales` is f16 [keys, values][groups][slots], and an element is its signed code, as the top bits of a byte, times
+/// its group's scale. Keys get
+/// the two bits that values can spare, since their errors pass through the softmax. They are stored as low nibbles
+/// [dims / 2][slots], then high pairs of bits [dims / 4][slots].
 struct KvFormat {
   int head_dim = 0;
   int bits = 16;
@@ -25,11 +27,11 @@ struct KvFormat {
   constexpr int dims() const { return round_up(head_dim, 16); }
   constexpr int group_dims() const { return dims() % 32 == 0 ? 32 : 16; }
   constexpr int groups() const { return bits == 16 ? 0 : dims() / group_dims(); }
-  constexpr int key_bits() const { return bits == 4 ? 5 : bits; }
+  constexpr int key_bits() const { return bits == 4 ? 6 : bits; }
 
   constexpr std::size_t values_offset() const { return kPageTokens * dims() * key_bits() / 8; }
   constexpr std::size_t scales_offset() const { return values_offset() + kPageTokens * dims() * bits / 8; }
-  constexpr std::size_t tile_bytes() const { return scales_offset() + 4 * groups() * kPageTokens * 2; }
+  constexpr std::size_t tile_bytes() const { return scales_offset() + 2 * groups() * kPageTokens * 2; }
 
   bool operator==(const KvFormat&) const = default;
 };

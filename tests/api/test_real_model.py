@@ -1,13 +1,15 @@
 """The official client, on a real model."""
 
+import json
 import math
 import os
+import statistics
 
 import openai
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from harness import Server, run
+from harness import COMPLETIONS, ROOT, Server, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -92,3 +94,39 @@ def test_the_model_is_listed(server):
     (model,) = server.openai.models.list()
     assert (model.id, model.max_model_len) == (MODEL, 8192)
     assert server.openai.models.retrieve(MODEL) == model
+
+
+REFERENCE = json.loads((ROOT / "tests/fixtures/smollm2_135m_reference.json").read_text())
+
+
+def score_reference(server):
+    reply = server.post(COMPLETIONS, prompt=REFERENCE["tokens"], echo=True, logprobs=0, max_tokens=0)
+    return reply["choices"][0]["logprobs"]["token_logprobs"][1:]
+
+
+def test_logprobs_are_those_of_transformers(server):
+    pairs = zip(score_reference(server), REFERENCE["logprobs"], strict=True)
+    errors = [abs(ours - theirs) for ours, theirs in pairs]
+    print(f"median error {statistics.median(errors):.5f}, worst {max(errors):.5f}")
+    assert statistics.median(errors) < 0.002
+    assert max(errors) < 0.1
+
+
+@pytest.mark.usefixtures("server")
+@pytest.mark.parametrize(("flag", "limit"), [("--quantize=q8_0", 0.01), ("--kv-bits=8", 0.001), ("--kv-bits=4", 0.015)])
+def test_smaller_formats_cost_little_perplexity(flag, limit):
+    with Server(MODEL, "--threads", "2", flag) as smaller:
+        rise = math.exp(statistics.mean(REFERENCE["logprobs"]) - statistics.mean(score_reference(smaller))) - 1
+    print(f"{flag}: perplexity {rise:+.3%}")
+    assert abs(rise) < limit
+
+
+@pytest.mark.usefixtures("server")
+def test_a_batch_and_the_cache_change_no_bit():
+    prompts = [REFERENCE["tokens"][: 40 + 37 * at] for at in range(8)]
+    with Server(MODEL, "--quantize=q8_0", "--disable-prefix-cache") as cold:
+        alone = [cold.sample(prompt=prompt)[0][0]["logprobs"] for prompt in prompts]
+    with Server(MODEL, "--quantize=q8_0", "--threads", "3", "--prefill-step-size", "29") as busy:
+        together, cached = busy.sample(prompt=prompts)
+    assert [choice["logprobs"] for choice in together] == alone
+    assert cached >= sum(map(len, prompts[:-1])) - len(prompts)

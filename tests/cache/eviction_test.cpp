@@ -133,9 +133,9 @@ TEST(Layout, SmallLayersShareABlock) {
   EXPECT_EQ(layout.layers[2].offset, layout.block_bytes / 4);
 }
 
-TEST(Layout, QuantisedValuesTakeNineAndFiveAndAHalfBits) {
+TEST(Layout, QuantisedValuesTakeEightAndAHalfAndFiveAndAHalfBits) {
   const auto bits = [](int nominal) { return KvFormat{64, nominal}.tile_bytes() * 8.0 / (2 * 64 * kPageTokens); };
-  EXPECT_EQ(bits(8), 9);
+  EXPECT_EQ(bits(8), 8.5);
   EXPECT_EQ(bits(4), 5.5);
 }
 

@@ -89,10 +89,7 @@ class Attention::Layer {
       }
     }
     for (int query = 0; query < task.queries; ++query) {
-      const float* total = totals + query * stride();
-      const float inverse = 1 / total[dims + 1];
-      float* result = locate(out, task, query);
-      for (int dim = 0; dim < group_.format.head_dim; ++dim) result[dim] = total[dim] * inverse;
+      owner_.kernels_.finish_query(group_.format, totals + query * stride(), locate(out, task, query));
     }
   }
 

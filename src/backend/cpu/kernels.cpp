@@ -9,20 +9,16 @@
 namespace quire::cpu {
 
 // Declares one target's kernels, which simd/ defines, and gathers them.
-#define QUIRE_KERNEL_SET(target, label)                                                                  \
-  namespace target {                                                                                     \
-  std::remove_pointer_t<decltype(Kernels::quantize)> quantize;                                           \
-  std::remove_pointer_t<decltype(Kernels::multiply)> multiply;                                           \
-  std::remove_pointer_t<decltype(Kernels::normalize)> normalize;                                         \
-  std::remove_pointer_t<decltype(Kernels::rotate)> rotate;                                               \
-  std::remove_pointer_t<decltype(Kernels::add_scaled)> add_scaled;                                       \
-  std::remove_pointer_t<decltype(Kernels::softmax)> softmax;                                             \
-  std::remove_pointer_t<decltype(Kernels::store_kv)> store_kv;                                           \
-  std::remove_pointer_t<decltype(Kernels::prepare_query)> prepare_query;                                 \
-  std::remove_pointer_t<decltype(Kernels::attend_segment)> attend_segment;                               \
-  std::remove_pointer_t<decltype(Kernels::merge_partial)> merge_partial;                                 \
-  constexpr Kernels kKernels{label,   quantize, multiply,      normalize,      rotate,       add_scaled, \
-                             softmax, store_kv, prepare_query, attend_segment, merge_partial};           \
+#define QUIRE_EACH_KERNEL(X)                                                                                 \
+  X(quantize)                                                                                                \
+  X(multiply) X(normalize) X(rotate) X(add_scaled) X(softmax) X(store_kv) X(prepare_query) X(attend_segment) \
+      X(merge_partial) X(finish_query)
+#define QUIRE_DECLARE(kernel) std::remove_pointer_t<decltype(Kernels::kernel)> kernel;
+#define QUIRE_GATHER(kernel) , .kernel = (kernel)
+#define QUIRE_KERNEL_SET(target, label)                                       \
+  namespace target {                                                          \
+  QUIRE_EACH_KERNEL(QUIRE_DECLARE)                                            \
+  constexpr Kernels kKernels{.name = (label)QUIRE_EACH_KERNEL(QUIRE_GATHER)}; \
   }
 
 #if HWY_TARGETS & HWY_AVX3

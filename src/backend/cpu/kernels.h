@@ -63,7 +63,7 @@ struct SegmentJob {
 };
 
 constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
-  const std::size_t float_rows = kSegmentQueries + 2 * format.groups();
+  const std::size_t float_rows = kSegmentQueries + format.groups();
   return float_rows * kSegmentTokens * sizeof(float) + kSegmentPages * KvFormat{format.head_dim, 8}.tile_bytes();
 }
 
@@ -85,6 +85,9 @@ struct Kernels {
 
   /// Merges a later segment's partial into `total`.
   void (*merge_partial)(const float* partial, int dims, float* total);
+
+  /// Turns a query's merged partial, which it overwrites, into its `head_dim` outputs.
+  void (*finish_query)(const KvFormat& format, float* total, float* out);
 };
 
 /// The kernel sets that this processor can run, fastest first. The last is the portable one.

@@ -31,9 +31,8 @@ struct Segment {
   const SegmentJob& job;
   KvFormat format;
   std::array<const std::byte*, kSegmentPages> tiles;
-  SlotFloats* weights;        ///< [queries]: scores, and then their exponentials.
-  SlotFloats* value_scales;   ///< [groups]
-  SlotFloats* value_offsets;  ///< [groups]
+  SlotFloats* weights;       ///< [queries]: scores, and then their exponentials.
+  SlotFloats* value_scales;  ///< [groups]
 };
 
 /// Vectors across a tile of `queries`, as the registers allow.
@@ -60,7 +59,6 @@ HWY_NOINLINE void score_page(const Segment& segment, int page, int first_query, 
   }
   constexpr int kVectors = std::min(vectors_for(kQueries), kPageTokens / kLanes);
   const int dims = segment.format.dims();
-  const int groups = segment.format.groups();
   const int run = kBytes == 1 ? segment.format.group_dims() : dims;
   const std::size_t to_values = segment.format.values_offset();
   const float* query = segment.job.query + first_query * dims;
@@ -74,17 +72,15 @@ HWY_NOINLINE void score_page(const Segment& segment, int page, int first_query, 
     const std::byte* stored_scales = segment.tiles[page] + segment.format.scales_offset() + slot * 2;
     for (int start = 0; start < dims; start += run, stored_scales += kPageTokens * 2) {
       Floats scales[kVectors];
-      Floats offsets[kVectors];
       for (int vector = 0; kBytes == 1 && vector < kVectors; ++vector) {
         scales[vector] = load_f16(stored_scales + vector * kLanes * 2);
-        offsets[vector] = load_f16(stored_scales + (groups * kPageTokens + vector * kLanes) * 2);
       }
       for (int dim = start; dim < start + run; ++dim, stored += kPageTokens * kBytes) {
         prefetch(stored + to_values);
         Floats keys[kVectors];
         for (int vector = 0; vector < kVectors; ++vector) {
           const std::byte* from = stored + vector * kLanes * kBytes;
-          keys[vector] = kBytes == 1 ? fma(load_u8(from), scales[vector], offsets[vector]) : load_f16(from);
+          keys[vector] = kBytes == 1 ? hn::Mul(load_i8(from), scales[vector]) : load_f16(from);
         }
         accumulate(keys, query + dim, dims, sums);
       }
@@ -145,8 +141,7 @@ HWY_INLINE void add_value_dims(const Segment& segment, Slots slots, int first_qu
         const std::byte* from = stored + vector * kLanes * kBytes;
         if constexpr (kBytes == 1) {
           const int group = groups[vector - vector % (16 / kLanes)];
-          values[vector] =
-              fma(load_u8(from), splat(segment.value_scales[group][slot]), splat(segment.value_offsets[group][slot]));
+          values[vector] = hn::Mul(load_i8(from), splat(segment.value_scales[group][slot]));
         } else {
           values[vector] = load_f16(from);
         }
@@ -219,33 +214,36 @@ void attend_tile(const Segment& segment, int first, int count) {
   }
 }
 
-/// Spreads a 4-bit tile's codes to one a byte, in scratch memory that stays in the cache.
+/// Spreads a 4-bit tile's codes to one a byte, in scratch memory that stays in the cache. Each code moves to the top of
+/// its byte, which keeps its sign; the stored scales allow for that.
 void widen_tile(const KvFormat& format, const std::byte* tile, std::byte* wide) {
-  const auto* HWY_RESTRICT from = reinterpret_cast<const std::uint8_t*>(tile);
-  auto* HWY_RESTRICT to = reinterpret_cast<std::uint8_t*>(wide);
-  const int eighth = format.dims() / 8 * kPageTokens;
-  for (int bit = 0; bit < 8; ++bit, to += eighth) {
-    const std::uint8_t* nibbles = from + bit % 4 * eighth;
-    const std::uint8_t* fifth_bits = from + 4 * eighth;
-    const std::uint8_t mask = 1U << bit;
-    for (int at = 0; at < eighth; ++at) {
-      const std::uint8_t nibble = bit < 4 ? nibbles[at] & 0xF : nibbles[at] >> 4;
-      to[at] = (fifth_bits[at] & mask) != 0 ? nibble | 0x10 : nibble;
+  const auto word = [&](std::size_t at) {
+    std::uint64_t bytes = 0;
+    std::memcpy(&bytes, tile + at, sizeof bytes);
+    return bytes;
+  };
+  const auto put = [&](std::size_t at, std::uint64_t bytes) { std::memcpy(wide + at, &bytes, sizeof bytes); };
+  constexpr std::uint64_t kEachByte = 0x0101010101010101U;
+
+  const std::size_t quarter = format.dims() / 4 * kPageTokens;
+  for (std::size_t at = 0; at < quarter; at += 8) {
+    const std::uint64_t first = word(at);
+    const std::uint64_t second = word(quarter + at);
+    const std::uint64_t high = word(2 * quarter + at);
+    put(at, (first << 2 & 0x3C * kEachByte) | (high << 6 & 0xC0 * kEachByte));
+    put(quarter + at, (second << 2 & 0x3C * kEachByte) | (high << 4 & 0xC0 * kEachByte));
+    put(2 * quarter + at, (first >> 2 & 0x3C * kEachByte) | (high << 2 & 0xC0 * kEachByte));
+    put(3 * quarter + at, (second >> 2 & 0x3C * kEachByte) | (high & 0xC0 * kEachByte));
+  }
+  const std::size_t half = format.dims() / 2;
+  for (std::size_t row = 0; row < kPageTokens * half; row += half) {
+    for (std::size_t dim = 0; dim < half; dim += 8) {
+      const std::uint64_t both = word(3 * quarter + row + dim);
+      put(4 * quarter + 2 * row + dim, both << 4 & 0xF0 * kEachByte);
+      put(4 * quarter + 2 * row + half + dim, both & 0xF0 * kEachByte);
     }
   }
-  from += format.values_offset();
-  const int half = format.dims() / 2;
-  for (int slot = 0; slot < kPageTokens; ++slot, from += half, to += 2 * half) {
-    for (int dim = 0; dim < half; dim += 8) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, from + dim, 8);
-      const std::uint64_t low = word & 0x0F0F0F0F0F0F0F0FU;
-      const std::uint64_t high = word >> 4 & 0x0F0F0F0F0F0F0F0FU;
-      std::memcpy(to + dim, &low, 8);
-      std::memcpy(to + half + dim, &high, 8);
-    }
-  }
-  std::memcpy(to, from, format.tile_bytes() - format.scales_offset());
+  std::memcpy(wide + 8 * quarter, tile + format.scales_offset(), format.tile_bytes() - format.scales_offset());
 }
 
 /// Gives the quantised pages a byte for each code, and their values' scales as floats.
@@ -257,12 +255,12 @@ void open_quantized(Segment& segment) {
   for (int page = any.begin / kPageTokens; page * kPageTokens < any.end; ++page) {
     if (job.format.bits == 4) {
       std::byte* wide =
-          reinterpret_cast<std::byte*>(segment.value_offsets + groups) + page * segment.format.tile_bytes();
+          reinterpret_cast<std::byte*>(segment.value_scales + groups) + page * segment.format.tile_bytes();
       widen_tile(job.format, job.tiles[page], wide);
       segment.tiles[page] = wide;
     }
-    const std::byte* stored = segment.tiles[page] + segment.format.scales_offset() + 2 * groups * kPageTokens * 2;
-    for (int row = 0; row < 2 * groups; ++row) {
+    const std::byte* stored = segment.tiles[page] + segment.format.scales_offset() + groups * kPageTokens * 2;
+    for (int row = 0; row < groups; ++row) {
       for (int slot = 0; slot < kPageTokens; slot += kLanes, stored += kLanes * 2) {
         store(load_f16(stored), segment.value_scales[row] + page * kPageTokens + slot);
       }
@@ -278,8 +276,7 @@ void open_quantized(Segment& segment) {
 
 void attend_segment(const SegmentJob& job) {
   auto* rows = reinterpret_cast<SlotFloats*>(job.scratch);
-  Segment segment{
-      job, job.format, job.tiles, rows, rows + kSegmentQueries, rows + kSegmentQueries + job.format.groups()};
+  Segment segment{job, job.format, job.tiles, rows, rows + kSegmentQueries};
   if (job.format.bits != 16) open_quantized(segment);
   for (int first = 0, tiles = divide_up(job.queries, kTileQueries); first < job.queries; --tiles) {
     const int count = divide_up(job.queries - first, tiles);

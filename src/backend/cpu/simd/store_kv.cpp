@@ -1,4 +1,4 @@
-// Writes keys and values in the formats of KvFormat, and brings queries into the same basis as the stored keys.
+// Writes keys and values in the formats of KvFormat, and takes queries and outputs to and from the basis of the codes.
 
 #include <algorithm>
 #include <cstring>
@@ -20,8 +20,9 @@ void copy_padded(const KvFormat& format, const float* head, float* out) {
   std::fill(std::copy_n(head, format.head_dim, out), out + format.dims(), 0.0F);
 }
 
-/// Multiplies by an orthogonal Hadamard matrix, which spreads a key's outlier channels over all of them. Queries get
-/// the same, so their dot products with the keys do not change.
+/// Multiplies by an orthogonal Hadamard matrix, which spreads a head's outlier channels over all of them. Queries get
+/// the same as keys, so their dot products do not change; and the matrix is its own inverse, which restores the
+/// outputs.
 void spread_outliers(float* head, int dims) {
   const int size = dims & -dims;
   std::array<float, kMaxHeadDim> mixed;
@@ -40,25 +41,24 @@ void spread_outliers(float* head, int dims) {
   for (int dim = 0; dim < dims; ++dim) head[dim] *= scale;
 }
 
-/// Quantises each group of a head between its extremes. `scales` points at this slot's first scale.
+/// Quantises each group of a head. The scale takes a sign, so that the largest element lands on the lowest code, which
+/// has no opposite. `scales` points at this slot's first scale.
 void quantize_head(const KvFormat& format, const float* head, int bits, std::uint16_t* scales, std::uint8_t* codes) {
-  const int top = (1 << bits) - 1;
+  const int lowest = -(1 << (bits - 1));
   const int size = format.group_dims();
   for (int group = 0; group < format.groups(); ++group, head += size, codes += size) {
-    Floats highs = load(head);
-    Floats lows = highs;
-    for (int dim = kLanes; dim < size; dim += kLanes) {
+    Floats highs = hn::Zero(kFloats);
+    Floats depths = hn::Zero(kFloats);
+    for (int dim = 0; dim < size; dim += kLanes) {
       highs = hn::Max(highs, load(head + dim));
-      lows = hn::Min(lows, load(head + dim));
+      depths = hn::Max(depths, hn::Neg(load(head + dim)));
     }
-    // Adding zero gives -0 and 0 one sign, which min and max do not on every target.
-    const std::uint16_t stored_offset = to_f16(-largest_lane(hn::Neg(lows)) + 0.0F);
-    const float offset = from_f16(stored_offset);
-    const std::uint16_t stored_scale = to_f16(std::abs(largest_lane(highs) - offset) / top);
-    const float inverse = stored_scale == 0 ? 0 : 1 / from_f16(stored_scale);
-    for (int dim = 0; dim < size; ++dim) codes[dim] = std::clamp(round_to_int((head[dim] - offset) * inverse), 0, top);
-    scales[group * kPageTokens] = stored_scale;
-    scales[(format.groups() + group) * kPageTokens] = stored_offset;
+    const float high = largest_lane(highs);
+    const float depth = std::abs(largest_lane(depths));
+    const std::uint16_t scale = scales[group * kPageTokens] = to_f16((high > depth ? high : -depth) / -128);
+    const float inverse = from_f16(scale) == 0 ? 0 : lowest / (-128 * from_f16(scale));
+    for (int dim = 0; dim < size; ++dim)
+      codes[dim] = std::clamp(round_to_int(head[dim] * inverse), lowest, -lowest - 1);
   }
 }
 
@@ -80,7 +80,7 @@ void store_codes(const KvFormat& format, const float* key, const float* value, i
   std::array<std::uint8_t, kMaxHeadDim> value_codes;
   auto* scales = reinterpret_cast<std::uint16_t*>(tile + format.scales_offset()) + slot;
   quantize_head(format, key, format.key_bits(), scales, key_codes.data());
-  quantize_head(format, value, format.bits, scales + 2 * format.groups() * kPageTokens, value_codes.data());
+  quantize_head(format, value, format.bits, scales + format.groups() * kPageTokens, value_codes.data());
 
   auto* keys = reinterpret_cast<std::uint8_t*>(tile) + slot;
   auto* values = reinterpret_cast<std::uint8_t*>(tile + format.values_offset()) + slot * dims * format.bits / 8;
@@ -92,13 +92,13 @@ void store_codes(const KvFormat& format, const float* key, const float* value, i
   const int half = dims / 2;
   for (int dim = 0; dim < half; ++dim) {
     keys[dim * kPageTokens] = (key_codes[dim] & 0xF) | key_codes[half + dim] << 4;
-    values[dim] = value_codes[dim] | value_codes[half + dim] << 4;
+    values[dim] = (value_codes[dim] & 0xF) | value_codes[half + dim] << 4;
   }
-  const int eighth = dims / 8;
-  for (int dim = 0; dim < eighth; ++dim) {
-    int fifth_bits = 0;
-    for (int bit = 0; bit < 8; ++bit) fifth_bits |= key_codes[bit * eighth + dim] >> 4 << bit;
-    keys[(half + dim) * kPageTokens] = fifth_bits;
+  const int quarter = dims / 4;
+  for (int dim = 0; dim < quarter; ++dim) {
+    int high_bits = 0;
+    for (int part = 0; part < 4; ++part) high_bits |= (key_codes[part * quarter + dim] >> 4 & 3) << 2 * part;
+    keys[(half + dim) * kPageTokens] = high_bits;
   }
 }
 
@@ -111,6 +111,7 @@ void store_kv(const KvFormat& format, const float* key, const float* value, Slot
   copy_padded(format, value, padded_value.data());
   if (format.bits == 16) return store_halves(format, padded_key.data(), padded_value.data(), slot.value(), tile);
   spread_outliers(padded_key.data(), format.dims());
+  spread_outliers(padded_value.data(), format.dims());
   store_codes(format, padded_key.data(), padded_value.data(), slot.value(), tile);
 }
 
@@ -118,6 +119,12 @@ void prepare_query(const KvFormat& format, const float* query, float scale, floa
   copy_padded(format, query, out);
   for (int dim = 0; dim < format.head_dim; ++dim) out[dim] *= scale;
   if (format.bits != 16) spread_outliers(out, format.dims());
+}
+
+void finish_query(const KvFormat& format, float* total, float* out) {
+  if (format.bits != 16) spread_outliers(total, format.dims());
+  const float inverse = 1 / total[format.dims() + 1];
+  for (int dim = 0; dim < format.head_dim; ++dim) out[dim] = total[dim] * inverse;
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE

@@ -66,8 +66,8 @@ HWY_INLINE Floats load_bf16(const std::byte* from) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kInts, load_narrow<std::uint16_t>(from))));
 }
 
-HWY_INLINE Floats load_u8(const std::byte* from) {
-  return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, load_narrow<std::uint8_t>(from)));
+HWY_INLINE Floats load_i8(const std::byte* from) {
+  return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, load_narrow<std::int8_t>(from)));
 }
 
 /// As `to_f16`.
