@@ -29,7 +29,7 @@ std::optional<std::size_t> parse_size(std::string_view text) {
     if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   const std::optional<double> scale = unit_bytes(unit);
-  if (!scale || !(number >= 0 && number * *scale < 0x1p62)) return std::nullopt;
+  if (!scale || std::isnan(number) || number < 0 || number * *scale >= 0x1p62) return std::nullopt;
   return static_cast<std::size_t>(number * *scale);
 }
 

@@ -7,12 +7,35 @@ void EvictionQueue::charge(TenantId tenant, std::ptrdiff_t blocks) {
   shares_[tenant.value()].blocks += blocks;
 }
 
-void EvictionQueue::insert(TenantId tenant, const PageRank& rank, PageId page) {
-  shares_[tenant.value()].idle.insert(key(rank, page));
+void EvictionQueue::insert(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks) {
+  Share& share = shares_[tenant.value()];
+  share.idle.insert(key(rank, page));
+  share.idle_blocks += blocks;
+  share.idle_blocks_by_priority[rank.priority] += blocks;
 }
 
-void EvictionQueue::erase(TenantId tenant, const PageRank& rank, PageId page) {
-  shares_[tenant.value()].idle.erase(key(rank, page));
+void EvictionQueue::erase(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks) {
+  Share& share = shares_[tenant.value()];
+  share.idle.erase(key(rank, page));
+  share.idle_blocks -= blocks;
+  const auto level = share.idle_blocks_by_priority.find(rank.priority);
+  level->second -= blocks;
+  if (level->second == 0) share.idle_blocks_by_priority.erase(level);
+}
+
+std::size_t EvictionQueue::blocks_ahead_of(TenantId tenant, int priority) const {
+  std::size_t blocks = 0;
+  for (int index = 0; index < std::ssize(shares_); ++index) {
+    if (TenantId(index) != tenant) {
+      blocks += shares_[index].idle_blocks;
+      continue;
+    }
+    for (const auto& [their_priority, theirs] : shares_[index].idle_blocks_by_priority) {
+      if (their_priority >= priority) break;
+      blocks += theirs;
+    }
+  }
+  return blocks;
 }
 
 std::optional<PageId> EvictionQueue::victim() const {

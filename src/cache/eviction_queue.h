@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <tuple>
@@ -29,10 +30,13 @@ class EvictionQueue {
   /// Counts a tenant's blocks in the cache, idle or not.
   void charge(TenantId tenant, std::ptrdiff_t blocks);
 
-  void insert(TenantId tenant, const PageRank& rank, PageId page);
-  void erase(TenantId tenant, const PageRank& rank, PageId page);
+  void insert(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks);
+  void erase(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks);
 
   std::optional<PageId> victim() const;
+
+  /// The idle blocks of other tenants, and of this tenant's more urgent work.
+  std::size_t blocks_ahead_of(TenantId tenant, int priority) const;
 
  private:
   using Key = std::tuple<std::int64_t, std::int64_t, int, PageId>;
@@ -40,6 +44,8 @@ class EvictionQueue {
   struct Share {
     std::ptrdiff_t blocks = 0;
     std::set<Key> idle;
+    std::size_t idle_blocks = 0;
+    std::map<int, std::size_t> idle_blocks_by_priority;
   };
 
   static Key key(const PageRank& rank, PageId page) {

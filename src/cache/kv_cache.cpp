@@ -31,6 +31,12 @@ KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse)
       pool_(layout_, blocks),
       index_(pool_, static_cast<int>(layout_.groups.size())) {}
 
+std::size_t KvCache::available_blocks(const CachedSequence& sequence, Evict evict) const {
+  const std::size_t all = pool_.usage().free + pool_.usage().cached;
+  if (evict == Evict::anything) return all;
+  return all - std::min(pool_.evictable().blocks_ahead_of(sequence.scope.tenant, sequence.priority), pool_.size() / 2);
+}
+
 std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
   std::size_t missing = sequence.borrows_last_page_ ? layout_.peak_blocks(1) : 0;
   for (std::size_t group = 0; group < layout_.groups.size(); ++group) {
@@ -119,7 +125,7 @@ void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {
 }
 
 bool KvCache::evict_one() {
-  const std::optional<PageId> victim = pool_.victim();
+  const std::optional<PageId> victim = pool_.evictable().victim();
   if (!victim) return false;
   evicted_blocks_ += pool_.blocks(*victim).size();
   index_.evict(*victim);
@@ -132,8 +138,8 @@ PageHold KvCache::allocate(int group) {
   return pool_.allocate(group);
 }
 
-int KvCache::grow(CachedSequence& sequence, int count) {
-  const auto affordable = [&] { return available_blocks() >= layout_.peak_blocks(1); };
+int KvCache::grow(CachedSequence& sequence, int count, Evict evict) {
+  const auto affordable = [&] { return available_blocks(sequence, evict) >= layout_.peak_blocks(1); };
   const int groups = static_cast<int>(layout_.groups.size());
   if (sequence.borrows_last_page_) {
     if (!affordable()) return 0;

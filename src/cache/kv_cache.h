@@ -66,8 +66,12 @@ class KvCache {
   std::size_t index_nodes() const { return index_.size(); }
   std::uint64_t evicted_blocks() const { return evicted_blocks_; }
 
-  /// Blocks that are free or can be evicted.
-  std::size_t available_blocks() const { return pool_.usage().free + pool_.usage().cached; }
+  /// Whether a sequence may evict any idle page, or must spare those of other tenants and of more urgent work. Those
+  /// are spared up to half the pool.
+  enum class Evict { anything, sparingly };
+
+  /// Blocks that are free, or that this sequence may evict.
+  std::size_t available_blocks(const CachedSequence& sequence, Evict evict) const;
 
   /// How many more blocks a sequence needs, to compute the tokens that it has.
   std::size_t missing_blocks(const CachedSequence& sequence) const;
@@ -82,7 +86,7 @@ class KvCache {
   void catch_up(CachedSequence& sequence, TokenIndex limit);
 
   /// Makes room for up to `count` more tokens, evicting as needed, and gives how many there is room for.
-  int grow(CachedSequence& sequence, int count);
+  int grow(CachedSequence& sequence, int count, Evict evict);
 
   /// Adds a sequence's page tables and pending copies to a batch, and leases every page that they name.
   void describe(CachedSequence& sequence, Batch& batch, std::vector<PageLease>& leases);

@@ -58,8 +58,8 @@ class PagePool {
   const std::optional<PageRank>& rank(PageId page) const { return record(page).rank; }
   void raise_rank(PageId page, const PageRank& rank);
 
-  /// The idle cached page to evict next.
-  std::optional<PageId> victim() const { return evictable_.victim(); }
+  /// The idle cached pages.
+  const EvictionQueue& evictable() const { return evictable_; }
 
   /// The free blocks: those that have been used before, and a count of those that have not.
   std::span<const BlockId> recycled_blocks() const { return recycled_; }

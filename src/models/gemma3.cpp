@@ -29,9 +29,9 @@ void read_ropes(const Config& config, Decoder& decoder) {
 
 }  // namespace
 
-Model gemma3(const Config& whole) {
+Model gemma3(const Config& config) {
   // Multimodal checkpoints write only the keys that differ from these defaults.
-  const Config config = whole.section("text_config").value_or(whole);
+  const Config text = config.section("text_config").value_or(config);
   Decoder decoder{.vocabulary = 262208,
                   .hidden = 2304,
                   .intermediate = 9216,
@@ -41,21 +41,21 @@ Model gemma3(const Config& whole) {
                   .head_dim = 256,
                   .context = 131072,
                   .rope_theta = 1e6,
-                  .tied_embeddings = whole.get("tie_word_embeddings", true),
+                  .tied_embeddings = config.get("tie_word_embeddings", true),
                   .gating = {Gating::Kind::gelu_tanh},
                   .head_norms = true,
                   .norm_offset = 1};
-  decoder.read(config);
-  read_ropes(config, decoder);
-  const int period = read_size(config, "sliding_window_pattern", 6);
-  decoder.read_windows(config, 4096, [&](int layer) { return (layer + 1) % period != 0; });
-  decoder.qkv_bias = decoder.output_bias = config.get("attention_bias", false);
+  decoder.read(text);
+  read_ropes(text, decoder);
+  const int period = read_size(text, "sliding_window_pattern", 6);
+  decoder.read_windows(text, 4096, [&](int layer) { return (layer + 1) % period != 0; });
+  decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
   decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
-  decoder.attention_scale = static_cast<float>(1 / std::sqrt(read_positive(config, "query_pre_attn_scalar", 256)));
+  decoder.attention_scale = static_cast<float>(1 / std::sqrt(read_positive(text, "query_pre_attn_scalar", 256)));
 
-  if (config.find<double>("final_logit_softcapping")) config.reject("final_logit_softcapping", "is not supported");
-  if (config.get("use_bidirectional_attention", false)) {
-    config.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
+  if (text.find<double>("final_logit_softcapping")) text.reject("final_logit_softcapping", "is not supported");
+  if (text.get("use_bidirectional_attention", false)) {
+    text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   }
   return stack(std::move(decoder), gemma3_layer);
 }

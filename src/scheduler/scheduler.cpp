@@ -55,7 +55,7 @@ Plan* Scheduler::plan() {
     if (sequence->in_flight_ || sequence->stalled_) continue;
     if (!sequence->decoding()) {
       prompts_.push_back(sequence);
-    } else if (cache_.grow(*sequence, 1) == 1) {
+    } else if (grow(*sequence, 1) == 1) {
       add_entry(*plan, *sequence, 1);
     }
   }
@@ -125,18 +125,29 @@ bool Scheduler::fits(const Sequence& candidate) {
   if (running_.empty()) return true;
   std::size_t needed = cache_.missing_blocks(candidate);
   for (const Sequence* sequence : running_) needed += cache_.missing_blocks(*sequence);
-  return needed <= cache_.available_blocks() ||
-         needed <= cache_.available_blocks() + cache_.match(candidate, candidate.logits_from).held_blocks;
+  const std::size_t available = cache_.available_blocks(candidate, eviction_right(candidate));
+  return needed <= available || needed <= available + cache_.match(candidate, candidate.logits_from).held_blocks;
+}
+
+/// A tenant's only sequence must be able to end. But running more at once is no reason to evict others' conversations.
+KvCache::Evict Scheduler::eviction_right(const Sequence& sequence) const {
+  const int itself = sequence.state_ == Sequence::State::running ? 1 : 0;
+  return waiting_.running(sequence) == itself ? KvCache::Evict::anything : KvCache::Evict::sparingly;
 }
 
 /// Pauses sequences until each of the rest has room for at least one more token.
 void Scheduler::make_room() {
-  const auto is_stuck = [&](Sequence* sequence) {
-    return !sequence->in_flight_ && !sequence->stalled_ && cache_.grow(*sequence, 1) == 0;
-  };
-  while (std::ranges::any_of(running_, is_stuck) && cache_.pool().usage().leased == 0) {
+  while (true) {
+    const auto stuck = std::ranges::find_if(running_, [&](Sequence* sequence) {
+      return !sequence->in_flight_ && !sequence->stalled_ && grow(*sequence, 1) == 0;
+    });
+    if (stuck == running_.end() || cache_.pool().usage().leased > 0) return;
     check(running() > 1, "the pool holds any one sequence");
-    pause(*weakest([](const Sequence&) { return true; }));
+    // If it is only sparing others' pages, its own tenant gives way.
+    const bool pool_is_spent =
+        cache_.available_blocks(**stuck, KvCache::Evict::anything) < cache_.layout().peak_blocks(1);
+    const TenantId tenant = (*stuck)->scope.tenant;
+    pause(*weakest([&](const Sequence& other) { return pool_is_spent || other.scope.tenant == tenant; }));
   }
 }
 
@@ -154,7 +165,7 @@ void Scheduler::add_prompts(Plan& plan) {
 
     const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
     const TokenRange wanted{sequence->computed(), std::min(sequence->end(), sequence->logits_from + outputs_left)};
-    const int count = wanted.empty() ? 0 : cache_.grow(*sequence, sizer_.fit(budget, wanted));
+    const int count = wanted.empty() ? 0 : grow(*sequence, sizer_.fit(budget, wanted));
     if (count == 0) continue;
     add_entry(plan, *sequence, count);
     plan.has_prompts = true;

@@ -61,6 +61,8 @@ class Scheduler {
   void admit();
   bool fits(const Sequence& candidate);
   void make_room();
+  KvCache::Evict eviction_right(const Sequence& sequence) const;
+  int grow(Sequence& sequence, int count) { return cache_.grow(sequence, count, eviction_right(sequence)); }
   void add_prompts(Plan& plan);
   void add_entry(Plan& plan, Sequence& sequence, int count);
 

@@ -30,7 +30,8 @@ class Cache {
     CachedSequence sequence = make(tokens, owner);
     cache.attach(sequence, sequence.end() - 1);
     while (sequence.computed() < sequence.end()) {
-      const int count = cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens));
+      const int count =
+          cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens), KvCache::Evict::anything);
       ASSERT_GT(count, 0);
       Batch batch;
       std::vector<PageLease> leases;

@@ -171,6 +171,22 @@ TEST(Scheduler, AnUrgentRequestOrAnotherTenantTakesAPlaceFromABulkJob) {
   }
 }
 
+TEST(Scheduler, ABulkJobRunsFewerAtOnceRatherThanEvictAConversation) {
+  for (const Machine::Ask& bulk : {Machine::Ask{.prompt = 200, .reply = 5, .priority = 1},
+                                   {.prompt = 10, .reply = 200, .priority = 1},
+                                   {.prompt = 100, .reply = 100, .tenant = 1}}) {
+    Machine machine(40, 32);
+    const Machine::Ask person{.prompt = 500, .shared = 500};
+    machine.finish(machine.add(person));
+    std::vector<Client*> jobs(32);
+    for (Client*& job : jobs) job = &machine.add(bulk);
+    machine.steps(30);
+    EXPECT_GT(machine.scheduler.running(), 2);
+    for (Client* job : jobs) machine.finish(*job);
+    EXPECT_EQ(machine.finish(machine.add(person)).tokens_computed, 1);
+  }
+}
+
 TEST(Scheduler, UnderPressureTheLeastUrgentNewestWorkPauses) {
   Machine machine(12);
   Client& relaxed = machine.add({.prompt = 10, .reply = 300, .priority = 1});
