@@ -8,17 +8,18 @@ function(quire_layer name)
   target_link_libraries(quire_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# quire_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...])
-# Defines NAME_test, a GoogleTest program. TSan runs those with the label "concurrent".
+# quire_test(NAME SOURCES ... [LIBRARIES ...] [CONCURRENT])
+# Defines NAME_test, a GoogleTest program. TSan runs the CONCURRENT ones.
 function(quire_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CONCURRENT" "" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${arg_SOURCES})
   # The code under test is optimised; the assertions only need to compile quickly.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE quire_test_support GTest::gtest_main ${arg_LIBRARIES})
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
-  if("concurrent" IN_LIST arg_LABELS)
+  set(properties TIMEOUT 600)
+  if(arg_CONCURRENT)
+    list(APPEND properties LABELS concurrent)
     add_dependencies(concurrent_tests ${name}_test)
   endif()
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ${properties})
 endfunction()

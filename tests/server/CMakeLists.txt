@@ -1,1 +1,1 @@
-quire_test(server SOURCES server_test.cpp LIBRARIES quire_server LABELS concurrent)
+quire_test(server SOURCES server_test.cpp LIBRARIES quire_server CONCURRENT)
