@@ -14,7 +14,7 @@ struct Limits {
   std::uint64_t max_steps = 500'000'000;
   std::size_t max_memory = std::size_t{1} << 30;  ///< All values that are alive at one time.
   std::size_t max_text = std::size_t{256} << 20;  ///< Any one string, and so the output.
-  int max_depth = 2000;                           ///< Statements, expressions and calls in progress.
+  int max_depth = 1000;                           ///< Statements, expressions and calls in progress.
 };
 
 /// Ends the rendering. The evaluator adds the line.

@@ -51,6 +51,7 @@ class Evaluator {
 
     Value call(Call& call) override {
       if (scope_.expired()) stop("a macro is called after the end of the block that defines it");
+      const Descent descent(call.budget());
       const auto scope = evaluator_.new_scope(scope_.lock().get());
       evaluator_.bind_parameters(definition_, call.arguments(), *scope);
       return evaluator_.capture(definition_.body, *scope);
@@ -199,6 +200,7 @@ class Evaluator {
     return value;
   }
 
+  /// Its larger cases stay out of line, so that the deepest allowed recursion fits on a thread's stack of 2 MiB.
   Value evaluate(const Expression& expression, Scope& scope) {
     const Descent descent(budget_);
     line_ = expression.line;
@@ -270,13 +272,13 @@ class Evaluator {
     return global ? *global : Undefined{variable.value.as_text()};
   }
 
-  Value make_list(const Expression& expression, Scope& scope) {
+  [[gnu::noinline]] Value make_list(const Expression& expression, Scope& scope) {
     List list(budget_, expression.kind == Kind::tuple ? List::Kind::tuple : List::Kind::list);
     for (const Expression& item : expression.operands) list.push(evaluate(item, scope));
     return list;
   }
 
-  Value make_dict(const Expression& expression, Scope& scope) {
+  [[gnu::noinline]] Value make_dict(const Expression& expression, Scope& scope) {
     Dict dict(budget_);
     for (std::size_t at = 0; at < expression.operands.size(); at += 2) {
       Value key = evaluate(expression.operands[at], scope);
@@ -285,7 +287,7 @@ class Evaluator {
     return dict;
   }
 
-  bool compare_chain(const Expression& chain, Scope& scope) {
+  [[gnu::noinline]] bool compare_chain(const Expression& chain, Scope& scope) {
     Value left = evaluate(chain.operands.front(), scope);
     for (const Expression& link : std::span(chain.operands).subspan(1)) {
       Value right = evaluate(link.operands.front(), scope);
@@ -324,7 +326,7 @@ class Evaluator {
     }
   }
 
-  Value call(const Expression& expression, Scope& scope) {
+  [[gnu::noinline]] Value call(const Expression& expression, Scope& scope) {
     const Value callee = evaluate_callee(expression.operands.front(), scope);
     if (!callee.object()) callee.reject("something to call");
     Call invocation(runtime_, {}, arguments_of(expression, scope));
@@ -346,7 +348,7 @@ class Evaluator {
     stop("the method '{}' is not supported for a value of type {}", name.view(), subject.type_name());
   }
 
-  Value call_builtin(const Expression& expression, Scope& scope) {
+  [[gnu::noinline]] Value call_builtin(const Expression& expression, Scope& scope) {
     if (!expression.builtin) {
       stop("the {} '{}' is not supported", expression.kind == Kind::test ? "test" : "filter",
            expression.value.as_text().view());

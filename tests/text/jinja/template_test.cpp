@@ -158,7 +158,7 @@ TEST(TemplateLimits, BoundTheSource) {
 
 TEST(TemplateLimits, BoundSizeAndDepthByDefault) {
   const std::string loop = "{% set n = namespace(v=[]) %}{% for i in range(100000) %}";
-  const std::string too_deep = "recurses deeper than the limit of 2000 levels";
+  const std::string too_deep = "recurses deeper than the limit of 1000 levels";
   expect_errors({
       {"{{ 'x' * 10**9 }}", "a text is longer than the limit of 256"},
       {"{{ 'xx' * 2**63 }}", "a text is longer"},
