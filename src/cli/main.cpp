@@ -53,9 +53,9 @@ class Flags {
   template <typename Target>
   CLI::Option* size(const std::string& names, Target& target, const std::string& help) {
     return add(names, "SIZE", help, [&target](const std::string& flag, const std::string& value) {
-      const std::optional<std::size_t> bytes = parse_size(value);
-      if (bytes.value_or(0) == 0) refuse(flag, value, "a size such as 512MiB or 2G");
-      target = *bytes;
+      const std::size_t bytes = parse_size(value).value_or(0);
+      if (bytes == 0) refuse(flag, value, "a size such as 512MiB or 2G");
+      target = bytes;
     });
   }
 
