@@ -72,7 +72,7 @@ class ServerTest : public ::testing::Test {
  protected:
   ServerTest() { log::set_level(log::Level::warning); }
 
-  ~ServerTest() override { server.stop(); }
+  void TearDown() override { server.stop(); }
 
   /// The text and logprobs of a seeded chat.
   std::string chat(int seed) const {
