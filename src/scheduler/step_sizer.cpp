@@ -11,7 +11,6 @@ constexpr int kFewestAlone = 64;
 
 /// Beside streams, prompts may add this many of the streams' usual token times to a step.
 constexpr double kTokenTimes = 4;
-constexpr double kLeastSecondsBesideStreams = 0.002;
 constexpr double kAssumedTokenSeconds = 0.005;
 constexpr int kFewestBesideStreams = 4;
 
@@ -28,8 +27,7 @@ StepSizer::Budget StepSizer::budget(bool beside_streams, int most_tokens) const 
   if (per_token_.units == 0) return {0, kFewestAlone, most_tokens};
   if (!beside_streams) return {kStepSeconds, kFewestAlone, most_tokens};
   const double usual = per_decode_step_.units > 0 ? per_decode_step_.value() : kAssumedTokenSeconds;
-  const double seconds = std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual);
-  return {std::max(seconds, kLeastSecondsBesideStreams), kFewestBesideStreams, most_tokens};
+  return {std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual), kFewestBesideStreams, most_tokens};
 }
 
 double StepSizer::keys(TokenRange tokens) const {
