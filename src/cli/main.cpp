@@ -253,7 +253,7 @@ void add_perplexity(CLI::App& app, PerplexitySettings& settings) {
   Flags flags(command, "Text");
   flags.text("--file", "FILE", settings.file, "UTF-8 text")->required();
   CLI::Option* context = flags.number("--context", settings.context, 2, kMaxInt,
-                                      "Tokens in each window [2048, or the model's context if that is less]");
+                                      "Tokens in each window [--max-context if given, else at most 2048]");
   flags
       .toggle("--one-stream", settings.one_stream,
               "One window for the whole text; past the context, needs --max-kv-size")

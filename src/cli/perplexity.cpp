@@ -106,7 +106,7 @@ void perplexity(PerplexitySettings settings) {
   Engine engine(folder, options);
   describe(settings.model, engine.info());
   const int max_context = engine.info().max_context;
-  const int window = settings.context.value_or(std::min(kDefaultWindow, max_context));
+  const int window = settings.context.value_or(options.max_context.value_or(std::min(kDefaultWindow, max_context)));
   if (window > max_context) {
     fail(ErrorKind::bad_setting,
          "a window of {} tokens is longer than the context of {}; lower --context, or set --max-kv-size", window,
