@@ -315,7 +315,7 @@ TEST_P(Kernel, EveryInstructionSetGivesTheSameBits) {
   kernels_.add_scaled(other.data(), 0.3F, 100, row.data());
   kernels_.softmax(row.data(), 50);
   add(row);
-  EXPECT_EQ(hash, 12911583416654915787U);
+  EXPECT_EQ(hash, 9617842771900170205U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sets, Kernel, ::testing::ValuesIn(supported_kernels()),

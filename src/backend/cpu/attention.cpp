@@ -40,8 +40,7 @@ class Attention::Layer {
 
   int segments(const Task& task) const { return segments_of(keys(task, true)) + segments_of(keys(task, false)); }
 
-  /// `queries_ready` says that the scratch memory was last used for this task's previous segment.
-  void compute(const Task& task, int segment, bool queries_ready, Scratch& scratch, float* partials) const {
+  void compute(const Task& task, int segment, Scratch& scratch, float* partials) const {
     const int pinned_segments = segments_of(keys(task, true));
     const bool pinned = segment < pinned_segments;
     const int number = pinned ? segment : segment - pinned_segments;
@@ -56,11 +55,12 @@ class Attention::Layer {
     for (int query = 0; query < task.queries; ++query) {
       const TokenRange seen = visible(task, query, pinned);
       job.visible[query] = {std::max(seen.begin - start, 0), std::min(seen.end - start, kSegmentTokens)};
-      if (queries_ready && number > 0) continue;
+      if (scratch.prepared == std::pair(&task, pinned)) continue;
       owner_.kernels_.prepare_query(group_.format,
                                     locate(pinned ? inputs_.pinned_queries : inputs_.queries, task, query),
                                     inputs_.scale, &scratch.queries[query * group_.format.dims()]);
     }
+    scratch.prepared = {&task, pinned};
     const auto tile = [&](int page) -> const std::byte* {
       if (page < page_of(range.begin) || page >= pages_before(range.end)) return nullptr;
       return owner_.tile(batch_, *task.entry, layer_, page, task.kv_head);
@@ -143,7 +143,7 @@ Attention::Attention(const Kernels& kernels, ThreadPool& threads, KvLayout layou
     floats = std::max(floats, kSegmentQueries * partial_floats(group.format));
   }
   const std::vector<float> rows(floats);
-  for (Scratch& scratch : scratch_) scratch = {Mapping::anonymous(segment_bytes), rows, rows, rows};
+  for (Scratch& scratch : scratch_) scratch = {Mapping::anonymous(segment_bytes), rows, {}, rows, rows};
 }
 
 std::byte* Attention::tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const {
@@ -187,6 +187,7 @@ bool Attention::split(const Layer& layer) {
 void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs, const Rows& out) {
   const Layer layer(*this, batch, layer_index, inputs);
   layer.list_tasks(tasks_);
+  for (Scratch& scratch : scratch_) scratch.prepared = {};
   const auto piece_partials = [&](std::size_t piece) {
     return piece_partials_.as<float>() + piece * kSegmentQueries * layer.stride();
   };
@@ -194,8 +195,7 @@ void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs
   const bool in_pieces = split(layer);
   if (in_pieces) {
     threads_.run(static_cast<int>(pieces_.size()), [&](int piece, int thread) {
-      layer.compute(tasks_[pieces_[piece].task], pieces_[piece].segment, false, scratch_[thread],
-                    piece_partials(piece));
+      layer.compute(tasks_[pieces_[piece].task], pieces_[piece].segment, scratch_[thread], piece_partials(piece));
     });
   }
   threads_.run(static_cast<int>(tasks_.size()), [&](int index, int thread) {
@@ -203,7 +203,7 @@ void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs
     Scratch& scratch = scratch_[thread];
     const auto partials_of = [&](int segment) {
       if (in_pieces) return piece_partials(task.first_piece + segment);
-      layer.compute(task, segment, true, scratch, scratch.partials.data());
+      layer.compute(task, segment, scratch, scratch.partials.data());
       return scratch.partials.data();
     };
     layer.finish(task, partials_of, scratch.totals.data(), out);

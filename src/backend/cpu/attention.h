@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/kernels.h"
@@ -45,9 +46,10 @@ class Attention {
     int segment = 0;
   };
 
-  struct Scratch {
+  struct alignas(128) Scratch {
     Mapping segment;
     std::vector<float> queries;
+    std::pair<const Task*, bool> prepared;  ///< The task whose queries those are, and whether its pinned ones.
     std::vector<float> partials;
     std::vector<float> totals;
   };

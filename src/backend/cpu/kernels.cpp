@@ -9,11 +9,11 @@
 namespace quire::cpu {
 
 // Declares one target's kernels, which simd/ defines, and gathers them.
-#define QUIRE_EACH_KERNEL(X)                                                                                      \
-  X(quantize)                                                                                                     \
-  X(multiply)                                                                                                     \
-  X(normalize) X(rotate) X(add_scaled) X(softmax) X(store_kv) X(prepare_query) X(attend_segment) X(merge_partial) \
-      X(finish_query)
+#define QUIRE_EACH_KERNEL(X) \
+  X(quantize)                \
+  X(multiply)                \
+  X(normalize)               \
+  X(rotate) X(add_scaled) X(softmax) X(store_kv) X(prepare_query) X(attend_segment) X(merge_partial) X(finish_query)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name being declared.
 #define QUIRE_DECLARE(kernel) std::remove_pointer_t<decltype(Kernels::kernel)> kernel;
 #define QUIRE_GATHER(kernel) , .kernel = (kernel)

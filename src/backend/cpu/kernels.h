@@ -40,6 +40,9 @@ inline constexpr int kSegmentPages = kSegmentTokens / kPageTokens;
 /// The most queries that share one pass over a segment.
 inline constexpr int kSegmentQueries = 24;
 
+/// Of those, the most whose sums are in registers at once.
+inline constexpr int kTileQueries = 6;
+
 /// One query's attention so far is `dims` unnormalised outputs, then its highest score, then the sum of its weights.
 constexpr int partial_floats(const KvFormat& format) {
   return format.dims() + 16;
@@ -63,8 +66,7 @@ struct SegmentJob {
 };
 
 constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
-  const std::size_t float_rows = kSegmentQueries + format.groups();
-  return float_rows * kSegmentTokens * sizeof(float) + kSegmentPages * KvFormat{format.head_dim, 8}.tile_bytes();
+  return sizeof(float) * 2 * kTileQueries * kSegmentTokens + kSegmentPages * KvFormat{format.head_dim, 8}.tile_bytes();
 }
 
 /// The inner loops, compiled once for each instruction set. Every set gives the same bits.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <span>
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/simd/targets.h"
@@ -23,16 +24,13 @@ using SlotFloats = float[kSegmentTokens];
 
 constexpr float kUnseen = -std::numeric_limits<float>::infinity();
 
-/// Queries in a register tile.
-constexpr int kTileQueries = 6;
-
 /// A job, with its scratch memory cut up. Its tiles have 16 or 8 bits.
 struct Segment {
   const SegmentJob& job;
   KvFormat format;
   std::array<const std::byte*, kSegmentPages> tiles;
-  SlotFloats* weights;       ///< [queries]: scores, and then their exponentials.
-  SlotFloats* value_scales;  ///< [groups]
+  SlotFloats* weights;  ///< For each query of the current tile: scores, and then their exponentials.
+  SlotFloats* scaled;   ///< The same weights, times the scales of one group of the values.
 };
 
 /// Vectors across a tile of `queries`, as the registers allow.
@@ -40,9 +38,14 @@ constexpr int vectors_for(int queries) {
   return kRegisters == 32 || queries <= 2 ? 4 : 2;
 }
 
-template <int kQueries, int kVectors>
-HWY_INLINE void accumulate(const Floats (&vectors)[kVectors], const float* factors, std::ptrdiff_t factor_stride,
+/// Adds consecutive stored elements, times a factor for each query. Codes are taken as they are, without their scales.
+template <int kBytes, int kQueries, int kVectors>
+HWY_INLINE void accumulate(const std::byte* stored, const float* factors, std::ptrdiff_t factor_stride,
                            Floats (&sums)[kQueries][kVectors]) {
+  Floats vectors[kVectors];
+  for (int vector = 0; vector < kVectors; ++vector, stored += kLanes * kBytes) {
+    vectors[vector] = kBytes == 1 ? load_i8(stored) : load_f16(stored);
+  }
   for (int query = 0; query < kQueries; ++query) {
     const Floats factor = splat(factors[query * factor_stride]);
     for (int vector = 0; vector < kVectors; ++vector) {
@@ -64,30 +67,28 @@ HWY_NOINLINE void score_page(const Segment& segment, int page, int first_query, 
   const float* query = segment.job.query + first_query * dims;
 
   for (int slot = 0; slot < kPageTokens; slot += kVectors * kLanes) {
-    Floats sums[kQueries][kVectors];
-    for (auto& row : sums) {
-      for (Floats& sum : row) sum = hn::Zero(kFloats);
-    }
     const std::byte* stored = segment.tiles[page] + slot * kBytes;
-    const std::byte* stored_scales = segment.tiles[page] + segment.format.scales_offset() + slot * 2;
-    for (int start = 0; start < dims; start += run, stored_scales += kPageTokens * 2) {
-      Floats scales[kVectors];
-      for (int vector = 0; kBytes == 1 && vector < kVectors; ++vector) {
-        scales[vector] = load_f16(stored_scales + vector * kLanes * 2);
+    const std::byte* scales = segment.tiles[page] + segment.format.scales_offset() + slot * 2;
+    for (int start = 0; start < dims; start += run, scales += kPageTokens * 2) {
+      Floats sums[kQueries][kVectors];
+      for (auto& row : sums) {
+        for (Floats& sum : row) sum = hn::Zero(kFloats);
       }
+#pragma GCC unroll 2
       for (int dim = start; dim < start + run; ++dim, stored += kPageTokens * kBytes) {
         prefetch(stored + to_values);
-        Floats keys[kVectors];
-        for (int vector = 0; vector < kVectors; ++vector) {
-          const std::byte* from = stored + vector * kLanes * kBytes;
-          keys[vector] = kBytes == 1 ? hn::Mul(load_i8(from), scales[vector]) : load_f16(from);
-        }
-        accumulate(keys, query + dim, dims, sums);
+        accumulate<kBytes>(stored, query + dim, dims, sums);
       }
-    }
-    for (int row = 0; row < kQueries; ++row) {
-      float* scores = segment.weights[first_query + row] + page * kPageTokens + slot;
-      for (int vector = 0; vector < kVectors; ++vector) store(sums[row][vector], scores + vector * kLanes);
+      for (int vector = 0; vector < kVectors; ++vector) {
+        for (int row = 0; row < kQueries; ++row) {
+          float* scores = segment.weights[row] + page * kPageTokens + slot + vector * kLanes;
+          if constexpr (kBytes == 1) {
+            const Floats earlier = start == 0 ? hn::Zero(kFloats) : load(scores);
+            sums[row][vector] = fma(sums[row][vector], load_f16(scales + vector * kLanes * 2), earlier);
+          }
+          store(sums[row][vector], scores);
+        }
+      }
     }
   }
 }
@@ -116,17 +117,23 @@ void weigh(float* scores, Slots seen, float* highest_then_sum) {
   highest_then_sum[1] = sums.total();
 }
 
-/// Adds weighted values to some dimensions of the queries' partials. It also prefetches the next segment's keys.
+/// Some dimensions of the values, and the weights to add them to some queries' partials with.
+struct ValuePass {
+  int first_dim = 0;
+  int end_dim = 0;
+  const SlotFloats* weights = nullptr;  ///< [queries]
+  float* partials = nullptr;            ///< [queries]
+};
+
+/// It also prefetches the next segment's keys.
 template <int kBytes, int kQueries, int kVectors>
-HWY_INLINE void add_value_dims(const Segment& segment, Slots slots, int first_query, int dim) {
+HWY_INLINE void add_value_dims(const Segment& segment, const ValuePass& pass, Slots slots, int dim) {
   const int stride = partial_floats(segment.format);
   const int slot_bytes = segment.format.dims() * kBytes;
-  float* out = segment.job.partials + first_query * stride + dim;
+  float* out = pass.partials + dim;
   Floats sums[kQueries][kVectors];
-  int groups[kVectors];
   for (int vector = 0; vector < kVectors; ++vector) {
     for (int row = 0; row < kQueries; ++row) sums[row][vector] = load(out + row * stride + vector * kLanes);
-    groups[vector] = (dim + vector * kLanes) / segment.format.group_dims();
   }
 
   for (int slot = slots.begin; slot < slots.end;) {
@@ -134,21 +141,10 @@ HWY_INLINE void add_value_dims(const Segment& segment, Slots slots, int first_qu
     const std::size_t within = slot % kPageTokens * slot_bytes + dim * kBytes;
     const std::byte* stored = segment.tiles[page] + segment.format.values_offset() + within;
     const std::byte* upcoming = segment.job.next_tiles[page] ? segment.job.next_tiles[page] + within : stored;
-    for (const int end = std::min(slots.end, (page + 1) * kPageTokens); slot < end; ++slot) {
+    const int end = std::min(slots.end, (page + 1) * kPageTokens);
+    for (; slot < end; ++slot, stored += slot_bytes, upcoming += slot_bytes) {
       for (int line = 0; line < kVectors * kLanes * kBytes; line += 64) prefetch(upcoming + line);
-      Floats values[kVectors];
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const std::byte* from = stored + vector * kLanes * kBytes;
-        if constexpr (kBytes == 1) {
-          const int group = groups[vector - vector % (16 / kLanes)];
-          values[vector] = hn::Mul(load_i8(from), splat(segment.value_scales[group][slot]));
-        } else {
-          values[vector] = load_f16(from);
-        }
-      }
-      accumulate(values, segment.weights[first_query] + slot, kSegmentTokens, sums);
-      stored += slot_bytes;
-      upcoming += slot_bytes;
+      accumulate<kBytes>(stored, pass.weights[0] + slot, kSegmentTokens, sums);
     }
   }
 
@@ -158,28 +154,56 @@ HWY_INLINE void add_value_dims(const Segment& segment, Slots slots, int first_qu
 }
 
 template <int kBytes, int kQueries>
-HWY_NOINLINE void add_values(const Segment& segment, Slots slots, int first_query, int queries) {
+HWY_NOINLINE void add_values(const Segment& segment, const ValuePass& pass, Slots slots, int queries) {
   if constexpr (kQueries > 1) {
-    if (queries < kQueries) return add_values<kBytes, kQueries - 1>(segment, slots, first_query, queries);
+    if (queries < kQueries) return add_values<kBytes, kQueries - 1>(segment, pass, slots, queries);
   }
   if (slots.begin >= slots.end) return;
-  constexpr int kVectors = vectors_for(kQueries);
-  int dim = 0;
-  for (; dim + kVectors * kLanes <= segment.format.dims(); dim += kVectors * kLanes) {
-    add_value_dims<kBytes, kQueries, kVectors>(segment, slots, first_query, dim);
+  constexpr int kVectors = std::min(vectors_for(kQueries), 32 * kBytes / kLanes);
+  int dim = pass.first_dim;
+  for (; dim + kVectors * kLanes <= pass.end_dim; dim += kVectors * kLanes) {
+    add_value_dims<kBytes, kQueries, kVectors>(segment, pass, slots, dim);
   }
   if constexpr (kVectors * kLanes > 16) {
-    for (; dim < segment.format.dims(); dim += kLanes) {
-      add_value_dims<kBytes, kQueries, 1>(segment, slots, first_query, dim);
+    for (; dim < pass.end_dim; dim += kLanes) add_value_dims<kBytes, kQueries, 1>(segment, pass, slots, dim);
+  }
+}
+
+/// Only the slots that all of the queries see share a pass. A value that a query may not see is never multiplied for
+/// it, not even by zero.
+template <int kBytes>
+void add_visible_values(const Segment& segment, const ValuePass& pass, std::span<const Slots> visible) {
+  Slots all{0, kSegmentTokens};
+  for (const Slots seen : visible) all = {std::max(all.begin, seen.begin), std::min(all.end, seen.end)};
+  if (all.begin >= all.end) all = {0, 0};
+  const auto alone = [&](std::size_t query) {
+    return ValuePass{pass.first_dim, pass.end_dim, pass.weights + query,
+                     pass.partials + query * partial_floats(segment.format)};
+  };
+  for (std::size_t query = 0; query < visible.size(); ++query) {
+    add_values<kBytes, 1>(segment, alone(query), {visible[query].begin, all.begin}, 1);
+  }
+  add_values<kBytes, kTileQueries>(segment, pass, all, static_cast<int>(visible.size()));
+  for (std::size_t query = 0; query < visible.size(); ++query) {
+    add_values<kBytes, 1>(segment, alone(query), {std::max(all.end, visible[query].begin), visible[query].end}, 1);
+  }
+}
+
+/// Scaling the weights takes far fewer multiplications than scaling the values would.
+void scale_weights(const Segment& segment, int group, Slots slots, int queries) {
+  const std::size_t offset = segment.format.scales_offset() + (segment.format.groups() + group) * kPageTokens * 2;
+  for (int slot = slots.begin - slots.begin % kLanes; slot < slots.end; slot += kLanes) {
+    const Floats scales = load_f16(segment.tiles[slot / kPageTokens] + offset + slot % kPageTokens * 2);
+    for (int query = 0; query < queries; ++query) {
+      store(hn::Mul(load(segment.weights[query] + slot), scales), segment.scaled[query] + slot);
     }
   }
 }
 
 /// The slots that any of some queries sees.
-Slots seen_by_any(const SegmentJob& job, int first, int count) {
+Slots seen_by_any(std::span<const Slots> visible) {
   Slots any{kSegmentTokens, 0};
-  for (int query = first; query < first + count; ++query) {
-    const Slots seen = job.visible[query];
+  for (const Slots seen : visible) {
     if (seen.begin < seen.end) any = {std::min(any.begin, seen.begin), std::max(any.end, seen.end)};
   }
   return any;
@@ -187,30 +211,26 @@ Slots seen_by_any(const SegmentJob& job, int first, int count) {
 
 template <int kBytes>
 void attend_tile(const Segment& segment, int first, int count) {
-  const SegmentJob& job = segment.job;
-  const Slots any = seen_by_any(job, first, count);
+  const KvFormat& format = segment.format;
+  const std::span<const Slots> visible = std::span(segment.job.visible).subspan(first, count);
+  const Slots any = seen_by_any(visible);
   for (int page = any.begin / kPageTokens; page * kPageTokens < any.end; ++page) {
     score_page<kBytes, kTileQueries>(segment, page, first, count);
   }
 
-  Slots all = any;
-  for (int query = first; query < first + count; ++query) {
-    const Slots seen = job.visible[query];
-    float* partial = job.partials + query * partial_floats(job.format);
-    std::fill_n(partial, partial_floats(job.format), 0.0F);
-    if (seen.begin < seen.end) weigh(segment.weights[query], seen, partial + job.format.dims());
-    all = {std::max(all.begin, seen.begin), std::min(all.end, seen.end)};
+  float* partials = segment.job.partials + first * partial_floats(format);
+  std::fill_n(partials, count * partial_floats(format), 0.0F);
+  for (int query = 0; query < count; ++query) {
+    if (visible[query].begin >= visible[query].end) continue;
+    weigh(segment.weights[query], visible[query], partials + query * partial_floats(format) + format.dims());
   }
 
-  // Only the slots that all of the queries see are shared. A value that a query may not see is never multiplied for
-  // it, not even by zero.
-  if (all.begin >= all.end) all = {0, 0};
-  for (int query = first; query < first + count; ++query) {
-    add_values<kBytes, 1>(segment, {job.visible[query].begin, all.begin}, query, 1);
-  }
-  add_values<kBytes, kTileQueries>(segment, all, first, count);
-  for (int query = first; query < first + count; ++query) {
-    add_values<kBytes, 1>(segment, {std::max(all.end, job.visible[query].begin), job.visible[query].end}, query, 1);
+  if constexpr (kBytes == 2)
+    add_visible_values<kBytes>(segment, {0, format.dims(), segment.weights, partials}, visible);
+  for (int group = 0; group < format.groups(); ++group) {
+    scale_weights(segment, group, any, count);
+    const int dim = group * format.group_dims();
+    add_visible_values<kBytes>(segment, {dim, dim + format.group_dims(), segment.scaled, partials}, visible);
   }
 }
 
@@ -246,24 +266,17 @@ void widen_tile(const KvFormat& format, const std::byte* tile, std::byte* wide) 
   std::memcpy(wide + 8 * quarter, tile + format.scales_offset(), format.tile_bytes() - format.scales_offset());
 }
 
-/// Gives the quantised pages a byte for each code, and their values' scales as floats.
+/// Gives the quantised pages a byte for each code, and prefetches the next segment's scales.
 void open_quantized(Segment& segment) {
   const SegmentJob& job = segment.job;
-  const int groups = job.format.groups();
   segment.format.bits = 8;
-  const Slots any = seen_by_any(job, 0, job.queries);
+  const Slots any = seen_by_any(std::span(job.visible).first(job.queries));
   for (int page = any.begin / kPageTokens; page * kPageTokens < any.end; ++page) {
     if (job.format.bits == 4) {
       std::byte* wide =
-          reinterpret_cast<std::byte*>(segment.value_scales + groups) + page * segment.format.tile_bytes();
+          reinterpret_cast<std::byte*>(segment.scaled + kTileQueries) + page * segment.format.tile_bytes();
       widen_tile(job.format, job.tiles[page], wide);
       segment.tiles[page] = wide;
-    }
-    const std::byte* stored = segment.tiles[page] + segment.format.scales_offset() + groups * kPageTokens * 2;
-    for (int row = 0; row < groups; ++row) {
-      for (int slot = 0; slot < kPageTokens; slot += kLanes, stored += kLanes * 2) {
-        store(load_f16(stored), segment.value_scales[row] + page * kPageTokens + slot);
-      }
     }
     if (job.next_tiles[page] == nullptr) continue;
     for (std::size_t at = job.format.scales_offset(); at < job.format.tile_bytes(); at += 64) {
@@ -276,7 +289,7 @@ void open_quantized(Segment& segment) {
 
 void attend_segment(const SegmentJob& job) {
   auto* rows = reinterpret_cast<SlotFloats*>(job.scratch);
-  Segment segment{job, job.format, job.tiles, rows, rows + kSegmentQueries};
+  Segment segment{job, job.format, job.tiles, rows, rows + kTileQueries};
   if (job.format.bits != 16) open_quantized(segment);
   for (int first = 0, tiles = divide_up(job.queries, kTileQueries); first < job.queries; --tiles) {
     const int count = divide_up(job.queries - first, tiles);
