@@ -33,8 +33,9 @@ Json json(std::string_view text) {
 /// The text, with « and » around each range that came from the request.
 std::string marked(const RenderedText& rendered) {
   std::string text = rendered.text;
-  for (auto range = rendered.from_request.rbegin(); range != rendered.from_request.rend(); ++range) {
-    text.insert(range->end, "»").insert(range->begin, "«");
+  for (const ByteRange& range : rendered.from_request) {
+    const std::size_t shift = text.size() - rendered.text.size();
+    text.insert(range.end + shift, "»").insert(range.begin + shift, "«");
   }
   return text;
 }
