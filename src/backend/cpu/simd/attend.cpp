@@ -35,21 +35,33 @@ struct Segment {
 
 /// Vectors across a tile of `queries`, as the registers allow.
 constexpr int vectors_for(int queries) {
-  return kRegisters == 32 || queries <= 2 ? 4 : 2;
+  return kRegisters == 32 || queries <= 3 ? 4 : 2;
 }
 
 /// Adds consecutive stored elements, times a factor for each query. Codes are taken as they are, without their scales.
 template <int kBytes, int kQueries, int kVectors>
 HWY_INLINE void accumulate(const std::byte* stored, const float* factors, std::ptrdiff_t factor_stride,
                            Floats (&sums)[kQueries][kVectors]) {
-  Floats vectors[kVectors];
-  for (int vector = 0; vector < kVectors; ++vector, stored += kLanes * kBytes) {
-    vectors[vector] = kBytes == 1 ? load_i8(stored) : load_f16(stored);
-  }
-  for (int query = 0; query < kQueries; ++query) {
-    const Floats factor = splat(factors[query * factor_stride]);
+  const auto element = [&](int vector) HWY_ATTR {
+    const std::byte* from = stored + vector * kLanes * kBytes;
+    return kBytes == 1 ? load_i8(from) : load_f16(from);
+  };
+  // The fewer of the two stay in registers, while the others stream past.
+  if constexpr (kQueries < kVectors) {
+    Floats held[kQueries];
+    for (int query = 0; query < kQueries; ++query) held[query] = splat(factors[query * factor_stride]);
     for (int vector = 0; vector < kVectors; ++vector) {
-      sums[query][vector] = fma(vectors[vector], factor, sums[query][vector]);
+      const Floats values = element(vector);
+      for (int query = 0; query < kQueries; ++query)
+        sums[query][vector] = fma(values, held[query], sums[query][vector]);
+    }
+  } else {
+    Floats held[kVectors];
+    for (int vector = 0; vector < kVectors; ++vector) held[vector] = element(vector);
+    for (int query = 0; query < kQueries; ++query) {
+      const Floats factor = splat(factors[query * factor_stride]);
+      for (int vector = 0; vector < kVectors; ++vector)
+        sums[query][vector] = fma(held[vector], factor, sums[query][vector]);
     }
   }
 }
