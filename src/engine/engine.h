@@ -43,7 +43,7 @@ struct EngineStats {
 
   /// Counts since start-up.
   std::uint64_t steps = 0;
-  std::uint64_t prompt_tokens = 0;    ///< Of requests that have started.
+  std::uint64_t prompt_tokens = 0;    ///< Of requests whose prompts are done.
   std::uint64_t cached_tokens = 0;    ///< Those of them that the cache supplied.
   std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
   std::uint64_t generated_tokens = 0;
