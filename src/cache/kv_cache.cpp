@@ -100,8 +100,9 @@ void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
   sequence.computed_ = end;
   sequence.pages_ = pages_before(end);
   sequence.borrows_last_page_ = slot_of(end) != Slot(0);
-  if (reuse_)
+  if (reuse_) {
     sequence.cursor_ = index_.enter(sequence.scope, page_of(end) > 0 ? path_.nodes[page_of(end) - 1] : nullptr);
+  }
 
   // A sequence that finds its own pages again, after a pause, has reused nothing.
   if (path_.end > sequence.furthest_) {

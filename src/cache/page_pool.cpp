@@ -22,16 +22,18 @@ void PagePool::update(PageId id, const Change& change) {
   Page& page = pages_[id.value()];
   Group& group = groups_[page.group];
   std::size_t& before = tally(page);
-  if (&before == &usage_.cached)
+  if (&before == &usage_.cached) {
     evictable_.erase(*page.cached_for, page.rank.value_or(PageRank{}), id, group.blocks_per_page);
+  }
 
   change(page);
 
   std::size_t& after = tally(page);
   before -= group.blocks_per_page;
   after += group.blocks_per_page;
-  if (&after == &usage_.cached)
+  if (&after == &usage_.cached) {
     evictable_.insert(*page.cached_for, page.rank.value_or(PageRank{}), id, group.blocks_per_page);
+  }
   if (&after == &usage_.free) {
     const std::span<const BlockId> freed = blocks(id);
     recycled_.insert(recycled_.end(), freed.rbegin(), freed.rend());

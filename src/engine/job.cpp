@@ -21,8 +21,9 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info)
   tokens.reserve(prompt_length + std::min(most_generated_, kReservedTokens));
 
   std::vector<TokenId>& stops = request_.stop_tokens;
-  if (!request_.ignore_eos)
+  if (!request_.ignore_eos) {
     stops.insert(stops.end(), info.generation.end_tokens.begin(), info.generation.end_tokens.end());
+  }
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
 }

@@ -28,8 +28,9 @@ float exp_of_negative(float x) {
   const int power = round_to_int(x * 0x1.715476p0F);
   const float rest = x - power * 0x1.62e4p-1F - power * 0x1.7f7d1cp-20F;
   float series = 1.0F / 5040;
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = series * rest + term;
+  }
   const float result = series * std::bit_cast<float>((static_cast<std::uint32_t>(power) + 127) << 23);
   return x < -87 ? 0 : result;
 }

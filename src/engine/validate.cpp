@@ -9,8 +9,9 @@ namespace {
 
 template <typename Number>
 void require_within(std::string_view field, Number value, Number lowest, Number highest) {
-  if (!(value >= lowest && value <= highest))
+  if (!(value >= lowest && value <= highest)) {
     fail_field(field, "is {}, but must be from {} to {}", value, lowest, highest);
+  }
 }
 
 template <typename Number>

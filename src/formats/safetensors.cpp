@@ -100,8 +100,9 @@ std::string_view header_of(std::span<const std::byte> file, std::string_view sou
   }
   std::memcpy(&length, file.data(), sizeof length);
   const std::string_view rest(reinterpret_cast<const char*>(file.data()) + sizeof length, file.size() - sizeof length);
-  if (length == 0 || rest.front() != '{')
+  if (length == 0 || rest.front() != '{') {
     fail(ErrorKind::bad_file, "{} is not a safetensors file; {}", source, kWayOut);
+  }
   if (length > rest.size()) {
     fail(ErrorKind::bad_file, "{} is cut short: its header alone needs {} bytes; {}", source, length, kWayOut);
   }

@@ -37,8 +37,9 @@ class StackedMatrices {
       part.scales += skipped / 32;
     }
     std::vector<float> bias;
-    for (int row = first; row < rows_; row += step)
+    for (int row = first; row < rows_; row += step) {
       bias.push_back(bias_[static_cast<std::size_t>(expert) * rows_ + row]);
+    }
     return recorder_.matrix({part}, columns_, std::move(bias), Recorder::Precision::any);
   }
 

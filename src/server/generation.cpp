@@ -49,8 +49,9 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
   std::size_t copied = 0;
   for (const Prompt& prompt : prompts) {
     copied += prompt.tokens.size() * (options.choices - 1);
-    if (copied > kMaxCopiedTokens)
+    if (copied > kMaxCopiedTokens) {
       fail_field("n", "times the prompt's tokens is over the limit of {}", kMaxCopiedTokens);
+    }
     for (int choice = 0; choice < options.choices; ++choice) {
       Request& request = requests.emplace_back(options.request);
       request.prompt = prompt.tokens;

@@ -291,8 +291,9 @@ TEST_P(Kernel, ANanThatOnlyItsNeighbourSeesNeverReachesAQuery) {
 TEST_P(Kernel, EveryInstructionSetGivesTheSameBits) {
   std::uint64_t hash = 0;
   const auto add = [&](const Floats& values) {
-    for (const float value : values)
+    for (const float value : values) {
       hash = (hash ^ std::bit_cast<std::uint32_t>(value)) * 0x100000001B3U + (hash >> 40);
+    }
   };
   for (const WeightFormat format : {f32, f16, bf16, q8_0, q4_0, mxfp4}) {
     for (const Gating::Kind kind : {Gating::Kind::silu, Gating::Kind::gelu_tanh, Gating::Kind::clamped}) {

@@ -24,8 +24,9 @@ class DenseModel {
     for (const auto& [name, entry] : files.tensors()) {
       std::vector<std::uint16_t> halves(entry.tensor.bytes.size() / 2);
       std::memcpy(halves.data(), entry.tensor.bytes.data(), entry.tensor.bytes.size());
-      for (const std::uint16_t bits : halves)
+      for (const std::uint16_t bits : halves) {
         weights_[name].push_back(entry.tensor.type == "F16" ? from_f16(bits) : from_bf16(bits));
+      }
     }
   }
 
@@ -35,8 +36,9 @@ class DenseModel {
       const auto row = weights_.at("model.embed_tokens.weight").begin() + token * decoder_.hidden;
       hidden.emplace_back(row, row + decoder_.hidden);
     }
-    for (int layer = 0; layer < decoder_.layer_count; ++layer)
+    for (int layer = 0; layer < decoder_.layer_count; ++layer) {
       run_layer(fmt::format("model.layers.{}.", layer), hidden);
+    }
 
     Vector result;
     for (std::size_t at = 0; at + 1 < tokens.size(); ++at) {
@@ -53,8 +55,9 @@ class DenseModel {
   Vector times(const std::string& name, const Vector& in) const {
     const Vector& matrix = weights_.at(name + ".weight");
     Vector out(matrix.size() / in.size());
-    for (std::size_t row = 0; row < out.size(); ++row)
+    for (std::size_t row = 0; row < out.size(); ++row) {
       out[row] = std::inner_product(in.begin(), in.end(), &matrix[row * in.size()], 0.0);
+    }
     return out;
   }
 

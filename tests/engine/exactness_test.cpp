@@ -27,8 +27,9 @@ TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAf
   const std::filesystem::path model = tiny_model(GetParam().first);
   EngineOptions options{.quantize = GetParam().second, .max_context = 640, .prefix_cache = false};
   std::vector<Request> requests(32);
-  for (int at = 0; at < 32; ++at)
+  for (int at = 0; at < 32; ++at) {
     requests[at] = request_for(random_tokens(at == 1 ? 520 : 1 + at * at / 4, at), 40, at);
+  }
   const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
 
   for (const auto& [threads, chunk] : {std::pair{1, 5}, {2, 1}, {2, 512}, {3, 33}}) {
@@ -113,8 +114,9 @@ TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
 
       const std::vector<StreamUpdate> again = serve(requests);
       expect_equal(again, cold, "warm");
-      for (std::size_t at = 0; at < again.size(); ++at)
+      for (std::size_t at = 0; at < again.size(); ++at) {
         EXPECT_EQ(again[at].cached_tokens, requests[at].prompt.size() - 1);
+      }
 
       const std::vector<StreamUpdate> continued = serve(sequels);
       expect_equal(continued, cold_sequels, "continued or edited");

@@ -152,8 +152,9 @@ class Simulation {
       scheduler_.resume(client);
     }
     if (dice_.one_in(100)) {
-      for (const Flight& flight : flights_)
+      for (const Flight& flight : flights_) {
         report_.cancels_in_flight += std::ranges::count(flight.plan->sequences, &client);
+      }
       finish(client);
     }
   }
@@ -168,8 +169,9 @@ class Simulation {
     require(plan->batch.rows() <= world_.limits.rows() && std::ssize(plan->batch.output_rows) <= world_.limits.outputs,
             "a step overflows its buffers");
     Flight& flight = flights_.emplace_back(Flight{plan});
-    for (const Sequence* sequence : plan->sequences)
+    for (const Sequence* sequence : plan->sequences) {
       flight.owners.push_back(static_cast<const Client*>(sequence)->owner());
+    }
   }
 
   /// Lets any one step do some more of its work, and perhaps retire.
@@ -204,8 +206,9 @@ class Simulation {
       Client& client = static_cast<Client&>(*plan.sequences[index]);
       for (const int row : batch.output_rows) {
         const int own_row = row - batch.entries[index].first_row;
-        if (own_row >= 0 && own_row < std::ssize(flight.outputs[index]))
+        if (own_row >= 0 && own_row < std::ssize(flight.outputs[index])) {
           client.outputs.push_back(flight.outputs[index][own_row]);
+        }
       }
       react(client);
     }

@@ -20,8 +20,9 @@ std::optional<char> fallback_byte(std::string_view spelling) {
 }  // namespace
 
 std::string_view Decoder::Strip::apply(std::string_view text) const {
-  for (std::size_t count = 0; count < left && text.starts_with(character); ++count)
+  for (std::size_t count = 0; count < left && text.starts_with(character); ++count) {
     text.remove_prefix(character.size());
+  }
   for (std::size_t count = 0; count < right && text.ends_with(character); ++count) text.remove_suffix(character.size());
   return text;
 }

@@ -27,8 +27,9 @@ Merges::Merges(std::size_t capacity) : ranks_(capacity), seams_(std::size_t{1} <
 void Merges::add(const Vocabulary& vocabulary, std::string_view left, std::string_view right) {
   const auto id_of = [&](std::string_view spelling) {
     const std::optional<TokenId> id = vocabulary.find(spelling);
-    if (!id)
+    if (!id) {
       fail(ErrorKind::bad_file, "the merge '{} {}' needs '{}', which the vocabulary lacks", left, right, spelling);
+    }
     return *id;
   };
   const Merge merge{id_of(left), id_of(right), id_of(std::string(left).append(right))};

@@ -332,8 +332,9 @@ Pipeline parse_pipeline(std::string_view json) {
   simdjson::dom::element root;
   simdjson::error_code error = parser.allocate(json.size(), kMaxDepth);
   if (error == simdjson::SUCCESS) error = parser.parse(json.data(), json.size()).get(root);
-  if (error != simdjson::SUCCESS)
+  if (error != simdjson::SUCCESS) {
     fail(ErrorKind::bad_file, "cannot be read as JSON: {}", simdjson::error_message(error));
+  }
 
   const JsonNode file(root, "");
   Pipeline pipeline;

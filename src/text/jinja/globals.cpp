@@ -121,8 +121,9 @@ std::string expand_python_codes(std::string_view format, std::chrono::microsecon
   for (std::size_t at = 0; at < format.size(); ++at) {
     const std::string_view code = format.substr(at, format[at] == '%' ? 2 : 1);
     at += code.size() - 1;
-    if (code != "%z" && code != "%Z")
+    if (code != "%z" && code != "%Z") {
       result += code == "%f" ? fmt::format("{:06}", fraction.count()) : std::string(code);
+    }
   }
   return result;
 }

@@ -52,16 +52,18 @@ HWY_INLINE void accumulate(const std::byte* stored, const float* factors, std::p
     for (int query = 0; query < kQueries; ++query) held[query] = splat(factors[query * factor_stride]);
     for (int vector = 0; vector < kVectors; ++vector) {
       const Floats values = element(vector);
-      for (int query = 0; query < kQueries; ++query)
+      for (int query = 0; query < kQueries; ++query) {
         sums[query][vector] = fma(values, held[query], sums[query][vector]);
+      }
     }
   } else {
     Floats held[kVectors];
     for (int vector = 0; vector < kVectors; ++vector) held[vector] = element(vector);
     for (int query = 0; query < kQueries; ++query) {
       const Floats factor = splat(factors[query * factor_stride]);
-      for (int vector = 0; vector < kVectors; ++vector)
+      for (int vector = 0; vector < kVectors; ++vector) {
         sums[query][vector] = fma(held[vector], factor, sums[query][vector]);
+      }
     }
   }
 }
@@ -237,8 +239,9 @@ void attend_tile(const Segment& segment, int first, int count) {
     weigh(segment.weights[query], visible[query], partials + query * partial_floats(format) + format.dims());
   }
 
-  if constexpr (kBytes == 2)
+  if constexpr (kBytes == 2) {
     add_visible_values<kBytes>(segment, {0, format.dims(), segment.weights, partials}, visible);
+  }
   for (int group = 0; group < format.groups(); ++group) {
     scale_weights(segment, group, any, count);
     const int dim = group * format.group_dims();

@@ -57,8 +57,9 @@ void quantize_head(const KvFormat& format, const float* head, int bits, std::uin
     const float depth = std::abs(largest_lane(depths));
     const std::uint16_t scale = scales[group * kPageTokens] = to_f16((high > depth ? high : -depth) / -128);
     const float inverse = from_f16(scale) == 0 ? 0 : lowest / (-128 * from_f16(scale));
-    for (int dim = 0; dim < size; ++dim)
+    for (int dim = 0; dim < size; ++dim) {
       codes[dim] = std::clamp(round_to_int(head[dim] * inverse), lowest, -lowest - 1);
+    }
   }
 }
 
