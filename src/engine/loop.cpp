@@ -52,7 +52,11 @@ void Loop::read(Mail& mail) {
     const auto found = jobs_.find(id);
     if (found == jobs_.end()) continue;
     Job& job = *found->second;
-    job.channel->cancelled() ? end(job, FinishReason::cancelled) : scheduler_.resume(job);
+    if (job.channel->cancelled()) {
+      end(job, FinishReason::cancelled);
+    } else {
+      scheduler_.resume(job);
+    }
   }
   if (mail.stop) {
     for (const auto& [id, job] : jobs_) end(*job, FinishReason::cancelled);

@@ -22,8 +22,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kConfigFile = "config.json";
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
-constexpr std::array kOptionalFiles{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                                    "chat_template.jinja", "chat_template.json"};
+constexpr std::array kOptionalFiles{
+    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    "chat_template.json", "additional_chat_templates/default.jinja", "additional_chat_templates/tool_use.jinja",
+    // That a processor exists decides which template is used.
+    "preprocessor_config.json", "processor_config.json"};
 
 bool is_file(const fs::path& path) {
   std::error_code ignored;

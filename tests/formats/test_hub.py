@@ -101,6 +101,7 @@ def dead_ends():
 @pytest.mark.parametrize("model", ["llama", "llama_odd"])
 def test_only_the_needed_files_download_all_from_one_commit(hub, user, model, is_mirror):
     needed = model_files(model) | {"chat_template.jinja": b"{{ messages }}", "generation_config.json": b"{}"}
+    needed |= {"additional_chat_templates/tool_use.jinja": b"{{ tools }}", "processor_config.json": b"{}"}
     hub.push({WEIGHTS: b"stray", "consolidated.safetensors": b"stray", "README.md": b"words"} | needed)
     hub.is_mirror = is_mirror
     user.pull()
