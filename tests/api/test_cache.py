@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import CHAT, COMPLETIONS, HELLO, MODELS, Server, encode_request, token_ids, wait_for
+from harness import CHAT, COMPLETIONS, HELLO, MODELS, Server, encode_request, environment, token_ids, wait_for
 
 WINDOW = 40
 
@@ -92,7 +92,8 @@ def test_nothing_stays_without_the_prefix_cache(cold):
 
 
 def test_memory_levels_off_under_churn(cold):
-    with Server(MODELS / "llama", "--cache-memory", "2MiB") as server:
+    no_quarantine = environment(ASAN_OPTIONS="quarantine_size_mb=0")  # Or ASan itself would keep what is freed.
+    with Server(MODELS / "llama", "--cache-memory", "2MiB", env=no_quarantine) as server:
         resident = {}
         for seed in range(300):
             body = {"prompt": token_ids(150, seed), "max_tokens": 1000 if seed % 3 == 0 else 4, "ignore_eos": True}
