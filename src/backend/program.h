@@ -114,6 +114,7 @@ struct Experts {
   BufferId in;
   BufferId scores;
   int chosen = 0;
+  int inner = 0;  ///< Rows of each `gate`.
   std::vector<Expert> experts;
   Gating gating;
   BufferId out;

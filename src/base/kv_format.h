@@ -36,4 +36,26 @@ struct KvFormat {
   bool operator==(const KvFormat&) const = default;
 };
 
+/// How a page of latent rows is stored: row by row, since an indexer picks single tokens. A row is its values, and
+/// then the dimensions that serve only as a key. Each of the two is padded with zeros.
+///
+///     16 bits   f16 [dims]
+///      8 bits   i8 [dims], then f16 scales [dims / 32]
+///      4 bits   codes of 5 bits: high nibbles [dims / 2], then low bits [dims / 8]; then the scales
+struct RowFormat {
+  int value_dim = 0;
+  int key_only_dim = 0;
+  int bits = 16;
+
+  static constexpr int kGroupDims = 32;
+
+  constexpr int value_dims() const { return round_up(value_dim, kGroupDims); }
+  constexpr int dims() const { return value_dims() + round_up(key_only_dim, kGroupDims); }
+  constexpr int code_bits() const { return bits == 4 ? 5 : bits; }
+  constexpr std::size_t scales_offset() const { return dims() * code_bits() / 8; }
+  constexpr std::size_t row_bytes() const { return scales_offset() + (bits == 16 ? 0 : dims() / kGroupDims * 2); }
+
+  bool operator==(const RowFormat&) const = default;
+};
+
 }  // namespace quire

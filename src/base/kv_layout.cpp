@@ -4,12 +4,40 @@
 
 namespace quire {
 
-KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bound) {
+namespace {
+
+KvGroup group_for(const LayerState& layer, int bits, KvBound bound) {
+  const Reach reach{layer.window, bound};
+  if (layer.kv_heads == 0) return {.reach = reach, .rows = {layer.head_dim, layer.key_only_dim, bits}};
+  return {.reach = reach, .format = {layer.head_dim, bits}, .kv_heads = layer.kv_heads};
+}
+
+void place_recurrent(KvLayout& layout, std::span<const RecurrentState> states) {
+  layout.recurrent.resize(states.size());
+  for (std::size_t first = 0; first < states.size(); ++first) {
+    if (layout.recurrent[first].piece_bytes != 0) continue;
+    const std::size_t bytes = states[first].piece_bytes;
+    RecurrentPlace next{bytes, static_cast<int>(layout.block_bytes / bytes), layout.state_blocks};
+    for (std::size_t state = first; state < states.size(); ++state) {
+      if (states[state].piece_bytes != bytes) continue;
+      layout.recurrent[state] = next;
+      next.first_piece += states[state].pieces;
+    }
+    layout.state_blocks += divide_up(next.first_piece, next.pieces_per_block);
+  }
+}
+
+}  // namespace
+
+KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bound,
+                        std::span<const RecurrentState> recurrent) {
   KvLayout layout;
+  for (const RecurrentState& state : recurrent) layout.block_bytes = std::max(layout.block_bytes, state.piece_bytes);
   for (const LayerState& layer : layers) {
-    const KvGroup kind{.reach = {layer.window, bound}, .format = {layer.head_dim, bits}, .kv_heads = layer.kv_heads};
+    const KvGroup kind = group_for(layer, bits, bound);
     const auto same = std::ranges::find_if(layout.groups, [&](const KvGroup& group) {
-      return group.reach == kind.reach && group.format == kind.format && group.kv_heads == kind.kv_heads;
+      return group.reach == kind.reach && group.format == kind.format && group.kv_heads == kind.kv_heads &&
+             group.rows == kind.rows;
     });
     layout.layers.push_back({.group = static_cast<int>(same - layout.groups.begin())});
     if (same == layout.groups.end()) layout.groups.push_back(kind);
@@ -25,6 +53,7 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
     place.offset = rank % per_block * group.layer_bytes();
     group.blocks_per_page = place.block + 1;
   }
+  place_recurrent(layout, recurrent);
   return layout;
 }
 

@@ -9,11 +9,19 @@
 
 namespace quire {
 
-/// The state that a model keeps for one layer.
+/// What a layer keeps for each token: a key and a value for each head, or else one latent row. A layer that aliases
+/// another keeps nothing, and one with an indexer keeps two of these.
 struct LayerState {
-  int kv_heads = 0;
-  int head_dim = 0;
+  int kv_heads = 0;  ///< 0 for a latent row.
+  int head_dim = 0;  ///< Of a latent row, the dimensions that serve as both key and value.
   int window = kUnlimited;
+  int key_only_dim = 0;  ///< A latent row's further dimensions.
+};
+
+/// What a layer keeps for a whole sequence, whatever its length: equal pieces, of which none straddles two blocks.
+struct RecurrentState {
+  int pieces = 0;
+  std::size_t piece_bytes = 0;
 };
 
 /// Layers that keep the same kind of state, and so share a page table.
@@ -21,10 +29,22 @@ struct KvGroup {
   Reach reach;
   KvFormat format;
   int kv_heads = 0;
+  RowFormat rows;  ///< In place of heads, for latent layers.
   int blocks_per_page = 0;
 
-  /// One layer's part of a page: a tile for each head.
-  std::size_t layer_bytes() const { return kv_heads * format.tile_bytes(); }
+  /// One layer's part of a page: a tile for each head, or a row for each slot.
+  std::size_t layer_bytes() const { return kv_heads * format.tile_bytes() + kPageTokens * rows.row_bytes(); }
+};
+
+/// Where a recurrent layer's pieces lie within a sequence's state. Layers with pieces of one size share blocks.
+struct RecurrentPlace {
+  std::size_t piece_bytes = 0;
+  int pieces_per_block = 0;
+  int first_block = 0;  ///< Of all pieces of this size.
+  int first_piece = 0;  ///< Among those.
+
+  int block(int piece) const { return first_block + (first_piece + piece) / pieces_per_block; }
+  std::size_t offset(int piece) const { return (first_piece + piece) % pieces_per_block * piece_bytes; }
 };
 
 /// Where a layer's tiles lie within each page of its group.
@@ -41,7 +61,13 @@ struct KvLayout {
   std::vector<KvGroup> groups;
   std::vector<LayerPlace> layers;
 
-  static KvLayout plan(std::span<const LayerState> layers, int bits, KvBound bound);
+  /// The state of all recurrent layers is one list of blocks, live or as a checkpoint. There are none without such
+  /// layers.
+  int state_blocks = 0;
+  std::vector<RecurrentPlace> recurrent;
+
+  static KvLayout plan(std::span<const LayerState> layers, int bits, KvBound bound,
+                       std::span<const RecurrentState> recurrent = {});
 
   std::size_t bytes_per_token() const;
 

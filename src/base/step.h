@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,17 @@ struct BatchEntry {
   TokenRange tokens;
   int first_row = 0;
   int first_table = 0;  ///< Into Batch::tables, which has one for each group.
+  int first_run = 0;    ///< Into Batch::runs.
+  int runs = 0;
+};
+
+/// Some consecutive rows of an entry, and where the recurrent state is before and after them. An entry's runs cover its
+/// rows in order. Each may read what the one before it wrote, and may write over what it reads.
+struct StateRun {
+  int first_row = 0;
+  int rows = 0;
+  std::optional<std::size_t> from;  ///< Into Batch::blocks, where a state's blocks follow one another. None for zeros.
+  std::size_t to = 0;
 };
 
 struct BlockCopy {
@@ -35,6 +47,7 @@ struct Batch {
   std::vector<Position> positions;  ///< [rows]
   std::vector<int> output_rows;     ///< The rows that need logits, in order.
   std::vector<PageTable> tables;
+  std::vector<StateRun> runs;  ///< None for a model without recurrent layers.
   std::vector<BlockId> blocks;
   std::vector<BlockCopy> copies;  ///< Done before any layer runs.
 
@@ -54,6 +67,7 @@ struct Batch {
     positions.clear();
     output_rows.clear();
     tables.clear();
+    runs.clear();
     blocks.clear();
     copies.clear();
   }

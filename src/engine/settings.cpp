@@ -98,7 +98,7 @@ Settings settle(const EngineOptions& options, const Model& model, std::size_t sp
   limits.prompt_tokens = std::min(limits.prompt_tokens, kMostPromptTokens);
   limits.outputs = limits.sequences + kScoringRows;
 
-  settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound);
+  settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);
   const int wanted = wanted_context(options, model, settings.load.bound);
   const std::size_t pool_bytes = settle_pool_bytes(options, spare_memory);
   settings.max_context = settle_context(options, wanted, settings.layout, pool_bytes);

@@ -20,7 +20,7 @@ class StackedMatrices {
     }
     all_ = {.format = WeightFormat::mxfp4,
             .data = recorder.tensor(name + "_blocks", {experts, rows, columns / 32, 16}, "U8").bytes.data(),
-            .scales = recorder.tensor(name + "_scales", {experts, rows, columns / 32}, "U8").bytes.data(),
+            .grid = {recorder.tensor(name + "_scales", {experts, rows, columns / 32}, "U8").bytes.data()},
             .row_stride = static_cast<std::size_t>(columns)};
   }
 
@@ -34,7 +34,7 @@ class StackedMatrices {
       part.data += skipped * float_bytes(part.format);
     } else {
       part.data += skipped / 2;
-      part.scales += skipped / 32;
+      part.grid.scales += skipped / 32;
     }
     std::vector<float> bias;
     for (int row = first; row < rows_; row += step) {
@@ -58,6 +58,7 @@ void record_experts(const Layer& layer, BufferId in, int count, int chosen) {
   op::Experts experts{.in = in,
                       .scores = recorder.buffer("expert scores", count),
                       .chosen = chosen,
+                      .inner = decoder.intermediate,
                       .gating = decoder.gating,
                       .out = layer.hidden};
 

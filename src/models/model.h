@@ -20,6 +20,7 @@ struct Model {
   int vocabulary = 0;
   int context = 0;
   std::vector<LayerState> layers;
+  std::vector<RecurrentState> recurrent;
 
   /// Records the forward pass, and gives the buffer of logits.
   std::function<BufferId(Recorder&)> forward;

@@ -46,9 +46,9 @@ StoredRows Recorder::float_rows(const std::string& name, const Shape& shape) con
   return {.format = type == "F32"   ? WeightFormat::f32
                     : type == "F16" ? WeightFormat::f16
                                     : WeightFormat::bf16,
-          .count = static_cast<int>(shape.front()),
           .data = stored.tensor.bytes.data(),
-          .row_stride = static_cast<std::size_t>(shape.back())};
+          .row_stride = static_cast<std::size_t>(shape.back()),
+          .count = static_cast<int>(shape.front())};
 }
 
 std::vector<float> Recorder::floats(const std::string& name, const Shape& shape) const {
@@ -74,7 +74,8 @@ MatrixId Recorder::matrix(std::vector<StoredRows> parts, int columns, std::vecto
   if (precision == Precision::any) {
     for (const StoredRows& part : parts) weights_by_format_[format] += std::int64_t{part.count} * columns;
   }
-  const MatrixId id = backend_.add_matrix({std::move(parts), columns, format, std::move(bias)});
+  const MatrixId id = backend_.add_matrix(
+      {std::move(parts), columns, is_float(format) ? std::nullopt : std::optional(format), std::move(bias)});
   files_.drop_resident();
   return id;
 }

@@ -37,7 +37,7 @@ const std::byte* bytes_of(const std::vector<Element>& elements) {
 /// A packed matrix, and the floats that it was made from.
 struct Weights {
   Weights(WeightFormat format, int rows, int columns) : original(random_floats(rows * columns, 1)) {
-    StoredRows stored{.count = rows, .data = bytes_of(original), .row_stride = static_cast<std::size_t>(columns)};
+    StoredRows stored{.data = bytes_of(original), .row_stride = static_cast<std::size_t>(columns), .count = rows};
     std::vector<std::uint16_t> halves;
     std::vector<std::uint8_t> codes(original.size() / 2);
     std::vector<std::uint8_t> exponents;
@@ -52,10 +52,10 @@ struct Weights {
       constexpr std::array kMagnitudes{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
       value = std::ldexp(code < 8 ? kMagnitudes[code] : -kMagnitudes[code - 8], exponents.back() - 127);
     }
-    if (format == f16 || format == bf16) stored = {format, rows, bytes_of(halves), nullptr, stored.row_stride};
-    if (format == mxfp4) stored = {format, rows, bytes_of(codes), bytes_of(exponents), stored.row_stride};
+    if (format == f16 || format == bf16) stored = {format, bytes_of(halves), {}, stored.row_stride, 1, 0, 1, rows};
+    if (format == mxfp4) stored = {format, bytes_of(codes), {bytes_of(exponents)}, stored.row_stride, 1, 0, 1, rows};
 
-    const MatrixSource source{{stored}, columns, format};
+    const MatrixSource source{{stored}, columns, is_float(format) ? std::nullopt : std::optional(format)};
     matrix = PackedMatrix::shaped_for(source);
     memory.resize(matrix.bytes());
     matrix.data = memory.data();

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "backend/cpu/attention.h"
-#include "backend/cpu/products.h"
+#include "backend/cpu/experts.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -45,7 +45,10 @@ class WeightArena {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, const Kernels& kernels)
-      : threads_(threads), kernels_(kernels), products_(kernels, threads_, matrices_) {}
+      : threads_(threads),
+        kernels_(kernels),
+        products_(kernels, threads_, matrices_),
+        experts_(kernels, threads_, products_) {}
 
   std::string describe() const override {
     return fmt::format("cpu ({}, {} thread{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s");
@@ -140,10 +143,20 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void run(const op::MatMul& product) { products_.run(product, rows(product.in), rows(product.out)); }
-  void run(const op::GatedMatMul& product) { products_.run(product, rows(product.in), rows(product.out)); }
+  void run(const op::MatMul& product) {
+    const Rows in = rows(product.in);
+    const Products::Job job{.matrix = product.weight, .count = in.count};
+    products_.multiply({&job, 1}, in, rows(product.out), {.accumulate = product.accumulate});
+  }
+
+  void run(const op::GatedMatMul& product) {
+    const Rows in = rows(product.in);
+    const Products::Job job{.matrix = product.up, .gate = product.gate, .count = in.count};
+    products_.multiply({&job, 1}, in, rows(product.out), {.gating = product.gating});
+  }
+
   void run(const op::Experts& experts) {
-    products_.run(experts, rows(experts.in), rows(experts.scores), rows(experts.out));
+    experts_.run(experts, rows(experts.in), rows(experts.scores), rows(experts.out));
   }
 
   void run(const op::Add& add) {
@@ -187,6 +200,7 @@ class CpuBackend final : public Backend {
   std::vector<PackedMatrix> matrices_;
   std::vector<std::span<const float>> vectors_;
   Products products_;
+  Experts experts_;
   std::optional<Attention> attention_;
   Program program_;
   std::vector<Mapping> buffers_;

@@ -103,7 +103,7 @@ void put_mxfp4(std::byte* block, int lane, const Piece& piece) {
     codes[column] = load<std::uint8_t>(piece.rows.data, (piece.start + column) / 2) >> (column % 2 * 4) & 0xF;
   }
   // The bf16 for 2^(exponent - 128). The two smallest are subnormal.
-  const unsigned exponent = load<std::uint8_t>(piece.rows.scales, piece.start / kBlockColumns);
+  const unsigned exponent = load<std::uint8_t>(piece.rows.grid.scales, piece.start / kBlockColumns);
   put_nibbles(block, lane, exponent < 2 ? 0x20U << exponent : (exponent - 1) << 7, codes);
 }
 
@@ -118,7 +118,7 @@ void put(WeightFormat format, std::byte* block, int lane, const Piece& piece) {
       return put_q8_0(block, lane, piece.values());
     case WeightFormat::q4_0:
       return put_q4_0(block, lane, piece.values());
-    case WeightFormat::mxfp4:
+    default:
       return put_mxfp4(block, lane, piece);
   }
 }
@@ -140,7 +140,7 @@ float weight_at(WeightFormat format, const std::byte* block, int lane, int colum
       return from_f16(half(lane)) * static_cast<std::int8_t>(code(column));
     case WeightFormat::q4_0:
       return from_f16(half(lane)) * (nibble() - 8);
-    case WeightFormat::mxfp4:
+    default:
       return from_bf16(half(lane)) * kMxfp4Doubled[nibble()];
   }
   return 0;
@@ -149,8 +149,12 @@ float weight_at(WeightFormat format, const std::byte* block, int lane, int colum
 }  // namespace
 
 PackedMatrix PackedMatrix::shaped_for(const MatrixSource& source) {
-  PackedMatrix matrix{.format = source.format, .columns = source.columns};
-  for (const StoredRows& part : source.parts) matrix.rows += part.count;
+  PackedMatrix matrix{.format = source.parts.front().format, .columns = source.columns};
+  for (const StoredRows& part : source.parts) {
+    matrix.rows += part.count;
+    if (part.format != matrix.format) matrix.format = WeightFormat::f32;
+  }
+  if (is_float(matrix.format)) matrix.format = source.quantize.value_or(matrix.format);
   return matrix;
 }
 
@@ -162,7 +166,7 @@ void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int pane
 
     std::byte* block = matrix.panel(panel);
     for (int column = 0; column < matrix.columns; column += kBlockColumns, block += block_bytes(matrix.format)) {
-      const std::size_t start = row * part->row_stride + column * part->column_stride;
+      const std::size_t start = part->row(row) * part->row_stride + column * part->column_stride;
       put(matrix.format, block, lane, {*part, start, std::min(kBlockColumns, matrix.columns - column)});
     }
   }

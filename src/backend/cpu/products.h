@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,15 +13,7 @@ namespace quire::cpu {
 /// Shares matrix products among the threads. Its scratch memory grows to the largest step, and is then reused.
 class Products {
  public:
-  Products(const Kernels& kernels, ThreadPool& threads, const std::vector<PackedMatrix>& matrices)
-      : kernels_(kernels), threads_(threads), matrices_(matrices) {}
-
-  void run(const op::MatMul& operation, const Rows& in, const Rows& out);
-  void run(const op::GatedMatMul& operation, const Rows& in, const Rows& out);
-  void run(const op::Experts& operation, const Rows& in, const Rows& scores, const Rows& out);
-
- private:
-  /// A matrix times some consecutive inputs, into the same rows of the output. With a gate, the matrix is its `up`.
+  /// A matrix that makes some consecutive rows of the output. With a gate, the matrix is its `up`.
   struct Job {
     MatrixId matrix;
     std::optional<MatrixId> gate;
@@ -28,22 +21,23 @@ class Products {
     int count = 0;
   };
 
-  /// One row's visit to one expert.
-  struct Route {
-    int expert = 0;
-    float weight = 0;
-    int place = 0;  ///< Among all routes, once they are grouped by expert.
+  struct Options {
+    std::span<const int> sources;  ///< For each row of the output, its row of the input. Empty for the same row.
+    bool accumulate = false;
+    Gating gating;
   };
 
+  Products(const Kernels& kernels, ThreadPool& threads, const std::vector<PackedMatrix>& matrices)
+      : kernels_(kernels), threads_(threads), matrices_(matrices) {}
+
+  /// The jobs' matrices all have one shape. Rows of `in` and `out` are padded by `padded_width`.
+  void multiply(std::span<const Job> jobs, const Rows& in, const Rows& out, const Options& options);
+
+ private:
   const PackedMatrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
 
   /// Points `inputs_` at the rows of `in`, in the form that `weights` is multiplied by.
-  void prepare(const Rows& in, MatrixId weights);
-
-  /// The jobs' matrices all have one shape.
-  void multiply(std::span<const Job> jobs, const Rows& out, PanelProduct::Result result, const Gating& gating = {});
-
-  void route(const Rows& scores, int chosen);
+  void prepare(const Rows& in, std::span<const int> sources, MatrixId weights);
 
   const Kernels& kernels_;
   ThreadPool& threads_;
@@ -51,15 +45,6 @@ class Products {
 
   std::vector<const void*> inputs_;
   std::vector<ActivationBlock> quantized_;
-
-  std::vector<Route> routes_;  ///< [rows][chosen]
-  std::vector<int> expert_order_;
-  std::vector<int> expert_ends_;
-  std::vector<float> route_weights_;
-  std::vector<const void*> routed_inputs_;
-  std::vector<Job> expert_jobs_;
-  std::vector<float> expert_hidden_;
-  std::vector<float> expert_out_;
 };
 
 }  // namespace quire::cpu

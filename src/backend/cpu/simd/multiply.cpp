@@ -250,7 +250,7 @@ void multiply(const PanelProduct& product) {
       return multiply_with<BlockTile<q8_0, SignedDot>>(product);
     case q4_0:
       return multiply_with<BlockTile<q4_0, NibbleDot>>(product);
-    case mxfp4:
+    default:
       return multiply_with<BlockTile<mxfp4, SmallDot>>(product);
   }
 }

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+
+namespace quire {
+
+/// A model's tensors, by the names that `transformers` or MLX give them.
+class TensorSource {
+ public:
+  struct Entry {
+    StoredTensor tensor;  ///< GGUF's types go by their own names, such as "Q4_K". Its bytes outlive the load.
+    std::string file;     ///< For messages.
+  };
+
+  /// What a converter has done to the values, beyond renaming them.
+  struct Conventions {
+    bool norms_hold_offset = false;      ///< Weights that `transformers` adds 1 to are stored with it added.
+    bool decay_is_negated_exp = false;   ///< A delta net's `A_log` holds -exp(A_log).
+    bool value_heads_tiled = false;      ///< A delta net's value head `h` belongs to key head `h % key heads`.
+    bool rotary_pairs_adjacent = false;  ///< In `q_proj` and `k_proj`, a head's rows `2i` and `2i + 1` turn together.
+  };
+
+  virtual ~TensorSource() = default;
+
+  virtual std::vector<std::string> names() const = 0;
+  virtual bool contains(const std::string& name) const = 0;
+
+  /// Throws Error(bad_file) if there is no such tensor. The caller checks its type and shape; a source that has only
+  /// a config to go by gives back `expected`, without bytes.
+  virtual Entry get(const std::string& name, const StoredTensor& expected) const = 0;
+
+  virtual Conventions conventions() const { return {}; }
+
+  /// Drops what has been read so far from resident memory.
+  virtual void drop_resident() const {}
+};
+
+}  // namespace quire
