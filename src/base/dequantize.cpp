@@ -2,22 +2,36 @@
 
 #include <cstring>
 
-#include "base/error.h"
 #include "base/half.h"
+#include "base/weight_codes.h"
 
 namespace quire {
+namespace {
+
+template <typename Element, auto kWiden>
+void widen(const StoredRows& rows, int index, int columns, float* out) {
+  const std::byte* row = rows.data + rows.row(index) * rows.row_stride * sizeof(Element);
+  const std::size_t stride = rows.column_stride * sizeof(Element);
+  for (int column = 0; column < columns; ++column) {
+    Element element;
+    std::memcpy(&element, row + column * stride, sizeof element);
+    out[column] = kWiden(element);
+  }
+}
+
+float unchanged(float value) {
+  return value;
+}
+
+}  // namespace
 
 void dequantize_row(const StoredRows& rows, int index, int columns, float* out) {
-  check(is_float(rows.format), "only floats are widened");
-  const std::size_t bytes = float_bytes(rows.format);
-  for (int column = 0; column < columns; ++column) {
-    const std::byte* element = rows.data + (rows.row(index) * rows.row_stride + column * rows.column_stride) * bytes;
-    std::uint32_t bits = 0;
-    std::memcpy(&bits, element, bytes);
-    out[column] = rows.format == WeightFormat::f32   ? std::bit_cast<float>(bits)
-                  : rows.format == WeightFormat::f16 ? from_f16(bits)
-                                                     : from_bf16(bits);
-  }
+  if (rows.format == WeightFormat::f32) return widen<float, unchanged>(rows, index, columns, out);
+  if (rows.format == WeightFormat::f16) return widen<std::uint16_t, from_f16>(rows, index, columns, out);
+  if (rows.format == WeightFormat::bf16) return widen<std::uint16_t, from_bf16>(rows, index, columns, out);
+  RowCodes row(rows.format, Scaling::of(rows), columns);
+  row.read(rows, index);
+  row.evaluate(out);
 }
 
 }  // namespace quire
