@@ -2,11 +2,14 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/weight_format.h"
 
 namespace quire {
+
+inline constexpr int kWeightFormats = static_cast<int>(WeightFormat::fp8) + 1;
 
 /// What the codes of an integer format mean. Every such format is a case of
 ///
@@ -83,6 +86,11 @@ constexpr Coding coding_of(WeightFormat format) {
     default:
       return {.bits = 8 * facts_of(format).bytes};
   }
+}
+
+/// The format that a part ends in. Codes that are no wider than those of `quantize` are kept as they are.
+constexpr WeightFormat packed_format(WeightFormat stored, std::optional<WeightFormat> quantize) {
+  return quantize && (!is_coded(stored) || coding_of(stored).bits > coding_of(*quantize).bits) ? *quantize : stored;
 }
 
 /// How scales and offsets are stored, and the columns that each spans.

@@ -7,16 +7,15 @@
 
 #include <gtest/gtest.h>
 
+#include "base/weight_codes.h"
 #include "support/support.h"
 
 namespace quire {
 namespace {
 
-constexpr int kFormats = static_cast<int>(WeightFormat::fp8) + 1;
-
 /// Two formats are called mxfp4, so the fixture gives GGUF's another name.
 WeightFormat format_named(const std::string& name) {
-  for (int index = kFormats - 1; index >= 0; --index) {
+  for (int index = kWeightFormats - 1; index >= 0; --index) {
     if (name_of(static_cast<WeightFormat>(index)) == name) return static_cast<WeightFormat>(index);
   }
   EXPECT_EQ(name, "gguf_mxfp4");
@@ -58,7 +57,7 @@ TEST(Dequantize, EveryFormatGivesTheWeightsOfItsOwnTools) {
       }
     }
   }
-  EXPECT_EQ(seen.size(), kFormats - 3);  // All but the floats.
+  EXPECT_EQ(seen.size(), kWeightFormats - 3);  // All but the floats.
 }
 
 TEST(Dequantize, FloatsMayBeTransposed) {

@@ -213,6 +213,12 @@ class CpuBackend final : public Backend {
 }  // namespace
 }  // namespace cpu
 
+std::size_t cpu_matrix_bytes(const MatrixSource& source) {
+  const cpu::PackedMatrix matrix = cpu::PackedMatrix::shaped_for(source);
+  return round_up(matrix.bytes(), std::size_t{64}) +
+         (source.bias.empty() ? 0 : sizeof(float) * padded_width(matrix.rows));
+}
+
 std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view kernels) {
   std::string names;
   for (const cpu::Kernels* set : cpu::supported_kernels()) {

@@ -11,4 +11,7 @@ namespace quire {
 /// processor has. Throws Error(bad_setting) for one that it lacks.
 std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view kernels = {});
 
+/// What `add_matrix` would add to this backend's `weight_bytes`. It reads none of the weights.
+std::size_t cpu_matrix_bytes(const MatrixSource& source);
+
 }  // namespace quire

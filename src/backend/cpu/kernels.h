@@ -16,7 +16,8 @@ namespace quire::cpu {
 struct ActivationBlock {
   std::array<std::int8_t, kBlockColumns> codes;
   float scale;
-  std::int32_t correction;  ///< Takes the weights' `unsigned_offset` back out of a block's sum.
+  float sum;                       ///< Of the codes.
+  std::array<float, 2> half_sums;  ///< Of the first 16 codes, and of the last.
 };
 
 /// One panel of a matrix times some tokens.
@@ -25,7 +26,9 @@ struct PanelProduct {
 
   const PackedMatrix* matrix = nullptr;
   int panel = 0;
-  const void* const* inputs = nullptr;  ///< For each token, its floats or ActivationBlocks, padded to whole blocks.
+  const float* const* floats = nullptr;     ///< For each token, padded to whole blocks. Read unless `is_coded`.
+  const ActivationBlock* blocks = nullptr;  ///< [blocks][block_stride], a token to an element. Read if `is_coded`.
+  std::size_t block_stride = 0;
   int tokens = 0;
   float* out = nullptr;  ///< [tokens][out_stride], from column 0 of the whole matrix.
   std::size_t out_stride = 0;
@@ -73,7 +76,7 @@ constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
 struct Kernels {
   std::string_view name;
 
-  void (*quantize)(const float* row, int blocks, WeightFormat weights, ActivationBlock* out);
+  void (*quantize)(const float* row, int blocks, ActivationBlock* out, std::size_t block_stride);
   void (*multiply)(const PanelProduct& product);
 
   void (*normalize)(const float* in, const float* weight, int width, float epsilon, float* out);

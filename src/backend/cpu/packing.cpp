@@ -2,181 +2,283 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
+#include <span>
 
+#include "base/dequantize.h"
 #include "base/half.h"
 
 namespace quire::cpu {
 namespace {
 
-using Values = std::array<float, kBlockColumns>;
-using Codes = std::array<std::uint8_t, kBlockColumns>;
-
 template <typename Element>
-Element load(const std::byte* bytes, std::size_t index) {
+Element load(const void* bytes, std::size_t index) {
   Element element;
-  std::memcpy(&element, bytes + index * sizeof element, sizeof element);
+  std::memcpy(&element, static_cast<const std::byte*>(bytes) + index * sizeof element, sizeof element);
   return element;
 }
 
 template <typename Element>
-void store(std::byte* bytes, std::size_t index, Element element) {
-  std::memcpy(bytes + index * sizeof element, &element, sizeof element);
+void store(void* bytes, std::size_t index, Element element) {
+  std::memcpy(static_cast<std::byte*>(bytes) + index * sizeof element, &element, sizeof element);
 }
 
-/// Up to 32 elements of one stored row.
-struct Piece {
-  const StoredRows& rows;
-  std::size_t start;
-  int count;
-
-  template <typename Element>
-  std::array<Element, kBlockColumns> raw() const {
-    std::array<Element, kBlockColumns> elements{};
-    if (rows.column_stride == 1 && count == kBlockColumns) {
-      std::memcpy(elements.data(), rows.data + start * sizeof(Element), sizeof elements);
-    } else {
-      for (int at = 0; at < count; ++at) elements[at] = load<Element>(rows.data, start + at * rows.column_stride);
-    }
-    return elements;
-  }
-
-  Values values() const {
-    if (rows.format == WeightFormat::f32) return raw<float>();
-    Values widened;
-    if (rows.format == WeightFormat::f16) {
-      std::ranges::transform(raw<std::uint16_t>(), widened.begin(), [](auto bits) { return from_f16(bits); });
-    } else {
-      std::ranges::transform(raw<std::uint16_t>(), widened.begin(), [](auto bits) { return from_bf16(bits); });
-    }
-    return widened;
-  }
-};
-
-template <typename Element>
-void put_floats(std::byte* block, int lane, const std::array<Element, kBlockColumns>& elements) {
-  for (int column = 0; column < kBlockColumns; ++column) store(block, column * kPanelRows + lane, elements[column]);
-}
-
-void put_codes(std::byte* block, int lane, std::uint16_t scale, const Codes& codes, int quads) {
-  store(block, lane, scale);
-  for (int quad = 0; quad < quads; ++quad) {
-    std::memcpy(block + kScaleBytes + quad * kQuadBytes + lane * 4, &codes[quad * 4], 4);
-  }
-}
-
-void put_nibbles(std::byte* block, int lane, std::uint16_t scale, Codes codes) {
-  for (int column = 0; column < 16; ++column) codes[column] |= codes[column + 16] << 4;
-  put_codes(block, lane, scale, codes, 4);
+PackedForm form_of(const StoredRows& part, std::optional<WeightFormat> quantize) {
+  const WeightFormat format = packed_format(part.format, quantize);
+  if (is_float(format) || format != part.format) return {format};
+  if (format == WeightFormat::fp8) return {format, {Scaling::Type::f32, part.grid.tile_columns}};
+  return {format, Scaling::of(part)};
 }
 
 /// Magnitudes order as their bits do, and integer maxima vectorise.
-float largest_magnitude(const Values& values) {
+float largest_magnitude(std::span<const float, kBlockColumns> values) {
   std::int32_t largest = 0;
   for (const float value : values) largest = std::max(largest, std::bit_cast<std::int32_t>(std::abs(value)));
   return std::bit_cast<float>(largest);
 }
 
-Codes quantize(const Values& values, std::uint16_t scale, int lowest, int highest, int offset) {
-  const float inverse = from_f16(scale) == 0 ? 0 : 1 / from_f16(scale);
-  Codes codes;
-  for (int column = 0; column < kBlockColumns; ++column) {
-    codes[column] = std::clamp(round_to_int(values[column] * inverse), lowest, highest) + offset;
-  }
-  return codes;
-}
-
-void put_q8_0(std::byte* block, int lane, const Values& values) {
-  const std::uint16_t scale = to_f16(largest_magnitude(values) / 127);
-  put_codes(block, lane, scale, quantize(values, scale, -127, 127, 0), 8);
-}
-
-/// The scale takes a sign, so that the largest weight lands on -8, the one level without an opposite.
-void put_q4_0(std::byte* block, int lane, const Values& values) {
-  const float largest = largest_magnitude(values);
-  const std::uint16_t scale = to_f16(largest / (std::ranges::count(values, largest) > 0 ? -8.0F : 8.0F));
-  put_nibbles(block, lane, scale, quantize(values, scale, -8, 7, 8));
-}
-
-void put_mxfp4(std::byte* block, int lane, const Piece& piece) {
-  Codes codes;
-  for (int column = 0; column < kBlockColumns; ++column) {
-    codes[column] = load<std::uint8_t>(piece.rows.data, (piece.start + column) / 2) >> (column % 2 * 4) & 0xF;
-  }
-  // The bf16 for 2^(exponent - 128). The two smallest are subnormal.
-  const unsigned exponent = load<std::uint8_t>(piece.rows.grid.scales, piece.start / kBlockColumns);
-  put_nibbles(block, lane, exponent < 2 ? 0x20U << exponent : (exponent - 1) << 7, codes);
-}
-
-void put(WeightFormat format, std::byte* block, int lane, const Piece& piece) {
-  switch (format) {
-    case WeightFormat::f32:
-      return put_floats(block, lane, piece.values());
-    case WeightFormat::f16:
-    case WeightFormat::bf16:
-      return put_floats(block, lane, piece.raw<std::uint16_t>());
-    case WeightFormat::q8_0:
-      return put_q8_0(block, lane, piece.values());
-    case WeightFormat::q4_0:
-      return put_q4_0(block, lane, piece.values());
-    default:
-      return put_mxfp4(block, lane, piece);
+/// To q8_0 or q4_0. The scale of q4_0 takes a sign, so that the largest weight lands on -8, which has no opposite.
+void quantize(const std::vector<float>& padded, RowCodes& row) {
+  const bool narrow = row.format == WeightFormat::q4_0;
+  const int lowest = narrow ? -8 : -127;
+  const int zero = coding_of(row.format).zero;
+  for (int block = 0; block < row.spans(); ++block) {
+    const auto values = std::span(padded).subspan(block * kBlockColumns).first<kBlockColumns>();
+    const float largest = largest_magnitude(values);
+    row.scales[block] = to_f16(largest / (narrow && std::ranges::count(values, largest) > 0 ? lowest : -lowest));
+    const float scale = from_f16(row.scales[block]);
+    const float inverse = scale == 0 ? 0 : 1 / scale;
+    std::array<std::uint8_t, kBlockColumns> codes;
+    for (int column = 0; column < kBlockColumns; ++column) {
+      codes[column] = std::clamp(round_to_int(values[column] * inverse), lowest, zero - 1) + zero;
+    }
+    store(row.codes.data(), block, codes);
   }
 }
 
-float weight_at(WeightFormat format, const std::byte* block, int lane, int column) {
-  const auto code = [&](int at) {
-    return load<std::uint8_t>(block + kScaleBytes + at / 4 * kQuadBytes, lane * 4 + at % 4);
-  };
-  const auto nibble = [&] { return code(column % 16) >> (column / 16 * 4) & 0xF; };
-  const auto half = [&](int index) { return load<std::uint16_t>(block, index); };
-  switch (format) {
-    case WeightFormat::f32:
-      return load<float>(block, column * kPanelRows + lane);
-    case WeightFormat::f16:
-      return from_f16(half(column * kPanelRows + lane));
-    case WeightFormat::bf16:
-      return from_bf16(half(column * kPanelRows + lane));
-    case WeightFormat::q8_0:
-      return from_f16(half(lane)) * static_cast<std::int8_t>(code(column));
-    case WeightFormat::q4_0:
-      return from_f16(half(lane)) * (nibble() - 8);
-    default:
-      return from_bf16(half(lane)) * kMxfp4Doubled[nibble()];
+template <typename Element>
+void put_floats(const StoredRows& part, int index, int columns, std::byte* lane) {
+  const std::size_t start = part.row(index) * part.row_stride;
+  const std::byte* data = part.data;
+  const std::size_t stride = part.column_stride;
+  for (int column = 0; column < columns; ++column) {
+    store(lane, column * kPanelRows, load<Element>(data, start + column * stride));
   }
-  return 0;
+}
+
+/// Moves one row's codes in one block, to or from its words, four columns at a time.
+template <int kBits>
+struct BlockCodes {
+  static constexpr std::uint32_t low_bits(int count) { return ((1U << count) - 1) * 0x01010101U; }
+
+  static void put(const std::uint8_t* codes, std::byte* words) {
+    std::array<std::uint32_t, kBits> packed{};
+#pragma GCC unroll 8
+    for (int quad = 0; quad < 8; ++quad) {
+      const auto four = load<std::uint32_t>(codes, quad);
+      const int room = 8 - quad * kBits % 8;
+      packed[quad * kBits / 8] |= (room < kBits ? four & low_bits(room) : four) << (8 - room);
+      if (room < kBits) packed[quad * kBits / 8 + 1] |= four >> room & low_bits(kBits - room);
+    }
+    for (int word = 0; word < kBits; ++word) store(words, word * kPanelRows, packed[word]);
+  }
+
+  static void get(const std::byte* words, std::uint8_t* codes) {
+    const auto word = [&](int index) { return load<std::uint32_t>(words, index * kPanelRows); };
+    for (int quad = 0; quad < 8; ++quad) {
+      const int room = 8 - quad * kBits % 8;
+      std::uint32_t four = word(quad * kBits / 8) >> (8 - room) & low_bits(std::min(room, kBits));
+      if (room < kBits) four |= (word(quad * kBits / 8 + 1) & low_bits(kBits - room)) << room;
+      store(codes, quad, four);
+    }
+  }
+};
+
+/// Calls `body` with the BlockCodes of `bits`.
+template <int kBits = 8, typename Body>
+void with_block_codes(int bits, const Body& body) {
+  if (bits == kBits) return body(BlockCodes<kBits>());
+  if constexpr (kBits > 2) with_block_codes<kBits == 8 ? 6 : kBits - 1>(bits, body);
+}
+
+/// One row of a panel that has headers.
+class Lane {
+ public:
+  Lane(const Panel& panel, int lane)
+      : panel_(panel),
+        lane_(lane),
+        coding_(coding_of(panel.form.format)),
+        scale_bytes_(panel.form.scaling.bytes()),
+        header_bytes_(panel.form.header_bytes()),
+        block_bytes_(panel.form.block_bytes()) {}
+
+  void put_codes(const RowCodes& row) const {
+    with_block_codes(coding_.bits, [&](auto codes) {
+      walk([&](int span, std::byte* header) { put_header(row, span, header); },
+           [&](int column, std::byte* block) { codes.put(&row.codes[column], block + lane_ * 4); });
+    });
+  }
+
+  /// The kernel does not tell e4m3's NaN from a number, so it passes to the scale.
+  void put_fp8(const RowCodes& row) const {
+    std::byte* scale = nullptr;
+    walk(
+        [&](int span, std::byte* header) { store(scale = header + lane_ * 4, 0, row.scaling.value(row.scales[span])); },
+        [&](int column, std::byte* block) {
+          const auto codes = load<std::array<std::uint8_t, kBlockColumns>>(&row.codes[column], 0);
+          std::uint8_t largest = 0;
+          for (const std::uint8_t code : codes) largest = std::max<std::uint8_t>(largest, code & 0x7F);
+          if (largest == 0x7F) store(scale, 0, std::numeric_limits<float>::quiet_NaN());
+          for (int at = 0; at < kBlockColumns; ++at) store(block + lane_, at * kPanelRows, codes[at]);
+        });
+  }
+
+  void get(RowCodes& row) const {
+    with_block_codes(coding_.bits, [&](auto codes) {
+      walk([&](int span, const std::byte* header) { get_header(header, span, row); },
+           [&](int column, const std::byte* block) {
+             if (is_coded(row.format)) return codes.get(block + lane_ * 4, &row.codes[column]);
+             for (int at = 0; at < kBlockColumns; ++at)
+               row.codes[column + at] = load<std::uint8_t>(block + lane_, at * kPanelRows);
+           });
+    });
+  }
+
+ private:
+  template <typename OnHeader, typename OnBlock>
+  void walk(const OnHeader& on_header, const OnBlock& on_block) const {
+    std::byte* at = panel_.data;
+    for (int block = 0, span = 0; block < panel_.blocks; ++span) {
+      on_header(span, at);
+      at += header_bytes_;
+      const int end = std::min(panel_.blocks, block + panel_.form.span_blocks());
+      for (; block < end; ++block, at += block_bytes_) on_block(block * kBlockColumns, at);
+    }
+  }
+
+  int factor_words_at() const { return kPanelRows * scale_bytes_ * (coding_.offsets ? 2 : 1) + lane_ * 4; }
+
+  void put_scale(std::byte* header, int index, std::uint32_t bits) const {
+    if (scale_bytes_ == 2) return store<std::uint16_t>(header, index, bits);
+    if (scale_bytes_ == 1) return store<std::uint8_t>(header, index, bits);
+    store(header, index, bits);
+  }
+
+  void put_header(const RowCodes& row, int span, std::byte* header) const {
+    put_scale(header, lane_, row.scales[span]);
+    if (coding_.offsets) put_scale(header, kPanelRows + lane_, row.offsets[span]);
+    if (coding_.factor_bits == 0) return;
+    std::byte* word = header + factor_words_at();
+    std::uint64_t pending = 0;
+    int held = 0;
+    for (const std::uint64_t factor : std::span(row.factors).subspan(span * coding_.factors(), coding_.factors())) {
+      pending |= factor << held;
+      held += coding_.factor_bits;
+      if (held < 32) continue;
+      store<std::uint32_t>(word, 0, pending);
+      word += kWordBytes;
+      pending >>= 32;
+      held -= 32;
+    }
+    if (held > 0) store<std::uint32_t>(word, 0, pending);
+  }
+
+  void get_header(const std::byte* header, int span, RowCodes& row) const {
+    std::memcpy(&row.scales[span], header + lane_ * scale_bytes_, scale_bytes_);
+    if (coding_.offsets) std::memcpy(&row.offsets[span], header + (kPanelRows + lane_) * scale_bytes_, scale_bytes_);
+    const auto word = [&](int bit) { return load<std::uint32_t>(header + factor_words_at(), bit / 32 * kPanelRows); };
+    for (int index = 0, bit = 0; index < coding_.factors(); ++index, bit += coding_.factor_bits) {
+      const std::uint64_t both = word(bit) | std::uint64_t{word(bit + coding_.factor_bits - 1)} << 32;
+      row.factors[span * coding_.factors() + index] = both >> bit % 32 & ((1 << coding_.factor_bits) - 1);
+    }
+  }
+
+  Panel panel_;
+  int lane_;
+  Coding coding_;
+  int scale_bytes_;
+  int header_bytes_;
+  int block_bytes_;
+};
+
+/// Packs all of `part` into a panel, from lane `first` on.
+void put_rows(const StoredRows& part, int columns, const Panel& panel, int first) {
+  const WeightFormat format = panel.form.format;
+  if (is_float(format)) {
+    const auto put = format == WeightFormat::f32 ? put_floats<float> : put_floats<std::uint16_t>;
+    for (int row = 0; row < part.count; ++row)
+      put(part, row, columns, panel.data + (first + row) * float_bytes(format));
+    return;
+  }
+  const bool kept = format == part.format;
+  RowCodes codes(format, kept ? Scaling::of(part) : panel.form.scaling, columns);
+  std::vector<float> values(kept ? 0 : codes.codes.size());
+  for (int row = 0; row < part.count; ++row) {
+    if (kept) {
+      codes.read(part, row);
+    } else {
+      dequantize_row(part, row, columns, values.data());
+      quantize(values, codes);
+    }
+    const Lane lane(panel, first + row);
+    is_coded(format) ? lane.put_codes(codes) : lane.put_fp8(codes);
+  }
 }
 
 }  // namespace
 
 PackedMatrix PackedMatrix::shaped_for(const MatrixSource& source) {
-  PackedMatrix matrix{.format = source.parts.front().format, .columns = source.columns};
+  PackedMatrix matrix{.columns = source.columns};
   for (const StoredRows& part : source.parts) {
+    const PackedForm form = form_of(part, source.quantize);
+    if (matrix.bands.empty()) {
+      matrix.bands.push_back({form});
+    } else if (matrix.bands.back().form != form) {
+      matrix.bands.push_back({form, matrix.rows, 0, matrix.panels(), matrix.bytes()});
+    }
+    matrix.bands.back().panel_bytes = form.panel_bytes(matrix.blocks());
+    matrix.bands.back().rows += part.count;
     matrix.rows += part.count;
-    if (part.format != matrix.format) matrix.format = WeightFormat::f32;
   }
-  if (is_float(matrix.format)) matrix.format = source.quantize.value_or(matrix.format);
   return matrix;
 }
 
-void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int panel) {
-  for (int lane = 0; lane < std::min(kPanelRows, matrix.rows - panel * kPanelRows); ++lane) {
-    int row = panel * kPanelRows + lane;
-    auto part = source.parts.begin();
-    for (; row >= part->count; ++part) row -= part->count;
+bool PackedMatrix::any_coded() const {
+  return std::ranges::any_of(bands, [](const Band& band) { return is_coded(band.form.format); });
+}
 
-    std::byte* block = matrix.panel(panel);
-    for (int column = 0; column < matrix.columns; column += kBlockColumns, block += block_bytes(matrix.format)) {
-      const std::size_t start = part->row(row) * part->row_stride + column * part->column_stride;
-      put(matrix.format, block, lane, {*part, start, std::min(kBlockColumns, matrix.columns - column)});
-    }
+Panel PackedMatrix::panel(int index) const {
+  const Band& band = *std::prev(std::ranges::upper_bound(bands, index, {}, &Band::first_panel));
+  const int place = index - band.first_panel;
+  return {.form = band.form,
+          .data = data + band.offset + place * band.panel_bytes,
+          .blocks = blocks(),
+          .first_row = band.first_row + place * kPanelRows,
+          .rows = std::min(kPanelRows, band.rows - place * kPanelRows)};
+}
+
+void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int index) {
+  const Panel panel = matrix.panel(index);
+  int start = 0;
+  for (const StoredRows& part : source.parts) {
+    const int first = std::max(start, panel.first_row);
+    const int end = std::min(start + part.count, panel.first_row + panel.rows);
+    if (first < end) put_rows(part.take(first - start, end - first), matrix.columns, panel, first - panel.first_row);
+    start += part.count;
   }
 }
 
 void unpack_row(const PackedMatrix& matrix, int row, float* out) {
-  for (int column = 0; column < matrix.columns; ++column) {
-    const std::byte* block = matrix.panel(row / kPanelRows) + column / kBlockColumns * block_bytes(matrix.format);
-    out[column] = weight_at(matrix.format, block, row % kPanelRows, column % kBlockColumns);
+  const auto& band = *std::prev(std::ranges::upper_bound(matrix.bands, row, {}, &PackedMatrix::Band::first_row));
+  const Panel panel = matrix.panel(band.first_panel + (row - band.first_row) / kPanelRows);
+  const int lane = row - panel.first_row;
+  if (is_float(band.form.format)) {
+    const StoredRows rows{.format = band.form.format, .data = panel.data, .row_stride = 1, .column_stride = kPanelRows};
+    return dequantize_row(rows, lane, matrix.columns, out);
   }
+  RowCodes codes(band.form.format, band.form.scaling, matrix.columns);
+  Lane(panel, lane).get(codes);
+  codes.evaluate(out);
 }
 
 }  // namespace quire::cpu

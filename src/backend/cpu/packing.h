@@ -1,60 +1,87 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <cstdint>
+#include <vector>
 
 #include "base/index.h"
-#include "base/weight_format.h"
+#include "base/weight_codes.h"
 
 namespace quire::cpu {
 
 /// A matrix is cut into panels of 32 rows, and a panel into blocks of 32 columns. Within a block, a vector's lanes hold
 /// different rows. So each output is summed in column order whatever the vector's width or the number of tokens.
 ///
-///     floats        [32 columns][32 rows]
-///     q8_0          f16 scales [32 rows], then int8 [8 quads][32 rows][4 columns]
-///     q4_0, mxfp4   scales [32 rows], then bytes [4 quads][32 rows][4 columns]; high nibbles are 16 columns further
+/// The blocks of each span of columns follow a header, which floats lack. A word is 32 bits for each of the 32 rows.
 ///
-/// The scales of mxfp4 are bf16, and halved to match `kMxfp4Doubled`.
+///     header          scales [32 rows], offsets [32 rows], then words that hold each row's factors as a stream of bits
+///     floats, fp8     [32 columns][32 rows]
+///     codes           a word for each bit of a code. Byte `i` of a row's words is a stream of bits: the codes of its
+///                     columns `i`, `i + 4` and so on
 inline constexpr int kPanelRows = 32;
 inline constexpr int kBlockColumns = 32;
-inline constexpr int kScaleBytes = kPanelRows * 2;
-inline constexpr int kQuadBytes = kPanelRows * 4;
+inline constexpr int kWordBytes = kPanelRows * 4;
 
-/// Twice the value of each mxfp4 code.
-inline constexpr std::array<std::int8_t, 16> kMxfp4Doubled{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+/// What decides the layout of a panel.
+struct PackedForm {
+  WeightFormat format = WeightFormat::f32;
+  Scaling scaling;  ///< The scales of fp8 are always f32.
 
-constexpr std::size_t block_bytes(WeightFormat format) {
-  if (is_float(format)) return kPanelRows * kBlockColumns * float_bytes(format);
-  return kScaleBytes + kQuadBytes * (format == WeightFormat::q8_0 ? 8 : 4);
-}
+  static constexpr int header_bytes(const Coding& coding, Scaling scaling) {
+    return kPanelRows * scaling.bytes() * (coding.offsets ? 2 : 1) +
+           divide_up(coding.factors() * coding.factor_bits, 32) * kWordBytes;
+  }
 
-/// What a kernel adds to a weight's integer value, for instructions that want one side unsigned.
-constexpr int unsigned_offset(WeightFormat format) {
-  return format == WeightFormat::q8_0 ? 128 : format == WeightFormat::q4_0 ? 8 : 12;
-}
+  int header_bytes() const { return is_float(format) ? 0 : header_bytes(coding_of(format), scaling); }
+  int block_bytes() const { return coding_of(format).bits * kWordBytes; }
+  int span_blocks() const { return scaling.columns / kBlockColumns; }
+  std::size_t panel_bytes(std::size_t blocks) const {
+    return divide_up<std::size_t>(blocks, span_blocks()) * header_bytes() + blocks * block_bytes();
+  }
+
+  friend bool operator==(PackedForm, PackedForm) = default;
+};
+
+/// Up to 32 consecutive rows of a matrix.
+struct Panel {
+  PackedForm form;
+  std::byte* data = nullptr;
+  int blocks = 0;
+  int first_row = 0;
+  int rows = 0;
+};
 
 /// Repacked weights, padded with zeros to whole panels and blocks. It does not own its memory.
 struct PackedMatrix {
-  WeightFormat format = WeightFormat::f32;
+  /// Consecutive rows of one form. Each band starts a new panel.
+  struct Band {
+    PackedForm form;
+    int first_row = 0;
+    int rows = 0;
+    int first_panel = 0;
+    std::size_t offset = 0;
+    std::size_t panel_bytes = 0;
+
+    int panels() const { return divide_up(rows, kPanelRows); }
+  };
+
   int rows = 0;
   int columns = 0;
+  std::vector<Band> bands;
   std::byte* data = nullptr;
-  const float* bias = nullptr;  ///< Padded to whole panels, or null.
+  const float* bias = nullptr;  ///< Padded to a multiple of 32, or null.
 
   /// The shape that `source` packs to.
   static PackedMatrix shaped_for(const MatrixSource& source);
 
-  int panels() const { return divide_up(rows, kPanelRows); }
+  int panels() const { return bands.back().first_panel + bands.back().panels(); }
   int blocks() const { return divide_up(columns, kBlockColumns); }
-  std::size_t panel_bytes() const { return blocks() * block_bytes(format); }
-  std::size_t bytes() const { return panels() * panel_bytes(); }
-  std::byte* panel(int index) const { return data + index * panel_bytes(); }
+  std::size_t bytes() const { return bands.back().offset + bands.back().panels() * bands.back().panel_bytes; }
+  bool any_coded() const;
+  Panel panel(int index) const;
 };
 
 /// Fills one panel, which must be zeroed, quantising if `source` asks for that.
-void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int panel);
+void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int index);
 
 /// Writes one row's `columns` values.
 void unpack_row(const PackedMatrix& matrix, int row, float* out);

@@ -30,21 +30,22 @@ class Products {
   Products(const Kernels& kernels, ThreadPool& threads, const std::vector<PackedMatrix>& matrices)
       : kernels_(kernels), threads_(threads), matrices_(matrices) {}
 
-  /// The jobs' matrices all have one shape. Rows of `in` and `out` are padded by `padded_width`.
+  /// The jobs' matrices all have one shape, in any formats. Rows of `in` and `out` are padded by `padded_width`.
   void multiply(std::span<const Job> jobs, const Rows& in, const Rows& out, const Options& options);
 
  private:
   const PackedMatrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
 
-  /// Points `inputs_` at the rows of `in`, in the form that `weights` is multiplied by.
-  void prepare(const Rows& in, std::span<const int> sources, MatrixId weights);
+  /// A product with the rows of `in` as its inputs, in the forms that the jobs' matrices are multiplied by.
+  PanelProduct prepare(std::span<const Job> jobs, const Rows& in, std::span<const int> sources);
 
   const Kernels& kernels_;
   ThreadPool& threads_;
   const std::vector<PackedMatrix>& matrices_;
 
-  std::vector<const void*> inputs_;
+  std::vector<const float*> floats_;
   std::vector<ActivationBlock> quantized_;
+  std::vector<ActivationBlock> gathered_;
 };
 
 }  // namespace quire::cpu

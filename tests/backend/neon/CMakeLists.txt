@@ -3,11 +3,12 @@
 include(${PROJECT_SOURCE_DIR}/src/backend/cpu/sources.cmake)
 set(QUIRE_GOOGLETEST_SOURCES /usr/src/googletest/googletest CACHE PATH "GoogleTest's source folder")
 
-add_library(neon_kernels STATIC ${quire_cpu_kernel_sources})
+add_library(neon_kernels STATIC ${quire_cpu_kernel_sources} ${PROJECT_SOURCE_DIR}/src/base/dequantize.cpp
+                                ${PROJECT_SOURCE_DIR}/src/base/weight_codes.cpp)
 target_include_directories(neon_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(neon_kernels PRIVATE -O3)
 
-add_executable(kernels_test ../kernels_test.cpp ${QUIRE_GOOGLETEST_SOURCES}/src/gtest-all.cc
+add_executable(kernels_test ../kernels_test.cpp ../weights_test.cpp ${QUIRE_GOOGLETEST_SOURCES}/src/gtest-all.cc
                             ${QUIRE_GOOGLETEST_SOURCES}/src/gtest_main.cc)
 target_include_directories(kernels_test SYSTEM PRIVATE ${QUIRE_GOOGLETEST_SOURCES} ${QUIRE_GOOGLETEST_SOURCES}/include)
 target_compile_options(kernels_test PRIVATE -O0)

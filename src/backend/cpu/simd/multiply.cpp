@@ -1,7 +1,7 @@
 // Matrix products. Every output is one chain of FMAs in column order, so tiling changes no bit.
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/simd/targets.h"
@@ -10,16 +10,11 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/multiply.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/dot-inl.h"
+#include "backend/cpu/simd/coded_panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 namespace {
-
-constexpr int kLineBytes = 64;
-
-/// How far ahead a lone pass prefetches.
-constexpr int kStreamAheadBytes = 4096;
 
 /// Spreads the reading of upcoming weights evenly over the passes through the current panel.
 struct Prefetcher {
@@ -31,17 +26,71 @@ struct Prefetcher {
   }
 };
 
-/// One pass through a panel: some of its rows, times a few tokens.
+/// One pass through a panel of floats: some of its rows, times a few tokens.
 struct Pass {
-  const std::byte* panel;
-  int blocks;
+  const Panel* panel;
   int first_row;
-  const void* const* inputs;
-  float (*sums)[kPanelRows];  ///< [tokens]
+  const float* const* inputs;
+  PanelRow* sums;  ///< [tokens]
 };
 
-template <int kTokens, int kVectors>
-HWY_INLINE void store_sums(const Floats (&sums)[kTokens][kVectors], const Pass& pass) {
+constexpr int kFloatTokens = kRegisters == 32 ? 8 : 6;
+
+/// An e4m3 whose bits are moved into an f16 reads as 2^-8 of its value, subnormals included.
+HWY_INLINE Floats load_e4m3_over_256(const std::byte* from) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat(from_f16(load_narrow<std::int8_t>(from).raw << 7 & 0xBF80));
+#else
+  const hn::Rebind<std::int16_t, decltype(kFloats)> shorts;
+  const auto moved =
+      hn::And(hn::ShiftLeft<7>(hn::PromoteTo(shorts, load_narrow<std::int8_t>(from))), hn::Set(shorts, ~0x4000));
+  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(kFloats)>(), moved));
+#endif
+}
+
+template <WeightFormat kFormat>
+HWY_INLINE Floats load_weights(const std::byte* from, Floats scales) {
+  if constexpr (kFormat == WeightFormat::f32) return load(reinterpret_cast<const float*>(from));
+  if constexpr (kFormat == WeightFormat::fp8) return hn::Mul(load_e4m3_over_256(from), scales);
+  return kFormat == WeightFormat::f16 ? load_f16(from) : load_bf16(from);
+}
+
+template <WeightFormat kFormat, int kTokens, int kVectors>
+HWY_INLINE void run_pass(const Pass& pass, Prefetcher& prefetcher) {
+  constexpr int kElementBytes = facts_of(kFormat).bytes;
+  Floats sums[kTokens][kVectors];
+  const float* inputs[kTokens];
+  for (int token = 0; token < kTokens; ++token) {
+    inputs[token] = pass.inputs[token];
+    for (Floats& sum : sums[token]) sum = hn::Zero(kFloats);
+  }
+  Floats scales[kVectors];
+  for (Floats& scale : scales) scale = hn::Zero(kFloats);
+  const std::byte* from = pass.panel->data + pass.first_row * kElementBytes;
+  for (std::ptrdiff_t block = 0, next_span = 0; block < pass.panel->blocks; ++block) {
+    prefetcher.advance();
+    if (kFormat == WeightFormat::fp8 && block == next_span) {
+      const float* stored = reinterpret_cast<const float*>(from - pass.first_row) + pass.first_row;
+      for (int vector = 0; vector < kVectors; ++vector)
+        scales[vector] = hn::Mul(load(stored + vector * kLanes), splat(256));
+      from += kWordBytes;
+      next_span += pass.panel->form.span_blocks();
+    }
+#pragma GCC unroll 2
+    for (std::ptrdiff_t column = block * kBlockColumns; column < (block + 1) * kBlockColumns; ++column) {
+      Floats weights[kVectors];
+      for (int vector = 0; vector < kVectors; ++vector) {
+        weights[vector] = load_weights<kFormat>(from + vector * kLanes * kElementBytes, scales[vector]);
+      }
+      for (int token = 0; token < kTokens; ++token) {
+        const Floats input = splat(inputs[token][column]);
+        for (int vector = 0; vector < kVectors; ++vector) {
+          sums[token][vector] = fma(weights[vector], input, sums[token][vector]);
+        }
+      }
+      from += kPanelRows * kElementBytes;
+    }
+  }
   for (int token = 0; token < kTokens; ++token) {
     for (int vector = 0; vector < kVectors; ++vector) {
       store(sums[token][vector], &pass.sums[token][pass.first_row + vector * kLanes]);
@@ -49,130 +98,19 @@ HWY_INLINE void store_sums(const Floats (&sums)[kTokens][kVectors], const Pass& 
   }
 }
 
-template <WeightFormat kFormat>
-struct FloatTile {
-  static constexpr int kMaxTokens = kRegisters == 32 ? 8 : 6;
-  static constexpr int kElementBytes = float_bytes(kFormat);
-
-  static HWY_INLINE Floats load_weights(const std::byte* from) {
-    if constexpr (kFormat == WeightFormat::f32) return load(reinterpret_cast<const float*>(from));
-    return kFormat == WeightFormat::f16 ? load_f16(from) : load_bf16(from);
-  }
-
-  template <int kTokens, int kVectors>
-  static HWY_INLINE void run(const Pass& pass, Prefetcher& prefetcher) {
-    Floats sums[kTokens][kVectors];
-    const float* inputs[kTokens];
-    for (int token = 0; token < kTokens; ++token) {
-      inputs[token] = static_cast<const float*>(pass.inputs[token]);
-      for (Floats& sum : sums[token]) sum = hn::Zero(kFloats);
-    }
-    const std::byte* column_weights = pass.panel + pass.first_row * kElementBytes;
-    for (std::ptrdiff_t block = 0; block < pass.blocks; ++block) {
-      prefetcher.advance();
-#pragma GCC unroll 2
-      for (std::ptrdiff_t column = block * kBlockColumns; column < (block + 1) * kBlockColumns; ++column) {
-        Floats weights[kVectors];
-        for (int vector = 0; vector < kVectors; ++vector) {
-          weights[vector] = load_weights(column_weights + vector * kLanes * kElementBytes);
-        }
-        for (int token = 0; token < kTokens; ++token) {
-          const Floats input = splat(inputs[token][column]);
-          for (int vector = 0; vector < kVectors; ++vector) {
-            sums[token][vector] = fma(weights[vector], input, sums[token][vector]);
-          }
-        }
-        column_weights += kPanelRows * kElementBytes;
-      }
-    }
-    store_sums(sums, pass);
-  }
-};
-
-constexpr std::array<std::uint8_t, 16> kMxfp4Unsigned = [] {
-  std::array<std::uint8_t, 16> table{};
-  for (int code = 0; code < 16; ++code) table[code] = kMxfp4Doubled[code] + unsigned_offset(WeightFormat::mxfp4);
-  return table;
-}();
-
-/// A block's integer products are summed exactly; then the scaled blocks are added in order.
-template <WeightFormat kFormat, typename Dot>
-struct BlockTile {
-  static constexpr int kMaxTokens = kRegisters == 32 ? 6 : 4;
-
-  /// Columns [4 * quad, 4 * quad + 4) of one vector of rows.
-  static HWY_INLINE typename Dot::Weights load_weights(const std::byte* codes, int quad) {
-    if constexpr (kFormat == WeightFormat::q8_0) {
-      return Dot::prepare(hn::LoadU(kInts, reinterpret_cast<const std::int32_t*>(codes + quad * kQuadBytes)));
-    } else {
-      const Ints both = hn::LoadU(kInts, reinterpret_cast<const std::int32_t*>(codes + quad % 4 * kQuadBytes));
-      const Ints nibbles = hn::And(quad < 4 ? both : hn::ShiftRight<4>(both), hn::Set(kInts, 0x0F0F0F0F));
-      return Dot::prepare(kFormat == WeightFormat::mxfp4 ? look_up(kMxfp4Unsigned, nibbles) : nibbles);
-    }
-  }
-
-  template <int kTokens, int kVectors>
-  static HWY_INLINE void add_block(const std::byte* block, int first_row, const ActivationBlock* (&inputs)[kTokens],
-                                   std::ptrdiff_t index, Floats (&sums)[kTokens][kVectors]) {
-    Ints dots[kTokens][kVectors];
-    for (int token = 0; token < kTokens; ++token) {
-      for (Ints& dot : dots[token]) dot = Dot::start(inputs[token][index].correction);
-    }
-#pragma GCC unroll 8
-    for (int step = 0; step < 8; ++step) {
-      const int quad = step / 2 + step % 2 * 4;  // The two nibbles of a byte are used back to back.
-      typename Dot::Weights weights[kVectors];
-      for (int vector = 0; vector < kVectors; ++vector) {
-        weights[vector] = load_weights(block + kScaleBytes + (first_row + vector * kLanes) * 4, quad);
-      }
-      for (int token = 0; token < kTokens; ++token) {
-        std::int32_t four = 0;
-        std::memcpy(&four, &inputs[token][index].codes[quad * 4], sizeof four);
-        for (int vector = 0; vector < kVectors; ++vector) {
-          dots[token][vector] = Dot::add(dots[token][vector], weights[vector], hn::Set(kInts, four));
-        }
-      }
-    }
-    for (int vector = 0; vector < kVectors; ++vector) {
-      const std::byte* stored = block + (first_row + vector * kLanes) * 2;
-      const Floats scales = kFormat == WeightFormat::mxfp4 ? load_bf16(stored) : load_f16(stored);
-      for (int token = 0; token < kTokens; ++token) {
-        const ActivationBlock& input = inputs[token][index];
-        const Floats dot = hn::ConvertTo(kFloats, Dot::finish(dots[token][vector], input.correction));
-        sums[token][vector] = fma(dot, hn::Mul(scales, splat(input.scale)), sums[token][vector]);
-      }
-    }
-  }
-
-  template <int kTokens, int kVectors>
-  static HWY_INLINE void run(const Pass& pass, Prefetcher& prefetcher) {
-    Floats sums[kTokens][kVectors];
-    const ActivationBlock* inputs[kTokens];
-    for (int token = 0; token < kTokens; ++token) {
-      inputs[token] = static_cast<const ActivationBlock*>(pass.inputs[token]);
-      for (Floats& sum : sums[token]) sum = hn::Zero(kFloats);
-    }
-    for (std::ptrdiff_t block = 0; block < pass.blocks; ++block) {
-      prefetcher.advance();
-      add_block(pass.panel + block * block_bytes(kFormat), pass.first_row, inputs, block, sums);
-    }
-    store_sums(sums, pass);
-  }
-};
-
 /// Vectors of rows in one pass. A lone token has registers to spare for more.
 constexpr int vectors_for(int tokens) {
   return std::min(kPanelRows / kLanes, tokens == 1 ? 4 : 2);
 }
 
-template <typename Tile, int kTokens>
+template <WeightFormat kFormat, int kTokens>
 HWY_NOINLINE void run_passes(int tokens, Pass pass, Prefetcher& prefetcher) {
   if constexpr (kTokens > 1) {
-    if (tokens < kTokens) return run_passes<Tile, kTokens - 1>(tokens, pass, prefetcher);
+    if (tokens < kTokens) return run_passes<kFormat, kTokens - 1>(tokens, pass, prefetcher);
   }
   Prefetcher local = prefetcher;
   for (; pass.first_row < kPanelRows; pass.first_row += vectors_for(kTokens) * kLanes) {
-    Tile::template run<kTokens, vectors_for(kTokens)>(pass, local);
+    run_pass<kFormat, kTokens, vectors_for(kTokens)>(pass, local);
   }
   prefetcher = local;
 }
@@ -200,59 +138,91 @@ HWY_INLINE Floats apply_gating(const Gating& gating, Floats gate, Floats up) {
   return hn::Mul(times_sigmoid(gate, gate), up);
 }
 
-HWY_NOINLINE void write_results(const PanelProduct& product, int first_token, int tokens,
-                                const float (*sums)[kPanelRows]) {
-  const int first_row = product.panel * kPanelRows;
-  for (int token = 0; token < tokens; ++token) {
-    float* out = product.out + (first_token + token) * product.out_stride + first_row;
-    for (int row = 0; row < kPanelRows; row += kLanes) {
-      Floats value = load(&sums[token][row]);
-      if (product.matrix->bias != nullptr) value = hn::Add(value, load(product.matrix->bias + first_row + row));
-      if (product.result == PanelProduct::Result::add) value = hn::Add(load(out + row), value);
-      if (product.result == PanelProduct::Result::gate) value = apply_gating(product.gating, load(out + row), value);
-      store(value, out + row);
-    }
+HWY_INLINE void write_row(const PanelProduct& product, const PanelRow sums, const float* bias, float* out) {
+  for (int row = 0; row < kPanelRows; row += kLanes) {
+    Floats value = load(sums + row);
+    if (bias != nullptr) value = hn::Add(value, load(bias + row));
+    if (product.result == PanelProduct::Result::add) value = hn::Add(load(out + row), value);
+    if (product.result == PanelProduct::Result::gate) value = apply_gating(product.gating, load(out + row), value);
+    store(value, out + row);
   }
 }
 
-template <typename Tile>
-void multiply_with(const PanelProduct& product) {
+HWY_NOINLINE void write_results(const PanelProduct& product, const Panel& panel, int first_token, int tokens,
+                                const PanelRow* sums) {
   const PackedMatrix& matrix = *product.matrix;
-  const std::byte* panel = matrix.panel(product.panel);
-  int tiles = divide_up(product.tokens, Tile::kMaxTokens);
-  const int passes = tiles * kPanelRows / (vectors_for(product.tokens) * kLanes);
-  Prefetcher prefetcher{.next = panel + (passes == 1 ? kStreamAheadBytes : matrix.panel_bytes()),
-                        .lines_per_block = divide_up<int>(block_bytes(matrix.format) / kLineBytes, passes)};
-  const std::byte* const enough = prefetcher.next + matrix.panel_bytes();
+  const float* bias = matrix.bias == nullptr ? nullptr : matrix.bias + panel.first_row;
+  float* out = product.out + first_token * product.out_stride + panel.first_row;
+  const bool last = panel.first_row + panel.rows == matrix.rows;
+  const int owned = last ? round_up(matrix.rows, kPanelRows) - panel.first_row : panel.rows;
+  if (owned == kPanelRows) {
+    for (int token = 0; token < tokens; ++token)
+      write_row(product, sums[token], bias, out + token * product.out_stride);
+    return;
+  }
+  // The outputs after this panel's own are another band's, or lie past the padding.
+  PanelRow own_bias{};
+  if (bias != nullptr) std::copy_n(bias, panel.rows, own_bias);
+  for (int token = 0; token < tokens; ++token, out += product.out_stride) {
+    PanelRow own{};
+    std::copy_n(out, panel.rows, own);
+    write_row(product, sums[token], bias == nullptr ? nullptr : own_bias, own);
+    std::copy_n(own, panel.rows, out);
+    if (product.result != PanelProduct::Result::add) std::fill(out + panel.rows, out + owned, 0.0F);
+  }
+}
 
-  HWY_ALIGN float sums[Tile::kMaxTokens][kPanelRows];
+template <WeightFormat kFormat>
+void multiply_floats(const PanelProduct& product, const Panel& panel) {
+  int tiles = divide_up(product.tokens, kFloatTokens);
+  const int passes = tiles * kPanelRows / (vectors_for(product.tokens) * kLanes);
+  const std::size_t bytes = panel.form.panel_bytes(panel.blocks);
+  Prefetcher prefetcher{.next = panel.data + (passes == 1 ? kStreamAheadBytes : bytes),
+                        .lines_per_block = divide_up<int>(bytes, panel.blocks * kLineBytes * passes)};
+  const std::byte* const enough = prefetcher.next + bytes;
+
+  HWY_ALIGN PanelRow sums[kFloatTokens];
   for (int first = 0; first < product.tokens; --tiles) {
     const int tokens = divide_up(product.tokens - first, tiles);
-    run_passes<Tile, Tile::kMaxTokens>(tokens, {panel, matrix.blocks(), 0, product.inputs + first, sums}, prefetcher);
-    write_results(product, first, tokens, sums);
+    run_passes<kFormat, kFloatTokens>(tokens, {&panel, 0, product.floats + first, sums}, prefetcher);
+    write_results(product, panel, first, tokens, sums);
     if (prefetcher.next >= enough) prefetcher.lines_per_block = 0;
     first += tokens;
   }
 }
 
+template <Coding kCoding>
+void multiply_codes(const PanelProduct& product, const Panel& panel) {
+  constexpr int kTokens = 64;
+  HWY_ALIGN PanelRow sums[kTokens];
+  for (int first = 0, tiles = divide_up(product.tokens, kTokens); tiles > 0; --tiles) {
+    const int tokens = divide_up(product.tokens - first, tiles);
+    CodedPanel<kCoding>::multiply(panel, product.blocks + first, product.block_stride, tokens, sums);
+    write_results(product, panel, first, tokens, sums);
+    first += tokens;
+  }
+}
+
+template <WeightFormat kFormat>
+constexpr auto kernel_for() {
+  if constexpr (is_coded(kFormat)) {
+    return &multiply_codes<coding_of(kFormat)>;
+  } else {
+    return &multiply_floats<kFormat>;
+  }
+}
+
+template <int... kFormats>
+constexpr auto kernels_for(std::integer_sequence<int, kFormats...> /*formats*/) {
+  return std::array{kernel_for<static_cast<WeightFormat>(kFormats)>()...};
+}
+
 }  // namespace
 
 void multiply(const PanelProduct& product) {
-  using enum WeightFormat;
-  switch (product.matrix->format) {
-    case f32:
-      return multiply_with<FloatTile<f32>>(product);
-    case f16:
-      return multiply_with<FloatTile<f16>>(product);
-    case bf16:
-      return multiply_with<FloatTile<bf16>>(product);
-    case q8_0:
-      return multiply_with<BlockTile<q8_0, SignedDot>>(product);
-    case q4_0:
-      return multiply_with<BlockTile<q4_0, NibbleDot>>(product);
-    default:
-      return multiply_with<BlockTile<mxfp4, SmallDot>>(product);
-  }
+  static constexpr auto kKernels = kernels_for(std::make_integer_sequence<int, kWeightFormats>());
+  const Panel panel = product.matrix->panel(product.panel);
+  kKernels[static_cast<int>(panel.form.format)](product, panel);
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE

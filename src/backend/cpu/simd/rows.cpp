@@ -24,23 +24,26 @@ HWY_INLINE void add_squares(const float* sixteen, LaneSums& sums) {
 
 }  // namespace
 
-void quantize(const float* row, int blocks, WeightFormat weights, ActivationBlock* out) {
+void quantize(const float* row, int blocks, ActivationBlock* out, std::size_t block_stride) {
   const hn::Rebind<std::int8_t, decltype(kInts)> bytes;
-  for (int block = 0; block < blocks; ++block, row += kBlockColumns) {
+  for (int block = 0; block < blocks; ++block, row += kBlockColumns, out += block_stride) {
     Floats magnitudes = hn::Zero(kFloats);
     for (int at = 0; at < kBlockColumns; at += kLanes) magnitudes = hn::Max(magnitudes, hn::Abs(load(row + at)));
     const float largest = largest_lane(magnitudes);
     const Floats inverse = splat(largest > 0x1p-100F ? 127 / largest : 0);
 
-    Ints sums = hn::Zero(kInts);
+    Ints sums[2] = {hn::Zero(kInts), hn::Zero(kInts)};
     for (int at = 0; at < kBlockColumns; at += kLanes) {
       const Ints codes = rounded_bits(fma(load(row + at), inverse, splat(kRounder)));
-      hn::StoreU(hn::DemoteTo(bytes, codes), bytes, &out[block].codes[at]);
-      sums = hn::Add(sums, codes);
+      hn::StoreU(hn::DemoteTo(bytes, codes), bytes, &out->codes[at]);
+      sums[at / 16] = hn::Add(sums[at / 16], codes);
     }
-    out[block].scale = largest / 127;
-    out[block].correction =
-        hn::GetLane(hn::Mul(hn::SumOfLanes(kInts, sums), hn::Set(kInts, -unsigned_offset(weights))));
+    // Each half's sum fits 16 bits, so one pass over the lanes finds both.
+    const std::int32_t both = hn::GetLane(hn::SumOfLanes(kInts, hn::Add(sums[0], hn::ShiftLeft<16>(sums[1]))));
+    const auto first = static_cast<std::int16_t>(both);
+    out->half_sums = {static_cast<float>(first), static_cast<float>((std::int64_t{both} - first) >> 16)};
+    out->sum = out->half_sums[0] + out->half_sums[1];
+    out->scale = largest / 127;
   }
 }
 
