@@ -58,11 +58,15 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
 }
 
 std::size_t KvLayout::bytes_per_token() const {
-  return peak_blocks(1) * block_bytes / kPageTokens;
+  return page_blocks() * block_bytes / kPageTokens;
+}
+
+std::size_t KvLayout::page_blocks() const {
+  return peak_blocks(1) - state_blocks;
 }
 
 std::size_t KvLayout::peak_blocks(int length) const {
-  std::size_t blocks = 0;
+  std::size_t blocks = state_blocks;
   for (const KvGroup& group : groups) {
     blocks += static_cast<std::size_t>(group.reach.peak_pages(length)) * group.blocks_per_page;
   }
@@ -70,7 +74,7 @@ std::size_t KvLayout::peak_blocks(int length) const {
 }
 
 std::size_t KvLayout::pool_blocks_for(int length) const {
-  return peak_blocks(length) + peak_blocks(1);
+  return peak_blocks(length) + page_blocks();
 }
 
 }  // namespace quire

@@ -71,7 +71,10 @@ struct KvLayout {
 
   std::size_t bytes_per_token() const;
 
-  /// The most blocks that a sequence of `length` tokens needs at once.
+  /// The blocks of one page of each group.
+  std::size_t page_blocks() const;
+
+  /// The most blocks that a sequence of `length` tokens needs at once, with its recurrent state.
   std::size_t peak_blocks(int length) const;
 
   /// The smallest pool that serves a sequence of `length` tokens: its peak, and a page of each group to copy from.

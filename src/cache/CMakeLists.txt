@@ -1,3 +1,4 @@
 quire_layer(cache
-  SOURCES eviction_queue.cpp kv_cache.cpp page_pool.cpp prefix_index.cpp
+  SOURCES checkpoint_index.cpp eviction_queue.cpp kv_cache.cpp kv_cache_state.cpp page_pool.cpp prefix_index.cpp
+          resume_points.cpp
   USES base)

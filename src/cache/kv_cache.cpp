@@ -1,24 +1,9 @@
 #include "cache/kv_cache.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace quire {
 namespace {
-
-// A page's score is the time of its last use, plus credit, minus penalties. Time passes as the pool fills, so each of
-// these is measured in pools.
-
-/// For the first reuse, and again each time that the reuses double, up to `kMostHits`.
-constexpr int kPoolsOfCredit = 2;
-constexpr int kMostHits = 8;
-
-/// A sequence that leaves more than this share of the pool in new pages is a long one-off.
-constexpr int kOneOffShare = 4;
-constexpr int kOneOffPenalty = 2;
-
-/// For pages behind a window, unless a likely resume point needs them.
-constexpr int kBehindWindowPenalty = 3;
 
 /// Nodes without pages cost no blocks, so they have a limit of their own: this many beyond one for each block.
 constexpr std::size_t kSpareIndexNodes = 1 << 16;
@@ -28,8 +13,11 @@ constexpr std::size_t kSpareIndexNodes = 1 << 16;
 KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse)
     : layout_(std::move(layout)),
       reuse_(reuse),
+      spacing_(PointSpacing::of(layout_)),
       pool_(layout_, blocks),
-      index_(pool_, static_cast<int>(layout_.groups.size())) {}
+      index_(pool_, static_cast<int>(layout_.groups.size())),
+      checkpoints_(pool_, index_),
+      ranking_(blocks) {}
 
 std::size_t KvCache::available_blocks(const CachedSequence& sequence, Evict evict) const {
   const std::size_t all = pool_.usage().free + pool_.usage().cached;
@@ -38,13 +26,19 @@ std::size_t KvCache::available_blocks(const CachedSequence& sequence, Evict evic
 }
 
 std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
-  std::size_t missing = sequence.borrows_last_page_ ? layout_.peak_blocks(1) : 0;
+  std::size_t missing = sequence.borrows_last_page_ ? layout_.page_blocks() : 0;
+  if (lacks_state(sequence)) missing += layout_.state_blocks;
   for (std::size_t group = 0; group < layout_.groups.size(); ++group) {
     const int held = sequence.tables_.empty() ? 0 : static_cast<int>(sequence.tables_[group].pages.size());
     const int peak = layout_.groups[group].reach.peak_pages(sequence.end().value());
     missing += static_cast<std::size_t>(std::max(peak - held, 0)) * layout_.groups[group].blocks_per_page;
   }
   return missing;
+}
+
+std::size_t KvCache::blocks_for_next_token(const CachedSequence& sequence) const {
+  const bool lacks_page = sequence.borrows_last_page_ || start_of_page(sequence.pages_) == sequence.computed_;
+  return (lacks_page ? layout_.page_blocks() : 0) + (lacks_state(sequence) ? layout_.state_blocks : 0);
 }
 
 /// Calls `visit(page number, its id in path_)`, in order, until that gives false.
@@ -57,8 +51,8 @@ void KvCache::for_each_needed_page(int group, TokenIndex at, const Visit& visit)
   }
 }
 
-TokenIndex KvCache::resume_point() const {
-  TokenIndex point = path_.end;
+TokenIndex KvCache::paged_point(TokenIndex limit) const {
+  TokenIndex point = limit;
   const int groups = static_cast<int>(layout_.groups.size());
   for (int group = 0, agreeing = 0; agreeing < groups;) {
     const TokenIndex tried = point;
@@ -74,8 +68,15 @@ TokenIndex KvCache::resume_point() const {
 }
 
 KvCache::Match KvCache::match(const CachedSequence& sequence, TokenIndex limit) {
-  index_.find(sequence.scope, std::span(sequence.tokens).first(limit.value()), path_);
-  Match found{.end = resume_point()};
+  const std::span<const TokenId> tokens = std::span(sequence.tokens).first(limit.value());
+  index_.find(sequence.scope, tokens, path_);
+  Match found;
+  if (is_recurrent()) {
+    checkpoint_ = usable_checkpoint(tokens);
+    if (checkpoint_ != nullptr) found.end = checkpoint_->end();
+  } else {
+    found.end = paged_point(path_.end);
+  }
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
     for_each_needed_page(group, found.end, [&](int page, std::optional<PageId> id) {
       if (page < page_of(found.end) && pool_.is_held(*id)) found.held_blocks += pool_.blocks(*id).size();
@@ -108,10 +109,13 @@ void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
   if (path_.end > sequence.furthest_) {
     for (int page = pages_before(sequence.furthest_); page < pages_before(path_.end); ++page) {
       int& hits = path_.nodes[page]->hits;
-      hits = std::min(hits + 1, kMostHits);
+      hits = std::min(hits + 1, Ranking::kMostHits);
     }
     sequence.fork_ = path_.end;
+    sequence.points_.add_fork(path_.end);
   }
+  if (checkpoint_ != nullptr) resume_from(sequence, *checkpoint_, std::max(path_.end, end) == limit);
+  if (reuse_) sequence.points_.plan(sequence.chat, sequence.prompt_length, end, spacing_);
   sequence.reused_ += TokenRange{sequence.furthest_, std::min(end, TokenIndex(sequence.prompt_length))}.size();
   sequence.furthest_ = std::max(sequence.furthest_, end);
 }
@@ -121,26 +125,48 @@ void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {
   // One look at the current page nearly always settles it, without a walk from the root.
   const TokenIndex start = start_of_page(page_of(sequence.computed_));
   const auto wanted = std::span(sequence.tokens).subspan(start.value(), limit - start);
-  if (start + index_.closest_child(sequence.cursor_.parent, wanted).length <= sequence.computed_) return;
-  if (match(sequence, limit).end > sequence.computed_) attach(sequence, limit);
+  const TokenIndex known = start + index_.closest_child(sequence.cursor_.parent, wanted).length;
+  if (known <= sequence.computed_ && !layout_.groups.empty()) return;
+  if (match(sequence, limit).end <= sequence.computed_) return;
+  sequence.live_state_.reset();  // Nobody will want to resume where it happened to stand.
+  attach(sequence, limit);
+}
+
+void KvCache::forget(TenantId tenant) {
+  checkpoints_.forget(tenant);
+  index_.forget(tenant);
+}
+
+void KvCache::evict_page(PageId page) {
+  evicted_blocks_ += pool_.blocks(page).size();
+  if (checkpoints_.owner(page) != nullptr) {
+    checkpoints_.evict(page);
+  } else {
+    index_.evict(page);
+  }
 }
 
 bool KvCache::evict_one() {
   const std::optional<PageId> victim = pool_.evictable().victim();
-  if (!victim) return false;
-  evicted_blocks_ += pool_.blocks(*victim).size();
-  index_.evict(*victim);
-  return true;
+  if (victim) evict_page(*victim);
+  return victim.has_value();
 }
 
 PageHold KvCache::allocate(int group) {
-  while (std::cmp_less(pool_.usage().free, layout_.groups[group].blocks_per_page) && evict_one()) {
+  const int blocks = group == state_group() ? layout_.state_blocks : layout_.groups[group].blocks_per_page;
+  while (std::cmp_less(pool_.usage().free, blocks) && evict_one()) {
   }
   return pool_.allocate(group);
 }
 
 int KvCache::grow(CachedSequence& sequence, int count, Evict evict) {
-  const auto affordable = [&] { return available_blocks(sequence, evict) >= layout_.peak_blocks(1); };
+  // In this order, a sequence never holds a second state at the cost of the one page that it cannot do without.
+  if (grow_pages(sequence, 1, evict) == 0 || !own_state(sequence, evict)) return 0;
+  return grow_pages(sequence, count, evict);
+}
+
+int KvCache::grow_pages(CachedSequence& sequence, int count, Evict evict) {
+  const auto affordable = [&] { return available_blocks(sequence, evict) >= layout_.page_blocks(); };
   const int groups = static_cast<int>(layout_.groups.size());
   if (sequence.borrows_last_page_) {
     if (!affordable()) return 0;
@@ -155,7 +181,9 @@ int KvCache::grow(CachedSequence& sequence, int count, Evict evict) {
   return std::min(count, start_of_page(sequence.pages_) - sequence.computed_);
 }
 
-void KvCache::describe(CachedSequence& sequence, Batch& batch, std::vector<PageLease>& leases) {
+void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& batch, std::vector<PageLease>& leases) {
+  batch.entries.push_back(
+      {{sequence.computed_, sequence.computed_ + count}, batch.rows(), static_cast<int>(batch.tables.size())});
   for (const CachedSequence::Table& table : sequence.tables_) {
     batch.tables.push_back({table.span, batch.blocks.size()});
     for (const PageHold& hold : table.pages) {
@@ -172,9 +200,10 @@ void KvCache::describe(CachedSequence& sequence, Batch& batch, std::vector<PageL
         pool_.blocks(table.pages[table.span.place_of(page_of(sequence.computed_))].page());
     for (std::size_t block = 0; block < from.size(); ++block) batch.copies.push_back({from[block], to[block]});
     leases.emplace_back(pool_, source);
-    rank(sequence, source, 0);
+    rank(sequence, source, Penalty::none);
   }
   sequence.copy_sources_.clear();
+  if (is_recurrent()) describe_runs(sequence, evict, batch, leases);
 }
 
 void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
@@ -183,6 +212,7 @@ void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
   if (sequence.cursor_.parent != nullptr) {
     for (int page = page_of(begin); page < pages_before(end); ++page) publish(sequence, page);
   }
+  if (is_recurrent()) commit_state(sequence);
   for (int group = 0; group < std::ssize(layout_.groups); ++group) trim(sequence, group);
   while (index_.size() > pool_.size() + kSpareIndexNodes && evict_one()) {
   }
@@ -215,14 +245,23 @@ void KvCache::trim(CachedSequence& sequence, int group) {
   const auto needed_near = [&](TokenIndex point, int page) {
     return page < pages_before(point) && reach.pages_for(std::max(point - kPageTokens, TokenIndex(0))).contains(page);
   };
+  const auto penalty = [&](int page) {
+    const auto needs_it = [&](TokenIndex point) { return needed_near(point, page); };
+    if (needs_it(sequence.fork_) || needs_it(TokenIndex(sequence.prompt_length)) ||
+        std::ranges::any_of(sequence.points_.likely(), needs_it)) {
+      return Penalty::none;
+    }
+    const TokenIndex next = sequence.points_.after(start_of_page(page));
+    return next <= sequence.computed_ && reach.pages_for(next).contains(page) ? Penalty::unlikely_point
+                                                                              : Penalty::behind_window;
+  };
   int kept = 0;
   for (int place = 0; place < std::ssize(table.pages); ++place) {
     const int page = place < old.pinned ? place : place - old.pinned + old.first;
     if (table.span.contains(page)) {
       table.pages[kept++] = std::move(table.pages[place]);
     } else {
-      const bool likely = needed_near(sequence.fork_, page) || needed_near(TokenIndex(sequence.prompt_length), page);
-      rank(sequence, table.pages[place].page(), likely ? 0 : kBehindWindowPenalty);
+      rank(sequence, table.pages[place].page(), penalty(page));
     }
   }
   table.pages.erase(table.pages.begin() + kept, table.pages.end());
@@ -234,16 +273,18 @@ void KvCache::release(CachedSequence& sequence) {
   for (const CachedSequence::Table& table : sequence.tables_) {
     for (const PageHold& hold : table.pages) new_blocks += is_new(hold.page()) ? pool_.blocks(hold.page()).size() : 0;
   }
-  const std::size_t one_off_blocks = pool_.size() / kOneOffShare;
-  now_ += 1 + std::min(new_blocks, one_off_blocks);
+  checkpoint(sequence);
+  ranking_.advance(new_blocks + std::exchange(sequence.checkpoint_blocks_, 0));
+  const bool is_long = new_blocks > ranking_.one_off_blocks();
 
   for (const CachedSequence::Table& table : sequence.tables_) {
     for (const PageHold& hold : table.pages) {
-      const bool one_off = new_blocks > one_off_blocks && is_new(hold.page()) && index_.owner(hold.page())->hits == 0;
-      rank(sequence, hold.page(), one_off ? kOneOffPenalty : 0);
+      const bool one_off = is_long && is_new(hold.page()) && index_.owner(hold.page())->hits == 0;
+      rank(sequence, hold.page(), one_off ? Penalty::one_off : Penalty::none);
     }
   }
-  for (const PageHold& source : sequence.copy_sources_) rank(sequence, source.page(), 0);
+  for (const PageHold& source : sequence.copy_sources_) rank(sequence, source.page(), Penalty::none);
+  if (is_recurrent()) release_state(sequence, is_long);
   unlist(sequence);
   sequence.tables_.clear();
   sequence.copy_sources_.clear();
@@ -252,12 +293,9 @@ void KvCache::release(CachedSequence& sequence) {
   sequence.computed_ = TokenIndex(0);
 }
 
-void KvCache::rank(const CachedSequence& sequence, PageId page, int penalty) {
+void KvCache::rank(const CachedSequence& sequence, PageId page, Penalty penalty) {
   const PrefixIndex::Node* node = index_.owner(page);
-  if (node == nullptr) return;
-  const int credit = kPoolsOfCredit * static_cast<int>(std::bit_width(static_cast<unsigned>(node->hits)));
-  const std::int64_t score = now_ + (credit - penalty) * static_cast<std::int64_t>(pool_.size());
-  pool_.raise_rank(page, {sequence.priority, score, node->depth});
+  if (node != nullptr) pool_.raise_rank(page, {sequence.priority, ranking_.score(node->hits, penalty), node->depth});
 }
 
 }  // namespace quire

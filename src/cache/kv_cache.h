@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/step.h"
+#include "cache/checkpoint_index.h"
 #include "cache/page_pool.h"
 #include "cache/prefix_index.h"
+#include "cache/ranking.h"
+#include "cache/resume_points.h"
 
 namespace quire {
 
@@ -17,6 +21,7 @@ class CachedSequence {
   int priority = 0;  ///< Lower is more urgent.
   int prompt_length = 0;
   std::vector<TokenId> tokens;  ///< Only ever appended to.
+  ChatOffsets chat;
 
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens.size())); }
 
@@ -34,6 +39,11 @@ class CachedSequence {
     std::vector<PageHold> pages;
   };
 
+  struct NewCheckpoint {
+    TokenIndex end;
+    PageHold state;
+  };
+
   std::vector<Table> tables_;  ///< [groups]
   int pages_ = 0;              ///< Every table ends before this page.
   TokenIndex computed_;
@@ -41,13 +51,23 @@ class CachedSequence {
   std::vector<PageHold> copy_sources_;  ///< [groups], from `grow` until the copy joins a batch.
   PrefixIndex::Cursor cursor_;
 
-  TokenIndex furthest_;  ///< The most that `computed_` has ever been.
-  TokenIndex fork_;      ///< Where its tokens part from those known before.
+  /// The recurrent state at `computed_` is zeros at the start, else the borrowed checkpoint, else the live state.
+  std::optional<PageHold> borrowed_state_;
+  std::optional<PageHold> live_state_;  ///< Its own, which steps write.
+  bool state_in_step_ = false;          ///< From `describe` until `commit`, the live state stands at no known token.
+  std::vector<NewCheckpoint> new_checkpoints_;  ///< Those that the step writes.
+  std::size_t checkpoint_blocks_ = 0;           ///< Left at likely points since it was attached.
+
+  ResumePoints points_;
+  TokenIndex resumed_at_;  ///< The furthest checkpoint that the cache supplied.
+  TokenIndex furthest_;    ///< The most that `computed_` has ever been.
+  TokenIndex fork_;        ///< Where its tokens part from those known before.
   int reused_ = 0;
 };
 
 /// The pool and the prefix index, as one mechanism for every kind of group: what a sequence must hold follows from each
-/// group's Reach alone. Integers only, and not thread-safe.
+/// group's Reach alone. With recurrent layers it holds a state too, and resumes only at a checkpoint. Integers only,
+/// and not thread-safe.
 ///
 /// A sequence goes through `attach`, then `grow`, `describe` and `commit` for each step, and then `release`.
 class KvCache {
@@ -64,6 +84,7 @@ class KvCache {
   const PagePool& pool() const { return pool_; }
   bool reuses() const { return reuse_; }
   std::size_t index_nodes() const { return index_.size(); }
+  std::size_t checkpoints() const { return checkpoints_.size(); }
   std::uint64_t evicted_blocks() const { return evicted_blocks_; }
 
   /// Whether a sequence may evict any idle page, or must spare those of other tenants and of more urgent work. Those
@@ -75,6 +96,9 @@ class KvCache {
 
   /// How many more blocks a sequence needs, to compute the tokens that it has.
   std::size_t missing_blocks(const CachedSequence& sequence) const;
+
+  /// How many it needs to compute one more.
+  std::size_t blocks_for_next_token(const CachedSequence& sequence) const;
 
   /// What `attach` would find.
   Match match(const CachedSequence& sequence, TokenIndex limit);
@@ -88,43 +112,87 @@ class KvCache {
   /// Makes room for up to `count` more tokens, evicting as needed, and gives how many there is room for.
   int grow(CachedSequence& sequence, int count, Evict evict);
 
-  /// Adds a sequence's page tables and pending copies to a batch, and leases every page that they name.
-  void describe(CachedSequence& sequence, Batch& batch, std::vector<PageLease>& leases);
+  /// Adds an entry for a sequence's next `count` tokens to a batch, with its page tables, pending copies and runs, and
+  /// leases every page and state that they name. A run ends at each checkpoint that there is room for. The caller adds
+  /// the rows.
+  void describe(CachedSequence& sequence, int count, Evict evict, Batch& batch, std::vector<PageLease>& leases);
 
   /// Records that the tokens before `end` are computed: others can now find them, and pages that no later token can see
   /// are let go.
   void commit(CachedSequence& sequence, TokenIndex end);
 
-  /// Lets go of all of a sequence's pages.
+  /// Where a sequence will next leave a checkpoint, if there is room.
+  static TokenIndex next_checkpoint(const CachedSequence& sequence, TokenIndex after);
+
+  /// Leaves a checkpoint where a sequence stands, unless a step is changing its state.
+  void checkpoint(CachedSequence& sequence);
+
+  /// Has an attached sequence leave a checkpoint at or just before a point that it has yet to reach.
+  void expect_fork(CachedSequence& sequence, TokenIndex point);
+
+  /// Lets go of all of a sequence's pages. Its state becomes a checkpoint.
   void release(CachedSequence& sequence);
 
   /// Takes a sequence out of the index. It keeps its pages, and shares nothing more until it is next attached.
   void unlist(CachedSequence& sequence) { index_.leave(sequence.cursor_); }
 
   /// Empties a tenant's part of the index. Its attached sequences must be unlisted first.
-  void forget(TenantId tenant) { index_.forget(tenant); }
+  void forget(TenantId tenant);
 
  private:
-  /// The furthest point of `path_` at which all groups have every page that they need.
-  TokenIndex resume_point() const;
+  using Checkpoint = CheckpointIndex::Checkpoint;
+
+  /// The furthest point of `path_`, up to `limit`, at which all groups have every page that they need.
+  TokenIndex paged_point(TokenIndex limit) const;
 
   template <typename Visit>
   void for_each_needed_page(int group, TokenIndex at, const Visit& visit) const;
 
+  void evict_page(PageId page);
   bool evict_one();
   PageHold allocate(int group);
+  int grow_pages(CachedSequence& sequence, int count, Evict evict);
   void publish(CachedSequence& sequence, int page);
   void trim(CachedSequence& sequence, int group);
 
-  /// Ranks a page that a sequence is about to let go, as if `penalty` pools older than it is.
-  void rank(const CachedSequence& sequence, PageId page, int penalty);
+  /// Ranks a page that a sequence is about to let go.
+  void rank(const CachedSequence& sequence, PageId page, Penalty penalty);
+
+  bool is_recurrent() const { return layout_.state_blocks > 0; }
+  int state_group() const { return static_cast<int>(layout_.groups.size()); }
+  bool lacks_state(const CachedSequence& sequence) const { return is_recurrent() && !sequence.live_state_; }
+
+  /// The furthest checkpoint of `tokens`, whose path is `path_`, at which all groups can stand.
+  const Checkpoint* usable_checkpoint(std::span<const TokenId> tokens);
+
+  void resume_from(CachedSequence& sequence, const Checkpoint& checkpoint, bool is_repeat);
+
+  /// Gives a sequence a state to write, if it can.
+  bool own_state(CachedSequence& sequence, Evict evict);
+
+  /// For a new checkpoint. One that was not planned is where its sequence stopped, and so is likely to be used.
+  Penalty penalty_at(const CachedSequence& sequence, TokenIndex point) const;
+
+  std::optional<PageHold> allocate_checkpoint(const CachedSequence& sequence, TokenIndex point, Evict evict);
+  void describe_runs(CachedSequence& sequence, Evict evict, Batch& batch, std::vector<PageLease>& leases);
+  bool add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId state);
+  void commit_state(CachedSequence& sequence);
+
+  /// Ranks the checkpoints on a sequence's way, and lets go of its states.
+  void release_state(CachedSequence& sequence, bool one_off);
+  void rank(const CachedSequence& sequence, const Checkpoint& checkpoint, int hits, Penalty penalty);
 
   KvLayout layout_;
   bool reuse_;
+  PointSpacing spacing_;
   PagePool pool_;
   PrefixIndex index_;
-  std::int64_t now_ = 0;  ///< Time for eviction, counted in blocks that sequences have left behind.
+  CheckpointIndex checkpoints_;
+  Ranking ranking_;
   std::uint64_t evicted_blocks_ = 0;
+
+  // What the last `match` found.
+  const Checkpoint* checkpoint_ = nullptr;
   PrefixIndex::Path path_;
   std::vector<PageId> page_ids_;
 };

@@ -8,6 +8,7 @@ namespace quire {
 
 PagePool::PagePool(const KvLayout& layout, std::size_t blocks) : size_(blocks), usage_{.free = blocks} {
   for (const KvGroup& group : layout.groups) groups_.push_back({static_cast<std::size_t>(group.blocks_per_page), {}});
+  groups_.push_back({static_cast<std::size_t>(layout.state_blocks), {}});
 }
 
 std::size_t& PagePool::tally(const Page& page) {
@@ -84,6 +85,10 @@ void PagePool::raise_rank(PageId page, const PageRank& rank) {
     const PageRank old = changed.rank.value_or(rank);
     changed.rank = {std::min(old.priority, rank.priority), std::max(old.score, rank.score), rank.depth};
   });
+}
+
+void PagePool::limit_score(PageId page, std::int64_t score) {
+  update(page, [&](Page& changed) { changed.rank->score = std::min(changed.rank->score, score); });
 }
 
 void PagePool::add_claims(PageId page, ClaimKind kind, int count) {

@@ -33,6 +33,8 @@ using PageLease = PageClaim<ClaimKind::lease>;
 
 /// Accounts for a pool of equal blocks, and makes pages of them. It knows numbers only: a backend has the memory.
 ///
+/// A recurrent state counts as a page, of the group after the layout's last.
+///
 /// A page lives while it is held, leased or cached. Blocks are handed out lowest first and reused before fresh ones, so
 /// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
 class PagePool {
@@ -50,6 +52,9 @@ class PagePool {
   std::span<const BlockId> blocks(PageId page) const;
   bool is_held(PageId page) const { return record(page).claims[0] > 0; }
 
+  /// Holds and leases together.
+  int claims(PageId page) const { return record(page).claims[0] + record(page).claims[1]; }
+
   /// Keeps a page after its claims end, until `uncache`.
   void cache(PageId page, TenantId tenant);
   void uncache(PageId page);
@@ -57,6 +62,9 @@ class PagePool {
   /// A cached page has no rank until a holder lets go and gives it one. It keeps the best of all that it is given.
   const std::optional<PageRank>& rank(PageId page) const { return record(page).rank; }
   void raise_rank(PageId page, const PageRank& rank);
+
+  /// Lowers a ranked page's score to `score`, if it is higher.
+  void limit_score(PageId page, std::int64_t score);
 
   /// The idle cached pages.
   const EvictionQueue& evictable() const { return evictable_; }

@@ -60,12 +60,22 @@ PrefixIndex::Closest PrefixIndex::closest_child(const Node* parent, std::span<co
 void PrefixIndex::find(const CacheScope& scope, std::span<const TokenId> tokens, Path& path) const {
   path.nodes.clear();
   path.end = TokenIndex(0);
+  path.last_full = nullptr;
   for (const Node* parent = find_child(nullptr, spell(scope)); parent != nullptr;) {
+    path.last_full = parent;
     const Closest child = closest_child(parent, tokens.subspan(path.end.value()));
     if (child.node != nullptr) path.nodes.push_back(child.node);
     path.end = path.end + child.length;
     parent = child.length == kPageTokens ? child.node : nullptr;
   }
+}
+
+const Node* PrefixIndex::whole_child(const Node* parent, std::span<const TokenId> tokens) const {
+  for (auto node = nodes_.lower_bound(Key{parent, tokens, 0}); node != nodes_.end(); ++node) {
+    if (node->parent != parent || common_length(node->tokens(), tokens) < std::ssize(tokens)) break;
+    if (node->has_every_page()) return &*node;
+  }
+  return nullptr;
 }
 
 const Node* PrefixIndex::owner(PageId page) const {
@@ -136,11 +146,13 @@ void PrefixIndex::leave(Cursor& cursor) {
     }
     prune(tail);
   }
-  if (cursor.parent != nullptr) {
-    --cursor.parent->references;
-    prune(cursor.parent);
-  }
+  if (cursor.parent != nullptr) release(*cursor.parent);
   cursor = {};
+}
+
+void PrefixIndex::release(const Node& node) {
+  --node.references;
+  prune(&node);
 }
 
 void PrefixIndex::evict(PageId page) {

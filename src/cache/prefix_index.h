@@ -36,7 +36,7 @@ class PrefixIndex {
 
     // These are no part of the key.
     mutable std::vector<std::optional<PageId>> pages;  ///< [groups]
-    mutable int references = 0;                        ///< From children and from sequences.
+    mutable int references = 0;                        ///< From children, sequences and checkpoints.
     mutable int hits = 0;                              ///< Requests that reused it.
 
     std::span<const TokenId> tokens() const { return std::span(stored).first(count); }
@@ -45,7 +45,8 @@ class PrefixIndex {
 
   /// The longest known start of some tokens.
   struct Path {
-    std::vector<const Node*> nodes;  ///< By page. The last may match only in part.
+    std::vector<const Node*> nodes;   ///< By page. The last may match only in part.
+    const Node* last_full = nullptr;  ///< The last that matches in full, or else the root, if there is one.
     TokenIndex end;
   };
 
@@ -69,6 +70,9 @@ class PrefixIndex {
   /// The child that shares the longest start with `tokens`, if any shares a token.
   Closest closest_child(const Node* parent, std::span<const TokenId> tokens) const;
 
+  /// A child that starts with all of `tokens` and has every page, or null.
+  const Node* whole_child(const Node* parent, std::span<const TokenId> tokens) const;
+
   /// The node that has this page, or null.
   const Node* owner(PageId page) const;
 
@@ -81,10 +85,14 @@ class PrefixIndex {
 
   void leave(Cursor& cursor);
 
+  /// Keeps a full node or a root in the tree, with or without its pages, until it is released.
+  static void retain(const Node& node) { ++node.references; }
+  void release(const Node& node);
+
   /// Takes a page out of the cache.
   void evict(PageId page);
 
-  /// Removes all of a tenant's nodes. None may have a cursor.
+  /// Removes all of a tenant's nodes. None may have a cursor or be retained.
   void forget(TenantId tenant);
 
  private:

@@ -31,12 +31,13 @@ class Bell {
   bool rung_ = false;
 };
 
-std::vector<TokenId> encode(const GenerateSettings& settings, const Prompter& prompter) {
-  if (settings.raw) return prompter.encode(settings.prompt, true);
+Prompt encode(const GenerateSettings& settings, const Prompter& prompter) {
+  if (settings.raw) return {prompter.encode(settings.prompt, true)};
   Conversation conversation;
   if (settings.system) conversation.messages.push_back({Role::system, *settings.system});
   conversation.messages.push_back({Role::user, settings.prompt});
-  return prompter.encode(conversation);
+  auto [tokens, offsets] = prompter.encode(conversation);
+  return {std::move(tokens), std::move(offsets)};
 }
 
 }  // namespace
@@ -60,7 +61,7 @@ void generate(const GenerateSettings& settings) {
 
   Bell bell;
   const Duration start = system_clock().elapsed();
-  Generation generation(engine, {{encode(settings, prompter)}}, std::move(options), [&bell] { bell.ring(); });
+  Generation generation(engine, {encode(settings, prompter)}, std::move(options), [&bell] { bell.ring(); });
   while (!generation.done()) {
     bell.wait();
     for (const Delta& delta : generation.poll()) {

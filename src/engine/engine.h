@@ -38,6 +38,10 @@ struct EngineStats {
   std::size_t cached_bytes = 0;
   std::size_t free_bytes = 0;
 
+  /// Saved recurrent states. Their bytes are part of those above.
+  std::size_t checkpoints = 0;
+  std::size_t checkpoint_bytes = 0;
+
   int running = 0;
   int waiting = 0;  ///< Queued or paused.
 

@@ -15,6 +15,7 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info)
   scope = cache_scope;
   priority = request_.priority;
   tokens = std::move(request_.prompt);
+  chat = std::move(request_.chat);
   prompt_length = end().value();
   logits_from = request_.score_prompt ? TokenIndex(0) : end() - 1;
   most_generated_ = std::min(request_.max_tokens.value_or(kUnlimited), info.max_context - prompt_length);

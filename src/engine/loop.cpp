@@ -107,6 +107,8 @@ void Loop::publish(bool stepping) {
   counts_.used_bytes = (usage.held + usage.leased) * block_bytes;
   counts_.cached_bytes = usage.cached * block_bytes;
   counts_.free_bytes = usage.free * block_bytes;
+  counts_.checkpoints = cache_.checkpoints();
+  counts_.checkpoint_bytes = cache_.checkpoints() * cache_.layout().state_blocks * block_bytes;
   counts_.evicted_bytes = cache_.evicted_blocks() * block_bytes;
   counts_.running = scheduler_.running();
   counts_.pauses = scheduler_.pauses();

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/chat_offsets.h"
 #include "base/index.h"
 
 namespace quire {
@@ -42,6 +43,8 @@ struct Request {
   std::string tenant;      ///< Tenants get fair shares, and never see each other's cached state.
   std::string cache_salt;  ///< Keeps caches apart within a tenant.
   int priority = 0;        ///< Within a tenant, lower goes first.
+
+  ChatOffsets chat;  ///< If the prompt is a rendered chat.
 };
 
 /// The model's own log-probability of a token, before temperature and penalties.

@@ -1,5 +1,6 @@
 #include "engine/validate.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -41,6 +42,12 @@ void validate_sampling(const Sampling& sampling, const EngineInfo& info) {
   }
 }
 
+void validate_offsets(const ChatOffsets& chat, int prompt_length) {
+  if (!std::ranges::is_sorted(chat.messages)) fail_field("chat.messages", "must be in ascending order");
+  for (const TokenIndex start : chat.messages) require_within("chat.messages", start.value(), 0, prompt_length);
+  require_within("chat.generation_prompt", chat.generation_prompt.value_or(TokenIndex()).value(), 0, prompt_length);
+}
+
 }  // namespace
 
 void validate(const Request& request, const EngineInfo& info) {
@@ -55,6 +62,7 @@ void validate(const Request& request, const EngineInfo& info) {
   }
   for (const TokenId token : request.prompt) require_token("prompt", token, info);
   for (const TokenId token : request.stop_tokens) require_token("stop_token_ids", token, info);
+  validate_offsets(request.chat, static_cast<int>(request.prompt.size()));
   validate_sampling(request.sampling, info);
 
   require_at_least("max_tokens", request.max_tokens.value_or(0), 0);

@@ -102,11 +102,7 @@ Sequence* Scheduler::weakest(const Eligible& eligible) const {
 void Scheduler::admit() {
   while (Sequence* candidate = waiting_.next()) {
     if (running() < limits_.sequences && fits(*candidate)) {
-      waiting_.remove(*candidate);
-      waiting_.count_running(*candidate, 1);
-      running_.push_back(candidate);
-      candidate->state_ = Sequence::State::running;
-      cache_.attach(*candidate, candidate->logits_from);
+      start_running(*candidate);
       continue;
     }
     Sequence* displaced = weakest([&](const Sequence& other) {
@@ -118,6 +114,34 @@ void Scheduler::admit() {
     if (displaced == nullptr || cache_.pool().usage().leased > 0) return;
     pause(*displaced);
   }
+}
+
+void Scheduler::start_running(Sequence& sequence) {
+  waiting_.remove(sequence);
+  waiting_.count_running(sequence, 1);
+  sequence.state_ = Sequence::State::running;
+  cache_.attach(sequence, sequence.logits_from);
+
+  // Recurrent state can be shared only where it was saved, so sequences with one prefix must agree on that beforehand.
+  if (cache_.reuses() && cache_.layout().state_blocks > 0) {
+    for (Sequence* other : running_) {
+      expect_fork(sequence, *other);
+      const TokenIndex shared = expect_fork(*other, sequence);
+      const bool is_ahead = other->computed() - sequence.computed() >= PointSpacing::kLeast;
+      if (is_ahead && other->computed() <= shared) cache_.checkpoint(*other);
+    }
+    if (const Sequence* next = waiting_.next()) expect_fork(sequence, *next);
+    cache_.catch_up(sequence, sequence.logits_from);
+  }
+  running_.push_back(&sequence);
+}
+
+TokenIndex Scheduler::expect_fork(Sequence& leader, const Sequence& follower) {
+  if (leader.scope != follower.scope) return {};
+  const std::span<const TokenId> wanted = std::span(follower.tokens).first(follower.logits_from.value());
+  const TokenIndex shared(static_cast<int>(std::ranges::mismatch(wanted, leader.tokens).in1 - wanted.begin()));
+  if (shared > follower.computed()) cache_.expect_fork(leader, shared);
+  return shared;
 }
 
 /// Room is promised for the tokens that sequences have, never for those that they might generate.
@@ -145,7 +169,7 @@ void Scheduler::make_room() {
     check(running() > 1, "the pool holds any one sequence");
     // If it is only sparing others' pages, its own tenant gives way.
     const bool pool_is_spent =
-        cache_.available_blocks(**stuck, KvCache::Evict::anything) < cache_.layout().peak_blocks(1);
+        cache_.available_blocks(**stuck, KvCache::Evict::anything) < cache_.blocks_for_next_token(**stuck);
     const TenantId tenant = (*stuck)->scope.tenant;
     pause(*weakest([&](const Sequence& other) { return pool_is_spent || other.scope.tenant == tenant; }));
   }
@@ -178,12 +202,17 @@ void Scheduler::add_prompts(Plan& plan) {
 bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
   const TokenIndex next = sequence.computed();
   if (!cache_.reuses() || next >= sequence.logits_from) return false;
-  const std::span<const TokenId> prefix = std::span(sequence.tokens).first(next.value() + 1);
   for (const Plan& plan : ring_) {
     for (std::size_t entry = 0; plan.in_flight && entry < plan.sequences.size(); ++entry) {
       const Sequence* other = plan.sequences[entry];
-      if (other != nullptr && other->scope == sequence.scope && plan.batch.entries[entry].tokens.contains(next) &&
-          std::ranges::equal(prefix, std::span(other->tokens).first(prefix.size()))) {
+      const TokenRange tokens = plan.batch.entries[entry].tokens;
+      if (other == nullptr || other->scope != sequence.scope || tokens.end <= next) continue;
+
+      const bool is_recurrent = cache_.layout().state_blocks > 0;
+      if (!is_recurrent && tokens.begin > next) continue;
+      const TokenIndex gain = is_recurrent ? KvCache::next_checkpoint(*other, std::max(tokens.begin, next)) : next + 1;
+      if (gain <= std::min(sequence.logits_from, other->end()) &&
+          std::equal(sequence.tokens.begin(), sequence.tokens.begin() + gain.value(), other->tokens.begin())) {
         return true;
       }
     }
@@ -193,9 +222,8 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
 
 void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   Batch& batch = plan.batch;
-  const TokenRange tokens{sequence.computed(), sequence.computed() + count};
-  batch.entries.push_back({tokens, batch.rows(), static_cast<int>(batch.tables.size())});
-  cache_.describe(sequence, batch, plan.leases);
+  cache_.describe(sequence, count, eviction_right(sequence), batch, plan.leases);
+  const TokenRange tokens = batch.entries.back().tokens;
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
     batch.tokens.push_back(sequence.tokens[index.value()]);

@@ -60,6 +60,11 @@ class Scheduler {
  private:
   void admit();
   bool fits(const Sequence& candidate);
+  void start_running(Sequence& sequence);
+
+  /// Has `leader` leave a checkpoint where the tokens of `follower` part from its own. Gives that point.
+  TokenIndex expect_fork(Sequence& leader, const Sequence& follower);
+
   void make_room();
   KvCache::Evict eviction_right(const Sequence& sequence) const;
   int grow(Sequence& sequence, int count) { return cache_.grow(sequence, count, eviction_right(sequence)); }
@@ -67,6 +72,7 @@ class Scheduler {
   void add_entry(Plan& plan, Sequence& sequence, int count);
 
   /// Whether a step that is planned or in flight computes this sequence's next token, for another with the same prefix.
+  /// With recurrent layers: whether such another is on its way to a checkpoint that this one can use.
   bool computed_elsewhere(const Sequence& sequence) const;
 
   /// The running sequence that gives way first, among those that `eligible` accepts.

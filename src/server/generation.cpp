@@ -55,6 +55,7 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
     for (int choice = 0; choice < options.choices; ++choice) {
       Request& request = requests.emplace_back(options.request);
       request.prompt = prompt.tokens;
+      request.chat = prompt.chat;
       request.sampling.choice = choice;
       request.score_prompt = options.echo && request.logprobs;
     }

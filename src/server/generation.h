@@ -29,6 +29,7 @@ std::uint64_t random_bits();
 
 struct Prompt {
   std::vector<TokenId> tokens;
+  ChatOffsets chat;
   std::string echo;  ///< Its text, if it is to be echoed.
 };
 

@@ -60,6 +60,8 @@ std::string Metrics::render(const EngineStats& stats) const {
   add("quire_cache_used_bytes", stats.used_bytes, "Held by requests.");
   add("quire_cache_cached_bytes", stats.cached_bytes, "Kept for reuse, and evictable.");
   add("quire_cache_free_bytes", stats.free_bytes, "Neither held nor cached.");
+  add("quire_cache_checkpoint_bytes", stats.checkpoint_bytes,
+      "Saved recurrent states, among the cached or used bytes.");
   return prometheus::TextSerializer().Serialize(families);
 }
 

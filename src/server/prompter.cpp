@@ -88,7 +88,7 @@ std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_to
   return encode_opening_once(text, {.add_special_tokens = add_special_tokens});
 }
 
-std::vector<TokenId> Prompter::encode(const Conversation& conversation) const {
+ChatTokens Prompter::encode(const Conversation& conversation) const {
   if (!format_.chat_template) {
     fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
   }
@@ -98,7 +98,11 @@ std::vector<TokenId> Prompter::encode(const Conversation& conversation) const {
   const Json variables = with_defaults(conversation.variables.get(), *format_.variables);
   const RenderedText rendered = format_.chat_template->render(
       {messages, conversation.tools.get(), &variables, conversation.add_generation_prompt}, system_clock());
-  return encode_opening_once(rendered.text, {conversation.add_special_tokens, rendered.from_request});
+  std::vector<TokenAnchor> anchors;
+  ChatTokens chat{
+      encode_opening_once(rendered.text, {conversation.add_special_tokens, rendered.from_request, &anchors})};
+  chat.offsets = find_chat_offsets(rendered, chat.tokens, anchors, tokenizer_);
+  return chat;
 }
 
 std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, const EncodeOptions& options) const {
@@ -106,6 +110,9 @@ std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, const 
   const std::size_t added = options.add_special_tokens ? opening_.size() : 0;
   if (added > 0 && tokens.size() > added && tokens[added] == opening_.front()) {
     tokens.erase(tokens.begin(), tokens.begin() + std::ssize(opening_));
+    if (options.anchors != nullptr) {
+      for (TokenAnchor& anchor : *options.anchors) anchor.token -= static_cast<int>(added);
+    }
   }
   return tokens;
 }

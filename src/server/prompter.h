@@ -10,6 +10,7 @@
 
 #include "server/conversation.h"
 #include "text/chat_template.h"
+#include "text/chat_tokens.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -37,7 +38,7 @@ class Prompter {
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
 
   /// Control tokens that the messages spell stay text. Throws Error(bad_request).
-  std::vector<TokenId> encode(const Conversation& conversation) const;
+  ChatTokens encode(const Conversation& conversation) const;
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
 

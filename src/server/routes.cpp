@@ -38,7 +38,8 @@ openai::ReplySetup reply_setup(const Service& service, const Call& call, const o
 Answer chat(Service& service, const Call& call) {
   openai::ChatRequest request = openai::read_chat_request(read_body(service, call), service.sampling);
   ReplyPlan plan{{}, std::move(request.generation), openai::chat_writer(reply_setup(service, call, request.reply))};
-  plan.prompts.push_back({service.prompter.encode(request.conversation)});
+  auto [tokens, offsets] = service.prompter.encode(request.conversation);
+  plan.prompts.push_back({std::move(tokens), std::move(offsets)});
   return plan;
 }
 
@@ -65,7 +66,7 @@ Answer tokenize(Service& service, const Call& call) {
   const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
   const bool spelled = body["return_token_strs"].boolean().value_or(false);
   const std::vector<TokenId> tokens = body["messages"]
-                                          ? service.prompter.encode(openai::read_conversation(body))
+                                          ? service.prompter.encode(openai::read_conversation(body)).tokens
                                           : service.prompter.encode(body["prompt"].string(), add_special_tokens);
   return json_object([&](JsonWriter& json) {
     json.member("count", tokens.size()).member("max_model_len", service.engine.info().max_context);
@@ -139,6 +140,7 @@ Answer cache_stats(Service& service, const Call& /*call*/) {
   return json_object([&](JsonWriter& json) {
     json.member("total_bytes", stats.total_bytes).member("used_bytes", stats.used_bytes);
     json.member("cached_bytes", stats.cached_bytes).member("free_bytes", stats.free_bytes);
+    json.member("checkpoints", stats.checkpoints).member("checkpoint_bytes", stats.checkpoint_bytes);
     json.member("running", stats.running).member("waiting", stats.waiting);
     json.member("weight_bytes", info.weight_bytes).member("bytes_per_token", info.bytes_per_token);
     json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);

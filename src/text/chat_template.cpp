@@ -105,11 +105,11 @@ Templates from_folder(const fs::path& folder) {
   return found;
 }
 
-Value import_json(const Json& json, Budget& budget) {
+Value import_json(const Json& json, Budget& budget, Origin origin = Origin::request) {
   const jinja::Descent descent(budget);
   switch (json.type()) {
     case Json::value_t::string:
-      return Text::copy_of(json.get_ref<const std::string&>(), Origin::request, budget);
+      return Text::copy_of(json.get_ref<const std::string&>(), origin, budget);
     case Json::value_t::boolean:
       return json.get<bool>();
     case Json::value_t::number_integer:
@@ -120,13 +120,13 @@ Value import_json(const Json& json, Budget& budget) {
       return json.get<double>();
     case Json::value_t::array: {
       jinja::List list(budget);
-      for (const Json& item : json) list.push(import_json(item, budget));
+      for (const Json& item : json) list.push(import_json(item, budget, origin));
       return list;
     }
     case Json::value_t::object: {
       Dict dict(budget);
       for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
-        dict.set(Text::copy_of(key, Origin::request, budget), import_json(value, budget));
+        dict.set(Text::copy_of(key, origin, budget), import_json(value, budget, origin));
       }
       return dict;
     }
@@ -135,12 +135,12 @@ Value import_json(const Json& json, Budget& budget) {
   }
 }
 
-Value import_message(const Json& message, Budget& budget) {
+Value import_message(const Json& message, Budget& budget, Origin origin) {
   if (!message.is_object()) fail_field("messages", "must hold objects, not a value of type {}", message.type_name());
   std::optional<Value> reasoning;
   for (const std::string_view field : kReasoningFields) {
     const auto found = message.find(field);
-    if (!reasoning && found != message.end() && !found->is_null()) reasoning = import_json(*found, budget);
+    if (!reasoning && found != message.end() && !found->is_null()) reasoning = import_json(*found, budget, origin);
   }
   Dict dict(budget);
   if (reasoning) dict.set(Text::constant("thinking"), *reasoning);
@@ -149,7 +149,7 @@ Value import_message(const Json& message, Budget& budget) {
     const auto* text = value.get_ptr<const std::string*>();
     const bool is_standard_role = key == "role" && text && std::ranges::count(kStandardRoles, *text) > 0;
     dict.set(Text::copy_of(key, Origin::request, budget),
-             is_standard_role ? Text::copy_of(*text, Origin::trusted, budget) : import_json(value, budget));
+             is_standard_role ? Text::copy_of(*text, Origin::trusted, budget) : import_json(value, budget, origin));
   }
   if (reasoning) dict.set(Text::constant("reasoning_content"), *reasoning);
   return dict;
@@ -177,11 +177,25 @@ Dict import_chat(const Chat& chat, const std::map<std::string, std::string>& nam
 
   if (!chat.messages.is_array()) fail_field("messages", "must be an array");
   jinja::List messages(budget);
-  for (const Json& message : chat.messages) messages.push(import_message(message, budget));
+  for (std::size_t index = 0; index < chat.messages.size(); ++index) {
+    messages.push(import_message(chat.messages[index], budget, jinja::origin_of_message(index)));
+  }
   variables.set(Text::constant("messages"), std::move(messages));
   variables.set(Text::constant("tools"), chat.tools ? import_json(*chat.tools, budget) : jinja::None{});
   variables.set(Text::constant("add_generation_prompt"), chat.add_generation_prompt);
   return variables;
+}
+
+std::vector<std::size_t> find_message_texts(const Text& text, std::size_t messages) {
+  std::vector<std::size_t> starts;
+  std::vector<bool> seen(messages);
+  for (const jinja::Stretch& stretch : text.stretches()) {
+    if (stretch.origin < Origin::first_message) continue;
+    const int index = static_cast<int>(stretch.origin) - static_cast<int>(Origin::first_message);
+    if (!seen[index]) starts.push_back(stretch.begin);
+    seen[index] = true;
+  }
+  return starts;
 }
 
 }  // namespace
@@ -209,14 +223,27 @@ RenderedText ChatTemplate::render(const Chat& chat, const Clock& clock, const ji
   const std::optional<Template>& chosen = is_given(chat.tools) && tool_use ? tool_use : plain;
   if (!chosen) fail_field("tools", "is required: the model has a chat template only for tool use");
 
-  jinja::Runtime runtime(limits, clock);
-  const Dict variables = import_chat(chat, parts_->named_tokens, runtime.budget());
+  const auto run = [&](const Chat& given) -> RenderedText {
+    jinja::Runtime runtime(limits, clock);
+    const Dict variables = import_chat(given, parts_->named_tokens, runtime.budget());
+    try {
+      const Text text = jinja::render(chosen->program, variables, runtime);
+      return {std::string(text.view()), text.from_request(), find_message_texts(text, given.messages.size()),
+              text.size()};
+    } catch (const Error& error) {
+      throw Error(ErrorKind::bad_request, fmt::format("the chat template stopped at {}", error.what()), "messages");
+    }
+  };
+  RenderedText rendered = run(chat);
+  if (!chat.add_generation_prompt) return rendered;
   try {
-    const Text text = jinja::render(chosen->program, variables, runtime);
-    return {std::string(text.view()), text.from_request()};
-  } catch (const Error& error) {
-    throw Error(ErrorKind::bad_request, fmt::format("the chat template stopped at {}", error.what()), "messages");
+    const std::string history = run({chat.messages, chat.tools, chat.variables, false}).text;
+    rendered.generation_prompt = std::ranges::mismatch(rendered.text, history).in1 - rendered.text.begin();
+  } catch (const Error&) {
+    // A template may insist on a generation prompt. All of the text then counts as history.
+    rendered.generation_prompt = rendered.text.size();
   }
+  return rendered;
 }
 
 const std::string& ChatTemplate::source() const {

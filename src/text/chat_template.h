@@ -29,6 +29,12 @@ struct Chat {
 struct RenderedText {
   std::string text;
   std::vector<ByteRange> from_request;  ///< Sorted and disjoint; for EncodeOptions::literal.
+
+  /// Ascending: the first byte that came from each message, if any did.
+  std::vector<std::size_t> message_texts;
+
+  /// Where the text parts from the same chat's without a generation prompt.
+  std::size_t generation_prompt = 0;
 };
 
 /// A model's chat template with its named tokens. Immutable, so any thread may use it.

@@ -58,7 +58,11 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
 
   const auto on_token = [&](TokenId token) { tokens.push_back(token); };
   const auto on_word = [&](std::string_view word) { words.append(word); };
+  const auto anchor = [&](std::size_t byte) {
+    if (options.anchors != nullptr) options.anchors->push_back({byte, static_cast<int>(tokens.size())});
+  };
   const auto on_raw_text = [&](ByteRange range) {
+    anchor(range.begin);
     bpe::TracedText normal{.text = std::string(text.substr(range.begin, range.end - range.begin)),
                            .literal = clip(options.literal, range),
                            .starts_text = range.begin == 0};
@@ -68,7 +72,9 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
       pipeline.pre_tokenizer.for_each_word(whole.slice(part), on_word);
     };
     pipeline.added_after_normalizing.split(normal.text, normal.literal, on_normal_text, on_token);
+    anchor(range.end);
   };
+  anchor(0);
   pipeline.added_before_normalizing.split(text, options.literal, on_raw_text, on_token);
 
   if (options.add_special_tokens) tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());

@@ -25,6 +25,12 @@ struct ByteRange {
   bool operator==(const ByteRange&) const = default;
 };
 
+/// A place where a text and its tokens are known to line up.
+struct TokenAnchor {
+  std::size_t byte = 0;
+  int token = 0;
+};
+
 struct EncodeOptions {
   /// Adds what the post-processor adds, such as BOS.
   bool add_special_tokens = false;
@@ -32,6 +38,9 @@ struct EncodeOptions {
   /// Sorted, disjoint ranges that came from a request. A `special` token whose spelling overlaps one stays text, and
   /// neither normalizing nor merging makes one out of such a range.
   std::span<const ByteRange> literal;
+
+  /// If given, gains the text's start and both ends of each stretch between added tokens, in order.
+  std::vector<TokenAnchor>* anchors = nullptr;
 };
 
 /// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json. Immutable, so any thread may use it.

@@ -2,64 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "cache/kv_cache.h"
+#include "cache/served_cache.h"
 
-namespace quire {
+namespace quire::testing {
 namespace {
-
-using Tokens = std::vector<TokenId>;
-
-Tokens pages_of(TokenId token, int pages, Tokens before = {}) {
-  before.insert(before.end(), pages * kPageTokens, token);
-  return before;
-}
-
-class Cache {
- public:
-  explicit Cache(std::size_t blocks, const std::vector<LayerState>& layers = {{1, 16}}, KvBound bound = {})
-      : cache(KvLayout::plan(layers, 16, bound), blocks, true) {}
-
-  struct Owner {
-    int tenant = 0;
-    int priority = 0;
-    int reply_tokens = 0;  ///< Of the tokens, those that count as generated.
-  };
-
-  /// Computes the tokens a page at a time, and lets go.
-  void serve(const Tokens& tokens, const Owner& owner) {
-    CachedSequence sequence = make(tokens, owner);
-    cache.attach(sequence, sequence.end() - 1);
-    while (sequence.computed() < sequence.end()) {
-      const int count =
-          cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens), KvCache::Evict::anything);
-      ASSERT_GT(count, 0);
-      Batch batch;
-      std::vector<PageLease> leases;
-      cache.describe(sequence, batch, leases);
-      cache.commit(sequence, sequence.computed() + count);
-    }
-    cache.release(sequence);
-  }
-
-  void serve(const Tokens& tokens) { serve(tokens, {}); }
-
-  int pages_known(const Tokens& tokens, int tenant = 0) {
-    const CachedSequence sequence = make(tokens, {tenant});
-    return page_of(cache.match(sequence, sequence.end()).end);
-  }
-
-  KvCache cache;
-
- private:
-  static CachedSequence make(const Tokens& tokens, const Owner& owner) {
-    CachedSequence sequence;
-    sequence.scope.tenant = TenantId(owner.tenant);
-    sequence.priority = owner.priority;
-    sequence.tokens = tokens;
-    sequence.prompt_length = sequence.end().value() - owner.reply_tokens;
-    return sequence;
-  }
-};
 
 TEST(Eviction, TakesTheOldestConversationFromItsTail) {
   Cache cache(20);
@@ -141,4 +87,4 @@ TEST(Layout, QuantisedValuesTakeEightAndAHalfAndFiveAndAHalfBits) {
 }
 
 }  // namespace
-}  // namespace quire
+}  // namespace quire::testing

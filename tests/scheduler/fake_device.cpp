@@ -1,6 +1,7 @@
 #include "scheduler/fake_device.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 namespace quire::testing {
 namespace {
@@ -15,10 +16,16 @@ std::uint64_t term(std::uint64_t cell, int index, bool pinned) {
   return cell * (4 * static_cast<std::uint64_t>(index) + (pinned ? 3 : 1));
 }
 
+/// Feeds one row to a recurrent layer's pieces, and gives the layer's output.
+std::uint64_t recur(std::span<std::uint64_t> pieces, std::uint64_t input) {
+  for (std::uint64_t& piece : pieces) input = piece = mix(piece + 1, input);
+  return input;
+}
+
 }  // namespace
 
-FakeDevice::FakeDevice(KvLayout layout, std::size_t blocks)
-    : layout_(std::move(layout)), cells_(blocks * kCellsPerBlock) {}
+FakeDevice::FakeDevice(KvLayout layout, std::size_t blocks, std::vector<RecurrentState> recurrent)
+    : layout_(std::move(layout)), recurrent_(std::move(recurrent)), cells_(blocks * kCellsPerBlock) {}
 
 void FakeDevice::poison(BlockId block) {
   std::fill_n(&cells_.at(block.value() * kCellsPerBlock), kCellsPerBlock, 0xDEADDEADDEADDEADU);
@@ -35,30 +42,58 @@ std::vector<std::uint64_t> FakeDevice::run(const Batch& batch, const BatchEntry&
   for (int row = entry.first_row; row < entry.first_row + entry.tokens.size(); ++row) {
     states.push_back(mix(mix(owner, batch.tokens[row] + 1), batch.positions[row].value()));
   }
-  for (const LayerPlace& layer : layout_.layers) {
-    const auto cell = [&](TokenIndex index) -> std::uint64_t& {
-      const BlockId block = batch.block(entry, layout_, layer, page_of(index));
-      return cells_.at(block.value() * kCellsPerBlock + (layer.offset > 0 ? kPageTokens : 0) + slot_of(index).value());
-    };
-    const auto read = [&](TokenRange keys, bool pinned) {
-      std::uint64_t sum = 0;
-      for (TokenIndex key = keys.begin; key < keys.end; key = key + 1) sum += term(cell(key), key.value(), pinned);
-      return sum;
-    };
-    const Reach& reach = layout_.groups[layer.group].reach;
-    for (int row = 0; row < entry.tokens.size(); ++row) cell(entry.tokens.begin + row) = states[row];
-    for (int row = 0; row < entry.tokens.size(); ++row) {
-      const TokenIndex query = entry.tokens.begin + row;
-      states[row] = mix(states[row], read(reach.pinned(query), true) + read(reach.recent(query), false));
-    }
-  }
+  for (int layer = 0; layer < std::ssize(recurrent_); ++layer) run_recurrent(batch, entry, layer, states);
+  for (const LayerPlace& layer : layout_.layers) run_attention(batch, entry, layer, states);
   return states;
+}
+
+void FakeDevice::run_recurrent(const Batch& batch, const BatchEntry& entry, int layer,
+                               std::span<std::uint64_t> states) {
+  const RecurrentPlace& place = layout_.recurrent[layer];
+  const auto cell = [&](std::size_t state, int piece) -> std::uint64_t& {
+    const BlockId block = batch.blocks.at(state + place.block(piece));
+    return cells_.at(block.value() * kCellsPerBlock + place.offset(piece) / place.piece_bytes);
+  };
+  std::vector<std::uint64_t> pieces(recurrent_[layer].pieces);
+  int row = 0;
+  for (const StateRun& run : std::span(batch.runs).subspan(entry.first_run, entry.runs)) {
+    if (run.rows <= 0 || run.first_row != entry.first_row + row) throw std::logic_error("a run is out of place");
+    for (int piece = 0; piece < std::ssize(pieces); ++piece) pieces[piece] = run.from ? cell(*run.from, piece) : 0;
+    for (std::uint64_t& state : states.subspan(row, run.rows)) state = recur(pieces, state);
+    for (int piece = 0; piece < std::ssize(pieces); ++piece) cell(run.to, piece) = pieces[piece];
+    row += run.rows;
+  }
+  if (row != entry.tokens.size()) throw std::logic_error("an entry's runs do not cover its rows");
+}
+
+void FakeDevice::run_attention(const Batch& batch, const BatchEntry& entry, const LayerPlace& layer,
+                               std::span<std::uint64_t> states) {
+  const KvGroup& group = layout_.groups[layer.group];
+  const std::size_t first_cell = layer.offset / group.layer_bytes() * kPageTokens;
+  const auto cell = [&](TokenIndex index) -> std::uint64_t& {
+    const BlockId block = batch.block(entry, layout_, layer, page_of(index));
+    return cells_.at(block.value() * kCellsPerBlock + first_cell + slot_of(index).value());
+  };
+  const auto read = [&](TokenRange keys, bool pinned) {
+    std::uint64_t sum = 0;
+    for (TokenIndex key = keys.begin; key < keys.end; key = key + 1) sum += term(cell(key), key.value(), pinned);
+    return sum;
+  };
+  for (int row = 0; row < entry.tokens.size(); ++row) cell(entry.tokens.begin + row) = states[row];
+  for (int row = 0; row < entry.tokens.size(); ++row) {
+    const TokenIndex query = entry.tokens.begin + row;
+    states[row] = mix(states[row], read(group.reach.pinned(query), true) + read(group.reach.recent(query), false));
+  }
 }
 
 std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens, std::uint64_t owner) const {
   const int length = static_cast<int>(tokens.size());
   std::vector<std::uint64_t> states(length);
   for (int index = 0; index < length; ++index) states[index] = mix(mix(owner, tokens[index] + 1), index);
+  for (const RecurrentState& layer : recurrent_) {
+    std::vector<std::uint64_t> pieces(layer.pieces);
+    for (std::uint64_t& state : states) state = recur(pieces, state);
+  }
   for (const LayerPlace& layer : layout_.layers) {
     const auto [window, bound] = layout_.groups[layer.group].reach;
     const std::vector<std::uint64_t> keys = states;

@@ -12,7 +12,7 @@ namespace quire::testing {
 /// A wrong page, a stale slot or a late write changes every output that depends on it.
 class FakeDevice {
  public:
-  FakeDevice(KvLayout layout, std::size_t blocks);
+  FakeDevice(KvLayout layout, std::size_t blocks, std::vector<RecurrentState> recurrent = {});
 
   void copy_blocks(const Batch& batch);
 
@@ -25,10 +25,15 @@ class FakeDevice {
   void poison(BlockId block);
 
  private:
-  /// Two small layers can share a block.
-  static constexpr int kCellsPerBlock = 2 * kPageTokens;
+  /// A block has a cell for each slot of each layer that shares it, or for each piece of recurrent state.
+  static constexpr int kCellsPerBlock = 4 * kPageTokens;
+
+  void run_attention(const Batch& batch, const BatchEntry& entry, const LayerPlace& layer,
+                     std::span<std::uint64_t> states);
+  void run_recurrent(const Batch& batch, const BatchEntry& entry, int layer, std::span<std::uint64_t> states);
 
   KvLayout layout_;
+  std::vector<RecurrentState> recurrent_;
   std::vector<std::uint64_t> cells_;
 };
 

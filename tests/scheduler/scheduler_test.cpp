@@ -22,14 +22,16 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
     ASSERT_EQ(report.failure, "") << "seed " << seed;
     total.requests += report.requests;
     total.reused_tokens += report.reused_tokens;
+    total.reused_at_checkpoints += report.reused_at_checkpoints;
     total.pauses += report.pauses;
     total.evicted_blocks += report.evicted_blocks;
     total.cancels_in_flight += report.cancels_in_flight;
   }
-  std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused, " << total.pauses
-            << " pauses, " << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight
-            << " cancels in flight\n";
-  for (const std::uint64_t count : {total.reused_tokens, total.pauses, total.evicted_blocks, total.cancels_in_flight}) {
+  std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused ("
+            << total.reused_at_checkpoints << " at checkpoints), " << total.pauses << " pauses, "
+            << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight\n";
+  for (const std::uint64_t count : {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints,
+                                    total.pauses, total.evicted_blocks, total.cancels_in_flight}) {
     EXPECT_GT(count, seeds);
   }
 }
@@ -46,8 +48,9 @@ struct Client : Sequence {
 /// A scheduler on a machine where a step takes 5 ms, and 1 ms more for each token.
 class Machine {
  public:
-  explicit Machine(std::size_t pages, int sequences = 8, int steps_in_flight = 1)
-      : cache(KvLayout::plan(std::array{LayerState{1, 16}}, 16, {}), pages, true),
+  explicit Machine(std::size_t pages, int sequences = 8, int steps_in_flight = 1,
+                   const std::vector<RecurrentState>& recurrent = {})
+      : cache(KvLayout::plan(std::array{LayerState{1, 16}}, 16, {}, recurrent), pages, true),
         scheduler(cache, {sequences, 512, sequences, steps_in_flight}) {}
 
   ~Machine() {
@@ -115,6 +118,11 @@ class Machine {
  private:
   std::list<Client> clients_;
 };
+
+/// With a recurrent state that is as large as 20 pages, and so is saved every 1,280 tokens.
+Machine hybrid(std::size_t blocks, int sequences = 8, int steps_in_flight = 1) {
+  return Machine(blocks, sequences, steps_in_flight, {{20, KvFormat{16, 16}.tile_bytes()}});
+}
 
 TEST(Scheduler, HasNothingToPlanWhenIdle) {
   Machine machine(10);
@@ -225,6 +233,67 @@ TEST(Scheduler, AStalledReaderKeepsItsPagesUntilSomebodyNeedsThem) {
   machine.finish(machine.add({90, 5}));
   machine.scheduler.resume(slow);
   EXPECT_TRUE(machine.finish(slow).done);
+}
+
+TEST(RecurrentScheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
+  for (const int at_once : {1, 3, 8}) {
+    Machine machine = hybrid(2000, at_once);
+    std::vector<Client*> clients(8);
+    for (Client*& client : clients) client = &machine.add({.prompt = 1780, .shared = 1770});
+    int computed = 0;
+    for (Client* client : clients) computed += machine.finish(*client).tokens_computed;
+    EXPECT_EQ(computed, 1770 + 8 * 10) << at_once << " at once";
+  }
+}
+
+TEST(RecurrentScheduler, ALatecomerSharesAPrefixThatIsBeingComputedWhicheverGoesFirst) {
+  for (const int priority : {-1, 1}) {
+    Machine machine = hybrid(2000);
+    Client& first = machine.add({.prompt = 1200, .shared = 1000});
+    machine.steps(5);
+    Client& second = machine.add({.prompt = 1010, .priority = priority, .shared = 1000});
+    machine.finish(first);
+    EXPECT_EQ(machine.finish(second).tokens_computed + first.tokens_computed, 1210);
+  }
+}
+
+TEST(RecurrentScheduler, ACancelledPrefillKeepsItsProgress) {
+  Machine machine = hybrid(1000);
+  Client& first = machine.add({.prompt = 2000, .shared = 2000});
+  machine.steps(5);
+  machine.scheduler.remove(first);
+  EXPECT_EQ(machine.finish(machine.add({.prompt = 2000, .shared = 2000})).tokens_computed,
+            2000 - first.tokens_computed);
+}
+
+TEST(RecurrentScheduler, APausedStreamComputesNothingTwice) {
+  Machine machine = hybrid(1000, 1);
+  Client& stream = machine.add({10, 100});
+  machine.steps(50);
+  machine.finish(machine.add({.prompt = 20, .priority = -1}));
+  EXPECT_EQ(machine.scheduler.pauses(), 1);
+  EXPECT_EQ(machine.finish(stream).tokens_computed, 109);
+}
+
+TEST(RecurrentScheduler, CheckpointsDoNotCutAStepShort) {
+  Machine machine = hybrid(1000);
+  Client& chat = machine.add({60});
+  chat.chat = {{TokenIndex(10), TokenIndex(30)}, TokenIndex(55)};
+  const Batch& batch = machine.scheduler.plan()->batch;
+  EXPECT_EQ(batch.rows(), 60);
+  EXPECT_EQ(batch.runs.size(), 4);
+}
+
+TEST(RecurrentScheduler, AStateThatAStepIsWritingIsNeitherReusedNorKept) {
+  Machine machine = hybrid(100, 8, 2);
+  Client& cancelled = machine.add({20, 5});
+  machine.step();
+  const std::size_t checkpoints = machine.cache.checkpoints();
+  Plan& late = *machine.scheduler.plan();
+  machine.scheduler.remove(cancelled);
+  EXPECT_EQ(machine.cache.pool().usage().leased, 20 + 1);
+  machine.scheduler.commit(late, {});
+  EXPECT_EQ(machine.cache.checkpoints(), checkpoints);
 }
 
 /// Failure 5.

@@ -27,6 +27,7 @@ struct Dice : std::mt19937 {
 
 struct World {
   KvLayout layout;
+  std::vector<RecurrentState> recurrent;
   SchedulerLimits limits;
   int context = 0;
   int vocabulary = 0;
@@ -36,15 +37,23 @@ struct World {
 
   static World roll(Dice& dice) {
     World world{.context = dice.one_of({33, 64, 100, 161, 200}), .vocabulary = dice.one_of({2, 3, 100})};
-    std::vector<LayerState> layers(1 + dice.below(4));
+    world.recurrent.resize(dice.one_of({0, 0, 0, 1, 2, 3}));
+    for (RecurrentState& state : world.recurrent) {
+      state = {1 + dice.below(4), static_cast<std::size_t>(dice.one_of({256, 2048, 6000}))};
+    }
+    if (dice.one_in(12)) world.context = 300;  // Past the first checkpoint at an interval.
+    std::vector<LayerState> layers(world.recurrent.empty() ? 1 + dice.below(4) : dice.below(4));
     const int window = dice.one_of({1, 2, 31, 32, 33, 40, 70});
-    for (LayerState& layer : layers) layer = {1 + dice.below(2), 16, dice.one_in(2) ? window : kUnlimited};
+    for (LayerState& layer : layers) {
+      layer = {dice.below(3), 16, dice.one_in(2) ? window : kUnlimited};
+      if (layer.kv_heads == 0) layer.key_only_dim = dice.one_of({0, 8});
+    }
     KvBound bound;
     if (dice.one_in(2)) {
       bound.size = dice.one_of({1, 5, 32, 33, 64, 90});
       bound.keep = std::min(dice.one_of({0, 4, 32, 35}), bound.size - 1);
     }
-    world.layout = KvLayout::plan(layers, 16, bound);
+    world.layout = KvLayout::plan(layers, 16, bound, world.recurrent);
     world.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
     world.limits.outputs = world.limits.sequences + dice.below(20);
     world.limits.steps_in_flight = 1 + dice.below(3);
@@ -62,6 +71,7 @@ struct Client : Sequence {
   int first_output = 0;
   bool lagging = false;
   std::vector<std::uint64_t> outputs;
+  std::vector<int> checkpoints;  ///< Those that it must have left in a roomy cache.
 
   std::uint64_t owner() const { return 1 + scope.tenant.value() * 2 + scope.salt[0]; }
 };
@@ -78,7 +88,7 @@ class Simulation {
   explicit Simulation(unsigned seed)
       : dice_(seed),
         world_(World::roll(dice_)),
-        device_(world_.layout, world_.blocks),
+        device_(world_.layout, world_.blocks, world_.recurrent),
         cache_(world_.layout, world_.blocks, world_.reuse),
         scheduler_(cache_, world_.limits) {}
 
@@ -102,7 +112,8 @@ class Simulation {
     require(usage.held + usage.leased == 0, "pages are still in use after the last request");
     require(world_.reuse || usage.cached == 0, "pages stay behind without a prefix cache");
     for (int tenant = 0; tenant < kTenants; ++tenant) scheduler_.forget(TenantId(tenant));
-    require(usage.free == world_.blocks && cache_.index_nodes() == 0, "pages or nodes are lost");
+    require(usage.free == world_.blocks && cache_.index_nodes() == 0 && cache_.checkpoints() == 0,
+            "pages, nodes or checkpoints are lost");
     report_.pauses = scheduler_.pauses();
     report_.evicted_blocks = cache_.evicted_blocks();
     return report_;
@@ -112,7 +123,16 @@ class Simulation {
   struct Conversation {
     CacheScope scope;
     std::vector<TokenId> tokens;
+    std::vector<int> checkpoints;
   };
+
+  ChatOffsets roll_chat(int length) {
+    ChatOffsets chat{.generation_prompt = TokenIndex(std::max(length - dice_.one_of({0, 3, 20}), 0))};
+    for (int start = dice_.one_of({1, 20, 32}); start < length; start += dice_.one_of({1, 16, 32, 45})) {
+      chat.messages.emplace_back(start);
+    }
+    return chat;
+  }
 
   /// A new prompt, an edit or continuation of an earlier conversation, or a twin of a live request.
   void arrive() {
@@ -131,13 +151,18 @@ class Simulation {
     client.tokens = start.tokens;
     client.priority = dice_.one_of({0, 0, 0, -1, 5});
     client.prompt_length = client.end().value();
+    if (dice_.one_in(2)) client.chat = roll_chat(client.prompt_length);
     client.first_output = dice_.one_in(10) ? 0 : client.prompt_length - 1;
     client.logits_from = TokenIndex(client.first_output);
     client.length = std::min(client.prompt_length + dice_.one_of({0, 1, 5, 33, 70}), world_.context);
     for (const Conversation& earlier : history_) {
       if (!world_.roomy || !world_.reuse || earlier.scope != client.scope) continue;
       const auto shared = std::ranges::mismatch(client.tokens, earlier.tokens).in1 - client.tokens.begin();
-      client.known = std::max(client.known, std::min<int>(shared, client.first_output));
+      const int usable = std::min<int>(shared, client.first_output);
+      if (world_.recurrent.empty()) client.known = std::max(client.known, usable);
+      for (const int point : earlier.checkpoints) {
+        if (point <= usable) client.known = std::max(client.known, point);
+      }
     }
     scheduler_.add(client);
     ++report_.requests;
@@ -210,11 +235,26 @@ class Simulation {
           client.outputs.push_back(flight.outputs[index][own_row]);
         }
       }
+      note_checkpoints(client, batch.entries[index].tokens);
       react(client);
     }
     // The step's arrays are free now, so nothing may depend on them.
     std::ranges::fill(batch.blocks, BlockId(-1));
     std::ranges::fill(batch.tokens, -1);
+  }
+
+  static void note_checkpoints(Client& client, TokenRange computed) {
+    const TokenIndex last_token(client.prompt_length - 1);
+    const TokenIndex last = std::min(client.chat.generation_prompt.value_or(last_token), last_token);
+    for (const TokenIndex point : {client.chat.messages.empty() ? last : client.chat.messages.front(), last}) {
+      if (computed.contains(point - 1)) client.checkpoints.push_back(point.value());
+    }
+  }
+
+  bool is_in_flight(const Client& client) const {
+    return std::ranges::any_of(flights_, [&](const Flight& flight) {
+      return flight.plan->in_flight && std::ranges::count(flight.plan->sequences, &client) > 0;
+    });
   }
 
   void react(Client& client) {
@@ -235,8 +275,11 @@ class Simulation {
                 std::equal(client.outputs.begin(), client.outputs.end(), expected.begin() + client.first_output),
             "a reply differs from its cold run");
     report_.reused_tokens += client.reused_tokens();
+    if (!world_.recurrent.empty()) report_.reused_at_checkpoints += client.reused_tokens();
+    if (!is_in_flight(client)) client.checkpoints.push_back(client.computed().value());
     if (history_.size() == 8) history_.erase(history_.begin());
-    history_.push_back({client.scope, {client.tokens.begin(), client.tokens.begin() + client.computed().value()}});
+    history_.push_back(
+        {client.scope, {client.tokens.begin(), client.tokens.begin() + client.computed().value()}, client.checkpoints});
     scheduler_.remove(client);
     clients_.remove_if([&](const Client& other) { return &other == &client; });
   }

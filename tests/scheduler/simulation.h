@@ -9,6 +9,7 @@ struct SimulationReport {
   std::string failure;  ///< Empty if all was well.
   std::uint64_t requests = 0;
   std::uint64_t reused_tokens = 0;
+  std::uint64_t reused_at_checkpoints = 0;  ///< Those of them in models with recurrent layers.
   std::uint64_t pauses = 0;
   std::uint64_t evicted_blocks = 0;
   std::uint64_t cancels_in_flight = 0;

@@ -12,11 +12,12 @@ bool is_ascii(std::string_view bytes) {
 /// Calls `visit` with each part of `ranges` that lies in `window`, counted from the window's start. `visit` may add
 /// to `ranges` behind the window.
 template <typename Visit>
-void visit_overlaps(const std::vector<ByteRange>& ranges, ByteRange window, Visit visit) {
+void visit_overlaps(const std::vector<Stretch>& ranges, ByteRange window, Visit visit) {
   std::size_t at = std::ranges::upper_bound(ranges, window.begin, {}, &ByteRange::end) - ranges.begin();
   for (; at < ranges.size() && ranges[at].begin < window.end; ++at) {
-    visit(ByteRange{std::max(ranges[at].begin, window.begin) - window.begin,
-                    std::min(ranges[at].end, window.end) - window.begin});
+    visit(Stretch{
+        {std::max(ranges[at].begin, window.begin) - window.begin, std::min(ranges[at].end, window.end) - window.begin},
+        ranges[at].origin});
   }
 }
 
@@ -67,11 +68,20 @@ Text Text::with_markup(bool markup) const {
   return text;
 }
 
+std::vector<Stretch> Text::stretches() const {
+  std::vector<Stretch> stretches;
+  if (empty()) return stretches;
+  visit_overlaps(buffer_->from_request, {offset(), offset() + size()},
+                 [&](const Stretch& stretch) { stretches.push_back(stretch); });
+  return stretches;
+}
+
 std::vector<ByteRange> Text::from_request() const {
   std::vector<ByteRange> ranges;
-  if (empty()) return ranges;
-  visit_overlaps(buffer_->from_request, {offset(), offset() + size()},
-                 [&](ByteRange range) { ranges.push_back(range); });
+  for (const Stretch& stretch : stretches()) {
+    if (ranges.empty() || ranges.back().end != stretch.begin) ranges.push_back({stretch.begin, stretch.end});
+    ranges.back().end = stretch.end;
+  }
   return ranges;
 }
 
@@ -92,7 +102,7 @@ void TextBuilder::append(std::string_view bytes, Origin origin) {
   const std::size_t begin = buffer_->bytes.size();
   append_bytes(bytes);
   buffer_->ascii = buffer_->ascii && is_ascii(bytes);
-  if (origin == Origin::request && !bytes.empty()) mark({begin, begin + bytes.size()});
+  if (origin != Origin::trusted && !bytes.empty()) mark({begin, begin + bytes.size()}, origin);
 }
 
 void TextBuilder::append(const Text& text) {
@@ -101,7 +111,7 @@ void TextBuilder::append(const Text& text) {
   append_bytes(text.view());
   buffer_->ascii = buffer_->ascii && text.known_ascii();
   visit_overlaps(text.buffer_->from_request, {text.offset(), text.offset() + text.size()},
-                 [&](ByteRange range) { mark({begin + range.begin, begin + range.end}); });
+                 [&](const Stretch& stretch) { mark({begin + stretch.begin, begin + stretch.end}, stretch.origin); });
 }
 
 void TextBuilder::append_repeated(const Text& text, std::size_t count) {
@@ -119,15 +129,15 @@ void TextBuilder::append_bytes(std::string_view bytes) {
   buffer_->bytes += bytes;
 }
 
-void TextBuilder::mark(ByteRange range) {
-  std::vector<ByteRange>& ranges = buffer_->from_request;
-  if (!ranges.empty() && ranges.back().end == range.begin) {
+void TextBuilder::mark(ByteRange range, Origin origin) {
+  std::vector<Stretch>& ranges = buffer_->from_request;
+  if (!ranges.empty() && ranges.back().end == range.begin && ranges.back().origin == origin) {
     ranges.back().end = range.end;
     return;
   }
   budget().step();
-  buffer_->charge->add(2 * sizeof(ByteRange));
-  ranges.push_back(range);
+  buffer_->charge->add(2 * sizeof(Stretch));
+  ranges.push_back({range, origin});
 }
 
 }  // namespace quire::jinja

@@ -13,7 +13,17 @@
 
 namespace quire::jinja {
 
-enum class Origin { trusted, request };
+/// All but the first are the request's. Each of a chat's messages has its own, from `first_message` on.
+enum class Origin { trusted, request, first_message };
+
+constexpr Origin origin_of_message(std::size_t index) {
+  return static_cast<Origin>(static_cast<std::size_t>(Origin::first_message) + index);
+}
+
+/// Bytes of a text that came from one part of the request.
+struct Stretch : ByteRange {
+  Origin origin = Origin::request;
+};
 
 /// An immutable UTF-8 string that knows which of its bytes came from the request. It is a window on a shared buffer,
 /// so copies and slices take constant time. Offsets count bytes.
@@ -43,7 +53,8 @@ class Text {
   bool is_markup() const { return markup_; }
   Text with_markup(bool markup) const;
 
-  /// Sorted and disjoint.
+  /// Both are sorted and disjoint. In the second, those that touch are joined.
+  std::vector<Stretch> stretches() const;
   std::vector<ByteRange> from_request() const;
 
  private:
@@ -52,7 +63,7 @@ class Text {
   /// Once a Text refers to a buffer, its bytes stay where they are. More may follow them, within the capacity.
   struct Buffer {
     std::string bytes;
-    std::vector<ByteRange> from_request;
+    std::vector<Stretch> from_request;
     bool ascii = true;
     std::optional<Charge> charge;  ///< Empty for a constant.
   };
@@ -92,7 +103,7 @@ class TextBuilder {
   explicit TextBuilder(std::shared_ptr<Text::Buffer> buffer) : buffer_(std::move(buffer)) {}
 
   void append_bytes(std::string_view bytes);
-  void mark(ByteRange range);
+  void mark(ByteRange range, Origin origin);
 
   std::shared_ptr<Text::Buffer> buffer_;
 };
@@ -115,9 +126,9 @@ void TextBuilder::append_mapped(const Text& text, Map map) {
       }
     }
   };
-  for (const ByteRange& range : text.from_request()) {
-    map_until(range.begin, Origin::trusted);
-    map_until(range.end, Origin::request);
+  for (const Stretch& stretch : text.stretches()) {
+    map_until(stretch.begin, Origin::trusted);
+    map_until(stretch.end, stretch.origin);
   }
   map_until(text.size(), Origin::trusted);
 }

@@ -1,0 +1,61 @@
+#include "text/chat_tokens.h"
+
+#include <algorithm>
+
+namespace quire {
+namespace {
+
+/// What comes before the first message counts as a part of the chat only if it is longer than BOS and a header.
+constexpr int kLongestOpening = 8;
+
+/// Counts the tokens that end at or before some bytes of their text, which are asked for in ascending order.
+class TokenCounter {
+ public:
+  TokenCounter(std::span<const TokenId> tokens, std::span<const TokenAnchor> anchors, const Tokenizer& tokenizer)
+      : tokens_(tokens), anchors_(anchors), tokenizer_(tokenizer) {}
+
+  int before(std::size_t byte) {
+    // Normalizing may change a text's length. Each anchor undoes the drift from that.
+    for (; !anchors_.empty() && anchors_.front().byte <= byte; anchors_ = anchors_.subspan(1)) {
+      at_ = anchors_.front();
+    }
+    const int limit = anchors_.empty() ? static_cast<int>(tokens_.size()) : anchors_.front().token;
+    for (; at_.token < limit; ++at_.token) {
+      const std::size_t end = at_.byte + tokenizer_.bytes(tokens_[at_.token]).size();
+      if (end > byte) break;
+      at_.byte = end;
+    }
+    return at_.token;
+  }
+
+ private:
+  std::span<const TokenId> tokens_;
+  std::span<const TokenAnchor> anchors_;
+  const Tokenizer& tokenizer_;
+  TokenAnchor at_;
+};
+
+}  // namespace
+
+ChatOffsets find_chat_offsets(const RenderedText& chat, std::span<const TokenId> tokens,
+                              std::span<const TokenAnchor> anchors, const Tokenizer& tokenizer) {
+  ChatOffsets offsets;
+  offsets.generation_prompt = TokenIndex(TokenCounter(tokens, anchors, tokenizer).before(chat.generation_prompt));
+
+  TokenCounter counter(tokens, anchors, tokenizer);
+  int last_text = 0;
+  for (const std::size_t byte : chat.message_texts) {
+    const int text = counter.before(byte);
+    int special = text - 1;
+    while (special >= last_text && !tokenizer.is_special(tokens[special])) --special;
+    const TokenIndex start(special >= last_text ? special : text - 1);
+    const int least = byte == chat.message_texts.front() ? kLongestOpening : 0;
+    if (start > (offsets.messages.empty() ? TokenIndex(least) : offsets.messages.back())) {
+      offsets.messages.push_back(start);
+    }
+    last_text = text;
+  }
+  return offsets;
+}
+
+}  // namespace quire
