@@ -12,7 +12,6 @@ import statistics
 import tempfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,173 +19,14 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from reference import FIXTURES, load_fp32, score, write_reference
-from tiny_tokenizer import END_TOKEN, SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
+from reference import FIXTURES, load_fp32, score, spread_tiles, write_reference
+from tiny_recipes import RECIPES, Json, Recipe
+from tiny_tokenizer import SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
 
-Json = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 
 REFERENCE_TOKENS = 200
 LEAST_SHIFT = 0.04  # Twice the tests' tolerance.
-
-
-@dataclass(frozen=True)
-class Recipe:
-    config: Json
-    mistakes: list[Json] = field(default_factory=list)  # Changes to the text config that must be noticed.
-    shards: int = 1
-
-
-COMMON: Json = {
-    "vocab_size": VOCABULARY_SIZE,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 2048,
-    "rms_norm_eps": 1e-5,
-    "tie_word_embeddings": False,
-    "bos_token_id": 1,
-    "eos_token_id": END_TOKEN,
-    "pad_token_id": 0,
-}
-WINDOW_OFF_BY_ONE: list[Json] = [{"sliding_window": 39}, {"sliding_window": 41}]
-
-# Published checkpoints write rope_theta, rope_scaling and torch_dtype; transformers 5 writes rope_parameters and dtype.
-LLAMA3_ROPE: Json = {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-LLAMA = Recipe(
-    COMMON
-    | {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "torch_dtype": "bfloat16", "hidden_act": "silu"}
-    | {"head_dim": 32, "tie_word_embeddings": True, "rope_theta": 5000.0, "rope_scaling": LLAMA3_ROPE},
-    [{"rope_scaling": None}, {"rope_theta": 10000.0}, {"rope_scaling": LLAMA3_ROPE | {"high_freq_factor": 1.01}}],
-)
-LLAMA_ODD = Recipe(
-    COMMON
-    | {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "float32", "hidden_act": "silu"}
-    | {"vocab_size": VOCABULARY_SIZE + 3, "hidden_size": 72, "intermediate_size": 100, "head_dim": 24}
-    | {"num_attention_heads": 3, "num_key_value_heads": 1, "attention_bias": True, "mlp_bias": True}
-    | {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1000.0}},
-    [{"rope_parameters": {"rope_type": "default", "rope_theta": 1000.0}}],
-    shards=3,
-)
-MISTRAL = Recipe(
-    COMMON
-    | {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "torch_dtype": "float16", "hidden_act": "silu"}
-    | {"num_hidden_layers": 3, "intermediate_size": 96, "head_dim": 16, "sliding_window": 40, "rope_theta": 1000000.0},
-    [*WINDOW_OFF_BY_ONE, {"rope_theta": 10000.0}],
-)
-QWEN2_YARN: Json = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256}
-QWEN2 = Recipe(
-    COMMON
-    | {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2", "torch_dtype": "bfloat16", "hidden_act": "silu"}
-    | {"sliding_window": 40, "use_sliding_window": False, "max_window_layers": 1}
-    | {"rope_theta": 10000.0, "rope_scaling": QWEN2_YARN},
-    [{"rope_scaling": None}, {"rope_scaling": QWEN2_YARN | {"attention_factor": 1.0}}, {"use_sliding_window": True}],
-)
-QWEN3 = Recipe(
-    COMMON
-    | {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16", "hidden_act": "silu"}
-    | {"head_dim": 64, "num_attention_heads": 2, "num_key_value_heads": 1, "tie_word_embeddings": True}
-    | {"attention_bias": False, "rms_norm_eps": 1e-6, "layer_types": ["full_attention"] * 2}
-    | {"rope_parameters": {"rope_type": "default", "rope_theta": 1000000.0}},
-    [{"rope_parameters": {"rope_type": "default", "rope_theta": 10000.0}}],
-)
-
-GEMMA3_TEXT: Json = {
-    "model_type": "gemma3_text",
-    "vocab_size": VOCABULARY_SIZE,
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_hidden_layers": 3,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 32,
-    "query_pre_attn_scalar": 20,
-    "sliding_window": 40,
-    "max_position_embeddings": 2048,
-}
-GEMMA3_ROPES: Json = {
-    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 100000.0},
-    "sliding_attention": {"rope_type": "default", "rope_theta": 500.0},
-}
-GEMMA3 = Recipe(
-    COMMON
-    | GEMMA3_TEXT
-    | {"architectures": ["Gemma3ForCausalLM"], "dtype": "bfloat16", "hidden_activation": "gelu_pytorch_tanh"}
-    | {"tie_word_embeddings": True, "rms_norm_eps": 1e-6, "rope_parameters": GEMMA3_ROPES}
-    | {"layer_types": ["sliding_attention", "sliding_attention", "full_attention"]},
-    [
-        *WINDOW_OFF_BY_ONE,
-        {"query_pre_attn_scalar": 32},
-        {"hidden_activation": "silu"},
-        *({"rope_parameters": dict.fromkeys(GEMMA3_ROPES, rope)} for rope in GEMMA3_ROPES.values()),
-    ],
-)
-# Like the published ones, this text config leaves the rope bases, the norms' epsilon and the tying to the defaults.
-GEMMA3_VISION = Recipe(
-    {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3", "torch_dtype": "bfloat16"}
-    | {"eos_token_id": [0, END_TOKEN], "mm_tokens_per_image": 4, "image_token_index": VOCABULARY_SIZE + 2}
-    | {"boi_token_index": VOCABULARY_SIZE, "eoi_token_index": VOCABULARY_SIZE + 1}
-    | {
-        "text_config": GEMMA3_TEXT
-        | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
-        "vision_config": {"model_type": "siglip_vision_model", "hidden_size": 16, "intermediate_size": 16}
-        | {"image_size": 16, "patch_size": 4, "num_attention_heads": 2, "num_hidden_layers": 1}
-        | {"vision_use_head": False},
-    },
-    [*WINDOW_OFF_BY_ONE, {"rope_scaling": None}, {"rope_theta": 10000.0}, {"rope_local_base_freq": 1000000.0}],
-)
-
-GPT_OSS_YARN: Json = {
-    "rope_type": "yarn",
-    "factor": 256.0,
-    "beta_fast": 32.0,
-    "beta_slow": 1.0,
-    "original_max_position_embeddings": 512,  # Short, so that 200 tokens show whether the ramp is truncated.
-    "truncate": False,
-}
-GPT_OSS_COMMON: Json = (
-    COMMON
-    | {"architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss", "hidden_act": "silu", "attention_bias": True}
-    | {"head_dim": 32, "max_position_embeddings": 131072, "swiglu_limit": 7.0}
-    | {"num_local_experts": 4, "num_experts_per_tok": 2, "experts_per_token": 2}
-    | {"sliding_window": 40, "layer_types": ["sliding_attention", "full_attention"]}
-)
-GPT_OSS = Recipe(
-    GPT_OSS_COMMON
-    | {"dtype": "bfloat16", "intermediate_size": 32, "rope_parameters": GPT_OSS_YARN | {"rope_theta": 150000.0}},
-    [
-        *WINDOW_OFF_BY_ONE,
-        {"num_experts_per_tok": 3},
-        {"rope_parameters": GPT_OSS_YARN | {"rope_theta": 150000.0, "truncate": True}},
-    ],
-)
-UNQUANTIZED = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
-GPT_OSS_MXFP4 = Recipe(
-    GPT_OSS_COMMON
-    | {"intermediate_size": 96, "rope_theta": 150000, "rope_scaling": GPT_OSS_YARN}
-    | {"quantization_config": {"modules_to_not_convert": UNQUANTIZED, "quant_method": "mxfp4"}},
-    [*WINDOW_OFF_BY_ONE, {"rope_scaling": GPT_OSS_YARN | {"truncate": True}}],
-)
-
-RECIPES = {
-    "llama": LLAMA,
-    "llama_odd": LLAMA_ODD,
-    "mistral": MISTRAL,
-    "qwen2": QWEN2,
-    "qwen3": QWEN3,
-    "gemma3": GEMMA3,
-    "gemma3_vision": GEMMA3_VISION,
-    "gpt_oss": GPT_OSS,
-    "gpt_oss_mxfp4": GPT_OSS_MXFP4,
-}
 
 
 def write_json(file: Path, value: Json) -> None:
@@ -202,6 +42,11 @@ def published_name(name: str) -> str:
     return name.replace("model.multi_modal_projector.", "multi_modal_projector.")
 
 
+def norm_offset(name: str, family: str) -> int:
+    """What a model adds to a norm's stored weights."""
+    return family.startswith(("gemma3", "qwen3_5")) and "linear_attn" not in name
+
+
 def mean_and_deviation(name: str, shape: torch.Size, family: str) -> tuple[float, float]:
     """Keeps activations near 1, attention neither flat nor one-hot, and logits a few units wide."""
     is_gemma = family.startswith("gemma")
@@ -210,12 +55,19 @@ def mean_and_deviation(name: str, shape: torch.Size, family: str) -> tuple[float
         return 0, embedding
     if name.endswith("sinks"):
         return 3, 1
+    if name.endswith("A_log"):  # Some heads forget within a few tokens, and some remember a hundred.
+        return -2, 1.2
+    if name.endswith(("layer_scalar", "router.scale", "per_expert_scale")):
+        return 1, 0.3
     if name.endswith("bias"):
-        return 0, 0.5 if "gate_up" in name or "router" in name else 0.3
+        return 0, 0.5 if "gate_up" in name or "router" in name or "dt_" in name else 0.3
     if "norm" in name:
         gain = 0.4 / embedding if name.endswith("model.norm.weight") else 1
-        return gain - is_gemma, 0.3 * gain  # Gemma stores a norm's weight less one.
-    if ".experts." in name:  # Stored as [expert, input, output]. The first product must reach the clamp at 7.
+        if family.startswith("gemma4") and name.endswith(("q_norm.weight", "k_norm.weight")):
+            gain = 0.5  # Its scores are not divided by the root of a head's length.
+        return gain - norm_offset(name, family), 0.3 * gain
+    if ".experts." in name and family == "gpt_oss":
+        # Stored as [expert, input, output]. The first product must reach the clamp at 7.
         return 0, (3.5 if "gate_up" in name else 0.08) / shape[1] ** 0.5
     return 0, (2.5 if "o_proj" in name else 1) / shape[-1] ** 0.5
 
@@ -232,18 +84,51 @@ def random_mxfp4(name: str, shape: torch.Size, deviation: float) -> Tensors:
     }
 
 
-def random_tensors(folder: Path, config: Json) -> Tensors:
+def split_experts(tensors: Tensors) -> Tensors:
+    split: Tensors = {}
+    for name, tensor in tensors.items():
+        module, _, kind = name.rpartition(".experts.")
+        if not module:
+            split[name] = tensor
+            continue
+        kinds = ["gate_proj", "up_proj"] if kind == "gate_up_proj" else [kind]
+        for expert, matrix in enumerate(tensor):
+            for part, rows in zip(kinds, matrix.chunk(len(kinds)), strict=True):
+                split[f"{module}.experts.{expert}.{part}.weight"] = rows.clone()
+    return split
+
+
+def to_fp8(name: str, matrix: torch.Tensor, tile: list[int]) -> Tensors:
+    """Codes and a scale for each tile. The scales vary more than they need to, so that a wrong one shows."""
+    rows, columns = (-(-size // side) for size, side in zip(matrix.shape, tile, strict=True))
+    scales = matrix.abs().max().float() / 448 * (1 + 7 * torch.rand(rows, columns))
+    return {
+        name: (matrix / spread_tiles(scales, tile, matrix.shape)).to(torch.float8_e4m3fn),
+        f"{name}_scale_inv": scales,
+    }
+
+
+def random_tensors(folder: Path, recipe: Recipe) -> Tensors:
+    config = recipe.config
+    quantization = config.get("quantization_config", {})
     dtype = getattr(torch, config.get("dtype") or config.get("torch_dtype") or "bfloat16")
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder))
+    stored_buffers = [(name, buffer) for name, buffer in model.named_buffers() if name in model.state_dict()]
     tensors: Tensors = {}
-    for inner_name, parameter in model.named_parameters():
+    for inner_name, parameter in [*model.named_parameters(), *stored_buffers]:
         name = published_name(inner_name)
         torch.manual_seed(zlib.crc32(f"{folder.name}/{name}".encode()))
         mean, deviation = mean_and_deviation(name, parameter.shape, config["model_type"])
-        if "quantization_config" in config and parameter.dim() == 3:
+        if quantization.get("quant_method") == "mxfp4" and parameter.dim() == 3:
             tensors |= random_mxfp4(name, parameter.shape, deviation)
         else:
             tensors[name] = (mean + deviation * torch.randn(parameter.shape)).to(dtype)
+    if recipe.split_experts:
+        tensors = split_experts(tensors)
+    if quantization.get("quant_method") == "fp8":
+        for name, tensor in list(tensors.items()):
+            if tensor.dim() == 2 and ".layers." in name and not name.endswith(("gate.weight", "weights_proj.weight")):
+                tensors |= to_fp8(name, tensor, quantization["weight_block_size"])
     return tensors
 
 
@@ -272,10 +157,10 @@ def broken_models(folder: Path, recipe: Recipe) -> Iterator[tuple[str, Any]]:
             write_json(copy / "config.json", recipe.config | change)
             yield json.dumps(mistake), load_fp32(copy)
 
-    neutral = {"bias": 0, "sinks": -1e4, "norm.weight": 0 if recipe.config["model_type"].startswith("gemma") else 1}
     model = load_fp32(folder)
     kinds: dict[tuple[str, float], list[torch.Tensor]] = {}
     for name, parameter in model.get_decoder().named_parameters():
+        neutral = {"bias": 0, "sinks": -1e4, "norm.weight": 1 - norm_offset(name, recipe.config["model_type"])}
         for ending, value in neutral.items():
             if name.endswith(ending):
                 kinds.setdefault((".".join(name.split(".")[-2:]), value), []).append(parameter)
@@ -294,7 +179,7 @@ def make_model(folder: Path, recipe: Recipe) -> bool:
     folder.mkdir(parents=True)
     write_json(folder / "config.json", recipe.config)
     write_tokenizer(folder)
-    write_weights(folder, random_tensors(folder, recipe.config), recipe.shards)
+    write_weights(folder, random_tensors(folder, recipe), recipe.shards)
 
     tokens = random.Random(folder.name).choices(range(len(SPECIAL_TOKENS), VOCABULARY_SIZE), k=REFERENCE_TOKENS)
     logprobs = score(load_fp32(folder), tokens)

@@ -1,20 +1,42 @@
 """Reference logprobs from transformers, shared by the scripts that make fixtures."""
 
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, Mxfp4Config
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 
 
+def spread_tiles(scales: torch.Tensor, tile: list[int], shape: torch.Size) -> torch.Tensor:
+    return scales.repeat_interleave(tile[0], 0).repeat_interleave(tile[1], 1)[: shape[0], : shape[1]]
+
+
+def load_fp8(folder: Path, config: dict[str, Any]) -> Any:
+    """transformers runs FP8 only on a GPU, so it gets a copy with the scales multiplied in."""
+    tile = config.pop("quantization_config")["weight_block_size"]
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if f"{name}_scale_inv" in tensors]:
+        tensors[name] = tensors[name].float() * spread_tiles(
+            tensors.pop(f"{name}_scale_inv"), tile, tensors[name].shape
+        )
+    with tempfile.TemporaryDirectory() as copy:
+        (Path(copy) / "config.json").write_text(json.dumps(config))
+        save_file(tensors, Path(copy) / "model.safetensors", {"format": "pt"})
+        return load_fp32(Path(copy))
+
+
 def load_fp32(folder: Path) -> Any:
     """Loads a checkpoint as it is stored, widened to fp32, and insists that every tensor in it is used."""
-    options: dict[str, Any] = {}
-    if "quantization_config" in json.loads((folder / "config.json").read_text()):
-        options["quantization_config"] = Mxfp4Config(dequantize=True)
+    config = json.loads((folder / "config.json").read_text())
+    method = config.get("quantization_config", {}).get("quant_method")
+    if method == "fp8":
+        return load_fp8(folder, config)
+    options = {"quantization_config": Mxfp4Config(dequantize=True)} if method == "mxfp4" else {}
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **options
     )

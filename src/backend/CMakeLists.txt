@@ -2,7 +2,8 @@ find_package(hwy 1.0.3 REQUIRED)
 include(cpu/sources.cmake)
 
 quire_layer(backend
-  SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp cpu/products.cpp cpu/thread_pool.cpp
+  SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
+    cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/thread_pool.cpp
   USES base
   PRIVATE hwy::hwy)
 # The plain loops among the kernels rely on the vectoriser.

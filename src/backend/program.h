@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "base/index.h"
+#include "base/kv_layout.h"
 
 namespace quire {
 
@@ -37,6 +39,30 @@ struct Gating {
   float limit = 0;
 };
 
+enum class Activation { none, sigmoid, silu, gelu_tanh };
+
+/// How a row's scores choose its experts and weigh them. Of equal scores, the first wins.
+struct Routing {
+  enum class Scoring { softmax, sigmoid };
+  int chosen = 0;
+  Scoring scoring = Scoring::softmax;
+  bool normalized = true;          ///< The chosen experts' weights add up to 1,
+  std::optional<VectorId> scales;  ///< and are then multiplied by these, one for each expert.
+
+  /// For sigmoid scores. The bias counts in the choice but not in the weights. The experts form equal groups, and only
+  /// those groups whose best two experts score highest are chosen from.
+  std::optional<VectorId> bias;
+  int groups = 1;
+  int chosen_groups = 1;
+};
+
+/// Queries against latent rows: each head has a plain part and a rotary part, as each row has.
+struct RowQueries {
+  View plain;
+  View rotary;
+  std::optional<View> pinned_rotary;  ///< For the pinned keys. Required under a bound.
+};
+
 /// What models are made of. In each, a row's result depends on that row's inputs alone, to the bit.
 namespace op {
 
@@ -51,6 +77,15 @@ struct Embed {
 struct Norm {
   View in;
   VectorId weight;
+  float epsilon = 0;
+  View out;
+};
+
+/// Gives a row a mean of 0 and a variance of 1, and then its weights and biases. May work in place.
+struct LayerNorm {
+  View in;
+  VectorId weight;
+  VectorId bias;
   float epsilon = 0;
   View out;
 };
@@ -72,16 +107,45 @@ struct GatedMatMul {
   BufferId out;
 };
 
+/// Multiplies each head of `in` by a matrix of its own.
+struct HeadMatMul {
+  View in;
+  std::vector<MatrixId> weights;
+  BufferId out;
+};
+
+/// out = activation(gate) * values. A gate of one column serves the whole row. May work in place.
+struct Multiply {
+  View gate;
+  Activation activation = Activation::none;
+  View values;
+  View out;
+};
+
+/// values *= factor
+struct Scale {
+  BufferId values;
+  float factor = 1;
+};
+
+/// values = cap * tanh(values / cap)
+struct SoftCap {
+  BufferId values;
+  float cap = 0;
+};
+
 /// out += in
 struct Add {
   BufferId in;
   BufferId out;
 };
 
-/// Rotates each head by one of the step's rotary tables, pairing its two halves. May work in place.
+/// Rotates the first `rotary_dim` of each head by one of the step's rotary tables, pairing their two halves. May work
+/// in place.
 struct Rotate {
   View in;
   int head_dim = 0;
+  int rotary_dim = 0;
   int table = 0;
   View out;
 };
@@ -103,8 +167,72 @@ struct Attend {
   BufferId out;
 };
 
-/// Sends each row to the `chosen` experts with the highest scores (the first of equals), and adds their outputs to
-/// `out`, best first, weighted by the softmax of their scores.
+/// Writes each token's latent row to its slot.
+struct StoreRow {
+  int layer = 0;
+  View plain;
+  View rotary;
+};
+
+/// An indexer. Of the stored rows within the layer's reach, it chooses as many as `out` is wide: those with the highest
+/// sum over heads of weight * max(query . row, 0), and of equals the earliest. Only AttendRows can read `out`.
+struct ChooseRows {
+  int layer = 0;
+  RowQueries queries;
+  View weights;
+  BufferId out;
+};
+
+/// Attention over the latent rows within the layer's reach, or over the chosen ones. A row's plain part is its value.
+struct AttendRows {
+  int layer = 0;
+  RowQueries queries;
+  std::optional<BufferId> chosen;
+  float scale = 1;
+  BufferId out;
+};
+
+/// A causal convolution of each column over the sequence. Its state is the latest inputs, in strips of columns.
+struct Convolve {
+  static constexpr int kMostTaps = 16;
+
+  int state = 0;  ///< Into the model's recurrent states.
+  View in;
+  VectorId weights;  ///< [taps, oldest first][columns]
+  VectorId bias;
+  Activation activation = Activation::none;
+  BufferId out;
+
+  static constexpr int strip_columns(int columns) { return std::min(round_up(columns, 16), 256); }
+  static constexpr RecurrentState state_for(int columns, int taps) {
+    return {divide_up(columns, strip_columns(columns)), sizeof(float) * strip_columns(columns) * (taps - 1)};
+  }
+};
+
+/// The gated delta rule. Each value head has a matrix S, in strips of columns, and for each token
+///
+///     S *= exp(rate * softplus(time + time_bias));  S += key * sigmoid(strength) * (value - key . S);  out = query . S
+struct DeltaRule {
+  static constexpr int kStripColumns = 16;
+
+  int state = 0;
+  int key_dim = 0;  ///< Even.
+  View queries;
+  View keys;
+  View values;
+  View times;  ///< One for each value head, as are the next three.
+  View strengths;
+  VectorId rates;
+  VectorId time_bias;
+  bool tiled = false;  ///< Value heads take the key heads by turns, not in runs.
+  BufferId out;
+
+  static constexpr RecurrentState state_for(int value_heads, int key_dim, int value_dim) {
+    return {value_heads * divide_up(value_dim, kStripColumns), sizeof(float) * key_dim * kStripColumns};
+  }
+};
+
+/// Sends each row to its chosen experts, and sums their weighted outputs, best first.
 struct Experts {
   struct Expert {
     MatrixId gate;
@@ -113,11 +241,12 @@ struct Experts {
   };
   BufferId in;
   BufferId scores;
-  int chosen = 0;
+  Routing routing;
   int inner = 0;  ///< Rows of each `gate`.
   std::vector<Expert> experts;
   Gating gating;
   BufferId out;
+  bool accumulate = false;
 };
 
 /// Copies the rows that need logits.
@@ -128,8 +257,10 @@ struct SelectOutputs {
 
 }  // namespace op
 
-using Operation = std::variant<op::Embed, op::Norm, op::MatMul, op::GatedMatMul, op::Add, op::Rotate, op::StoreKv,
-                               op::Attend, op::Experts, op::SelectOutputs>;
+using Operation =
+    std::variant<op::Embed, op::Norm, op::LayerNorm, op::MatMul, op::GatedMatMul, op::HeadMatMul, op::Multiply,
+                 op::Scale, op::SoftCap, op::Add, op::Rotate, op::StoreKv, op::Attend, op::StoreRow, op::ChooseRows,
+                 op::AttendRows, op::Convolve, op::DeltaRule, op::Experts, op::SelectOutputs>;
 
 /// A model's forward pass, recorded once and run for every step.
 struct Program {

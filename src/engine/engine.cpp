@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "engine/loop.h"
 #include "engine/validate.h"
+#include "models/safetensors_source.h"
 
 namespace quire {
 namespace {
@@ -79,7 +80,7 @@ Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options
 
   const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
   std::unique_ptr<Backend> backend = make_cpu_backend(settings.threads, kernels == nullptr ? "" : kernels);
-  LoadedModel loaded = load_model(model, files, *backend, settings.load);
+  LoadedModel loaded = load_model(model, SafetensorsSource(files), *backend, settings.load);
   parts_->info = {.family = model.family,
                   .weight_format = std::string(name_of(loaded.format)),
                   .device = backend->describe(),

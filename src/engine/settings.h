@@ -4,6 +4,7 @@
 
 #include "base/kv_layout.h"
 #include "engine/options.h"
+#include "formats/weight_files.h"
 #include "models/model.h"
 #include "scheduler/scheduler.h"
 

@@ -1,3 +1,7 @@
 quire_layer(models
-  SOURCES config_values.cpp decoder.cpp gemma3.cpp gpt_oss.cpp layers.cpp llama.cpp model.cpp qwen.cpp recorder.cpp rope.cpp
+  SOURCES
+    attention.cpp config_values.cpp decoder.cpp latent.cpp layers.cpp mixture.cpp model.cpp quantization.cpp
+    recorder.cpp rope.cpp safetensors_source.cpp stack.cpp weights.cpp
+    families/gemma3.cpp families/gemma4.cpp families/glm.cpp families/gpt_oss.cpp families/lfm2.cpp families/llama.cpp
+    families/qwen.cpp families/qwen3_5.cpp
   USES base formats backend)

@@ -9,7 +9,6 @@ namespace quire {
 namespace {
 
 constexpr int kMostLayers = 4096;
-constexpr int kMostHeads = 4096;
 constexpr int kLongestContext = 1 << 30;
 
 Gating::Kind read_gating(const Config& config, Gating::Kind usual) {
@@ -30,42 +29,61 @@ void Decoder::read(const Config& config) {
   layer_count = read_size(config, "num_hidden_layers", layer_count, kMostLayers);
   heads = read_size(config, "num_attention_heads", heads, kMostHeads);
   kv_heads = read_size(config, "num_key_value_heads", kv_heads == 0 ? heads : kv_heads, kMostHeads);
-  head_dim = read_size(config, "head_dim", head_dim == 0 ? hidden / heads : head_dim, kMaxHeadDim);
+  head_dim = read_even_size(config, "head_dim", head_dim == 0 ? hidden / heads : head_dim, kMaxHeadDim);
   if (heads % kv_heads != 0) {
     config.reject("num_key_value_heads",
                   fmt::format("is {}, which does not divide the {} attention heads", kv_heads, heads));
   }
-  if (head_dim % 2 != 0) config.reject("head_dim", fmt::format("is {}, but must be even", head_dim));
   context = read_size(config, "max_position_embeddings", context, kLongestContext);
   epsilon = read_positive(config, "rms_norm_eps", epsilon);
   tied_embeddings = config.get("tie_word_embeddings", tied_embeddings);
   gating.kind = read_gating(config, gating.kind);
   attention_scale = 1 / std::sqrt(static_cast<float>(head_dim));
 
-  if (config.get("partial_rotary_factor", 1.0) != 1) config.reject("partial_rotary_factor", "must be 1");
+  rope_share = read_positive(config, "partial_rotary_factor", rope_share);
+  if (rope_share > 1) config.reject("partial_rotary_factor", "must be at most 1");
   rope_theta = read_positive(config, "rope_theta", rope_theta);
-  const std::optional<Config> scaling = config.section("rope_scaling");
-  rope = window_rope =
-      Rope::read(scaling ? scaling : config.section("rope_parameters"), {rope_theta, head_dim, context});
-  windows.assign(layer_count, kUnlimited);
+  rope = window_rope = Rope::read(rope_section(config), {rope_theta, head_dim, context, rope_share});
+  layers.assign(layer_count, {.kv = {{kv_heads, head_dim}}});
 }
 
 void Decoder::read_windows(const Config& config, int default_window, const std::function<bool(int layer)>& slides) {
   const bool disabled = config.mentions("sliding_window") && !config.find<int>("sliding_window");
   const int window = disabled ? kUnlimited : read_size(config, "sliding_window", default_window, kLongestContext);
-  const auto types = config.find<std::vector<std::string>>("layer_types");
-  if (types && std::ssize(*types) != layer_count) {
-    config.reject("layer_types", fmt::format("names {} layers, but the model has {}", types->size(), layer_count));
-  }
+  const std::vector<bool> sliding =
+      read_layer_types(config, {"layer_types", "sliding_attention", "full_attention"}, layer_count, slides);
   for (int layer = 0; layer < layer_count; ++layer) {
-    const std::string type = types ? (*types)[layer] : slides(layer) ? "sliding_attention" : "full_attention";
-    if (type == "sliding_attention") {
-      windows[layer] = window;
-    } else if (type != "full_attention") {
-      config.reject("layer_types",
-                    fmt::format("has '{}', but only full_attention and sliding_attention are supported", type));
+    if (sliding[layer]) layers[layer].kv.front().window = window;
+  }
+}
+
+int Decoder::first_kv(int layer) const {
+  std::size_t count = 0;
+  for (int earlier = 0; earlier < layer; ++earlier) count += layers[earlier].kv.size();
+  return static_cast<int>(count);
+}
+
+int Decoder::first_recurrent(int layer) const {
+  std::size_t count = 0;
+  for (int earlier = 0; earlier < layer; ++earlier) count += layers[earlier].recurrent.size();
+  return static_cast<int>(count);
+}
+
+std::vector<bool> read_layer_types(const Config& config, const LayerTypes& types, int layer_count,
+                                   const std::function<bool(int layer)>& fallback) {
+  const auto listed = config.find<std::vector<std::string>>(types.key);
+  if (listed && std::ssize(*listed) != layer_count) {
+    config.reject(types.key, fmt::format("names {} layers, but the model has {}", listed->size(), layer_count));
+  }
+  std::vector<bool> special(layer_count);
+  for (int layer = 0; layer < layer_count; ++layer) {
+    special[layer] = listed ? (*listed)[layer] == types.special : fallback(layer);
+    if (listed && !special[layer] && (*listed)[layer] != types.usual) {
+      config.reject(types.key, fmt::format("has '{}', but only {} and {} are supported", (*listed)[layer], types.usual,
+                                           types.special));
     }
   }
+  return special;
 }
 
 }  // namespace quire

@@ -12,6 +12,12 @@
 
 namespace quire {
 
+/// What one layer keeps in the cache.
+struct LayerMemory {
+  std::vector<LayerState> kv;
+  std::vector<RecurrentState> recurrent;
+};
+
 /// The sizes and choices of a decoder-only transformer. A family fills in its defaults, as `transformers` has them,
 /// and then reads its config over them.
 struct Decoder {
@@ -25,6 +31,7 @@ struct Decoder {
   int context = 0;
   double epsilon = 1e-6;
   double rope_theta = 10000;
+  double rope_share = 1;  ///< Of a head that turns.
   bool tied_embeddings = false;
   Gating gating;
 
@@ -36,16 +43,32 @@ struct Decoder {
   float norm_offset = 0;  ///< Added to every norm's weights.
   float embedding_scale = 1;
   float attention_scale = 0;
+  float logit_cap = 0;  ///< 0 for none.
+  std::string final_norm = "norm";
 
   Rope rope;
   Rope window_rope;
-  std::vector<int> windows;  ///< For each layer. kUnlimited for full attention.
+  std::vector<LayerMemory> layers;
 
   /// Reads the keys that all families share. Every layer starts with full attention.
   void read(const Config& config);
 
   /// Gives `sliding_window` to the layers that `layer_types` names, or without that key to those that `slides` picks.
   void read_windows(const Config& config, int default_window, const std::function<bool(int layer)>& slides);
+
+  /// Where a layer's first state of each kind stands among all of the model's.
+  int first_kv(int layer) const;
+  int first_recurrent(int layer) const;
 };
+
+/// For each layer, whether the list under `key` gives it the type `special` rather than `usual`; without that key,
+/// whether `fallback` picks it. Other types are refused.
+struct LayerTypes {
+  std::string_view key;
+  std::string_view special;
+  std::string_view usual;
+};
+std::vector<bool> read_layer_types(const Config& config, const LayerTypes& types, int layer_count,
+                                   const std::function<bool(int layer)>& fallback);
 
 }  // namespace quire

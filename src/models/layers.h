@@ -8,6 +8,25 @@
 
 namespace quire {
 
+struct AttentionOptions {
+  std::string_view output = "o_proj";
+  std::string_view query_norm = "q_norm";
+  std::string_view key_norm = "k_norm";
+  bool gated = false;           ///< Each head of `q_proj` is a query and then a gate for the head's output.
+  bool value_norm = false;      ///< Values are normalised, without weights.
+  bool keys_as_values = false;  ///< There is no `v_proj`.
+  std::optional<int> alias_of;  ///< The earlier layer whose keys and values this one attends to.
+};
+
+struct MlpOptions {
+  std::string module = "mlp";
+  int inner = 0;  ///< 0 for the decoder's.
+  std::string_view gate = "gate_proj";
+  std::string_view up = "up_proj";
+  std::string_view down = "down_proj";
+  std::optional<View> sigmoid_of;  ///< One column, whose sigmoid scales the result.
+};
+
 /// The parts that families build a decoder layer from. Tensor names are relative to the layer.
 struct Layer {
   Recorder& recorder;
@@ -16,18 +35,44 @@ struct Layer {
   std::string prefix;  ///< Such as "model.layers.3."
   BufferId hidden;     ///< The residual stream.
 
+  Projection linear(const std::string& module, int rows, int columns, bool bias = false) const {
+    return recorder.weights().linear(prefix + module, rows, columns, bias);
+  }
+
+  std::vector<float> floats(const std::string& name, const Weights::Shape& shape) const {
+    return recorder.weights().floats(prefix + name, shape);
+  }
+
   /// Gives a buffer that lasts until the next norm.
   BufferId norm(const std::string& name, BufferId in) const;
 
+  /// Normalises each run of `width` columns.
+  void norm(const std::string& name, int width, View in, View out) const;
+
   /// Each writes its result to `out`, or adds it there if `out` is the residual stream.
-  void attention(BufferId in, BufferId out) const;
-  void mlp(BufferId in, BufferId out) const;
+  void output(const std::string& module, BufferId in, BufferId out, bool bias = false) const;
+  void attention(BufferId in, BufferId out, const AttentionOptions& options = {}) const;
+  void mlp(BufferId in, BufferId out, const MlpOptions& options = {}) const;
+
+  /// A causal convolution of each column, on the layer's first recurrent state.
+  struct Convolution {
+    std::string module;
+    int taps = 0;
+    bool bias = false;
+    Activation activation = Activation::none;
+  };
+  BufferId convolve(View in, const Convolution& convolution) const;
 };
 
 /// The usual layer: attention and then an MLP, each on a norm of the residual stream and added back to it.
 void pre_norm_layer(const Layer& layer);
 
-/// Embedding, `record_layer` for each layer, the final norm and the output matrix.
-Model stack(Decoder decoder, std::function<void(const Layer&)> record_layer);
+/// Appends rows whose neighbours turn together, reordered so that their two halves do.
+void append_unpaired(const Projection& paired, std::vector<Projection>& parts);
+
+/// Embedding, `record_layer` for each layer, the final norm and the output matrix. `record_inputs` runs after the
+/// embedding, on a layer whose prefix is that of the whole model.
+using RecordLayer = std::function<void(const Layer&)>;
+Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs = {});
 
 }  // namespace quire

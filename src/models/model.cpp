@@ -12,30 +12,29 @@ namespace {
 struct Family {
   std::string_view model_type;
   Model (*describe)(const Config&);
-  std::string_view quant_method;  ///< The one quantised form that its checkpoints may have.
 };
 
 constexpr std::array kFamilies{
     Family{"gemma3", families::gemma3},
     Family{"gemma3_text", families::gemma3},
-    Family{"gpt_oss", families::gpt_oss, "mxfp4"},
+    Family{"gemma4", families::gemma4},
+    Family{"gemma4_text", families::gemma4},
+    Family{"gemma4_unified", families::gemma4_unified},
+    Family{"gemma4_unified_text", families::gemma4_unified},
+    Family{"glm4_moe_lite", families::glm4_moe_lite},
+    Family{"glm_moe_dsa", families::glm_moe_dsa},
+    Family{"gpt_oss", families::gpt_oss},
+    Family{"lfm2", families::lfm2},
     Family{"llama", families::llama},
     Family{"mistral", families::mistral},
     Family{"qwen2", families::qwen2},
     Family{"qwen3", families::qwen3},
+    Family{"qwen3_5", families::qwen3_5},
+    Family{"qwen3_5_moe", families::qwen3_5_moe},
+    Family{"qwen3_5_moe_text", families::qwen3_5_moe},
+    Family{"qwen3_5_text", families::qwen3_5},
+    Family{"qwen3_moe", families::qwen3_moe},
 };
-
-void refuse_unknown_quantization(const Config& config, const Family& family) {
-  for (const std::string_view key : {"quantization_config", "quantization"}) {
-    const std::optional<Config> section = config.section(key);
-    if (!section) continue;
-    const auto method = section->get<std::string>("quant_method", "MLX");
-    if (method == family.quant_method) continue;
-    config.reject(key, fmt::format("describes {} quantised weights, which are not supported; use the bf16, f16 or f32 "
-                                   "model, with --quantize q8_0 or q4_0 to save memory",
-                                   method));
-  }
-}
 
 }  // namespace
 
@@ -52,12 +51,13 @@ Model describe_model(const Config& config) {
   }
   Model model = family->describe(config);
   model.family = type;
-  refuse_unknown_quantization(config, *family);
+  model.quantization = Quantization::read(config);
   return model;
 }
 
-LoadedModel load_model(const Model& model, const WeightFiles& files, Backend& backend, const LoadOptions& options) {
-  Recorder recorder(files, backend, options);
+LoadedModel load_model(const Model& model, const TensorSource& tensors, Backend& backend, const LoadOptions& options) {
+  Weights weights(tensors, model.quantization);
+  Recorder recorder(weights, backend, options);
   const BufferId logits = model.forward(recorder);
   return std::move(recorder).finish(logits);
 }

@@ -7,8 +7,9 @@
 
 #include "backend/backend.h"
 #include "formats/config.h"
-#include "formats/weight_files.h"
+#include "models/quantization.h"
 #include "models/rope.h"
+#include "models/tensor_source.h"
 
 namespace quire {
 
@@ -21,6 +22,7 @@ struct Model {
   int context = 0;
   std::vector<LayerState> layers;
   std::vector<RecurrentState> recurrent;
+  Quantization quantization;
 
   /// Records the forward pass, and gives the buffer of logits.
   std::function<BufferId(Recorder&)> forward;
@@ -46,9 +48,10 @@ struct LoadedModel {
   Program program;
   std::vector<RotaryTable> rotary_tables;
   WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
+  std::vector<std::string> unused;          ///< Tensors that the model neither reads nor knows that it can skip.
 };
 
 /// Gives the model's weights to a backend. Throws Error(bad_file), naming any tensor that is missing or wrong.
-LoadedModel load_model(const Model& model, const WeightFiles& files, Backend& backend, const LoadOptions& options);
+LoadedModel load_model(const Model& model, const TensorSource& tensors, Backend& backend, const LoadOptions& options);
 
 }  // namespace quire

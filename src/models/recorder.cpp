@@ -1,96 +1,69 @@
 #include "models/recorder.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include <fmt/format.h>
-
-#include "base/half.h"
+#include "base/dequantize.h"
+#include "base/weight_codes.h"
 
 namespace quire {
 
-const StoredTensor* Recorder::find(const std::string& name) const {
-  const auto found = files_.tensors().find(name);
-  return found == files_.tensors().end() ? nullptr : &found->second.tensor;
-}
-
-const WeightFiles::Entry& Recorder::entry(const std::string& name, const Shape& shape) const {
-  constexpr std::string_view kWayOut = "check that config.json belongs to these weights, or download the model again";
-  const auto found = files_.tensors().find(name);
-  if (found == files_.tensors().end()) {
-    fail(ErrorKind::bad_file, "tensor {} is missing from the model's safetensors files; {}", name, kWayOut);
+MatrixId Recorder::matrix(const std::vector<Projection>& parts, int columns, Precision precision) {
+  MatrixSource source{.columns = columns};
+  if (options_.quantize && precision != Precision::as_stored) {
+    source.quantize = precision == Precision::at_least_8_bits ? WeightFormat::q8_0 : *options_.quantize;
   }
-  const WeightFiles::Entry& stored = found->second;
-  if (stored.tensor.shape != shape) {
-    fail(ErrorKind::bad_file, "{}: tensor {} has shape [{}], but config.json calls for [{}]; {}", stored.file, name,
-         fmt::join(stored.tensor.shape, ", "), fmt::join(shape, ", "), kWayOut);
+  const bool biased = std::ranges::any_of(parts, [](const Projection& part) { return !part.bias.empty(); });
+  for (const auto& [rows, bias] : parts) {
+    if (rows.count == 0) continue;
+    source.parts.push_back(rows);
+    source.bias.insert(source.bias.end(), bias.begin(), bias.end());
+    if (biased && bias.empty()) source.bias.insert(source.bias.end(), rows.count, 0);
+    if (precision != Precision::any) continue;
+    weights_by_format_[packed_format(rows.format, source.quantize)] += std::int64_t{rows.count} * columns;
   }
-  return stored;
-}
-
-const StoredTensor& Recorder::tensor(const std::string& name, const Shape& shape, std::string_view type) const {
-  const WeightFiles::Entry& stored = entry(name, shape);
-  if (stored.tensor.type != type) {
-    fail(ErrorKind::bad_file, "{}: tensor {} has type {}, but must be {}", stored.file, name, stored.tensor.type, type);
-  }
-  return stored.tensor;
-}
-
-StoredRows Recorder::float_rows(const std::string& name, const Shape& shape) const {
-  const WeightFiles::Entry& stored = entry(name, shape);
-  const std::string& type = stored.tensor.type;
-  if (type != "BF16" && type != "F16" && type != "F32") {
-    fail(ErrorKind::bad_file, "{}: tensor {} has type {}; use a model that is stored as BF16, F16 or F32", stored.file,
-         name, type);
-  }
-  return {.format = type == "F32"   ? WeightFormat::f32
-                    : type == "F16" ? WeightFormat::f16
-                                    : WeightFormat::bf16,
-          .data = stored.tensor.bytes.data(),
-          .row_stride = static_cast<std::size_t>(shape.back()),
-          .count = static_cast<int>(shape.front())};
-}
-
-std::vector<float> Recorder::floats(const std::string& name, const Shape& shape) const {
-  const WeightFormat format = float_rows(name, shape).format;
-  const std::span<const std::byte> bytes = find(name)->bytes;
-  std::vector<float> values(bytes.size() / float_bytes(format));
-  if (format == WeightFormat::f32) {
-    std::memcpy(values.data(), bytes.data(), bytes.size());
-    return values;
-  }
-  std::vector<std::uint16_t> halves(values.size());
-  std::memcpy(halves.data(), bytes.data(), bytes.size());
-  std::ranges::transform(halves, values.begin(), format == WeightFormat::f16 ? from_f16 : from_bf16);
-  return values;
-}
-
-MatrixId Recorder::matrix(std::vector<StoredRows> parts, int columns, std::vector<float> bias, Precision precision) {
-  WeightFormat format = parts.front().format;
-  if (std::ranges::count(parts, format, &StoredRows::format) != std::ssize(parts)) format = WeightFormat::f32;
-  if (is_float(format) && options_.quantize && precision != Precision::as_stored) {
-    format = precision == Precision::at_least_8_bits ? WeightFormat::q8_0 : *options_.quantize;
-  }
-  if (precision == Precision::any) {
-    for (const StoredRows& part : parts) weights_by_format_[format] += std::int64_t{part.count} * columns;
-  }
-  const MatrixId id = backend_.add_matrix(
-      {std::move(parts), columns, is_float(format) ? std::nullopt : std::optional(format), std::move(bias)});
-  files_.drop_resident();
+  const MatrixId id = backend_.add_matrix(source);
+  weights_.drop_resident();
   return id;
 }
 
-MatrixId Recorder::linear(const std::vector<Linear>& layers, int columns, Precision precision) {
-  std::vector<StoredRows> parts;
-  std::vector<float> bias;
-  for (const Linear& layer : layers) {
-    parts.push_back(float_rows(layer.name + ".weight", {layer.rows, columns}));
-    const std::vector<float> own =
-        layer.bias ? floats(layer.name + ".bias", {layer.rows}) : std::vector<float>(layer.rows);
-    bias.insert(bias.end(), own.begin(), own.end());
+MatrixId Recorder::transposed(const StoredRows& rows, int columns) {
+  StoredRows turned{.format = rows.format,
+                    .data = rows.data,
+                    .row_stride = 1,
+                    .column_stride = rows.row_stride,
+                    .first = rows.first * rows.row_stride,
+                    .count = columns};
+  std::vector<float> values;
+  if (!is_float(rows.format)) {
+    values.resize(rows.data == nullptr ? 0 : static_cast<std::size_t>(rows.count) * columns);
+    for (int row = 0; row < std::ssize(values) / columns; ++row) {
+      dequantize_row(rows, row, columns, &values[static_cast<std::size_t>(row) * columns]);
+    }
+    turned.format = WeightFormat::f32;
+    turned.data = reinterpret_cast<const std::byte*>(values.data());
+    turned.first = 0;
   }
-  if (std::ranges::none_of(layers, &Linear::bias)) bias.clear();
-  return matrix(std::move(parts), columns, std::move(bias), precision);
+  return matrix({{turned}}, rows.count, Precision::at_least_8_bits);
+}
+
+BufferId Recorder::project(BufferId in, const std::vector<Projection>& parts, const std::string& name,
+                           Precision precision) {
+  int rows = 0;
+  for (const Projection& part : parts) rows += part.rows.count;
+  const BufferId out = buffer(name, rows);
+  add(op::MatMul{in, matrix(parts, whole(in).width, precision), out});
+  return out;
+}
+
+void Recorder::rotate(View heads, int head_dim, const Rope& rope) {
+  add(op::Rotate{heads, head_dim, rope.head_dim(), rotary_table({rope}), heads});
+}
+
+std::optional<View> Recorder::rotate_pinned(View queries, int head_dim, const Rope& rope) {
+  if (!bounded()) return std::nullopt;
+  const View pinned = whole(buffer("pinned queries", queries.width));
+  add(op::Rotate{queries, head_dim, rope.head_dim(), rotary_table({rope, true}), pinned});
+  return pinned;
 }
 
 BufferId Recorder::buffer(const std::string& name, int width, Buffer::Rows rows) {
@@ -111,6 +84,7 @@ LoadedModel Recorder::finish(BufferId logits) && {
   loaded_.program.logits = logits;
   loaded_.format =
       std::ranges::max_element(weights_by_format_, {}, [](const auto& count) { return count.second; })->first;
+  loaded_.unused = weights_.unused();
   return std::move(loaded_);
 }
 

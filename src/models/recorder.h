@@ -6,43 +6,27 @@
 #include <vector>
 
 #include "models/model.h"
+#include "models/weights.h"
 
 namespace quire {
 
-/// What a family records its forward pass with. It checks each tensor against the expected shape, hands it to the
-/// backend, and collects the operations. Failures are Error(bad_file), naming the tensor and its file.
+/// What a family records its forward pass with. It hands weights to the backend, and collects the operations.
 class Recorder {
  public:
-  using Shape = std::vector<std::int64_t>;
-
-  /// One `nn.Linear` of a checkpoint: `name`.weight, and perhaps `name`.bias.
-  struct Linear {
-    std::string name;
-    int rows = 0;
-    bool bias = false;
-  };
-
   /// How far `--quantize` may take a matrix.
   enum class Precision { any, at_least_8_bits, as_stored };
 
-  Recorder(const WeightFiles& files, Backend& backend, const LoadOptions& options)
-      : files_(files), backend_(backend), options_(options) {}
+  Recorder(Weights& weights, Backend& backend, const LoadOptions& options)
+      : weights_(weights), backend_(backend), options_(options) {}
 
+  Weights& weights() const { return weights_; }
   bool bounded() const { return options_.bound.limited(); }
 
-  /// The stored tensor, or null.
-  const StoredTensor* find(const std::string& name) const;
+  /// One matrix of these parts, one under another.
+  MatrixId matrix(const std::vector<Projection>& parts, int columns, Precision precision = Precision::any);
 
-  const StoredTensor& tensor(const std::string& name, const Shape& shape, std::string_view type) const;
-
-  /// A float tensor, as rows of its last dimension.
-  StoredRows float_rows(const std::string& name, const Shape& shape) const;
-  std::vector<float> floats(const std::string& name, const Shape& shape) const;
-
-  MatrixId matrix(std::vector<StoredRows> parts, int columns, std::vector<float> bias, Precision precision);
-
-  /// Some linear layers of one input, fused into one matrix.
-  MatrixId linear(const std::vector<Linear>& layers, int columns, Precision precision = Precision::any);
+  /// The transpose of some rows. A quantised block cannot be turned, so such rows become floats.
+  MatrixId transposed(const StoredRows& rows, int columns);
 
   VectorId vector(const std::vector<float>& values) { return backend_.add_vector(values); }
 
@@ -50,16 +34,24 @@ class Recorder {
   BufferId buffer(const std::string& name, int width, Buffer::Rows rows = Buffer::Rows::tokens);
   View whole(BufferId buffer) const { return {buffer, 0, loaded_.program.buffers[buffer.value()].width}; }
 
-  int rotary_table(const RotaryTable& table);
-
   void add(Operation operation) { loaded_.program.operations.push_back(std::move(operation)); }
+
+  /// Multiplies `in` by these parts, into the buffer of this name.
+  BufferId project(BufferId in, const std::vector<Projection>& parts, const std::string& name,
+                   Precision precision = Precision::any);
+
+  /// Rotates each head in place.
+  void rotate(View heads, int head_dim, const Rope& rope);
+
+  /// Under a bound, a copy of `queries` that is rotated for the pinned keys.
+  std::optional<View> rotate_pinned(View queries, int head_dim, const Rope& rope);
 
   LoadedModel finish(BufferId logits) &&;
 
  private:
-  const WeightFiles::Entry& entry(const std::string& name, const Shape& shape) const;
+  int rotary_table(const RotaryTable& table);
 
-  const WeightFiles& files_;
+  Weights& weights_;
   Backend& backend_;
   LoadOptions options_;
   LoadedModel loaded_;

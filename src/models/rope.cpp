@@ -59,24 +59,33 @@ void scale_as_yarn(Rope& rope, const Config& parameters, double theta, int conte
 
 Rope Rope::read(const std::optional<Config>& parameters, const Defaults& defaults) {
   const double theta = parameters ? read_positive(*parameters, "rope_theta", defaults.theta) : defaults.theta;
+  const double share =
+      parameters ? read_positive(*parameters, "partial_rotary_factor", defaults.share) : defaults.share;
+  const std::string_view key = parameters && parameters->find<std::string>("rope_type") ? "rope_type" : "type";
+  const auto type = parameters ? parameters->get<std::string>(key, "default") : "default";
+  if (parameters && share > 1) parameters->reject("partial_rotary_factor", "must be at most 1");
+
+  // A proportional rope pairs the whole head, and leaves its slowest pairs still.
+  const int turning = static_cast<int>(defaults.head_dim * share) / 2 * 2;
+  const int paired = type == "proportional" ? defaults.head_dim : turning;
   Rope rope;
-  for (int dim = 0; dim < defaults.head_dim; dim += 2) {
-    rope.frequencies.push_back(std::pow(theta, -static_cast<double>(dim) / defaults.head_dim));
+  for (int dim = 0; dim < paired; dim += 2) {
+    rope.frequencies.push_back(dim < turning ? std::pow(theta, -static_cast<double>(dim) / paired) : 0);
   }
   if (!parameters) return rope;
 
-  if (parameters->get("partial_rotary_factor", 1.0) != 1) parameters->reject("partial_rotary_factor", "must be 1");
-  const std::string_view key = parameters->find<std::string>("rope_type") ? "rope_type" : "type";
-  const auto type = parameters->get<std::string>(key, "default");
-  if (type == "linear") {
-    for (double& frequency : rope.frequencies) frequency /= read_positive(*parameters, "factor");
+  if (type == "linear" || type == "proportional") {
+    const double factor = read_positive(*parameters, "factor", type == "linear" ? 0 : 1);
+    for (double& frequency : rope.frequencies) frequency /= factor;
   } else if (type == "llama3") {
     scale_as_llama3(rope, *parameters, defaults.context);
   } else if (type == "yarn") {
     scale_as_yarn(rope, *parameters, theta, defaults.context);
   } else if (type != "default" && type != "dynamic") {  // Dynamic scaling starts only beyond the model's context.
     parameters->reject(
-        key, fmt::format("is '{}', but the supported rope types are default, dynamic, linear, llama3 and yarn", type));
+        key,
+        fmt::format("is '{}', but the supported rope types are default, dynamic, linear, llama3, proportional and yarn",
+                    type));
   }
   return rope;
 }

@@ -18,11 +18,13 @@ struct Rope {
     double theta = 10000;
     int head_dim = 0;
     int context = 0;
+    double share = 1;  ///< Of a head that turns.
   };
 
   /// From a `rope_scaling` or `rope_parameters` object, if there is one. An unknown type is refused.
   static Rope read(const std::optional<Config>& parameters, const Defaults& defaults);
 
+  /// The first so many of a head's dimensions are paired.
   int head_dim() const { return 2 * static_cast<int>(frequencies.size()); }
 
   /// Writes the cosines and then the sines for one position. Angles are in double precision, since a float's error

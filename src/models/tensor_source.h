@@ -38,4 +38,13 @@ class TensorSource {
   virtual void drop_resident() const {}
 };
 
+/// Stands in for the tensors of a model of which there is only a config. Its matrices have no data, so they are for a
+/// backend that only counts.
+class AssumedTensors final : public TensorSource {
+ public:
+  std::vector<std::string> names() const override { return {}; }
+  bool contains(const std::string& /*name*/) const override { return false; }
+  Entry get(const std::string& /*name*/, const StoredTensor& expected) const override { return {expected, ""}; }
+};
+
 }  // namespace quire

@@ -7,6 +7,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/files.h"
 #include "models/model.h"
+#include "models/safetensors_source.h"
 #include "support/support.h"
 
 namespace quire::testing {
@@ -57,13 +58,6 @@ TEST_F(Samples, PublishedConfigsAreUnderstood) {
   }
 }
 
-TEST_F(Samples, OtherModelsAreRefusedByName) {
-  EXPECT_THAT(error_of([] { describe("zai-org--GLM-5"); }),
-              AllOf(HasSubstr("glm_moe_dsa"), HasSubstr("llama, mistral")));
-  EXPECT_THAT(error_of([] { describe("mlx-community--Qwen3-0.6B-4bit"); }),
-              AllOf(HasSubstr("MLX"), HasSubstr("--quantize")));
-}
-
 TEST_F(Samples, TheTinyGptOssHasThePublishedTensorNames) {
   std::set<std::string> published;
   std::ifstream list(*samples() / "tensors/openai--gpt-oss-20b.txt");
@@ -107,8 +101,8 @@ TEST(Weights, AWrongShapeOrAMissingTensorIsNamed) {
     std::string text = read_text_file(fixture("models/llama/config.json"), 1 << 20);
     text.insert(text.rfind('}'), change);
     return error_of([&] {
-      load_model(describe_model(Config::parse(text, "config.json")), WeightFiles(fixture("models/llama")),
-                 *make_cpu_backend(1), {});
+      load_model(describe_model(Config::parse(text, "config.json")),
+                 SafetensorsSource(WeightFiles(fixture("models/llama"))), *make_cpu_backend(1), {});
     });
   };
   EXPECT_EQ(error_with(""), "no error");

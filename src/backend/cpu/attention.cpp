@@ -1,6 +1,5 @@
 #include "backend/cpu/attention.h"
 
-#include <cstring>
 #include <limits>
 
 namespace quire::cpu {
@@ -20,7 +19,7 @@ class Attention::Layer {
       : owner_(owner),
         batch_(batch),
         layer_(layer),
-        group_(owner.layout_.groups[owner.layout_.layers[layer].group]),
+        group_(owner.pool_.group(layer)),
         inputs_(inputs),
         sharing_(inputs.queries.width / group_.format.head_dim / group_.kv_heads) {}
 
@@ -129,16 +128,16 @@ class Attention::Layer {
   int sharing_;  ///< Query heads for each KV head.
 };
 
-Attention::Attention(const Kernels& kernels, ThreadPool& threads, KvLayout layout, std::size_t blocks)
+Attention::Attention(const Kernels& kernels, ThreadPool& threads, const Pool& pool)
     : kernels_(kernels),
       threads_(threads),
-      layout_(std::move(layout)),
-      pool_(Mapping::anonymous(blocks * layout_.block_bytes)),
+      pool_(pool),
       scratch_(threads.size()),
       piece_partials_(Mapping::anonymous(kPiecePartialBytes)) {
   std::size_t segment_bytes = 0;
   int floats = 0;
-  for (const KvGroup& group : layout_.groups) {
+  for (const KvGroup& group : pool.layout().groups) {
+    if (group.kv_heads == 0) continue;
     segment_bytes = std::max(segment_bytes, segment_scratch_bytes(group.format));
     floats = std::max(floats, kSegmentQueries * partial_floats(group.format));
   }
@@ -147,22 +146,13 @@ Attention::Attention(const Kernels& kernels, ThreadPool& threads, KvLayout layou
 }
 
 std::byte* Attention::tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const {
-  const LayerPlace& place = layout_.layers[layer];
-  return block(batch.block(entry, layout_, place, page)) + place.offset +
-         kv_head * layout_.groups[place.group].format.tile_bytes();
-}
-
-void Attention::copy_blocks(const Batch& batch) {
-  threads_.for_each(static_cast<int>(batch.copies.size()), 4, [&](int copy) {
-    std::memcpy(block(batch.copies[copy].to), block(batch.copies[copy].from), layout_.block_bytes);
-  });
+  return pool_.page(batch, entry, layer, page) + kv_head * pool_.group(layer).format.tile_bytes();
 }
 
 void Attention::store(const Batch& batch, int layer, const Rows& keys, const Rows& values) {
-  const KvGroup& group = layout_.groups[layout_.layers[layer].group];
+  const KvGroup& group = pool_.group(layer);
   threads_.for_each(keys.count, std::max(keys.grain() / 4, 1), [&](int row) {
-    const BatchEntry& entry = *(std::ranges::upper_bound(batch.entries, row, {}, &BatchEntry::first_row) - 1);
-    const TokenIndex index = entry.tokens.begin + (row - entry.first_row);
+    const auto [entry, index] = RowToken(batch, row);
     for (int kv_head = 0; kv_head < group.kv_heads; ++kv_head) {
       const int column = kv_head * group.format.head_dim;
       kernels_.store_kv(group.format, keys[row] + column, values[row] + column, slot_of(index),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/pool.h"
 #include "backend/cpu/rows.h"
 #include "backend/cpu/thread_pool.h"
 #include "base/memory.h"
@@ -11,7 +12,7 @@
 
 namespace quire::cpu {
 
-/// The pool's memory, and the operations on it: paged attention over a ragged batch, shared among the threads.
+/// Paged attention over a ragged batch, shared among the threads.
 class Attention {
  public:
   struct Inputs {
@@ -21,9 +22,8 @@ class Attention {
     const float* sinks = nullptr;
   };
 
-  Attention(const Kernels& kernels, ThreadPool& threads, KvLayout layout, std::size_t blocks);
+  Attention(const Kernels& kernels, ThreadPool& threads, const Pool& pool);
 
-  void copy_blocks(const Batch& batch);
   void store(const Batch& batch, int layer, const Rows& keys, const Rows& values);
   void attend(const Batch& batch, int layer, const Inputs& inputs, const Rows& out);
 
@@ -54,7 +54,6 @@ class Attention {
     std::vector<float> totals;
   };
 
-  std::byte* block(BlockId id) const { return pool_.data() + id.value() * layout_.block_bytes; }
   std::byte* tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const;
 
   /// Lists the pieces, unless the tasks are many enough to balance as they are or their partials would not fit.
@@ -62,8 +61,7 @@ class Attention {
 
   const Kernels& kernels_;
   ThreadPool& threads_;
-  KvLayout layout_;
-  Mapping pool_;
+  const Pool& pool_;
   std::vector<Scratch> scratch_;  ///< [threads]
   std::vector<Task> tasks_;
   std::vector<Piece> pieces_;

@@ -1,9 +1,12 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include <optional>
+#include <memory>
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/experts.h"
+#include "backend/cpu/head_products.h"
+#include "backend/cpu/latent_attention.h"
+#include "backend/cpu/recurrence.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -41,6 +44,20 @@ class WeightArena {
   std::size_t total_ = 0;
 };
 
+/// The pool, and what works on it.
+struct Cache {
+  Pool pool;
+  Attention attention;
+  LatentAttention latent;
+  Recurrence recurrence;
+
+  Cache(const Kernels& kernels, ThreadPool& threads, KvLayout layout, std::size_t blocks)
+      : pool(std::move(layout), blocks),
+        attention(kernels, threads, pool),
+        latent(kernels, threads, pool),
+        recurrence(kernels, threads, pool) {}
+};
+
 /// Runs a step on the submitting thread and the pool's workers, so a step has retired by the time `submit` returns.
 class CpuBackend final : public Backend {
  public:
@@ -48,7 +65,8 @@ class CpuBackend final : public Backend {
       : threads_(threads),
         kernels_(kernels),
         products_(kernels, threads_, matrices_),
-        experts_(kernels, threads_, products_) {}
+        experts_(kernels, threads_, products_),
+        heads_(threads_, products_) {}
 
   std::string describe() const override {
     return fmt::format("cpu ({}, {} thread{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s");
@@ -71,7 +89,7 @@ class CpuBackend final : public Backend {
 
   void prepare(Program program, KvLayout layout, const Capacity& capacity) override {
     program_ = std::move(program);
-    attention_.emplace(kernels_, threads_, std::move(layout), capacity.pool_blocks);
+    cache_ = std::make_unique<Cache>(kernels_, threads_, std::move(layout), capacity.pool_blocks);
     for (const Buffer& buffer : program_.buffers) {
       const bool in_step = BufferId(static_cast<int>(buffers_.size())) == program_.logits;
       buffers_.push_back(Mapping::anonymous(in_step ? 0 : sizeof(float) * capacity.rows * padded_width(buffer.width)));
@@ -83,7 +101,7 @@ class CpuBackend final : public Backend {
     Timing& timing = timings_.emplace_back(Timing{.fence = timings_.empty() ? Fence(0) : timings_.back().fence + 1});
     step_ = &step;
     attention_time_ = {};
-    attention_->copy_blocks(step.batch);
+    cache_->pool.copy_blocks(step.batch, threads_);
     for (const Operation& operation : program_.operations) {
       std::visit([this](const auto& one) { run(one); }, operation);
     }
@@ -117,6 +135,20 @@ class CpuBackend final : public Backend {
   Rows rows(const View& view) const {
     const Rows whole = rows(view.buffer);
     return {whole.data + view.offset, whole.count, view.width, whole.stride};
+  }
+
+  const float* floats(std::optional<VectorId> id) const { return id ? vectors_[id->value()].data() : nullptr; }
+
+  LatentAttention::Queries rows(const RowQueries& queries, float scale) const {
+    return {rows(queries.plain), rows(queries.rotary), rows(queries.pinned_rotary.value_or(queries.rotary)), scale};
+  }
+
+  /// For the work that grows with the number of keys.
+  template <typename Body>
+  void time_as_attention(const Body& body) {
+    const Duration start = system_clock().elapsed();
+    body();
+    attention_time_ += system_clock().elapsed() - start;
   }
 
   template <typename Body>
@@ -156,7 +188,42 @@ class CpuBackend final : public Backend {
   }
 
   void run(const op::Experts& experts) {
-    experts_.run(experts, rows(experts.in), rows(experts.scores), rows(experts.out));
+    experts_.run(experts,
+                 {rows(experts.in), rows(experts.scores), floats(experts.routing.bias), floats(experts.routing.scales)},
+                 rows(experts.out));
+  }
+
+  void run(const op::LayerNorm& norm) {
+    const Rows in = rows(norm.in);
+    for_each_row(rows(norm.out), [&](int row, float* out) {
+      kernels_.layer_norm(in[row], floats(norm.weight), floats(norm.bias), in.width, norm.epsilon, out);
+    });
+  }
+
+  void run(const op::HeadMatMul& product) { heads_.run(product.weights, rows(product.in), rows(product.out)); }
+
+  void run(const op::Multiply& multiply) {
+    const Rows gate = rows(multiply.gate);
+    const Rows values = rows(multiply.values);
+    for_each_row(rows(multiply.out), [&](int row, float* out) {
+      if (gate.width == values.width)
+        return kernels_.activate(gate[row], multiply.activation, values[row], gate.width, out);
+      float factor = 0;
+      kernels_.activate(gate[row], multiply.activation, nullptr, 1, &factor);
+      for (int column = 0; column < values.width; ++column) out[column] = values[row][column] * factor;
+    });
+  }
+
+  void run(const op::Scale& scale) {
+    const Rows all = rows(scale.values);
+    for_each_row(all, [&](int /*row*/, float* values) {
+      for (int column = 0; column < all.width; ++column) values[column] *= scale.factor;
+    });
+  }
+
+  void run(const op::SoftCap& cap) {
+    const Rows all = rows(cap.values);
+    for_each_row(all, [&](int /*row*/, float* values) { kernels_.soft_cap(values, cap.cap, all.width); });
   }
 
   void run(const op::Add& add) {
@@ -169,23 +236,52 @@ class CpuBackend final : public Backend {
     const std::vector<float>& table = step_->rotations[rotate.table];
     for_each_row(rows(rotate.out), [&](int row, float* out) {
       for (int at = 0; at < in.width; at += rotate.head_dim) {
-        kernels_.rotate(in[row] + at, &table[row * rotate.head_dim], rotate.head_dim, out + at);
+        if (out != in[row]) std::copy_n(in[row] + at, rotate.head_dim, out + at);
+        kernels_.rotate(in[row] + at, table.data() + row * rotate.rotary_dim, rotate.rotary_dim, out + at);
       }
     });
   }
 
   void run(const op::StoreKv& store) {
-    attention_->store(step_->batch, store.layer, rows(store.keys), rows(store.values));
+    cache_->attention.store(step_->batch, store.layer, rows(store.keys), rows(store.values));
   }
 
   void run(const op::Attend& attend) {
-    const Duration start = system_clock().elapsed();
     const Attention::Inputs inputs{.queries = rows(attend.queries),
                                    .pinned_queries = rows(attend.pinned_queries.value_or(attend.queries)),
                                    .scale = attend.scale,
-                                   .sinks = attend.sinks ? vectors_[attend.sinks->value()].data() : nullptr};
-    attention_->attend(step_->batch, attend.layer, inputs, rows(attend.out));
-    attention_time_ += system_clock().elapsed() - start;
+                                   .sinks = floats(attend.sinks)};
+    time_as_attention([&] { cache_->attention.attend(step_->batch, attend.layer, inputs, rows(attend.out)); });
+  }
+
+  void run(const op::StoreRow& store) {
+    cache_->latent.store(step_->batch, store.layer, rows(store.plain), rows(store.rotary));
+  }
+
+  void run(const op::ChooseRows& choose) {
+    time_as_attention([&] {
+      cache_->latent.choose(step_->batch, choose.layer, rows(choose.queries, 1), rows(choose.weights),
+                            rows(choose.out));
+    });
+  }
+
+  void run(const op::AttendRows& attend) {
+    const std::optional<Rows> chosen = attend.chosen ? std::optional(rows(*attend.chosen)) : std::nullopt;
+    time_as_attention([&] {
+      cache_->latent.attend(step_->batch, attend.layer, rows(attend.queries, attend.scale), chosen, rows(attend.out));
+    });
+  }
+
+  void run(const op::Convolve& convolve) {
+    cache_->recurrence.convolve(step_->batch, convolve, rows(convolve.in), vectors_[convolve.weights.value()],
+                                floats(convolve.bias), rows(convolve.out));
+  }
+
+  void run(const op::DeltaRule& rule) {
+    cache_->recurrence.delta_rule(step_->batch, rule,
+                                  {rows(rule.queries), rows(rule.keys), rows(rule.values), rows(rule.times),
+                                   rows(rule.strengths), floats(rule.rates), floats(rule.time_bias)},
+                                  rows(rule.out));
   }
 
   void run(const op::SelectOutputs& select) {
@@ -201,7 +297,8 @@ class CpuBackend final : public Backend {
   std::vector<std::span<const float>> vectors_;
   Products products_;
   Experts experts_;
-  std::optional<Attention> attention_;
+  HeadProducts heads_;
+  std::unique_ptr<Cache> cache_;
   Program program_;
   std::vector<Mapping> buffers_;
 

@@ -9,11 +9,14 @@
 namespace quire::cpu {
 
 // Declares one target's kernels, which simd/ defines, and gathers them.
-#define QUIRE_EACH_KERNEL(X) \
-  X(quantize)                \
-  X(multiply)                \
-  X(normalize)               \
-  X(rotate) X(add_scaled) X(softmax) X(store_kv) X(prepare_query) X(attend_segment) X(merge_partial) X(finish_query)
+// clang-format off
+#define QUIRE_EACH_KERNEL(X)                                                            \
+  X(quantize) X(multiply)                                                               \
+  X(normalize) X(layer_norm) X(activate) X(soft_cap) X(rotate) X(add_scaled) X(softmax) \
+  X(store_kv) X(prepare_query) X(attend_segment) X(merge_partial) X(finish_query)       \
+  X(store_row) X(prepare_row_queries) X(index_rows) X(attend_rows) X(finish_row)        \
+  X(convolve) X(delta_decays) X(delta_rule)
+// clang-format on
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name being declared.
 #define QUIRE_DECLARE(kernel) std::remove_pointer_t<decltype(Kernels::kernel)> kernel;
 #define QUIRE_GATHER(kernel) , .kernel = (kernel)

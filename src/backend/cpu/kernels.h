@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/packing.h"
+#include "backend/cpu/state_jobs.h"
 #include "backend/program.h"
 #include "base/kv_format.h"
 
@@ -80,6 +81,11 @@ struct Kernels {
   void (*multiply)(const PanelProduct& product);
 
   void (*normalize)(const float* in, const float* weight, int width, float epsilon, float* out);
+  void (*layer_norm)(const float* in, const float* weight, const float* bias, int width, float epsilon, float* out);
+
+  /// out = activation(in), times `factors` if there are any.
+  void (*activate)(const float* in, Activation activation, const float* factors, int width, float* out);
+  void (*soft_cap)(float* values, float cap, int width);
   void (*rotate)(const float* in, const float* cosines_then_sines, int head_dim, float* out);
   void (*add_scaled)(const float* in, float scale, int width, float* out);
   void (*softmax)(float* scores, int count);
@@ -93,6 +99,16 @@ struct Kernels {
 
   /// Turns a query's merged partial, which it overwrites, into its `head_dim` outputs.
   void (*finish_query)(const KvFormat& format, float* total, float* out);
+
+  void (*store_row)(const RowFormat& format, const float* plain, const float* rotary, std::byte* row);
+  void (*prepare_row_queries)(const RowsJob& shape, const float* plain, const float* rotary, float scale, float* out);
+  void (*index_rows)(const RowsJob& job, const float* weights, float* scores);
+  void (*attend_rows)(const RowsJob& job, float* partials);
+  void (*finish_row)(const RowFormat& format, float* total, float* out);
+
+  void (*convolve)(const ConvolveJob& job);
+  void (*delta_decays)(const float* times, const float* time_bias, const float* rates, int heads, float* out);
+  void (*delta_rule)(const DeltaJob& job);
 };
 
 /// The kernel sets that this processor can run, fastest first. The last is the portable one.

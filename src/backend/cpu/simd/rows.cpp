@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/vector-inl.h"
+#include "backend/cpu/simd/activation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
@@ -58,6 +58,32 @@ void normalize(const float* in, const float* weight, int width, float epsilon, f
   }
   const float scale = 1 / std::sqrt(squares.total() / width + epsilon);
   for (int at = 0; at < width; ++at) out[at] = in[at] * scale * weight[at];
+}
+
+void layer_norm(const float* in, const float* weight, const float* bias, int width, float epsilon, float* out) {
+  LaneSums sums;
+  for (int at = 0; at < width; at += kLanes) {
+    Floats& sum = sums.vectors[at % LaneSums::kCount / kLanes];
+    sum = hn::Add(sum, load_some(in + at, width - at));
+  }
+  const float mean = sums.total() / static_cast<float>(width);
+  for (int at = 0; at < width; ++at) out[at] = in[at] - mean;
+  normalize(out, weight, width, epsilon, out);
+  for (int at = 0; at < width; ++at) out[at] += bias[at];
+}
+
+void activate(const float* in, Activation activation, const float* factors, int width, float* out) {
+  for (int at = 0; at < width; at += kLanes) {
+    const Floats value = activated(load_some(in + at, width - at), activation);
+    store_some(factors == nullptr ? value : hn::Mul(value, load_some(factors + at, width - at)), out + at, width - at);
+  }
+}
+
+void soft_cap(float* values, float cap, int width) {
+  for (int at = 0; at < width; at += kLanes) {
+    const Floats doubled = hn::Mul(load_some(values + at, width - at), splat(2 / cap));
+    store_some(hn::Sub(times_sigmoid(splat(2 * cap), doubled), splat(cap)), values + at, width - at);
+  }
 }
 
 void rotate(const float* in, const float* cosines_then_sines, int head_dim, float* out) {

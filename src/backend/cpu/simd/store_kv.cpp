@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/store_kv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/vector-inl.h"
+#include "backend/cpu/simd/codes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
@@ -20,46 +20,11 @@ void copy_padded(const KvFormat& format, const float* head, float* out) {
   std::fill(std::copy_n(head, format.head_dim, out), out + format.dims(), 0.0F);
 }
 
-/// Multiplies by an orthogonal Hadamard matrix, which spreads a head's outlier channels over all of them. Queries get
-/// the same as keys, so their dot products do not change; and the matrix is its own inverse, which restores the
-/// outputs.
-void spread_outliers(float* head, int dims) {
-  const int size = dims & -dims;
-  std::array<float, kMaxHeadDim> mixed;
-  for (int start = 0; start < dims; start += size) {
-    // The same sums and differences of neighbours, log2(size) times, make up the whole transform.
-    float* part = head + start;
-    for (int round = 1; round < size; round *= 2) {
-      for (int pair = 0; pair < size / 2; ++pair) {
-        mixed[pair] = part[2 * pair] + part[2 * pair + 1];
-        mixed[size / 2 + pair] = part[2 * pair] - part[2 * pair + 1];
-      }
-      std::copy_n(mixed.begin(), size, part);
-    }
-  }
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
-  for (int dim = 0; dim < dims; ++dim) head[dim] *= scale;
-}
-
-/// Quantises each group of a head. The scale takes a sign, so that the largest element lands on the lowest code, which
-/// has no opposite. `scales` points at this slot's first scale.
+/// `scales` points at this slot's first scale.
 void quantize_head(const KvFormat& format, const float* head, int bits, std::uint16_t* scales, std::uint8_t* codes) {
-  const int lowest = -(1 << (bits - 1));
   const int size = format.group_dims();
-  for (int group = 0; group < format.groups(); ++group, head += size, codes += size) {
-    Floats highs = hn::Zero(kFloats);
-    Floats depths = hn::Zero(kFloats);
-    for (int dim = 0; dim < size; dim += kLanes) {
-      highs = hn::Max(highs, load(head + dim));
-      depths = hn::Max(depths, hn::Neg(load(head + dim)));
-    }
-    const float high = largest_lane(highs);
-    const float depth = std::abs(largest_lane(depths));
-    const std::uint16_t scale = scales[group * kPageTokens] = to_f16((high > depth ? high : -depth) / -128);
-    const float inverse = from_f16(scale) == 0 ? 0 : lowest / (-128 * from_f16(scale));
-    for (int dim = 0; dim < size; ++dim) {
-      codes[dim] = std::clamp(round_to_int(head[dim] * inverse), lowest, -lowest - 1);
-    }
+  for (int group = 0; group < format.groups(); ++group) {
+    scales[group * kPageTokens] = quantize_group(head + group * size, size, bits, codes + group * size);
   }
 }
 

@@ -31,7 +31,7 @@ void read_ropes(const Config& config, Decoder& decoder) {
 
 Model gemma3(const Config& config) {
   // Multimodal checkpoints write only the keys that differ from these defaults.
-  const Config text = config.section("text_config").value_or(config);
+  const Config text = text_config(config);
   Decoder decoder{.vocabulary = 262208,
                   .hidden = 2304,
                   .intermediate = 9216,
@@ -53,7 +53,7 @@ Model gemma3(const Config& config) {
   decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
   decoder.attention_scale = static_cast<float>(1 / std::sqrt(read_positive(text, "query_pre_attn_scalar", 256)));
 
-  if (text.find<double>("final_logit_softcapping")) text.reject("final_logit_softcapping", "is not supported");
+  decoder.logit_cap = static_cast<float>(text.get("final_logit_softcapping", 0.0));
   if (text.get("use_bidirectional_attention", false)) {
     text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   }

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "backend/cpu/thread_pool.h"
+#include "base/memory.h"
+#include "base/step.h"
+
+namespace quire::cpu {
+
+/// The memory of the cache's blocks, and where each layer's state lies in them.
+class Pool {
+ public:
+  Pool(KvLayout layout, std::size_t blocks)
+      : layout_(std::move(layout)), memory_(Mapping::anonymous(blocks * layout_.block_bytes)) {}
+
+  const KvLayout& layout() const { return layout_; }
+  const KvGroup& group(int layer) const { return layout_.groups[layout_.layers[layer].group]; }
+
+  /// One layer's part of one of an entry's pages.
+  std::byte* page(const Batch& batch, const BatchEntry& entry, int layer, int page) const {
+    const LayerPlace& place = layout_.layers[layer];
+    return block(batch.block(entry, layout_, place, page)) + place.offset;
+  }
+
+  /// One piece of one recurrent layer, in the state whose blocks start at `first_block` of the batch's.
+  float* piece(const Batch& batch, std::size_t first_block, int state, int piece) const {
+    const RecurrentPlace& place = layout_.recurrent[state];
+    return reinterpret_cast<float*>(block(batch.blocks[first_block + place.block(piece)]) + place.offset(piece));
+  }
+
+  void copy_blocks(const Batch& batch, ThreadPool& threads) const {
+    threads.for_each(static_cast<int>(batch.copies.size()), 4, [&](int copy) {
+      std::memcpy(block(batch.copies[copy].to), block(batch.copies[copy].from), layout_.block_bytes);
+    });
+  }
+
+ private:
+  std::byte* block(BlockId id) const { return memory_.data() + id.value() * layout_.block_bytes; }
+
+  KvLayout layout_;
+  Mapping memory_;
+};
+
+/// The token that a row of a batch is for.
+struct RowToken {
+  const BatchEntry& entry;
+  TokenIndex index;
+
+  RowToken(const Batch& batch, int row)
+      : entry(*(std::ranges::upper_bound(batch.entries, row, {}, &BatchEntry::first_row) - 1)),
+        index(entry.tokens.begin + (row - entry.first_row)) {}
+};
+
+}  // namespace quire::cpu

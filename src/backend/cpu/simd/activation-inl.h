@@ -1,0 +1,59 @@
+// Activation functions, and the partial vectors that end a row. Included once for each target.
+
+#if defined(QUIRE_ACTIVATION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUIRE_ACTIVATION_INL_H
+#undef QUIRE_ACTIVATION_INL_H
+#else
+#define QUIRE_ACTIVATION_INL_H
+#endif
+
+#include <algorithm>
+
+#include "backend/cpu/simd/vector-inl.h"
+#include "backend/program.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quire::cpu::HWY_NAMESPACE {
+
+/// The first `count` lanes, which may be all or none. The others are 0.
+HWY_INLINE Floats load_some(const float* from, int count) {
+  if (HWY_LIKELY(count >= kLanes)) return load(from);
+  std::array<float, kLanes> some{};
+  std::copy_n(from, std::max(count, 0), some.begin());
+  return load(some.data());
+}
+
+HWY_INLINE void store_some(Floats values, float* to, int count) {
+  if (HWY_LIKELY(count >= kLanes)) return store(values, to);
+  std::array<float, kLanes> all;
+  store(values, all.data());
+  std::copy_n(all.begin(), std::max(count, 0), to);
+}
+
+/// value * sigmoid(x)
+HWY_INLINE Floats times_sigmoid(Floats value, Floats x) {
+  return hn::Div(value, hn::Add(splat(1), exp(hn::Neg(x))));
+}
+
+HWY_INLINE Floats activated(Floats x, Activation activation) {
+  if (activation == Activation::none) return x;
+  if (activation == Activation::sigmoid) return times_sigmoid(splat(1), x);
+  if (activation == Activation::silu) return times_sigmoid(x, x);
+  // (1 + tanh(y)) / 2 is sigmoid(2y).
+  return times_sigmoid(x, hn::Mul(x, fma(hn::Mul(x, x), splat(1.59576912F * 0.044715F), splat(1.59576912F))));
+}
+
+/// log(1 + e^x), as max(x, 0) + 2 atanh(s) with s at most a third.
+HWY_INLINE Floats softplus(Floats x) {
+  const Floats small = exp(hn::Neg(hn::Abs(x)));
+  const Floats s = hn::Div(small, hn::Add(small, splat(2)));
+  Floats series = hn::Zero(kFloats);
+  for (int power = 15; power > 0; power -= 2)
+    series = fma(series, hn::Mul(s, s), splat(2.0F / static_cast<float>(power)));
+  return fma(series, s, hn::Max(x, hn::Zero(kFloats)));
+}
+
+}  // namespace quire::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

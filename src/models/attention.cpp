@@ -1,0 +1,76 @@
+// Attention with a key and a value for each KV head.
+
+#include "models/layers.h"
+
+namespace quire {
+namespace {
+
+/// The rows of the layer's one input matrix: queries, then keys and values unless it has none of its own, then gates.
+std::vector<Projection> read_inputs(const Layer& layer, const LayerState& state, const AttentionOptions& options) {
+  const Decoder& decoder = layer.decoder;
+  const int dim = state.head_dim;
+  const auto linear = [&](const char* name, int heads) {
+    return layer.linear(fmt::format("self_attn.{}", name), heads * dim, decoder.hidden, decoder.qkv_bias);
+  };
+  std::vector<Projection> parts;
+  const auto append_rotary = [&](const Projection& heads) {
+    if (!layer.recorder.weights().conventions().rotary_pairs_adjacent) return parts.push_back(heads);
+    for (int first = 0; first < heads.rows.count; first += dim) append_unpaired(heads.take(first, dim), parts);
+  };
+
+  const Projection queries = linear("q_proj", options.gated ? 2 * decoder.heads : decoder.heads);
+  for (int head = 0; options.gated && head < decoder.heads; ++head) append_rotary(queries.take(2 * head * dim, dim));
+  if (!options.gated) append_rotary(queries);
+  if (options.alias_of) {
+    for (const char* own : {"k_", "v_"}) layer.recorder.weights().skip(layer.prefix + "self_attn." + own);
+  } else {
+    append_rotary(linear("k_proj", state.kv_heads));
+    if (!options.keys_as_values) parts.push_back(linear("v_proj", state.kv_heads));
+  }
+  for (int head = 0; options.gated && head < decoder.heads; ++head) {
+    parts.push_back(queries.take((2 * head + 1) * dim, dim));
+  }
+  return parts;
+}
+
+}  // namespace
+
+void Layer::attention(BufferId in, BufferId out, const AttentionOptions& options) const {
+  const int owner = options.alias_of.value_or(index);
+  const LayerState& state = decoder.layers[owner].kv.front();
+  const Rope& rope = state.window == kUnlimited ? decoder.rope : decoder.window_rope;
+  const int dim = state.head_dim;
+  const auto name = [](std::string_view part) { return fmt::format("self_attn.{}", part); };
+
+  const View all = recorder.whole(recorder.project(in, read_inputs(*this, state, options), "qkv"));
+  const View queries{all.buffer, 0, decoder.heads * dim};
+  const View keys{all.buffer, queries.width, options.alias_of ? 0 : state.kv_heads * dim};
+  View values{all.buffer, keys.offset + (options.keys_as_values ? 0 : keys.width), keys.width};
+  if (options.value_norm && !options.alias_of) {
+    const View raw = std::exchange(values, recorder.whole(recorder.buffer("values", values.width)));
+    recorder.add(
+        op::Norm{raw, recorder.vector(std::vector<float>(dim, 1)), static_cast<float>(decoder.epsilon), values});
+  }
+  if (decoder.head_norms) {
+    norm(name(options.query_norm), dim, queries, queries);
+    if (!options.alias_of) norm(name(options.key_norm), dim, keys, keys);
+  }
+
+  op::Attend attend{.layer = decoder.first_kv(owner),
+                    .queries = queries,
+                    .pinned_queries = recorder.rotate_pinned(queries, dim, rope),
+                    .scale = decoder.attention_scale,
+                    .out = recorder.buffer("attended", queries.width)};
+  recorder.rotate({all.buffer, 0, queries.width + keys.width}, dim, rope);
+  if (!options.alias_of) recorder.add(op::StoreKv{attend.layer, keys, values});
+  if (decoder.sinks) attend.sinks = recorder.vector(floats(name("sinks"), {decoder.heads}));
+  recorder.add(attend);
+
+  if (options.gated) {
+    const View gates{all.buffer, all.width - queries.width, queries.width};
+    recorder.add(op::Multiply{gates, Activation::sigmoid, recorder.whole(attend.out), recorder.whole(attend.out)});
+  }
+  output(name(options.output), attend.out, out, decoder.output_bias);
+}
+
+}  // namespace quire

@@ -1,0 +1,80 @@
+// What lies around a decoder's layers.
+
+#include "models/layers.h"
+
+namespace quire {
+namespace {
+
+/// Where a checkpoint keeps its text model and its output matrix. Multimodal ones nest them, in two ways.
+std::pair<std::string, std::string> find_prefixes(const Weights& weights) {
+  for (const auto& [body, head] : {std::pair<std::string, std::string>{"language_model.model.", "language_model."},
+                                   {"model.language_model.", ""},
+                                   {"", ""}}) {
+    if (weights.has(body + "embed_tokens.weight")) return {body, head};
+  }
+  return {"model.", ""};
+}
+
+/// Encoders of pictures and sound, and layers that predict further tokens.
+void skip_other_parts(Weights& weights, const std::string& body, int layer_count) {
+  for (const char* part : {"visual.", "vision_tower.", "vision_embedder.", "multi_modal_projector.", "embed_vision.",
+                           "audio_tower.", "embed_audio.", "mtp."}) {
+    for (const char* wrapper : {"", "model.", "language_model."}) weights.skip(std::string(wrapper) + part);
+  }
+  weights.skip(fmt::format("{}layers.{}.", body, layer_count));
+}
+
+/// GGUF stores some ropes as a divisor for each frequency.
+void apply_stored_rope(Weights& weights, Rope& rope) {
+  if (!weights.has("rope_freqs.weight")) return;
+  const std::vector<float> divisors = weights.floats("rope_freqs.weight", {std::ssize(rope.frequencies)});
+  for (std::size_t pair = 0; pair < divisors.size(); ++pair) rope.frequencies[pair] /= divisors[pair];
+}
+
+BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& record_layer,
+                      const RecordLayer& record_inputs) {
+  Weights& weights = recorder.weights();
+  const auto [body, head] = find_prefixes(weights);
+  skip_other_parts(weights, body, decoder.layer_count);
+  apply_stored_rope(weights, decoder.rope);
+  const auto token_matrix = [&](const std::string& name) {
+    return recorder.matrix({weights.linear(name, decoder.vocabulary, decoder.hidden)}, decoder.hidden,
+                           Recorder::Precision::at_least_8_bits);
+  };
+  const MatrixId embedding = token_matrix(body + "embed_tokens");
+  const Layer whole{recorder, decoder, 0, body, recorder.buffer("hidden", decoder.hidden)};
+  recorder.add(op::Embed{embedding, decoder.embedding_scale, whole.hidden});
+  if (record_inputs) record_inputs(whole);
+
+  for (int index = 0; index < decoder.layer_count; ++index) {
+    record_layer({recorder, decoder, index, fmt::format("{}layers.{}.", body, index), whole.hidden});
+  }
+
+  const BufferId last = recorder.buffer("last", decoder.hidden, Buffer::Rows::outputs);
+  recorder.add(op::SelectOutputs{whole.hidden, last});
+  whole.norm(decoder.final_norm, decoder.hidden, recorder.whole(last), recorder.whole(last));
+
+  // As in `transformers`, a stored output matrix of its own overrules a config that says it is tied.
+  const std::string own = head + "lm_head.weight";
+  const bool tied = decoder.tied_embeddings && (!weights.has(own) || weights.equal(own, body + "embed_tokens.weight"));
+  if (tied) weights.skip(head + "lm_head.");
+  const BufferId logits = recorder.buffer("logits", decoder.vocabulary, Buffer::Rows::outputs);
+  recorder.add(op::MatMul{last, tied ? embedding : token_matrix(head + "lm_head"), logits});
+  if (decoder.logit_cap != 0) recorder.add(op::SoftCap{logits, decoder.logit_cap});
+  return logits;
+}
+
+}  // namespace
+
+Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs) {
+  Model model{.vocabulary = decoder.vocabulary, .context = decoder.context};
+  for (const auto& [kv, recurrent] : decoder.layers) {
+    model.layers.insert(model.layers.end(), kv.begin(), kv.end());
+    model.recurrent.insert(model.recurrent.end(), recurrent.begin(), recurrent.end());
+  }
+  model.forward = [decoder = std::move(decoder), layer = std::move(record_layer), inputs = std::move(record_inputs)](
+                      Recorder& recorder) { return record_stack(recorder, decoder, layer, inputs); };
+  return model;
+}
+
+}  // namespace quire

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "models/quantization.h"
+#include "models/tensor_source.h"
+
+namespace quire {
+
+/// Some rows of a stored matrix, with their biases if it has any.
+struct Projection {
+  StoredRows rows;
+  std::vector<float> bias;
+
+  /// `count` of these rows: every `stride`th, from row `from`.
+  Projection take(int from, int count, int stride = 1) const;
+};
+
+/// Reads a model's tensors in whatever form they are stored, checks their types and shapes, and notes which were read.
+/// Dimensions of 1 do not count in a shape. Failures are Error(bad_file), naming the tensor and its file.
+class Weights {
+ public:
+  using Shape = std::vector<std::int64_t>;
+
+  struct Stack {
+    int count = 1;
+    int rows = 0;
+    int columns = 0;
+    bool bias = false;
+  };
+
+  Weights(const TensorSource& source, const Quantization& quantization)
+      : source_(source), quantization_(quantization), conventions_(source.conventions()) {}
+
+  const TensorSource::Conventions& conventions() const { return conventions_; }
+  Quantization::Method method() const { return quantization_.method; }
+
+  bool has(const std::string& name) const { return source_.contains(name); }
+  bool equal(const std::string& name, const std::string& other) const;
+
+  std::vector<float> floats(const std::string& name, const Shape& shape);
+
+  /// A float tensor, as rows of its last dimension.
+  StoredRows float_rows(const std::string& name, const Shape& shape);
+
+  const std::byte* bytes(const std::string& name, const Shape& shape);
+
+  /// An `nn.Linear`: `module`.weight with any scales, and perhaps `module`.bias.
+  Projection linear(const std::string& module, int rows, int columns, bool bias = false);
+
+  /// Matrices that one tensor holds: `module`.weight, or `module` itself.
+  std::vector<Projection> stacked(const std::string& module, const Stack& stack);
+
+  /// Marks the tensors whose names start so as not needed.
+  void skip(std::string prefix) { skipped_.push_back(std::move(prefix)); }
+
+  std::vector<std::string> unused() const;
+  void drop_resident() const { source_.drop_resident(); }
+
+ private:
+  struct Found : TensorSource::Entry {
+    std::string name;
+  };
+
+  Found get(const std::string& name, const StoredTensor& expected);
+  static void check_shape(const Found& found, const Shape& shape);
+  static WeightFormat float_format(const Found& found);
+
+  StoredRows mlx_rows(const std::string& module, const Found& codes, const Stack& stack, Quantization::Form form);
+  StoredRows fp8_rows(const Found& codes, const Stack& stack);
+
+  const TensorSource& source_;
+  const Quantization& quantization_;
+  TensorSource::Conventions conventions_;
+  std::set<std::string> used_;
+  std::vector<std::string> skipped_;
+};
+
+}  // namespace quire
