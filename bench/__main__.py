@@ -22,7 +22,7 @@ def report(row: Row) -> str:
     ratio = figures[0] / figures[1]
     sides = "".join(f"{label:>11} {figure:<8.4g}" for label, figure in zip(row.labels, figures, strict=True))
     verdict = "met" if row.target.is_met(ratio) else "MISSED"
-    return f"{row.title:<40}{sides} ratio {ratio:<7.2f} target {row.target!s:<7}{verdict}"
+    return f"{row.title:<44}{sides} ratio {ratio:<7.2f} target {row.target!s:<7}{verdict}"
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def main() -> None:
             parser.error(f"no row's name holds '{part}'; the rows are {', '.join(row.name for row in rows)}")
     rows = [row for row in rows if not arguments.rows or any(part in row.name for part in arguments.rows)]
     if arguments.list:
-        print("\n".join(f"{row.name:<14}{row.title}" for row in rows))
+        print("\n".join(f"{row.name:<24}{row.title}" for row in rows))
         return
 
     disable_progress_bars()

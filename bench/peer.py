@@ -20,6 +20,7 @@ CONVERTER_NEEDS = ["torch==2.13.0", "transformers==5.17.0", "sentencepiece==0.2.
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RANDOM_MODELS = {"hybrid": "qwen3.5-0.8b", "experts": "experts-0.7b"}  # As random_models.py names them.
 
 
 def run(purpose: str, *command: str | Path) -> None:
@@ -74,16 +75,26 @@ def gguf_path(model: str, weights: str) -> Path:
     return FOLDER / "models" / f"{Path(model).name}-{weights}.gguf"
 
 
+def convert(python: Path, model: str, draft: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+        folder = Path(scratch) if model in RANDOM_MODELS.values() else model_folder(model)
+        if model in RANDOM_MODELS.values():
+            maker = Path(__file__).with_name("random_models.py")
+            run(f"Making {model}", python, maker, model, model_folder(SMALL_MODEL), folder)
+        options = ["--outtype", "bf16", *(["--no-mtp"] if model == RANDOM_MODELS["hybrid"] else [])]
+        run(f"Converting {model}", python, source() / "convert_hf_to_gguf.py", folder, *options, "--outfile", draft)
+    draft.rename(gguf_path(model, "bf16"))
+
+
 def gguf(model: str, weights: str) -> Path:
     """The model with its weights in a format such as q8_0. A file gets its name only once it is whole."""
     draft = FOLDER / "models" / "draft.gguf"
     draft.parent.mkdir(parents=True, exist_ok=True)
     if not gguf_path(model, "bf16").exists():
         with python_with_torch() as python:
-            for each in sorted({model, LARGE_MODEL, SMALL_MODEL}):  # All at once, to need torch only once.
-                converter, folder = source() / "convert_hf_to_gguf.py", model_folder(each)
-                run(f"Converting {each}", python, converter, folder, "--outtype", "bf16", "--outfile", draft)
-                draft.rename(gguf_path(each, "bf16"))
+            for each in sorted({model, LARGE_MODEL, *RANDOM_MODELS.values()}):  # All at once, to need torch only once.
+                if not gguf_path(each, "bf16").exists():
+                    convert(python, each, draft)
     if not gguf_path(model, weights).exists():
         run(f"Quantising {model} to {weights}", program("llama-quantize"), gguf_path(model, "bf16"), draft, weights)
         draft.rename(gguf_path(model, weights))

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import peer, workloads
-from bench.peer import LARGE_MODEL, SMALL_MODEL
+from bench.peer import LARGE_MODEL, RANDOM_MODELS, SMALL_MODEL
 from bench.server import Server, serving
 from bench.workloads import Prompts
 
@@ -45,8 +45,11 @@ class Bench:
     rounds: int
 
     def quire(self, model: str, weights: str, *flags: str) -> list[str]:
-        folder = str(peer.model_folder(model))
-        return [str(self.binary), "serve", folder, "--quantize", weights, "--threads", str(self.threads), *flags]
+        if model in RANDOM_MODELS.values():
+            source = [str(peer.gguf(model, weights))]
+        else:
+            source = [str(peer.model_folder(model)), "--quantize", weights]
+        return [str(self.binary), "serve", *source, "--threads", str(self.threads), *flags]
 
     def llama(self, model: str, weights: str, slots: int) -> list[str]:
         # Without --cache-ram 0 it would spend time saving each slot's old prompt, which no row asks for again.
@@ -62,8 +65,8 @@ class Bench:
             rounds = [[workload(server, prompts) for server, prompts in sides] for _ in range(self.rounds)]
         return [list(figures) for figures in zip(*rounds, strict=True)]
 
-    def rates(self, weights: str, slots: int, workload: Workload) -> Pair:
-        commands = [self.quire(LARGE_MODEL, weights), self.llama(LARGE_MODEL, weights, slots)]
+    def rates(self, model: str, weights: str, slots: int, workload: Workload) -> Pair:
+        commands = [self.quire(model, weights), self.llama(model, weights, slots)]
         ours, theirs = self.turn_about(commands, workload)
         return max(ours), max(theirs)
 
@@ -104,19 +107,34 @@ class Bench:
         return min(seconds() for _ in range(self.rounds)), allowed_seconds
 
 
+def rate_rows(bench: Bench, label: str, model: str, weights: str, targets: Sequence[float]) -> list[Row]:
+    works: list[tuple[str, str, int, Workload]] = [
+        ("prefill", "prefill of 512", 1, workloads.prefill_rate),
+        ("decode", "decode", 1, workloads.decode_rate),
+        ("streams", "8 streams", workloads.STREAMS, workloads.streams_rate),
+    ]
+    return [
+        Row(
+            f"{label}-{name}-{weights}",
+            f"{label} {weights}: {work}, tokens/s",
+            ("Quire", "llama.cpp"),
+            Target(target),
+            partial(bench.rates, model, weights, slots, workload),
+        )
+        for (name, work, slots, workload), target in zip(works, targets, strict=True)
+    ]
+
+
 def all_rows(bench: Bench) -> list[Row]:
     within = Target(1, is_floor=False)
     rows: list[Row] = []
     for weights in ("q8_0", "q4_0"):
-        for name, work, target, slots, workload in [
-            ("prefill", "prefill of 512", 1.3, 1, workloads.prefill_rate),
-            ("decode", "decode", 1.1, 1, workloads.decode_rate),
-            ("streams", "8 streams", 1.5, workloads.STREAMS, workloads.streams_rate),
-        ]:
-            title, measure = f"360M {weights}: {work}, tokens/s", partial(bench.rates, weights, slots, workload)
-            rows.append(Row(f"{name}-{weights}", title, ("Quire", "llama.cpp"), Target(target), measure))
+        rows += rate_rows(bench, "360M", LARGE_MODEL, weights, (1.3, 1.1, 1.5))
         title, measure = f"360M {weights}: memory with 8 streams, MiB", partial(bench.memory, weights)
         rows.append(Row(f"memory-{weights}", title, ("resident", "allowed"), within, measure))
+    for label, model in RANDOM_MODELS.items():
+        for weights in ("q8_0", "q4_k_m"):
+            rows += rate_rows(bench, label, model, weights, (1, 1, 1))
     return [
         *rows,
         Row("start-up", "a tiny model: start-up, s", ("Quire", "allowed"), within, partial(bench.start_up, 0.3)),

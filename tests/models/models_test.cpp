@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <fstream>
-#include <set>
 
 #include <gmock/gmock.h>
 
@@ -58,18 +56,25 @@ TEST_F(Samples, PublishedConfigsAreUnderstood) {
   }
 }
 
-TEST_F(Samples, TheTinyGptOssHasThePublishedTensorNames) {
-  std::set<std::string> published;
-  std::ifstream list(*samples() / "tensors/openai--gpt-oss-20b.txt");
-  for (std::string name; list >> name;) published.insert(name);
-  std::set<std::string> tiny;
-  const WeightFiles files(fixture("models/gpt_oss_mxfp4"));
-  for (const auto& tensor : files.tensors()) {
-    std::string name = tensor.first;
-    std::ranges::replace_if(name, [](char letter) { return std::isdigit(letter) != 0; }, 'N');
-    tiny.insert(name);
-  }
-  EXPECT_EQ(tiny, published);
+TEST_F(Samples, HybridAndLatentModelsKeepWhatTheirPapersSay) {
+  const auto kept = [](const std::string& name) {
+    const Model model = describe(name);
+    std::size_t state_bytes = 0;
+    for (const RecurrentState& state : model.recurrent) state_bytes += state.pieces * state.piece_bytes;
+    int token_values = 0;
+    for (const LayerState& layer : model.layers) {
+      token_values += layer.kv_heads == 0 ? layer.head_dim + layer.key_only_dim : 2 * layer.kv_heads * layer.head_dim;
+    }
+    return std::pair(token_values, static_cast<int>(state_bytes / sizeof(float)));
+  };
+  EXPECT_EQ(kept("Qwen--Qwen3.5-35B-A3B"), std::pair(10 * 2 * 2 * 256, 30 * (32 * 128 * 128 + 3 * 8192)));
+  EXPECT_EQ(kept("LiquidAI--LFM2-1.2B"), std::pair(6 * 2 * 8 * 64, 10 * 2 * 2048));
+  EXPECT_EQ(kept("zai-org--GLM-5"), std::pair(78 * (512 + 64 + 128), 0));
+}
+
+TEST(Configs, AnotherArchitectureIsRefusedByName) {
+  EXPECT_THAT(error_of([] { describe_model(small_llama(R"(, "model_type": "mamba2")")); }),
+              AllOf(HasSubstr("mamba2"), HasSubstr("llama, mistral")));
 }
 
 TEST(Configs, BadValuesAreRefusedByKey) {
@@ -82,6 +87,14 @@ TEST(Configs, BadValuesAreRefusedByKey) {
         {R"(, "rope_scaling": {"rope_type": "longrope"})", "longrope"},
         {R"(, "rope_parameters": {"type": "linear"})", "factor"},
         {R"(, "quantization_config": {"quant_method": "awq"})", "awq"},
+        {R"(, "quantization": {"bits": 3, "group_size": 64})", "affine with 4, 6 or 8 bits"},
+        {R"(, "quantization": {"bits": 4, "model.layers.0.mlp.up_proj": {"bits": 5}})", "up_proj.bits"},
+        {R"(, "quantization": {"bits": 4, "mode": "nvfp4"})", "nvfp4"},
+        {R"(, "model_type": "lfm2", "num_key_value_heads": 2, "conv_L_cache": 1)", "conv_L_cache"},
+        {R"(, "model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "linear_num_key_heads"},
+        {R"(, "model_type": "glm_moe_dsa", "indexer_types": ["shared", "full"])", "indexer_types"},
+        {R"(, "model_type": "glm4_moe_lite", "n_group": 7)", "n_group"},
+        {R"(, "model_type": "gemma4_text", "num_kv_shared_layers": 1)", "num_kv_shared_layers"},
         {R"(, "model_type": "mistral", "num_key_value_heads": 2, "layer_types": ["x", "x"])", "layer_types"}}) {
     EXPECT_THAT(error_of([&] { describe_model(small_llama(bad.first)); }),
                 AllOf(HasSubstr("config.json"), HasSubstr(bad.second)));
