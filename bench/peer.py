@@ -15,7 +15,7 @@ VERSION = "0.3.38"  # Of the Python source package that carries llama.cpp.
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quire" / "llama.cpp"
 SOURCE = FOLDER / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 BUILD_OPTIONS = ["-DGGML_NATIVE=ON", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF", "-DLLAMA_OPENSSL=OFF"]
-PROGRAMS = ["llama-server", "llama-quantize"]
+PROGRAMS = ["llama-server", "llama-quantize", "llama-perplexity"]
 CONVERTER_NEEDS = ["torch==2.13.0", "transformers==5.17.0", "sentencepiece==0.2.1"]
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

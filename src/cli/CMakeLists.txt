@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(quire bench.cpp generate.cpp load.cpp main.cpp perplexity.cpp progress.cpp serve.cpp)
+add_executable(quire bench.cpp generate.cpp load.cpp main.cpp perplexity.cpp plan.cpp progress.cpp serve.cpp)
 target_link_libraries(quire PRIVATE quire_server quire_engine CLI11::CLI11)
 target_compile_definitions(quire PRIVATE QUIRE_VERSION="${PROJECT_VERSION}")
 set_target_properties(quire PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -16,7 +16,7 @@
 namespace quire::cli {
 
 struct ModelSettings {
-  std::string name;  ///< A folder, or owner/name.
+  std::string name;  ///< A folder, a GGUF file, owner/name or owner/name:TAG.
   EngineOptions engine;
 };
 
@@ -63,9 +63,15 @@ struct PerplexitySettings {
   bool json = false;
 };
 
+struct PlanSettings {
+  ModelSettings model;
+  bool json = false;
+};
+
 void serve(const ServeSettings& settings);
 void generate(const GenerateSettings& settings);
 void pull(const std::string& model);
+void plan(const PlanSettings& settings);
 void bench(BenchSettings settings);
 void perplexity(PerplexitySettings settings);
 

@@ -9,7 +9,9 @@ namespace quire::cli {
 
 std::filesystem::path fetch(const std::string& model) {
   ProgressBar bar;
-  return fetch_model(model, {.check_config = Engine::check_supported,
+  const auto check = [](const auto& description) { Engine::check_supported(description); };
+  return fetch_model(model, {.check_config = check,
+                             .check_gguf = check,
                              .on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); }});
 }
 

@@ -8,7 +8,8 @@
 
 namespace quire::cli {
 
-/// The model's folder. A download shows its progress, and stops at a config that Quire cannot run.
+/// The model's folder or GGUF file. A download shows its progress, and stops at a config or header that Quire cannot
+/// run.
 std::filesystem::path fetch(const std::string& model);
 
 /// Logs the model and the memory plan.

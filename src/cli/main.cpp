@@ -122,7 +122,10 @@ class Flags {
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* summary, std::string& model, const char* example) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  command.add_option("MODEL", model, "A folder, or a Hugging Face name: owner/name")->required()->type_name("");
+  command
+      .add_option("MODEL", model, "A folder, a .gguf file, or a Hugging Face name: owner/name, or owner/name:Q4_K_M")
+      ->required()
+      ->type_name("");
   command.footer(fmt::format("Example:\n  quire {} HuggingFaceTB/SmolLM2-360M-Instruct{}", name, example));
   return command;
 }
@@ -234,6 +237,14 @@ void add_generate(CLI::App& app, GenerateSettings& settings) {
   command.callback([&settings] { generate(settings); });
 }
 
+void add_plan(CLI::App& app, PlanSettings& settings) {
+  CLI::App& command = add_command(app, "plan", "Work out a model's memory from its config.json or GGUF header alone",
+                                  settings.model.name, " --cache-memory 4GiB --kv-bits 8");
+  Flags(command, "Output").toggle("--json", settings.json, "Print one JSON object");
+  add_engine_flags(command, settings.model.engine);
+  command.callback([&settings] { plan(settings); });
+}
+
 void add_bench(CLI::App& app, BenchSettings& settings) {
   CLI::App& command = add_command(app, "bench", "Measure prefill, decode and batched decode speed", settings.model.name,
                                   " --quantize q4_0 --threads 4");
@@ -283,11 +294,15 @@ int run(int count, char** arguments) {
   ServeSettings serve_settings;
   GenerateSettings generate_settings;
   std::string pulled;
+  PlanSettings plan_settings;
   BenchSettings bench_settings;
   PerplexitySettings perplexity_settings;
   add_serve(app, serve_settings);
   add_generate(app, generate_settings);
-  add_command(app, "pull", "Download a model, and print its folder", pulled, "").callback([&pulled] { pull(pulled); });
+  add_command(app, "pull", "Download a model, and print where it lies", pulled, "").callback([&pulled] {
+    pull(pulled);
+  });
+  add_plan(app, plan_settings);
   add_bench(app, bench_settings);
   add_perplexity(app, perplexity_settings);
   app.footer("Example:\n  quire serve HuggingFaceTB/SmolLM2-360M-Instruct\n\n'quire COMMAND --help' lists its flags.");

@@ -91,8 +91,8 @@ void perplexity(PerplexitySettings settings) {
   if (!utf8::is_valid(text)) fail(ErrorKind::bad_file, "{} is not UTF-8 text; convert it", settings.file.string());
 
   // The text's length can decide the engine's context, so it is tokenized first.
-  const std::filesystem::path folder = fetch(settings.model.name);
-  const Prompter prompter(Tokenizer::read(folder / "tokenizer.json"), {});
+  const std::filesystem::path path = fetch(settings.model.name);
+  const Prompter prompter(Tokenizer::load(path), {});
   const std::vector<TokenId>& opening = prompter.opening();
   std::vector<TokenId> tokens = prompter.encode(text, false);
   if (settings.max_tokens && *settings.max_tokens < std::ssize(tokens)) tokens.resize(*settings.max_tokens);
@@ -103,7 +103,7 @@ void perplexity(PerplexitySettings settings) {
   if (options.max_kv_size && !options.max_context) options.max_context = settings.context;
   options.prefix_cache = false;  // Scored tokens are never reused.
 
-  Engine engine(folder, options);
+  Engine engine(path, options);
   describe(settings.model, engine.info());
   const int max_context = engine.info().max_context;
   const int window = settings.context.value_or(options.max_context.value_or(std::min(kDefaultWindow, max_context)));

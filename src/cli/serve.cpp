@@ -61,9 +61,9 @@ void serve(const ServeSettings& settings) {
   // What can fail quickly comes before what takes minutes.
   ServerOptions options = server_options(settings);
   http::Listener listener(settings.host, settings.port);
-  const std::filesystem::path folder = fetch(settings.model.name);
-  ChatFormat format = ChatFormat::load(folder, settings.chat);
-  Engine engine(folder, settings.model.engine);
+  const std::filesystem::path path = fetch(settings.model.name);
+  ChatFormat format = ChatFormat::load(path, settings.chat);
+  Engine engine(path, settings.model.engine);
   const Prompter prompter(engine.tokenizer(), std::move(format));
 
   describe(settings.model, engine.info());

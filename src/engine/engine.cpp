@@ -11,8 +11,8 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "engine/loop.h"
+#include "engine/stored_model.h"
 #include "engine/validate.h"
-#include "models/safetensors_source.h"
 
 namespace quire {
 namespace {
@@ -20,17 +20,16 @@ namespace {
 /// Steps are sized to take a fraction of a second, so one that takes this long is stuck.
 constexpr std::chrono::minutes kStuckAfter{2};
 
-std::size_t spare_memory(const WeightFiles& files, Quantize quantize) {
-  const std::size_t weights = estimate_weight_bytes(files, quantize);
+std::size_t spare_memory(std::size_t weights) {
   const std::size_t available = available_memory();
   if (weights <= available) return available - weights;
-  log::warning("the weights take about {}, but only {} of memory is free; --quantize q8_0 or q4_0 makes them smaller",
+  log::warning("the weights take {}, but only {} of memory is free; --quantize q8_0 or q4_0 makes them smaller",
                format_size(weights), format_size(available));
   return 0;
 }
 
-GenerationConfig read_generation(const std::filesystem::path& folder, const Tokenizer& tokenizer, int vocabulary) {
-  GenerationConfig generation = read_generation_config(folder);
+GenerationConfig read_generation(const std::filesystem::path& path, const Tokenizer& tokenizer, int vocabulary) {
+  GenerationConfig generation = read_generation_config(path);
   std::vector<TokenId>& ends = generation.end_tokens;
   if (const auto named = generation.named_tokens.find("eos_token"); named != generation.named_tokens.end()) {
     const std::optional<TokenId> token = tokenizer.find(named->second);
@@ -70,17 +69,23 @@ void Engine::check_supported(const Config& config) {
   describe_model(config);
 }
 
-Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
+void Engine::check_supported(const gguf::Files& files) {
+  StoredModel(files).count({});
+  Tokenizer::from_gguf(files.metadata());
+}
+
+Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
   // Everything that can be refused is, before the slow part: loading the weights.
-  const Model model = describe_model(Config::read(folder / "config.json"));
-  const WeightFiles files(folder);
-  const Settings settings = settle(options, model, spare_memory(files, options.quantize));
-  parts_->tokenizer = Tokenizer::read(folder / "tokenizer.json");
-  GenerationConfig generation = read_generation(folder, *parts_->tokenizer, model.vocabulary);
+  const StoredModel stored = StoredModel::open(path);
+  const Model& model = stored.model();
+  Settings settings = settle(options, model);
+  settle_pool(settings, options, spare_memory(stored.count(settings.load).bytes));
+  parts_->tokenizer = Tokenizer::load(path);
+  GenerationConfig generation = read_generation(path, *parts_->tokenizer, model.vocabulary);
 
   const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
   std::unique_ptr<Backend> backend = make_cpu_backend(settings.threads, kernels == nullptr ? "" : kernels);
-  LoadedModel loaded = load_model(model, SafetensorsSource(files), *backend, settings.load);
+  LoadedModel loaded = stored.load(*backend, settings.load);
   parts_->info = {.family = model.family,
                   .weight_format = std::string(name_of(loaded.format)),
                   .device = backend->describe(),

@@ -17,6 +17,10 @@
 
 namespace quire {
 
+namespace gguf {
+class Files;
+}
+
 /// What was loaded, and what start-up chose. Fixed for an engine's life.
 struct EngineInfo {
   std::string family;         ///< config.json's `model_type`.
@@ -61,11 +65,12 @@ struct EngineStats {
 /// request: never on other requests, the cache's content, threads or step sizes.
 class Engine {
  public:
-  /// Throws Error(bad_file) unless Quire can run the model that this config.json describes.
+  /// Both throw Error(bad_file) unless Quire can run the model that a config.json, or GGUF headers, describe.
   static void check_supported(const Config& config);
+  static void check_supported(const gguf::Files& files);
 
-  /// Loads a model folder. Throws Error, naming the file or setting at fault and the way out.
-  Engine(const std::filesystem::path& folder, const EngineOptions& options);
+  /// Loads a model's folder or GGUF file. Throws Error, naming the file or setting at fault and the way out.
+  Engine(const std::filesystem::path& path, const EngineOptions& options);
 
   /// Ends every open request as `cancelled`. Streams may outlive the engine.
   ~Engine();

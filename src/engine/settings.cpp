@@ -46,7 +46,7 @@ std::size_t settle_pool_bytes(const EngineOptions& options, std::size_t spare_me
     fail(ErrorKind::bad_setting, "--cache-memory is {}, but only {} of memory is free beside the weights; lower it",
          format_size(*options.cache_memory), format_size(spare_memory));
   }
-  return options.cache_memory.value_or(std::max(spare_memory / 2, kSmallestDefaultPool));
+  return options.cache_memory.value_or(default_pool_bytes(spare_memory));
 }
 
 int wanted_context(const EngineOptions& options, const Model& model, KvBound bound) {
@@ -61,15 +61,11 @@ int wanted_context(const EngineOptions& options, const Model& model, KvBound bou
 }
 
 int settle_context(const EngineOptions& options, int wanted, const KvLayout& layout, std::size_t pool_bytes) {
-  const auto needed_bytes = [&](int length) { return layout.pool_blocks_for(length) * layout.block_bytes; };
-  const auto lengths = std::views::iota(1, wanted + 1);
-  const int fitting = static_cast<int>(
-      std::ranges::partition_point(lengths, [&](int length) { return needed_bytes(length) <= pool_bytes; }) -
-      lengths.begin());
+  const int fitting = longest_fitting(layout, count_blocks(layout, pool_bytes), wanted);
   if (fitting == wanted || (fitting > 0 && !options.max_context)) return fitting;
 
   const int length = options.max_context.value_or(std::min(wanted, kPageTokens));
-  const std::size_t needed = needed_bytes(length);
+  const std::size_t needed = layout.pool_blocks_for(length) * layout.block_bytes;
   fail(ErrorKind::bad_setting,
        "a pool of {} ({} bytes) holds a request of at most {} tokens, but one of {} tokens needs {} ({} bytes); raise "
        "--cache-memory to {}KiB, {}or use --kv-bits or --max-kv-size",
@@ -80,7 +76,7 @@ int settle_context(const EngineOptions& options, int wanted, const KvLayout& lay
 
 }  // namespace
 
-Settings settle(const EngineOptions& options, const Model& model, std::size_t spare_memory) {
+Settings settle(const EngineOptions& options, const Model& model) {
   if (options.kv_bits != 16 && options.kv_bits != 8 && options.kv_bits != 4) {
     fail(ErrorKind::bad_setting, "--kv-bits is {}, but must be 16, 8 or 4", options.kv_bits);
   }
@@ -99,22 +95,28 @@ Settings settle(const EngineOptions& options, const Model& model, std::size_t sp
   limits.outputs = limits.sequences + kScoringRows;
 
   settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);
-  const int wanted = wanted_context(options, model, settings.load.bound);
-  const std::size_t pool_bytes = settle_pool_bytes(options, spare_memory);
-  settings.max_context = settle_context(options, wanted, settings.layout, pool_bytes);
-  settings.pool_blocks = std::min(pool_bytes / settings.layout.block_bytes, kMostBlocks);
+  settings.max_context = wanted_context(options, model, settings.load.bound);
   return settings;
 }
 
-std::size_t estimate_weight_bytes(const WeightFiles& files, Quantize quantize) {
-  std::size_t total = 0;
-  for (const auto& [name, entry] : files.tensors()) {
-    const std::size_t bytes = entry.tensor.bytes.size();
-    const bool shrinks = quantize != Quantize::as_stored && entry.tensor.type != "U8";
-    const std::size_t blocks = bytes / (entry.tensor.type == "F32" ? 4 : 2) / 32;
-    total += shrinks ? blocks * (quantize == Quantize::q8_0 ? 34 : 18) : bytes;
-  }
-  return total;
+void settle_pool(Settings& settings, const EngineOptions& options, std::size_t spare_memory) {
+  const std::size_t pool_bytes = settle_pool_bytes(options, spare_memory);
+  settings.max_context = settle_context(options, settings.max_context, settings.layout, pool_bytes);
+  settings.pool_blocks = count_blocks(settings.layout, pool_bytes);
+}
+
+std::size_t default_pool_bytes(std::size_t spare_memory) {
+  return std::max(spare_memory / 2, kSmallestDefaultPool);
+}
+
+std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes) {
+  return std::min(pool_bytes / layout.block_bytes, kMostBlocks);
+}
+
+int longest_fitting(const KvLayout& layout, std::size_t pool_blocks, int wanted) {
+  const auto lengths = std::views::iota(1, wanted + 1);
+  const auto fits = [&](int length) { return layout.pool_blocks_for(length) <= pool_blocks; };
+  return static_cast<int>(std::ranges::partition_point(lengths, fits) - lengths.begin());
 }
 
 }  // namespace quire

@@ -20,11 +20,17 @@ struct Settings {
   SchedulerLimits limits;
 };
 
-/// `spare_memory` is what will be left once the weights are loaded. Throws Error(bad_setting) for an impossible
-/// setting, with the numbers and the way out.
-Settings settle(const EngineOptions& options, const Model& model, std::size_t spare_memory);
+/// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws
+/// Error(bad_setting) for an impossible setting, with the numbers and the way out.
+Settings settle(const EngineOptions& options, const Model& model);
 
-/// About how much memory the weights will take.
-std::size_t estimate_weight_bytes(const WeightFiles& files, Quantize quantize);
+/// Makes the rest, and throws likewise. `spare_memory` is what will be left once the weights are loaded.
+void settle_pool(Settings& settings, const EngineOptions& options, std::size_t spare_memory);
+
+std::size_t default_pool_bytes(std::size_t spare_memory);
+std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes);
+
+/// The longest sequence, of at most `wanted` tokens, that a pool serves. It may be 0.
+int longest_fitting(const KvLayout& layout, std::size_t pool_blocks, int wanted);
 
 }  // namespace quire

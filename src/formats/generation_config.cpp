@@ -4,6 +4,9 @@
 #include <limits>
 
 #include "formats/config.h"
+#include "formats/gguf/files.h"
+#include "formats/gguf/names.h"
+#include "formats/gguf/tokens.h"
 
 namespace quire {
 namespace {
@@ -63,9 +66,7 @@ NamedTokens read_named_tokens(const std::filesystem::path& folder) {
   return tokens;
 }
 
-}  // namespace
-
-GenerationConfig read_generation_config(const std::filesystem::path& folder) {
+GenerationConfig read_folder(const std::filesystem::path& folder) {
   const Config model = read_if_present(folder / "config.json");
   const Config generation = read_if_present(folder / "generation_config.json");
 
@@ -76,6 +77,13 @@ GenerationConfig read_generation_config(const std::filesystem::path& folder) {
   add_end_tokens(generation, result.end_tokens);
   result.named_tokens = read_named_tokens(folder);
   return result;
+}
+
+}  // namespace
+
+GenerationConfig read_generation_config(const std::filesystem::path& model) {
+  const std::optional<std::filesystem::path> file = gguf::locate(model);
+  return file ? gguf::read_generation_config(gguf::Files(*file).metadata()) : read_folder(model);
 }
 
 }  // namespace quire

@@ -27,7 +27,8 @@ struct GenerationConfig {
   std::map<std::string, std::string> named_tokens;
 };
 
-/// Throws Error(bad_file), naming the file and key.
-GenerationConfig read_generation_config(const std::filesystem::path& folder);
+/// From the files named above in a model's folder, or from a GGUF file's keys. Throws Error(bad_file), naming the file
+/// and key.
+GenerationConfig read_generation_config(const std::filesystem::path& model);
 
 }  // namespace quire

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstring>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,9 +11,10 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "formats/hub/cache.h"
-#include "formats/hub/remote.h"
+#include "formats/gguf/names.h"
+#include "formats/hub/gguf_release.h"
 #include "formats/hub/settings.h"
+#include "formats/hub/snapshot.h"
 #include "formats/safetensors.h"
 
 namespace quire {
@@ -48,17 +50,28 @@ bool is_repository_name(std::string_view name) {
          is_repository_part(name.substr(slash + 1));
 }
 
-void check_name(std::string_view model) {
-  const std::size_t colon = model.find(':');
-  if (model.ends_with(".gguf") || (colon != std::string_view::npos && is_repository_name(model.substr(0, colon)))) {
-    fail(ErrorKind::bad_file, "{} names a GGUF file, which Quire cannot read; use the model's safetensors release",
-         model);
+/// `owner/name`, or `owner/name:TAG`.
+struct HubName {
+  explicit HubName(std::string_view model) : repository(model.substr(0, model.find(':'))) {
+    if (repository.size() < model.size()) tag = model.substr(repository.size() + 1);
+    if (!is_repository_name(repository) || model.ends_with(':')) {
+      fail(ErrorKind::bad_file,
+           "there is no folder '{}', and that is not a Hugging Face name of the form owner/name or owner/name:Q4_K_M",
+           model);
+    }
   }
-  if (is_file(model)) fail(ErrorKind::bad_file, "{} is a file; give the folder that holds the model", model);
-  if (!is_repository_name(model)) {
-    fail(ErrorKind::bad_file, "there is no folder '{}', and that is not a Hugging Face name of the form owner/name",
-         model);
-  }
+
+  /// Such a repository may hold a config.json too, which then says little or speaks of other weights.
+  bool suggests_gguf() const { return !tag.empty() || ::strcasestr(repository.c_str(), "gguf") != nullptr; }
+
+  std::string repository;
+  std::string tag;
+};
+
+/// A path that ends in .gguf counts even if nothing is there, so that it is reported as a missing file.
+bool is_local(std::string_view model) {
+  std::error_code ignored;
+  return fs::exists(model, ignored) || (model.ends_with(".gguf") && model.find(':') == std::string_view::npos);
 }
 
 /// The files that hold a snapshot's weights, by its index if it has one.
@@ -82,129 +95,178 @@ std::optional<std::string> first_missing_file(const fs::path& snapshot) {
   return std::nullopt;
 }
 
-/// Weights that were cut after they arrived show it in their header, which takes no request to check.
-bool looks_whole(const fs::path& file) {
-  if (!is_file(file)) return false;
-  if (file.extension() != ".safetensors") return true;
-  try {
-    const Mapping content = map_file(file);
-    parse_safetensors({content.data(), content.size()}, file.string());
-    return true;
-  } catch (const Error&) {
-    return false;
+/// The repository lacks a file that a release in safetensors has. It may yet hold GGUF files.
+class NoSafetensors : public Error {
+ public:
+  explicit NoSafetensors(const std::string& message) : Error(ErrorKind::bad_file, message) {}
+};
+
+/// What the cache holds of a model, if that is all of it.
+struct CachedCopy {
+  CachedCopy(const hub::RepositoryCache& cache, const HubName& name) {
+    const std::optional<std::string> commit = name.tag.empty() ? cache.main_commit() : std::nullopt;
+    if (commit && is_file(cache.snapshot(*commit) / kConfigFile)) config = cache.snapshot(*commit) / kConfigFile;
+    const auto missing = commit ? first_missing_file(cache.snapshot(*commit)) : std::string(kConfigFile);
+    if (!missing) {
+      model = cache.snapshot(*commit);
+      return;
+    }
+    const hub::CachedGguf gguf = hub::find_cached_gguf(cache, name.tag);
+    if (gguf.first_part && !gguf.missing_part) model = gguf.first_part;
+    if (name.suggests_gguf()) config.reset();
+    const std::string tagged = fmt::format("the {} file", name.tag.empty() ? gguf::kDefaultTag : name.tag);
+    lacks = gguf.missing_part.value_or(name.suggests_gguf() ? tagged : *missing);
   }
-}
+
+  std::optional<fs::path> model;
+  std::optional<fs::path> config;  ///< It may be there without the rest.
+  std::string lacks;
+};
 
 /// Brings the cache up to the hub's main branch.
 class Update {
  public:
-  Update(const hub::Settings& settings, std::string_view model, const FetchHooks& hooks, bool has_copy)
-      : model_(model),
-        endpoint_(settings.endpoint),
+  Update(const hub::Settings& settings, const HubName& name, const FetchHooks& hooks, bool has_copy)
+      : name_(name),
         hooks_(hooks),
-        cache_(settings.cache, model),
-        remote_(settings, std::string(model), /*impatient=*/has_copy) {}
+        cache_(settings.cache, name.repository),
+        remote_(settings, name.repository, /*impatient=*/has_copy) {}
 
-  /// The weights come last, so a snapshot that has them has the rest. The branch moves only after them, so an update
-  /// that is cut short leaves the older copy in use.
-  fs::path run() {
-    fetch_config();
-    if (hooks_.check_config) hooks_.check_config(Config::read(snapshot_ / kConfigFile));
-    require(kTokenizerFile, "Quire reads no other kind of tokenizer");
-    for (const std::string_view file : kOptionalFiles) fetch(file);
+  fs::path model() {
+    return either<fs::path>([&] { return fetch_safetensors(); },
+                            [&](hub::GgufRelease release) { return release.download(hooks_); });
+  }
 
-    const bool is_sharded = fetch(kSafetensorsIndexFile);
-    for (const std::string& file : weight_files_of(snapshot_)) {
-      require(file, is_sharded ? "its index names that file, so the repository is incomplete"
-                               : "Quire reads only safetensors weights, so choose a release that has them");
-    }
-    cache_.set_main_commit(commit_);
-    return snapshot_;
+  Outline outline() {
+    const auto config_alone = [&] {
+      const hub::Snapshot snapshot = fetch_config();
+      if (!cache_.main_commit()) snapshot.make_main();
+      return snapshot.folder() / kConfigFile;
+    };
+    return either<Outline>(config_alone, [](hub::GgufRelease release) { return release.headers(); });
   }
 
  private:
+  template <typename Result>
+  Result either(const auto& from_safetensors, const auto& from_gguf) {
+    if (name_.suggests_gguf()) {
+      if (std::optional<hub::GgufRelease> release = find_gguf()) return from_gguf(*std::move(release));
+    }
+    try {
+      return from_safetensors();
+    } catch (const NoSafetensors&) {
+      std::optional<hub::GgufRelease> release = name_.suggests_gguf() ? std::nullopt : find_gguf();
+      if (!release) throw;
+      return from_gguf(*std::move(release));
+    }
+  }
+
+  std::optional<hub::GgufRelease> find_gguf() {
+    const std::optional<hub::Listing> listing = remote_.list();
+    if (name_.tag.empty() && (!listing || gguf::models_among(listing->files).empty())) return std::nullopt;
+    if (!listing) {
+      fail(ErrorKind::bad_file, "{} was not found: {} lists no files under that name; check the name, and HF_ENDPOINT",
+           name_.repository, remote_.endpoint());
+    }
+    return hub::GgufRelease({cache_, remote_, listing->commit}, listing->files, name_.tag);
+  }
+
   /// The commit that holds main's config.json is the one that all other files come from.
-  void fetch_config() {
+  hub::Snapshot fetch_config() {
     const hub::RemoteFile config = remote_.look_up("main", kConfigFile);
     if (!config.exists) {
-      fail(ErrorKind::bad_file,
-           "{} was not found: it is no folder here, and no model with a config.json at {}; check the name", model_,
-           endpoint_);
+      throw NoSafetensors(fmt::format(
+          "{} was not found: it is no folder here, and no model with a config.json or GGUF files at {}; check the name",
+          name_.repository, remote_.endpoint()));
     }
-    commit_ = config.commit;
-    snapshot_ = cache_.snapshot(commit_);
-    if (!is_file(snapshot_ / kConfigFile)) store(config);
+    hub::Snapshot snapshot(cache_, remote_, config.commit);
+    if (!snapshot.has(kConfigFile)) snapshot.store(config, hooks_);
+    return snapshot;
   }
 
-  /// Returns whether the commit has the file.
-  bool fetch(std::string_view name) {
-    if (looks_whole(snapshot_ / name)) return true;
-    if (cache_.is_marked_absent(commit_, name)) return false;
-    const hub::RemoteFile file = remote_.look_up(commit_, name);
-    if (file.exists) store(file);
-    if (!file.exists && file.commit == commit_) cache_.mark_absent(commit_, name);
-    return file.exists;
-  }
+  /// The weights come last, so a snapshot that has them has the rest. The branch moves only after them, so an update
+  /// that is cut short leaves the older copy in use.
+  fs::path fetch_safetensors() {
+    hub::Snapshot snapshot = fetch_config();
+    const auto require = [&](std::string_view file, std::string_view advice) {
+      if (!snapshot.fetch(file, hooks_))
+        throw NoSafetensors(fmt::format("{} has no {}; {}", name_.repository, file, advice));
+    };
+    if (hooks_.check_config) hooks_.check_config(Config::read(snapshot.folder() / kConfigFile));
+    require(kTokenizerFile, "Quire reads no other kind of tokenizer");
+    for (const std::string_view file : kOptionalFiles) snapshot.fetch(file, hooks_);
 
-  void require(std::string_view name, std::string_view advice) {
-    if (!fetch(name)) fail(ErrorKind::bad_file, "{} has no {}; {}", model_, name, advice);
-  }
-
-  void store(const hub::RemoteFile& file) {
-    hub::AppendFile guard(cache_.lock(file.etag));
-    guard.lock();
-    const fs::path blob = cache_.blob(file.etag);
-    std::error_code absent;
-    const std::uintmax_t size = fs::file_size(blob, absent);
-    if (absent || size != file.size.value_or(size)) {
-      hub::AppendFile partial(cache_.partial_blob(file.etag));
-      remote_.download(file, partial, [&](std::uint64_t done_bytes, std::uint64_t total_bytes) {
-        if (hooks_.on_progress) hooks_.on_progress({file.name, done_bytes, total_bytes});
-      });
-      partial.publish(blob);
+    const bool is_sharded = snapshot.fetch(kSafetensorsIndexFile, hooks_);
+    for (const std::string& file : weight_files_of(snapshot.folder())) {
+      require(file, is_sharded ? "its index names that file, so the repository is incomplete"
+                               : "Quire reads only safetensors and GGUF weights, so choose a release that has them");
     }
-    cache_.link(commit_, file.name, file.etag);
+    snapshot.make_main();
+    return snapshot.folder();
   }
 
-  std::string_view model_;
-  std::string endpoint_;
+  const HubName& name_;
   const FetchHooks& hooks_;
   hub::RepositoryCache cache_;
   hub::RemoteRepository remote_;
-  std::string commit_;
-  fs::path snapshot_;
 };
+
+/// What `update` gives or, when offline or when that fails, what `use` makes of the `copy` in the cache.
+template <typename Result>
+Result newest(std::string_view model, const hub::Settings& settings, const std::optional<fs::path>& copy,
+              std::string_view lacks, const auto& update, const auto& use) {
+  if (settings.offline && !copy) {
+    fail(ErrorKind::bad_file, "HF_HUB_OFFLINE is set, and the cache {} lacks {} of {}; unset it to download the model",
+         settings.cache.string(), lacks, model);
+  }
+  if (settings.offline) return use(*copy);
+  try {
+    return update();
+  } catch (const Error& error) {
+    if (!copy) throw;
+    Result result = use(*copy);
+    log::warning("using the cached copy of {}, which could not be brought up to date: {}", model, error.what());
+    return result;
+  }
+}
+
+Outline outline_of(const fs::path& path) {
+  const std::optional<fs::path> file = gguf::locate(path);
+  return file ? Outline(gguf::Files(*file, gguf::Files::Extent::headers)) : Outline(path);
+}
 
 }  // namespace
 
 fs::path fetch_model(std::string_view model, const FetchHooks& hooks) {
-  std::error_code ignored;
-  if (fs::is_directory(model, ignored)) return model;
-  check_name(model);
+  if (is_local(model)) {
+    const std::optional<fs::path> file = gguf::locate(model);
+    if (!file && is_file(model)) {
+      fail(ErrorKind::bad_file, "{} is a file, but not GGUF; give the folder that holds the model", model);
+    }
+    if (file) gguf::Files{*file};  // It names a part that is missing or cut.
+    return file.value_or(model);
+  }
 
+  const HubName name(model);
   const hub::Settings settings = hub::Settings::from_environment();
-  const hub::RepositoryCache cache(settings.cache, model);
-  const std::optional<std::string> commit = cache.main_commit();
-  const auto missing = commit ? first_missing_file(cache.snapshot(*commit)) : std::string(kConfigFile);
-  const auto checked_copy = [&] {
-    fs::path copy = cache.snapshot(*commit);
-    if (hooks.check_config) hooks.check_config(Config::read(copy / kConfigFile));
-    return copy;
-  };
+  const CachedCopy copy({settings.cache, name.repository}, name);
+  const auto update = [&] { return Update(settings, name, hooks, copy.model.has_value()).model(); };
+  return newest<fs::path>(model, settings, copy.model, copy.lacks, update, [&](const fs::path& path) {
+    if (!is_file(path) && hooks.check_config) hooks.check_config(Config::read(path / kConfigFile));
+    if (is_file(path) && hooks.check_gguf) hooks.check_gguf(gguf::Files(path));
+    return path;
+  });
+}
 
-  if (settings.offline && missing) {
-    fail(ErrorKind::bad_file, "HF_HUB_OFFLINE is set, and the cache {} lacks {} of {}; unset it to download the model",
-         settings.cache.string(), *missing, model);
-  }
-  if (settings.offline) return checked_copy();
-  try {
-    return Update(settings, model, hooks, /*has_copy=*/!missing).run();
-  } catch (const Error& error) {
-    if (missing) throw;
-    fs::path folder = checked_copy();
-    log::warning("using the cached copy of {}, which could not be brought up to date: {}", model, error.what());
-    return folder;
-  }
+Outline fetch_outline(std::string_view model) {
+  if (is_local(model)) return outline_of(model);
+
+  const HubName name(model);
+  const hub::Settings settings = hub::Settings::from_environment();
+  const CachedCopy copy({settings.cache, name.repository}, name);
+  const std::optional<fs::path>& cached = copy.model ? copy.model : copy.config;
+  const auto update = [&] { return Update(settings, name, {}, cached.has_value()).outline(); };
+  return newest<Outline>(model, settings, cached, copy.lacks, update, outline_of);
 }
 
 }  // namespace quire

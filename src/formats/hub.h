@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <functional>
 #include <string_view>
+#include <variant>
 
 #include "formats/config.h"
+#include "formats/gguf/files.h"
 
 namespace quire {
 
@@ -18,11 +20,22 @@ struct DownloadProgress {
 struct FetchHooks {
   /// Sees config.json before any weights download, and throws to refuse the model.
   std::function<void(const Config&)> check_config;
+
+  /// Sees a GGUF model's headers before its tensors download, and throws to refuse it.
+  std::function<void(const gguf::Files&)> check_gguf;
+
   std::function<void(const DownloadProgress&)> on_progress;
 };
 
-/// The folder that holds `model`: the folder of that name, or else a snapshot of the Hugging Face repository
-/// `owner/name` in the standard cache, downloaded as needed. Throws Error.
+/// Where `model` lies: in a folder of safetensors, or in a GGUF file, which may be one part of several. It is a path,
+/// or else the Hugging Face repository `owner/name` or `owner/name:TAG`, downloaded as needed into the standard cache.
+/// Throws Error.
 std::filesystem::path fetch_model(std::string_view model, const FetchHooks& hooks = {});
+
+/// The least that describes a model: a config file, a model's folder, or a GGUF model's headers.
+using Outline = std::variant<std::filesystem::path, gguf::Files>;
+
+/// As `fetch_model`, but no weights download or need to be there, and `model` may also be a config file.
+Outline fetch_outline(std::string_view model);
 
 }  // namespace quire

@@ -31,10 +31,6 @@ std::vector<std::string> names_in(const fs::path& folder) {
 
 [[noreturn]] void reject_other_formats(const fs::path& folder, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    if (name.ends_with(".gguf")) {
-      fail(ErrorKind::bad_file, "{} is a GGUF file, which Quire cannot read; use the model's safetensors release",
-           (folder / name).string());
-    }
     if (name.ends_with(".bin") || name.ends_with(".pth") || name.ends_with(".pt")) {
       fail(ErrorKind::bad_file,
            "{} is a PyTorch file, which Quire cannot read; convert the model to safetensors by loading it in "
@@ -42,8 +38,8 @@ std::vector<std::string> names_in(const fs::path& folder) {
            (folder / name).string());
     }
   }
-  fail(ErrorKind::bad_file, "{} holds no weights; it needs {}, or {} and its shards", folder.string(), kSafetensorsFile,
-       kSafetensorsIndexFile);
+  fail(ErrorKind::bad_file, "{} holds no weights; it needs {}, or {} and its shards, or a .gguf file", folder.string(),
+       kSafetensorsFile, kSafetensorsIndexFile);
 }
 
 /// The weights of a folder without an index.

@@ -4,4 +4,5 @@ quire_layer(models
     recorder.cpp rope.cpp safetensors_source.cpp stack.cpp weights.cpp
     families/gemma3.cpp families/gemma4.cpp families/glm.cpp families/gpt_oss.cpp families/lfm2.cpp families/llama.cpp
     families/qwen.cpp families/qwen3_5.cpp
+    gguf/architectures.cpp gguf/tensors.cpp gguf/translation.cpp
   USES base formats backend)

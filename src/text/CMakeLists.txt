@@ -6,7 +6,7 @@ quire_layer(text
   SOURCES chat_tokens.cpp detokenizer.cpp reply_text.cpp stop_matcher.cpp tokenizer.cpp
           bpe/added_tokens.cpp bpe/byte_alphabet.cpp bpe/decoder.cpp bpe/merges.cpp bpe/model.cpp bpe/normalizer.cpp
           bpe/pattern.cpp bpe/pipeline.cpp bpe/pre_tokenizer.cpp bpe/regex_dialect.cpp bpe/unicode.cpp
-          bpe/vocabulary.cpp
+          bpe/vocabulary.cpp bpe/gguf_pipeline.cpp bpe/gguf_words.cpp
   USES base formats
   PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
 

@@ -6,6 +6,8 @@
 
 #include "base/files.h"
 #include "formats/generation_config.h"
+#include "formats/gguf/files.h"
+#include "formats/gguf/names.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/parser.h"
@@ -103,6 +105,18 @@ Templates from_folder(const fs::path& folder) {
   if (found.empty()) found = from_json_file(folder / "tokenizer_config.json");
   if (found.empty()) found = from_json_file(folder / "chat_template.json");
   return found;
+}
+
+Templates from_model(const fs::path& model) {
+  const std::optional<fs::path> file = gguf::locate(model);
+  if (!file) return from_folder(model);
+  const gguf::Files files(*file);
+  const auto read = [&](std::string_view key) -> std::optional<Template> {
+    const auto source = files.metadata().find<std::string_view>(key);
+    if (!source) return std::nullopt;
+    return Template(std::string(*source), fmt::format("{}: '{}'", files.metadata().source(), key));
+  };
+  return {read("tokenizer.chat_template"), read("tokenizer.chat_template.tool_use")};
 }
 
 Value import_json(const Json& json, Budget& budget, Origin origin = Origin::request) {
@@ -207,10 +221,10 @@ struct ChatTemplate::Parts {
 
 ChatTemplate::ChatTemplate(Parts parts) : parts_(std::make_shared<const Parts>(std::move(parts))) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& override_file) {
-  Templates templates = override_file ? Templates{.plain = read_template(*override_file)} : from_folder(folder);
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model, const std::optional<fs::path>& override_file) {
+  Templates templates = override_file ? Templates{.plain = read_template(*override_file)} : from_model(model);
   if (templates.empty()) return std::nullopt;
-  return ChatTemplate({std::move(templates), read_generation_config(folder).named_tokens});
+  return ChatTemplate({std::move(templates), read_generation_config(model).named_tokens});
 }
 
 ChatTemplate ChatTemplate::parse(std::string source, const std::string& origin,

@@ -40,9 +40,9 @@ struct RenderedText {
 /// A model's chat template with its named tokens. Immutable, so any thread may use it.
 class ChatTemplate {
  public:
-  /// The template that `transformers` picks from a model folder, or `override_file` if given; nothing if there is
-  /// neither. Throws Error(bad_file), naming the file and line.
-  static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
+  /// The template that `transformers` picks from a model folder, or a GGUF file's, or `override_file` if given;
+  /// nothing if there is none. Throws Error(bad_file), naming the file and line.
+  static std::optional<ChatTemplate> load(const std::filesystem::path& model,
                                           const std::optional<std::filesystem::path>& override_file = {});
 
   /// A template from its text. `origin` names it in errors; `named_tokens` are as in GenerationConfig. Throws

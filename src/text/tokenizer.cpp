@@ -6,6 +6,9 @@
 #include "base/files.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "formats/gguf/files.h"
+#include "formats/gguf/names.h"
+#include "text/bpe/gguf_pipeline.h"
 #include "text/bpe/pipeline.h"
 #include "text/detokenizer.h"
 
@@ -27,6 +30,17 @@ std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window)
 }
 
 }  // namespace
+
+Tokenizer Tokenizer::load(const std::filesystem::path& model) {
+  const std::optional<std::filesystem::path> file = gguf::locate(model);
+  return file ? from_gguf(gguf::Files(*file).metadata()) : read(model / "tokenizer.json");
+}
+
+Tokenizer Tokenizer::from_gguf(const gguf::Metadata& metadata) {
+  Tokenizer tokenizer;
+  tokenizer.pipeline_ = std::make_shared<bpe::Pipeline>(bpe::read_gguf_pipeline(metadata));
+  return tokenizer;
+}
 
 Tokenizer Tokenizer::read(const std::filesystem::path& file) {
   const Mapping mapping = map_file(file);

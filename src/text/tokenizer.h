@@ -16,6 +16,9 @@ namespace quire {
 namespace bpe {
 struct Pipeline;
 }
+namespace gguf {
+class Metadata;
+}
 
 /// The bytes [begin, end) of a text.
 struct ByteRange {
@@ -46,9 +49,12 @@ struct EncodeOptions {
 /// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json. Immutable, so any thread may use it.
 class Tokenizer {
  public:
-  /// Both throw Error(bad_file), naming the file and what in it is malformed or unsupported.
+  /// That of a model's folder or GGUF file. It and the next three throw Error(bad_file), naming the file and what in it
+  /// is malformed or unsupported.
+  static Tokenizer load(const std::filesystem::path& model);
   static Tokenizer read(const std::filesystem::path& file);
   static Tokenizer parse(std::string_view json, std::string_view source);
+  static Tokenizer from_gguf(const gguf::Metadata& metadata);
 
   /// Takes near-linear time. Throws Error(bad_request) unless `text` is valid UTF-8.
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import ssl
 import threading
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ class Request:
 
 
 def is_large(file: str) -> bool:
-    return file.endswith(".safetensors")
+    return file.endswith((".safetensors", ".gguf"))
 
 
 def etag_of(file: str, content: bytes) -> str:
@@ -49,6 +50,7 @@ class MockHub:
     def __init__(self, files: dict[str, bytes], tls: ssl.SSLContext | None = None):
         self.commits: dict[str, dict[str, bytes]] = {}
         self.push(files)
+        self.repository = REPOSITORY
         self.is_mirror = False
         self.faults: dict[tuple[str, str], list[Fault]] = {}  # By method and file, each used once.
         self.requests: list[Request] = []
@@ -91,6 +93,9 @@ class Handler(BaseHTTPRequestHandler):
         is_redirected = self.path.startswith("/redirected/")
         repository, _, rest = unquote(self.path).removeprefix("/redirected")[1:].partition("/resolve/")
         revision, _, file = rest.partition("/")
+        if repository.startswith("api/models/"):
+            repository, _, revision = repository.removeprefix("api/models/").partition("/revision/")
+            file = "listing"
         hub.requests.append(
             Request(role, self.command, revision, file, self.headers["Range"], self.headers["Authorization"])
         )
@@ -104,8 +109,11 @@ class Handler(BaseHTTPRequestHandler):
 
         if self.fault.status:
             self.reply(self.fault.status, {})
-        elif repository != REPOSITORY:
+        elif repository != hub.repository:
             self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        elif file == "listing":
+            names = [{"rfilename": name} for name in hub.commits[commit]]
+            self.reply(200, {}, json.dumps({"id": repository, "sha": commit, "siblings": names}).encode())
         elif content is None:
             self.reply(404, {} if hub.is_mirror else {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         elif redirects:
@@ -126,12 +134,13 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers["Range"] is None or self.fault.ignore_range:
             self.reply(200, headers, content)
             return
-        start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
+        first, _, last = self.headers["Range"].removeprefix("bytes=").partition("-")
+        start, end = int(first), min(int(last or len(content)) + 1, len(content))
         if start >= len(content):
             self.reply(416, {})
             return
-        headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
-        self.reply(206, headers, content[start:])
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
+        self.reply(206, headers, content[start:end])
 
     def reply(self, status, headers, body=b""):
         self.send_response(status)

@@ -312,7 +312,8 @@ def test_an_index_may_name_a_subfolder_but_not_leave_the_snapshot(hub, user):
         ("a/b/c", "there is no folder"),
         ("tiny", "owner/name"),
         ("notes.txt", "is a file"),
-        ("owner/tiny:Q4_K_M", "GGUF"),
+        ("owner/tiny:", "owner/name:Q4_K_M"),
+        ("owner/tiny.gguf", "there is no file"),
     ],
 )
 def test_a_name_that_is_no_folder_and_no_repository_sends_nothing(hub, user, model, words):

@@ -139,7 +139,6 @@ TEST(WeightFiles, ABrokenFolderNamesTheFileAndTheWayOut) {
   const std::vector<Case> cases = {
       {{}, "holds no weights; it needs model.safetensors"},
       {{{"pytorch_model.bin", ""}}, "pytorch_model.bin is a PyTorch file, which Quire cannot read; convert"},
-      {{{"m.gguf", ""}}, "m.gguf is a GGUF file"},
       {{{"model.safetensors", "version https://git-lfs.github.com/spec/v1\n"}}, "model.safetensors is a Git LFS stub"},
       {{{"model.safetensors", "<!DOCTYPE html>"}}, "model.safetensors is not a safetensors file; download it again"},
       {{{"model.safetensors", ""}}, "model.safetensors is cut short"},

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "formats/generation_config.h"
 #include "text/reply_text.h"
 #include "text/tokenizer.h"
 
@@ -34,13 +35,23 @@ json reply(const Tokenizer& tokenizer, const json& request) {
   return pieces;
 }
 
+json generation(const std::string& model) {
+  const GenerationConfig config = read_generation_config(model);
+  const json sampling{config.temperature.value_or(0), config.top_p.value_or(0), config.top_k.value_or(0),
+                      config.min_p.value_or(0), config.repetition_penalty.value_or(0)};
+  return {{"end_tokens", config.end_tokens}, {"named_tokens", config.named_tokens}, {"sampling", sampling}};
+}
+
 json answer(Tokenizer& tokenizer, const json& request) {
   if (request.contains("encode")) return encode(tokenizer, request);
   if (request.contains("reply")) return reply(tokenizer, request);
   if (request.contains("decode")) {
     return tokenizer.decode(request.at("decode").get<std::vector<TokenId>>(), request.at("skip_special"));
   }
-  tokenizer = Tokenizer::parse(request.at("load").get_ref<const std::string&>(), "tokenizer.json");
+  if (request.contains("generation")) return generation(request.at("generation"));
+  tokenizer = request.contains("model")
+                  ? Tokenizer::load(request.at("model").get<std::string>())
+                  : Tokenizer::parse(request.at("load").get_ref<const std::string&>(), "tokenizer.json");
   return tokenizer.size();
 }
 

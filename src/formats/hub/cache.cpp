@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <map>
 #include <system_error>
 #include <utility>
 
@@ -114,6 +115,23 @@ bool matches_etag(const fs::path& file, std::string_view etag) {
 
 RepositoryCache::RepositoryCache(const fs::path& cache, std::string_view repository)
     : folder_(cache / folder_name(repository)), locks_(cache / ".locks" / folder_name(repository)) {}
+
+std::vector<std::string> RepositoryCache::commits() const {
+  const std::optional<std::string> main = main_commit();
+  std::multimap<fs::file_time_type, std::string, std::greater<>> by_time;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_ / "snapshots", error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::error_code ignored;
+    const std::string commit = entry->path().filename();
+    by_time.emplace(commit == main ? fs::file_time_type::max() : entry->last_write_time(ignored), commit);
+  }
+  std::vector<std::string> commits;
+  for (const auto& [time, commit] : by_time) {
+    if (is_git_hash(commit)) commits.push_back(commit);
+  }
+  return commits;
+}
 
 std::optional<std::string> RepositoryCache::main_commit() const {
   std::string commit;

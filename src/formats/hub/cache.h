@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace quire::hub {
 
@@ -54,6 +55,9 @@ class RepositoryCache {
   std::filesystem::path blob(std::string_view etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path partial_blob(std::string_view etag) const { return blob(etag) += ".incomplete"; }
   std::filesystem::path lock(std::string_view etag) const { return (locks_ / etag) += ".lock"; }
+
+  /// Those that have a snapshot: main's first, and then the latest.
+  std::vector<std::string> commits() const;
 
   std::optional<std::string> main_commit() const;
   void set_main_commit(std::string_view commit) const;

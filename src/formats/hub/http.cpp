@@ -80,8 +80,9 @@ HttpClient::HttpClient(const Settings& settings)
 void HttpClient::send(const HttpRequest& request) {
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(curl_slist_append(nullptr, "Accept-Encoding: identity"),
                                                              curl_slist_free_all);
-  if (request.first_byte > 0) {
-    curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", request.first_byte).c_str());
+  if (request.first_byte > 0 || request.last_byte) {
+    const std::string last = request.last_byte ? std::to_string(*request.last_byte) : "";
+    curl_slist_append(headers.get(), fmt::format("Range: bytes={}-{}", request.first_byte, last).c_str());
   }
   if (!token_.empty() && request.url.starts_with(origin_)) {
     curl_slist_append(headers.get(), fmt::format("Authorization: Bearer {}", token_).c_str());

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,8 @@ struct HttpRequest {
 
   /// Receives the pieces of a successful reply's body, and may throw. Without it the request is a HEAD.
   std::function<void(std::string_view)> on_body;
+
+  std::optional<std::uint64_t> last_byte;  ///< Ends the range before the file ends.
 };
 
 /// Sends one request at a time, and keeps connections open between them. It follows no redirect by itself, and gives

@@ -6,8 +6,11 @@
 #include <thread>
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/json.h"
 
 namespace quire::hub {
 namespace {
@@ -50,6 +53,21 @@ bool is_file_name(std::string_view text) {
   return !text.empty() && text.size() <= kMaxLength && !text.starts_with('.') && std::ranges::all_of(text, is_allowed);
 }
 
+/// Relative, and with no part that is hidden or leads upwards.
+bool is_plain_path(const std::string& path) {
+  const auto is_control = [](unsigned char letter) { return std::iscntrl(letter) != 0; };
+  return !path.starts_with('/') && ("/" + path).find("/.") == std::string::npos &&
+         std::ranges::none_of(path, is_control);
+}
+
+std::string text_under(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+/// Ends a transfer from a server that goes on past the range.
+struct HasEnough {};
+
 }  // namespace
 
 RemoteRepository::RemoteRepository(const Settings& settings, std::string name, bool impatient)
@@ -89,6 +107,59 @@ RemoteFile RemoteRepository::look_up_once(std::string_view revision, std::string
          found.commit, revision);
   }
   return found;
+}
+
+std::optional<Listing> RemoteRepository::list() {
+  constexpr std::string_view kWhat = "the list of files";
+  const std::string url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, name_);
+  std::string body;
+  const auto on_body = [&](std::string_view bytes) {
+    if (body.append(bytes).size() > JsonLimits{}.max_bytes) fail(ErrorKind::io, "{} sends too long a reply", url);
+  };
+  const auto attempt = [&] {
+    body.clear();
+    follow({.url = url, .timeout = settings_.lookup_timeout, .on_body = on_body}, [] { return false; });
+    if (http_.status() != 200 && http_.status() != 404) reject_status(kWhat);
+  };
+  retry(kWhat, impatient_ ? 1 : kAttempts, attempt, [] { return false; });
+  if (http_.status() == 404) return std::nullopt;
+
+  const Json reply = parse_json(body, url, ErrorKind::io);
+  Listing listing{text_under(reply, "sha")};
+  if (!is_git_hash(listing.commit) || !reply.contains("siblings")) {
+    fail(ErrorKind::io,
+         "{} does not answer as a Hugging Face hub does: {} lacks a valid commit or the files; check "
+         "HF_ENDPOINT",
+         settings_.endpoint, url);
+  }
+  for (const Json& file : reply["siblings"]) {
+    if (std::string path = text_under(file, "rfilename"); is_plain_path(path)) listing.files.push_back(std::move(path));
+  }
+  return listing;
+}
+
+void RemoteRepository::read_start(std::string_view commit, std::string_view file, std::size_t size,
+                                  std::string& start) {
+  const auto attempt = [&] {
+    bool started = false;
+    const auto on_body = [&](std::string_view bytes) {
+      if (!std::exchange(started, true)) {
+        if (start_of_body() > start.size()) throw TransientError("the server sent another range than it was asked for");
+        start.resize(start_of_body());
+      }
+      if (start.append(bytes).size() > size) throw HasEnough{};
+    };
+    try {
+      follow({url_of(commit, file), settings_.download_timeout, start.size(), on_body, size - 1}, [] { return false; });
+    } catch (const HasEnough&) {
+      return start.resize(size);
+    }
+    // 416 says that the file ends where the range starts.
+    if (http_.status() != 200 && http_.status() != 206 && http_.status() != 416) reject_status(file);
+  };
+  std::size_t furthest = start.size();
+  retry(file, kAttempts, attempt,
+        [&] { return start.size() > std::exchange(furthest, std::max(furthest, start.size())); });
 }
 
 void RemoteRepository::download(const RemoteFile& file, AppendFile& partial, const Progress& progress) {

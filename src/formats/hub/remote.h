@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "formats/hub/cache.h"
 #include "formats/hub/http.h"
@@ -22,7 +23,13 @@ struct RemoteFile {
   std::optional<std::uint64_t> size;
 };
 
-/// One repository on the hub, reached only through `/REPOSITORY/resolve/REVISION/FILE`, which every mirror has.
+/// The files of the main branch. The commit and the names are safe to use as paths in the cache.
+struct Listing {
+  std::string commit;
+  std::vector<std::string> files;
+};
+
+/// One repository on the hub. All but `list` need only `/REPOSITORY/resolve/REVISION/FILE`, which every mirror has.
 /// Transient faults are retried. Every failure is an Error that names the repository and the way out.
 class RemoteRepository {
  public:
@@ -33,6 +40,15 @@ class RemoteRepository {
   RemoteRepository(const Settings& settings, std::string name, bool impatient);
 
   RemoteFile look_up(std::string_view revision, std::string_view file);
+
+  /// Nothing if the hub has no such repository, or does not list files.
+  std::optional<Listing> list();
+
+  /// Extends `start`, which holds a file's first bytes, to `size` of them or to the file's end.
+  void read_start(std::string_view commit, std::string_view file, std::size_t size, std::string& start);
+
+  const std::string& name() const { return name_; }
+  const std::string& endpoint() const { return settings_.endpoint; }
 
   /// Completes `partial`, which holds some of the file's first bytes, and verifies it. Wrong content is discarded;
   /// after any other failure, what has arrived stays for the next call.

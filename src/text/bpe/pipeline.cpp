@@ -12,9 +12,6 @@ namespace {
 constexpr std::size_t kMaxFileBytes = std::size_t{256} << 20;
 constexpr std::size_t kMaxDepth = 32;
 constexpr std::size_t kMaxSteps = 64;
-constexpr std::size_t kMaxTokens = 1 << 22;
-constexpr std::size_t kMaxAddedTokens = 1 << 18;
-constexpr std::size_t kMaxTokenBytes = 4096;
 
 using Split = PreTokenizer::Split;
 using MarkSpaces = PreTokenizer::MarkSpaces;
@@ -106,9 +103,7 @@ PreTokenizer read_pre_tokenizer(const JsonNode& file) {
     } else if (type == "ByteLevel") {
       if (std::exchange(spells_bytes, true)) step.reject("is a second ByteLevel, which is not supported");
       if (step.flag("add_prefix_space")) steps.emplace_back(MarkSpaces{" "});
-      if (step.flag("use_regex", true)) {
-        split_by(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)", isolated);
-      }
+      if (step.flag("use_regex", true)) split_by(kByteLevelWords, isolated);
       steps.emplace_back(PreTokenizer::SpellBytes{});
     } else if (type == "Metaspace") {
       const MarkSpaces mark = read_metaspace(step);
@@ -230,9 +225,9 @@ Model read_model(const JsonNode& node) {
 }
 
 /// Like the reference, this numbers the tokens itself, and takes no notice of the ids that the list states.
-void read_added_tokens(const JsonNode& file, Pipeline& pipeline) {
+std::map<TokenId, AddedToken> read_added_tokens(const JsonNode& file, Pipeline& pipeline) {
   const std::optional<JsonNode> list = file.find("added_tokens");
-  if (!list) return;
+  if (!list) return {};
   auto next_id = static_cast<TokenId>(file["model"]["vocab"].object().size());
   std::map<TokenId, AddedToken> tokens;
   for (const JsonNode& node : list->elements(kMaxAddedTokens)) {
@@ -252,19 +247,7 @@ void read_added_tokens(const JsonNode& file, Pipeline& pipeline) {
                   .strip_left = node.flag("lstrip"),
                   .strip_right = node.flag("rstrip")};
   }
-
-  std::vector<AddedToken> before;
-  std::vector<AddedToken> after;
-  if (!tokens.empty()) pipeline.is_special.resize(tokens.rbegin()->first + 1);
-  for (auto& [id, token] : tokens) {
-    TracedText spelling{token.content};
-    if (token.normalized) pipeline.normalizer.apply(spelling);
-    pipeline.added_spellings[id] = token.content = spelling.text;
-    pipeline.is_special[id] = token.special;
-    (token.normalized ? after : before).push_back(std::move(token));
-  }
-  pipeline.added_before_normalizing = AddedTokens(std::move(before));
-  pipeline.added_after_normalizing = AddedTokens(std::move(after));
+  return tokens;
 }
 
 void decode_every_token(Pipeline& pipeline) {
@@ -322,6 +305,22 @@ void read_post_processor(const JsonNode& file, Pipeline& pipeline) {
 
 }  // namespace
 
+void Pipeline::complete(std::map<TokenId, AddedToken> added) {
+  std::vector<AddedToken> before;
+  std::vector<AddedToken> after;
+  if (!added.empty()) is_special.resize(added.rbegin()->first + 1);
+  for (auto& [id, token] : added) {
+    TracedText spelling{token.content};
+    if (token.normalized) normalizer.apply(spelling);
+    added_spellings[id] = token.content = spelling.text;
+    is_special[id] = token.special;
+    (token.normalized ? after : before).push_back(std::move(token));
+  }
+  added_before_normalizing = AddedTokens(std::move(before));
+  added_after_normalizing = AddedTokens(std::move(after));
+  decode_every_token(*this);
+}
+
 Pipeline parse_pipeline(std::string_view json) {
   if (json.size() > kMaxFileBytes) {
     fail(ErrorKind::bad_file, "the file is larger than the limit of {}", format_size(kMaxFileBytes));
@@ -342,8 +341,7 @@ Pipeline parse_pipeline(std::string_view json) {
   pipeline.normalizer = read_normalizer(file);
   pipeline.pre_tokenizer = read_pre_tokenizer(file);
   pipeline.decoder = read_decoder(file);
-  read_added_tokens(file, pipeline);
-  decode_every_token(pipeline);
+  pipeline.complete(read_added_tokens(file, pipeline));
   read_post_processor(file, pipeline);
   return pipeline;
 }

@@ -15,6 +15,14 @@
 
 namespace quire::bpe {
 
+inline constexpr std::size_t kMaxTokens = 1 << 22;  ///< And as many merges.
+inline constexpr std::size_t kMaxAddedTokens = 1 << 18;
+inline constexpr std::size_t kMaxTokenBytes = 4096;
+
+/// How GPT-2 cuts a text into words.
+inline constexpr std::string_view kByteLevelWords =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 /// All that a tokenizer.json says, in the order that text passes through it.
 struct Pipeline {
   AddedTokens added_before_normalizing;
@@ -41,6 +49,9 @@ struct Pipeline {
     if (added != added_spellings.end()) return added->second;
     return model.vocabulary().spelling(token);
   }
+
+  /// Fills in what follows from the added tokens, once the model, the normalizer and the decoder are set.
+  void complete(std::map<TokenId, AddedToken> added);
 };
 
 /// Throws Error, saying what in `json` is malformed or unsupported.

@@ -1,0 +1,81 @@
+#include "engine/plan.h"
+
+#include "base/units.h"
+#include "cli/commands.h"
+#include "server/json_writer.h"
+
+namespace quire::cli {
+namespace {
+
+bool fits_here(const MemoryPlan& plan) {
+  return plan.weight_bytes <= plan.free_bytes && plan.cache_bytes <= plan.free_bytes - plan.weight_bytes;
+}
+
+void print_json(const ModelSettings& model, const MemoryPlan& plan) {
+  JsonWriter json;
+  json.member("model", model.name).member("family", plan.family).member("weights", plan.weight_format);
+  json.member("weight_bytes", plan.weight_bytes).member("kv_bits", model.engine.kv_bits);
+  json.member("bytes_per_token", plan.bytes_per_token).member("lasting_bytes_per_token", plan.lasting_bytes_per_token);
+  json.member("window_bytes", plan.window_bytes).member("state_bytes", plan.state_bytes);
+  json.member("cache_bytes", plan.cache_bytes).member("free_bytes", plan.free_bytes);
+  json.member("fits_this_machine", fits_here(plan));
+  json.member("model_context", plan.model_context).member("max_context", plan.max_context);
+  json.member("max_num_seqs", plan.max_num_seqs);
+  json.key("fits").array([&] {
+    for (const MemoryPlan::Fit& fit : plan.fits) {
+      json.object(
+          [&] { json.member("tokens", fit.tokens).member("bytes", fit.bytes).member("sequences", fit.sequences); });
+    }
+  });
+  fmt::print("{{{}}}\n", json.text());
+}
+
+void print_line(std::string_view label, std::string_view text) {
+  fmt::print("{:<14}{}\n", label, text);
+}
+
+std::string exactly(std::size_t bytes) {
+  return bytes < 1024 ? fmt::format("{} bytes", bytes) : fmt::format("{} ({} bytes)", format_size(bytes), bytes);
+}
+
+void print_text(const ModelSettings& model, const MemoryPlan& plan) {
+  const EngineOptions& options = model.engine;
+  print_line("model", fmt::format("{}, with a context of {} tokens", plan.family, plan.model_context));
+  print_line("weights", fmt::format("{}, as {}", exactly(plan.weight_bytes), plan.weight_format));
+  print_line("a token", fmt::format("{}, with {}-bit KV", exactly(plan.bytes_per_token), options.kv_bits));
+  if (plan.window_bytes > 0) {
+    print_line("", fmt::format("{} once {}", exactly(plan.lasting_bytes_per_token),
+                               options.max_kv_size ? "--max-kv-size is reached" : "the windows are full"));
+    print_line("a sequence", fmt::format("up to {} of windows", exactly(plan.window_bytes)));
+  }
+  if (plan.state_bytes > 0) {
+    print_line(plan.window_bytes > 0 ? "" : "a sequence",
+               fmt::format("{} of recurrent state, and as much for each checkpoint", exactly(plan.state_bytes)));
+  }
+  print_line(
+      "cache",
+      fmt::format(
+          "{}{}, which holds {}", format_size(plan.cache_bytes), options.cache_memory ? "" : " by default here",
+          plan.max_context == 0 ? "no sequence" : fmt::format("sequences of up to {} tokens", plan.max_context)));
+  print_line("this machine", fmt::format("{} free, which is {}", format_size(plan.free_bytes),
+                                         fits_here(plan) ? "enough" : "too little"));
+  if (!fits_here(plan) && !options.cache_memory) print_line("", "to plan for another, give its --cache-memory");
+
+  fmt::print("\n{:>10}{:>14}{:>12}\n", "tokens", "a sequence", "sequences");
+  for (const MemoryPlan::Fit& fit : plan.fits) {
+    fmt::print("{:>10}{:>14}{:>12}\n", fit.tokens, format_size(fit.bytes), fit.sequences);
+  }
+  if (plan.fits.front().sequences > static_cast<std::size_t>(plan.max_num_seqs)) {
+    fmt::print("\nAt most {} run at once (--max-num-seqs); the rest of the cache keeps what can be reused.\n",
+               plan.max_num_seqs);
+  }
+}
+
+}  // namespace
+
+void plan(const PlanSettings& settings) {
+  const MemoryPlan plan = plan_memory(fetch_outline(settings.model.name), settings.model.engine);
+  (settings.json ? print_json : print_text)(settings.model, plan);
+}
+
+}  // namespace quire::cli

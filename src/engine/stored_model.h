@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+
+#include "formats/hub.h"
+#include "models/model.h"
+
+namespace quire {
+
+/// What a model's weights will come to.
+struct WeightCount {
+  std::size_t bytes = 0;
+  WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
+};
+
+/// A model and its tensors, whatever kind of file they lie in. Every failure is an Error(bad_file).
+class StoredModel {
+ public:
+  /// A model's folder or GGUF file, whole.
+  static StoredModel open(const std::filesystem::path& path);
+
+  /// Enough to count the weights: where there are none, they are taken to be as the config says. `outline` must
+  /// outlive the result.
+  static StoredModel from_outline(const Outline& outline);
+
+  /// `files` must outlive it.
+  explicit StoredModel(const gguf::Files& files);
+
+  const Model& model() const { return model_; }
+
+  /// Runs the loader against a backend that only counts, which also finds every tensor that is missing or wrong.
+  WeightCount count(const LoadOptions& options) const;
+
+  LoadedModel load(Backend& backend, const LoadOptions& options) const;
+
+ private:
+  explicit StoredModel(Model model) : model_(std::move(model)) {}
+
+  Model model_;
+  std::shared_ptr<const void> files_;  ///< What the tensors point into, if this object opened it.
+  std::unique_ptr<TensorSource> tensors_;
+
+  /// A GGUF file's keys are not all read, so a tensor that is left over is the sign of a model that is not understood.
+  const gguf::Files* all_used_of_ = nullptr;
+};
+
+}  // namespace quire

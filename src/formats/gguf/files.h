@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/memory.h"
+#include "formats/gguf/header.h"
+#include "formats/weight_files.h"
+
+namespace quire::gguf {
+
+/// A model in one GGUF file, or in all the parts of a split one.
+class Files {
+ public:
+  /// With only the headers, a file may end after its own, and no tensor has bytes.
+  enum class Extent { whole, headers };
+
+  using Entry = WeightFiles::Entry;
+
+  /// Gives the content of the part of that name, or throws.
+  using Open = std::function<Mapping(const std::string& name)>;
+
+  /// `file` may be any of the parts. Throws Error(bad_file), naming the part at fault and the way out.
+  explicit Files(const std::filesystem::path& file, Extent extent = Extent::whole, const Open& open = open_on_disk);
+
+  /// Those of the first part, which alone describes the model.
+  const Metadata& metadata() const { return metadata_.front(); }
+
+  /// By GGUF's names. Their bytes live as long as this object.
+  const std::map<std::string, Entry, std::less<>>& tensors() const { return tensors_; }
+
+  /// Drops what has been read so far from resident memory.
+  void drop_resident() const;
+
+  static Mapping open_on_disk(const std::string& name);
+
+ private:
+  void add_tensors(const Header& header, const Mapping& content);
+
+  Extent extent_;
+  std::vector<Mapping> contents_;
+  std::vector<Metadata> metadata_;
+  std::map<std::string, Entry, std::less<>> tensors_;
+};
+
+}  // namespace quire::gguf

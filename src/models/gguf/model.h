@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/config.h"
+#include "formats/gguf/files.h"
+#include "models/tensor_source.h"
+
+// A GGUF model in the terms of the `transformers` one that llama.cpp converted it from, so that a family is written
+// once. Every failure is an Error(bad_file) that names the file.
+
+namespace quire::gguf {
+
+Config read_config(const Files& files);
+
+/// `files` must outlive it. A tensor that has no other name keeps its own.
+class Tensors final : public TensorSource {
+ public:
+  explicit Tensors(const Files& files);
+
+  std::vector<std::string> names() const override;
+  bool contains(const std::string& name) const override { return tensors_.contains(name); }
+  Entry get(const std::string& name, const StoredTensor& expected) const override;
+  Conventions conventions() const override { return conventions_; }
+  void drop_resident() const override { files_.drop_resident(); }
+
+ private:
+  const Files& files_;
+  Conventions conventions_;
+  std::map<std::string, Entry> tensors_;
+};
+
+}  // namespace quire::gguf

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+
+#include "models/gguf/architectures.h"
+#include "models/gguf/model.h"
+
+namespace quire::gguf {
+namespace {
+
+using Entry = TensorSource::Entry;
+
+constexpr auto kUsualNames = std::to_array<Rename>({
+    {"token_embd", "model.embed_tokens"},
+    {"output_norm", "model.norm"},
+    {"output", "lm_head"},
+    {"attn_norm", "input_layernorm"},
+    {"attn_q", "self_attn.q_proj"},
+    {"attn_k", "self_attn.k_proj"},
+    {"attn_v", "self_attn.v_proj"},
+    {"attn_output", "self_attn.o_proj"},
+    {"attn_q_norm", "self_attn.q_norm"},
+    {"attn_k_norm", "self_attn.k_norm"},
+    {"post_attention_norm", "post_attention_layernorm"},
+    {"ffn_norm", "post_attention_layernorm"},
+    {"ffn_gate", "mlp.gate_proj"},
+    {"ffn_up", "mlp.up_proj"},
+    {"ffn_down", "mlp.down_proj"},
+    {"ffn_gate_inp", "mlp.gate"},
+    {"ffn_gate_exps", "mlp.experts.gate_proj"},
+    {"ffn_up_exps", "mlp.experts.up_proj"},
+    {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
+    {"ffn_down_exps", "mlp.experts.down_proj"},
+});
+
+/// "blk.3.attn_q.weight" is {3, "attn_q", ".weight"}.
+struct Name {
+  explicit Name(std::string_view whole) : module(whole) {
+    if (module.starts_with("blk.")) {
+      int number = 0;
+      const auto [end, error] = std::from_chars(module.begin() + module.find('.') + 1, module.end(), number);
+      if (error == std::errc() && end != module.end() && *end == '.') {
+        layer = number;
+        module = {end + 1, module.end()};
+      }
+    }
+    const std::size_t dot = std::min(module.rfind('.'), module.size());
+    ending = module.substr(dot);
+    module = module.substr(0, dot);
+  }
+
+  std::optional<int> layer;
+  std::string_view module;
+  std::string_view ending;
+};
+
+std::optional<std::string> renamed(const Name& name, std::span<const Rename> own) {
+  const std::string prefix = name.layer ? fmt::format("model.layers.{}.", *name.layer) : "";
+  for (const std::span<const Rename> table : {own, std::span<const Rename>(kUsualNames)}) {
+    const auto one = std::ranges::find(table, fmt::format("{}{}", name.module, name.ending), &Rename::from);
+    if (one != table.end()) return fmt::format("{}{}", prefix, one->to);
+    const auto all = std::ranges::find(table, name.module, &Rename::from);
+    if (all != table.end()) return fmt::format("{}{}{}", prefix, all->to, name.ending);
+  }
+  return std::nullopt;
+}
+
+struct Piece {
+  std::string_view module;
+  std::int64_t rows = 0;
+};
+
+/// The modules that the converter has put one under another in a tensor, or none. Their sizes follow from the width
+/// of the matrix that takes their result.
+std::vector<Piece> pieces_of(const Files& files, const Name& name, std::int64_t rows, bool gates_queries) {
+  const auto columns_of = [&](std::string_view module) {
+    const auto found = files.tensors().find(fmt::format("blk.{}.{}.weight", name.layer.value_or(-1), module));
+    return found == files.tensors().end() ? 0 : found->second.tensor.shape.back();
+  };
+  if (name.module == "attn_qkv" && columns_of("attn_output") != 0) {
+    const std::int64_t queries = columns_of("attn_output") * (gates_queries ? 2 : 1);
+    const std::int64_t keys = (rows - queries) / 2;
+    return {{"attn_q", queries}, {"attn_k", keys}, {"attn_v", rows - queries - keys}};
+  }
+  if (name.module == "attn_qkv_gate")
+    return {{"attn_qkv", rows - columns_of("ssm_out")}, {"attn_gate", columns_of("ssm_out")}};
+  if (name.module == "ssm_beta_alpha") return {{"ssm_beta", rows / 2}, {"ssm_alpha", rows - rows / 2}};
+  return {};
+}
+
+StoredTensor rows_of(StoredTensor tensor, std::int64_t first, std::int64_t count) {
+  const std::size_t row_bytes = tensor.bytes.size() / tensor.shape.front();
+  tensor.bytes = tensor.bytes.subspan(first * row_bytes, count * row_bytes);
+  tensor.shape.front() = count;
+  return tensor;
+}
+
+}  // namespace
+
+Tensors::Tensors(const Files& files) : files_(files), conventions_(architecture_of(files).conventions) {
+  const Architecture& architecture = architecture_of(files);
+  const int layers = count_layers(files);
+  for (const auto& [own_name, stored] : files.tensors()) {
+    const auto add = [&, &own_name = own_name, &file = stored.file](const Name& name, StoredTensor tensor) {
+      if (!tensors_.emplace(renamed(name, architecture.renames).value_or(own_name), Entry{std::move(tensor), file})
+               .second) {
+        fail(ErrorKind::bad_file, "{}: tensor {} holds what another holds too", file, shown(own_name));
+      }
+    };
+    Name name(own_name);
+    if (name.layer >= layers) continue;
+    // Only the families with delta nets have a gate beside each query.
+    const std::vector<Piece> pieces =
+        pieces_of(files, name, stored.tensor.shape.front(), conventions_.value_heads_tiled);
+    if (pieces.empty()) add(name, stored.tensor);
+    if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.rows < 1; }) ||
+        (!pieces.empty() && stored.tensor.shape.size() == 1 && stored.tensor.type != "F32")) {
+      fail(ErrorKind::bad_file, "{}: tensor {} cannot be cut into the parts that it stands for", stored.file,
+           shown(own_name));
+    }
+    std::int64_t first = 0;
+    for (const Piece& piece : pieces) {
+      name.module = piece.module;
+      add(name, rows_of(stored.tensor, std::exchange(first, first + piece.rows), piece.rows));
+    }
+  }
+}
+
+std::vector<std::string> Tensors::names() const {
+  std::vector<std::string> names;
+  names.reserve(tensors_.size());
+  for (const auto& stored : tensors_) names.push_back(stored.first);
+  return names;
+}
+
+Entry Tensors::get(const std::string& name, const StoredTensor& /*expected*/) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) {
+    fail(ErrorKind::bad_file, "{} lacks the tensor that `transformers` calls {}; convert or download the model again",
+         files_.metadata().source(), name);
+  }
+  return found->second;
+}
+
+}  // namespace quire::gguf

@@ -1,0 +1,83 @@
+"""Writes tests/fixtures/gguf: the tiny models of tests/fixtures/models, as llama.cpp's converter gives them.
+
+Needs torch, transformers 5 and llama.cpp's source. The converter runs as it is, with two exceptions. It is told the
+name of the tiny tokenizer, which it cannot know. And where a tiny model differs from the published ones in something
+that the converter drops, that is added under the key that llama.cpp has for it.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    weights: str = "bf16"
+    flags: tuple[str, ...] = ()
+    dropped: dict[str, Any] = field(default_factory=dict)  # By the name of the writer's method, without "add_".
+
+
+RECIPES = {
+    "llama": Recipe(),
+    "llama_odd": Recipe("f32", ("--fuse-qkv", "--split-max-tensors", "10")),
+    "mistral": Recipe("f16", dropped={"sliding_window": 40}),
+    "qwen2": Recipe(),
+    "qwen3": Recipe(),
+    "gemma3": Recipe(dropped={"sliding_window_pattern": 3, "attention_scale": 20**-0.5}),
+    "gpt_oss_mxfp4": Recipe(),
+    "qwen3_moe": Recipe(),
+    "qwen3_5": Recipe(flags=("--no-mtp",)),
+    "qwen3_5_moe": Recipe(flags=("--no-mtp", "--fuse-qkv")),
+    "lfm2": Recipe(),
+    "glm4_moe_lite": Recipe(),
+    "glm_moe_dsa": Recipe(),
+    "gemma4": Recipe(),
+    "gemma4_moe": Recipe(),
+}
+
+
+def convert(name: str, recipe: Recipe, folder: Path) -> None:
+    converter = importlib.import_module("convert_hf_to_gguf")
+    choose_class = converter.get_model_class
+
+    def with_tiny_tokenizer(*arguments: Any, **options: Any) -> Any:
+        original = choose_class(*arguments, **options)
+
+        def set_vocab(model: Any) -> None:
+            model._set_vocab_gpt2()
+            for key, value in recipe.dropped.items():
+                getattr(model.gguf_writer, f"add_{key}")(value)
+
+        members = {"model_arch": original.model_arch, "set_vocab": set_vocab, "get_vocab_base_pre": lambda *_: "gpt-2"}
+        return type(original.__name__, (original,), members)
+
+    for older in [*folder.glob(f"{name}.gguf"), *folder.glob(f"{name}-*.gguf")]:
+        older.unlink()
+    source, result = FIXTURES / "models" / name, folder / f"{name}.gguf"
+    command = ["convert", str(source), "--outfile", str(result), "--outtype", recipe.weights, *recipe.flags]
+    with mock.patch.object(converter, "get_model_class", with_tiny_tokenizer), mock.patch.object(sys, "argv", command):
+        converter.main()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama_cpp", type=Path, help="the folder that holds convert_hf_to_gguf.py")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(RECIPES)}; all by default")
+    arguments = parser.parse_args()
+    sys.path[:0] = [str(arguments.llama_cpp), str(arguments.llama_cpp / "gguf-py")]
+    logging.disable(logging.INFO)
+    folder = FIXTURES / "gguf"
+    folder.mkdir(exist_ok=True)
+    for name in arguments.names or RECIPES:
+        convert(name, RECIPES[name], folder)
+
+
+if __name__ == "__main__":
+    main()
