@@ -17,12 +17,16 @@ void Hasher::add(std::string_view bytes) {
   check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1, "OpenSSL cannot extend a digest");
 }
 
-std::string Hasher::finish_hex() {
+std::vector<std::uint8_t> Hasher::finish() {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
   check(EVP_DigestFinal_ex(context_.get(), digest.data(), &size) == 1, "OpenSSL cannot finish a digest");
+  return {digest.begin(), digest.begin() + size};
+}
+
+std::string Hasher::finish_hex() {
   std::string text;
-  for (unsigned at = 0; at < size; ++at) text += fmt::format("{:02x}", digest[at]);
+  for (const std::uint8_t byte : finish()) text += fmt::format("{:02x}", byte);
   return text;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 struct evp_md_ctx_st;
 
@@ -20,7 +22,8 @@ class Hasher {
 
   void add(std::string_view bytes);
 
-  /// The digest in lower-case hexadecimal. Nothing may be added afterwards.
+  /// The digest, as bytes or in lower-case hexadecimal. Nothing may be added afterwards.
+  std::vector<std::uint8_t> finish();
   std::string finish_hex();
 
  private:

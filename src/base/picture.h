@@ -1,0 +1,109 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+namespace quire {
+
+/// A size in pixels.
+struct Extent {
+  int width = 0;
+  int height = 0;
+
+  constexpr std::int64_t pixels() const { return std::int64_t{width} * height; }
+
+  bool operator==(const Extent&) const = default;
+};
+
+/// The values are Pillow's, which `resample` in preprocessor_config.json holds.
+enum class ResamplingFilter { lanczos = 1, bilinear = 2, bicubic = 3 };
+
+/// An 8-bit value `v` of a channel reaches the encoder as (v * rescale - mean) / deviation.
+struct PixelNormalization {
+  double rescale = 1.0 / 255;
+  std::array<float, 3> mean{0.5f, 0.5f, 0.5f};
+  std::array<float, 3> deviation{0.5f, 0.5f, 0.5f};
+};
+
+/// The picture is scaled so that its longer side is `longest_edge`, stretched to a grid of square tiles, and cut. An
+/// overview of the whole, the size of one tile, follows the tiles.
+struct TiledSizing {
+  int tile = 0;          ///< A tile's side.
+  int longest_edge = 0;  ///< Before the stretch.
+  bool split = true;     ///< Without it there is only the overview, at any detail.
+};
+
+/// One view, as near to the picture's own size as these allow.
+struct NativeSizing {
+  int multiple = 0;  ///< Divides both sides: a patch's side times the patches that merge along it.
+  std::int64_t min_pixels = 0;
+  std::int64_t max_pixels = 0;
+};
+
+/// How a model wants its pictures. `models` fills it in, with every size positive, and `image` runs it.
+struct ImageRecipe {
+  std::variant<TiledSizing, NativeSizing> sizing;
+  ResamplingFilter filter = ResamplingFilter::bicubic;
+  PixelNormalization normalization;
+};
+
+/// How much of a picture a request wants the model to see.
+enum class Detail {
+  low,        ///< One tile, or about 256 x 256 pixels' worth of patches.
+  high,       ///< The model's own preprocessing.
+  automatic,  ///< As `high`, but a small picture is not enlarged into more tiles than its own pixels fill.
+};
+
+/// The shapes of a picture's views. They follow from its size alone, so its tokens can be counted before it is decoded.
+struct PictureShape {
+  Extent view;   ///< Of every view.
+  int rows = 0;  ///< The grid of tiles. Both are 0 for a lone view.
+  int columns = 0;
+
+  constexpr int views() const { return rows * columns + 1; }
+
+  /// What the views' pixels take together.
+  constexpr std::size_t bytes() const { return static_cast<std::size_t>(view.pixels()) * 3 * views(); }
+
+  bool operator==(const PictureShape&) const = default;
+};
+
+/// 8-bit pixels, row by row from the top, with no padding.
+struct Bitmap {
+  Extent size;
+  std::vector<std::uint8_t> rgb;  ///< [height][width][3]
+
+  static Bitmap black(Extent size) { return {size, std::vector<std::uint8_t>(size.pixels() * 3)}; }
+
+  std::uint8_t* at(int x, int y) { return rgb.data() + (std::int64_t{y} * size.width + x) * 3; }
+  const std::uint8_t* at(int x, int y) const { return rgb.data() + (std::int64_t{y} * size.width + x) * 3; }
+
+  bool operator==(const Bitmap&) const = default;
+};
+
+/// A picture that is ready for an encoder, but for `write_patch`.
+struct Picture {
+  PictureShape shape;
+  std::vector<Bitmap> views;  ///< The tiles row by row, then the overview; or the lone view.
+  PixelNormalization normalization;
+
+  /// SHA-256 of all the above, which is all that an encoder sees.
+  std::array<std::uint8_t, 32> digest{};
+};
+
+/// A square of one view. `row` and `column` count such squares from the view's top left.
+struct Patch {
+  int view = 0;
+  int row = 0;
+  int column = 0;
+  int side = 0;  ///< In pixels.
+};
+
+/// Writes a patch's normalised values as [channel][y][x]. `values` has room for exactly those.
+void write_patch(const Picture& picture, Patch patch, std::span<float> values);
+
+}  // namespace quire
