@@ -1,0 +1,10 @@
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+pkg_check_modules(webp REQUIRED IMPORTED_TARGET GLOBAL libwebp)
+
+quire_layer(image
+  SOURCES decode.cpp jpeg.cpp orientation.cpp png.cpp prepare.cpp resample.cpp webp.cpp
+  USES base
+  PRIVATE JPEG::JPEG PNG::PNG PkgConfig::webp)
+# The loops over pixels rely on the vectoriser.
+target_compile_options(quire_image PRIVATE $<$<CONFIG:Release>:-O3>)

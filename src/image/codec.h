@@ -1,0 +1,61 @@
+#pragma once
+
+// What the three formats share. Only this layer includes it.
+
+#include <csetjmp>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "base/picture.h"
+
+namespace quire::codec {
+
+/// What a file's framing declares. Nothing in it has met the limits yet.
+struct Outline {
+  std::int64_t width = 0;  ///< As stored, before orientation.
+  std::int64_t height = 0;
+  std::string_view exif;
+  int scans = 1;
+  int bytes_per_pixel = 0;  ///< The most that the decoder and its library hold together.
+};
+
+/// Each walks a file that begins with its format's signature, to its end. They throw Error(bad_request).
+Outline outline_jpeg(std::string_view file);
+Outline outline_png(std::string_view file);
+Outline outline_webp(std::string_view file);
+
+/// Each decodes a file whose outline gave `size`, and refuses it if the library finds another.
+Bitmap decode_jpeg(std::string_view file, Extent size);
+Bitmap decode_png(std::string_view file, Extent size);
+Bitmap decode_webp(std::string_view file, Extent size);
+
+[[noreturn]] void fail_cut(std::string_view format);
+[[noreturn]] void fail_damaged(std::string_view format, std::string_view reason);
+
+/// Turns a bitmap whose vector holds RGBA into RGB, as seen over white.
+void flatten_on_white(Bitmap& bitmap);
+
+/// The number that at most four bytes spell.
+constexpr std::uint32_t big_endian(std::string_view bytes) {
+  std::uint32_t number = 0;
+  for (const char byte : bytes) number = number << 8 | static_cast<std::uint8_t>(byte);
+  return number;
+}
+
+constexpr std::uint32_t little_endian(std::string_view bytes) {
+  std::uint32_t number = 0;
+  for (std::size_t at = bytes.size(); at-- > 0;) number = number << 8 | static_cast<std::uint8_t>(bytes[at]);
+  return number;
+}
+
+/// Runs calls into a C library that reports errors by a jump to `escape`, and says whether they finished. The jump
+/// runs no destructor, so `calls` may have no local variable that needs one.
+template <typename Calls>
+[[nodiscard]] bool finishes(std::jmp_buf& escape, const Calls& calls) {
+  if (setjmp(escape) != 0) return false;
+  calls();
+  return true;
+}
+
+}  // namespace quire::codec

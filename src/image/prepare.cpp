@@ -1,0 +1,170 @@
+#include "image/prepare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "image/resample.h"
+
+// The sizes here must equal those that the models were trained with, so they are computed in doubles, in the order
+// that transformers uses, even where integers would be exact.
+
+namespace quire {
+namespace {
+
+constexpr int kMaxScaledEdge = 4096;
+constexpr int kMaxAspectRatio = 200;
+constexpr std::int64_t kLowDetailPixels = 256 * 256;
+
+/// The sizes that a picture is scaled to in turn. Tiles, if there are any, are cut from the last.
+struct Plan {
+  std::vector<Extent> steps;
+  PictureShape shape;
+};
+
+int round_up(int value, int multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+/// `size` with a longer side of `edge`. The other side is rounded down, then up to a multiple of `multiple`.
+Extent with_longest_edge(Extent size, int edge, int multiple) {
+  const double aspect = static_cast<double>(size.width) / size.height;
+  const bool wide = size.width >= size.height;
+  const int other = std::max(round_up(static_cast<int>(wide ? edge / aspect : edge * aspect), multiple), 1);
+  return wide ? Extent{edge, other} : Extent{other, edge};
+}
+
+Plan plan_for(Extent size, const TiledSizing& recipe, Detail detail) {
+  const int tile = recipe.tile;
+  check(tile > 0 && recipe.longest_edge > 0, "an image recipe lacks a size");
+  Plan plan{.shape = {.view = {tile, tile}}};
+  Extent scaled = with_longest_edge(size, recipe.longest_edge, 2);
+  if (recipe.longest_edge > kMaxScaledEdge) scaled = with_longest_edge(scaled, kMaxScaledEdge, 1);
+  const int longest = std::max(scaled.width, scaled.height);
+
+  if (detail == Detail::low || !recipe.split) {
+    plan.steps = {scaled, plan.shape.view};
+    return plan;
+  }
+  const auto whole_tiles = [&](Extent any) { return Extent{round_up(any.width, tile), round_up(any.height, tile)}; };
+  plan.steps = {scaled, whole_tiles(with_longest_edge(scaled, round_up(longest, tile), tile))};
+  if (detail == Detail::automatic && whole_tiles(size).pixels() < plan.steps.back().pixels()) {
+    plan.steps = {whole_tiles(size)};
+  }
+  if (const Extent grid = plan.steps.back(); grid != plan.shape.view) {
+    plan.shape.rows = grid.height / tile;
+    plan.shape.columns = grid.width / tile;
+  }
+  return plan;
+}
+
+Plan plan_for(Extent size, NativeSizing recipe, Detail detail) {
+  const int multiple = recipe.multiple;
+  check(multiple > 0 && recipe.min_pixels > 0 && recipe.max_pixels > 0, "an image recipe lacks a size");
+  if (std::max(size.width, size.height) > std::int64_t{kMaxAspectRatio} * std::min(size.width, size.height)) {
+    fail(ErrorKind::bad_request,
+         "the image is {} x {} pixels, and this model takes none with one side more than {} "
+         "times the other; crop or pad it",
+         size.width, size.height, kMaxAspectRatio);
+  }
+  if (detail == Detail::low) {
+    recipe.min_pixels = std::min(recipe.min_pixels, kLowDetailPixels);
+    recipe.max_pixels = std::min(recipe.max_pixels, kLowDetailPixels);
+  }
+
+  const auto with_sides = [&](const auto& count_multiples) {
+    return Extent{static_cast<int>(count_multiples(size.width)) * multiple,
+                  static_cast<int>(count_multiples(size.height)) * multiple};
+  };
+  const auto pixels = static_cast<double>(size.pixels());
+  Extent view = with_sides([&](double side) { return std::nearbyint(side / multiple); });  // Halves go to even.
+  if (view.pixels() > recipe.max_pixels) {
+    const double shrink = std::sqrt(pixels / static_cast<double>(recipe.max_pixels));
+    view = with_sides([&](double side) { return std::max(std::floor(side / shrink / multiple), 1.0); });
+  } else if (view.pixels() < recipe.min_pixels) {
+    const double grow = std::sqrt(static_cast<double>(recipe.min_pixels) / pixels);
+    view = with_sides([&](double side) { return std::ceil(side * grow / multiple); });
+  }
+  return {.steps = {view}, .shape = {.view = view}};
+}
+
+Plan make_plan(Extent size, const ImageRecipe& recipe, Detail detail) {
+  check(size.width > 0 && size.height > 0, "a picture has no pixels");
+  return std::visit([&](const auto& sizing) { return plan_for(size, sizing, detail); }, recipe.sizing);
+}
+
+/// What `resample` holds beside its source: the bitmap between the passes, the result, and tables for each line.
+std::size_t resampling_bytes(Extent from, Extent to) {
+  constexpr std::size_t kBytesPerLine = 256;
+  return 3 * (Extent{to.width, from.height}.pixels() + to.pixels()) +
+         kBytesPerLine * std::max({from.width, from.height, to.width, to.height});
+}
+
+Bitmap crop(const Bitmap& source, int left, int top, Extent size) {
+  Bitmap part = Bitmap::black(size);
+  for (int y = 0; y < size.height; ++y) std::copy_n(source.at(left, top + y), size.width * 3, part.at(0, y));
+  return part;
+}
+
+std::array<std::uint8_t, 32> digest_of(const Picture& picture) {
+  const PictureShape& shape = picture.shape;
+  const PixelNormalization& normalization = picture.normalization;
+  Hasher hasher;
+  hasher.add(fmt::format("{} {} {} {} {:a}\n", shape.view.width, shape.view.height, shape.rows, shape.columns,
+                         normalization.rescale));
+  for (int channel = 0; channel < 3; ++channel) {
+    hasher.add(fmt::format("{:a} {:a}\n", normalization.mean[channel], normalization.deviation[channel]));
+  }
+  for (const Bitmap& view : picture.views) {
+    hasher.add({reinterpret_cast<const char*>(view.rgb.data()), view.rgb.size()});
+  }
+  std::array<std::uint8_t, 32> digest{};
+  std::ranges::copy(hasher.finish(), digest.begin());
+  return digest;
+}
+
+}  // namespace
+
+PictureShape picture_shape(Extent size, const ImageRecipe& recipe, Detail detail) {
+  return make_plan(size, recipe, detail).shape;
+}
+
+std::size_t preparation_bytes(const ImageHeader& header, const ImageRecipe& recipe, Detail detail) {
+  const Plan plan = make_plan(header.size, recipe, detail);
+  std::size_t peak = header.decoding_bytes;
+  Extent size = header.size;
+  std::size_t held = 4 * size.pixels();  // The decoded vector may have had room for alpha.
+  for (const Extent step : plan.steps) {
+    if (step == size) continue;
+    peak = std::max(peak, held + resampling_bytes(size, step));
+    size = step;
+    held = 3 * size.pixels();
+  }
+  return std::max(peak,
+                  held + plan.shape.bytes() + (plan.shape.rows > 0 ? resampling_bytes(size, plan.shape.view) : 0));
+}
+
+Picture prepare_picture(Bitmap bitmap, const ImageRecipe& recipe, Detail detail) {
+  const Plan plan = make_plan(bitmap.size, recipe, detail);
+  for (const Extent step : plan.steps) {
+    if (step != bitmap.size) bitmap = resample(bitmap, step, recipe.filter);
+  }
+
+  Picture picture{.shape = plan.shape, .normalization = recipe.normalization};
+  const Extent view = plan.shape.view;
+  for (int row = 0; row < plan.shape.rows; ++row) {
+    for (int column = 0; column < plan.shape.columns; ++column) {
+      picture.views.push_back(crop(bitmap, column * view.width, row * view.height, view));
+    }
+  }
+  picture.views.push_back(bitmap.size == view ? std::move(bitmap) : resample(bitmap, view, recipe.filter));
+  picture.views.back().rgb.shrink_to_fit();  // So that `PictureShape::bytes` is what the picture holds.
+  picture.digest = digest_of(picture);
+  return picture;
+}
+
+}  // namespace quire
