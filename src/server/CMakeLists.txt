@@ -1,4 +1,5 @@
 find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 # The package's CMake file also demands the libraries of its own HTTP server and client.
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
@@ -7,9 +8,10 @@ quire_layer(server
   SOURCES api_keys.cpp exchange.cpp failure.cpp field.cpp generation.cpp json_writer.cpp metrics.cpp origins.cpp
           prompter.cpp routes.cpp server.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
+          media/address.cpp media/data_url.cpp media/download.cpp media/sources.cpp
           openai/reply.cpp openai/request.cpp
-  USES engine text
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
+  USES engine text image
+  PRIVATE Boost::headers CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
 
 set_source_files_properties(routes.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)

@@ -1,0 +1,52 @@
+// Any bytes, as an image file, must be refused or give the picture that their header promised. As a URL, they must be
+// refused or decoded; no host is allowed, so nothing is downloaded.
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "image/prepare.h"
+#include "server/media/sources.h"
+
+namespace quire {
+namespace {
+
+void try_as_image(std::string_view file) {
+  constexpr ImageLimits kLimits{.max_pixels = 1 << 16};
+  const ImageHeader header = read_image_header(file, kLimits);
+  const Bitmap bitmap = decode_image(file, kLimits);
+  check(bitmap.size == header.size && std::ssize(bitmap.rgb) == 3 * header.size.pixels(), "the header misled");
+
+  const auto filter = static_cast<ResamplingFilter>(1 + file.size() % 3);
+  const auto detail = static_cast<Detail>(file.size() / 3 % 3);
+  for (const ImageRecipe& recipe :
+       {ImageRecipe{TiledSizing{8, 30}, filter}, ImageRecipe{NativeSizing{4, 64, 900}, filter}}) {
+    const Picture picture = prepare_picture(bitmap, recipe, detail);
+    check(picture.shape == picture_shape(header.size, recipe, detail), "the shape differs from the header's");
+    check(std::ssize(picture.views) == picture.shape.views(), "a view is missing");
+    for (const Bitmap& view : picture.views) check(view.size == picture.shape.view, "a view has another size");
+  }
+}
+
+void try_as_url(std::string_view url) {
+  constexpr std::size_t kMaxBytes = 1000;
+  check(media::Sources({.max_bytes = kMaxBytes}).load(url).size() <= kMaxBytes, "a file passed the limit");
+}
+
+}  // namespace
+}  // namespace quire
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace quire;
+  for (const auto attempt : {try_as_image, try_as_url}) {
+    try {
+      attempt({reinterpret_cast<const char*>(data), size});
+    } catch (const Error& error) {
+      check(error.kind() == ErrorKind::bad_request, "bad input is not a bad request");
+      check(utf8::is_valid(error.what()), "an error message is not valid UTF-8");
+    }
+  }
+  return 0;
+}
