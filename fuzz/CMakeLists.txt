@@ -2,8 +2,7 @@
 # linted and keep up with the code.
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
-set(fuzzed_layers quire_formats quire_models quire_text $<TARGET_NAME_IF_EXISTS:quire_server>)
-set(fuzzed_layers quire_formats quire_text quire_image $<TARGET_NAME_IF_EXISTS:quire_server>)
+set(fuzzed_layers quire_formats quire_models quire_text quire_image $<TARGET_NAME_IF_EXISTS:quire_server>)
 
 if(QUIRE_FUZZ)
   add_custom_target(fuzzers)

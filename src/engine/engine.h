@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/vision.h"
 #include "engine/options.h"
 #include "engine/request.h"
 #include "engine/stream.h"
@@ -33,6 +34,7 @@ struct EngineInfo {
   std::size_t cache_bytes = 0;
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
   GenerationConfig generation;      ///< Its end tokens include the tokenizer's.
+  std::optional<Vision> vision;     ///< None for a model that cannot see pictures.
 };
 
 struct EngineStats {
@@ -55,6 +57,7 @@ struct EngineStats {
   std::uint64_t cached_tokens = 0;    ///< Those of them that the cache supplied.
   std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
   std::uint64_t generated_tokens = 0;
+  std::uint64_t encoded_views = 0;  ///< Of pictures.
   std::uint64_t pauses = 0;
   std::uint64_t evicted_bytes = 0;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -8,6 +9,7 @@
 
 #include "base/chat_offsets.h"
 #include "base/index.h"
+#include "base/picture.h"
 
 namespace quire {
 
@@ -45,6 +47,9 @@ struct Request {
   int priority = 0;        ///< Within a tenant, lower goes first.
 
   ChatOffsets chat;  ///< If the prompt is a rendered chat.
+
+  /// In order. Each of their views takes the prompt's next run of the model's picture token, one for each of its own.
+  std::vector<std::shared_ptr<const Picture>> pictures;
 };
 
 /// The model's own log-probability of a token, before temperature and penalties.

@@ -18,7 +18,7 @@ StepTiming Runner::run(const Batch& batch) {
     const std::size_t width = rope.head_dim();
     rotations_[table].resize(batch.rows() * width);
     for (int row = 0; row < batch.rows(); ++row) {
-      const Position position = pinned ? bound_.pinned_position(batch.positions[row]) : batch.positions[row];
+      const Position position = pinned ? bound_.pinned_position(batch.positions[row][0]) : batch.positions[row][0];
       rope.fill(position, std::span(rotations_[table]).subspan(row * width, width));
     }
   }

@@ -18,6 +18,7 @@ struct Settings {
   std::size_t pool_blocks = 0;
   int max_context = 0;
   SchedulerLimits limits;
+  std::optional<Vision> vision;  ///< Known once the weights are loaded.
 };
 
 /// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws

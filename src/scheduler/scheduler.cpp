@@ -227,7 +227,7 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
     batch.tokens.push_back(sequence.tokens[index.value()]);
-    batch.positions.emplace_back(index.value());
+    batch.positions.emplace_back().fill(Position(index.value()));
   }
   plan.sequences.push_back(&sequence);
   sequence.in_flight_ = true;

@@ -40,7 +40,7 @@ void FakeDevice::copy_blocks(const Batch& batch) {
 std::vector<std::uint64_t> FakeDevice::run(const Batch& batch, const BatchEntry& entry, std::uint64_t owner) {
   std::vector<std::uint64_t> states;
   for (int row = entry.first_row; row < entry.first_row + entry.tokens.size(); ++row) {
-    states.push_back(mix(mix(owner, batch.tokens[row] + 1), batch.positions[row].value()));
+    states.push_back(mix(mix(owner, batch.tokens[row] + 1), batch.positions[row][0].value()));
   }
   for (int layer = 0; layer < std::ssize(recurrent_); ++layer) run_recurrent(batch, entry, layer, states);
   for (const LayerPlace& layer : layout_.layers) run_attention(batch, entry, layer, states);
