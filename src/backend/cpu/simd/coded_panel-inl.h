@@ -1,10 +1,5 @@
 // A panel of integer codes times quantised activations. Included once for each target.
-//
-// A block of codes is unpacked into registers once, and then every token passes it. For each output and block:
-//
-//     dot   = sum of (level - zero) * activation code       exact, for each group
-//     part  = scale * dot + offset * sum of activation codes    one FMA after another, over the groups
-//     total = fma(part, activation scale, total)
+// A block of codes is unpacked to bytes once, and then every token passes it.
 
 #if defined(QUIRE_CODED_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QUIRE_CODED_PANEL_INL_H
@@ -14,16 +9,14 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/simd/dot-inl.h"
+#include "backend/cpu/simd/block_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
-
-/// A float for each row of a panel.
-using PanelRow = float[kPanelRows];
 
 inline constexpr int kLineBytes = 64;
 
@@ -51,151 +44,35 @@ HWY_INLINE Ints load_field(const std::byte* words) {
   return hn::BitCast(kInts, field);
 }
 
-/// As `Scaling::value`, for a vector of rows.
-HWY_INLINE Floats load_scales(Scaling::Type type, const std::byte* scales, int row) {
-  if (type == Scaling::Type::f16) return load_f16(scales + row * 2);
-  if (type == Scaling::Type::bf16) return load_bf16(scales + row * 2);
-  if (type == Scaling::Type::f32) return load(reinterpret_cast<const float*>(scales) + row);
-  const Ints exponents = hn::PromoteTo(kInts, load_narrow<std::uint8_t>(scales + row));
+HWY_INLINE Floats load_exponents(const std::byte* from) {
+  const Ints exponents = hn::PromoteTo(kInts, load_narrow<std::uint8_t>(from));
   const Ints normal = hn::ShiftLeft<23>(hn::Sub(exponents, hn::Set(kInts, 1)));
   const Ints subnormal = hn::ShiftLeft<21>(hn::Add(exponents, hn::Set(kInts, 1)));
   return hn::BitCast(kFloats, hn::Max(normal, subnormal));
+}
+
+/// As `Scaling::value`.
+template <int kCount>
+HWY_INLINE void widen_scales(Scaling::Type type, const std::byte* from, PanelRow* out) {
+  const auto put = [&](Floats values, int at) HWY_ATTR { store(values, &out[at / kPanelRows][at % kPanelRows]); };
+  if (type == Scaling::Type::f16) {
+    for (int at = 0; at < kCount; at += kLanes) put(load_f16(from + at * 2), at);
+  } else if (type == Scaling::Type::bf16) {
+    for (int at = 0; at < kCount; at += kLanes) put(load_bf16(from + at * 2), at);
+  } else if (type == Scaling::Type::f32) {
+    for (int at = 0; at < kCount; at += kLanes) put(load(reinterpret_cast<const float*>(from) + at), at);
+  } else {
+    for (int at = 0; at < kCount; at += kLanes) put(load_exponents(from + at), at);
+  }
 }
 
 template <Coding kCoding>
 class CodedPanel {
  public:
   /// Writes `sums`, which is [tokens]. `inputs` is [blocks][stride].
-  static HWY_INLINE void multiply(const Panel& panel, const ActivationBlock* inputs, std::size_t stride, int tokens,
-                                  PanelRow* sums) {
+  static HWY_NOINLINE void multiply(const Panel& panel, const ActivationBlock* inputs, std::size_t stride, int tokens,
+                                    PanelRow* HWY_RESTRICT sums) {
     std::memset(sums, 0, tokens * sizeof *sums);
-    if (kLanes > 1 && tokens == 1) return add_spans<true>(panel, inputs, stride, 1, sums);
-    add_spans<false>(panel, inputs, stride, tokens, sums);
-  }
-
- private:
-  using Sum = Dot<kCoding.largest_level()>;
-
-  static constexpr bool kFactors = kCoding.factor_bits != 0;
-  static constexpr int kBlockGroups = kBlockColumns / kCoding.group_columns;
-  static constexpr int kSpanGroups = kFactors ? Coding::kFactorSpan / kCoding.group_columns : 1;
-  static constexpr int kQuads = kBlockColumns / 4;
-  static constexpr std::array<std::uint8_t, 16> kTable = kCoding.table();
-
-  /// The vectors of rows whose codes the registers hold, and the tokens that pass them side by side.
-  static constexpr int kVectors = kRegisters == 32 ? 2 : 1;
-  static constexpr int kAbreast = kRegisters == 32 ? 4 : 1;
-
-  /// A span's scale for each group, then its offset for each.
-  using Scales = PanelRow[kSpanGroups * (kCoding.offsets ? 2 : 1)];
-
-  /// One block of one vector of rows.
-  struct Weights {
-    Ints quads[kQuads];
-    Floats scales[kBlockGroups];
-    Floats offsets[kBlockGroups];
-  };
-
-  template <int kIndex = 0>
-  static HWY_INLINE void apply_factors(const std::byte* words, Floats scale, Floats offset, int row, Scales& out) {
-    Ints factor = load_field<kCoding.factor_bits, 32, kIndex>(words);
-    if constexpr (kCoding.factor_zero != 0) factor = hn::Sub(factor, hn::Set(kInts, kCoding.factor_zero));
-    store(hn::Mul(kIndex < kSpanGroups ? scale : offset, hn::ConvertTo(kFloats, factor)), &out[kIndex][row]);
-    if constexpr (kIndex + 1 < kCoding.factors()) apply_factors<kIndex + 1>(words, scale, offset, row, out);
-  }
-
-  static HWY_INLINE void read_header(const std::byte* header, Scaling scaling, Scales& out) {
-    const int bytes = kPanelRows * scaling.bytes();
-    for (int row = 0; row < kPanelRows; row += kLanes) {
-      const Floats scale = load_scales(scaling.type, header, row);
-      const Floats offset = kCoding.offsets ? load_scales(scaling.type, header + bytes, row) : scale;
-      if constexpr (kFactors) {
-        apply_factors(header + bytes * (kCoding.offsets ? 2 : 1) + row * 4, scale, offset, row, out);
-      } else {
-        store(scale, &out[0][row]);
-        if constexpr (kCoding.offsets) store(offset, &out[1][row]);
-      }
-    }
-  }
-
-  template <int kQuad = 0>
-  static HWY_INLINE void unpack(const std::byte* words, Weights& out) {
-    const Ints codes = load_field<kCoding.bits, 8, kQuad>(words);
-    out.quads[kQuad] = Sum::prepare(kCoding.levels == Coding::Levels::even ? codes : look_up(kTable, codes));
-    if constexpr (kQuad + 1 < kQuads) unpack<kQuad + 1>(words, out);
-  }
-
-  template <int kTokens>
-  static HWY_INLINE void add_tokens(const Weights (&weights)[kVectors], const ActivationBlock* inputs, float* sums) {
-    constexpr int kSteps = kQuads / kBlockGroups;
-    constexpr float kShortfall = Sum::kLowered - kCoding.zero;
-    Floats parts[kTokens][kVectors];
-#pragma GCC unroll 2
-    for (int group = 0; group < kBlockGroups; ++group) {
-      Sum dots[kTokens][kVectors];
-#pragma GCC unroll 8
-      for (int step = 0; step < kSteps; ++step) {
-        const int quad = group * kSteps + step;
-        for (int token = 0; token < kTokens; ++token) {
-          std::int32_t four = 0;
-          std::memcpy(&four, &inputs[token].codes[quad * 4], sizeof four);
-          for (int vector = 0; vector < kVectors; ++vector) {
-            dots[token][vector].add(step, weights[vector].quads[quad], hn::Set(kInts, four));
-          }
-        }
-      }
-#pragma GCC unroll 4
-      for (int token = 0; token < kTokens; ++token) {
-        const Floats sum = splat(kBlockGroups == 1 ? inputs[token].sum : inputs[token].half_sums[group]);
-        for (int vector = 0; vector < kVectors; ++vector) {
-          Floats dot = hn::ConvertTo(kFloats, dots[token][vector].total(kSteps));
-          if constexpr (kShortfall != 0) dot = fma(sum, splat(kShortfall), dot);  // Integers below 2^24, so exact.
-          Floats& part = parts[token][vector];
-          part = group == 0 ? hn::Mul(dot, weights[vector].scales[0]) : fma(dot, weights[vector].scales[group], part);
-          if constexpr (kCoding.offsets) part = fma(sum, weights[vector].offsets[group], part);
-        }
-      }
-    }
-#pragma GCC unroll 4
-    for (int token = 0; token < kTokens; ++token) {
-      const Floats scale = splat(inputs[token].scale);
-      for (int vector = 0; vector < kVectors; ++vector) {
-        float* total = sums + token * kPanelRows + vector * kLanes;
-        store(fma(parts[token][vector], scale, load(total)), total);
-      }
-    }
-  }
-
-  static HWY_INLINE void add_block(const std::byte* block, const PanelRow* scales, const ActivationBlock* inputs,
-                                   int tokens, PanelRow* sums) {
-    for (int first_row = 0; first_row < kPanelRows; first_row += kVectors * kLanes) {
-      Weights weights[kVectors];
-#pragma GCC unroll 2
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const int row = first_row + vector * kLanes;
-        unpack(block + row * 4, weights[vector]);
-        for (int group = 0; group < kBlockGroups; ++group) {
-          weights[vector].scales[group] = load(&scales[group][row]);
-          if constexpr (kCoding.offsets) weights[vector].offsets[group] = load(&scales[kSpanGroups + group][row]);
-        }
-      }
-      int token = 0;
-      for (; token + kAbreast <= tokens; token += kAbreast)
-        add_tokens<kAbreast>(weights, inputs + token, &sums[token][first_row]);
-      if constexpr (kAbreast > 1) {
-        for (; token < tokens; ++token) add_tokens<1>(weights, inputs + token, &sums[token][first_row]);
-      }
-    }
-  }
-
-  template <int kBytes>
-  static HWY_INLINE void prefetch_ahead(const std::byte* from) {
-    for (int at = 0; at < kBytes; at += kLineBytes) prefetch(from + kStreamAheadBytes + at);
-  }
-
-  template <bool kLone>
-  static HWY_NOINLINE void add_spans(const Panel& panel, const ActivationBlock* inputs, std::size_t stride, int tokens,
-                                     PanelRow* HWY_RESTRICT sums) {
     constexpr Scaling kFactorScaling{Scaling::Type::f16, Coding::kFactorSpan};
     constexpr int kBlockBytes = kCoding.bits * kWordBytes;
     const Scaling scaling = kFactors ? kFactorScaling : panel.form.scaling;
@@ -209,10 +86,75 @@ class CodedPanel {
       const int blocks = std::min(left, scaling.columns / kBlockColumns);
       for (int block = 0; block < blocks; ++block, from += kBlockBytes, inputs += stride) {
         prefetch_ahead<kBlockBytes>(from);
-        add_block(from, scales + (kFactors ? block * kBlockGroups : 0), inputs, kLone ? 1 : tokens, sums);
+        add_block({from}, scales + (kFactors ? block * kArithmetic.groups : 0), inputs, tokens, sums);
       }
       left -= blocks;
     }
+  }
+
+ private:
+  static constexpr Arithmetic kArithmetic{.bits = std::max<int>(4, std::bit_width<unsigned>(kCoding.largest_level())),
+                                          .zero = kCoding.zero,
+                                          .groups = kBlockColumns / kCoding.group_columns,
+                                          .offsets = kCoding.offsets};
+  static constexpr bool kFactors = kCoding.factor_bits != 0;
+  static constexpr int kSpanGroups = kFactors ? Coding::kFactorSpan / kCoding.group_columns : 1;
+  static constexpr std::array<std::uint8_t, 16> kTable = kCoding.table();
+
+  /// A span's scale for each group, then its offset for each.
+  using Scales = PanelRow[kSpanGroups * (kCoding.offsets ? 2 : 1)];
+
+  struct PackedBlock {
+    const std::byte* words;
+
+    template <int kQuad>
+    HWY_INLINE Ints quad(int row) const {
+      const Ints codes = load_field<kCoding.bits, 8, kQuad>(words + row * 4);
+      return Dot<kArithmetic.bits>::prepare(kCoding.levels == Coding::Levels::even ? codes : look_up(kTable, codes));
+    }
+
+    template <int kQuad = 0>
+    HWY_INLINE void unpack(int row, UnpackedBlock& out) const {
+      hn::Store(quad<kQuad>(row), kInts, &out.quads[kQuad][row]);
+      if constexpr (kQuad + 1 < kQuads) unpack<kQuad + 1>(row, out);
+    }
+  };
+
+  static HWY_INLINE void add_block(PackedBlock block, const PanelRow* scales, const ActivationBlock* inputs, int tokens,
+                                   PanelRow* sums) {
+    const PanelRow* offsets = scales + kSpanGroups;
+    // Unpacking to memory would not pay for one token.
+    if (tokens % 2 == 1) Tile<kArithmetic, 1>::add(block, scales, offsets, inputs++, sums++);
+    if (tokens == 1) return;
+    UnpackedBlock unpacked;
+#pragma GCC unroll 1
+    for (int row = 0; row < kPanelRows; row += kLanes) block.unpack(row, unpacked);
+    add_pairs<kArithmetic>(unpacked, scales, offsets, inputs, tokens, sums);
+  }
+
+  template <int kIndex = 0>
+  static HWY_INLINE void apply_factors(const std::byte* words, Floats scale, Floats offset, int row, Scales& out) {
+    Ints factor = load_field<kCoding.factor_bits, 32, kIndex>(words);
+    if constexpr (kCoding.factor_zero != 0) factor = hn::Sub(factor, hn::Set(kInts, kCoding.factor_zero));
+    store(hn::Mul(kIndex < kSpanGroups ? scale : offset, hn::ConvertTo(kFloats, factor)), &out[kIndex][row]);
+    if constexpr (kIndex + 1 < kCoding.factors()) apply_factors<kIndex + 1>(words, scale, offset, row, out);
+  }
+
+  static HWY_INLINE void read_header(const std::byte* header, Scaling scaling, Scales& out) {
+    if constexpr (kFactors) {
+#pragma GCC unroll 1
+      for (int row = 0; row < kPanelRows; row += kLanes) {
+        const std::byte* last = header + (kCoding.offsets ? kPanelRows * 2 : 0);
+        apply_factors(last + kPanelRows * 2 + row * 4, load_f16(header + row * 2), load_f16(last + row * 2), row, out);
+      }
+    } else {
+      widen_scales<kCoding.offsets ? 2 * kPanelRows : kPanelRows>(scaling.type, header, out);
+    }
+  }
+
+  template <int kBytes>
+  static HWY_INLINE void prefetch_ahead(const std::byte* from) {
+    for (int at = 0; at < kBytes; at += kLineBytes) prefetch(from + kStreamAheadBytes + at);
   }
 };
 

@@ -15,58 +15,63 @@
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
-/// A running sum of products with weights of at most `kLargest`. Its steps are numbered from 0, at compile time.
-template <int kLargest>
+/// A running sum of products with weights of `kBits` bits. Its steps are numbered from 0. It is held in two vectors,
+/// which start with any value; they are not members, since GCC would then keep arrays of sums in memory.
+template <int kBits>
 struct Dot {
   /// What `prepare` takes from every weight, where no instruction multiplies a large unsigned byte exactly.
-  static constexpr int kLowered = kLargest > 127 && HWY_TARGET != HWY_AVX3 ? 128 : 0;
+  static constexpr int kLowered = kBits == 8 && HWY_TARGET != HWY_AVX3 ? 128 : 0;
 
   static HWY_INLINE Ints prepare(Ints weights) {
     return kLowered == 0 ? weights : hn::Xor(weights, hn::Set(kInts, ~0x7F7F7F7F));
   }
 
 #if HWY_TARGET == HWY_AVX2
-  /// The steps whose sums of pairs fit 16-bit lanes.
-  static constexpr int kNarrowSteps = kLargest <= 15 ? 8 : kLargest <= 31 ? 4 : kLargest <= 63 ? 2 : 1;
+  /// The steps whose sums of pairs fit 16-bit lanes: 8 * 2 * 15 * 127 < 2^15.
+  static constexpr int kNarrowSteps = kBits == 8 ? 1 : 128 >> kBits;
 
-  HWY_INLINE void add(int step, Ints weights, Ints activations) {
+  template <int kStep>
+  static HWY_INLINE void add(Ints weights, Ints activations, Ints& narrow, Ints& wide) {
     // The instruction wants one side unsigned, so the signs of lowered weights move to the activations.
-    const __m256i pairs = kLowered == 0 ? _mm256_maddubs_epi16(weights.raw, activations.raw)
-                                        : _mm256_maddubs_epi16(_mm256_abs_epi8(weights.raw),
-                                                               _mm256_sign_epi8(activations.raw, weights.raw));
-    narrow.raw = step % kNarrowSteps == 0 ? pairs : _mm256_add_epi16(narrow.raw, pairs);
-    asm("" : "+x"(narrow.raw));  // Else the compiler defers the additions, and spills their operands.
-    if ((step + 1) % kNarrowSteps != 0) return;
-    wide = step < kNarrowSteps ? widened() : hn::Add(wide, widened());
-    asm("" : "+x"(wide.raw));
+    __m256i sums = kLowered == 0 ? _mm256_maddubs_epi16(weights.raw, activations.raw)
+                                 : _mm256_maddubs_epi16(_mm256_abs_epi8(weights.raw),
+                                                        _mm256_sign_epi8(activations.raw, weights.raw));
+    if constexpr (kStep % kNarrowSteps != 0) sums = _mm256_add_epi16(narrow.raw, sums);
+    constexpr bool kFull = (kStep + 1) % kNarrowSteps == 0;
+    if constexpr (kFull) sums = _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+    if constexpr (kFull && kStep >= kNarrowSteps) sums = _mm256_add_epi32(wide.raw, sums);
+    asm("" : "+x"(sums));  // Else the compiler defers the additions, and spills their operands.
+    (kFull ? wide : narrow).raw = sums;
   }
 
-  HWY_INLINE Ints total(int steps) const { return steps < kNarrowSteps ? widened() : wide; }
-  HWY_INLINE Ints widened() const { return Ints{_mm256_madd_epi16(narrow.raw, _mm256_set1_epi16(1))}; }
-
-  Ints narrow;
+  template <int kSteps>
+  static HWY_INLINE Ints total(const Ints& narrow, const Ints& wide) {
+    return Ints{kSteps < kNarrowSteps ? _mm256_madd_epi16(narrow.raw, _mm256_set1_epi16(1)) : wide.raw};
+  }
 #else
   // The two extensions are written as assembly, since Highway's targets do not enable their intrinsics.
-  HWY_INLINE void add(int step, Ints weights, Ints activations) {
-    Ints sums = step == 0 ? hn::Zero(kInts) : wide;
+  template <int kStep>
+  static HWY_INLINE void add(Ints weights, Ints activations, Ints& /*narrow*/, Ints& wide) {
+    auto sums = kStep == 0 ? hn::Zero(kInts).raw : wide.raw;
 #if HWY_TARGET == HWY_AVX3
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(activations.raw));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights.raw), "v"(activations.raw));
 #elif HWY_TARGET == HWY_NEON
     asm(".arch armv8.2-a+dotprod+crypto\n\tsdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sums.raw)
+        : "+w"(sums)
         : "w"(weights.raw), "w"(activations.raw));
 #else
     for (int shift = 0; shift < 32; shift += 8) {
-      sums.raw += static_cast<std::int8_t>(weights.raw >> shift) * static_cast<std::int8_t>(activations.raw >> shift);
+      sums += static_cast<std::int8_t>(weights.raw >> shift) * static_cast<std::int8_t>(activations.raw >> shift);
     }
 #endif
-    wide = sums;
+    wide.raw = sums;
   }
 
-  HWY_INLINE Ints total(int /*steps*/) const { return wide; }
+  template <int kSteps>
+  static HWY_INLINE Ints total(const Ints& /*narrow*/, const Ints& wide) {
+    return wide;
+  }
 #endif
-
-  Ints wide;
 };
 
 /// Replaces each byte, which is below 16, by that entry of `table`.
