@@ -33,6 +33,15 @@ void deal(const Byte* __restrict from, Byte* __restrict out) {
   }
 }
 
+/// Adds bit `i` of four bytes to code `i`, as its fifth. A product moves each of four bits to a byte of its own.
+void add_fifth_bits(const Byte* from, Byte* codes) {
+  const std::uint32_t bits = load_bits(from, 4);
+  std::array<std::uint32_t, 8> fours;
+  std::memcpy(fours.data(), codes, sizeof fours);
+  for (int at = 0; at < 8; ++at) fours[at] |= (bits >> 4 * at & 15) * 0x02040810U & 0x10101010U;
+  std::memcpy(codes, fours.data(), sizeof fours);
+}
+
 /// Signed bytes, plus 128.
 template <int kCount>
 void make_unsigned(const Byte* __restrict from, Byte* __restrict out) {
@@ -70,11 +79,11 @@ void read_block(const Byte* block, int span, RowCodes& row) {
       return scale_at(0);
     case q5_0:
       deal<4, 16, 32>(block + 6, codes);
-      deal<1, 1, 32, 4>(block + 2, codes);
+      add_fifth_bits(block + 2, codes);
       return scale_at(0);
     case q5_1:
       deal<4, 16, 32>(block + 8, codes);
-      deal<1, 1, 32, 4>(block + 4, codes);
+      add_fifth_bits(block + 4, codes);
       offset_at(2);
       return scale_at(0);
     case q2_k:
@@ -160,8 +169,8 @@ RowCodes::RowCodes(WeightFormat row_format, Scaling row_scaling, int row_columns
     : format(row_format),
       scaling(row_scaling),
       columns(row_columns),
-      codes(round_up(columns, scaling.columns)),
-      scales(divide_up(columns, scaling.columns)),
+      codes(round_up(columns, std::max(32, facts_of(format).columns))),
+      scales(divide_up<std::size_t>(columns, scaling.columns)),
       offsets(scales.size()),
       factors(scales.size() * coding_of(format).factors()) {}
 

@@ -108,7 +108,7 @@ struct Scaling {
   friend bool operator==(Scaling, Scaling) = default;
 };
 
-/// One row of any format but the floats, taken apart with nothing rounded. It is padded to whole spans.
+/// One row of any format but the floats, taken apart with nothing rounded. Its codes are padded to a multiple of 32.
 struct RowCodes {
   RowCodes(WeightFormat row_format, Scaling row_scaling, int row_columns);
 

@@ -38,19 +38,25 @@ float largest_magnitude(std::span<const float, kBlockColumns> values) {
 }
 
 /// To q8_0 or q4_0. The scale of q4_0 takes a sign, so that the largest weight lands on -8, which has no opposite.
+template <WeightFormat kFormat>
 void quantize(const std::vector<float>& padded, RowCodes& row) {
-  const bool narrow = row.format == WeightFormat::q4_0;
-  const int lowest = narrow ? -8 : -127;
-  const int zero = coding_of(row.format).zero;
+  constexpr bool kNarrow = kFormat == WeightFormat::q4_0;
+  constexpr float kLowest = kNarrow ? -8 : -127;
+  constexpr int kZero = coding_of(kFormat).zero;
   for (int block = 0; block < row.spans(); ++block) {
-    const auto values = std::span(padded).subspan(block * kBlockColumns).first<kBlockColumns>();
+    const std::span<const float, kBlockColumns> values(&padded[block * kBlockColumns], kBlockColumns);
     const float largest = largest_magnitude(values);
-    row.scales[block] = to_f16(largest / (narrow && std::ranges::count(values, largest) > 0 ? lowest : -lowest));
+    int positive = 0;
+    if constexpr (kNarrow) {
+#pragma GCC unroll 1
+      for (const float value : values) positive += value == largest ? 1 : 0;
+    }
+    row.scales[block] = to_f16(std::copysign(largest, -positive) / -kLowest);
     const float scale = from_f16(row.scales[block]);
     const float inverse = scale == 0 ? 0 : 1 / scale;
     std::array<std::uint8_t, kBlockColumns> codes;
     for (int column = 0; column < kBlockColumns; ++column) {
-      codes[column] = std::clamp(round_to_int(values[column] * inverse), lowest, zero - 1) + zero;
+      codes[column] = std::clamp<int>(round_to_int(values[column] * inverse), kLowest, kZero - 1) + kZero;
     }
     store(row.codes.data(), block, codes);
   }
@@ -218,7 +224,7 @@ void put_rows(const StoredRows& part, int columns, const Panel& panel, int first
       codes.read(part, row);
     } else {
       dequantize_row(part, row, columns, values.data());
-      quantize(values, codes);
+      (format == WeightFormat::q4_0 ? quantize<WeightFormat::q4_0> : quantize<WeightFormat::q8_0>)(values, codes);
     }
     const Lane lane(panel, first + row);
     is_coded(format) ? lane.put_codes(codes) : lane.put_fp8(codes);

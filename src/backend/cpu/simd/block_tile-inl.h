@@ -118,16 +118,13 @@ class Tile {
   }
 };
 
-/// Adds a block for all of `tokens` but an odd one.
+/// Adds a block for an even number of tokens.
 template <Arithmetic kArithmetic>
 HWY_NOINLINE void add_pairs(const UnpackedBlock& block, const PanelRow* scales, const PanelRow* offsets,
                             const ActivationBlock* inputs, int tokens, PanelRow* sums) {
-  if constexpr (kLanes > 1) {
-    for (; tokens >= 4; tokens -= 4, inputs += 4, sums += 4)
-      Tile<kArithmetic, 4>::add(block, scales, offsets, inputs, sums);
-  }
-  for (; tokens >= 2; tokens -= 2, inputs += 2, sums += 2)
-    Tile<kArithmetic, 2>::add(block, scales, offsets, inputs, sums);
+  for (; tokens >= 4; tokens -= 4, inputs += 4, sums += 4)
+    Tile<kArithmetic, 4>::add(block, scales, offsets, inputs, sums);
+  if (tokens == 2) Tile<kArithmetic, 2>::add(block, scales, offsets, inputs, sums);
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE

@@ -21,7 +21,7 @@ namespace quire::cpu::HWY_NAMESPACE {
 inline constexpr int kLineBytes = 64;
 
 /// How far ahead a lone pass prefetches.
-inline constexpr int kStreamAheadBytes = 4096;
+inline constexpr int kStreamAheadBytes = 2560;
 
 /// Field `kIndex` of a stream of `kBits`-bit fields that runs through words, in each `kUnit` bits of a lane.
 template <int kBits, int kUnit, int kIndex>
@@ -122,14 +122,18 @@ class CodedPanel {
 
   static HWY_INLINE void add_block(PackedBlock block, const PanelRow* scales, const ActivationBlock* inputs, int tokens,
                                    PanelRow* sums) {
-    const PanelRow* offsets = scales + kSpanGroups;
-    // Unpacking to memory would not pay for one token.
-    if (tokens % 2 == 1) Tile<kArithmetic, 1>::add(block, scales, offsets, inputs++, sums++);
-    if (tokens == 1) return;
-    UnpackedBlock unpacked;
+    const PanelRow* offsets = kCoding.offsets ? scales + kSpanGroups : nullptr;
+    // Unpacking to memory would not pay for an odd token. The portable target treats every token so.
+    const int alone = kLanes == 1 ? tokens : tokens % 2;
+    for (int token = 0; token < alone; ++token)
+      Tile<kArithmetic, 1>::add(block, scales, offsets, inputs + token, sums + token);
+    if constexpr (kLanes > 1) {
+      if (tokens == 1) return;
+      UnpackedBlock unpacked;
 #pragma GCC unroll 1
-    for (int row = 0; row < kPanelRows; row += kLanes) block.unpack(row, unpacked);
-    add_pairs<kArithmetic>(unpacked, scales, offsets, inputs, tokens, sums);
+      for (int row = 0; row < kPanelRows; row += kLanes) block.unpack(row, unpacked);
+      add_pairs<kArithmetic>(unpacked, scales, offsets, inputs + alone, tokens - alone, sums + alone);
+    }
   }
 
   template <int kIndex = 0>

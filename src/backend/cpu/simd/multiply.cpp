@@ -34,7 +34,7 @@ struct Pass {
   PanelRow* sums;  ///< [tokens]
 };
 
-constexpr int kFloatTokens = kRegisters == 32 ? 8 : 6;
+constexpr int kFloatTokens = kLanes == 1 ? 2 : kRegisters == 32 ? 8 : 6;
 
 /// An e4m3 whose bits are moved into an f16 reads as 2^-8 of its value, subnormals included.
 HWY_INLINE Floats load_e4m3_over_256(const std::byte* from) {
@@ -100,7 +100,7 @@ HWY_INLINE void run_pass(const Pass& pass, Prefetcher& prefetcher) {
 
 /// Vectors of rows in one pass. A lone token has registers to spare for more.
 constexpr int vectors_for(int tokens) {
-  return std::min(kPanelRows / kLanes, tokens == 1 ? 4 : 2);
+  return std::min(kPanelRows / kLanes, tokens == 1 && kLanes > 1 ? 4 : 2);
 }
 
 template <WeightFormat kFormat, int kTokens>
