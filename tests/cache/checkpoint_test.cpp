@@ -149,6 +149,18 @@ TEST(Checkpoints, LongOneOffPromptsDoNotFlushThoseOfAConversation) {
   EXPECT_EQ(Conversation(2).take_turn(cache), Conversation::kSystem);
 }
 
+TEST(Checkpoints, TheSystemPromptsLastPageMayComeFromAnyConversation) {
+  Cache cache = hybrid(60, 1, {{1, 16, 40}});
+  // One conversation keeps repeating its first turn. The other moves on, and its copy of that page is evicted.
+  Conversation closest(2);
+  for (TokenId round = 0; round < 60; ++round) {
+    Conversation(1).take_turn(cache);
+    closest.take_turn(cache);
+    cache.serve(run_of(10 + round, 100));
+  }
+  EXPECT_EQ(Conversation(3).take_turn(cache), Conversation::kSystem);
+}
+
 TEST(Checkpoints, WindowsThatEndAtAMessageOutlastThoseBetween) {
   for (const int state_blocks : {0, 1}) {
     Cache cache = hybrid(52 + 8 * state_blocks, state_blocks, {{1, 16}, {1, 16, 64}});

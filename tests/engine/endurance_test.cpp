@@ -51,10 +51,10 @@ struct Growth {
 };
 
 /// Two requests in one batch, read once they have settled and again after `steps`.
-Growth endure(EngineOptions options, int steps) {
+Growth endure(const char* model, EngineOptions options, int steps) {
   options.threads = 2;
   options.prefix_cache = false;
-  Engine engine(tiny_model("gpt_oss"), options);
+  Engine engine(tiny_model(model), options);
   Request request = request_for(random_tokens(10, 1), steps + 5000);
   request.logprobs.reset();
   std::vector<Stream> streams = engine.submit({request, request});
@@ -83,13 +83,21 @@ Growth endure(EngineOptions options, int steps) {
 }
 
 TEST(Endurance, UnderABoundNothingGrowsInFiftyThousandSteps) {
-  const Growth growth = endure({.max_kv_size = 256}, 50'000);
+  const Growth growth = endure("gpt_oss", {.max_kv_size = 256}, 50'000);
   // As a window slides, it spans one page more or less.
   EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 2 * 32 * growth.bytes_per_token);
 }
 
+TEST(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
+  for (const char* model : {"qwen3_5", "lfm2", "glm_moe_dsa"}) {
+    const int steps = long_tests() ? 50'000 : 4000;
+    const Growth growth = endure(model, {.max_context = 60'000, .max_kv_size = 256}, steps);
+    EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 2 * 32 * growth.bytes_per_token) << model;
+  }
+}
+
 TEST(Endurance, WithoutABoundOnlyTheFullLayersPagesGrow) {
-  const Growth growth = endure({}, long_tests() ? 50'000 : 4000);
+  const Growth growth = endure("gpt_oss", {}, long_tests() ? 50'000 : 4000);
   const std::int64_t full_layers = growth.bytes_per_token / 2;
   EXPECT_NEAR(growth.late.used_bytes - growth.early.used_bytes,
               (growth.late.tokens - growth.early.tokens) * full_layers, 2 * 32 * growth.bytes_per_token);

@@ -46,13 +46,13 @@ TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAf
   EXPECT_GT(tight.stats().pauses, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Exactness, WeightFormats,
-                         ::testing::Values(std::pair{"llama_odd", Quantize::as_stored},
-                                           std::pair{"mistral", Quantize::as_stored},
-                                           std::pair{"qwen3", Quantize::as_stored}, std::pair{"qwen2", Quantize::q8_0},
-                                           std::pair{"llama_odd", Quantize::q4_0},
-                                           std::pair{"gpt_oss_mxfp4", Quantize::as_stored}),
-                         [](const auto& test) { return fmt::format("{}_{}", test.param.first, test.index); });
+INSTANTIATE_TEST_SUITE_P(
+    Exactness, WeightFormats,
+    ::testing::Values(std::pair{"llama_odd", Quantize::as_stored}, std::pair{"mistral", Quantize::as_stored},
+                      std::pair{"qwen3", Quantize::as_stored}, std::pair{"qwen2", Quantize::q8_0},
+                      std::pair{"llama_odd", Quantize::q4_0}, std::pair{"gpt_oss_mxfp4", Quantize::as_stored},
+                      std::pair{"qwen3_5_moe", Quantize::q8_0}, std::pair{"glm_moe_dsa", Quantize::as_stored}),
+    [](const auto& test) { return fmt::format("{}_{}", test.param.first, test.index); });
 
 /// A model, its KV bits, and whether it is bounded.
 class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int, bool>> {
@@ -73,6 +73,7 @@ class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int
       for (const int length : {edge - 1, edge, edge + 1}) {
         Request& request = requests.emplace_back(request_for(random_tokens(length, 1), kReply, length));
         request.prompt[0] = static_cast<TokenId>(requests.size());
+        request.chat.messages = {TokenIndex((length + 1) / 2)};
       }
     }
     // These two cannot both finish in the smallest pool without a pause.
@@ -88,14 +89,15 @@ TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
   const std::vector<Request> requests = requests_at_every_edge();
   const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
 
-  // Each conversation goes on twice: from the end of its reply, and from an edit in the middle of its prompt.
+  // Each conversation goes on twice: from the end of its reply, and from an edit of the message that starts in
+  // the middle of its prompt.
   std::vector<Request> sequels;
   std::vector<int> reusable;
   for (std::size_t at = 0; at < requests.size(); ++at) {
     const std::vector<TokenId> whole = followed_by(requests[at].prompt, cold[at]);
     sequels.push_back(request_for(whole, 3));
     reusable.push_back(static_cast<int>(whole.size()) - 1);
-    const int kept = static_cast<int>(requests[at].prompt.size() + 1) / 2;
+    const int kept = requests[at].chat.messages[0].value();
     sequels.push_back(request_for({whole.begin(), whole.begin() + kept + 9}, 3));
     sequels.back().prompt[kept] = (whole[kept] + 1) % kTinyVocabulary;
     reusable.push_back(kept);
@@ -146,6 +148,17 @@ INSTANTIATE_TEST_SUITE_P(Exactness, CacheProduct,
                                             ::testing::Values(16, 8, 4), ::testing::Bool()),
                          name_of_cell);
 
+INSTANTIATE_TEST_SUITE_P(RecurrentAndLatent, CacheProduct,
+                         ::testing::Combine(::testing::Values("qwen3_5", "glm_moe_dsa"), ::testing::Values(16, 8, 4),
+                                            ::testing::Bool()),
+                         name_of_cell);
+
+INSTANTIATE_TEST_SUITE_P(OtherFamilies, CacheProduct,
+                         ::testing::Values(std::tuple{"lfm2", 16, false}, std::tuple{"lfm2", 4, true},
+                                           std::tuple{"qwen3_5_moe", 8, true}, std::tuple{"glm4_moe_lite", 8, true},
+                                           std::tuple{"gemma4", 16, false}, std::tuple{"gemma4", 4, true}),
+                         name_of_cell);
+
 /// Failure 2.
 TEST(Exactness, ARequestJoinsARunningBatchWhoseQuantisedBoundedCacheHasWrapped) {
   const EngineOptions options{.threads = 2, .kv_bits = 8, .max_kv_size = 48};
@@ -163,14 +176,16 @@ TEST(Exactness, ARequestJoinsARunningBatchWhoseQuantisedBoundedCacheHasWrapped) 
 
 /// Failure 3.
 TEST(Exactness, ANewConversationBehindTheSameSystemPromptHoldsNothingOfTheLast) {
-  for (const char* name : {"llama", "gpt_oss"}) {
+  for (const char* name : {"llama", "gpt_oss", "qwen3_5", "lfm2", "glm_moe_dsa", "gemma4"}) {
+    SCOPED_TRACE(name);
     const std::vector<TokenId> system = random_tokens(75, 1);
     Engine engine(tiny_model(name), {});
     std::vector<TokenId> chat = system;
     for (TokenId turn = 0; turn < 3; ++turn) {
       const int history = static_cast<int>(chat.size());
       chat.insert(chat.end(), 11, turn);
-      const Request request = request_for(chat, 20);
+      Request request = request_for(chat, 20);
+      request.chat.messages = {TokenIndex(75)};
       const StreamUpdate reply = run(engine, request);
       EXPECT_EQ(reply.cached_tokens, turn == 0 ? 0 : history - 1);
       expect_equal({reply}, run_cold(tiny_model(name), {}, {request}), "a turn");
@@ -195,21 +210,42 @@ TEST(Exactness, ABoundChangesNothingUntilItIsReached) {
 TEST(Exactness, ChoicesOfOneRequestComputeTheirPromptOnceAndDiffer) {
   std::vector choices(4, request_for(random_tokens(100, 1), 20));
   for (int choice = 0; choice < 4; ++choice) choices[choice].sampling.choice = choice;
-  Engine engine(tiny_model("llama"), {});
-  const std::vector<StreamUpdate> replies = run_together(engine, choices);
-  expect_equal(replies, run_cold(tiny_model("llama"), {}, choices), "choices");
-  EXPECT_EQ(engine.stats().computed_tokens, 99 + 4 * 20);
-  EXPECT_NE(replies[0].tokens, replies[1].tokens);
+  for (const char* name : {"llama", "qwen3_5"}) {
+    Engine engine(tiny_model(name), {});
+    const std::vector<StreamUpdate> replies = run_together(engine, choices);
+    expect_equal(replies, run_cold(tiny_model(name), {}, choices), name);
+    EXPECT_EQ(engine.stats().computed_tokens, 99 + 4 * 20) << name;
+    EXPECT_NE(replies[0].tokens, replies[1].tokens) << name;
+  }
+}
+
+TEST(Exactness, RawPromptsShareRecurrentStateUpToWhereTheyPart) {
+  std::vector requests(4, request_for(random_tokens(300, 1), 10));
+  for (TokenId at = 0; at < 4; ++at) requests[at].prompt.insert(requests[at].prompt.end(), 30, at);
+  for (const char* name : {"qwen3_5", "lfm2"}) {
+    const std::vector<StreamUpdate> cold = run_cold(tiny_model(name), {}, requests);
+    Engine together(tiny_model(name), {});
+    expect_equal(run_together(together, requests), cold, name);
+    EXPECT_EQ(together.stats().computed_tokens, 300 + 4 * 39) << name;
+
+    // One at a time, only the second shows where they part.
+    Engine in_turn(tiny_model(name), {});
+    const std::vector<StreamUpdate> replies = run_one_by_one(in_turn, requests);
+    expect_equal(replies, cold, name);
+    EXPECT_EQ(replies[2].cached_tokens, 300) << name;
+  }
 }
 
 TEST(Exactness, ACachedPromptIsScoredAgainInFull) {
   const Request request = scoring(random_tokens(200, 1));
-  Engine engine(tiny_model("gemma3"), {});
-  run(engine, request_for(request.prompt, 5));
-  EXPECT_EQ(run(engine, request_for(request.prompt, 5)).cached_tokens, 199);
-  const StreamUpdate scored = run(engine, request);
-  EXPECT_EQ(scored.tokens.size(), 199);
-  expect_equal({scored}, run_cold(tiny_model("gemma3"), {}, {request}), "scored");
+  for (const char* name : {"gemma3", "qwen3_5"}) {
+    Engine engine(tiny_model(name), {});
+    run(engine, request_for(request.prompt, 5));
+    EXPECT_EQ(run(engine, request_for(request.prompt, 5)).cached_tokens, 199) << name;
+    const StreamUpdate scored = run(engine, request);
+    EXPECT_EQ(scored.tokens.size(), 199) << name;
+    expect_equal({scored}, run_cold(tiny_model(name), {}, {request}), name);
+  }
 }
 
 TEST(Exactness, TenantsAndSaltsKeepCachesApart) {

@@ -45,7 +45,8 @@ TEST_P(SmallestPool, ServesTwoRequestsOfTheFullContext) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, SmallestPool,
-                         ::testing::Values("llama", "mistral", "qwen2", "qwen3", "gemma3", "gpt_oss"),
+                         ::testing::Values("llama", "mistral", "qwen2", "qwen3", "gemma3", "gpt_oss", "qwen3_5", "lfm2",
+                                           "glm_moe_dsa", "gemma4"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST(StartUp, WindowsAndBoundsNeedOnlyWhatTheyKeep) {
@@ -87,6 +88,9 @@ TEST(Requests, BadValuesAreRefusedByField) {
       {{{1}, {.logit_bias = {{1 << 20, 1}}}}, "'logit_bias'"},
       {{.prompt = {1}, .max_tokens = -1}, "'max_tokens'"},
       {{.prompt = {1}, .max_tokens = 1, .min_tokens = 2}, "'min_tokens'"},
+      {{.prompt = {1}, .chat = {.messages = {TokenIndex(2)}}}, "'chat.messages'"},
+      {{.prompt = {1, 1}, .chat = {.messages = {TokenIndex(2), TokenIndex(1)}}}, "'chat.messages'"},
+      {{.prompt = {1}, .chat = {.generation_prompt = TokenIndex(-1)}}, "'chat.generation_prompt'"},
       {{.prompt = {1}, .logprobs = 21}, "'logprobs'"}};
   for (const auto& bad : cases) EXPECT_THAT(error_of([&] { engine.submit(bad.first); }), HasSubstr(bad.second));
   EXPECT_EQ(engine.stats().waiting, 0);

@@ -8,8 +8,10 @@
 namespace quire::testing {
 namespace {
 
-TEST(Threads, AStormOfCancelsAndClearsInATightPoolChangesNoSurvivingReply) {
-  const std::filesystem::path model = tiny_model("gpt_oss");
+class Storm : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(Storm, OfCancelsAndClearsInATightPoolChangesNoSurvivingReply) {
+  const std::filesystem::path model = tiny_model(GetParam());
   EngineOptions options{.threads = 3, .max_context = 200, .kv_bits = 8};
   std::vector<Request> requests(8);
   for (int at = 0; at < 8; ++at) requests[at] = request_for(random_tokens(20 + 15 * at, at % 2), 30, at);
@@ -43,6 +45,9 @@ TEST(Threads, AStormOfCancelsAndClearsInATightPoolChangesNoSurvivingReply) {
   EXPECT_EQ(engine.stats().used_bytes, 0);
   EXPECT_GT(engine.stats().cached_tokens, 0);
 }
+
+INSTANTIATE_TEST_SUITE_P(Threads, Storm, ::testing::Values("gpt_oss", "qwen3_5"),
+                         [](const auto& test) { return std::string(test.param); });
 
 TEST(Threads, AReaderThatLagsHoldsBackOnlyItsOwnRequest) {
   Engine engine(tiny_model("mistral"), {.threads = 1, .max_num_seqs = 1});
