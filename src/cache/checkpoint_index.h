@@ -24,6 +24,7 @@ class CheckpointIndex {
     // These are no part of the key.
     PageId state;
     mutable int branches = 0;  ///< Requests that resumed here, and were not repeats.
+    mutable bool ends_system_prompt = false;
 
     std::span<const TokenId> tokens() const { return std::span(stored).first(count); }
     TokenIndex end() const { return start_of_page(parent->depth + 1) + count; }

@@ -51,8 +51,17 @@ void KvCache::for_each_needed_page(int group, TokenIndex at, const Visit& visit)
   }
 }
 
-TokenIndex KvCache::paged_point(TokenIndex limit) const {
+void KvCache::prefer_whole_page(TokenIndex point) {
+  if (slot_of(point) == Slot(0)) return;
+  const PrefixIndex::Node*& node = path_.nodes[page_of(point)];
+  if (node->has_every_page()) return;
+  const auto* whole = index_.whole_child(node->parent, node->tokens().first(slot_of(point).value()));
+  if (whole != nullptr) node = whole;
+}
+
+TokenIndex KvCache::paged_point(TokenIndex limit) {
   TokenIndex point = limit;
+  prefer_whole_page(point);
   const int groups = static_cast<int>(layout_.groups.size());
   for (int group = 0, agreeing = 0; agreeing < groups;) {
     const TokenIndex tried = point;
@@ -116,8 +125,20 @@ void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
   }
   if (checkpoint_ != nullptr) resume_from(sequence, *checkpoint_, std::max(path_.end, end) == limit);
   if (reuse_) sequence.points_.plan(sequence.chat, sequence.prompt_length, end, spacing_);
+  if (!sequence.chat.messages.empty() && sequence.chat.messages.front() < end) {
+    renew_windows(sequence, sequence.chat.messages.front());
+  }
   sequence.reused_ += TokenRange{sequence.furthest_, std::min(end, TokenIndex(sequence.prompt_length))}.size();
   sequence.furthest_ = std::max(sequence.furthest_, end);
+}
+
+void KvCache::renew_windows(const CachedSequence& sequence, TokenIndex point) {
+  for (int group = 0; group < std::ssize(layout_.groups); ++group) {
+    for_each_needed_page(group, point, [&](int page, std::optional<PageId> id) {
+      if (id && !sequence.tables_[group].span.contains(page)) rank(sequence, *id, Penalty::none);
+      return true;
+    });
+  }
 }
 
 void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {

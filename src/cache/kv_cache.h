@@ -143,7 +143,13 @@ class KvCache {
   using Checkpoint = CheckpointIndex::Checkpoint;
 
   /// The furthest point of `path_`, up to `limit`, at which all groups have every page that they need.
-  TokenIndex paged_point(TokenIndex limit) const;
+  TokenIndex paged_point(TokenIndex limit);
+
+  /// If the node of `path_` that `point` lies in has lost a page, puts a sibling in its place that serves as well.
+  void prefer_whole_page(TokenIndex point);
+
+  /// Ranks afresh the windows that end at an earlier point of `path_`, although the sequence does not need them.
+  void renew_windows(const CachedSequence& sequence, TokenIndex point);
 
   template <typename Visit>
   void for_each_needed_page(int group, TokenIndex at, const Visit& visit) const;

@@ -18,11 +18,6 @@ const KvCache::Checkpoint* KvCache::usable_checkpoint(std::span<const TokenId> t
   if (!layout_.groups.empty()) tokens = tokens.first(path_.end.value());
   const Checkpoint* checkpoint = checkpoints_.latest(path_.last_full, tokens);
   while (checkpoint != nullptr && !layout_.groups.empty()) {
-    // Any conversation that passed through the checkpoint has its last few tokens, if the closest has lost them.
-    const int page = page_of(checkpoint->end());
-    if (checkpoint->count > 0 && !path_.nodes[page]->has_every_page()) {
-      if (const auto* whole = index_.whole_child(checkpoint->parent, checkpoint->tokens())) path_.nodes[page] = whole;
-    }
     const TokenIndex paged = paged_point(checkpoint->end());
     if (paged == checkpoint->end()) break;
     checkpoint = checkpoints_.latest(checkpoint->parent, tokens.first(paged.value()));
@@ -148,13 +143,14 @@ void KvCache::release_state(CachedSequence& sequence, bool one_off) {
            checkpoints_.latest(sequence.cursor_.parent, tokens_before(sequence, sequence.computed_));
        found != nullptr; found = checkpoints_.latest(found->parent, tokens_before(sequence, found->end() - 1))) {
     const TokenIndex end = found->end();
-    if (end == sequence.resumed_at_) {
+    if (!sequence.chat.messages.empty() && end == sequence.chat.messages.front()) found->ends_system_prompt = true;
+    if (end == sequence.resumed_at_ || (end < sequence.resumed_at_ && sequence.points_.is_likely(end))) {
       rank(sequence, *found, std::max(found->branches, 1), Penalty::none);
     } else if (end > sequence.resumed_at_ && one_off && found->branches == 0) {
       pool_.limit_score(found->state, ranking_.score(0, Penalty::one_off));
     } else if (end == sequence.computed_ || sequence.points_.is_likely(end)) {
       rank(sequence, *found, found->branches, Penalty::none);
-    } else if (found->branches < 2) {
+    } else if (found->branches < 2 && !found->ends_system_prompt) {
       // Only one conversation has gone on from here, and it now has a later checkpoint.
       pool_.limit_score(found->state, ranking_.score(0, Penalty::unlikely_point));
     }

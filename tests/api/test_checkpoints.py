@@ -132,7 +132,7 @@ def test_checkpoints_are_counted_kept_apart_by_salts_and_forgotten():
         assert pair.warm.http.delete("/v1/cache").json()["freed_bytes"] == stats["cached_bytes"]
         assert pair.warm.stats()["checkpoints"] == 0
         assert pair.hit(COMPLETIONS, prompt=prompt, cache_salt="A")[1] == 0
-        assert pair.cold.stats()["free_bytes"] == stats["total_bytes"]
+        assert (pair.cold.stats()["checkpoints"], pair.cold.stats()["cached_bytes"]) == (0, 0)
 
 
 def test_a_client_that_gives_up_resumes_at_the_very_token(tmp_path):

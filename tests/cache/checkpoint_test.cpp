@@ -149,16 +149,21 @@ TEST(Checkpoints, LongOneOffPromptsDoNotFlushThoseOfAConversation) {
   EXPECT_EQ(Conversation(2).take_turn(cache), Conversation::kSystem);
 }
 
-TEST(Checkpoints, TheSystemPromptsLastPageMayComeFromAnyConversation) {
-  Cache cache = hybrid(60, 1, {{1, 16, 40}});
-  // One conversation keeps repeating its first turn. The other moves on, and its copy of that page is evicted.
-  Conversation closest(2);
-  for (TokenId round = 0; round < 60; ++round) {
-    Conversation(1).take_turn(cache);
-    closest.take_turn(cache);
-    cache.serve(run_of(10 + round, 100));
+TEST(Checkpoints, ALongConversationKeepsItsSystemPromptAliveBehindAWindow) {
+  for (const int state_blocks : {0, 1}) {
+    Cache cache = hybrid(60, state_blocks, {{1, 16, 40}});
+    Conversation chat(1);
+    Tokens raw = run_of(0, Conversation::kSystem);
+    for (TokenId round = 0; round < 60; ++round) {
+      chat.take_turn(cache);
+      raw = run_of(2, 70, raw);
+      cache.serve(raw);
+      cache.serve(run_of(10 + round, 100));
+    }
+    EXPECT_EQ(Conversation(-2).take_turn(cache), Conversation::kSystem);
+    // In the index, this one lies next to the raw prompt, whose copy of the system prompt's last page is long gone.
+    EXPECT_EQ(Conversation(3).take_turn(cache), Conversation::kSystem);
   }
-  EXPECT_EQ(Conversation(3).take_turn(cache), Conversation::kSystem);
 }
 
 TEST(Checkpoints, WindowsThatEndAtAMessageOutlastThoseBetween) {

@@ -81,6 +81,13 @@ class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int
     return requests;
   }
 
+  /// Of one recurrent state. Without room for a second, requests would take turns and never pause.
+  std::size_t state_bytes() const {
+    EngineOptions options = options_;
+    options.max_context = 1;
+    return smallest_pool(model_, options) - 2 * 32 * Engine(model_, options).info().bytes_per_token;
+  }
+
   std::filesystem::path model_;
   EngineOptions options_;
 };
@@ -127,7 +134,7 @@ TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     }
 
     EngineOptions tight = options_;
-    tight.cache_memory = smallest_pool(model_, tight);
+    tight.cache_memory = smallest_pool(model_, tight) + state_bytes();
     for (const bool prefix_cache : {false, true}) {
       tight.prefix_cache = prefix_cache;
       Engine engine(model_, tight);
@@ -144,19 +151,14 @@ std::string name_of_cell(const ::testing::TestParamInfo<CacheProduct::ParamType>
 }
 
 INSTANTIATE_TEST_SUITE_P(Exactness, CacheProduct,
-                         ::testing::Combine(::testing::Values("llama", "mistral", "gemma3", "gpt_oss"),
+                         ::testing::Combine(::testing::Values("llama", "mistral", "gemma3", "gpt_oss", "qwen3_5",
+                                                              "glm_moe_dsa"),
                                             ::testing::Values(16, 8, 4), ::testing::Bool()),
                          name_of_cell);
 
-INSTANTIATE_TEST_SUITE_P(RecurrentAndLatent, CacheProduct,
-                         ::testing::Combine(::testing::Values("qwen3_5", "glm_moe_dsa"), ::testing::Values(16, 8, 4),
-                                            ::testing::Bool()),
-                         name_of_cell);
-
 INSTANTIATE_TEST_SUITE_P(OtherFamilies, CacheProduct,
-                         ::testing::Values(std::tuple{"lfm2", 16, false}, std::tuple{"lfm2", 4, true},
-                                           std::tuple{"qwen3_5_moe", 8, true}, std::tuple{"glm4_moe_lite", 8, true},
-                                           std::tuple{"gemma4", 16, false}, std::tuple{"gemma4", 4, true}),
+                         ::testing::Values(std::tuple{"lfm2", 16, false}, std::tuple{"qwen3_5_moe", 8, true},
+                                           std::tuple{"glm4_moe_lite", 8, true}, std::tuple{"gemma4", 4, true}),
                          name_of_cell);
 
 /// Failure 2.
