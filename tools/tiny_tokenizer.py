@@ -1,6 +1,7 @@
 """The byte-level BPE tokenizer and the ChatML template that the tiny models share."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -21,7 +22,8 @@ CHAT_TEMPLATE = (
 )
 
 
-def write_tokenizer(folder: Path) -> None:
+def write_tokenizer(folder: Path, more_special: Sequence[str] = (), template: str = CHAT_TEMPLATE) -> None:
+    """The ids of `more_special` start at VOCABULARY_SIZE."""
     tokens = [*SPECIAL_TOKENS, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     pairs = dict.fromkeys((word[:at], word[at]) for word in WORDS.split() for at in range(1, len(word)))
     merges = list(pairs)[: VOCABULARY_SIZE - len(tokens)]
@@ -31,7 +33,7 @@ def write_tokenizer(folder: Path) -> None:
     tokenizer = Tokenizer(models.BPE({token: at for at, token in enumerate(tokens)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    tokenizer.add_special_tokens([*SPECIAL_TOKENS, *more_special])
     (folder / "tokenizer.json").write_text(tokenizer.to_str() + "\n", encoding="utf-8")
 
     config = {
@@ -39,6 +41,6 @@ def write_tokenizer(folder: Path) -> None:
         "pad_token": SPECIAL_TOKENS[0],
         "bos_token": SPECIAL_TOKENS[1],
         "eos_token": SPECIAL_TOKENS[END_TOKEN],
-        "chat_template": CHAT_TEMPLATE,
+        "chat_template": template,
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")

@@ -16,7 +16,8 @@ using Fence = Index<struct FenceTag>;
 
 struct Capacity {
   std::size_t pool_blocks = 0;
-  int rows = 0;  ///< The most tokens in a step.
+  int rows = 0;         ///< The most tokens in a step.
+  int view_tokens = 0;  ///< The most in one view of a picture.
 };
 
 /// A device that holds the weights and the pool's memory, and runs steps. One thread uses it at a time: first to add

@@ -14,9 +14,16 @@ using BufferId = Index<struct BufferIdTag>;
 using MatrixId = Index<struct MatrixIdTag>;
 using VectorId = Index<struct VectorIdTag>;
 
-/// Activations in fp32, which live for one step.
+/// Activations in fp32, which mostly live for one step.
 struct Buffer {
-  enum class Rows { tokens, outputs };  ///< One row for each token of the batch, or for each that needs logits.
+  enum class Rows {
+    tokens,        ///< One for each token of the batch.
+    outputs,       ///< One for each of those that needs logits.
+    patches,       ///< One for each patch of the encoder's piece.
+    merged,        ///< One for each token of the piece.
+    view_patches,  ///< As the last two, but these have room for the whole view, and last from step to step.
+    view_merged,
+  };
   int width = 0;
   Rows rows = Rows::tokens;
 };
@@ -39,7 +46,7 @@ struct Gating {
   float limit = 0;
 };
 
-enum class Activation { none, sigmoid, silu, gelu_tanh };
+enum class Activation { none, sigmoid, silu, gelu_tanh, gelu };
 
 /// How a row's scores choose its experts and weigh them. Of equal scores, the first wins.
 struct Routing {
@@ -120,6 +127,12 @@ struct Multiply {
   Activation activation = Activation::none;
   View values;
   View out;
+};
+
+/// values = activation(values)
+struct Activate {
+  BufferId values;
+  Activation activation = Activation::none;
 };
 
 /// values *= factor
@@ -249,6 +262,38 @@ struct Experts {
   bool accumulate = false;
 };
 
+/// out += the step's blend, for each patch, of the rows of `table`
+struct AddBlend {
+  MatrixId table;
+  BufferId out;
+};
+
+/// Keeps the keys and values of the piece's patches, in place of those that an earlier stage kept for them.
+struct StorePatches {
+  View keys;
+  View values;
+};
+
+/// Attention over all of the view's patches.
+struct AttendPatches {
+  View queries;
+  float scale = 1;
+  BufferId out;
+};
+
+/// Lays the patches of each token side by side.
+struct MergePatches {
+  BufferId in;
+  BufferId out;
+};
+
+/// In the rows that stand for a view: out = one set of its features; or out += that.
+struct TakeFeatures {
+  int set = 0;
+  BufferId out;
+  bool accumulate = false;
+};
+
 /// Copies the rows that need logits.
 struct SelectOutputs {
   BufferId in;
@@ -260,13 +305,25 @@ struct SelectOutputs {
 using Operation =
     std::variant<op::Embed, op::Norm, op::LayerNorm, op::MatMul, op::GatedMatMul, op::HeadMatMul, op::Multiply,
                  op::Scale, op::SoftCap, op::Add, op::Rotate, op::StoreKv, op::Attend, op::StoreRow, op::ChooseRows,
-                 op::AttendRows, op::Convolve, op::DeltaRule, op::Experts, op::SelectOutputs>;
+                 op::AttendRows, op::Convolve, op::DeltaRule, op::Experts, op::SelectOutputs, op::Activate,
+                 op::AddBlend, op::StorePatches, op::AttendPatches, op::MergePatches, op::TakeFeatures>;
+
+/// What turns a view's patches into features. A token's patches follow one another.
+struct EncoderProgram {
+  int token_patches = 0;
+  int piece_tokens = 0;  ///< The most.
+  LayerState attention;
+  BufferId pixels;  ///< This buffer is the step's input.
+  std::vector<std::vector<Operation>> stages;
+  std::vector<BufferId> features;  ///< Sets of one width. In a page, each token has its sets side by side.
+};
 
 /// A model's forward pass, recorded once and run for every step.
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<Operation> operations;
   BufferId logits;  ///< This buffer is the step's output.
+  std::optional<EncoderProgram> encoder;
 };
 
 }  // namespace quire

@@ -127,7 +127,7 @@ struct Step {
   float* logits = nullptr;
 
   /// For a piece of the encoder's first stage: [patches][pixel values, padded], and a blend for each patch.
-  const float* pixels = nullptr;
+  float* pixels = nullptr;
   std::span<const RowBlend> blends;
 };
 

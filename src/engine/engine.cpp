@@ -95,7 +95,9 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .weight_bytes = backend->weight_bytes(),
                   .cache_bytes = settings.pool_blocks * settings.layout.block_bytes,
                   .bytes_per_token = settings.layout.bytes_per_token(),
-                  .generation = std::move(generation)};
+                  .generation = std::move(generation),
+                  .vision = loaded.vision};
+  settings.vision = loaded.vision;
   parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), settings, options);
 }
 

@@ -8,21 +8,33 @@ Runner::Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settin
       bound_(settings.load.bound),
       vocabulary_(model.program.buffers[model.program.logits.value()].width),
       rotations_(tables_.size()),
-      logits_(Mapping::anonymous(sizeof(float) * settings.limits.outputs * padded_width(vocabulary_))) {
-  backend_->prepare(std::move(model.program), settings.layout, {settings.pool_blocks, settings.limits.rows()});
+      logits_(Mapping::anonymous(sizeof(float) * settings.limits.outputs * padded_width(vocabulary_))),
+      patches_(model.vision.value_or(Vision()), model.table_side) {
+  const int view_tokens = model.vision ? std::min(model.vision->most_view_tokens(), settings.max_context) : 0;
+  backend_->prepare(std::move(model.program), settings.layout,
+                    {settings.pool_blocks, settings.limits.rows(), view_tokens});
+}
+
+void Runner::fill_rotations(const Batch& batch) {
+  for (std::size_t table = 0; table < tables_.size(); ++table) {
+    const auto& [rope, at] = tables_[table];
+    const std::span<const Place> places =
+        at == RotaryTable::At::patches ? patches_.places() : std::span(batch.positions);
+    const std::size_t width = rope.head_dim();
+    rotations_[table].resize(places.size() * width);
+    for (std::size_t row = 0; row < places.size(); ++row) {
+      Place place = places[row];
+      for (Position& position : place)
+        position = at == RotaryTable::At::pinned ? bound_.pinned_position(position) : position;
+      rope.fill(place, std::span(rotations_[table]).subspan(row * width, width));
+    }
+  }
 }
 
 StepTiming Runner::run(const Batch& batch) {
-  for (std::size_t table = 0; table < tables_.size(); ++table) {
-    const auto& [rope, pinned] = tables_[table];
-    const std::size_t width = rope.head_dim();
-    rotations_[table].resize(batch.rows() * width);
-    for (int row = 0; row < batch.rows(); ++row) {
-      const Position position = pinned ? bound_.pinned_position(batch.positions[row][0]) : batch.positions[row][0];
-      rope.fill(position, std::span(rotations_[table]).subspan(row * width, width));
-    }
-  }
-  const Step step{batch, rotations_, logits_.as<float>()};
+  patches_.fill(batch.piece);
+  fill_rotations(batch);
+  const Step step{batch, rotations_, logits_.as<float>(), patches_.pixels(), patches_.blends()};
   return backend_->wait(backend_->submit(step));
 }
 

@@ -6,11 +6,13 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
+#include "engine/patch_inputs.h"
 #include "engine/settings.h"
 
 namespace quire {
 
-/// Runs batches on a backend, one at a time. It owns what a step needs beside its batch: rotations and logits.
+/// Runs batches on a backend, one at a time. It owns what a step needs beside its batch: pixels, rotations and
+/// logits.
 class Runner {
  public:
   Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings);
@@ -24,12 +26,15 @@ class Runner {
   }
 
  private:
+  void fill_rotations(const Batch& batch);
+
   std::unique_ptr<Backend> backend_;
   std::vector<RotaryTable> tables_;
   KvBound bound_;
   int vocabulary_;
   std::vector<std::vector<float>> rotations_;
   Mapping logits_;
+  PatchInputs patches_;
 };
 
 }  // namespace quire

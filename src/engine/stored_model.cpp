@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "formats/gguf/names.h"
 #include "models/gguf/model.h"
+#include "models/recipe.h"
 #include "models/safetensors_source.h"
 
 namespace quire {
@@ -52,7 +53,7 @@ StoredModel StoredModel::open(const fs::path& path) {
     stored.files_ = files;
     return stored;
   }
-  StoredModel stored(describe_model(Config::read(path / "config.json")));
+  StoredModel stored(describe_model(Config::read(path / "config.json"), read_preprocessor(path)));
   const auto files = std::make_shared<const WeightFiles>(path);
   stored.files_ = files;
   stored.tensors_ = std::make_unique<SafetensorsSource>(*files);

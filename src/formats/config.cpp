@@ -82,8 +82,9 @@ struct Reader<std::string> {
 
 template <typename Element>
 struct Reader<std::vector<Element>> {
-  static constexpr std::string_view kExpected =
-      std::is_same_v<Element, int> ? "a list of whole numbers" : "a list of strings";
+  static constexpr std::string_view kExpected = std::is_same_v<Element, int>      ? "a list of whole numbers"
+                                                : std::is_same_v<Element, double> ? "a list of numbers"
+                                                                                  : "a list of strings";
   static std::optional<std::vector<Element>> from(const Json& value) {
     if (value.is_object()) return std::nullopt;
     std::vector<Element> list;
@@ -129,6 +130,7 @@ template std::optional<bool> Config::find(std::string_view) const;
 template std::optional<int> Config::find(std::string_view) const;
 template std::optional<double> Config::find(std::string_view) const;
 template std::optional<std::string> Config::find(std::string_view) const;
+template std::optional<std::vector<double>> Config::find(std::string_view) const;
 template std::optional<std::vector<int>> Config::find(std::string_view) const;
 template std::optional<std::vector<std::string>> Config::find(std::string_view) const;
 

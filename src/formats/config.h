@@ -14,7 +14,7 @@ namespace quire {
 /// One object of a model's JSON configuration, with typed access. Null counts as absent. Every failure is an
 /// Error(bad_file) that names the file and the key. Copies are cheap and share the document.
 ///
-/// `Value` is one of bool, int, double, std::string, std::vector<int> and std::vector<std::string>. A lone value
+/// `Value` is one of bool, int, double and std::string, or a std::vector of one of the last three. A lone value
 /// reads as a list of one, and a whole number written as 4096.0 reads as an int. Of the words that Python adds to JSON,
 /// NaN reads as null and Infinity as the largest double.
 class Config {

@@ -8,7 +8,6 @@
 namespace quire {
 namespace {
 
-constexpr int kMostLayers = 4096;
 constexpr int kLongestContext = 1 << 30;
 
 Gating::Kind read_gating(const Config& config, Gating::Kind usual) {

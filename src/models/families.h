@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/decoder.h"
 #include "models/model.h"
 
 namespace quire::families {
@@ -9,6 +10,8 @@ Model mistral(const Config& config);
 Model qwen2(const Config& config);
 Model qwen3(const Config& config);
 Model qwen3_moe(const Config& config);
+Model qwen3_vl(const Config& config);
+Model smolvlm(const Config& config);
 Model qwen3_5(const Config& config);
 Model qwen3_5_moe(const Config& config);
 Model lfm2(const Config& config);
@@ -18,5 +21,10 @@ Model gemma4_unified(const Config& config);
 Model glm4_moe_lite(const Config& config);
 Model glm_moe_dsa(const Config& config);
 Model gpt_oss(const Config& config);
+
+Decoder read_llama(const Config& config);
+
+/// The encoder that Qwen3-VL and Qwen3.5 share, if the config has one that fits the text model.
+std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId usual_token);
 
 }  // namespace quire::families

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "models/families.h"
+#include "models/recipe.h"
 #include "models/recorder.h"
 
 namespace quire {
@@ -24,6 +25,7 @@ constexpr std::array kFamilies{
     Family{"glm4_moe_lite", families::glm4_moe_lite},
     Family{"glm_moe_dsa", families::glm_moe_dsa},
     Family{"gpt_oss", families::gpt_oss},
+    Family{"idefics3", families::smolvlm},
     Family{"lfm2", families::lfm2},
     Family{"llama", families::llama},
     Family{"mistral", families::mistral},
@@ -34,11 +36,14 @@ constexpr std::array kFamilies{
     Family{"qwen3_5_moe_text", families::qwen3_5_moe},
     Family{"qwen3_5_text", families::qwen3_5},
     Family{"qwen3_moe", families::qwen3_moe},
+    Family{"qwen3_vl", families::qwen3_vl},
+    Family{"qwen3_vl_text", families::qwen3_vl},
+    Family{"smolvlm", families::smolvlm},
 };
 
 }  // namespace
 
-Model describe_model(const Config& config) {
+Model describe_model(const Config& config, const std::optional<Config>& preprocessor) {
   const auto type = config.get<std::string>("model_type");
   const auto* family = std::ranges::find(kFamilies, type, &Family::model_type);
   if (family == kFamilies.end()) {
@@ -52,14 +57,23 @@ Model describe_model(const Config& config) {
   Model model = family->describe(config);
   model.family = type;
   model.quantization = Quantization::read(config);
+  if (model.encoder && preprocessor) read_recipe(*preprocessor, model.encoder->vision);
   return model;
 }
 
 LoadedModel load_model(const Model& model, const TensorSource& tensors, Backend& backend, const LoadOptions& options) {
   Weights weights(tensors, model.quantization);
   Recorder recorder(weights, backend, options);
+  std::optional<EncoderProgram> encoder = model.encoder ? model.encoder->record(recorder) : std::nullopt;
+  recorder.set_feature_sets(encoder ? static_cast<int>(encoder->features.size()) : 0);
   const BufferId logits = model.forward(recorder);
-  return std::move(recorder).finish(logits);
+  LoadedModel loaded = std::move(recorder).finish(logits);
+  if (encoder && model.encoder) {
+    loaded.program.encoder = std::move(encoder);
+    loaded.vision = model.encoder->vision;
+    loaded.table_side = model.encoder->table_side;
+  }
+  return loaded;
 }
 
 }  // namespace quire

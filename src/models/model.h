@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/vision.h"
 #include "formats/config.h"
 #include "models/quantization.h"
 #include "models/rope.h"
@@ -15,6 +16,15 @@ namespace quire {
 
 class Recorder;
 
+/// A model's encoder of pictures.
+struct Encoder {
+  Vision vision;
+  int table_side = 0;  ///< Patches get a blend of a square grid of learned positions, which is stretched over the view.
+
+  /// Records the stages, unless the checkpoint has been stripped of their weights.
+  std::function<std::optional<EncoderProgram>(Recorder&)> record;
+};
+
 /// What a model's config says about it, in terms that name no architecture.
 struct Model {
   std::string family;
@@ -23,13 +33,15 @@ struct Model {
   std::vector<LayerState> layers;
   std::vector<RecurrentState> recurrent;
   Quantization quantization;
+  std::optional<Encoder> encoder;
 
   /// Records the forward pass, and gives the buffer of logits.
   std::function<BufferId(Recorder&)> forward;
 };
 
 /// Throws Error(bad_file) for a model that is not supported or does not add up, naming the key.
-Model describe_model(const Config& config);
+/// `preprocessor` says how pictures are scaled; without it they are as the family's published models have them.
+Model describe_model(const Config& config, const std::optional<Config>& preprocessor = std::nullopt);
 
 struct LoadOptions {
   std::optional<WeightFormat> quantize;  ///< For matrices that are stored as floats.
@@ -38,8 +50,9 @@ struct LoadOptions {
 
 /// A table of sines and cosines that the host fills for each step.
 struct RotaryTable {
+  enum class At { tokens, pinned, patches };  ///< `pinned` is `KvBound::pinned_position` of the tokens', on each axis.
   Rope rope;
-  bool pinned = false;  ///< At `KvBound::pinned_position`.
+  At at = At::tokens;
 
   bool operator==(const RotaryTable&) const = default;
 };
@@ -48,7 +61,9 @@ struct LoadedModel {
   Program program;
   std::vector<RotaryTable> rotary_tables;
   WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
-  std::vector<std::string> unused;          ///< Tensors that the model neither reads nor knows that it can skip.
+  std::optional<Vision> vision;
+  int table_side = 0;
+  std::vector<std::string> unused;  ///< Tensors that the model neither reads nor knows that it can skip.
 };
 
 /// Gives the model's weights to a backend. Throws Error(bad_file), naming any tensor that is missing or wrong.

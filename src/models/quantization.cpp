@@ -39,6 +39,9 @@ void read_mlx(const Config& section, Quantization& quantization) {
       quantization.own.emplace(unwrapped(key), quantization.plain);
     }
   }
+  // MLX's converters leave encoders alone.
+  for (const char* encoder : {"visual", "vision_tower", "vision_model"})
+    quantization.own.emplace(encoder, quantization.plain);
 }
 
 void read_fp8(const Config& section, Quantization& quantization) {

@@ -50,25 +50,25 @@ BufferId Recorder::project(BufferId in, const std::vector<Projection>& parts, co
                            Precision precision) {
   int rows = 0;
   for (const Projection& part : parts) rows += part.rows.count;
-  const BufferId out = buffer(name, rows);
+  const BufferId out = buffer(name, rows, loaded_.program.buffers[in.value()].rows);
   add(op::MatMul{in, matrix(parts, whole(in).width, precision), out});
   return out;
 }
 
-void Recorder::rotate(View heads, int head_dim, const Rope& rope) {
-  add(op::Rotate{heads, head_dim, rope.head_dim(), rotary_table({rope}), heads});
+void Recorder::rotate(View heads, int head_dim, const Rope& rope, RotaryTable::At at) {
+  add(op::Rotate{heads, head_dim, rope.head_dim(), rotary_table({rope, at}), heads});
 }
 
 std::optional<View> Recorder::rotate_pinned(View queries, int head_dim, const Rope& rope) {
   if (!bounded()) return std::nullopt;
   const View pinned = whole(buffer("pinned queries", queries.width));
-  add(op::Rotate{queries, head_dim, rope.head_dim(), rotary_table({rope, true}), pinned});
+  add(op::Rotate{queries, head_dim, rope.head_dim(), rotary_table({rope, RotaryTable::At::pinned}), pinned});
   return pinned;
 }
 
 BufferId Recorder::buffer(const std::string& name, int width, Buffer::Rows rows) {
   std::vector<Buffer>& buffers = loaded_.program.buffers;
-  const auto [found, added] = buffers_.try_emplace({name, width}, static_cast<int>(buffers.size()));
+  const auto [found, added] = buffers_.try_emplace({name, width, rows}, static_cast<int>(buffers.size()));
   if (added) buffers.push_back({width, rows});
   return found->second;
 }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "models/model.h"
@@ -36,12 +38,20 @@ class Recorder {
 
   void add(Operation operation) { loaded_.program.operations.push_back(std::move(operation)); }
 
+  /// The operations so far, as one stage of an encoder.
+  std::vector<Operation> take_stage() { return std::exchange(loaded_.program.operations, {}); }
+
+  /// How many sets of features a picture's token has: one in place of its embedding, and then one to add after each of
+  /// the first layers.
+  int feature_sets() const { return feature_sets_; }
+  void set_feature_sets(int sets) { feature_sets_ = sets; }
+
   /// Multiplies `in` by these parts, into the buffer of this name.
   BufferId project(BufferId in, const std::vector<Projection>& parts, const std::string& name,
                    Precision precision = Precision::any);
 
   /// Rotates each head in place.
-  void rotate(View heads, int head_dim, const Rope& rope);
+  void rotate(View heads, int head_dim, const Rope& rope, RotaryTable::At at = RotaryTable::At::tokens);
 
   /// Under a bound, a copy of `queries` that is rotated for the pinned keys.
   std::optional<View> rotate_pinned(View queries, int head_dim, const Rope& rope);
@@ -55,7 +65,8 @@ class Recorder {
   Backend& backend_;
   LoadOptions options_;
   LoadedModel loaded_;
-  std::map<std::pair<std::string, int>, BufferId> buffers_;
+  int feature_sets_ = 0;
+  std::map<std::tuple<std::string, int, Buffer::Rows>, BufferId> buffers_;
   std::map<WeightFormat, std::int64_t> weights_by_format_;
 };
 

@@ -90,9 +90,17 @@ Rope Rope::read(const std::optional<Config>& parameters, const Defaults& default
   return rope;
 }
 
-void Rope::fill(Position position, std::span<float> out) const {
+void Rope::interleave_axes(const std::optional<Config>& parameters, const std::vector<int>& usual) {
+  const std::vector<int> sections = parameters ? parameters->get("mrope_section", usual) : usual;
+  if (parameters && sections.size() < 3) parameters->reject("mrope_section", "must have three numbers");
+  axes.clear();
+  for (int pair = 0; pair < std::ssize(frequencies); ++pair)
+    axes.push_back(pair / 3 < sections[pair % 3] ? pair % 3 : 0);
+}
+
+void Rope::fill(const Place& place, std::span<float> out) const {
   for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
-    const double angle = position.value() * frequencies[pair];
+    const double angle = place[axes.empty() ? 0 : axes[pair]].value() * frequencies[pair];
     out[pair] = static_cast<float>(std::cos(angle) * magnitude);
     out[frequencies.size() + pair] = static_cast<float>(std::sin(angle) * magnitude);
   }

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/index.h"
+#include "base/step.h"
 #include "formats/config.h"
 
 namespace quire {
@@ -13,6 +13,7 @@ namespace quire {
 struct Rope {
   std::vector<double> frequencies;
   double magnitude = 1;
+  std::vector<int> axes;  ///< For each pair, the axis of a Place that turns it. Empty for the first alone.
 
   struct Defaults {
     double theta = 10000;
@@ -24,12 +25,15 @@ struct Rope {
   /// From a `rope_scaling` or `rope_parameters` object, if there is one. An unknown type is refused.
   static Rope read(const std::optional<Config>& parameters, const Defaults& defaults);
 
+  /// Gives rows and columns every third pair each, as far as `mrope_section` or else `usual` says.
+  void interleave_axes(const std::optional<Config>& parameters, const std::vector<int>& usual);
+
   /// The first so many of a head's dimensions are paired.
   int head_dim() const { return 2 * static_cast<int>(frequencies.size()); }
 
-  /// Writes the cosines and then the sines for one position. Angles are in double precision, since a float's error
+  /// Writes the cosines and then the sines for one place. Angles are in double precision, since a float's error
   /// grows with the position.
-  void fill(Position position, std::span<float> out) const;
+  void fill(const Place& place, std::span<float> out) const;
 
   bool operator==(const Rope&) const = default;
 };

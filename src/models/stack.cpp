@@ -5,20 +5,22 @@
 namespace quire {
 namespace {
 
-/// Where a checkpoint keeps its text model and its output matrix. Multimodal ones nest them, in two ways.
+/// Where a checkpoint keeps its text model and its output matrix. Multimodal ones nest them, in several ways.
 std::pair<std::string, std::string> find_prefixes(const Weights& weights) {
   for (const auto& [body, head] : {std::pair<std::string, std::string>{"language_model.model.", "language_model."},
                                    {"model.language_model.", ""},
+                                   {"model.text_model.", ""},
+                                   {"language_model.", "language_model."},
                                    {"", ""}}) {
     if (weights.has(body + "embed_tokens.weight")) return {body, head};
   }
   return {"model.", ""};
 }
 
-/// Encoders of pictures and sound, and layers that predict further tokens.
+/// Encoders that are not supported, and layers that predict further tokens.
 void skip_other_parts(Weights& weights, const std::string& body, int layer_count) {
   for (const char* part : {"visual.", "vision_tower.", "vision_embedder.", "multi_modal_projector.", "embed_vision.",
-                           "audio_tower.", "embed_audio.", "mtp."}) {
+                           "vision_model.", "connector.", "audio_tower.", "embed_audio.", "mtp."}) {
     for (const char* wrapper : {"", "model.", "language_model."}) weights.skip(std::string(wrapper) + part);
   }
   weights.skip(fmt::format("{}layers.{}.", body, layer_count));
@@ -44,10 +46,12 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
   const MatrixId embedding = token_matrix(body + "embed_tokens");
   const Layer whole{recorder, decoder, 0, body, recorder.buffer("hidden", decoder.hidden)};
   recorder.add(op::Embed{embedding, decoder.embedding_scale, whole.hidden});
+  if (recorder.feature_sets() > 0) recorder.add(op::TakeFeatures{0, whole.hidden});
   if (record_inputs) record_inputs(whole);
 
   for (int index = 0; index < decoder.layer_count; ++index) {
     record_layer({recorder, decoder, index, fmt::format("{}layers.{}.", body, index), whole.hidden});
+    if (index + 1 < recorder.feature_sets()) recorder.add(op::TakeFeatures{index + 1, whole.hidden, true});
   }
 
   const BufferId last = recorder.buffer("last", decoder.hidden, Buffer::Rows::outputs);

@@ -68,6 +68,13 @@ WeightFormat Weights::float_format(const Found& found) {
        found.tensor.type);
 }
 
+std::optional<std::string> Weights::find_prefix(const std::vector<std::string>& prefixes,
+                                                const std::string& name) const {
+  const auto found = std::ranges::find_if(prefixes, [&](const std::string& prefix) { return has(prefix + name); });
+  if (found != prefixes.end()) return *found;
+  return source_.names().empty() ? std::optional(prefixes.front()) : std::nullopt;
+}
+
 bool Weights::equal(const std::string& name, const std::string& other) const {
   return has(name) && has(other) &&
          std::ranges::equal(source_.get(name, {}).tensor.bytes, source_.get(other, {}).tensor.bytes);

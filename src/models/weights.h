@@ -39,6 +39,11 @@ class Weights {
   Quantization::Method method() const { return quantization_.method; }
 
   bool has(const std::string& name) const { return source_.contains(name); }
+  Shape shape(const std::string& name) const { return has(name) ? source_.get(name, {}).tensor.shape : Shape(); }
+
+  /// The first of `prefixes` under which there is a tensor `name`. With only a config to go by, that is the first.
+  std::optional<std::string> find_prefix(const std::vector<std::string>& prefixes, const std::string& name) const;
+
   bool equal(const std::string& name, const std::string& other) const;
 
   std::vector<float> floats(const std::string& name, const Shape& shape);

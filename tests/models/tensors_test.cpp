@@ -64,7 +64,7 @@ class ListedTensors final : public TensorSource {
 
  private:
   static std::string pattern(std::string name) {
-    const std::size_t layers = name.find("layers.");
+    const std::size_t layers = std::min(name.find("layers."), name.find("blocks."));
     if (layers == std::string::npos) return name;
     const std::size_t number = name.find('.', layers) + 1;
     return name.replace(number, name.find('.', number) - number, "N");

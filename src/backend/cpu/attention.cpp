@@ -107,6 +107,7 @@ class Attention::Layer {
   }
 
   TokenRange visible(const Task& task, int query, bool pinned) const {
+    if (inputs_.all_see && !pinned) return *inputs_.all_see;
     const TokenIndex index = task.entry->tokens.begin + token(task, query);
     return pinned ? group_.reach.pinned(index) : group_.reach.recent(index);
   }

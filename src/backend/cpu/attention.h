@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,7 @@ class Attention {
     Rows pinned_queries;
     float scale = 1;
     const float* sinks = nullptr;
+    std::optional<TokenRange> all_see;  ///< In place of the layer's reach.
   };
 
   Attention(const Kernels& kernels, ThreadPool& threads, const Pool& pool);

@@ -3,46 +3,18 @@
 #include <memory>
 
 #include "backend/cpu/attention.h"
+#include "backend/cpu/buffers.h"
 #include "backend/cpu/experts.h"
 #include "backend/cpu/head_products.h"
 #include "backend/cpu/latent_attention.h"
 #include "backend/cpu/recurrence.h"
+#include "backend/cpu/views.h"
+#include "backend/cpu/weight_arena.h"
 #include "base/error.h"
-#include "base/memory.h"
 
 namespace quire {
 namespace cpu {
 namespace {
-
-/// Weights lie end to end in a few large mappings, which huge pages can cover.
-class WeightArena {
- public:
-  std::byte* allocate(std::size_t bytes) {
-    bytes = round_up(bytes, std::size_t{64});
-    if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
-      chunks_.push_back(Mapping::anonymous(std::max(bytes, kChunkBytes)));
-      used_ = 0;
-    }
-    total_ += bytes;
-    return chunks_.back().data() + std::exchange(used_, used_ + bytes);
-  }
-
-  /// A copy of `values`, followed by zeros up to a whole panel.
-  const float* keep(const std::vector<float>& values) {
-    auto* kept = reinterpret_cast<float*>(allocate(padded_width(static_cast<int>(values.size())) * sizeof(float)));
-    std::ranges::copy(values, kept);
-    return kept;
-  }
-
-  std::size_t bytes() const { return total_; }
-
- private:
-  static constexpr std::size_t kChunkBytes = std::size_t{512} << 20;
-
-  std::vector<Mapping> chunks_;
-  std::size_t used_ = 0;
-  std::size_t total_ = 0;
-};
 
 /// The pool, and what works on it.
 struct Cache {
@@ -90,10 +62,11 @@ class CpuBackend final : public Backend {
   void prepare(Program program, KvLayout layout, const Capacity& capacity) override {
     program_ = std::move(program);
     cache_ = std::make_unique<Cache>(kernels_, threads_, std::move(layout), capacity.pool_blocks);
-    for (const Buffer& buffer : program_.buffers) {
-      const bool in_step = BufferId(static_cast<int>(buffers_.size())) == program_.logits;
-      buffers_.push_back(Mapping::anonymous(in_step ? 0 : sizeof(float) * capacity.rows * padded_width(buffer.width)));
-    }
+    buffers_ = std::make_unique<Buffers>(program_, capacity);
+    if (!program_.encoder) return;
+    std::vector<Rows> features;
+    for (const BufferId set : program_.encoder->features) features.push_back(buffers_->whole(set));
+    views_ = std::make_unique<Views>(kernels_, threads_, cache_->pool, *program_.encoder, std::move(features));
   }
 
   Fence submit(const Step& step) override {
@@ -101,11 +74,13 @@ class CpuBackend final : public Backend {
     Timing& timing = timings_.emplace_back(Timing{.fence = timings_.empty() ? Fence(0) : timings_.back().fence + 1});
     step_ = &step;
     attention_time_ = {};
-    cache_->pool.copy_blocks(step.batch, threads_);
-    for (const Operation& operation : program_.operations) {
-      std::visit([this](const auto& one) { run(one); }, operation);
-    }
-    timing.measured = {system_clock().elapsed() - start, attention_time_};
+    const Batch& batch = step.batch;
+    if (batch.piece && program_.encoder) run(program_.encoder->stages[batch.piece->stage]);
+    if (!batch.saves.empty()) views_->save_features(batch);
+    const Duration encoder_time = system_clock().elapsed() - start;
+    cache_->pool.copy_blocks(batch, threads_);
+    if (batch.rows() > 0) run(program_.operations);
+    timing.measured = {system_clock().elapsed() - start, attention_time_, batch.piece ? encoder_time : Duration()};
     return timing.fence;
   }
 
@@ -123,14 +98,7 @@ class CpuBackend final : public Backend {
     StepTiming measured;
   };
 
-  Rows rows(BufferId id) const {
-    const Buffer& buffer = program_.buffers[id.value()];
-    const Batch& batch = step_->batch;
-    return {.data = id == program_.logits ? step_->logits : buffers_[id.value()].as<float>(),
-            .count = buffer.rows == Buffer::Rows::tokens ? batch.rows() : static_cast<int>(batch.output_rows.size()),
-            .width = buffer.width,
-            .stride = static_cast<std::size_t>(padded_width(buffer.width))};
-  }
+  Rows rows(BufferId id) const { return buffers_->of_step(*step_, id); }
 
   Rows rows(const View& view) const {
     const Rows whole = rows(view.buffer);
@@ -154,6 +122,16 @@ class CpuBackend final : public Backend {
   template <typename Body>
   void for_each_row(const Rows& out, const Body& body) {
     threads_.for_each(out.count, out.grain(), [&](int row) { body(row, out[row]); });
+  }
+
+  const EncoderPiece& piece() const {
+    const std::optional<EncoderPiece>& piece = step_->batch.piece;
+    if (!piece) panic("only the encoder works on patches");
+    return *piece;
+  }
+
+  void run(const std::vector<Operation>& operations) {
+    for (const Operation& operation : operations) std::visit([this](const auto& one) { run(one); }, operation);
   }
 
   void run(const op::Embed& embed) {
@@ -284,6 +262,44 @@ class CpuBackend final : public Backend {
                                   rows(rule.out));
   }
 
+  void run(const op::Activate& activate) {
+    const Rows all = rows(activate.values);
+    for_each_row(all, [&](int /*row*/, float* values) {
+      kernels_.activate(values, activate.activation, nullptr, all.width, values);
+    });
+  }
+
+  void run(const op::AddBlend& add) {
+    const Rows out = rows(add.out);
+    const Rows table_rows = Rows::in(blended_, threads_.size(), out.width);
+    threads_.run(out.count, [&](int row, int thread) {
+      const RowBlend& blend = step_->blends[row];
+      for (std::size_t tap = 0; tap < blend.rows.size(); ++tap) {
+        if (blend.weights[tap] == 0) continue;
+        unpack_row(matrices_[add.table.value()], blend.rows[tap], table_rows[thread]);
+        kernels_.add_scaled(table_rows[thread], blend.weights[tap], out.width, out[row]);
+      }
+    });
+  }
+
+  void run(const op::StorePatches& store) { views_->store(piece(), rows(store.keys), rows(store.values)); }
+
+  void run(const op::AttendPatches& attend) {
+    views_->attend(piece(), rows(attend.queries), attend.scale, rows(attend.out));
+  }
+
+  void run(const op::MergePatches& merge) {
+    const Rows in = rows(merge.in);
+    const Rows merged = rows(merge.out);
+    const int patches = merged.width / in.width;
+    for_each_row(merged, [&](int row, float* out) {
+      for (int patch = 0; patch < patches; ++patch)
+        std::copy_n(in[row * patches + patch], in.width, out + patch * in.width);
+    });
+  }
+
+  void run(const op::TakeFeatures& take) { views_->take_features(step_->batch, take, rows(take.out)); }
+
   void run(const op::SelectOutputs& select) {
     const Rows in = rows(select.in);
     for_each_row(rows(select.out),
@@ -300,7 +316,9 @@ class CpuBackend final : public Backend {
   HeadProducts heads_;
   std::unique_ptr<Cache> cache_;
   Program program_;
-  std::vector<Mapping> buffers_;
+  std::unique_ptr<Buffers> buffers_;
+  std::unique_ptr<Views> views_;
+  std::vector<float> blended_;
 
   const Step* step_ = nullptr;  ///< The one being run.
   Duration attention_time_{};

@@ -30,6 +30,20 @@ class Pool {
     return reinterpret_cast<float*>(block(batch.blocks[first_block + place.block(piece)]) + place.offset(piece));
   }
 
+  /// Calls `body(stored, done, count)` for each run of `floats` floats, from the `first` on, that one block holds. The
+  /// blocks start at `first_block` of the batch's.
+  template <typename Body>
+  void for_each_run(const Batch& batch, std::size_t first_block, std::size_t first, std::size_t floats,
+                    const Body& body) const {
+    const std::size_t per_block = layout_.block_bytes / sizeof(float);
+    for (std::size_t done = 0, count = 0; done < floats; done += count) {
+      const std::size_t within = (first + done) % per_block;
+      count = std::min(floats - done, per_block - within);
+      body(reinterpret_cast<float*>(block(batch.blocks[first_block + (first + done) / per_block])) + within, done,
+           count);
+    }
+  }
+
   void copy_blocks(const Batch& batch, ThreadPool& threads) const {
     threads.for_each(static_cast<int>(batch.copies.size()), 4, [&](int copy) {
       std::memcpy(block(batch.copies[copy].to), block(batch.copies[copy].from), layout_.block_bytes);

@@ -5,12 +5,16 @@
 
 namespace quire::families {
 
-Model llama(const Config& config) {
-  Decoder decoder{.context = 2048};
+Decoder read_llama(const Config& config) {
+  Decoder decoder{.heads = 32, .context = 2048};
   decoder.read(config);
   decoder.qkv_bias = decoder.output_bias = config.get("attention_bias", false);
   decoder.mlp_bias = config.get("mlp_bias", false);
-  return stack(std::move(decoder), pre_norm_layer);
+  return decoder;
+}
+
+Model llama(const Config& config) {
+  return stack(read_llama(config), pre_norm_layer);
 }
 
 Model mistral(const Config& config) {

@@ -31,6 +31,18 @@ Model qwen3(const Config& config) {
   return qwen(config, {.head_dim = 128, .qkv_bias = bias, .output_bias = bias, .head_norms = true});
 }
 
+Model qwen3_vl(const Config& config) {
+  const Config text = text_config(config);
+  Decoder decoder{.head_dim = 128, .context = 128000, .rope_theta = 500000, .head_norms = true};
+  decoder.read(text);
+  decoder.tied_embeddings = config.get("tie_word_embeddings", decoder.tied_embeddings);
+  decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
+  decoder.rope.interleave_axes(rope_section(text), {24, 20, 20});
+  Model model = stack(decoder, pre_norm_layer);
+  model.encoder = qwen_encoder(config, decoder.hidden, 151655);
+  return model;
+}
+
 Model qwen3_moe(const Config& config) {
   const bool bias = config.get("attention_bias", false);
   Decoder decoder{

@@ -90,6 +90,9 @@ Model hybrid(const Config& config, Decoder decoder, std::function<void(const Lay
   decoder.tied_embeddings = config.get("tie_word_embeddings", decoder.tied_embeddings);
   decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
 
+  decoder.rope.interleave_axes(rope_section(text), {11, 11, 10});
+  std::optional<Encoder> encoder = qwen_encoder(config, decoder.hidden, 248056);
+
   const DeltaNet net = read_delta_net(text);
   const int period = read_size(text, "full_attention_interval", 4);
   const std::vector<bool> linear =
@@ -100,7 +103,7 @@ Model hybrid(const Config& config, Decoder decoder, std::function<void(const Lay
     decoder.layers[layer] = {.recurrent = {op::Convolve::state_for(net.mixed_width(), net.taps),
                                            op::DeltaRule::state_for(net.value_heads, net.key_dim, net.value_dim)}};
   }
-  return stack(std::move(decoder), [=, feed_forward = std::move(feed_forward)](const Layer& layer) {
+  Model model = stack(std::move(decoder), [=, feed_forward = std::move(feed_forward)](const Layer& layer) {
     const BufferId in = layer.norm("input_layernorm", layer.hidden);
     if (linear[layer.index]) {
       record_delta_net(layer, net, in);
@@ -109,6 +112,8 @@ Model hybrid(const Config& config, Decoder decoder, std::function<void(const Lay
     }
     feed_forward(layer, layer.norm("post_attention_layernorm", layer.hidden));
   });
+  model.encoder = std::move(encoder);
+  return model;
 }
 
 }  // namespace

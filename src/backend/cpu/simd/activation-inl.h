@@ -35,10 +35,22 @@ HWY_INLINE Floats times_sigmoid(Floats value, Floats x) {
   return hn::Div(value, hn::Add(splat(1), exp(hn::Neg(x))));
 }
 
+/// The normal distribution's share below x, within 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
+HWY_INLINE Floats normal_share(Floats x) {
+  const Floats t = hn::Div(splat(1), fma(hn::Abs(x), splat(0.2316419F), splat(1)));
+  Floats series = splat(1.330274429F);
+  for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F, 0.0F}) {
+    series = fma(series, t, splat(term));
+  }
+  const Floats tail = hn::Mul(series, exp(fma(hn::Mul(x, x), splat(-0.5F), splat(-0.918938533F))));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, hn::Sub(splat(1), tail));
+}
+
 HWY_INLINE Floats activated(Floats x, Activation activation) {
   if (activation == Activation::none) return x;
   if (activation == Activation::sigmoid) return times_sigmoid(splat(1), x);
   if (activation == Activation::silu) return times_sigmoid(x, x);
+  if (activation == Activation::gelu) return hn::Mul(x, normal_share(x));
   // (1 + tanh(y)) / 2 is sigmoid(2y).
   return times_sigmoid(x, hn::Mul(x, fma(hn::Mul(x, x), splat(1.59576912F * 0.044715F), splat(1.59576912F))));
 }

@@ -1,0 +1,68 @@
+#include "backend/cpu/views.h"
+
+namespace quire::cpu {
+namespace {
+
+Batch one_sequence(int tokens) {
+  Batch batch{.entries = {{}}, .tables = {{}}};
+  for (int page = 0; page < pages_before(TokenIndex(tokens)); ++page) batch.blocks.emplace_back(page);
+  return batch;
+}
+
+}  // namespace
+
+Views::Views(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
+             std::vector<Rows> features)
+    : pool_(pool),
+      token_patches_(program.token_patches),
+      features_(std::move(features)),
+      batch_(one_sequence(features_.front().count * token_patches_)),
+      patches_(KvLayout::plan({&program.attention, 1}, 16, {}), batch_.blocks.size()),
+      attention_(kernels, threads, patches_) {}
+
+const Batch& Views::as_batch(const EncoderPiece& piece) {
+  const TokenIndex first(piece.first * token_patches_);
+  batch_.entries.front().tokens = {first, first + piece.count * token_patches_};
+  return batch_;
+}
+
+void Views::store(const EncoderPiece& piece, const Rows& keys, const Rows& values) {
+  attention_.store(as_batch(piece), 0, keys, values);
+}
+
+void Views::attend(const EncoderPiece& piece, const Rows& queries, float scale, const Rows& out) {
+  const TokenRange all{TokenIndex(0), TokenIndex(piece.view.tokens.size() * token_patches_)};
+  attention_.attend(as_batch(piece), 0, {.queries = queries, .scale = scale, .all_see = all}, out);
+}
+
+void Views::save_features(const Batch& batch) const {
+  const std::size_t width = features_.front().width;
+  for (const FeatureSave& save : batch.saves) {
+    for (std::size_t row = 0; row < save.count * features_.size(); ++row) {
+      const float* values = features_[row % features_.size()][save.first + static_cast<int>(row / features_.size())];
+      pool_.for_each_run(batch, save.page, row * width, width, [&](float* stored, std::size_t done, std::size_t count) {
+        std::copy_n(values + done, count, stored);
+      });
+    }
+  }
+}
+
+void Views::take_features(const Batch& batch, const op::TakeFeatures& take, const Rows& out) const {
+  const std::size_t width = out.width;
+  for (const FeatureRun& run : batch.features) {
+    for (int row = 0; row < run.rows; ++row) {
+      float* values = out[run.first_row + row];
+      const auto put = [&](const float* from, std::size_t done, std::size_t count) {
+        for (std::size_t at = 0; at < count; ++at)
+          values[done + at] = take.accumulate ? values[done + at] + from[at] : from[at];
+      };
+      if (run.page) {
+        pool_.for_each_run(batch, *run.page, ((run.first + row) * features_.size() + take.set) * width, width, put);
+      } else {
+        put(features_[take.set][run.first + row], 0, width);
+      }
+    }
+  }
+}
+
+}  // namespace quire::cpu

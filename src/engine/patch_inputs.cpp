@@ -1,0 +1,56 @@
+#include "engine/patch_inputs.h"
+
+#include <algorithm>
+
+namespace quire {
+namespace {
+
+/// The two of a table's `side` lines that one of a view's `count` lies between, corners on corners.
+struct Between {
+  std::array<int, 2> lines{};
+  std::array<float, 2> weights{};
+
+  Between(int index, int count, int side) {
+    const int gaps = std::max(count - 1, 1);
+    const int first = index * (side - 1) / gaps;
+    const float past = static_cast<float>(index * (side - 1) % gaps) / static_cast<float>(gaps);
+    lines = {first, std::min(first + 1, side - 1)};
+    weights = {1 - past, past};
+  }
+};
+
+}  // namespace
+
+void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
+  places_.clear();
+  blends_.clear();
+  if (!piece) return;
+  const int merge = vision_.merge;
+  const Extent grid = piece->view.grid;
+  for (int token = piece->first; token < piece->first + piece->count; ++token) {
+    for (int patch = 0; patch < merge * merge; ++patch) {
+      places_.push_back({Position(), Position(token / grid.width * merge + patch / merge),
+                         Position(token % grid.width * merge + patch % merge)});
+    }
+  }
+  if (piece->stage != 0) return;
+
+  const int values = 3 * vision_.patch * vision_.patch;
+  const std::size_t stride = padded_width(values);
+  pixels_.resize(places_.size() * stride);
+  for (std::size_t patch = 0; patch < places_.size(); ++patch) {
+    const int row = places_[patch][1].value();
+    const int column = places_[patch][2].value();
+    write_patch(*piece->view.picture, {piece->view.view, row, column, vision_.patch},
+                std::span(pixels_).subspan(patch * stride, values));
+    const Between down(row, grid.height * merge, table_side_);
+    const Between across(column, grid.width * merge, table_side_);
+    RowBlend& blend = blends_.emplace_back();
+    for (int corner = 0; corner < 4; ++corner) {
+      blend.rows[corner] = down.lines[corner / 2] * table_side_ + across.lines[corner % 2];
+      blend.weights[corner] = down.weights[corner / 2] * across.weights[corner % 2];
+    }
+  }
+}
+
+}  // namespace quire

@@ -1,0 +1,76 @@
+#include "models/recipe.h"
+
+#include <algorithm>
+
+#include "models/config_values.h"
+
+namespace quire {
+namespace {
+
+constexpr int kLongestEdge = 1 << 14;
+constexpr int kMostPixels = 1 << 27;
+
+void read_sizing(const Config& config, const Vision& vision, TiledSizing& sizing) {
+  if (const std::optional<Config> tile = config.section("max_image_size")) {
+    // The encoder's grid of positions is for tiles of its own size.
+    if (tile->get("longest_edge", sizing.tile) / vision.patch != sizing.tile / vision.patch) {
+      tile->reject("longest_edge", fmt::format("must be the encoder's image_size, {}", sizing.tile));
+    }
+    sizing.tile = tile->get("longest_edge", sizing.tile);
+  }
+  if (const std::optional<Config> size = config.section("size")) {
+    sizing.longest_edge = read_size(*size, "longest_edge", sizing.longest_edge, kLongestEdge);
+  }
+  sizing.split = config.get("do_image_splitting", true);
+}
+
+void read_sizing(const Config& config, const Vision& /*vision*/, NativeSizing& sizing) {
+  const Config size = config.section("size").value_or(config);
+  const auto pixels = [&](std::string_view key, std::string_view edge, int usual) {
+    return read_size(config, key, read_size(size, edge, read_size(size, key, usual, kMostPixels), kMostPixels),
+                     kMostPixels);
+  };
+  sizing.min_pixels = pixels("min_pixels", "shortest_edge", 56 * 56);
+  sizing.max_pixels = pixels("max_pixels", "longest_edge", 28 * 28 * 1280);
+}
+
+void read_channels(const Config& config, std::string_view key, std::array<float, 3>& channels) {
+  const auto values = config.find<std::vector<double>>(key);
+  if (!values) return;
+  if (values->size() != 1 && values->size() != 3) config.reject(key, "must have one number for each of three channels");
+  for (std::size_t channel = 0; channel < 3; ++channel)
+    channels[channel] = static_cast<float>((*values)[channel % values->size()]);
+}
+
+}  // namespace
+
+std::optional<Config> read_preprocessor(const std::filesystem::path& folder) {
+  const auto read = [&](const char* name) {
+    std::error_code ignored;
+    return std::filesystem::exists(folder / name, ignored) ? std::optional(Config::read(folder / name)) : std::nullopt;
+  };
+  const std::optional<Config> processor = read("processor_config.json");
+  const std::optional<Config> nested = processor ? processor->section("image_processor") : std::nullopt;
+  return nested ? nested : read("preprocessor_config.json");
+}
+
+void read_recipe(const Config& preprocessor, Vision& vision) {
+  ImageRecipe& recipe = vision.recipe;
+  std::visit([&](auto& sizing) { read_sizing(preprocessor, vision, sizing); }, recipe.sizing);
+  recipe.filter =
+      static_cast<ResamplingFilter>(read_size(preprocessor, "resample", static_cast<int>(recipe.filter), 3));
+
+  PixelNormalization& normalization = recipe.normalization;
+  if (std::holds_alternative<NativeSizing>(recipe.sizing)) {  // Its processor's defaults are those of CLIP.
+    normalization.mean = {0.48145466F, 0.4578275F, 0.40821073F};
+    normalization.deviation = {0.26862954F, 0.26130258F, 0.27577711F};
+  }
+  read_channels(preprocessor, "image_mean", normalization.mean);
+  read_channels(preprocessor, "image_std", normalization.deviation);
+  if (std::ranges::count(normalization.deviation, 0.0F) != 0) preprocessor.reject("image_std", "must not be 0");
+  if (!preprocessor.get("do_normalize", true)) normalization = {.mean = {0, 0, 0}, .deviation = {1, 1, 1}};
+  normalization.rescale =
+      preprocessor.get("do_rescale", true) ? read_positive(preprocessor, "rescale_factor", 1.0 / 255) : 1;
+}
+
+}  // namespace quire

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "base/vision.h"
+#include "formats/config.h"
+
+namespace quire {
+
+/// A folder's settings for pictures, from either of the files that `transformers` writes them to.
+std::optional<Config> read_preprocessor(const std::filesystem::path& folder);
+
+/// Reads those settings over the recipe that a family gave.
+void read_recipe(const Config& preprocessor, Vision& vision);
+
+}  // namespace quire
