@@ -86,6 +86,11 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
   const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
   std::unique_ptr<Backend> backend = make_cpu_backend(settings.threads, kernels == nullptr ? "" : kernels);
   LoadedModel loaded = stored.load(*backend, settings.load);
+  if (!loaded.unused.empty()) {
+    log::warning(
+        "the model does not use {} of its tensors, such as {}; check that config.json belongs to these weights",
+        loaded.unused.size(), loaded.unused.front());
+  }
   parts_->info = {.family = model.family,
                   .weight_format = std::string(name_of(loaded.format)),
                   .device = backend->describe(),

@@ -64,15 +64,18 @@ StoredModel StoredModel::from_outline(const Outline& outline) {
   if (const auto* files = std::get_if<gguf::Files>(&outline)) return StoredModel(*files);
   const auto& path = std::get<fs::path>(outline);
   std::error_code ignored;
-  const bool is_folder = fs::is_directory(path, ignored);
-  StoredModel stored(describe_model(Config::read(is_folder ? path / "config.json" : path)));
+  const auto assumed = [](const fs::path& config) {
+    StoredModel stored(describe_model(Config::read(config)));
+    stored.tensors_ = std::make_unique<AssumedTensors>();
+    return stored;
+  };
+  if (!fs::is_directory(path, ignored)) return assumed(path);
   try {
-    if (is_folder) return open(path);
+    return open(path);
   } catch (const Error&) {
-    // The weights are absent, or have not all arrived.
+    // The weights are absent, or have not all arrived. A fault of the config is met again.
+    return assumed(path / "config.json");
   }
-  stored.tensors_ = std::make_unique<AssumedTensors>();
-  return stored;
 }
 
 WeightCount StoredModel::count(const LoadOptions& options) const {

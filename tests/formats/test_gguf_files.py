@@ -158,6 +158,7 @@ BAD_FILES = {
     "must be a finite number": with_keys(llama__rope__freq_base=float("nan")),
     "differs between layers": with_keys(llama__attention__head_count_kv=[1, 2]),
     "has 0 values for 2 layers": with_keys(llama__attention__head_count_kv=[]),
+    "marks rotated weights": with_keys(prism__hadamard__version=1),
     "marks Mixtral": with_keys(llama__expert_count=8),
     "marks an embedding model": with_keys(llama__attention__causal=False),
     "is 'longrope'": with_keys(llama__rope__scaling__type="longrope"),

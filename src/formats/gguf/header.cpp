@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <optional>
 
 #include "base/index.h"
@@ -88,7 +87,7 @@ class Cursor {
   template <typename Number>
   Number number() {
     Number value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
@@ -191,7 +190,7 @@ void place_tensors(const Cursor& cursor, Header& header) {
     header.metadata.reject("general.alignment", fmt::format("is {}, but must be a power of two", alignment));
   }
   const std::uint64_t data_start = round_up<std::uint64_t>(cursor.position(), alignment);
-  std::ranges::stable_sort(header.tensors, {}, &TensorPlace::offset);
+  std::ranges::sort(header.tensors, {}, &TensorPlace::offset);
   std::uint64_t end = 0;
   for (TensorPlace& tensor : header.tensors) {
     tensor.offset += data_start;

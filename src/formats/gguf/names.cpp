@@ -30,8 +30,8 @@ std::optional<Split> split_of(const std::string& name) {
   constexpr std::string_view kForm = "-#####-of-#####.gguf";
   if (name.size() < kForm.size()) return std::nullopt;
   const std::string ending = name.substr(name.size() - kForm.size());
-  const auto fits = [](char form, unsigned char letter) {
-    return form == '#' ? std::isdigit(letter) != 0 : form == letter;
+  const auto fits = [](char form, char letter) {
+    return form == '#' ? letter >= '0' && letter <= '9' : form == letter;
   };
   if (!std::ranges::equal(kForm, ending, fits)) return std::nullopt;
   const int number = std::stoi(ending.substr(kForm.find('#')));

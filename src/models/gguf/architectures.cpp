@@ -347,6 +347,9 @@ const Architecture& architecture_of(const Files& files) {
   if (const auto type = metadata.get<std::string_view>("general.type", "model"); type != "model") {
     metadata.reject("general.type", fmt::format("is '{}'; give the file of the model itself", shown(type)));
   }
+  if (constexpr std::string_view kRotated = "prism.hadamard.version"; metadata.contains(kRotated)) {
+    metadata.reject(kRotated, "marks rotated weights, which are not supported");
+  }
   const auto name = metadata.get<std::string_view>(kKey);
   const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
   if (found != kArchitectures.end()) return *found;

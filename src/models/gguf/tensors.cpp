@@ -101,8 +101,11 @@ StoredTensor rows_of(StoredTensor tensor, std::int64_t first, std::int64_t count
 Tensors::Tensors(const Files& files) : files_(files), conventions_(architecture_of(files).conventions) {
   const Architecture& architecture = architecture_of(files);
   const int layers = count_layers(files);
-  for (const auto& [own_name, stored] : files.tensors()) {
-    const auto add = [&, &own_name = own_name, &file = stored.file](const Name& name, StoredTensor tensor) {
+  for (const auto& named : files.tensors()) {
+    const std::string& own_name = named.first;
+    const Files::Entry& stored = named.second;
+    const std::string& file = stored.file;
+    const auto add = [&](const Name& name, StoredTensor tensor) {
       if (!tensors_.emplace(renamed(name, architecture.renames).value_or(own_name), Entry{std::move(tensor), file})
                .second) {
         fail(ErrorKind::bad_file, "{}: tensor {} holds what another holds too", file, shown(own_name));

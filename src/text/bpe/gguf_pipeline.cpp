@@ -97,8 +97,8 @@ Merges derive_merges(const Metadata& metadata, const Vocabulary& vocabulary, con
     }
     if (cuts.size() > kMaxTokens) metadata.reject(kTokensKey, fmt::format("gives more than {} merges", kMaxTokens));
   }
-  std::ranges::stable_sort(cuts, std::greater(), [&](const Cut& cut) {
-    return std::tuple(cut.score, cut.place, tokens[cut.token].spelling.size());
+  std::ranges::sort(cuts, std::greater(), [&](const Cut& cut) {
+    return std::tuple(cut.score, cut.place, tokens[cut.token].spelling.size(), -cut.token);
   });
   Merges merges(cuts.size());
   for (const Cut& cut : cuts) {
