@@ -41,6 +41,7 @@ const Checkpoint* CheckpointIndex::add(const Node* node, std::span<const TokenId
   const auto [added, is_new] = checkpoints_.insert(checkpoint);
   if (!is_new) return nullptr;
   PrefixIndex::retain(*node);
+  names_.retain(added->tokens());
   if (state.value() >= std::ssize(owners_)) owners_.resize(state.value() + 1);
   owners_[state.value()] = &*added;
   pool_.cache(state, node->tenant);
@@ -54,6 +55,7 @@ const Checkpoint* CheckpointIndex::owner(PageId state) const {
 void CheckpointIndex::evict(PageId state) {
   const Checkpoint& checkpoint = *std::exchange(owners_[state.value()], nullptr);
   const Node& parent = *checkpoint.parent;
+  names_.release(checkpoint.tokens());
   checkpoints_.erase(checkpoints_.find(checkpoint));
   pool_.uncache(state);
   index_.release(parent);

@@ -10,13 +10,14 @@ constexpr std::size_t kSpareIndexNodes = 1 << 16;
 
 }  // namespace
 
-KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse)
+KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_page_blocks)
     : layout_(std::move(layout)),
       reuse_(reuse),
       spacing_(PointSpacing::of(layout_)),
-      pool_(layout_, blocks),
-      index_(pool_, static_cast<int>(layout_.groups.size())),
-      checkpoints_(pool_, index_),
+      pool_(layout_, blocks, feature_page_blocks),
+      index_(pool_, names_, static_cast<int>(layout_.groups.size())),
+      checkpoints_(pool_, names_, index_),
+      features_(pool_),
       ranking_(blocks) {}
 
 std::size_t KvCache::available_blocks(const CachedSequence& sequence, Evict evict) const {
@@ -124,7 +125,7 @@ void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
     sequence.points_.add_fork(path_.end);
   }
   if (checkpoint_ != nullptr) resume_from(sequence, *checkpoint_, std::max(path_.end, end) == limit);
-  if (reuse_) sequence.points_.plan(sequence.chat, sequence.prompt_length, end, spacing_);
+  if (reuse_) sequence.points_.plan(sequence.chat, sequence.views, sequence.prompt_length, end, spacing_);
   if (!sequence.chat.messages.empty() && sequence.chat.messages.front() < end) {
     renew_windows(sequence, sequence.chat.messages.front());
   }
@@ -154,11 +155,16 @@ void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {
 }
 
 void KvCache::forget(TenantId tenant) {
+  features_.forget(tenant);
   checkpoints_.forget(tenant);
   index_.forget(tenant);
 }
 
 void KvCache::evict_page(PageId page) {
+  if (features_.owns(page)) {
+    evicted_blocks_ += features_.evict(page);
+    return;
+  }
   evicted_blocks_ += pool_.blocks(page).size();
   if (checkpoints_.owner(page) != nullptr) {
     checkpoints_.evict(page);
@@ -174,8 +180,7 @@ bool KvCache::evict_one() {
 }
 
 PageHold KvCache::allocate(int group) {
-  const int blocks = group == state_group() ? layout_.state_blocks : layout_.groups[group].blocks_per_page;
-  while (std::cmp_less(pool_.usage().free, blocks) && evict_one()) {
+  while (pool_.usage().free < pool_.blocks_per_page(group) && evict_one()) {
   }
   return pool_.allocate(group);
 }

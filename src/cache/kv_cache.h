@@ -7,6 +7,7 @@
 
 #include "base/step.h"
 #include "cache/checkpoint_index.h"
+#include "cache/feature_index.h"
 #include "cache/page_pool.h"
 #include "cache/prefix_index.h"
 #include "cache/ranking.h"
@@ -22,6 +23,12 @@ class CachedSequence {
   int prompt_length = 0;
   std::vector<TokenId> tokens;  ///< Only ever appended to.
   ChatOffsets chat;
+  std::vector<ViewSpan> views;  ///< In order, within the prompt. The cache writes their names over their tokens.
+
+  /// The views that have a token in a range.
+  std::span<const ViewSpan> views_in(TokenRange range) const;
+
+  FeatureKey key_of(const ViewSpan& view) const { return {scope, view.digest}; }
 
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens.size())); }
 
@@ -69,7 +76,8 @@ class CachedSequence {
 /// group's Reach alone. With recurrent layers it holds a state too, and resumes only at a checkpoint. Integers only,
 /// and not thread-safe.
 ///
-/// A sequence goes through `attach`, then `grow`, `describe` and `commit` for each step, and then `release`.
+/// A sequence goes through `attach`, then `grow`, `describe` and `commit` for each step, and then `release`. One with
+/// views does all that between `name_views` and `release_names`. Their features are only ever cached, never held.
 class KvCache {
  public:
   struct Match {
@@ -78,13 +86,15 @@ class KvCache {
   };
 
   /// Without `reuse`, nothing is shared or kept.
-  KvCache(KvLayout layout, std::size_t blocks, bool reuse);
+  KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_page_blocks = 0);
 
   const KvLayout& layout() const { return layout_; }
   const PagePool& pool() const { return pool_; }
   bool reuses() const { return reuse_; }
   std::size_t index_nodes() const { return index_.size(); }
   std::size_t checkpoints() const { return checkpoints_.size(); }
+  std::size_t named_views() const { return names_.size(); }
+  std::size_t cached_views() const { return features_.size(); }
   std::uint64_t evicted_blocks() const { return evicted_blocks_; }
 
   /// Whether a sequence may evict any idle page, or must spare those of other tenants and of more urgent work. Those
@@ -136,8 +146,35 @@ class KvCache {
   /// Takes a sequence out of the index. It keeps its pages, and shares nothing more until it is next attached.
   void unlist(CachedSequence& sequence) { index_.leave(sequence.cursor_); }
 
+  /// Whether what a sequence computes is kept for others.
+  static bool is_listed(const CachedSequence& sequence) { return sequence.cursor_.parent != nullptr; }
+
   /// Empties a tenant's part of the index. Its attached sequences must be unlisted first.
   void forget(TenantId tenant);
+
+  void name_views(CachedSequence& sequence);
+  void release_names(CachedSequence& sequence);
+
+  bool has_features(const FeatureKey& key) const { return features_.has(key); }
+
+  /// Leases a view's features if they are cached, and says whether they are.
+  bool lease_features(const FeatureKey& key, std::vector<PageLease>& leases);
+
+  /// Adds the runs that read leased features into `rows`, whose `first` counts from the view's start.
+  void describe_features(const FeatureKey& key, FeatureRun rows, Batch& batch);
+
+  struct SaveTerms {
+    double cost = 1;                  ///< The time to encode one of the view's tokens, in prompt tokens.
+    std::size_t promised_blocks = 0;  ///< To running sequences, which come first.
+  };
+
+  /// Has a batch save the view that its piece finishes, if there is room. Others find it after `commit_features`.
+  void save_features(const CachedSequence& sequence, const ViewSpan& view, const SaveTerms& terms, Batch& batch,
+                     std::vector<PageLease>& leases);
+  void commit_features(const FeatureKey& key);
+
+  /// Notes that a sequence did not have to encode a view. `cost` is as in SaveTerms.
+  void count_reuse(const CachedSequence& sequence, const ViewSpan& view, double cost);
 
  private:
   using Checkpoint = CheckpointIndex::Checkpoint;
@@ -188,12 +225,17 @@ class KvCache {
   void release_state(CachedSequence& sequence, bool one_off);
   void rank(const CachedSequence& sequence, const Checkpoint& checkpoint, int hits, Penalty penalty);
 
+  int feature_group() const { return state_group() + 1; }
+  void rank(const CachedSequence& sequence, const FeatureIndex::Features& features, double cost);
+
   KvLayout layout_;
   bool reuse_;
   PointSpacing spacing_;
   PagePool pool_;
+  ViewNames names_;
   PrefixIndex index_;
   CheckpointIndex checkpoints_;
+  FeatureIndex features_;
   Ranking ranking_;
   std::uint64_t evicted_blocks_ = 0;
 

@@ -135,7 +135,7 @@ void KvCache::checkpoint(CachedSequence& sequence) {
 void KvCache::expect_fork(CachedSequence& sequence, TokenIndex point) {
   if (point <= sequence.computed_) return;
   sequence.points_.add_fork(point);
-  sequence.points_.plan(sequence.chat, sequence.prompt_length, sequence.points_.from(), spacing_);
+  sequence.points_.plan(sequence.chat, sequence.views, sequence.prompt_length, sequence.points_.from(), spacing_);
 }
 
 void KvCache::release_state(CachedSequence& sequence, bool one_off) {

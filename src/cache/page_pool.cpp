@@ -6,9 +6,11 @@
 
 namespace quire {
 
-PagePool::PagePool(const KvLayout& layout, std::size_t blocks) : size_(blocks), usage_{.free = blocks} {
+PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks)
+    : size_(blocks), usage_{.free = blocks} {
   for (const KvGroup& group : layout.groups) groups_.push_back({static_cast<std::size_t>(group.blocks_per_page), {}});
   groups_.push_back({static_cast<std::size_t>(layout.state_blocks), {}});
+  groups_.push_back({static_cast<std::size_t>(feature_page_blocks), {}});
 }
 
 std::size_t& PagePool::tally(const Page& page) {

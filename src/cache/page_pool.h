@@ -33,18 +33,19 @@ using PageLease = PageClaim<ClaimKind::lease>;
 
 /// Accounts for a pool of equal blocks, and makes pages of them. It knows numbers only: a backend has the memory.
 ///
-/// A recurrent state counts as a page, of the group after the layout's last.
+/// A recurrent state counts as a page, of the group after the layout's last. Pages of features are the next group.
 ///
 /// A page lives while it is held, leased or cached. Blocks are handed out lowest first and reused before fresh ones, so
 /// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
 class PagePool {
  public:
-  PagePool(const KvLayout& layout, std::size_t blocks);
+  PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks);
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
 
   std::size_t size() const { return size_; }
   const PoolUsage& usage() const { return usage_; }
+  std::size_t blocks_per_page(int group) const { return groups_[group].blocks_per_page; }
 
   /// There must be enough free blocks.
   PageHold allocate(int group);

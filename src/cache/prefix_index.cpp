@@ -121,6 +121,7 @@ const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens,
 PrefixIndex::Nodes::iterator PrefixIndex::grow_tail(Cursor& cursor, std::span<const TokenId> tokens,
                                                     std::span<const PageId> pages) {
   if (cursor.tail != nullptr) {
+    names_.retain(tokens.subspan(cursor.tail->count));
     Nodes::node_type handle = nodes_.extract(*cursor.tail);
     std::ranges::copy(tokens, handle.value().stored.begin());
     handle.value().count = static_cast<int>(tokens.size());
@@ -163,8 +164,10 @@ void PrefixIndex::evict(PageId page) {
 
 void PrefixIndex::forget(TenantId tenant) {
   std::erase_if(nodes_, [&](const Node& node) {
-    if (node.tenant == tenant) drop_pages(node);
-    return node.tenant == tenant;
+    if (node.tenant != tenant) return false;
+    drop_pages(node);
+    if (node.parent != nullptr) names_.release(node.tokens());
+    return true;
   });
 }
 
@@ -175,6 +178,7 @@ PrefixIndex::Nodes::iterator PrefixIndex::add_node(const Node* parent, TenantId 
   if (parent != nullptr) {
     node.depth = parent->depth + 1;
     node.pages.resize(groups_);
+    names_.retain(tokens);
     ++parent->references;
   }
   return nodes_.insert(std::move(node)).first;
@@ -203,6 +207,7 @@ void PrefixIndex::prune(const Node* node) {
   while (node != nullptr && node->references == 0 &&
          std::ranges::count(node->pages, std::optional<PageId>()) == std::ssize(node->pages)) {
     const Node* parent = node->parent;
+    if (parent != nullptr) names_.release(node->tokens());
     nodes_.erase(nodes_.find(*node));
     if (parent != nullptr) --parent->references;
     node = parent;

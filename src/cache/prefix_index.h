@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cache/page_pool.h"
+#include "cache/view_names.h"
 
 namespace quire {
 
@@ -16,7 +17,7 @@ struct CacheScope {
   TenantId tenant;
   std::array<std::uint32_t, 8> salt{};  ///< A digest.
 
-  bool operator==(const CacheScope&) const = default;
+  auto operator<=>(const CacheScope&) const = default;
 };
 
 /// Finds pages by the tokens that they were computed from: a tree with a node for each page of tokens, and a root for
@@ -61,7 +62,7 @@ class PrefixIndex {
     const Node* tail = nullptr;    ///< Its own partial page.
   };
 
-  PrefixIndex(PagePool& pool, int groups) : pool_(pool), groups_(groups) {}
+  PrefixIndex(PagePool& pool, ViewNames& names, int groups) : pool_(pool), names_(names), groups_(groups) {}
 
   std::size_t size() const { return nodes_.size(); }
 
@@ -124,6 +125,7 @@ class PrefixIndex {
   void prune(const Node* node);
 
   PagePool& pool_;
+  ViewNames& names_;
   int groups_;
   Nodes nodes_;
   std::uint64_t serials_ = 0;

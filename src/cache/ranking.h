@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -35,6 +36,10 @@ class Ranking {
     const int credit = 2 * static_cast<int>(std::bit_width(static_cast<unsigned>(hits)));
     return now_ + credit * pool_ - static_cast<int>(penalty) * pool_ / 2;
   }
+
+  /// For blocks that take `cost` times as long to compute as a page's: a quarter of a pool for each doubling, up to two
+  /// pools.
+  std::int64_t credit_for(double cost) const { return std::ilogb(std::clamp(cost, 1.0, 256.0)) * pool_ / 4; }
 
  private:
   std::int64_t pool_;

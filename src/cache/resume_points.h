@@ -1,9 +1,11 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/chat_offsets.h"
 #include "base/kv_layout.h"
+#include "base/vision.h"
 
 namespace quire {
 
@@ -23,7 +25,8 @@ struct PointSpacing {
 class ResumePoints {
  public:
   /// Chooses the points for a sequence that starts to compute at `from`. Forks stay from earlier calls.
-  void plan(const ChatOffsets& chat, int prompt_length, TokenIndex from, PointSpacing spacing);
+  void plan(const ChatOffsets& chat, std::span<const ViewSpan> views, int prompt_length, TokenIndex from,
+            PointSpacing spacing);
 
   /// Notes that another sequence's tokens part from this one's here. It counts from the next `plan`.
   void add_fork(TokenIndex point);
@@ -35,7 +38,8 @@ class ResumePoints {
 
   bool contains(TokenIndex point) const { return point > TokenIndex(0) && after(point - 1) == point; }
 
-  /// The points that are used most: the system prompt's end, forks, and the last one in the prompt. Ascending.
+  /// The points that are used most: the system prompt's end, the last picture's, forks, and the last one in the prompt.
+  /// Ascending.
   const std::vector<TokenIndex>& likely() const { return likely_; }
   bool is_likely(TokenIndex point) const;
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/views.h"
+
 namespace quire {
 namespace {
 
@@ -14,6 +16,9 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info)
     : request_(std::move(request)), counts_(request_.sampling, request_.prompt) {
   scope = cache_scope;
   priority = request_.priority;
+  views = locate_views(request_, info);
+  request_.pictures.clear();
+  if (info.vision) picture_token_ = info.vision->token;
   tokens = std::move(request_.prompt);
   chat = std::move(request_.chat);
   prompt_length = end().value();
@@ -39,7 +44,7 @@ void Job::consume(TokenIndex index, std::span<const float> logits, Sampler& samp
   const TokenIndex next = index + 1;
   TokenEvent event{.in_prompt = next < end()};
   if (event.in_prompt) {
-    event.token = tokens[next.value()];
+    event.token = ViewNames::is_name(tokens[next.value()]) ? picture_token_ : tokens[next.value()];
   } else if (generated() < most_generated_) {
     const std::span<const TokenId> stops = request_.stop_tokens;
     event.token =

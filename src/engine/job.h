@@ -28,9 +28,10 @@ class Job : public Sequence {
  private:
   int generated() const { return end().value() - prompt_length; }
 
-  Request request_;  ///< Without its prompt. Its stop tokens include the model's, unless those are ignored.
+  Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
   TokenCounts counts_;
   int most_generated_;
+  TokenId picture_token_ = 0;
 };
 
 }  // namespace quire

@@ -14,8 +14,9 @@ constexpr std::int64_t kMostOpenPromptTokens = std::int64_t{64} << 20;
 
 Loop::Loop(Runner runner, const Settings& settings, const EngineOptions& options)
     : runner_(std::move(runner)),
-      cache_(settings.layout, settings.pool_blocks, options.prefix_cache),
-      scheduler_(cache_, settings.limits),
+      cache_(settings.layout, settings.pool_blocks, options.prefix_cache,
+             settings.vision ? settings.vision->feature_page_blocks(settings.layout.block_bytes) : 0),
+      scheduler_(cache_, settings.limits, settings.vision.value_or(Vision{})),
       most_open_jobs_(settings.limits.sequences + options.max_queue) {
   publish(false);
   thread_ = std::thread([this] { run(); });
@@ -112,6 +113,7 @@ void Loop::publish(bool stepping) {
   counts_.evicted_bytes = cache_.evicted_blocks() * block_bytes;
   counts_.running = scheduler_.running();
   counts_.pauses = scheduler_.pauses();
+  counts_.encoded_views = scheduler_.encoded_views();
   {
     const std::lock_guard lock(mutex_);
     published_ = counts_;
@@ -123,6 +125,7 @@ void Loop::publish(bool stepping) {
     }
   }
   for (Job* job : updated_) {
+    if (job->update.finish) job->views.clear();
     job->update.cached_tokens = job->reused_tokens();
     const bool keeping_up = job->channel->publish(job->update);
     if (job->update.finish) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "engine/views.h"
 
 namespace quire {
 namespace {
@@ -62,6 +63,7 @@ void validate(const Request& request, const EngineInfo& info) {
   }
   for (const TokenId token : request.prompt) require_token("prompt", token, info);
   for (const TokenId token : request.stop_tokens) require_token("stop_token_ids", token, info);
+  locate_views(request, info);
   validate_offsets(request.chat, static_cast<int>(request.prompt.size()));
   validate_sampling(request.sampling, info);
 

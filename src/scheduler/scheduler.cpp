@@ -1,23 +1,31 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 
 namespace quire {
 
-Scheduler::Scheduler(KvCache& cache, const SchedulerLimits& limits)
-    : cache_(cache), limits_(limits), sizer_(cache.layout()), ring_(limits.steps_in_flight) {}
+Scheduler::Scheduler(KvCache& cache, const SchedulerLimits& limits, Vision vision)
+    : cache_(cache),
+      limits_(limits),
+      vision_(std::move(vision)),
+      slot_(static_cast<int>(vision_.stages.size())),
+      sizer_(cache.layout(), vision_),
+      ring_(limits.steps_in_flight) {}
 
 void Scheduler::add(Sequence& sequence) {
   sequence.arrival_ = ++arrivals_;
-  sequence.deadline_ = fair_time_ + (sequence.end() - cache_.match(sequence, sequence.logits_from).end);
+  place_views(sequence);
+  sequence.deadline_ = fair_time_ + work_from(sequence, cache_.match(sequence, sequence.logits_from).end);
   enqueue(sequence);
 }
 
 void Scheduler::remove(Sequence& sequence) {
   if (sequence.state_ == Sequence::State::waiting) waiting_.remove(sequence);
   if (sequence.state_ == Sequence::State::running) stop_running(sequence);
+  if (sequence.state_ != Sequence::State::outside) cache_.release_names(sequence);
   sequence.state_ = Sequence::State::outside;
 }
 
@@ -34,6 +42,7 @@ void Scheduler::forget(TenantId tenant) {
   for (Sequence* sequence : running_) {
     if (sequence->scope.tenant == tenant) cache_.unlist(*sequence);
   }
+  slot_.forget(tenant);
   cache_.forget(tenant);
 }
 
@@ -42,6 +51,7 @@ Plan* Scheduler::plan() {
   if (plan == ring_.end()) return nullptr;
   plan->batch.clear();
   plan->sequences.clear();
+  plan->uses_slot = false;
   plan->has_prompts = false;
   plan->in_flight = true;
 
@@ -61,7 +71,7 @@ Plan* Scheduler::plan() {
   }
   add_prompts(*plan);
 
-  plan->in_flight = !plan->sequences.empty();
+  plan->in_flight = !plan->sequences.empty() || plan->batch.piece;
   return plan->in_flight ? &*plan : nullptr;
 }
 
@@ -73,6 +83,7 @@ void Scheduler::commit(Plan& plan, const StepTiming& timing) {
     sequence->logits_from = std::max(sequence->logits_from, sequence->computed());
     sequence->in_flight_ = false;
   }
+  if (plan.batch.piece) commit_piece(plan);
   plan.leases.clear();
   plan.in_flight = false;
   sizer_.observe(plan.batch, plan.has_prompts, timing);
@@ -186,36 +197,58 @@ void Scheduler::add_prompts(Plan& plan) {
   for (Sequence* sequence : prompts_) {
     if (budget.spent()) break;
     if (computed_elsewhere(*sequence)) continue;
-
-    const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
-    const TokenRange wanted{sequence->computed(), std::min(sequence->end(), sequence->logits_from + outputs_left)};
-    const int count = wanted.empty() ? 0 : grow(*sequence, sizer_.fit(budget, wanted));
-    if (count == 0) continue;
-    add_entry(plan, *sequence, count);
-    plan.has_prompts = true;
-    sizer_.spend(budget, plan.batch.entries.back().tokens);
-    waiting_.count_served(*sequence, count);
-    fair_time_ += count / static_cast<double>(prompts_.size() + waiting_.size());
+    // One that waits for the slot gives its turn to the holder, which may be too far down the line to get its own.
+    Sequence* blocker = blocker_of(*sequence);
+    if (blocker == nullptr || !computed_elsewhere(*blocker)) {
+      add_prompt(plan, blocker == nullptr ? *sequence : *blocker, budget);
+    }
   }
+}
+
+void Scheduler::add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget) {
+  if (sequence.in_flight_) return;
+  add_piece(plan, sequence, budget);
+  const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
+  const TokenRange wanted{sequence.computed(), std::min(sequence.end(), sequence.logits_from + outputs_left)};
+  if (wanted.empty() || budget.spent()) return;
+
+  const std::ptrdiff_t leases = std::ssize(plan.leases);
+  const int ready = secure_features(plan, sequence, sizer_.fit(budget, wanted));
+  const int count = ready == 0 ? 0 : grow(sequence, ready);
+  if (count == 0) {
+    plan.leases.erase(plan.leases.begin() + leases, plan.leases.end());
+    return;
+  }
+  add_entry(plan, sequence, count);
+  add_features(plan, sequence);
+  plan.has_prompts = true;
+  sizer_.spend(budget, plan.batch.entries.back().tokens);
+  count_served(sequence, count);
+}
+
+void Scheduler::count_served(const Sequence& sequence, double tokens) {
+  waiting_.count_served(sequence, static_cast<int>(std::ceil(tokens)));
+  fair_time_ += tokens / static_cast<double>(prompts_.size() + waiting_.size());
 }
 
 bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
   const TokenIndex next = sequence.computed();
   if (!cache_.reuses() || next >= sequence.logits_from) return false;
+  const auto serves = [&](const Sequence* other, TokenRange tokens) {
+    if (other == nullptr || other == &sequence || other->scope != sequence.scope || tokens.end <= next) return false;
+    const bool is_recurrent = cache_.layout().state_blocks > 0;
+    if (!is_recurrent && tokens.begin > next) return false;
+    const TokenIndex gain = is_recurrent ? KvCache::next_checkpoint(*other, std::max(tokens.begin, next)) : next + 1;
+    return gain <= std::min(sequence.logits_from, other->end()) &&
+           std::equal(sequence.tokens.begin(), sequence.tokens.begin() + gain.value(), other->tokens.begin());
+  };
   for (const Plan& plan : ring_) {
-    for (std::size_t entry = 0; plan.in_flight && entry < plan.sequences.size(); ++entry) {
-      const Sequence* other = plan.sequences[entry];
-      const TokenRange tokens = plan.batch.entries[entry].tokens;
-      if (other == nullptr || other->scope != sequence.scope || tokens.end <= next) continue;
-
-      const bool is_recurrent = cache_.layout().state_blocks > 0;
-      if (!is_recurrent && tokens.begin > next) continue;
-      const TokenIndex gain = is_recurrent ? KvCache::next_checkpoint(*other, std::max(tokens.begin, next)) : next + 1;
-      if (gain <= std::min(sequence.logits_from, other->end()) &&
-          std::equal(sequence.tokens.begin(), sequence.tokens.begin() + gain.value(), other->tokens.begin())) {
-        return true;
-      }
+    if (!plan.in_flight) continue;
+    for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
+      if (serves(plan.sequences[entry], plan.batch.entries[entry].tokens)) return true;
     }
+    const Sequence* encoding = plan.encoding;
+    if (encoding != nullptr && serves(encoding, {encoding->computed(), encoding->computed() + 1})) return true;
   }
   return false;
 }
@@ -226,8 +259,9 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   const TokenRange tokens = batch.entries.back().tokens;
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
-    batch.tokens.push_back(sequence.tokens[index.value()]);
-    batch.positions.emplace_back().fill(Position(index.value()));
+    const TokenId token = sequence.tokens[index.value()];
+    batch.tokens.push_back(ViewNames::is_name(token) ? vision_.token : token);
+    batch.positions.push_back(place_of(sequence, index));
   }
   plan.sequences.push_back(&sequence);
   sequence.in_flight_ = true;
@@ -243,6 +277,9 @@ void Scheduler::pause(Sequence& sequence) {
 void Scheduler::stop_running(Sequence& sequence) {
   if (std::exchange(sequence.in_flight_, false)) {
     for (Plan& plan : ring_) std::ranges::replace(plan.sequences, &sequence, nullptr);
+  }
+  for (Plan& plan : ring_) {
+    if (plan.encoding == &sequence) plan.encoding = nullptr;
   }
   std::erase(running_, &sequence);
   waiting_.count_running(sequence, -1);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "scheduler/encoder_slot.h"
 #include "scheduler/sequence.h"
 #include "scheduler/step_sizer.h"
 #include "scheduler/waiting_room.h"
@@ -23,20 +24,28 @@ struct Plan {
   Batch batch;
   std::vector<Sequence*> sequences;  ///< For each entry; null once it has been paused or removed.
   std::vector<PageLease> leases;
-  bool has_prompts = false;
+  Sequence* encoding = nullptr;  ///< The one whose turn the piece took, until it is paused or removed.
+  bool uses_slot = false;
+  bool has_prompts = false;  ///< Among its rows.
   bool in_flight = false;
 };
 
 /// Decides what each step computes. There are no phases: a sequence has tokens known and tokens computed, and a step
 /// spends its budget on the gaps, decodes first. Integers only, and not thread-safe.
 ///
+/// A token of a view needs features, from the pool or the encoder's slot. A sequence that has reached one without them
+/// spends its turns on the encoder.
+///
 /// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`).
 class Scheduler {
  public:
-  Scheduler(KvCache& cache, const SchedulerLimits& limits);
+  Scheduler(KvCache& cache, const SchedulerLimits& limits, Vision vision = {});
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
 
   int running() const { return static_cast<int>(running_.size()); }
   std::uint64_t pauses() const { return pauses_; }
+  std::uint64_t encoded_views() const { return encoded_views_; }
 
   void add(Sequence& sequence);
 
@@ -69,7 +78,9 @@ class Scheduler {
   KvCache::Evict eviction_right(const Sequence& sequence) const;
   int grow(Sequence& sequence, int count) { return cache_.grow(sequence, count, eviction_right(sequence)); }
   void add_prompts(Plan& plan);
+  void add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
   void add_entry(Plan& plan, Sequence& sequence, int count);
+  void count_served(const Sequence& sequence, double tokens);
 
   /// Whether a step that is planned or in flight computes this sequence's next token, for another with the same prefix.
   /// With recurrent layers: whether such another is on its way to a checkpoint that this one can use.
@@ -83,8 +94,38 @@ class Scheduler {
   void stop_running(Sequence& sequence);
   void enqueue(Sequence& sequence);
 
+  void place_views(Sequence& sequence);
+  Place place_of(const Sequence& sequence, TokenIndex index) const;
+
+  /// What a sequence has to compute, in prompt tokens. A patch that has to be encoded counts as one.
+  double work_from(const Sequence& sequence, TokenIndex start) const;
+
+  bool slot_holds(const Sequence& sequence, const ViewSpan& view) const;
+  bool slot_is_in_flight(const Plan& besides) const;
+
+  /// A sequence that stands in the slot's view and keeps it from being replaced, or null.
+  Sequence* slot_holder() const;
+
+  /// The slot's holder, if this sequence cannot go on until the slot is free. Otherwise null.
+  Sequence* blocker_of(const Sequence& sequence) const;
+
+  /// Claims the slot too, unless it has a holder.
+  void use_slot(Plan& plan, const Sequence& sequence, const ViewSpan& view);
+
+  /// Adds a piece, if a sequence's next token needs the encoder and can have it.
+  void add_piece(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
+  void commit_piece(Plan& plan);
+
+  /// How many of a sequence's next `count` tokens have the features that they need. Leases those in the pool.
+  int secure_features(Plan& plan, const Sequence& sequence, int count);
+
+  /// For the batch's last entry.
+  void add_features(Plan& plan, const Sequence& sequence);
+
   KvCache& cache_;
   SchedulerLimits limits_;
+  Vision vision_;  ///< It has no stages for a model that reads only text.
+  EncoderSlot slot_;
   StepSizer sizer_;
   WaitingRoom waiting_;
   std::vector<Sequence*> running_;
@@ -92,6 +133,7 @@ class Scheduler {
   std::vector<Plan> ring_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t pauses_ = 0;
+  std::uint64_t encoded_views_ = 0;
   double fair_time_ = 0;  ///< The prompt tokens that each pending prompt would have had by now, sharing equally.
 };
 

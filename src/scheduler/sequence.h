@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <tuple>
+#include <vector>
 
 #include "cache/kv_cache.h"
 
@@ -37,6 +38,7 @@ class Sequence : public CachedSequence {
   bool stalled_ = false;
   bool in_flight_ = false;
   std::uint64_t arrival_ = 0;
+  std::vector<int> shifts_;  ///< A token's position less its index, after each number of views.
 
   /// When its prompt would be done if all pending prompts shared the machine equally. Serving the earliest first lets a
   /// short prompt overtake a long one, though not for ever.

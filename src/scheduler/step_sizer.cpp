@@ -16,6 +16,10 @@ constexpr int kFewestBesideStreams = 4;
 
 constexpr double kFading = 0.75;
 
+double per_token(const EncoderStage& stage, const ViewSpan& view) {
+  return std::max(stage.per_token + stage.per_pair * view.tokens.size(), 1.0);
+}
+
 }  // namespace
 
 void StepSizer::Rate::add(double more_seconds, double more_units) {
@@ -24,8 +28,7 @@ void StepSizer::Rate::add(double more_seconds, double more_units) {
 }
 
 StepSizer::Budget StepSizer::budget(bool beside_streams, int most_tokens) const {
-  if (per_token_.units == 0) return {0, kFewestAlone, most_tokens};
-  if (!beside_streams) return {kStepSeconds, kFewestAlone, most_tokens};
+  if (!beside_streams || per_token_.units == 0) return {kStepSeconds, kFewestAlone, most_tokens};
   const double usual = per_decode_step_.units > 0 ? per_decode_step_.value() : kAssumedTokenSeconds;
   return {std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual), kFewestBesideStreams, most_tokens};
 }
@@ -47,7 +50,7 @@ double StepSizer::seconds(TokenRange tokens) const {
 int StepSizer::fit(const Budget& budget, TokenRange wanted) const {
   int most = std::min(wanted.size(), budget.most_tokens);
   int fitting = std::clamp(budget.fewest_tokens, 1, most);
-  while (fitting < most && budget.seconds > 0) {
+  while (fitting < most && budget.seconds > 0 && per_token_.units > 0) {
     const int tried = (fitting + most + 1) / 2;
     if (seconds({wanted.begin, wanted.begin + tried}) <= budget.seconds) {
       fitting = tried;
@@ -62,14 +65,53 @@ void StepSizer::spend(Budget& budget, TokenRange tokens) const {
   budget.seconds -= seconds(tokens);
   budget.fewest_tokens -= tokens.size();
   budget.most_tokens -= tokens.size();
-  if (budget.seconds < seconds({tokens.end, tokens.end + 1})) budget.seconds = 0;
+  if (per_token_.units == 0 || budget.seconds < seconds({tokens.end, tokens.end + 1})) budget.seconds = 0;
+}
+
+double StepSizer::multiplications(const EncoderPiece& piece) const {
+  return per_token(vision_.stages[piece.stage], piece.view);
+}
+
+double StepSizer::multiplications(const ViewSpan& view) const {
+  double all = 0;
+  for (const EncoderStage& stage : vision_.stages) all += per_token(stage, view);
+  return all;
+}
+
+int StepSizer::fit(const Budget& budget, const EncoderPiece& rest) const {
+  const double affordable =
+      per_multiplication_.units > 0 ? budget.seconds / (multiplications(rest) * per_multiplication_.value()) : 0;
+  const int fewest = divide_up(std::max(budget.fewest_tokens, 1), vision_.merge * vision_.merge);
+  const int most = static_cast<int>(std::min<double>(std::max<double>(fewest, affordable), vision_.piece_tokens()));
+  // Equal pieces, so that the last is not one that mostly pays for reading the weights.
+  return divide_up(rest.count, divide_up(rest.count, most));
+}
+
+void StepSizer::spend(Budget& budget, const EncoderPiece& piece) const {
+  budget.seconds -= piece.count * multiplications(piece) * per_multiplication_.value();
+  budget.fewest_tokens -= piece.count * vision_.merge * vision_.merge;
+  if (per_multiplication_.units == 0) budget.seconds = 0;
+}
+
+double StepSizer::share(const EncoderPiece& piece) const {
+  return piece.count * multiplications(piece) / (piece.view.tokens.size() * multiplications(piece.view));
+}
+
+double StepSizer::relative_cost(const ViewSpan& view) const {
+  const double encoding = multiplications(view) * per_multiplication_.value();
+  return encoding > 0 && per_token_.value() > 0 ? encoding / per_token_.value() : 1;
 }
 
 void StepSizer::observe(const Batch& batch, bool had_prompts, const StepTiming& timing) {
-  if (!had_prompts) return per_decode_step_.add(to_seconds(timing.total), 1);
+  if (batch.piece) {
+    per_multiplication_.add(to_seconds(timing.encoder), batch.piece->count * multiplications(*batch.piece));
+  }
+  if (batch.rows() == 0) return;
+  const Duration rows = timing.total - timing.encoder;
+  if (!had_prompts) return per_decode_step_.add(to_seconds(rows), 1);
   double all_keys = 0;
   for (const BatchEntry& entry : batch.entries) all_keys += keys(entry.tokens);
-  per_token_.add(to_seconds(timing.total - timing.attention), batch.rows());
+  per_token_.add(to_seconds(rows - timing.attention), batch.rows());
   per_key_.add(to_seconds(timing.attention), all_keys);
 }
 

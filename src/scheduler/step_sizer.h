@@ -4,7 +4,7 @@
 
 namespace quire {
 
-/// Learns from past steps how long prompt tokens take, and says how many fit the next one.
+/// Learns from past steps how long prompt tokens and the encoder take, and says how much fits the next one.
 class StepSizer {
  public:
   /// What is left of one step for prompts.
@@ -16,7 +16,7 @@ class StepSizer {
     bool spent() const { return most_tokens <= 0 || (seconds <= 0 && fewest_tokens <= 0); }
   };
 
-  explicit StepSizer(const KvLayout& layout) : layout_(layout) {}
+  StepSizer(const KvLayout& layout, const Vision& vision) : layout_(layout), vision_(vision) {}
 
   Budget budget(bool beside_streams, int most_tokens) const;
 
@@ -25,6 +25,18 @@ class StepSizer {
 
   void spend(Budget& budget, TokenRange tokens) const;
 
+  /// How many tokens of the rest of a stage fit, likewise. Each patch counts as one of the budget's fewest tokens.
+  int fit(const Budget& budget, const EncoderPiece& rest) const;
+
+  void spend(Budget& budget, const EncoderPiece& piece) const;
+
+  /// A piece's part of all the work on its view.
+  double share(const EncoderPiece& piece) const;
+
+  /// The time to encode one of a view's tokens, in prompt tokens. 1 until both have been measured.
+  double relative_cost(const ViewSpan& view) const;
+
+  /// `had_prompts` speaks of the rows alone.
   void observe(const Batch& batch, bool had_prompts, const StepTiming& timing);
 
  private:
@@ -41,10 +53,16 @@ class StepSizer {
   double keys(TokenRange tokens) const;
   double seconds(TokenRange tokens) const;
 
+  /// For each of a view's tokens: in one stage, and in all.
+  double multiplications(const EncoderPiece& piece) const;
+  double multiplications(const ViewSpan& view) const;
+
   const KvLayout& layout_;
+  const Vision& vision_;
   Rate per_token_;
   Rate per_key_;
   Rate per_decode_step_;
+  Rate per_multiplication_;
 };
 
 }  // namespace quire

@@ -1,0 +1,36 @@
+#include "cache/view_names.h"
+
+#include <algorithm>
+
+namespace quire {
+
+void ViewNames::name(const ViewDigest& digest, std::span<TokenId> tokens) {
+  const auto [place, is_new] = names_.try_emplace(digest);
+  if (is_new) {
+    if (spare_.empty()) {
+      spare_.push_back(~static_cast<TokenId>(entries_.size()));
+      entries_.emplace_back();
+    }
+    place->second = spare_.back();
+    spare_.pop_back();
+    entries_[~place->second].place = place;
+  }
+  std::ranges::fill(tokens, place->second);
+  retain(tokens);
+}
+
+void ViewNames::retain(std::span<const TokenId> tokens) {
+  for (const TokenId token : tokens) {
+    if (is_name(token)) ++entries_[~token].uses;
+  }
+}
+
+void ViewNames::release(std::span<const TokenId> tokens) {
+  for (const TokenId token : tokens) {
+    if (!is_name(token) || --entries_[~token].uses > 0) continue;
+    names_.erase(entries_[~token].place);
+    spare_.push_back(token);
+  }
+}
+
+}  // namespace quire
