@@ -6,9 +6,10 @@
 namespace quire::testing {
 namespace {
 
-std::uint64_t mix(std::uint64_t state, std::uint64_t value) {
-  state = (state ^ value) * 0x9E3779B97F4A7C15U;
-  return state ^ state >> 29;
+std::uint64_t embed(std::uint64_t owner, TokenId token, const Place& place) {
+  std::uint64_t state = mix(owner, token + 1);
+  for (const Position position : place) state = mix(state, position.value());
+  return state;
 }
 
 /// One key's part in a sum. It depends on where the key stands, and on whether it is seen as pinned.
@@ -24,23 +25,46 @@ std::uint64_t recur(std::span<std::uint64_t> pieces, std::uint64_t input) {
 
 }  // namespace
 
-FakeDevice::FakeDevice(KvLayout layout, std::size_t blocks, std::vector<RecurrentState> recurrent)
-    : layout_(std::move(layout)), recurrent_(std::move(recurrent)), cells_(blocks * kCellsPerBlock) {}
+FakeDevice::FakeDevice(KvLayout layout, std::size_t blocks, std::vector<RecurrentState> recurrent, Vision vision)
+    : layout_(std::move(layout)),
+      recurrent_(std::move(recurrent)),
+      vision_(std::move(vision)),
+      encoder_(static_cast<int>(vision_.stages.size())),
+      cells_(blocks * kCellsPerBlock) {}
 
 void FakeDevice::poison(BlockId block) {
-  std::fill_n(&cells_.at(block.value() * kCellsPerBlock), kCellsPerBlock, 0xDEADDEADDEADDEADU);
+  std::fill_n(&cells_.at(block.value() * kCellsPerBlock), kCellsPerBlock, kPoison);
 }
 
-void FakeDevice::copy_blocks(const Batch& batch) {
+std::uint64_t& FakeDevice::feature_cell(const Batch& batch, std::size_t page, int slot) {
+  if (slot >= kPageTokens) throw std::logic_error("features run past the end of a page");
+  const BlockId block = batch.blocks.at(page + slot * vision_.feature_page_blocks(layout_.block_bytes) / kPageTokens);
+  return cells_.at(block.value() * kCellsPerBlock + slot);
+}
+
+void FakeDevice::start(const Batch& batch, std::uint64_t owner) {
   for (const auto& [from, to] : batch.copies) {
     std::copy_n(&cells_.at(from.value() * kCellsPerBlock), kCellsPerBlock, &cells_.at(to.value() * kCellsPerBlock));
+  }
+  if (batch.piece) encoder_.run(*batch.piece, owner);
+  for (const FeatureSave& save : batch.saves) {
+    for (int slot = 0; slot < save.count; ++slot)
+      feature_cell(batch, save.page, slot) = encoder_.feature(save.first + slot);
   }
 }
 
 std::vector<std::uint64_t> FakeDevice::run(const Batch& batch, const BatchEntry& entry, std::uint64_t owner) {
   std::vector<std::uint64_t> states;
   for (int row = entry.first_row; row < entry.first_row + entry.tokens.size(); ++row) {
-    states.push_back(mix(mix(owner, batch.tokens[row] + 1), batch.positions[row][0].value()));
+    states.push_back(embed(owner, batch.tokens[row], batch.positions[row]));
+  }
+  for (const FeatureRun& run : batch.features) {
+    if (run.first_row < entry.first_row || run.first_row >= entry.first_row + entry.tokens.size()) continue;
+    for (int row = 0; row < run.rows; ++row) {
+      std::uint64_t& state = states.at(run.first_row - entry.first_row + row);
+      state =
+          mix(state, run.page ? feature_cell(batch, *run.page, run.first + row) : encoder_.feature(run.first + row));
+    }
   }
   for (int layer = 0; layer < std::ssize(recurrent_); ++layer) run_recurrent(batch, entry, layer, states);
   for (const LayerPlace& layer : layout_.layers) run_attention(batch, entry, layer, states);
@@ -86,10 +110,36 @@ void FakeDevice::run_attention(const Batch& batch, const BatchEntry& entry, cons
   }
 }
 
-std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens, std::uint64_t owner) const {
+std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> tokens, std::uint64_t owner,
+                                                       std::span<const ViewSpan> views) const {
+  std::vector<std::uint64_t> states;
+  Position next;
+  while (states.size() < tokens.size()) {
+    if (views.empty() || views.front().tokens.begin.value() > std::ssize(states)) {
+      states.push_back(embed(owner, tokens[states.size()], {next, next, next}));
+      next = next + 1;
+      continue;
+    }
+    const Extent grid = views.front().grid;
+    const std::vector<std::uint64_t> features = encoder_.expected(views.front(), owner);
+    const Position start = next;
+    for (int row = 0; row < grid.height; ++row) {
+      for (int column = 0; column < grid.width; ++column) {
+        const Place place =
+            vision_.grid_positions ? Place{start, start + row, start + column} : Place{next, next, next};
+        states.push_back(mix(embed(owner, vision_.token, place), features[row * grid.width + column]));
+        next = std::max(next, std::ranges::max(place) + 1);
+      }
+    }
+    views = views.subspan(1);
+  }
+  return states;
+}
+
+std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens, std::uint64_t owner,
+                                                std::span<const ViewSpan> views) const {
   const int length = static_cast<int>(tokens.size());
-  std::vector<std::uint64_t> states(length);
-  for (int index = 0; index < length; ++index) states[index] = mix(mix(owner, tokens[index] + 1), index);
+  std::vector<std::uint64_t> states = expected_inputs(tokens, owner, views);
   for (const RecurrentState& layer : recurrent_) {
     std::vector<std::uint64_t> pieces(layer.pieces);
     for (std::uint64_t& state : states) state = recur(pieces, state);

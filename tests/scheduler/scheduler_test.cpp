@@ -1,10 +1,9 @@
 #include "scheduler/scheduler.h"
 
-#include <list>
-
 #include <gtest/gtest.h>
 
 #include "scheduler/fake_device.h"
+#include "scheduler/machine.h"
 #include "scheduler/simulation.h"
 #include "support/support.h"
 
@@ -26,102 +25,19 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
     total.pauses += report.pauses;
     total.evicted_blocks += report.evicted_blocks;
     total.cancels_in_flight += report.cancels_in_flight;
+    total.encoded_views += report.encoded_views;
+    total.runs_from_pages += report.runs_from_pages;
+    total.runs_from_slot += report.runs_from_slot;
   }
   std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused ("
             << total.reused_at_checkpoints << " at checkpoints), " << total.pauses << " pauses, "
-            << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight\n";
+            << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight, "
+            << total.encoded_views << " views encoded\n";
   for (const std::uint64_t count : {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints,
-                                    total.pauses, total.evicted_blocks, total.cancels_in_flight}) {
+                                    total.pauses, total.evicted_blocks, total.cancels_in_flight, total.encoded_views,
+                                    total.runs_from_pages, total.runs_from_slot}) {
     EXPECT_GT(count, seeds);
   }
-}
-
-struct Client : Sequence {
-  int length = 0;
-  int tokens_computed = 0;
-  Duration first_token{};
-  Duration last_token{};
-  Duration longest_wait{};
-  bool done = false;
-};
-
-/// A scheduler on a machine where a step takes 5 ms, and 1 ms more for each token.
-class Machine {
- public:
-  explicit Machine(std::size_t pages, int sequences = 8, int steps_in_flight = 1,
-                   const std::vector<RecurrentState>& recurrent = {})
-      : cache(KvLayout::plan(std::array{LayerState{1, 16}}, 16, {}, recurrent), pages, true),
-        scheduler(cache, {sequences, 512, sequences, steps_in_flight}) {}
-
-  ~Machine() {
-    for (Client& client : clients_) scheduler.remove(client);
-  }
-
-  struct Ask {
-    int prompt = 1;
-    int reply = 1;
-    int tenant = 0;
-    int priority = 0;
-    int shared = 0;  ///< Tokens at its start that others with this much have too.
-  };
-
-  Client& add(const Ask& ask) {
-    Client& client = clients_.emplace_back();
-    client.tokens.assign(ask.prompt, static_cast<TokenId>(clients_.size()));
-    std::fill_n(client.tokens.begin(), ask.shared, 0);
-    client.scope.tenant = TenantId(ask.tenant);
-    client.priority = ask.priority;
-    client.prompt_length = ask.prompt;
-    client.logits_from = client.end() - 1;
-    client.length = ask.prompt + ask.reply;
-    client.last_token = now;
-    scheduler.add(client);
-    return client;
-  }
-
-  Duration step() {
-    Plan* plan = scheduler.plan();
-    if (plan == nullptr) throw std::logic_error("nothing to run");
-    const Duration taken = microseconds(5000 + 1000 * plan->batch.rows());
-    now += taken;
-    scheduler.commit(*plan, {taken, {}});
-    for (std::size_t entry = 0; entry < plan->sequences.size(); ++entry) {
-      auto& client = static_cast<Client&>(*plan->sequences[entry]);
-      client.tokens_computed += plan->batch.entries[entry].tokens.size();
-      if (client.gap() > 0) continue;
-      const Duration waited = now - std::exchange(client.last_token, now);
-      if (client.end() == TokenIndex(client.prompt_length)) {
-        client.first_token = waited;
-      } else {
-        client.longest_wait = std::max(client.longest_wait, waited);
-      }
-      client.tokens.push_back(7);
-      client.done = client.end() == TokenIndex(client.length);
-      if (client.done) scheduler.remove(client);
-    }
-    return taken;
-  }
-
-  void steps(int count) {
-    while (count-- > 0) step();
-  }
-
-  Client& finish(Client& client) {
-    while (!client.done) step();
-    return client;
-  }
-
-  KvCache cache;
-  Scheduler scheduler;
-  Duration now{};
-
- private:
-  std::list<Client> clients_;
-};
-
-/// With a recurrent state that is as large as 20 pages, and so is saved every 1,280 tokens.
-Machine hybrid(std::size_t blocks, int sequences = 8, int steps_in_flight = 1) {
-  return Machine(blocks, sequences, steps_in_flight, {{20, KvFormat{16, 16}.tile_bytes()}});
 }
 
 TEST(Scheduler, HasNothingToPlanWhenIdle) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 #include <random>
+#include <set>
 #include <stdexcept>
 
 #include "scheduler/fake_device.h"
@@ -34,6 +35,36 @@ struct World {
   std::size_t blocks = 0;
   bool reuse = true;
   bool roomy = false;  ///< Nothing is ever evicted or forgotten.
+  Vision vision;
+  std::vector<Extent> grids;  ///< Of every view that there is. A conversation spells view `v` as tokens of `~v`.
+
+  void roll_vision(Dice& dice) {
+    vision = {.merge = dice.one_of({1, 2, 8}), .token = 1, .grid_positions = dice.one_in(2)};
+    vision.feature_floats = static_cast<int>(layout.block_bytes / sizeof(float) / kPageTokens) * dice.one_of({1, 3});
+    vision.stages.resize(1 + dice.below(3));
+    for (EncoderStage& stage : vision.stages) stage = {1.0 * dice.one_of({0, 100}), 1.0 * dice.below(3)};
+    grids.resize(dice.one_of({2, 12}));
+    for (Extent& grid : grids) grid = {dice.one_of({1, 2, 8, 11}), dice.one_of({1, 3, 4, 7})};
+    grids[1] = grids[0];
+  }
+
+  /// What is left of a view that has been cut short becomes text.
+  std::vector<ViewSpan> find_views(std::span<TokenId> tokens) const {
+    std::vector<ViewSpan> views;
+    for (int at = 0; at < std::ssize(tokens); ++at) {
+      if (tokens[at] >= 0) continue;
+      const int view = ~tokens[at];
+      const int size = static_cast<int>(grids[view].pixels());
+      if (at + size > std::ssize(tokens) || std::ranges::count(tokens.subspan(at, size), ~view) < size) {
+        tokens[at] = vision.token;
+        continue;
+      }
+      views.push_back({.tokens = {TokenIndex(at), TokenIndex(at + size)}, .grid = grids[view], .view = view % 2});
+      views.back().digest.back() = view;
+      at += size - 1;
+    }
+    return views;
+  }
 
   static World roll(Dice& dice) {
     World world{.context = dice.one_of({33, 64, 100, 161, 200}), .vocabulary = dice.one_of({2, 3, 100})};
@@ -61,6 +92,7 @@ struct World {
     world.roomy = dice.one_in(8);
     const std::size_t smallest = world.layout.pool_blocks_for(world.context);
     world.blocks = world.roomy ? 1 << 14 : smallest * dice.one_of({1, 1, 2, 4}) + dice.one_of({0, 0, 1, 5});
+    if (dice.one_in(2)) world.roll_vision(dice);
     return world;
   }
 };
@@ -72,14 +104,23 @@ struct Client : Sequence {
   bool lagging = false;
   std::vector<std::uint64_t> outputs;
   std::vector<int> checkpoints;  ///< Those that it must have left in a roomy cache.
+  std::uint64_t owner = 0;       ///< Equal for those that may share.
 
-  std::uint64_t owner() const { return 1 + scope.tenant.value() * 2 + scope.salt[0]; }
+  /// Its tokens, with the views as a conversation spells them.
+  std::vector<TokenId> spelling() const {
+    std::vector<TokenId> spelled = tokens;
+    for (const ViewSpan& view : views) {
+      std::fill_n(spelled.begin() + view.tokens.begin.value(), view.tokens.size(), ~TokenId{view.digest.back()});
+    }
+    return spelled;
+  }
 };
 
 struct Flight {
   Plan* plan;
   std::vector<std::uint64_t> owners;  ///< [entries]
-  bool copied = false;
+  std::uint64_t piece_owner = 0;
+  bool started = false;
   std::vector<std::vector<std::uint64_t>> outputs;  ///< For the entries that have run so far.
 };
 
@@ -88,9 +129,10 @@ class Simulation {
   explicit Simulation(unsigned seed)
       : dice_(seed),
         world_(World::roll(dice_)),
-        device_(world_.layout, world_.blocks, world_.recurrent),
-        cache_(world_.layout, world_.blocks, world_.reuse),
-        scheduler_(cache_, world_.limits) {}
+        device_(world_.layout, world_.blocks, world_.recurrent, world_.vision),
+        cache_(world_.layout, world_.blocks, world_.reuse,
+               world_.vision.feature_page_blocks(world_.layout.block_bytes)),
+        scheduler_(cache_, world_.limits, world_.vision) {}
 
   ~Simulation() {
     for (Client& client : clients_) scheduler_.remove(client);
@@ -114,6 +156,8 @@ class Simulation {
     for (int tenant = 0; tenant < kTenants; ++tenant) scheduler_.forget(TenantId(tenant));
     require(usage.free == world_.blocks && cache_.index_nodes() == 0 && cache_.checkpoints() == 0,
             "pages, nodes or checkpoints are lost");
+    require(cache_.named_views() == 0 && cache_.cached_views() == 0, "views are lost");
+    report_.encoded_views = scheduler_.encoded_views();
     report_.pauses = scheduler_.pauses();
     report_.evicted_blocks = cache_.evicted_blocks();
     return report_;
@@ -138,16 +182,23 @@ class Simulation {
   void arrive() {
     Conversation start{{TenantId(dice_.below(kTenants)), {static_cast<std::uint32_t>(dice_.one_in(5))}}, {}};
     if (!history_.empty() && !dice_.one_in(4)) start = history_[dice_.below(static_cast<int>(history_.size()))];
-    if (!clients_.empty() && dice_.one_in(3)) start = {clients_.back().scope, clients_.back().tokens};
+    if (!clients_.empty() && dice_.one_in(3)) start = {clients_.back().scope, clients_.back().spelling()};
     if (dice_.one_in(8)) start.scope.tenant = TenantId(dice_.below(kTenants));
     if (dice_.one_in(2)) start.tokens.resize(dice_.below(static_cast<int>(start.tokens.size()) + 1));
     for (int more = dice_.one_of({0, 1, 10, 32, 90}); more > 0 || start.tokens.empty(); --more) {
-      start.tokens.push_back(dice_.below(world_.vocabulary));
+      if (!world_.grids.empty() && dice_.one_in(more < 3 ? 3 : 12)) {
+        const int view = dice_.below(static_cast<int>(world_.grids.size()));
+        start.tokens.insert(start.tokens.end(), world_.grids[view].pixels(), ~view);
+      } else {
+        start.tokens.push_back(dice_.below(world_.vocabulary));
+      }
     }
     start.tokens.resize(std::min<std::size_t>(start.tokens.size(), world_.context));
 
     Client& client = clients_.emplace_back();
     client.scope = start.scope;
+    client.owner = 1 + (world_.reuse ? start.scope.tenant.value() * 2 + start.scope.salt[0] : report_.requests);
+    client.views = world_.find_views(start.tokens);
     client.tokens = start.tokens;
     client.priority = dice_.one_of({0, 0, 0, -1, 5});
     client.prompt_length = client.end().value();
@@ -195,8 +246,28 @@ class Simulation {
             "a step overflows its buffers");
     Flight& flight = flights_.emplace_back(Flight{plan});
     for (const Sequence* sequence : plan->sequences) {
-      flight.owners.push_back(static_cast<const Client*>(sequence)->owner());
+      flight.owners.push_back(static_cast<const Client*>(sequence)->owner);
     }
+    if (plan->batch.piece) {
+      flight.piece_owner = static_cast<const Client*>(plan->encoding)->owner;
+      note_piece(*plan->batch.piece, flight.piece_owner);
+    }
+    for (const FeatureRun& run : plan->batch.features) ++(run.page ? report_.runs_from_pages : report_.runs_from_slot);
+    require(std::ranges::count_if(flights_, touches_slot) <= 1, "two steps in flight use the encoder's workspace");
+  }
+
+  static bool touches_slot(const Flight& flight) {
+    const Batch& batch = flight.plan->batch;
+    return batch.piece || !batch.saves.empty() ||
+           std::ranges::any_of(batch.features, [](const FeatureRun& run) { return !run.page; });
+  }
+
+  void note_piece(const EncoderPiece& piece, std::uint64_t owner) {
+    require(piece.count > 0 && piece.count <= world_.vision.piece_tokens(), "a piece overflows its buffers");
+    if (piece.stage + 1 < std::ssize(world_.vision.stages) || piece.first + piece.count < piece.view.tokens.size())
+      return;
+    const bool is_new = encoded_.emplace(owner, piece.view.digest.back()).second;
+    require(is_new || !world_.roomy || !world_.reuse, "a view was encoded twice");
   }
 
   /// Lets any one step do some more of its work, and perhaps retire.
@@ -204,7 +275,7 @@ class Simulation {
     if (flights_.empty() || dice_.one_in(4)) return;
     const auto flight = flights_.begin() + dice_.below(static_cast<int>(flights_.size()));
     const Batch& batch = flight->plan->batch;
-    if (!std::exchange(flight->copied, true)) device_.copy_blocks(batch);
+    if (!std::exchange(flight->started, true)) device_.start(batch, flight->piece_owner);
     for (std::size_t entry = flight->outputs.size(); entry < batch.entries.size(); ++entry) {
       if (dice_.one_in(6)) return;
       flight->outputs.push_back(device_.run(batch, batch.entries[entry], flight->owners[entry]));
@@ -224,7 +295,9 @@ class Simulation {
       }
     }
     const auto microseconds = [&](int most) { return std::chrono::microseconds(dice_.below(most)); };
-    scheduler_.commit(plan, {batch.rows() * microseconds(3000) + std::chrono::milliseconds(1), microseconds(1000)});
+    const Duration encoder = batch.piece ? batch.piece->count * microseconds(20'000) : Duration();
+    scheduler_.commit(plan, {batch.rows() * microseconds(3000) + std::chrono::milliseconds(1) + encoder,
+                             microseconds(1000), encoder});
 
     for (std::size_t index = 0; index < batch.entries.size(); ++index) {
       if (plan.sequences[index] == nullptr) continue;
@@ -246,7 +319,9 @@ class Simulation {
   static void note_checkpoints(Client& client, TokenRange computed) {
     const TokenIndex last_token(client.prompt_length - 1);
     const TokenIndex last = std::min(client.chat.generation_prompt.value_or(last_token), last_token);
-    for (const TokenIndex point : {client.chat.messages.empty() ? last : client.chat.messages.front(), last}) {
+    const TokenIndex after_views = client.views.empty() ? last : std::min(client.views.back().tokens.end, last_token);
+    for (const TokenIndex point :
+         {client.chat.messages.empty() ? last : client.chat.messages.front(), after_views, last}) {
       if (computed.contains(point - 1)) client.checkpoints.push_back(point.value());
     }
   }
@@ -270,7 +345,7 @@ class Simulation {
   }
 
   void finish(Client& client) {
-    const std::vector<std::uint64_t> expected = device_.expected(client.tokens, client.owner());
+    const std::vector<std::uint64_t> expected = device_.expected(client.tokens, client.owner, client.views);
     require(client.first_output + client.outputs.size() <= expected.size() &&
                 std::equal(client.outputs.begin(), client.outputs.end(), expected.begin() + client.first_output),
             "a reply differs from its cold run");
@@ -278,8 +353,8 @@ class Simulation {
     if (!world_.recurrent.empty()) report_.reused_at_checkpoints += client.reused_tokens();
     if (!is_in_flight(client)) client.checkpoints.push_back(client.computed().value());
     if (history_.size() == 8) history_.erase(history_.begin());
-    history_.push_back(
-        {client.scope, {client.tokens.begin(), client.tokens.begin() + client.computed().value()}, client.checkpoints});
+    history_.push_back({client.scope, client.spelling(), client.checkpoints});
+    history_.back().tokens.resize(client.computed().value());
     scheduler_.remove(client);
     clients_.remove_if([&](const Client& other) { return &other == &client; });
   }
@@ -301,6 +376,7 @@ class Simulation {
   std::list<Client> clients_;
   std::vector<Flight> flights_;
   std::vector<Conversation> history_;
+  std::set<std::pair<std::uint64_t, int>> encoded_;  ///< Owners and their views.
   SimulationReport report_;
 };
 

@@ -13,10 +13,13 @@ struct SimulationReport {
   std::uint64_t pauses = 0;
   std::uint64_t evicted_blocks = 0;
   std::uint64_t cancels_in_flight = 0;
+  std::uint64_t encoded_views = 0;
+  std::uint64_t runs_from_pages = 0;  ///< Of features.
+  std::uint64_t runs_from_slot = 0;
 };
 
 /// Runs the real scheduler and cache on a fake device that finishes steps late and out of order. The seed chooses the
-/// model, the pool, the limits, the requests, and every cancel, stall, fault and delay.
+/// model, the pool, the limits, the requests, their pictures, and every cancel, stall, fault and delay.
 SimulationReport simulate(unsigned seed, int requests);
 
 }  // namespace quire::testing

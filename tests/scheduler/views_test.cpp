@@ -1,0 +1,144 @@
+#include <numeric>
+
+#include <gtest/gtest.h>
+
+#include "scheduler/machine.h"
+
+namespace quire::testing {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr Duration kViewTime = milliseconds(4 * 4 * Machine::kViewTokens);
+
+std::vector<int> tiles(int first, int count) {
+  std::vector<int> views(count);
+  std::iota(views.begin(), views.end(), first);
+  return views;
+}
+
+TEST(Encoding, TakesStepsOfAboutATenthOfASecond) {
+  Machine machine(1000);
+  const Client& client = machine.add({.views = tiles(0, 3)});
+  int steps = 0;
+  for (; !client.done; ++steps) EXPECT_LE(machine.step(), milliseconds(110));
+  EXPECT_EQ(machine.encoder_time, 3 * kViewTime);
+  EXPECT_LT(steps, machine.now / milliseconds(70));
+}
+
+TEST(Encoding, NeitherFreezesAStreamNorStarves) {
+  Machine machine(1000);
+  const Client& stream = machine.add({10, 10'000});
+  machine.steps(10);
+  const Duration usual = machine.step();
+  EXPECT_LT(machine.finish(machine.add({.views = tiles(0, 3)})).first_token, 2 * 3 * kViewTime);
+  EXPECT_LE(stream.longest_wait, 6 * usual);
+}
+
+TEST(Encoding, StopsOnCancelAndARetryGoesOnFromThere) {
+  Machine machine(1000);
+  Client& cancelled = machine.add({.views = {1}});
+  machine.steps(6);
+  machine.scheduler.remove(cancelled);
+  EXPECT_EQ(machine.scheduler.plan(), nullptr);
+  EXPECT_GT(machine.encoder_time, kViewTime / 4);
+  EXPECT_LT(machine.encoder_time, kViewTime);
+  machine.finish(machine.add({.views = {1}}));
+  EXPECT_EQ(machine.encoder_time, kViewTime);
+}
+
+TEST(Encoding, AShortPromptOvertakesAPicture) {
+  Machine machine(1000);
+  machine.add({.views = tiles(0, 17)});
+  machine.steps(100);
+  EXPECT_LE(machine.finish(machine.add({20})).first_token, milliseconds(110));
+}
+
+TEST(Encoding, AManyTilePictureGivesWayBetweenItsViews) {
+  for (const int tenant : {0, 1}) {
+    Machine machine(1000);
+    Client& many = machine.add({.views = tiles(0, 17)});
+    machine.steps(20);
+    EXPECT_LT(machine.finish(machine.add({.tenant = tenant, .views = {99}})).first_token, 3 * kViewTime);
+    machine.finish(many);
+    EXPECT_EQ(machine.encoder_time, 18 * kViewTime);
+  }
+}
+
+TEST(Encoding, AStreamOfSmallPicturesDoesNotStarveALargeOne) {
+  Machine machine(1000);
+  const Client& large = machine.add({.views = tiles(1000, 8)});
+  for (int round = 0; round < 40 && !large.done; ++round) machine.finish(machine.add({.views = {round}}));
+  EXPECT_TRUE(large.done);
+}
+
+TEST(Encoding, AnUrgentPictureDoesNotWaitForWorkThatOutranksTheEncodersHolder) {
+  Machine machine(1000);
+  machine.add({.priority = 9, .views = {1}});
+  machine.steps(3);
+  machine.add({.prompt = 20'000, .priority = 5});
+  EXPECT_LT(machine.finish(machine.add({.views = {2}})).first_token, 3 * kViewTime);
+}
+
+TEST(Encoding, AStalledReaderDoesNotKeepTheEncoder) {
+  Machine machine(1000);
+  Client& slow = machine.add({.views = {1}});
+  machine.steps(3);
+  machine.scheduler.stall(slow);
+  EXPECT_TRUE(machine.finish(machine.add({.views = {2}})).done);
+}
+
+TEST(Encoding, RequestsThatArriveTogetherEncodeAndComputeTheirPictureOnce) {
+  for (const bool recurrent : {false, true}) {
+    for (const int before : {0, 10}) {
+      Machine machine = recurrent ? hybrid(2000) : Machine(1000);
+      std::vector<Client*> clients(8);
+      for (Client*& client : clients)
+        client = &machine.add({.prompt = before + 30, .shared = before, .views = {1, 2, 3}});
+      int computed = 0;
+      for (Client* client : clients) computed += machine.finish(*client).tokens_computed;
+      EXPECT_EQ(machine.encoder_time, 3 * kViewTime);
+      EXPECT_LE(computed, before + 3 * 65 + 8 * 31) << recurrent << ", " << before;
+    }
+  }
+}
+
+TEST(Encoding, ASecondQuestionResumesRightAfterEachPicture) {
+  Machine machine = hybrid(2000);
+  machine.finish(machine.add({.prompt = 40, .views = {1, 2}}));
+  EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .views = {1, 2}})).reused_tokens(), 64 + 1 + 64);
+  EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .views = {1, 3}})).reused_tokens(), 64);
+}
+
+TEST(Features, OutlastTheKeysThatAreCheaperToComputeAgain) {
+  Machine machine(40);
+  machine.finish(machine.add({50}));
+  machine.finish(machine.add({.views = {1}}));
+  machine.finish(machine.add({.views = {2}}));
+  for (int filler = 0; filler < 10; ++filler) machine.finish(machine.add({120}));
+  EXPECT_EQ(machine.finish(machine.add({.views = {1}})).reused_tokens(), 0);
+  EXPECT_EQ(machine.scheduler.encoded_views(), 2);
+}
+
+TEST(Features, AreForgottenWithTheirTenantEvenWhileTheyAreMade) {
+  for (const int steps : {3, 100}) {
+    Machine machine(1000);
+    Client& first = machine.add({.reply = 200, .views = {1}});
+    machine.steps(steps);
+    machine.scheduler.forget(TenantId(0));
+    machine.finish(first);
+    EXPECT_EQ(machine.cache.pool().usage().free, 1000);
+    machine.finish(machine.add({.views = {1}}));
+    EXPECT_EQ(machine.encoder_time, 2 * kViewTime);
+  }
+}
+
+TEST(Features, AndNamesLevelOff) {
+  Machine machine(50);
+  for (int picture = 0; picture < 300; ++picture) machine.finish(machine.add({.views = {picture}}));
+  EXPECT_LE(machine.cache.cached_views(), 25);
+  EXPECT_LE(machine.cache.named_views(), 50);
+}
+
+}  // namespace
+}  // namespace quire::testing
