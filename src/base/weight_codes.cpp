@@ -196,6 +196,7 @@ void RowCodes::read(const StoredRows& rows, int index) {
 void RowCodes::evaluate(float* out) const {
   const Coding coding = coding_of(format);
   const std::array<Byte, 16> table = coding.table();
+  const int groups = Coding::kFactorSpan / coding.group_columns;
   for (int first = 0; first < columns; first += coding.group_columns) {
     const int span = first / scaling.columns;
     float scale = scaling.value(scales[span]);
@@ -203,7 +204,7 @@ void RowCodes::evaluate(float* out) const {
     if (coding.factor_bits != 0) {
       const Byte* factor = &factors[span * coding.factors() + first % scaling.columns / coding.group_columns];
       scale *= factor[0] - coding.factor_zero;
-      if (coding.offsets) offset *= factor[coding.factors() / 2];
+      if (coding.offsets) offset *= factor[groups];
     }
     for (int column = first; column < std::min(columns, first + coding.group_columns); ++column) {
       const Byte code = codes[column];

@@ -109,7 +109,7 @@ struct StoredRows {
 struct MatrixSource {
   std::vector<StoredRows> parts;
   int columns = 0;
-  std::optional<WeightFormat> quantize;  ///< q8_0 or q4_0, for the parts that are floats.
+  std::optional<WeightFormat> quantize;  ///< q8_0 or q4_0. `packed_format` says which parts it changes.
   std::vector<float> bias;               ///< One for each row, or none.
 };
 
