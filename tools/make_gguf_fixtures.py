@@ -22,7 +22,10 @@ class Recipe:
     weights: str = "bf16"
     flags: tuple[str, ...] = ()
     dropped: dict[str, Any] = field(default_factory=dict)  # By the name of the writer's method, without "add_".
+    projector: "Recipe | None" = None
 
+
+QWEN_PIXELS = {"vision_min_pixels": 256, "vision_max_pixels": 16384}
 
 RECIPES = {
     "llama": Recipe(),
@@ -40,28 +43,37 @@ RECIPES = {
     "glm_moe_dsa": Recipe(),
     "gemma4": Recipe(),
     "gemma4_moe": Recipe(),
+    "smolvlm": Recipe(projector=Recipe("f16")),
+    "qwen3_vl": Recipe(projector=Recipe("f32", dropped=QWEN_PIXELS)),
+    "qwen3_5_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
+    "qwen3_5_moe_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
 }
 
 
-def convert(name: str, recipe: Recipe, folder: Path) -> None:
+def convert(name: str, recipe: Recipe, result: Path, *flags: str) -> None:
     converter = importlib.import_module("convert_hf_to_gguf")
     choose_class = converter.get_model_class
 
     def with_tiny_tokenizer(*arguments: Any, **options: Any) -> Any:
         original = choose_class(*arguments, **options)
 
-        def set_vocab(model: Any) -> None:
-            model._set_vocab_gpt2()
+        def set_gguf_parameters(model: Any) -> None:
+            original.set_gguf_parameters(model)
             for key, value in recipe.dropped.items():
                 getattr(model.gguf_writer, f"add_{key}")(value)
 
-        members = {"model_arch": original.model_arch, "set_vocab": set_vocab, "get_vocab_base_pre": lambda *_: "gpt-2"}
+        members = {
+            "model_arch": original.model_arch,
+            "set_gguf_parameters": set_gguf_parameters,
+            "set_vocab": lambda model: model._set_vocab_gpt2(),
+            "get_vocab_base_pre": lambda *_: "gpt-2",
+        }
         return type(original.__name__, (original,), members)
 
-    for older in [*folder.glob(f"{name}.gguf"), *folder.glob(f"{name}-*.gguf")]:
+    for older in [*result.parent.glob(result.name), *result.parent.glob(f"{result.stem}-*.gguf")]:
         older.unlink()
-    source, result = FIXTURES / "models" / name, folder / f"{name}.gguf"
-    command = ["convert", str(source), "--outfile", str(result), "--outtype", recipe.weights, *recipe.flags]
+    source = FIXTURES / "models" / name
+    command = ["convert", str(source), "--outfile", str(result), "--outtype", recipe.weights, *recipe.flags, *flags]
     with mock.patch.object(converter, "get_model_class", with_tiny_tokenizer), mock.patch.object(sys, "argv", command):
         converter.main()
 
@@ -76,7 +88,10 @@ def main() -> None:
     folder = FIXTURES / "gguf"
     folder.mkdir(exist_ok=True)
     for name in arguments.names or RECIPES:
-        convert(name, RECIPES[name], folder)
+        recipe = RECIPES[name]
+        convert(name, recipe, folder / f"{name}.gguf")
+        if recipe.projector:
+            convert(name, recipe.projector, folder / f"mmproj-{name}.gguf", "--mmproj")
 
 
 if __name__ == "__main__":

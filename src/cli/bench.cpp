@@ -52,7 +52,7 @@ float tokens_per_second(Engine& engine, const Workload& workload) {
 
 void bench(BenchSettings settings) {
   settings.model.engine.prefix_cache = false;  // Or every run after the first would measure the cache.
-  Engine engine(fetch(settings.model.name), settings.model.engine);
+  Engine engine(fetch(settings.model), settings.model.engine);
   const EngineInfo& info = engine.info();
   describe(settings.model, info);
   if (std::max(settings.prompt_tokens, settings.reply_tokens) >= info.max_context) {

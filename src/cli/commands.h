@@ -70,7 +70,7 @@ struct PlanSettings {
 
 void serve(const ServeSettings& settings);
 void generate(const GenerateSettings& settings);
-void pull(const std::string& model);
+void pull(const ModelSettings& model);
 void plan(const PlanSettings& settings);
 void bench(BenchSettings settings);
 void perplexity(PerplexitySettings settings);

@@ -45,7 +45,7 @@ Prompt encode(const GenerateSettings& settings, const Prompter& prompter) {
 void generate(const GenerateSettings& settings) {
   if (!utf8::is_valid(settings.prompt)) fail(ErrorKind::bad_setting, "--prompt is not valid UTF-8");
   if (!utf8::is_valid(settings.system.value_or(""))) fail(ErrorKind::bad_setting, "--system is not valid UTF-8");
-  const std::filesystem::path path = fetch(settings.model.name);
+  const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = settings.raw ? ChatFormat{} : ChatFormat::load(path, settings.chat);
   if (!settings.raw && !format.chat_template) {
     fail(ErrorKind::bad_setting, "the model has no chat template; add --raw, or give one with --chat-template FILE");

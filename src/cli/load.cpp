@@ -3,19 +3,41 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/progress.h"
-#include "formats/hub.h"
+#include "engine/stored_model.h"
+#include "models/gguf/projector.h"
 
 namespace quire::cli {
+namespace {
 
-std::filesystem::path fetch(const std::string& model) {
-  ProgressBar bar;
-  const auto check = [](const auto& description) { Engine::check_supported(description); };
-  return fetch_model(model, {.check_config = check,
-                             .check_gguf = check,
-                             .on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); }});
+FetchHooks projector_hooks(const EngineOptions& options) {
+  if (options.mmproj || !options.find_mmproj) return {};
+  return {.takes_projector = gguf::takes_projector,
+          .check_projector = [](const gguf::Files& model, const gguf::Files& projector) {
+            StoredModel(model, &projector).count({});
+          }};
 }
 
-void pull(const std::string& model) {
+}  // namespace
+
+std::filesystem::path fetch(const ModelSettings& model) {
+  ProgressBar bar;
+  FetchHooks hooks = projector_hooks(model.engine);
+  hooks.check_config = [](const Config& config) { Engine::check_supported(config); };
+  hooks.check_gguf = [&model](const gguf::Files& files) {
+    Engine::check_supported(files);
+    if (!model.engine.mmproj) return;
+    const gguf::Files projector(*model.engine.mmproj);
+    StoredModel(files, &projector).count({});
+  };
+  hooks.on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); };
+  return fetch_model(model.name, hooks);
+}
+
+Outline outline(const ModelSettings& model) {
+  return fetch_outline(model.name, projector_hooks(model.engine));
+}
+
+void pull(const ModelSettings& model) {
   fmt::print("{}\n", fetch(model).string());
 }
 

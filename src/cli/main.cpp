@@ -164,6 +164,17 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
   flags.unavailable({"--cache-store", "--peer"}, "cache shared between servers");
 }
 
+void add_projector_flags(CLI::App& command, EngineOptions& options) {
+  CLI::Option* named = Flags(command, "GGUF")
+                           .text("--mmproj", "FILE", options.mmproj,
+                                 "The projector, which lets the model see images [the one beside it]");
+  command
+      .add_flag_callback(
+          "--no-mmproj", [&options] { options.find_mmproj = false; }, "Neither download nor load one")
+      ->group("GGUF")
+      ->excludes(named);
+}
+
 void add_engine_flags(CLI::App& command, EngineOptions& options) {
   Flags flags(command, "Engine");
   flags.number("--threads", options.threads, 1, 1024, "Threads that run the model [the usable cores]");
@@ -175,6 +186,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   flags.choice("--speculate", {"off"}, "Speculative decoding");
   flags.needless("--continuous-batching", "batching");
   add_cache_flags(command, options);
+  add_projector_flags(command, options);
 }
 
 void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions& chat) {
@@ -237,6 +249,12 @@ void add_generate(CLI::App& app, GenerateSettings& settings) {
   command.callback([&settings] { generate(settings); });
 }
 
+void add_pull(CLI::App& app, ModelSettings& model) {
+  CLI::App& command = add_command(app, "pull", "Download a model, and print where it lies", model.name, "");
+  add_projector_flags(command, model.engine);
+  command.callback([&model] { pull(model); });
+}
+
 void add_plan(CLI::App& app, PlanSettings& settings) {
   CLI::App& command = add_command(app, "plan", "Work out a model's memory from its config.json or GGUF header alone",
                                   settings.model.name, " --cache-memory 4GiB --kv-bits 8");
@@ -293,15 +311,13 @@ int run(int count, char** arguments) {
 
   ServeSettings serve_settings;
   GenerateSettings generate_settings;
-  std::string pulled;
+  ModelSettings pulled;
   PlanSettings plan_settings;
   BenchSettings bench_settings;
   PerplexitySettings perplexity_settings;
   add_serve(app, serve_settings);
   add_generate(app, generate_settings);
-  add_command(app, "pull", "Download a model, and print where it lies", pulled, "").callback([&pulled] {
-    pull(pulled);
-  });
+  add_pull(app, pulled);
   add_plan(app, plan_settings);
   add_bench(app, bench_settings);
   add_perplexity(app, perplexity_settings);

@@ -91,7 +91,7 @@ void perplexity(PerplexitySettings settings) {
   if (!utf8::is_valid(text)) fail(ErrorKind::bad_file, "{} is not UTF-8 text; convert it", settings.file.string());
 
   // The text's length can decide the engine's context, so it is tokenized first.
-  const std::filesystem::path path = fetch(settings.model.name);
+  const std::filesystem::path path = fetch(settings.model);
   const Prompter prompter(Tokenizer::load(path), {});
   const std::vector<TokenId>& opening = prompter.opening();
   std::vector<TokenId> tokens = prompter.encode(text, false);

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/load.h"
 #include "server/json_writer.h"
 
 namespace quire::cli {
@@ -74,7 +75,7 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
 }  // namespace
 
 void plan(const PlanSettings& settings) {
-  const MemoryPlan plan = plan_memory(fetch_outline(settings.model.name), settings.model.engine);
+  const MemoryPlan plan = plan_memory(outline(settings.model), settings.model.engine);
   (settings.json ? print_json : print_text)(settings.model, plan);
 }
 

@@ -61,7 +61,7 @@ void serve(const ServeSettings& settings) {
   // What can fail quickly comes before what takes minutes.
   ServerOptions options = server_options(settings);
   http::Listener listener(settings.host, settings.port);
-  const std::filesystem::path path = fetch(settings.model.name);
+  const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = ChatFormat::load(path, settings.chat);
   Engine engine(path, settings.model.engine);
   const Prompter prompter(engine.tokenizer(), std::move(format));

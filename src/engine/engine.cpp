@@ -76,7 +76,7 @@ void Engine::check_supported(const gguf::Files& files) {
 
 Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
   // Everything that can be refused is, before the slow part: loading the weights.
-  const StoredModel stored = StoredModel::open(path);
+  const StoredModel stored = StoredModel::open(path, options);
   const Model& model = stored.model();
   Settings settings = settle(options, model);
   settle_pool(settings, options, spare_memory(stored.count(settings.load).bytes));

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 
 namespace quire {
 
@@ -23,6 +24,9 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;       ///< Sequences that run at once.
   std::optional<int> prefill_step_size;  ///< The most prompt tokens in one step.
   int max_queue = 2048;                  ///< Sequences that may wait beyond those that run.
+
+  std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of pictures.
+  bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.
 };
 
 }  // namespace quire

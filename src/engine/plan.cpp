@@ -31,7 +31,7 @@ void divide_by_reach(const KvLayout& layout, int longest, MemoryPlan& plan) {
 }  // namespace
 
 MemoryPlan plan_memory(const Outline& model, const EngineOptions& options) {
-  const StoredModel stored = StoredModel::from_outline(model);
+  const StoredModel stored = StoredModel::from_outline(model, options);
   const Settings settings = settle(options, stored.model());
   const KvLayout& layout = settings.layout;
   const WeightCount weights = stored.count(settings.load);

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "backend/cpu/cpu_backend.h"
+#include "base/log.h"
 #include "formats/gguf/names.h"
+#include "formats/gguf/projector_file.h"
 #include "models/gguf/model.h"
+#include "models/gguf/projector.h"
 #include "models/recipe.h"
 #include "models/safetensors_source.h"
 
@@ -39,30 +42,71 @@ class CountingBackend final : public Backend {
   std::size_t bytes_ = 0;
 };
 
+void refuse_mmproj(const fs::path& path, const EngineOptions& options) {
+  if (!options.mmproj) return;
+  fail(ErrorKind::bad_setting, "--mmproj is for GGUF models, and {} is none; leave the flag out", path.string());
+}
+
 }  // namespace
 
-StoredModel::StoredModel(const gguf::Files& files)
-    : model_(describe_model(gguf::read_config(files))),
-      tensors_(std::make_unique<gguf::Tensors>(files)),
-      all_used_of_(&files) {}
-
-StoredModel StoredModel::open(const fs::path& path) {
-  if (const std::optional<fs::path> file = gguf::locate(path)) {
-    const auto files = std::make_shared<const gguf::Files>(*file);
-    StoredModel stored(*files);
-    stored.files_ = files;
-    return stored;
+StoredModel::StoredModel(const gguf::Files& files, const gguf::Files* projector) : must_use_all_(true) {
+  if (projector == nullptr) {
+    model_ = describe_model(gguf::read_config(files));
+    tensors_ = std::make_unique<gguf::Tensors>(files);
+    return;
   }
+  const gguf::Projector encoder(files, *projector);
+  model_ = describe_model(gguf::read_config(files, &encoder), encoder.preprocessor());
+  tensors_ = std::make_unique<gguf::Tensors>(files, &encoder);
+}
+
+StoredModel StoredModel::with_projector(const gguf::Files& files, const fs::path& projector,
+                                        gguf::Files::Extent extent) {
+  const auto opened = std::make_shared<const gguf::Files>(projector, extent);
+  StoredModel stored(files, opened.get());
+  stored.files_.push_back(opened);
+  return stored;
+}
+
+StoredModel StoredModel::open_gguf(const fs::path& file, gguf::Files::Extent extent, const EngineOptions& options) {
+  const auto files = std::make_shared<const gguf::Files>(file, extent);
+  StoredModel stored = options.mmproj ? with_projector(*files, *options.mmproj, extent) : StoredModel(*files);
+  const bool looks = options.find_mmproj && !options.mmproj;
+  if (const std::optional<fs::path> found = looks ? gguf::projector_beside(file) : std::nullopt) {
+    try {
+      StoredModel seeing = with_projector(*files, *found, extent);
+      seeing.count({});
+      stored = std::move(seeing);
+      log::info("pictures go through {}", found->string());
+    } catch (const Error& error) {
+      stored.count({});  // The fault may be the model's own.
+      gguf::warn_of_text_only(error.what());
+    }
+  }
+  stored.files_.push_back(files);
+  return stored;
+}
+
+StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options) {
+  if (const std::optional<fs::path> file = gguf::locate(path))
+    return open_gguf(*file, gguf::Files::Extent::whole, options);
+  refuse_mmproj(path, options);
   StoredModel stored(describe_model(Config::read(path / "config.json"), read_preprocessor(path)));
   const auto files = std::make_shared<const WeightFiles>(path);
-  stored.files_ = files;
+  stored.files_.push_back(files);
   stored.tensors_ = std::make_unique<SafetensorsSource>(*files);
   return stored;
 }
 
-StoredModel StoredModel::from_outline(const Outline& outline) {
-  if (const auto* files = std::get_if<gguf::Files>(&outline)) return StoredModel(*files);
+StoredModel StoredModel::from_outline(const Outline& outline, const EngineOptions& options) {
+  constexpr auto kExtent = gguf::Files::Extent::headers;
+  if (const auto* headers = std::get_if<GgufHeaders>(&outline)) {
+    if (options.mmproj) return with_projector(headers->model, *options.mmproj, kExtent);
+    return StoredModel(headers->model, headers->projector && options.find_mmproj ? &*headers->projector : nullptr);
+  }
   const auto& path = std::get<fs::path>(outline);
+  if (const std::optional<fs::path> file = gguf::locate(path)) return open_gguf(*file, kExtent, options);
+  refuse_mmproj(path, options);
   std::error_code ignored;
   const auto assumed = [](const fs::path& config) {
     StoredModel stored(describe_model(Config::read(config)));
@@ -86,10 +130,10 @@ WeightCount StoredModel::count(const LoadOptions& options) const {
 
 LoadedModel StoredModel::load(Backend& backend, const LoadOptions& options) const {
   LoadedModel loaded = load_model(model_, *tensors_, backend, options);
-  if (all_used_of_ != nullptr && !loaded.unused.empty()) {
+  if (must_use_all_ && !loaded.unused.empty()) {
     fail(ErrorKind::bad_file,
          "{} holds the tensor {}, which a {} model does not have, so it is a variant that is not supported",
-         all_used_of_->metadata().source(), gguf::shown(loaded.unused.front()), model_.family);
+         tensors_->get(loaded.unused.front(), {}).file, gguf::shown(loaded.unused.front()), model_.family);
   }
   return loaded;
 }

@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <vector>
 
+#include "engine/options.h"
 #include "formats/hub.h"
 #include "models/model.h"
 
@@ -18,15 +20,16 @@ struct WeightCount {
 /// A model and its tensors, whatever kind of file they lie in. Every failure is an Error(bad_file).
 class StoredModel {
  public:
-  /// A model's folder or GGUF file, whole.
-  static StoredModel open(const std::filesystem::path& path);
+  /// A model's folder or GGUF file, whole. A projector that was only found, and cannot be used, costs a warning. One
+  /// that is named for safetensors is an Error(bad_setting).
+  static StoredModel open(const std::filesystem::path& path, const EngineOptions& options = {});
 
   /// Enough to count the weights: where there are none, they are taken to be as the config says. `outline` must
   /// outlive the result.
-  static StoredModel from_outline(const Outline& outline);
+  static StoredModel from_outline(const Outline& outline, const EngineOptions& options);
 
-  /// `files` must outlive it.
-  explicit StoredModel(const gguf::Files& files);
+  /// The files must outlive it.
+  explicit StoredModel(const gguf::Files& files, const gguf::Files* projector = nullptr);
 
   const Model& model() const { return model_; }
 
@@ -38,12 +41,17 @@ class StoredModel {
  private:
   explicit StoredModel(Model model) : model_(std::move(model)) {}
 
+  static StoredModel open_gguf(const std::filesystem::path& file, gguf::Files::Extent extent,
+                               const EngineOptions& options);
+  static StoredModel with_projector(const gguf::Files& files, const std::filesystem::path& projector,
+                                    gguf::Files::Extent extent);
+
   Model model_;
-  std::shared_ptr<const void> files_;  ///< What the tensors point into, if this object opened it.
+  std::vector<std::shared_ptr<const void>> files_;  ///< What the tensors point into, if this object opened it.
   std::unique_ptr<TensorSource> tensors_;
 
   /// A GGUF file's keys are not all read, so a tensor that is left over is the sign of a model that is not understood.
-  const gguf::Files* all_used_of_ = nullptr;
+  bool must_use_all_ = false;
 };
 
 }  // namespace quire

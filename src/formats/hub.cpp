@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "formats/gguf/names.h"
+#include "formats/gguf/projector_file.h"
 #include "formats/hub/gguf_release.h"
 #include "formats/hub/settings.h"
 #include "formats/hub/snapshot.h"
@@ -143,7 +144,7 @@ class Update {
       if (!cache_.main_commit()) snapshot.make_main();
       return snapshot.folder() / kConfigFile;
     };
-    return either<Outline>(config_alone, [](hub::GgufRelease release) { return release.headers(); });
+    return either<Outline>(config_alone, [&](hub::GgufRelease release) { return release.headers(hooks_); });
   }
 
  private:
@@ -230,11 +231,6 @@ Result newest(std::string_view model, const hub::Settings& settings, const std::
   }
 }
 
-Outline outline_of(const fs::path& path) {
-  const std::optional<fs::path> file = gguf::locate(path);
-  return file ? Outline(gguf::Files(*file, gguf::Files::Extent::headers)) : Outline(path);
-}
-
 }  // namespace
 
 fs::path fetch_model(std::string_view model, const FetchHooks& hooks) {
@@ -243,7 +239,7 @@ fs::path fetch_model(std::string_view model, const FetchHooks& hooks) {
     if (!file && is_file(model)) {
       fail(ErrorKind::bad_file, "{} is a file, but not GGUF; give the folder that holds the model", model);
     }
-    if (file) gguf::Files{*file};  // It names a part that is missing or cut.
+    if (file) gguf::refuse_projector(gguf::Files(*file).metadata());  // Opening names a part that is missing or cut.
     return file.value_or(model);
   }
 
@@ -258,15 +254,15 @@ fs::path fetch_model(std::string_view model, const FetchHooks& hooks) {
   });
 }
 
-Outline fetch_outline(std::string_view model) {
-  if (is_local(model)) return outline_of(model);
+Outline fetch_outline(std::string_view model, const FetchHooks& hooks) {
+  if (is_local(model)) return fs::path(model);
 
   const HubName name(model);
   const hub::Settings settings = hub::Settings::from_environment();
   const CachedCopy copy({settings.cache, name.repository}, name);
   const std::optional<fs::path>& cached = copy.model ? copy.model : copy.config;
-  const auto update = [&] { return Update(settings, name, {}, cached.has_value()).outline(); };
-  return newest<Outline>(model, settings, cached, copy.lacks, update, outline_of);
+  const auto update = [&] { return Update(settings, name, hooks, cached.has_value()).outline(); };
+  return newest<Outline>(model, settings, cached, copy.lacks, update, [](const fs::path& path) { return path; });
 }
 
 }  // namespace quire

@@ -5,5 +5,5 @@ quire_layer(models
     families/gemma3.cpp families/gemma4.cpp families/glm.cpp families/gpt_oss.cpp families/lfm2.cpp families/llama.cpp
     families/qwen.cpp families/qwen3_5.cpp families/qwen_vision.cpp families/smolvlm.cpp
     recipe.cpp vision_transformer.cpp
-    gguf/architectures.cpp gguf/tensors.cpp gguf/translation.cpp
+    gguf/architectures.cpp gguf/projector.cpp gguf/tensors.cpp gguf/translation.cpp
   USES base formats backend)

@@ -40,12 +40,6 @@ std::optional<Split> split_of(const std::string& name) {
   return Split{name.substr(0, name.size() - kForm.size()), count};
 }
 
-std::string lowered(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return result;
-}
-
 bool is_model(const std::string& file) {
   constexpr std::array kHelpers{"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"};
   const std::string name = lowered(fs::path(file).filename().string());
@@ -97,6 +91,27 @@ std::vector<std::string> models_among(const std::vector<std::string>& files) {
     if (is_model(file)) models.insert(split ? split->part(1) : file);
   }
   return {models.begin(), models.end()};
+}
+
+std::vector<std::string> projectors_among(const std::vector<std::string>& files) {
+  std::set<std::string> projectors;
+  for (const std::string& file : files) {
+    const bool is_whole = lowered(file).ends_with(kExtension) && !split_of(file);
+    if (is_whole && plain_stem(file).find("mmproj") != std::string::npos) projectors.insert(file);
+  }
+  return {projectors.begin(), projectors.end()};
+}
+
+std::string lowered(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return result;
+}
+
+std::string plain_stem(const std::string& file) {
+  const std::string name = lowered(fs::path(file).filename().string());
+  if (const std::optional<Split> split = split_of(name)) return split->stem;
+  return name.ends_with(kExtension) ? name.substr(0, name.size() - kExtension.size()) : name;
 }
 
 std::optional<std::string> find_tagged(const std::vector<std::string>& models, std::string_view tag) {

@@ -22,6 +22,14 @@ std::vector<std::string> parts_of(const std::string& name);
 /// are no models.
 std::vector<std::string> models_among(const std::vector<std::string>& files);
 
+/// The projectors among some files, sorted.
+std::vector<std::string> projectors_among(const std::vector<std::string>& files);
+
+std::string lowered(std::string_view text);
+
+/// A file's own name in lower case, without its extension or the number of its part.
+std::string plain_stem(const std::string& file);
+
 /// The model whose name has `tag` as whole words, in any case. Of several, it is the one to whose name the others only
 /// add words, and there may be none such.
 std::optional<std::string> find_tagged(const std::vector<std::string>& models, std::string_view tag);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "formats/gguf/names.h"
+#include "formats/gguf/projector_file.h"
 
 namespace quire::hub {
 namespace {
@@ -25,7 +26,7 @@ bool ends_within_header(std::string_view start) {
 }  // namespace
 
 GgufRelease::GgufRelease(Snapshot snapshot, const std::vector<std::string>& files, std::string_view tag)
-    : snapshot_(std::move(snapshot)) {
+    : snapshot_(std::move(snapshot)), files_(files) {
   const std::string& repository = snapshot_.repository();
   const std::vector<std::string> models = gguf::models_among(files);
   parts_ = gguf::parts_of(gguf::choose(models, tag, repository,
@@ -39,10 +40,33 @@ GgufRelease::GgufRelease(Snapshot snapshot, const std::vector<std::string>& file
   }
 }
 
-gguf::Files GgufRelease::headers() {
+GgufHeaders GgufRelease::headers(const FetchHooks& hooks) {
   const std::string prefix = snapshot_.repository() + "/";
-  return gguf::Files(prefix + parts_.front(), gguf::Files::Extent::headers,
-                     [&](const std::string& name) { return read_header(name.substr(prefix.size())); });
+  gguf::Files model(prefix + parts_.front(), gguf::Files::Extent::headers,
+                    [&](const std::string& name) { return read_header(name.substr(prefix.size())); });
+  if (hooks.check_gguf) hooks.check_gguf(model);
+  std::optional<gguf::Files> projector = read_projector(model, hooks);
+  return {std::move(model), std::move(projector)};
+}
+
+std::optional<gguf::Files> GgufRelease::read_projector(const gguf::Files& model, const FetchHooks& hooks) {
+  projector_ = hooks.takes_projector ? gguf::projector_among(files_, parts_.front()) : std::nullopt;
+  if (!projector_) return std::nullopt;
+  const std::string name = fmt::format("{}/{}", snapshot_.repository(), *projector_);
+  if (!hooks.takes_projector(model)) {
+    gguf::warn_of_text_only(fmt::format("{} is not downloaded, since pictures are not supported for this model", name));
+    return std::nullopt;
+  }
+  Mapping header = read_header(*projector_);  // A fault of the network is no fault of the file.
+  try {
+    gguf::Files projector(name, gguf::Files::Extent::headers,
+                          [&](const std::string& /*name*/) { return std::move(header); });
+    if (hooks.check_projector) hooks.check_projector(model, projector);
+    return projector;
+  } catch (const Error& error) {
+    gguf::warn_of_text_only(error.what());
+    return std::nullopt;
+  }
 }
 
 Mapping GgufRelease::read_header(const std::string& part) {
@@ -59,13 +83,16 @@ Mapping GgufRelease::read_header(const std::string& part) {
   return copy;
 }
 
-fs::path GgufRelease::download(const FetchHooks& hooks) {
-  if (const gguf::Files files = headers(); hooks.check_gguf) hooks.check_gguf(files);
-  for (const std::string& part : parts_) {
-    if (!snapshot_.fetch(part, hooks)) {
-      fail(ErrorKind::bad_file, "{} lists {}, but does not give it; check HF_ENDPOINT", snapshot_.repository(), part);
-    }
+void GgufRelease::require(const std::string& file, const FetchHooks& hooks) {
+  if (!snapshot_.fetch(file, hooks)) {
+    fail(ErrorKind::bad_file, "{} lists {}, but does not give it; check HF_ENDPOINT", snapshot_.repository(), file);
   }
+}
+
+/// The projector comes first, so that a download that is cut short never leaves a model that looks whole and is blind.
+fs::path GgufRelease::download(const FetchHooks& hooks) {
+  if (headers(hooks).projector && projector_) require(*projector_, hooks);
+  for (const std::string& part : parts_) require(part, hooks);
   if (stands_for_default_) snapshot_.mark_absent(gguf::kDefaultTag);
   snapshot_.make_main();
   return snapshot_.folder() / parts_.front();

@@ -17,15 +17,19 @@ class GgufRelease {
   GgufRelease(Snapshot snapshot, const std::vector<std::string>& files, std::string_view tag);
 
   /// Transfers little more than the header of each part that the cache lacks.
-  gguf::Files headers();
+  GgufHeaders headers(const FetchHooks& hooks);
 
-  /// Gives the first part. The headers are checked before any part downloads.
+  /// Gives the first part. The headers are checked before anything downloads.
   std::filesystem::path download(const FetchHooks& hooks);
 
  private:
   Mapping read_header(const std::string& part);
+  std::optional<gguf::Files> read_projector(const gguf::Files& model, const FetchHooks& hooks);
+  void require(const std::string& file, const FetchHooks& hooks);
 
   Snapshot snapshot_;
+  std::vector<std::string> files_;
+  std::optional<std::string> projector_;  ///< Known once the headers have been read.
   std::vector<std::string> parts_;
   bool stands_for_default_ = false;  ///< The commit has no model with the default tag, and only this one.
 };

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "formats/gguf/projector_file.h"
 #include "models/gguf/model.h"
+#include "models/gguf/projector.h"
 #include "models/gguf/translation.h"
 
 namespace quire::gguf {
@@ -115,8 +117,17 @@ void qwen3_moe(Translation& model) {
   model.set("mlp_only_layers", fmt::format("[{}]", fmt::join(dense, ", ")));
 }
 
-void qwen3_5(Translation& model) {
+/// The sections say how many pairs turn with time, row and column. A fourth number is not used.
+void qwen3_vl(Translation& model) {
   plain(model);
+  if (auto sections = model.find<std::vector<int>>("rope.dimension_sections")) {
+    sections->resize(std::min<std::size_t>(sections->size(), 3));
+    model.set("rope_parameters.mrope_section", fmt::format("[{}]", fmt::join(*sections, ", ")));
+  }
+}
+
+void qwen3_5(Translation& model) {
+  qwen3_vl(model);
   model.set("partial_rotary_factor", model.get<double>("rope.dimension_count") / std::max(head_dim(model), 1));
   model.copy("ssm.conv_kernel", "linear_conv_kernel_dim");
   model.copy("ssm.state_size", "linear_key_head_dim");
@@ -337,6 +348,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"qwen35", "qwen3_5_text", qwen3_5, kDeltaNetNames, kDeltaNetConventions},
     {"qwen35moe", "qwen3_5_moe_text", qwen3_5_moe, kDeltaNetNames, kDeltaNetConventions},
     {"qwen3moe", "qwen3_moe", qwen3_moe},
+    {"qwen3vl", "qwen3_vl_text", qwen3_vl},
 });
 
 }  // namespace
@@ -344,6 +356,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
 const Architecture& architecture_of(const Files& files) {
   constexpr std::string_view kKey = "general.architecture";
   const Metadata& metadata = files.metadata();
+  refuse_projector(metadata);
   if (const auto type = metadata.get<std::string_view>("general.type", "model"); type != "model") {
     metadata.reject("general.type", fmt::format("is '{}'; give the file of the model itself", shown(type)));
   }
@@ -370,12 +383,13 @@ int count_layers(const Files& files) {
   return static_cast<int>(layers);
 }
 
-Config read_config(const Files& files) {
+Config read_config(const Files& files, const Projector* projector) {
   const Architecture& architecture = architecture_of(files);
   Translation model(files);
   model.set_text("model_type", architecture.model_type);
   translate_outline(model);
   architecture.translate(model);
+  if (projector != nullptr) projector->extend(model);
   return model.finish();
 }
 

@@ -13,21 +13,26 @@
 
 namespace quire::gguf {
 
-Config read_config(const Files& files);
+class Projector;
 
-/// `files` must outlive it. A tensor that has no other name keeps its own.
+Config read_config(const Files& files, const Projector* projector = nullptr);
+
+/// `files`, and the projector's, must outlive it. A tensor that has no other name keeps its own.
 class Tensors final : public TensorSource {
  public:
-  explicit Tensors(const Files& files);
+  explicit Tensors(const Files& files, const Projector* projector = nullptr);
 
   std::vector<std::string> names() const override;
   bool contains(const std::string& name) const override { return tensors_.contains(name); }
   Entry get(const std::string& name, const StoredTensor& expected) const override;
   Conventions conventions() const override { return conventions_; }
-  void drop_resident() const override { files_.drop_resident(); }
+  void drop_resident() const override;
 
  private:
+  void add(const std::string& name, Entry entry, std::string_view own_name);
+
   const Files& files_;
+  const Files* projector_files_ = nullptr;
   Conventions conventions_;
   std::map<std::string, Entry> tensors_;
 };

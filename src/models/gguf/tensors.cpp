@@ -5,6 +5,7 @@
 
 #include "models/gguf/architectures.h"
 #include "models/gguf/model.h"
+#include "models/gguf/projector.h"
 
 namespace quire::gguf {
 namespace {
@@ -98,25 +99,18 @@ StoredTensor rows_of(StoredTensor tensor, std::int64_t first, std::int64_t count
 
 }  // namespace
 
-Tensors::Tensors(const Files& files) : files_(files), conventions_(architecture_of(files).conventions) {
+Tensors::Tensors(const Files& files, const Projector* projector)
+    : files_(files), conventions_(architecture_of(files).conventions) {
   const Architecture& architecture = architecture_of(files);
   const int layers = count_layers(files);
-  for (const auto& named : files.tensors()) {
-    const std::string& own_name = named.first;
-    const Files::Entry& stored = named.second;
-    const std::string& file = stored.file;
-    const auto add = [&](const Name& name, StoredTensor tensor) {
-      if (!tensors_.emplace(renamed(name, architecture.renames).value_or(own_name), Entry{std::move(tensor), file})
-               .second) {
-        fail(ErrorKind::bad_file, "{}: tensor {} holds what another holds too", file, shown(own_name));
-      }
-    };
+  for (const auto& [own_name, stored] : files.tensors()) {
     Name name(own_name);
     if (name.layer >= layers) continue;
     // Only the families with delta nets have a gate beside each query.
     const std::vector<Piece> pieces =
         pieces_of(files, name, stored.tensor.shape.front(), conventions_.value_heads_tiled);
-    if (pieces.empty()) add(name, stored.tensor);
+    if (pieces.empty())
+      add(renamed(name, architecture.renames).value_or(own_name), {stored.tensor, stored.file}, own_name);
     if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.rows < 1; }) ||
         (!pieces.empty() && stored.tensor.shape.size() == 1 && stored.tensor.type != "F32")) {
       fail(ErrorKind::bad_file, "{}: tensor {} cannot be cut into the parts that it stands for", stored.file,
@@ -125,9 +119,27 @@ Tensors::Tensors(const Files& files) : files_(files), conventions_(architecture_
     std::int64_t first = 0;
     for (const Piece& piece : pieces) {
       name.module = piece.module;
-      add(name, rows_of(stored.tensor, std::exchange(first, first + piece.rows), piece.rows));
+      add(renamed(name, architecture.renames).value_or(own_name),
+          {rows_of(stored.tensor, std::exchange(first, first + piece.rows), piece.rows), stored.file}, own_name);
     }
   }
+  if (projector == nullptr) return;
+  projector_files_ = &projector->files();
+  for (const auto& [own_name, stored] : projector_files_->tensors()) {
+    add(projector->renamed(own_name).value_or(own_name), {stored.tensor, stored.file}, own_name);
+  }
+}
+
+void Tensors::add(const std::string& name, Entry entry, std::string_view own_name) {
+  if (tensors_.contains(name)) {
+    fail(ErrorKind::bad_file, "{}: tensor {} holds what another holds too", entry.file, shown(own_name));
+  }
+  tensors_.emplace(name, std::move(entry));
+}
+
+void Tensors::drop_resident() const {
+  files_.drop_resident();
+  if (projector_files_ != nullptr) projector_files_->drop_resident();
 }
 
 std::vector<std::string> Tensors::names() const {
@@ -140,8 +152,10 @@ std::vector<std::string> Tensors::names() const {
 Entry Tensors::get(const std::string& name, const StoredTensor& /*expected*/) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
+    const bool is_encoders =
+        projector_files_ != nullptr && (name.starts_with("model.vis") || name.starts_with("model.connector."));
     fail(ErrorKind::bad_file, "{} lacks the tensor that `transformers` calls {}; convert or download the model again",
-         files_.metadata().source(), name);
+         (is_encoders ? *projector_files_ : files_).metadata().source(), name);
   }
   return found->second;
 }

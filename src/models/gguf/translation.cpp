@@ -25,7 +25,10 @@ std::string object_of(const std::map<std::string, std::string>& members) {
 }  // namespace
 
 Translation::Translation(const Files& files)
-    : files_(files), architecture_(architecture_of(files).name), layers_(count_layers(files)) {}
+    : files_(files),
+      architecture_(architecture_of(files).name),
+      layers_(count_layers(files)),
+      source_(files.metadata().source()) {}
 
 std::vector<int> Translation::by_layer(std::string_view key) const {
   auto values = get<std::vector<int>>(key);
@@ -75,8 +78,13 @@ void Translation::copy_if_present(std::string_view from, std::string_view to) {
   if (contains(from)) copy(from, to);
 }
 
+void Translation::nest(std::string_view section, std::string_view other) {
+  members_ = {{std::string(section), object_of(members_)}};
+  source_ = fmt::format("{} with {}", source_, other);
+}
+
 Config Translation::finish() const {
-  return Config::parse(object_of(members_), fmt::format("{}, read as a config.json", files_.metadata().source()));
+  return Config::parse(object_of(members_), fmt::format("{}, read as a config.json", source_));
 }
 
 }  // namespace quire::gguf

@@ -58,6 +58,9 @@ class Translation {
   void copy(std::string_view from, std::string_view to) { set(to, get<double>(from)); }
   void copy_if_present(std::string_view from, std::string_view to);
 
+  /// Moves all that has been set into a section. What is set from then on comes from the file `other`.
+  void nest(std::string_view section, std::string_view other);
+
   Config finish() const;
 
  private:
@@ -66,6 +69,7 @@ class Translation {
   const Files& files_;
   std::string_view architecture_;
   int layers_;
+  std::string source_;
   std::map<std::string, std::string> members_;
 };
 
