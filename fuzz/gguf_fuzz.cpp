@@ -8,8 +8,10 @@
 #include "base/utf8.h"
 #include "formats/gguf/files.h"
 #include "formats/gguf/names.h"
+#include "formats/gguf/projector_file.h"
 #include "formats/gguf/tokens.h"
 #include "models/gguf/model.h"
+#include "models/gguf/projector.h"
 #include "models/model.h"
 #include "text/tokenizer.h"
 
@@ -17,6 +19,14 @@ namespace quire {
 namespace {
 
 using Bytes = std::span<const std::byte>;
+
+void expect_bad_file(const auto& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    check(error.kind() == ErrorKind::bad_file, "a bad file gave another kind of error");
+  }
+}
 
 gguf::Files open(Bytes input, gguf::Files::Extent extent) {
   return gguf::Files("input.gguf", extent, [&](const std::string& /*name*/) {
@@ -53,8 +63,23 @@ void read_tensors(Bytes input) {
   check(total <= input.size(), "the tensors are larger than their file");
 }
 
+/// Reads the input as the projector of each model that takes one, and as a model that may take one.
+void read_projector(Bytes input) {
+  const gguf::Files files = open(input, gguf::Files::Extent::headers);
+  if (!gguf::is_projector(files.metadata())) gguf::takes_projector(files);
+  for (const char* name : {"smolvlm", "qwen3_vl", "qwen3_5_vision"}) {
+    const gguf::Files model(fmt::format("{}/gguf/{}.gguf", QUIRE_FIXTURES, name), gguf::Files::Extent::headers);
+    expect_bad_file([&] {
+      const gguf::Projector projector(model, files);
+      describe_model(gguf::read_config(model, &projector), projector.preprocessor());
+      gguf::Tensors(model, &projector).names();
+    });
+  }
+}
+
 void read_name(Bytes input) {
   const std::string name(reinterpret_cast<const char*>(input.data()), std::min<std::size_t>(input.size(), 64));
+  gguf::projector_among({name, "mmproj-" + name + ".gguf", "a.gguf"}, name);
   gguf::choose(gguf::models_among({name, "a-Q4_K_M.gguf"}), name.substr(name.size() / 2), "input", "");
 }
 
@@ -64,12 +89,8 @@ void read_name(Bytes input) {
 /// Reads the input as each thing that a GGUF file describes. The headers in tests/fixtures/gguf are the seeds.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace quire;
-  for (const auto read : {read_tokenizer, read_generation, read_model, read_tensors, read_name}) {
-    try {
-      read(std::as_bytes(std::span(data, size)));
-    } catch (const Error& error) {
-      check(error.kind() == ErrorKind::bad_file, "a bad file gave another kind of error");
-    }
+  for (const auto read : {read_tokenizer, read_generation, read_model, read_tensors, read_projector, read_name}) {
+    expect_bad_file([&] { read(std::as_bytes(std::span(data, size))); });
   }
   return 0;
 }

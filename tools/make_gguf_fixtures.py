@@ -22,6 +22,9 @@ class Recipe:
     weights: str = "bf16"
     flags: tuple[str, ...] = ()
     dropped: dict[str, Any] = field(default_factory=dict)  # By the name of the writer's method, without "add_".
+    architecture: str | None = (
+        None  # Of the text model, where the published config names one and the tiny one does not.
+    )
     projector: "Recipe | None" = None
 
 
@@ -43,7 +46,7 @@ RECIPES = {
     "glm_moe_dsa": Recipe(),
     "gemma4": Recipe(),
     "gemma4_moe": Recipe(),
-    "smolvlm": Recipe(projector=Recipe("f16")),
+    "smolvlm": Recipe(architecture="VLlama3ForCausalLM", projector=Recipe("f16")),
     "qwen3_vl": Recipe(projector=Recipe("f32", dropped=QWEN_PIXELS)),
     "qwen3_5_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
     "qwen3_5_moe_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
@@ -54,8 +57,8 @@ def convert(name: str, recipe: Recipe, result: Path, *flags: str) -> None:
     converter = importlib.import_module("convert_hf_to_gguf")
     choose_class = converter.get_model_class
 
-    def with_tiny_tokenizer(*arguments: Any, **options: Any) -> Any:
-        original = choose_class(*arguments, **options)
+    def with_tiny_tokenizer(architecture: str, **options: Any) -> Any:
+        original = choose_class(recipe.architecture or architecture, **options)
 
         def set_gguf_parameters(model: Any) -> None:
             original.set_gguf_parameters(model)

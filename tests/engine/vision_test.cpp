@@ -45,6 +45,10 @@ TEST_P(VisionReference, LogprobsMatchTransformersWithOneAndTwoPictures) {
   EXPECT_LT(std::ranges::max(errors), 0.003);
 }
 
+TEST_P(VisionReference, SoDoThoseOfItsGgufWithTheProjectorBesideIt) {
+  EXPECT_LT(std::ranges::max(errors_of(GetParam(), fixture("gguf/" + GetParam() + ".gguf"), {})), 0.003);
+}
+
 TEST_P(VisionReference, AQuantisedEncoderStaysClose) {
   EXPECT_LT(std::ranges::max(errors_of(GetParam(), tiny_model(GetParam()), {.quantize = Quantize::q8_0})), 0.3);
 }

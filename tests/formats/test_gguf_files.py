@@ -179,8 +179,10 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, words):
     assert str(tmp_path / "bad.gguf") in message
 
 
-@pytest.mark.parametrize("name", sorted(file.stem for file in FIXTURES.iterdir() if "-of-" not in file.name))
+@pytest.mark.parametrize("name", sorted(file.stem for file in FIXTURES.iterdir() if "-" not in file.name))
 def test_a_plan_needs_only_the_header(tmp_path, name):
+    if (FIXTURES / f"mmproj-{name}.gguf").exists():
+        (tmp_path / "mmproj.gguf").write_bytes(fixture(f"mmproj-{name}").header())
     (tmp_path / "cut.gguf").write_bytes(fixture(name).header())
     whole, cut = (
         json.loads(run("plan", file, "--json", "--cache-memory", "1MiB").stdout) | {"model": "", "free_bytes": 0}
