@@ -9,6 +9,7 @@
 #include "engine/options.h"
 #include "server/generation.h"
 #include "server/http/limits.h"
+#include "server/media/picture_loader.h"
 #include "server/prompter.h"
 
 // Each command writes its result to standard output and all else to standard error, and throws Error.
@@ -31,12 +32,16 @@ struct ServeSettings {
   TemplateOptions chat;
   SamplingFlags sampling;
   http::Limits limits;
+  media::PictureOptions pictures;
 };
 
 struct GenerateSettings {
   ModelSettings model;
   std::string prompt;
   std::optional<std::string> system;
+  std::vector<std::string> images;
+  Detail detail = Detail::automatic;
+  media::PictureOptions pictures;
   bool raw = false;
   std::optional<int> max_tokens;
   std::optional<std::int64_t> seed;

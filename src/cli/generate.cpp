@@ -3,10 +3,13 @@
 #include <mutex>
 #include <utility>
 
+#include "base/files.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "engine/validate.h"
 
 namespace quire::cli {
 namespace {
@@ -31,13 +34,36 @@ class Bell {
   bool rung_ = false;
 };
 
-Prompt encode(const GenerateSettings& settings, const Prompter& prompter) {
+Prompt encode(const GenerateSettings& settings, std::span<const Mapping> images, const Prompter& prompter,
+              const EngineInfo& info) {
   if (settings.raw) return {prompter.encode(settings.prompt, true)};
   Conversation conversation;
   if (settings.system) conversation.messages.push_back({Role::system, *settings.system});
+  for (const std::string& image : settings.images) {
+    conversation.pictures.push_back({.message = conversation.messages.size(), .field = image});
+  }
   conversation.messages.push_back({Role::user, settings.prompt});
-  auto [tokens, offsets] = prompter.encode(conversation);
-  return {std::move(tokens), std::move(offsets)};
+
+  media::PictureLoader loader(info.vision, settings.pictures);
+  loader.admit(conversation.pictures);
+  std::vector<media::PictureFile> files;
+  for (const Mapping& image : images) {
+    files.push_back(
+        loader.measure({image.as<const char>(), image.size()}, settings.detail, settings.images[files.size()]));
+  }
+  auto [tokens, offsets] = prompter.encode(conversation, media::shapes_of(files));
+  require_within_context(tokens.size(), info);
+  return {std::move(tokens), std::move(offsets), {}, loader.prepare(files, {})};
+}
+
+std::vector<Mapping> map_images(const GenerateSettings& settings) {
+  std::vector<Mapping> images;
+  for (const std::string& image : settings.images) {
+    const std::size_t limit = settings.pictures.sources.max_bytes;
+    if (images.emplace_back(map_file(image)).size() <= limit) continue;
+    fail(ErrorKind::bad_file, "{} is larger than the limit of {}", image, format_size(limit));
+  }
+  return images;
 }
 
 }  // namespace
@@ -45,13 +71,14 @@ Prompt encode(const GenerateSettings& settings, const Prompter& prompter) {
 void generate(const GenerateSettings& settings) {
   if (!utf8::is_valid(settings.prompt)) fail(ErrorKind::bad_setting, "--prompt is not valid UTF-8");
   if (!utf8::is_valid(settings.system.value_or(""))) fail(ErrorKind::bad_setting, "--system is not valid UTF-8");
+  const std::vector<Mapping> images = map_images(settings);
   const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = settings.raw ? ChatFormat{} : ChatFormat::load(path, settings.chat);
   if (!settings.raw && !format.chat_template) {
     fail(ErrorKind::bad_setting, "the model has no chat template; add --raw, or give one with --chat-template FILE");
   }
   Engine engine(path, settings.model.engine);
-  const Prompter prompter(engine.tokenizer(), std::move(format));
+  const Prompter prompter(engine.tokenizer(), std::move(format), engine.info().vision);
 
   GenerationOptions options;
   options.request.sampling = default_sampling(settings.sampling, engine.info().generation);
@@ -61,7 +88,8 @@ void generate(const GenerateSettings& settings) {
 
   Bell bell;
   const Duration start = system_clock().elapsed();
-  Generation generation(engine, {encode(settings, prompter)}, std::move(options), [&bell] { bell.ring(); });
+  Generation generation(engine, {encode(settings, images, prompter, engine.info())}, std::move(options),
+                        [&bell] { bell.ring(); });
   while (!generation.done()) {
     bell.wait();
     for (const Delta& delta : generation.poll()) {

@@ -216,6 +216,13 @@ void add_limit_flags(CLI::App& command, http::Limits& limits, int& max_queue) {
   flags.seconds("--heartbeat", limits.heartbeat, "Send a comment in a stream that has been silent");
 }
 
+void add_image_limits(Flags& flags, media::PictureOptions& options) {
+  flags.count("--max-images", options.max_images, fmt::format("In one request [{}]", options.max_images));
+  flags.count("--max-image-tokens", options.max_image_tokens, "Scale a larger image down to this many [the model's]");
+  flags.size("--max-image-memory", options.max_image_memory,
+             fmt::format("For decoding, and open requests' pixels [{}]", format_size(options.max_image_memory)));
+}
+
 void add_serve(CLI::App& app, ServeSettings& settings) {
   CLI::App& command = add_command(app, "serve", "Serve a model over OpenAI's HTTP API", settings.model.name,
                                   " --port 8000 --quantize q8_0");
@@ -229,6 +236,13 @@ void add_serve(CLI::App& app, ServeSettings& settings) {
       ->delimiter(',');
   add_engine_flags(command, settings.model.engine);
   add_reply_flags(command, settings.sampling, settings.chat);
+  Flags images(command, "Images");
+  images
+      .list("--allowed-media-domains", "HOST,...", settings.pictures.sources.allowed_domains,
+            "Hosts that images may be downloaded from [none]")
+      ->delimiter(',')
+      ->allow_extra_args();
+  add_image_limits(images, settings.pictures);
   add_limit_flags(command, settings.limits, settings.model.engine.max_queue);
   command.callback([&settings] { serve(settings); });
 }
@@ -240,10 +254,17 @@ void add_generate(CLI::App& app, GenerateSettings& settings) {
   Flags flags(command, "Prompt");
   flags.text("--prompt", "TEXT", settings.prompt, "The user's message")->required();
   CLI::Option* system = flags.text("--system", "TEXT", settings.system, "A system message before it");
-  flags.toggle("--raw", settings.raw, "Continue the prompt as it is, without the chat template")->excludes(system);
+  CLI::Option* raw = flags.toggle("--raw", settings.raw, "Continue the prompt as it is, without the chat template");
+  raw->excludes(system);
   flags.count("--max-tokens", settings.max_tokens, "The longest reply [to the end of the context]");
   flags.number("--seed", settings.seed, Seed::min(), Seed::max(), "The same seed gives the same reply [random]");
   flags.unavailable({"--input", "--output"}, "batch files");
+  Flags images(command, "Images");
+  images.list("--image", "FILE", settings.images, "A JPEG, PNG or WebP file, before the prompt; repeatable")
+      ->excludes(raw);
+  images.choice("--detail", {"low", "high", "auto"}, "How much of each the model sees [auto]",
+                [&settings](std::size_t index) { settings.detail = static_cast<Detail>(index); });
+  add_image_limits(images, settings.pictures);
   add_reply_flags(command, settings.sampling, settings.chat);
   add_engine_flags(command, settings.model.engine);
   command.callback([&settings] { generate(settings); });

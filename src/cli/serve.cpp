@@ -17,10 +17,20 @@ namespace {
 /// Tokenizing a huge prompt cannot be interrupted, and is not worth waiting for once clients have had their answers.
 constexpr unsigned kShutdownSeconds = 3;
 
+media::PictureOptions picture_options(const ServeSettings& settings) {
+  media::PictureOptions options = settings.pictures;
+  options.prefix_cache = settings.model.engine.prefix_cache;
+  if (const char* file = std::getenv("SSL_CERT_FILE")) options.sources.ca_file = file;
+  if (const char* folder = std::getenv("SSL_CERT_DIR")) options.sources.ca_folder = folder;
+  [[maybe_unused]] const media::Sources checked(options.sources);
+  return options;
+}
+
 ServerOptions server_options(const ServeSettings& settings) {
   ServerOptions options{.model_name = settings.served_name.value_or(settings.model.name),
                         .sampling = settings.sampling,
-                        .limits = settings.limits};
+                        .limits = settings.limits,
+                        .pictures = picture_options(settings)};
   for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");
   if (const char* key = std::getenv("QUIRE_API_KEY"); key != nullptr && *key != '\0') {
     options.keys.add(key, "", "QUIRE_API_KEY");
@@ -64,7 +74,7 @@ void serve(const ServeSettings& settings) {
   const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = ChatFormat::load(path, settings.chat);
   Engine engine(path, settings.model.engine);
-  const Prompter prompter(engine.tokenizer(), std::move(format));
+  const Prompter prompter(engine.tokenizer(), std::move(format), engine.info().vision);
 
   describe(settings.model, engine.info());
   if (!prompter.chat_template()) log::warning("the model has no chat template, so chats need --chat-template FILE");

@@ -51,16 +51,18 @@ void validate_offsets(const ChatOffsets& chat, int prompt_length) {
 
 }  // namespace
 
+void require_within_context(std::size_t prompt_tokens, const EngineInfo& info) {
+  if (prompt_tokens <= static_cast<std::size_t>(info.max_context)) return;
+  throw Error(ErrorKind::context_length,
+              fmt::format("The prompt has {} tokens, but the maximum context length is {} tokens. Shorten the prompt, "
+                          "or raise --max-context.",
+                          prompt_tokens, info.max_context),
+              "prompt");
+}
+
 void validate(const Request& request, const EngineInfo& info) {
   if (request.prompt.empty()) fail_field("prompt", "has no tokens");
-  if (std::ssize(request.prompt) > info.max_context) {
-    throw Error(
-        ErrorKind::context_length,
-        fmt::format("The prompt has {} tokens, but the maximum context length is {} tokens. Shorten the prompt, "
-                    "or raise --max-context.",
-                    request.prompt.size(), info.max_context),
-        "prompt");
-  }
+  require_within_context(request.prompt.size(), info);
   for (const TokenId token : request.prompt) require_token("prompt", token, info);
   for (const TokenId token : request.stop_tokens) require_token("stop_token_ids", token, info);
   locate_views(request, info);

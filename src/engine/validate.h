@@ -7,4 +7,7 @@ namespace quire {
 /// Throws Error(bad_request or context_length), naming the field as the HTTP API does.
 void validate(const Request& request, const EngineInfo& info);
 
+/// The part of that which can be checked before a request's pictures are decoded.
+void require_within_context(std::size_t prompt_tokens, const EngineInfo& info);
+
 }  // namespace quire

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <string_view>
 
 namespace quire {
 
-/// The bytes that all buffered bodies and replies may take together. For the I/O thread only.
+/// The bytes that all buffered bodies, images' files and replies may take together. Any thread may use it.
 class Budget {
  public:
   static constexpr std::string_view kSpent = "the server holds too many large requests and replies (--max-buffered)";
@@ -23,8 +24,10 @@ class Budget {
     /// False, with the share unchanged, if the budget cannot cover `bytes`.
     [[nodiscard]] bool resize(std::size_t bytes) {
       if (bytes <= kUncharged) bytes = 0;
-      if (bytes > budget_.free_ + bytes_) return false;
-      budget_.free_ = budget_.free_ + bytes_ - bytes;
+      std::size_t free = budget_.free_;
+      do {
+        if (bytes > free + bytes_) return false;
+      } while (!budget_.free_.compare_exchange_weak(free, free + bytes_ - bytes));
       bytes_ = bytes;
       return true;
     }
@@ -38,7 +41,7 @@ class Budget {
   /// The limit on connections bounds buffers this small, so large ones can never crowd them out.
   static constexpr std::size_t kUncharged = std::size_t{64} << 10;
 
-  std::size_t free_;
+  std::atomic<std::size_t> free_;
 };
 
 }  // namespace quire

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/picture.h"
 #include "formats/json.h"
 
 namespace quire {
@@ -26,9 +28,19 @@ struct Message {
   std::optional<std::string> tool_call_id;  ///< The call that a tool's message answers.
 };
 
+/// A picture, and its place in a chat.
+struct PicturePart {
+  std::size_t message = 0;
+  std::size_t offset = 0;  ///< The bytes of that message's content before it.
+  std::shared_ptr<const std::string> url;
+  Detail detail = Detail::automatic;
+  std::string field;  ///< What errors call it.
+};
+
 /// A chat, whichever dialect it came in.
 struct Conversation {
   std::vector<Message> messages;
+  std::vector<PicturePart> pictures;      ///< In order.
   std::shared_ptr<const Json> tools;      ///< A list in OpenAI's shape, which is what templates expect; or none.
   std::shared_ptr<const Json> variables;  ///< An object of further variables for the template; or none.
   bool add_generation_prompt = true;

@@ -1,5 +1,6 @@
 #include "server/exchange.h"
 
+#include <atomic>
 #include <exception>
 #include <utility>
 
@@ -16,10 +17,57 @@ namespace {
 /// nginx's status for a client that left before its reply ended. It appears only in the log and the metrics.
 constexpr int kClientLeft = 499;
 
+/// What came of a route's work: a failure, a response, or a generation with its writer.
+struct Outcome {
+  std::optional<Failure> failure;
+  std::optional<http::Response> response;
+  std::unique_ptr<Generation> generation;
+  std::unique_ptr<ReplyWriter> writer;
+};
+
+/// What it takes to settle a request, on a thread that may outlive its exchange.
+struct Settler {
+  /// Runs `work`, which gives a Result or nothing, and submits what is to be generated.
+  Outcome settle(const auto& work) const {
+    Outcome outcome;
+    try {
+      std::optional<Result> result = work();
+      if (!result) return outcome;
+      if (auto* response = std::get_if<http::Response>(&*result)) outcome.response = std::move(*response);
+      if (auto* failure = std::get_if<Failure>(&*result)) outcome.failure = std::move(*failure);
+      if (auto* plan = std::get_if<ReplyPlan>(&*result)) {
+        plan->options.request.tenant = tenant;
+        outcome.generation =
+            std::make_unique<Generation>(engine, std::move(plan->prompts), std::move(plan->options), wake);
+        outcome.writer = std::move(plan->writer);
+      }
+    } catch (const Error& error) {
+      outcome.failure = to_failure(error);
+      if (outcome.failure->field == "prompt") outcome.failure->field = route.prompt_field;
+    } catch (const std::exception& error) {
+      log::error("{} failed: {}", id, error.what());
+      outcome.failure = {500, "the server could not handle the request; its log says why"};
+    }
+    return outcome;
+  }
+
+  Engine& engine;
+  const Route& route;
+  std::string id;
+  std::string tenant;
+  http::Wake wake;
+};
+
+/// Shared with an errand, which writes the outcome and then says so.
+struct Handover {
+  Outcome outcome;
+  std::atomic<bool> ready = false;
+};
+
 class ApiExchange final : public http::Exchange {
  public:
   ApiExchange(Service& service, const http::RequestHead& head, Budget& budget)
-      : service_(service), head_(head), match_(find_route(head.path)), charge_(budget) {
+      : service_(service), head_(head), match_(find_route(head.path)), budget_(budget), charge_(budget) {
     id_ =
         fmt::format("{}-{:016x}{:016x}", match_.route ? match_.route->id_prefix : "req", random_bits(), random_bits());
     failure_ = service.options.origins.screen(head, service.exposure);
@@ -27,26 +75,27 @@ class ApiExchange final : public http::Exchange {
     if (!failure_ && !response_) failure_ = admit();
   }
 
+  ~ApiExchange() override { errand_.request_stop(); }
+
   bool wants_body() const override { return !failure_ && !response_; }
 
   void start(std::string_view body, const http::Wake& wake) override {
-    try {
+    const Settler settler{service_.engine, *match_.route, id_, tenant_.id, wake};
+    adopt(settler.settle([&]() -> std::optional<Result> {
       Answer answer = match_.route->handle(service_, {id_, tenant_.id, match_.argument, body});
-      if (auto* response = std::get_if<http::Response>(&answer)) response_ = std::move(*response);
-      if (auto* failure = std::get_if<Failure>(&answer)) failure_ = std::move(*failure);
-      if (auto* plan = std::get_if<ReplyPlan>(&answer)) submit(std::move(*plan), wake);
-    } catch (const Error& error) {
-      failure_ = to_failure(error);
-      if (failure_->field == "prompt") failure_->field = match_.route->prompt_field;
-    } catch (const std::exception& error) {
-      log::error("{} failed: {}", id_, error.what());
-      failure_ = {500, "the server could not handle the request; its log says why"};
-    }
+      if (auto* result = std::get_if<Result>(&answer)) return std::move(*result);
+      defer(std::get<Deferred>(std::move(answer)), body.size(), settler);
+      return std::nullopt;
+    }));
   }
 
   void fail(Failure failure) override { failure_ = std::move(failure); }
 
   std::optional<http::Response> poll() override {
+    if (handover_ && !failure_) {
+      if (!handover_->ready) return std::nullopt;
+      adopt(std::move(std::exchange(handover_, nullptr)->outcome));
+    }
     std::optional<http::Response> part = std::exchange(response_, std::nullopt);
     if (part) hold(part->body.size());
     if (!part && !failure_) part = advance();
@@ -99,11 +148,30 @@ class ApiExchange final : public http::Exchange {
     return std::nullopt;
   }
 
-  void submit(ReplyPlan plan, const http::Wake& wake) {
-    plan.options.request.tenant = tenant_.id;
-    generation_.emplace(service_.engine, std::move(plan.prompts), std::move(plan.options), wake);
+  void defer(Deferred deferred, std::size_t body_bytes, const Settler& settler) {
+    // The work keeps the parsed body, which the transport no longer counts.
+    const auto body = std::make_shared<Budget::Charge>(budget_);
+    if (!body->resize(body_bytes)) throw Error(ErrorKind::queue_full, std::string(Budget::kSpent));
+    auto handover = std::make_shared<Handover>();
+    errand_ = deferred.errands.start(
+        [settler, handover, body, &budget = budget_, finish = std::move(deferred.finish)](const std::stop_token& stop) {
+          handover->outcome = settler.settle([&] {
+            Budget::Charge files(budget);
+            return finish(files, stop);
+          });
+          handover->ready = true;
+          settler.wake();
+        });
+    handover_ = std::move(handover);
+  }
+
+  void adopt(Outcome outcome) {
+    failure_ = std::move(outcome.failure);
+    response_ = std::move(outcome.response);
+    generation_ = std::move(outcome.generation);
+    writer_ = std::move(outcome.writer);
+    if (!generation_) return;
     entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, id_}, *generation_);
-    writer_ = std::move(plan.writer);
     std::string opening;
     writer_->begin(*generation_, opening);
     if (writer_->streams()) {
@@ -171,13 +239,16 @@ class ApiExchange final : public http::Exchange {
   Service& service_;
   const http::RequestHead& head_;
   RouteMatch match_;
+  Budget& budget_;
   Budget::Charge charge_;
   std::string id_;
   Tenant tenant_;
 
   std::optional<Failure> failure_;
   std::optional<http::Response> response_;  ///< Ready for the next poll.
-  std::optional<Generation> generation_;
+  std::shared_ptr<Handover> handover_;      ///< While an errand runs.
+  std::stop_source errand_{std::nostopstate};
+  std::unique_ptr<Generation> generation_;
   std::optional<OpenGenerations::Entry> entry_;
   std::unique_ptr<ReplyWriter> writer_;
   std::string unsent_;

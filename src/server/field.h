@@ -49,6 +49,7 @@ class Field {
   const std::string& string() const;
 
   const std::shared_ptr<const Json>& json() const { return value_; }
+  const std::string& path() const { return path_; }
 
   /// Throws "'<path>' <reason>".
   [[noreturn]] void reject(std::string_view reason) const;

@@ -56,6 +56,7 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
       Request& request = requests.emplace_back(options.request);
       request.prompt = prompt.tokens;
       request.chat = prompt.chat;
+      request.pictures = prompt.pictures;
       request.sampling.choice = choice;
       request.score_prompt = options.echo && request.logprobs;
     }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,7 @@ struct Prompt {
   std::vector<TokenId> tokens;
   ChatOffsets chat;
   std::string echo;  ///< Its text, if it is to be echoed.
+  std::vector<std::shared_ptr<const Picture>> pictures;
 };
 
 struct GenerationOptions {

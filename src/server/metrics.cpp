@@ -36,7 +36,7 @@ void Metrics::count_finish(std::string_view reason) {
   parts_->finishes.Add({{"finished_reason", std::string(reason)}}).Increment();
 }
 
-std::string Metrics::render(const EngineStats& stats) const {
+std::string Metrics::render(const EngineStats& stats, const media::PictureStats& pictures) const {
   std::vector<prometheus::MetricFamily> families = parts_->registry.Collect();
   const auto add = [&](std::string_view name, auto value, const char* help) {
     prometheus::ClientMetric metric{.label = {{"model_name", parts_->model_name}}};
@@ -62,6 +62,11 @@ std::string Metrics::render(const EngineStats& stats) const {
   add("quire_cache_free_bytes", stats.free_bytes, "Neither held nor cached.");
   add("quire_cache_checkpoint_bytes", stats.checkpoint_bytes,
       "Saved recurrent states, among the cached or used bytes.");
+  add("quire_encoded_views_total", stats.encoded_views, "Tiles and whole images run through the encoder.");
+  add("quire_decoded_images_total", pictures.decoded, "Images decoded and scaled.");
+  add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");
+  add("quire_image_cached_bytes", pictures.remembered_bytes, "Pixels kept for reuse.");
+  add("quire_image_requests_waiting", pictures.waiting, "Requests that wait for memory for their images.");
   return prometheus::TextSerializer().Serialize(families);
 }
 

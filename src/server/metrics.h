@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "engine/engine.h"
+#include "server/media/picture_loader.h"
 
 namespace quire {
 
@@ -19,7 +20,7 @@ class Metrics {
   void count_finish(std::string_view reason);
 
   /// In Prometheus's text format.
-  std::string render(const EngineStats& stats) const;
+  std::string render(const EngineStats& stats, const media::PictureStats& pictures) const;
 
  private:
   struct Parts;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/units.h"
+#include "text/picture_tokens.h"
 
 namespace quire {
 namespace {
@@ -47,17 +48,73 @@ Json template_call(const ToolCall& call) {
   return json;
 }
 
+Json template_parts(std::string_view text, std::span<const PicturePart> pictures) {
+  Json parts = Json::array();
+  const auto add = [&parts](const char* type) -> Json& {
+    Json& part = parts.emplace_back();
+    part["type"] = type;
+    return part;
+  };
+  std::size_t done = 0;
+  for (const PicturePart& picture : pictures) {
+    if (picture.offset > done) add("text")["text"] = text.substr(done, picture.offset - done);
+    add("image");
+    done = picture.offset;
+  }
+  if (done < text.size() || pictures.empty()) add("text")["text"] = text.substr(done);
+  return parts;
+}
+
 /// Templates test whether keys are defined, so what is absent or empty is left out.
-Json template_message(const Message& message) {
+Json template_message(const Message& message, Json content) {
   constexpr std::array kRoles{"system", "user", "assistant", "tool"};
   Json json;
   json["role"] = kRoles.at(static_cast<std::size_t>(message.role));
-  json["content"] = message.content;
+  json["content"] = std::move(content);
   if (message.name) json["name"] = *message.name;
   if (message.reasoning) json["reasoning_content"] = *message.reasoning;
   if (message.tool_call_id) json["tool_call_id"] = *message.tool_call_id;
   for (const ToolCall& call : message.tool_calls) json["tool_calls"].push_back(template_call(call));
   return json;
+}
+
+Json template_messages(const Conversation& conversation, bool needs_parts) {
+  Json messages = Json::array();
+  for (const Message& message : conversation.messages) {
+    const auto pictures = std::ranges::equal_range(conversation.pictures, messages.size(), {}, &PicturePart::message);
+    const bool as_parts = needs_parts || !pictures.empty();
+    messages.push_back(
+        template_message(message, as_parts ? template_parts(message.content, pictures) : Json(message.content)));
+  }
+  return messages;
+}
+
+bool keeps_text(const ChatTemplate& chat_template, bool as_parts) {
+  const Conversation probe{{{Role::user, "0 is a probe"}}};
+  try {
+    const RenderedText rendered = chat_template.render({template_messages(probe, as_parts)}, system_clock());
+    return rendered.text.find(probe.messages.front().content) != std::string::npos;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The indices of the placeholders of the pictures with which messages open. Throws unless each picture has one.
+std::vector<int> find_opening_pictures(std::span<const PicturePart> pictures, std::span<const TokenId> tokens,
+                                       TokenId placeholder) {
+  if (const auto places = std::ranges::count(tokens, placeholder); places != std::ssize(pictures)) {
+    fail_field("messages",
+               "holds {} image(s), but the chat template makes a place for {}; it may take images only from the user",
+               pictures.size(), places);
+  }
+  std::vector<int> opening;
+  auto place = tokens.begin();
+  for (std::size_t at = 0; at < pictures.size(); ++at, ++place) {
+    place = std::find(place, tokens.end(), placeholder);
+    const bool is_first = at == 0 || pictures[at - 1].message != pictures[at].message;
+    if (is_first && pictures[at].offset == 0) opening.push_back(static_cast<int>(place - tokens.begin()));
+  }
+  return opening;
 }
 
 Json with_defaults(const Json* variables, const Json& defaults) {
@@ -77,8 +134,9 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateO
   return {ChatTemplate::load(folder, options.file), std::make_shared<const Json>(std::move(variables))};
 }
 
-Prompter::Prompter(Tokenizer tokenizer, ChatFormat format)
-    : tokenizer_(std::move(tokenizer)), format_(std::move(format)) {
+Prompter::Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision)
+    : tokenizer_(std::move(tokenizer)), format_(std::move(format)), vision_(std::move(vision)) {
+  if (const auto& chat = format_.chat_template) needs_parts_ = !keeps_text(*chat, false) && keeps_text(*chat, true);
   const std::vector<TokenId> bare = tokenizer_.encode("a");
   const std::vector<TokenId> wrapped = tokenizer_.encode("a", {.add_special_tokens = true});
   opening_.assign(wrapped.begin(), std::ranges::search(wrapped, bare).begin());
@@ -88,21 +146,25 @@ std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_to
   return encode_opening_once(text, {.add_special_tokens = add_special_tokens});
 }
 
-ChatTokens Prompter::encode(const Conversation& conversation) const {
+ChatTokens Prompter::encode(const Conversation& conversation, std::span<const PictureShape> shapes) const {
+  check(shapes.size() == conversation.pictures.size() && (vision_ || shapes.empty()), "each picture has a shape");
   if (!format_.chat_template) {
     fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
   }
   limit_arguments(conversation);
-  Json messages = Json::array();
-  for (const Message& message : conversation.messages) messages.push_back(template_message(message));
+  const Json messages = template_messages(conversation, needs_parts_);
   const Json variables = with_defaults(conversation.variables.get(), *format_.variables);
   const RenderedText rendered = format_.chat_template->render(
       {messages, conversation.tools.get(), &variables, conversation.add_generation_prompt}, system_clock());
   std::vector<TokenAnchor> anchors;
-  ChatTokens chat{
-      encode_opening_once(rendered.text, {conversation.add_special_tokens, rendered.from_request, &anchors})};
-  chat.offsets = find_chat_offsets(rendered, chat.tokens, anchors, tokenizer_);
-  return chat;
+  EncodeOptions options{conversation.add_special_tokens, rendered.from_request, &anchors};
+  if (vision_) options.reserved = vision_->token;
+  ChatTokens chat{encode_opening_once(rendered.text, options)};
+  std::vector<int> opening_pictures;
+  if (vision_) opening_pictures = find_opening_pictures(conversation.pictures, chat.tokens, vision_->token);
+  chat.offsets = find_chat_offsets(rendered, chat.tokens, anchors, tokenizer_, opening_pictures);
+  if (shapes.empty()) return chat;
+  return expand_pictures(std::move(chat), shapes, *vision_, tokenizer_);
 }
 
 std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, const EncodeOptions& options) const {

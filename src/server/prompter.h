@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/vision.h"
 #include "server/conversation.h"
 #include "text/chat_template.h"
 #include "text/chat_tokens.h"
@@ -32,13 +33,14 @@ struct ChatFormat {
 /// Turns texts and conversations into the tokens that a model reads. Immutable, so any thread may use it.
 class Prompter {
  public:
-  Prompter(Tokenizer tokenizer, ChatFormat format);
+  Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision = {});
 
   /// Control tokens that `text` spells count as such. A BOS that it starts with is not added again.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
 
-  /// Control tokens that the messages spell stay text. Throws Error(bad_request).
-  ChatTokens encode(const Conversation& conversation) const;
+  /// Control tokens that the messages spell stay text. `shapes` are those of the conversation's pictures, which only a
+  /// model with vision may have. Throws Error(bad_request).
+  ChatTokens encode(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
 
@@ -50,6 +52,8 @@ class Prompter {
 
   Tokenizer tokenizer_;
   ChatFormat format_;
+  std::optional<Vision> vision_;
+  bool needs_parts_ = false;  ///< The template loses a message's content unless that is a list of parts.
   std::vector<TokenId> opening_;
 };
 

@@ -1,11 +1,14 @@
 #include "server/routes.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/log.h"
+#include "engine/validate.h"
 #include "server/field.h"
 #include "server/json_writer.h"
+#include "server/media/data_url.h"
 #include "server/openai/reply.h"
 #include "server/openai/request.h"
 #include "server/service.h"
@@ -35,12 +38,33 @@ openai::ReplySetup reply_setup(const Service& service, const Call& call, const o
   return {call.id, service.options.model_name, service.engine.tokenizer(), options};
 }
 
+/// Calls `finish` with a conversation, the files of its pictures, and a stop token: at once if it has no pictures.
+Answer with_pictures(Service& service, Conversation conversation, auto finish) {
+  service.pictures.admit(conversation.pictures);
+  if (conversation.pictures.empty()) return finish(conversation, {}, {});
+  const auto is_data = [](const PicturePart& part) { return media::is_data_url(*part.url); };
+  Errands& errands = std::ranges::all_of(conversation.pictures, is_data) ? service.decodings : service.downloads;
+  return Deferred{errands,
+                  [&service, conversation = std::move(conversation), finish = std::move(finish)](
+                      Budget::Charge& charge, const std::stop_token& stop) -> Result {
+                    return finish(conversation, service.pictures.fetch(conversation.pictures, charge, stop), stop);
+                  }};
+}
+
 Answer chat(Service& service, const Call& call) {
   openai::ChatRequest request = openai::read_chat_request(read_body(service, call), service.sampling);
-  ReplyPlan plan{{}, std::move(request.generation), openai::chat_writer(reply_setup(service, call, request.reply))};
-  auto [tokens, offsets] = service.prompter.encode(request.conversation);
-  plan.prompts.push_back({std::move(tokens), std::move(offsets)});
-  return plan;
+  const media::PictureOwner owner{call.tenant, request.generation.request.cache_salt};
+  auto make_plan = [&service, owner, options = std::move(request.generation),
+                    setup = reply_setup(service, call, request.reply)](const Conversation& conversation,
+                                                                       std::span<const media::PictureFile> files,
+                                                                       const std::stop_token& stop) {
+    auto [tokens, offsets] = service.prompter.encode(conversation, media::shapes_of(files));
+    require_within_context(tokens.size(), service.engine.info());
+    ReplyPlan plan{{}, options, openai::chat_writer(setup)};
+    plan.prompts.push_back({std::move(tokens), std::move(offsets), {}, service.pictures.prepare(files, owner, stop)});
+    return plan;
+  };
+  return with_pictures(service, std::move(request.conversation), std::move(make_plan));
 }
 
 Answer complete(Service& service, const Call& call) {
@@ -60,14 +84,7 @@ Answer complete(Service& service, const Call& call) {
   return plan;
 }
 
-Answer tokenize(Service& service, const Call& call) {
-  const Field body = read_body(service, call);
-  if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with 'messages'");
-  const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
-  const bool spelled = body["return_token_strs"].boolean().value_or(false);
-  const std::vector<TokenId> tokens = body["messages"]
-                                          ? service.prompter.encode(openai::read_conversation(body)).tokens
-                                          : service.prompter.encode(body["prompt"].string(), add_special_tokens);
+http::Response list_tokens(const Service& service, const std::vector<TokenId>& tokens, bool spelled) {
   return json_object([&](JsonWriter& json) {
     json.member("count", tokens.size()).member("max_model_len", service.engine.info().max_context);
     json.key("tokens").array_of(tokens);
@@ -76,6 +93,21 @@ Answer tokenize(Service& service, const Call& call) {
       for (const TokenId token : tokens) json.value(service.engine.tokenizer().bytes(token));
     });
   });
+}
+
+Answer tokenize(Service& service, const Call& call) {
+  const Field body = read_body(service, call);
+  if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with 'messages'");
+  const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
+  const bool spelled = body["return_token_strs"].boolean().value_or(false);
+  if (!body["messages"]) {
+    return list_tokens(service, service.prompter.encode(body["prompt"].string(), add_special_tokens), spelled);
+  }
+  const auto list = [&service, spelled](const Conversation& conversation, std::span<const media::PictureFile> files,
+                                        const std::stop_token& /*stop*/) {
+    return list_tokens(service, service.prompter.encode(conversation, media::shapes_of(files)).tokens, spelled);
+  };
+  return with_pictures(service, openai::read_conversation(body), list);
 }
 
 Answer detokenize(Service& service, const Call& call) {
@@ -131,7 +163,7 @@ Answer version(Service& /*service*/, const Call& /*call*/) {
 
 Answer metrics(Service& service, const Call& /*call*/) {
   return http::Response{.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                        .body = service.metrics.render(service.engine.stats())};
+                        .body = service.metrics.render(service.engine.stats(), service.pictures.stats())};
 }
 
 Answer cache_stats(Service& service, const Call& /*call*/) {
@@ -146,11 +178,12 @@ Answer cache_stats(Service& service, const Call& /*call*/) {
     json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);
     json.member("cached_tokens", stats.cached_tokens).member("computed_tokens", stats.computed_tokens);
     json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.pauses);
-    json.member("evicted_bytes", stats.evicted_bytes);
+    json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_views);
   });
 }
 
 Answer clear_cache(Service& service, const Call& call) {
+  service.pictures.forget(call.tenant);
   return json_object([&](JsonWriter& json) { json.member("freed_bytes", service.engine.clear_cache(call.tenant)); });
 }
 

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "server/budget.h"
 #include "server/failure.h"
 #include "server/generation.h"
 #include "server/http/message.h"
@@ -15,6 +18,7 @@
 
 namespace quire {
 
+class Errands;
 struct Service;
 
 /// A request that has passed the checks of origin and key.
@@ -32,7 +36,17 @@ struct ReplyPlan {
   std::unique_ptr<ReplyWriter> writer;
 };
 
-using Answer = std::variant<http::Response, Failure, ReplyPlan>;
+using Result = std::variant<http::Response, Failure, ReplyPlan>;
+
+/// The rest of a route's work, which may wait for long and so runs as an errand. It may outlive its call.
+struct Deferred {
+  Errands& errands;
+
+  /// `files` is for what it loads. May throw Error.
+  std::function<Result(Budget::Charge& files, const std::stop_token& stop)> finish;
+};
+
+using Answer = std::variant<Result, Deferred>;
 
 struct Route {
   std::string_view method;

@@ -13,6 +13,10 @@ Server::Server(Engine& engine, const Prompter& prompter, http::Listener& listene
         return open_exchange(*service_, head, budget);
       }) {}
 
-Server::~Server() = default;
+Server::~Server() {
+  // They use the transport's budget, and wake its thread.
+  service_->downloads.stop();
+  service_->decodings.stop();
+}
 
 }  // namespace quire

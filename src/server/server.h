@@ -9,6 +9,7 @@
 #include "server/api_keys.h"
 #include "server/generation.h"
 #include "server/http/transport.h"
+#include "server/media/picture_loader.h"
 #include "server/origins.h"
 #include "server/prompter.h"
 
@@ -22,6 +23,7 @@ struct ServerOptions {
   ApiKeys keys;
   Origins origins;
   http::Limits limits;
+  media::PictureOptions pictures;
 };
 
 /// The HTTP API of one engine.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/engine.h"
+#include "server/errands.h"
 #include "server/metrics.h"
 #include "server/open_generations.h"
 #include "server/prompter.h"
@@ -30,6 +31,11 @@ struct Service {
   Metrics metrics{options.model_name};
   OpenGenerations generations;
   std::atomic<bool> warned_of_model_name = false;
+
+  /// Requests that download are counted apart, so that slow hosts leave room for pictures that came as data.
+  media::PictureLoader pictures{engine.info().vision, options.pictures};
+  Errands downloads{64, "downloading images"};
+  Errands decodings{256, "waiting to decode images"};
 };
 
 }  // namespace quire

@@ -38,18 +38,27 @@ class TokenCounter {
 }  // namespace
 
 ChatOffsets find_chat_offsets(const RenderedText& chat, std::span<const TokenId> tokens,
-                              std::span<const TokenAnchor> anchors, const Tokenizer& tokenizer) {
+                              std::span<const TokenAnchor> anchors, const Tokenizer& tokenizer,
+                              std::span<const int> opening_pictures) {
   ChatOffsets offsets;
   offsets.generation_prompt = TokenIndex(TokenCounter(tokens, anchors, tokenizer).before(chat.generation_prompt));
 
   TokenCounter counter(tokens, anchors, tokenizer);
+  std::vector<int> texts;
+  texts.reserve(chat.message_texts.size() + opening_pictures.size());
+  for (const std::size_t byte : chat.message_texts) texts.push_back(counter.before(byte));
+  for (const int picture : opening_pictures) {
+    const bool has_opening_mark = picture > 0 && tokenizer.is_special(tokens[picture - 1]);
+    texts.push_back(picture - (has_opening_mark ? 1 : 0));
+  }
+  std::ranges::sort(texts);
+
   int last_text = 0;
-  for (const std::size_t byte : chat.message_texts) {
-    const int text = counter.before(byte);
+  for (const int& text : texts) {
     int special = text - 1;
     while (special >= last_text && !tokenizer.is_special(tokens[special])) --special;
     const TokenIndex start(special >= last_text ? special : text - 1);
-    const int least = byte == chat.message_texts.front() ? kLongestOpening : 0;
+    const int least = &text == &texts.front() ? kLongestOpening : 0;
     if (start > (offsets.messages.empty() ? TokenIndex(least) : offsets.messages.back())) {
       offsets.messages.push_back(start);
     }

@@ -68,7 +68,13 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
   const bpe::Pipeline& pipeline = *pipeline_;
   std::vector<TokenId> tokens;
   if (options.add_special_tokens) tokens = pipeline.prefix;
-  bpe::WordEncoder words(pipeline.model, options.literal.empty() ? nullptr : &pipeline.is_special, text.size(), tokens);
+  std::vector<bool> widened;
+  if (options.reserved && !bytes(*options.reserved).empty() && !is_special(*options.reserved)) {
+    widened = pipeline.is_special;
+    widened[*options.reserved] = true;
+  }
+  const std::vector<bool>& guarded = widened.empty() ? pipeline.is_special : widened;
+  bpe::WordEncoder words(pipeline.model, options.literal.empty() ? nullptr : &guarded, text.size(), tokens);
 
   const auto on_token = [&](TokenId token) { tokens.push_back(token); };
   const auto on_word = [&](std::string_view word) { words.append(word); };
@@ -85,11 +91,11 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
     const auto on_normal_text = [&](ByteRange part) {
       pipeline.pre_tokenizer.for_each_word(whole.slice(part), on_word);
     };
-    pipeline.added_after_normalizing.split(normal.text, normal.literal, on_normal_text, on_token);
+    pipeline.added_after_normalizing.split(normal.text, normal.literal, options.reserved, on_normal_text, on_token);
     anchor(range.end);
   };
   anchor(0);
-  pipeline.added_before_normalizing.split(text, options.literal, on_raw_text, on_token);
+  pipeline.added_before_normalizing.split(text, options.literal, options.reserved, on_raw_text, on_token);
 
   if (options.add_special_tokens) tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());
   return tokens;

@@ -44,6 +44,9 @@ struct EncodeOptions {
 
   /// If given, gains the text's start and both ends of each stretch between added tokens, in order.
   std::vector<TokenAnchor>* anchors = nullptr;
+
+  /// Is kept out of `literal` ranges as a special token is, even if it is not one.
+  std::optional<TokenId> reserved;
 };
 
 /// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json. Immutable, so any thread may use it.

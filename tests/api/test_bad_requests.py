@@ -86,7 +86,8 @@ def test_a_bad_value_is_named(tiny, path, field, values):
         ({"role": "user"}, ".content"),
         ({"role": "user", "content": 5}, ".content"),
         ({"role": "user", "content": [{"type": "text"}]}, ".content[0].text"),
-        ({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, ".content[0].type"),
+        ({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, ".content[0].image_url"),
+        ({"role": "user", "content": [{"type": "input_audio"}]}, ".content[0].type"),
         ({"role": "assistant", "tool_calls": [{"function": {}}]}, ".tool_calls[0].function.name"),
     ],
 )

@@ -18,7 +18,8 @@ constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 10;
 /// One transfer, under a multi handle so that another thread can wake it.
 class Transfer {
  public:
-  Transfer(const Address& address, const DownloadOptions& options) : max_bytes_(options.max_bytes) {
+  Transfer(const Address& address, const DownloadOptions& options)
+      : max_bytes_(options.max_bytes), reserve_(options.reserve) {
     CURL* curl = easy_.get();
     if (curl == nullptr || multi_ == nullptr) fail(ErrorKind::io, "libcurl cannot start");
     const long milliseconds = std::chrono::ceil<std::chrono::milliseconds>(options.timeout).count();
@@ -85,7 +86,11 @@ class Transfer {
     curl_easy_getinfo(easy_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &declared);
     const std::size_t expected = std::max<std::size_t>(std::max<curl_off_t>(declared, 0), body_.size() + bytes.size());
     if (expected > max_bytes_) fail_too_large(max_bytes_);
-    if (expected > body_.capacity()) body_.reserve(expected);
+    if (expected > body_.capacity()) {
+      const std::size_t capacity = std::max(expected, 2 * body_.capacity());
+      if (reserve_) reserve_(capacity + body_.capacity());
+      body_.reserve(capacity);
+    }
     body_ += bytes;
   }
 
@@ -106,6 +111,7 @@ class Transfer {
   }
 
   std::size_t max_bytes_;
+  Reserve reserve_;
   std::size_t header_bytes_ = 0;
   std::string body_;
   bool body_declined_ = false;

@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "server/media/download.h"
 
 namespace quire::media {
-
-class Address;
 
 struct SourceOptions {
   /// Each is a host, for any port, or `host:port`. Subdomains are not included. With none, nothing is downloaded.
@@ -34,7 +33,7 @@ class Sources {
 
   /// Decodes a `data:` URL, or downloads an `http` or `https` one, which blocks. Nothing else is ever read. Throws
   /// Error(bad_request), with no field, or Error(unavailable) if `stop` ends a download.
-  std::string load(std::string_view url, const std::stop_token& stop = {}) const;
+  std::string load(std::string_view url, const std::stop_token& stop = {}, const Reserve& reserve = {}) const;
 
  private:
   struct Allowed {

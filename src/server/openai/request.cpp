@@ -96,18 +96,35 @@ Role read_role(const Field& field) {
   field.reject(fmt::format(R"(must be system, developer, user, assistant or tool, not "{:.64}")", role));
 }
 
-std::string read_content(const Field& content) {
+Detail read_detail(const Field& field) {
+  const std::string detail = field.optional_string().value_or("auto");
+  if (detail == "auto") return Detail::automatic;
+  if (detail == "low") return Detail::low;
+  if (detail == "high" || detail == "original") return Detail::high;
+  field.reject(fmt::format(R"(must be auto, low or high, not "{:.64}")", detail));
+}
+
+PicturePart read_picture(const Field& part, std::size_t message, std::size_t offset) {
+  const Field image = part["image_url"];
+  const Field url = image.required().is_string() ? image : image["url"];
+  const Field detail = !image.is_string() && image["detail"] ? image["detail"] : part["detail"];
+  return {message, offset, {url.json(), &url.string()}, read_detail(detail), image.path()};
+}
+
+/// Gives the text of the conversation's next message, and adds its pictures.
+std::string read_content(const Field& content, Conversation& conversation) {
   if (!content || content.is_string()) return content.optional_string().value_or("");
   if (!content.is_list()) content.reject("must be a string or a list of parts");
   std::string text;
   for (const Field& part : content.items(kMaxItems)) {
     if (part.is_string()) {
       text += part.string();
-    } else if (part["type"].equals(R"("refusal")")) {
-      text += part["refusal"].string();
+    } else if (const std::string type = part["type"].string(); type == "text" || type == "refusal") {
+      text += part[type].string();
+    } else if (type == "image_url") {
+      conversation.pictures.push_back(read_picture(part, conversation.messages.size(), text.size()));
     } else {
-      require_type(part["type"].required(), "text");
-      text += part["text"].string();
+      part["type"].reject(fmt::format(R"(is "{:.64}", which is not supported; only "text" and "image_url" are)", type));
     }
   }
   return text;
@@ -121,11 +138,11 @@ ToolCall read_tool_call(const Field& call) {
           arguments.is_string() ? arguments.json() : arguments.object()};
 }
 
-Message read_message(const Field& field) {
+Message read_message(const Field& field, Conversation& conversation) {
   refuse_unsupported(field.required(), kUnsupportedInMessages);
   Message message{.role = read_role(field["role"])};
   if (message.role != Role::assistant) field["content"].required();
-  message.content = read_content(field["content"]);
+  message.content = read_content(field["content"], conversation);
   message.name = field["name"].optional_string();
   message.tool_call_id = field["tool_call_id"].optional_string();
   message.reasoning = field["reasoning_content"].optional_string();
@@ -231,7 +248,7 @@ Conversation read_conversation(const Field& body) {
   refuse_unsupported(body, kUnsupportedInConversations);
   Conversation conversation;
   for (const Field& message : body["messages"].required().items(kMaxItems)) {
-    conversation.messages.push_back(read_message(message));
+    conversation.messages.push_back(read_message(message, conversation));
   }
   if (conversation.messages.empty()) body["messages"].reject("must hold at least one message");
   conversation.tools = read_tools(body["tools"]);

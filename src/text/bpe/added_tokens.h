@@ -28,10 +28,10 @@ class AddedTokens {
   AddedTokens() = default;
   explicit AddedTokens(std::vector<AddedToken> tokens);
 
-  /// Reports, in order, the tokens in `text` and the stretches between them, none of which is empty. A special token
-  /// that overlaps one of the sorted `literal` ranges stays text.
-  void split(std::string_view text, std::span<const ByteRange> literal, const std::function<void(ByteRange)>& on_text,
-             const std::function<void(TokenId)>& on_token) const;
+  /// Reports, in order, the tokens in `text` and the stretches between them, none of which is empty. A special or
+  /// `reserved` token that overlaps one of the sorted `literal` ranges stays text.
+  void split(std::string_view text, std::span<const ByteRange> literal, std::optional<TokenId> reserved,
+             const std::function<void(ByteRange)>& on_text, const std::function<void(TokenId)>& on_token) const;
 
  private:
   const AddedToken* longest_prefix(std::string_view text) const;

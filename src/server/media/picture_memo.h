@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/picture.h"
+
+namespace quire::media {
+
+/// The pictures that were prepared last, since a chat's client sends all of its pictures again with each turn. Any
+/// thread may use it.
+class PictureMemo {
+ public:
+  static constexpr std::size_t kMaxPictures = 64;
+
+  struct Key {
+    std::vector<std::uint8_t> file_digest;
+    Detail detail = Detail::automatic;
+    std::string tenant;
+    std::string salt;
+
+    bool operator==(const Key&) const = default;
+  };
+
+  explicit PictureMemo(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  /// Null if there is none.
+  std::shared_ptr<const Picture> find(const Key& key);
+
+  /// Drops the pictures that were used longest ago, to make room.
+  void add(Key key, std::shared_ptr<const Picture> picture);
+
+  void forget(const std::string& tenant);
+
+  std::size_t bytes() const;
+
+ private:
+  struct Entry {
+    Key key;
+    std::shared_ptr<const Picture> picture;
+  };
+
+  std::size_t held_bytes() const;
+
+  const std::size_t max_bytes_;
+  mutable std::mutex mutex_;
+  std::list<Entry> entries_;  ///< The latest first.
+};
+
+}  // namespace quire::media
