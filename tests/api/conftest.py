@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "pictures")
 
 from harness import BINARY, MODELS, Server, copy_model  # noqa: E402
 
