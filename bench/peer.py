@@ -20,6 +20,8 @@ CONVERTER_NEEDS = ["torch==2.13.0", "transformers==5.17.0", "sentencepiece==0.2.
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+VISION_WEIGHTS = ("f16", "q8_0")
 RANDOM_MODELS = {"hybrid": "qwen3.5-0.8b", "experts": "experts-0.7b"}  # As random_models.py names them.
 
 
@@ -75,6 +77,11 @@ def gguf_path(model: str, weights: str) -> Path:
     return FOLDER / "models" / f"{Path(model).name}-{weights}.gguf"
 
 
+def encoder_path(weights: str) -> Path:
+    """The vision model's encoder, which is made with its `gguf`."""
+    return FOLDER / "models" / f"mmproj-{Path(VISION_MODEL).name}-{weights}.gguf"
+
+
 def convert(python: Path, model: str, draft: Path) -> None:
     with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
         folder = Path(scratch) if model in RANDOM_MODELS.values() else model_folder(model)
@@ -82,7 +89,11 @@ def convert(python: Path, model: str, draft: Path) -> None:
             maker = Path(__file__).with_name("random_models.py")
             run(f"Making {model}", python, maker, model, model_folder(SMALL_MODEL), folder)
         options = ["--outtype", "bf16", *(["--no-mtp"] if model == RANDOM_MODELS["hybrid"] else [])]
-        run(f"Converting {model}", python, source() / "convert_hf_to_gguf.py", folder, *options, "--outfile", draft)
+        converter = [python, source() / "convert_hf_to_gguf.py", folder]
+        for weights in VISION_WEIGHTS if model == VISION_MODEL else ():
+            encoder = ["--mmproj", "--outtype", weights, "--outfile", str(encoder_path(weights))]
+            run(f"Converting the encoder of {model} to {weights}", *converter, *encoder)
+        run(f"Converting {model}", *converter, *options, "--outfile", draft)
     draft.rename(gguf_path(model, "bf16"))
 
 
@@ -92,7 +103,8 @@ def gguf(model: str, weights: str) -> Path:
     draft.parent.mkdir(parents=True, exist_ok=True)
     if not gguf_path(model, "bf16").exists():
         with python_with_torch() as python:
-            for each in sorted({model, LARGE_MODEL, *RANDOM_MODELS.values()}):  # All at once, to need torch only once.
+            # All at once, to need torch only once.
+            for each in sorted({model, LARGE_MODEL, VISION_MODEL, *RANDOM_MODELS.values()}):
                 if not gguf_path(each, "bf16").exists():
                     convert(python, each, draft)
     if not gguf_path(model, weights).exists():

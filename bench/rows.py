@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import peer, workloads
-from bench.peer import LARGE_MODEL, RANDOM_MODELS, SMALL_MODEL
+from bench.peer import LARGE_MODEL, RANDOM_MODELS, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS
 from bench.server import Server, serving
 from bench.workloads import Prompts
 
@@ -48,7 +48,7 @@ class Bench:
         if model in RANDOM_MODELS.values():
             source = [str(peer.gguf(model, weights))]
         else:
-            source = [str(peer.model_folder(model)), "--quantize", weights]
+            source = [str(peer.model_folder(model)), *([] if weights == "f16" else ["--quantize", weights])]
         return [str(self.binary), "serve", *source, "--threads", str(self.threads), *flags]
 
     def llama(self, model: str, weights: str, slots: int) -> list[str]:
@@ -81,8 +81,18 @@ class Bench:
         narrow, wide = self.turn_about(commands, partial(workloads.decode_rate, length=4096))
         return max(narrow), max(wide)
 
-    def pairs(self, workload: Callable[[Server, Prompts], Pair]) -> list[Pair]:
-        with serving(self.quire(SMALL_MODEL, "q8_0")) as server:
+    def picture(self, weights: str) -> Pair:
+        # Quire keeps the stored bf16. The peer gets f16, as its published files have.
+        llama = [*self.llama(VISION_MODEL, weights, 1), "--mmproj", str(peer.encoder_path(weights))]
+        ours, theirs = self.turn_about([self.quire(VISION_MODEL, weights), llama], workloads.picture_seconds)
+        return min(theirs), min(ours)
+
+    def second_question(self) -> Pair:
+        first, second = zip(*self.pairs(workloads.first_and_second_question_seconds, VISION_MODEL), strict=True)
+        return min(first), min(second)
+
+    def pairs(self, workload: Callable[[Server, Prompts], Pair], model: str = SMALL_MODEL) -> list[Pair]:
+        with serving(self.quire(model, "q8_0")) as server:
             prompts = Prompts()
             server.complete(prompts.new(32), 4)
             return [workload(server, prompts) for _ in range(self.rounds)]
@@ -135,8 +145,18 @@ def all_rows(bench: Bench) -> list[Row]:
     for label, model in RANDOM_MODELS.items():
         for weights in ("q8_0", "q4_k_m"):
             rows += rate_rows(bench, label, model, weights, (1, 1, 1))
+    for weights in VISION_WEIGHTS:
+        title, measure = f"SmolVLM {weights}: first token after 5 views, s", partial(bench.picture, weights)
+        rows.append(Row(f"picture-{weights}", title, ("llama.cpp", "Quire"), Target(1.5), measure))
     return [
         *rows,
+        Row(
+            "question",
+            "SmolVLM q8_0: questions on a picture, s",
+            ("first", "second"),
+            Target(10),
+            bench.second_question,
+        ),
         Row("start-up", "a tiny model: start-up, s", ("Quire", "allowed"), within, partial(bench.start_up, 0.3)),
         Row("warm", "135M q8_0: first token after 4,096, s", ("cold", "warm"), Target(50), bench.warm_prompt),
         Row("prefix", "360M q8_0: 8 behind a prefix of 768, s", ("llama.cpp", "Quire"), Target(2), bench.shared_prefix),

@@ -65,6 +65,16 @@ class Server:
         reply.cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
         return reply
 
+    def ask(self, picture_url: str, question: str) -> tuple[float, int]:
+        """The seconds until a reply of one token has come, and the prompt's tokens."""
+        picture = {"type": "image_url", "image_url": {"url": picture_url, "detail": "high"}}
+        message = {"role": "user", "content": [picture, {"type": "text", "text": question}]}
+        body = {"model": "bench", "messages": [message], "max_tokens": 1, "temperature": 0}
+        sent = time.perf_counter()
+        with self.request("/v1/chat/completions", body) as response:
+            usage = json.load(response)["usage"]
+        return time.perf_counter() - sent, usage["prompt_tokens"]
+
     def cache_stats(self) -> dict[str, int]:
         with self.request("/v1/cache/stats") as response:
             return dict(json.load(response))

@@ -1,9 +1,13 @@
 """What is asked of a server, and the figures that result. Nothing here knows which server it is."""
 
+import base64
 import itertools
 import json
+import random
 import statistics
+import struct
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +16,8 @@ from bench.server import Reply, Server
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 STREAMS = 8
 MIB = 1 << 20
+VIEWS = 5  # That SmolVLM makes of `picture_url`: a row of four tiles, and the overview.
+VIEW_TOKENS = 64
 
 
 class Prompts:
@@ -59,6 +65,31 @@ def shared_prefix_seconds(server: Server, prompts: Prompts) -> float:
 def cold_and_warm_seconds(server: Server, prompts: Prompts) -> tuple[float, float]:
     prompt = prompts.new(4096)
     return cold(server, prompt, 1).first_token_seconds, server.complete(prompt, 1).first_token_seconds
+
+
+def picture_url(seed: int, width: int = 1024, height: int = 256) -> str:
+    """A PNG of noise."""
+    generator = random.Random(seed)
+    rows = b"".join(b"\0" + generator.randbytes(3 * width) for _ in range(height))
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()
+
+
+def answer_seconds(server: Server, url: str, question: str) -> float:
+    seconds, tokens = server.ask(url, question)
+    if tokens // VIEW_TOKENS != VIEWS:
+        raise RuntimeError(f"a prompt of {tokens} tokens cannot hold {VIEWS} views and a short question")
+    return seconds
+
+
+def picture_seconds(server: Server, prompts: Prompts) -> float:
+    return answer_seconds(server, picture_url(prompts.new(1)[0]), "What is in this picture?")
+
+
+def first_and_second_question_seconds(server: Server, prompts: Prompts) -> tuple[float, float]:
+    url = picture_url(prompts.new(1)[0])
+    return answer_seconds(server, url, "What is in this picture?"), answer_seconds(server, url, "Which colours has it?")
 
 
 def longest_and_usual_wait(server: Server, prompts: Prompts) -> tuple[float, float]:

@@ -164,10 +164,12 @@ def test_stalled_downloads_hold_up_nothing_else_and_end_with_their_clients():
 
 
 def test_downloads_count_as_buffered():
-    with Site({"/large": png(noise(700, 700))}) as site:
-        with Server(QWEN, "--allowed-media-domains", site.host, "--max-buffered", "1MiB") as server:
-            assert "--max-buffered" in error_of(post(server, user(image(site.url + "/large"))), 429)["message"]
-            assert post(server, user(image(noise(200, 200)))).status_code == 200
+    with (
+        Site({"/large": png(noise(700, 700))}) as site,
+        Server(QWEN, "--allowed-media-domains", site.host, "--max-buffered", "1MiB") as server,
+    ):
+        assert "--max-buffered" in error_of(post(server, user(image(site.url + "/large"))), 429)["message"]
+        assert post(server, user(image(noise(200, 200)))).status_code == 200
 
 
 def test_requests_wait_for_memory_for_their_pixels():
