@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "support/support.h"
 
@@ -70,7 +71,9 @@ void in_parallel(int count, const std::function<void(int)>& work) {
 
 class ServerTest : public ::testing::Test {
  protected:
-  ServerTest() { log::set_level(log::Level::warning); }
+  explicit ServerTest(std::string_view model = "models/llama") : folder(testing::fixture(model)) {
+    log::set_level(log::Level::warning);
+  }
 
   void TearDown() override { server.stop(); }
 
@@ -89,9 +92,9 @@ class ServerTest : public ::testing::Test {
     EXPECT_EQ(engine.stats().used_bytes, 0);
   }
 
-  std::filesystem::path folder = testing::fixture("models/llama");
+  std::filesystem::path folder;
   Engine engine{folder, {.threads = 2, .max_context = 1'000'000, .cache_memory = 4 << 20, .max_kv_size = 64}};
-  Prompter prompter{engine.tokenizer(), ChatFormat::load(folder, {})};
+  Prompter prompter{engine.tokenizer(), ChatFormat::load(folder, {}), engine.info().vision};
   http::Listener listener{"127.0.0.1", 0};
   Server server{engine, prompter, listener, {.model_name = "tiny"}};
   std::jthread serving{[this] { server.run(); }};
@@ -138,6 +141,38 @@ TEST_F(ServerTest, StoppingEndsEveryOpenStream) {
   });
   serving.join();
   expect_all_pages_back();
+}
+
+class VisionServerTest : public ServerTest {
+ protected:
+  VisionServerTest() : ServerTest("models/qwen3_5_vision") {}
+};
+
+TEST_F(VisionServerTest, RepliesAreUndisturbedByClientsThatLeaveWhileTheirPicturesLoad) {
+  std::string url = "data:,";
+  const Mapping file = map_file(testing::fixture("images/plain.png"));
+  for (const unsigned char byte : std::span(file.as<const char>(), file.size())) url += fmt::format("%{:02x}", byte);
+  const std::string body = fmt::format(R"({{"seed": 1, "max_tokens": 4, "logprobs": true,
+      "messages": [{{"role": "user", "content": [{{"type": "image_url", "image_url": "{}"}}]}}]}})",
+                                       url);
+  const int port = listener.port();
+  const auto ask = [&] {
+    const std::string response = Client(port, "POST /v1/chat/completions", body).read_all();
+    EXPECT_THAT(response, StartsWith("HTTP/1.1 200"));
+    return between(response, R"("choices":)", R"("usage":)");
+  };
+  const std::string alone = ask();
+  in_parallel(5, [&](int client) {
+    for (int round = 0; round < 10; ++round) {
+      if (client < 2) {
+        EXPECT_EQ(ask(), alone);
+      } else if (client < 4) {
+        const Client leaves_at_once(port, "POST /v1/chat/completions", body);
+      } else {
+        for (const char* line : {"GET /metrics", "DELETE /v1/cache"}) Client(port, line).read_all();
+      }
+    }
+  });
 }
 
 }  // namespace

@@ -56,7 +56,9 @@ TEST(Errands, AreLimitedAndStopOneByOneOrTogether) {
 }
 
 TEST(PictureMemo, KeepsThoseUsedLastThatFit) {
-  const auto picture = [](int width) { return std::make_shared<const Picture>(Picture{.shape = {.view = {width, 1}}}); };
+  const auto picture = [](int width) {
+    return std::make_shared<const Picture>(Picture{.shape = {.view = {width, 1}}});
+  };
   const auto key = [](std::uint8_t file) { return PictureMemo::Key{.file_digest = {file}}; };
   PictureMemo memo(90);
   for (const std::uint8_t file : {1, 2, 3}) memo.add(key(file), picture(10));
