@@ -121,7 +121,7 @@ def test_a_photo_of_50_megapixels_and_50_megabytes_is_admitted(server):
 def test_a_url_is_downloaded_only_from_an_allowed_host(server, site):
     assert seen(server, site.url + "/moved") == seen(server, PIXELS)
     assert "status 404" in refusal(server, image(site.url + "/absent"))
-    assert "no known format" in refusal(server, image(site.url + "/page"))
+    assert "a web page" in refusal(server, image(site.url + "/page"))
     with Site(site.files) as other:
         site.files["/away"] = other.url + "/a.png"
         for url in (other.url + "/a.png", site.url + "/away"):
