@@ -22,8 +22,8 @@ def test_a_bounded_quantised_cache_serves_pictures_and_text_at_once(bound):
         wait_for(lambda: metric(server, "quire_image_used_bytes") == 0)
 
 
-@pytest.mark.parametrize("model", ["qwen3_5_vision", "qwen3_vl", "smolvlm"])
-def test_reuse_stops_at_the_first_picture_that_differs(model):
+@pytest.mark.parametrize(("model", "views"), [("qwen3_5_vision", 1), ("qwen3_vl", 1), ("smolvlm", 10)])
+def test_reuse_stops_at_the_first_picture_that_differs(model, views):
     a, b = (image(noise(96, 96, seed)) for seed in (1, 2))
     chats = [user(*pictures, "What?") for pictures in [(a,), (b,), (a, b), (b, a), (a, a), (a, b)]]
     with Server(MODELS / model) as warm, Server(MODELS / model, "--disable-prefix-cache") as cold:
@@ -31,7 +31,7 @@ def test_reuse_stops_at_the_first_picture_that_differs(model):
         assert list(replies) == [reply_to(cold, chat)[0] for chat in chats]
         assert len(set(map(str, replies))) == 5
         assert metric(warm, DECODED) == 2
-        assert metric(warm, ENCODED) * 5 == metric(cold, ENCODED)
+        assert metric(warm, ENCODED) == 2 * views
         pieces = warm.post("/tokenize", messages=chats[2], return_token_strs=True)["token_strs"]
     places = [at for at, piece in enumerate(pieces) if piece in ("<image>", "<|image_pad|>")]
     first_end, second_start = places[len(places) // 2 - 1] + 1, places[len(places) // 2]
@@ -83,7 +83,7 @@ def test_memory_levels_off_over_300_pictures():
 
 def test_a_client_that_leaves_stops_the_encoder():
     chat = user(*(image(noise(128, 128, seed)) for seed in range(200)))
-    with Server(QWEN, "--max-kv-size", 4096, "--max-context", 100_000) as server:
+    with Server(QWEN, "--max-kv-size", 2048, "--max-context", 100_000) as server:
         with server.connect() as client:
             client.send(encode_request(CHAT, {"messages": chat}))
             wait_for(lambda: metric(server, ENCODED) > 0)

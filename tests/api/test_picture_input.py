@@ -176,18 +176,18 @@ def test_requests_wait_for_memory_for_their_pixels():
     def chat(count):
         return user(*[image(noise(128, 128, seed)) for seed in range(count)])
 
-    flags = ["--max-image-memory", "350KiB", "--max-kv-size", 64, "--max-context", 1_000_000]
+    flags = ["--max-image-memory", "2MiB", "--max-kv-size", 64, "--max-context", 1_000_000]
     with Server(QWEN, *flags) as server, ThreadPoolExecutor(1) as pool:
-        assert "--max-image-memory" in error_of(post(server, chat(8)), 400)["message"]
+        assert "--max-image-memory" in error_of(post(server, chat(30)), 400)["message"]
         with server.connect() as holder:
-            holder.send(encode_request(CHAT, {"messages": chat(4), "ignore_eos": True}))
+            holder.send(encode_request(CHAT, {"messages": chat(15), "ignore_eos": True}))
             wait_for(lambda: server.stats()["running"] == 1)
-            assert metric(server, "quire_image_used_bytes") == 4 * 128 * 128 * 3
+            assert metric(server, "quire_image_used_bytes") == 15 * 128 * 128 * 3
             with server.connect() as impatient:
-                impatient.send(encode_request(CHAT, {"messages": chat(4)}))
+                impatient.send(encode_request(CHAT, {"messages": chat(15)}))
                 wait_for(lambda: metric(server, "quire_image_requests_waiting") == 1)
             wait_for(lambda: metric(server, "quire_image_requests_waiting") == 0)
-            patient = pool.submit(post, server, chat(4))
+            patient = pool.submit(post, server, chat(15))
             wait_for(lambda: metric(server, "quire_image_requests_waiting") == 1)
             assert post(server, HELLO).status_code == 200
         assert patient.result().status_code == 200
