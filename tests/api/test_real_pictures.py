@@ -62,7 +62,7 @@ def test_it_reads_a_sign_and_names_its_colour(server, detail):
 
     assert "bakery" in answer("What word is on the sign?")
     encoded = metric(server, ENCODED)
-    assert "red" in answer("What color is the sign?")
+    assert "red" in answer("What color is the background of the sign?")
     assert metric(server, ENCODED) == encoded
 
 
