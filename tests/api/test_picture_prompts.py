@@ -118,6 +118,14 @@ def test_a_flag_scales_large_pictures_down(model, placeholder, limit, tokens):
         assert post(server, chat).status_code == 200
 
 
+@pytest.mark.parametrize("name", ["qwen3_5_vision", "smolvlm"])
+def test_a_gguf_model_sees_through_its_projector(name):
+    chats = [user(image(noise(64, 48, seed), detail="high"), "What?") for seed in (1, 2)]
+    with Server(MODELS.parent / f"gguf/{name}.gguf") as gguf, Server(MODELS / name) as folder:
+        assert prompt_of(gguf, chats[0]) == prompt_of(folder, chats[0])
+        assert reply_to(gguf, chats[0])[0] != reply_to(gguf, chats[1])[0]
+
+
 def test_generate_says_what_the_server_says(qwen, tmp_path):
     files = [tmp_path / "a.png", tmp_path / "b.png"]
     for seed, file in enumerate(files):

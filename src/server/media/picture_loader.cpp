@@ -68,7 +68,10 @@ PictureLoader::PictureLoader(const std::optional<Vision>& vision, PictureOptions
 }
 
 void PictureLoader::admit(std::span<const PicturePart> parts) const {
-  if (!parts.empty() && !recipe_) fail_field(parts.front().field, "is an image, but this model reads only text");
+  if (!parts.empty() && !recipe_) {
+    fail_field(parts.front().field,
+               "is an image, but this model reads only text; a GGUF model that can see needs --mmproj");
+  }
   if (std::ssize(parts) > options_.max_images) {
     fail_field(parts[options_.max_images].field, "is past the limit of {} images in a request (--max-images)",
                options_.max_images);
