@@ -60,8 +60,8 @@ class Bench:
         """Each server's figures. They take turns, so that a noisy spell falls on all, and get the same prompts."""
         with ExitStack() as stack:
             sides = [(stack.enter_context(serving(command)), Prompts()) for command in commands]
-            for server, prompts in sides:
-                server.complete(prompts.new(32), 4)
+            for server, _ in sides:
+                server.warm_up()
             rounds = [[workload(server, prompts) for server, prompts in sides] for _ in range(self.rounds)]
         return [list(figures) for figures in zip(*rounds, strict=True)]
 
@@ -94,7 +94,7 @@ class Bench:
     def pairs(self, workload: Callable[[Server, Prompts], Pair], model: str = SMALL_MODEL) -> list[Pair]:
         with serving(self.quire(model, "q8_0")) as server:
             prompts = Prompts()
-            server.complete(prompts.new(32), 4)
+            server.warm_up()
             return [workload(server, prompts) for _ in range(self.rounds)]
 
     def warm_prompt(self) -> Pair:

@@ -65,6 +65,11 @@ class Server:
         reply.cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
         return reply
 
+    def warm_up(self) -> None:
+        # As text, since llama.cpp takes no token ids once it has an encoder.
+        with self.request("/v1/completions", {"model": "bench", "prompt": "Warm up. " * 11, "max_tokens": 4}) as reply:
+            reply.read()
+
     def ask(self, picture_url: str, question: str) -> tuple[float, int]:
         """The seconds until a reply of one token has come, and the prompt's tokens."""
         picture = {"type": "image_url", "image_url": {"url": picture_url, "detail": "high"}}
