@@ -8,7 +8,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include "engine/harness.h"
+#include "engine/pictures.h"
 
 namespace {
 
@@ -44,6 +44,11 @@ struct Reading {
   std::int64_t tokens;
 };
 
+std::int64_t heap_bytes() {
+  const struct mallinfo2 heap = ::mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+}
+
 struct Growth {
   Reading early;
   Reading late;
@@ -56,6 +61,9 @@ Growth endure(const char* model, EngineOptions options, int steps) {
   options.prefix_cache = false;
   Engine engine(tiny_model(model), options);
   Request request = request_for(random_tokens(10, 1), steps + 5000);
+  if (const std::optional<Vision>& vision = engine.info().vision) {
+    request = PromptParts(*vision).text(10, 1).picture(random_picture(*vision, {64, 32}, 1)).ask(steps + 5000);
+  }
   request.logprobs.reset();
   std::vector<Stream> streams = engine.submit({request, request});
 
@@ -66,9 +74,8 @@ Growth endure(const char* model, EngineOptions options, int steps) {
       read[behind] += streams[behind].wait().tokens.size();
     }
     const EngineStats stats = engine.stats();
-    const struct mallinfo2 heap = ::mallinfo2();
-    return Reading{engine_allocations(), static_cast<std::int64_t>(heap.uordblks + heap.hblkhd),
-                   static_cast<std::int64_t>(stats.used_bytes), static_cast<std::int64_t>(stats.computed_tokens)};
+    return Reading{engine_allocations(), heap_bytes(), static_cast<std::int64_t>(stats.used_bytes),
+                   static_cast<std::int64_t>(stats.computed_tokens)};
   };
   const Growth growth{reading_after(1000), reading_after(steps),
                       static_cast<std::int64_t>(engine.info().bytes_per_token)};
@@ -89,7 +96,7 @@ TEST(Endurance, UnderABoundNothingGrowsInFiftyThousandSteps) {
 }
 
 TEST(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
-  for (const char* model : {"qwen3_5", "lfm2", "glm_moe_dsa"}) {
+  for (const char* model : {"qwen3_5_vision", "lfm2", "glm_moe_dsa"}) {
     const int steps = long_tests() ? 50'000 : 4000;
     const Growth growth = endure(model, {.max_context = 60'000, .max_kv_size = 256}, steps);
     EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 2 * 32 * growth.bytes_per_token) << model;
@@ -101,6 +108,35 @@ TEST(Endurance, WithoutABoundOnlyTheFullLayersPagesGrow) {
   const std::int64_t full_layers = growth.bytes_per_token / 2;
   EXPECT_NEAR(growth.late.used_bytes - growth.early.used_bytes,
               (growth.late.tokens - growth.early.tokens) * full_layers, 2 * 32 * growth.bytes_per_token);
+}
+
+TEST(Endurance, MemoryLevelsOffOverThreeHundredPictures) {
+  for (const char* name : {"smolvlm", "qwen3_5_vision"}) {
+    SCOPED_TRACE(name);
+    EngineOptions options{.threads = 2, .max_context = 100};
+    options.cache_memory = 8 * smallest_pool(tiny_model(name), options);
+    Engine engine(tiny_model(name), options);
+    const Vision vision = engine.info().vision.value_or(Vision());
+    const auto about = [&](unsigned picture, unsigned prefix) {
+      return PromptParts(vision).text(5, prefix).picture(random_picture(vision, {32, 32}, picture)).text(5, 1).ask(2);
+    };
+    std::int64_t early = 0;
+    for (unsigned picture = 0; picture < 300; ++picture) {
+      if (picture == 100) early = heap_bytes();
+      run(engine, about(picture, 1));
+    }
+    // Less than a tenth of the pixels of those that came since.
+    fmt::print("over 200 pictures: {} more bytes of heap\n", heap_bytes() - early);
+    EXPECT_LT(heap_bytes() - early, 200 * 32 * 32 * 3 / 10);
+    EXPECT_GT(engine.stats().evicted_bytes, 0);
+    EXPECT_EQ(engine.stats().used_bytes, 0);
+
+    const std::vector last{about(299, 1), about(299, 2)};
+    const std::vector<StreamUpdate> replies = run_one_by_one(engine, last);
+    expect_equal(replies, run_cold(tiny_model(name), options, last), "warm");
+    EXPECT_EQ(replies[0].cached_tokens, last[0].prompt.size() - 1);
+    EXPECT_EQ(engine.stats().encoded_views, 300);
+  }
 }
 
 }  // namespace

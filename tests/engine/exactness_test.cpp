@@ -7,20 +7,6 @@
 namespace quire::testing {
 namespace {
 
-void expect_equal(const std::vector<StreamUpdate>& replies, const std::vector<StreamUpdate>& cold, const char* how) {
-  for (std::size_t at = 0; at < replies.size(); ++at) {
-    ASSERT_EQ(replies[at].finish, FinishReason::length) << how << ", request " << at;
-    ASSERT_EQ(replies[at].tokens, cold[at].tokens) << how << ", request " << at;
-  }
-}
-
-std::vector<StreamUpdate> run_one_by_one(Engine& engine, const std::vector<Request>& requests) {
-  std::vector<StreamUpdate> replies;
-  replies.reserve(requests.size());
-  for (const Request& request : requests) replies.push_back(run(engine, request));
-  return replies;
-}
-
 class WeightFormats : public ::testing::TestWithParam<std::pair<const char*, Quantize>> {};
 
 TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAfterAPause) {
@@ -81,13 +67,6 @@ class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int
     return requests;
   }
 
-  /// Of one recurrent state. Without room for a second, requests would take turns and never pause.
-  std::size_t state_bytes() const {
-    EngineOptions options = options_;
-    options.max_context = 1;
-    return smallest_pool(model_, options) - 2 * 32 * Engine(model_, options).info().bytes_per_token;
-  }
-
   std::filesystem::path model_;
   EngineOptions options_;
 };
@@ -134,7 +113,7 @@ TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     }
 
     EngineOptions tight = options_;
-    tight.cache_memory = smallest_pool(model_, tight) + state_bytes();
+    tight.cache_memory = smallest_pool(model_, tight) + state_bytes(model_, tight);
     for (const bool prefix_cache : {false, true}) {
       tight.prefix_cache = prefix_cache;
       Engine engine(model_, tight);

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <gtest/gtest.h>
+
 #include "engine/engine.h"
 #include "support/support.h"
 
@@ -66,6 +68,21 @@ inline std::vector<StreamUpdate> run_together(Engine& engine, std::vector<Reques
   return replies;
 }
 
+inline void expect_equal(const std::vector<StreamUpdate>& replies, const std::vector<StreamUpdate>& cold,
+                         const char* how) {
+  for (std::size_t at = 0; at < replies.size(); ++at) {
+    ASSERT_EQ(replies[at].finish, FinishReason::length) << how << ", request " << at;
+    ASSERT_EQ(replies[at].tokens, cold[at].tokens) << how << ", request " << at;
+  }
+}
+
+inline std::vector<StreamUpdate> run_one_by_one(Engine& engine, const std::vector<Request>& requests) {
+  std::vector<StreamUpdate> replies;
+  replies.reserve(requests.size());
+  for (const Request& request : requests) replies.push_back(run(engine, request));
+  return replies;
+}
+
 /// Each request alone, on one thread and with no cache: what every other run must equal.
 inline std::vector<StreamUpdate> run_cold(const std::filesystem::path& model, EngineOptions options,
                                           const std::vector<Request>& requests) {
@@ -91,6 +108,12 @@ inline std::size_t smallest_pool(const std::filesystem::path& model, EngineOptio
   options.cache_memory = 1;
   const std::string refusal = error_of([&] { Engine engine(model, options); });
   return std::stoull(refusal.substr(refusal.find('(', refusal.find("needs")) + 1));
+}
+
+/// Of one recurrent state. Without room for a second, requests would take turns and never pause.
+inline std::size_t state_bytes(const std::filesystem::path& model, EngineOptions options) {
+  options.max_context = 1;
+  return smallest_pool(model, options) - 2 * 32 * Engine(model, options).info().bytes_per_token;
 }
 
 }  // namespace testing

@@ -110,6 +110,14 @@ TEST(Encoding, ASecondQuestionResumesRightAfterEachPicture) {
   EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .views = {1, 3}})).reused_tokens(), 64);
 }
 
+TEST(Features, AreNotNeededInsideACachedPrefix) {
+  Machine machine(6);
+  machine.finish(machine.add({.views = {1, 2}}));
+  EXPECT_EQ(machine.cache.cached_views(), 0);
+  EXPECT_EQ(machine.finish(machine.add({.views = {1, 2}})).tokens_computed, 1);
+  EXPECT_EQ(machine.encoder_time, 2 * kViewTime);
+}
+
 TEST(Features, OutlastTheKeysThatAreCheaperToComputeAgain) {
   Machine machine(40);
   machine.finish(machine.add({50}));

@@ -1,0 +1,260 @@
+// Pictures in the batch and the cache. Replies are compared for equality with the same request alone and cold.
+
+#include "engine/pictures.h"
+
+#include <gmock/gmock.h>
+
+namespace quire::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+/// Of 15, 64 and 96 tokens in one view for Qwen, and 3, 5 and 7 views of 16 tokens for SmolVLM.
+constexpr Extent kSmall{24, 40};
+constexpr Extent kSquare{64, 64};
+constexpr Extent kWide{96, 64};
+
+int count_views(const std::vector<Request>& requests) {
+  int views = 0;
+  for (const Request& request : requests) {
+    for (const auto& picture : request.pictures) views += picture->shape.views();
+  }
+  return views;
+}
+
+/// A model, its KV bits, and its bound or 0.
+class PictureProduct : public ::testing::TestWithParam<std::tuple<const char*, int, int>> {};
+
+TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
+  const auto [name, bits, bound] = GetParam();
+  const std::filesystem::path model = tiny_model(name);
+  EngineOptions options{.threads = 2, .max_context = 260, .kv_bits = bits};
+  if (bound > 0) options.max_kv_size = bound;
+  const Vision vision = vision_of(model);
+  const auto small = random_picture(vision, kSmall, 1);
+  const auto square = random_picture(vision, kSquare, 2);
+  const auto wide = random_picture(vision, kWide, 3);
+  const int distinct_views = small->shape.views() + square->shape.views() + wide->shape.views();
+
+  // Pictures start at the first token and on each side of a page's edge. Each start ends with one.
+  const auto after = [&](int tokens) { return PromptParts(vision).text(tokens, tokens); };
+  const std::vector<PromptParts> starts{after(0).picture(square), after(31).picture(small), after(32).picture(square),
+                                        after(33).picture(wide), after(3).picture(wide).text(2, 1).picture(small)};
+  std::vector<Request> requests;
+  std::vector<Request> sequels;
+  std::vector<int> reusable;
+  for (const PromptParts& start : starts) {
+    requests.push_back(PromptParts(start).text(20, 1).ask(8));
+    sequels.push_back(PromptParts(start).text(5, 2).ask(3));
+    reusable.push_back(start.length());
+  }
+  requests.push_back(after(5).picture(small).ask(8));
+  // These two cannot both finish in the smallest pool without a pause.
+  requests.push_back(after(1).ask(200));
+  requests.push_back(after(2).picture(small).text(1, 1).ask(200));
+  const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
+  for (std::size_t at = 0; at < requests.size(); ++at) {
+    sequels.push_back(request_for(followed_by(requests[at].prompt, cold[at]), 3));
+    sequels.back().pictures = requests[at].pictures;
+    // A reply may have drawn the picture token, which a prompt with pictures cannot have.
+    if (std::ranges::count(cold[at].tokens, vision.token, &TokenEvent::token) > 0) sequels.pop_back();
+    reusable.resize(sequels.size(), static_cast<int>(sequels.back().prompt.size()) - 1);
+  }
+  const std::vector<StreamUpdate> cold_sequels = run_cold(model, options, sequels);
+
+  for (const auto& [chunk, batched] : {std::pair{1, true}, {31, false}, {31, true}, {512, false}, {512, true}}) {
+    SCOPED_TRACE(fmt::format("chunks of {}, {}", chunk, batched ? "batched" : "alone"));
+    options.prefill_step_size = chunk;
+    Engine engine(model, options);
+    const auto serve = [&, together = batched](const std::vector<Request>& some) {
+      return together ? run_together(engine, some) : run_one_by_one(engine, some);
+    };
+    expect_equal(serve(requests), cold, "cold");
+    const std::vector<StreamUpdate> again = serve(requests);
+    expect_equal(again, cold, "warm");
+    for (std::size_t at = 0; at < again.size(); ++at)
+      EXPECT_EQ(again[at].cached_tokens, requests[at].prompt.size() - 1);
+    const std::vector<StreamUpdate> continued = serve(sequels);
+    expect_equal(continued, cold_sequels, "another question, or continued");
+    for (std::size_t at = 0; at < continued.size(); ++at) EXPECT_EQ(continued[at].cached_tokens, reusable[at]);
+    EXPECT_EQ(engine.stats().encoded_views, distinct_views);
+    EXPECT_EQ(engine.stats().used_bytes, 0);
+  }
+
+  options.cache_memory = smallest_pool(model, options) + state_bytes(model, options);
+  for (const auto& [chunk, prefix_cache] : {std::pair{7, false}, {7, true}, {512, false}, {512, true}}) {
+    options.prefill_step_size = chunk;
+    options.prefix_cache = prefix_cache;
+    Engine engine(model, options);
+    expect_equal(run_together(engine, requests), cold, "paused");
+    EXPECT_GT(engine.stats().pauses, 0);
+    EXPECT_EQ(engine.stats().used_bytes, 0);
+  }
+}
+
+std::string name_of_cell(const ::testing::TestParamInfo<PictureProduct::ParamType>& test) {
+  const auto [name, bits, bound] = test.param;
+  return fmt::format("{}_{}_bits_bound_{}", name, bits, bound);
+}
+
+/// The first bound is smaller than any view, and the second than the largest picture.
+INSTANTIATE_TEST_SUITE_P(Exactness, PictureProduct,
+                         ::testing::Combine(::testing::Values("smolvlm", "qwen3_5_vision"), ::testing::Values(16, 8, 4),
+                                            ::testing::Values(12, 70, 0)),
+                         name_of_cell);
+
+INSTANTIATE_TEST_SUITE_P(OtherFamilies, PictureProduct,
+                         ::testing::Values(std::tuple{"qwen3_vl", 16, 0}, std::tuple{"qwen3_vl", 8, 12},
+                                           std::tuple{"qwen3_5_moe_vision", 8, 70}),
+                         name_of_cell);
+
+class Pictures : public ::testing::TestWithParam<const char*> {
+ protected:
+  struct Cost {
+    int cached_tokens = 0;
+    int encoded_pictures = 0;
+
+    bool operator==(const Cost&) const = default;
+
+    friend std::ostream& operator<<(std::ostream& out, const Cost& cost) {
+      return out << cost.cached_tokens << " cached, " << cost.encoded_pictures << " encoded";
+    }
+  };
+
+  PromptParts text(int tokens, unsigned seed = 1) const { return PromptParts(vision_).text(tokens, seed); }
+
+  /// Checks the reply too. The request's pictures must be of the square size.
+  Cost cost_of(const Request& request) {
+    const std::uint64_t before = engine_.stats().encoded_views;
+    const StreamUpdate reply = run(engine_, request);
+    expect_equal({reply}, run_cold(model_, {}, {request}), "warm");
+    return {reply.cached_tokens,
+            divide_up(static_cast<int>(engine_.stats().encoded_views - before), a_->shape.views())};
+  }
+
+  const std::filesystem::path model_ = tiny_model(GetParam());
+  Engine engine_{model_, {.threads = 2}};
+  const Vision vision_ = engine_.info().vision.value_or(Vision());
+  const std::shared_ptr<const Picture> a_ = random_picture(vision_, kSquare, 1);
+  const std::shared_ptr<const Picture> b_ = random_picture(vision_, kSquare, 2);
+};
+
+TEST_P(Pictures, OfOneSizeAreToldApartAloneAndInEachOrder) {
+  const auto about = [&](const std::vector<std::shared_ptr<const Picture>>& pictures) {
+    // The pictures start at a page's last slot, where a single token of its key tells them apart.
+    PromptParts prompt = text(31);
+    for (const auto& picture : pictures) prompt.picture(picture);
+    Request request = prompt.text(20, 2).ask(8);
+    request.chat.messages = {TokenIndex(31)};
+    return request;
+  };
+  const int first = text(31).picture(a_).length();
+  EXPECT_EQ(cost_of(about({a_})), (Cost{0, 1}));
+  EXPECT_EQ(cost_of(about({b_})), (Cost{31, 1}));
+  EXPECT_EQ(cost_of(about({a_, b_})), (Cost{first, 0}));
+  EXPECT_EQ(cost_of(about({b_, a_})), (Cost{first, 0}));
+  EXPECT_EQ(cost_of(about({a_, a_})), (Cost{first, 0}));
+  EXPECT_NE(run(engine_, about({a_})).tokens, run(engine_, about({b_})).tokens);
+  EXPECT_NE(run(engine_, about({a_, b_})).tokens, run(engine_, about({b_, a_})).tokens);
+}
+
+TEST_P(Pictures, AreEncodedOnceForEachTenantAndSaltUntilTheyAreForgotten) {
+  const auto under = [&](unsigned prefix, const char* tenant, const char* salt) {
+    Request request = text(10, prefix).picture(a_).ask(4);
+    request.tenant = tenant;
+    request.cache_salt = salt;
+    return cost_of(request);
+  };
+  EXPECT_EQ(under(1, "", ""), (Cost{0, 1}));
+  EXPECT_EQ(under(1, "", "salt"), (Cost{0, 1}));
+  EXPECT_EQ(under(1, "other", ""), (Cost{0, 1}));
+  EXPECT_EQ(under(2, "", ""), (Cost{0, 0}));
+  engine_.clear_cache("");
+  EXPECT_EQ(under(2, "other", ""), (Cost{0, 0}));
+  EXPECT_EQ(under(2, "", ""), (Cost{0, 1}));
+  engine_.clear_cache("");
+  engine_.clear_cache("other");
+  EXPECT_EQ(engine_.stats().cached_bytes, 0);
+}
+
+/// Failure 2.
+TEST_P(Pictures, AndTextRunEightAtOnceInAQuantisedBoundedCacheThatKeepsNothing) {
+  std::vector<Request> requests;
+  for (int at = 0; at < 8; ++at) {
+    PromptParts prompt = text(5 + at / 2);
+    if (at % 3 != 0) prompt.picture(at < 6 ? a_ : b_);
+    requests.push_back(prompt.text(9, at).ask(20));
+  }
+  for (const int bound : {65536, 12}) {
+    const EngineOptions options{.threads = 2, .prefix_cache = false, .kv_bits = 8, .max_kv_size = bound};
+    Engine engine(model_, options);
+    const std::vector<StreamUpdate> replies = run_together(engine, requests);
+    expect_equal(replies, run_cold(model_, options, requests), "batched");
+    const EngineStats stats = engine.stats();
+    EXPECT_EQ(stats.encoded_views, count_views(requests));
+    EXPECT_EQ(stats.cached_tokens, 0);
+    EXPECT_EQ(stats.free_bytes, stats.total_bytes);
+  }
+}
+
+TEST_P(Pictures, AreScoredAndPenalisedAsThePictureToken) {
+  Request request = text(4).picture(a_).text(3, 2).ask(8);
+  request.score_prompt = true;
+  request.sampling.repetition_penalty = 1.5F;
+  EXPECT_EQ(cost_of(request), (Cost{0, 1}));
+  EXPECT_EQ(cost_of(request), (Cost{0, 0}));
+  std::vector<TokenId> reported = followed_by({request.prompt[0]}, run(engine_, request));
+  reported.resize(request.prompt.size());
+  EXPECT_EQ(reported, request.prompt);
+}
+
+TEST_P(Pictures, AreLetGoByTheTimeTheirRequestEnds) {
+  for (const bool cancel : {false, true}) {
+    Request request = text(4).picture(random_picture(vision_, kWide, 7)).ask(cancel ? 1500 : 1);
+    const std::weak_ptr<const Picture> pixels = request.pictures[0];
+    Stream stream = engine_.submit(std::move(request));
+    if (cancel) stream.cancel();
+    drain(stream);
+    EXPECT_TRUE(pixels.expired());
+  }
+}
+
+TEST_P(Pictures, ThatDoNotMatchTheirPromptOrTheRecipeAreRefused) {
+  const Request good = text(4).picture(a_).text(3, 2).ask(1);
+  const auto refusal = [&](const auto& change) {
+    Request request = good;
+    Picture picture = *a_;
+    request.pictures = {{std::shared_ptr<Picture>(), &picture}};
+    change(request, picture);
+    return error_of([&] { run(engine_, request); });
+  };
+  const auto needs = [&](int picture) {
+    return HasSubstr(
+        fmt::format("view 1 of picture {}, which needs {}", picture, vision_.grid(a_->shape.view).pixels()));
+  };
+  EXPECT_THAT(refusal([](Request& request, Picture&) { request.prompt[6] = 0; }),
+              AllOf(HasSubstr("run of 2"), needs(1)));
+  EXPECT_THAT(refusal([&](Request& request, Picture&) { request.pictures.push_back(b_); }), needs(2));
+  EXPECT_THAT(refusal([&](Request& request, Picture&) { request.prompt.back() = vision_.token; }), HasSubstr("1 more"));
+  EXPECT_THAT(refusal([](Request& request, Picture&) { request.pictures[0].reset(); }), HasSubstr("null"));
+  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.shape.view.width = 63; }), HasSubstr("63 x"));
+  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.shape.view = {800, 800}; }), HasSubstr("model takes"));
+  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.views.pop_back(); }), HasSubstr("not an overview"));
+  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.views[0].rgb.resize(5); }), HasSubstr("in 5 bytes"));
+  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.digest = {}; }), HasSubstr("no digest"));
+
+  // Without pictures, the token is like any other.
+  EXPECT_EQ(refusal([](Request& request, Picture&) { request.pictures.clear(); }), "no error");
+
+  Engine blind(tiny_model("llama"), {});
+  Request request = request_for({1}, 1);
+  request.pictures = {a_};
+  EXPECT_THAT(error_of([&] { blind.submit(request); }), HasSubstr("reads only text"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, Pictures, ::testing::Values("smolvlm", "qwen3_5_vision"),
+                         [](const auto& test) { return std::string(test.param); });
+
+}  // namespace
+}  // namespace quire::testing
