@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace quire {
 
 void ViewNames::name(const ViewDigest& digest, std::span<TokenId> tokens) {
@@ -21,7 +23,9 @@ void ViewNames::name(const ViewDigest& digest, std::span<TokenId> tokens) {
 
 void ViewNames::retain(std::span<const TokenId> tokens) {
   for (const TokenId token : tokens) {
-    if (is_name(token)) ++entries_[~token].uses;
+    if (!is_name(token)) continue;
+    check(~token < std::ssize(entries_), "a negative token is the name of a view");
+    ++entries_[~token].uses;
   }
 }
 

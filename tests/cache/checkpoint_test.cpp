@@ -36,7 +36,7 @@ class Conversation {
   int take_turn(Cache& cache) {
     add_message(40);
     offsets_.generation_prompt = TokenIndex(static_cast<int>(history.size()));
-    const int reused = cache.serve(run_of(-1, 25, history), {.reply_tokens = 20, .chat = offsets_});
+    const int reused = cache.serve(run_of(9999, 25, history), {.reply_tokens = 20, .chat = offsets_});
     add_message(30);
     return reused;
   }
@@ -160,7 +160,7 @@ TEST(Checkpoints, ALongConversationKeepsItsSystemPromptAliveBehindAWindow) {
       cache.serve(raw);
       cache.serve(run_of(10 + round, 100));
     }
-    EXPECT_EQ(Conversation(-2).take_turn(cache), Conversation::kSystem);
+    EXPECT_EQ(Conversation(9998).take_turn(cache), Conversation::kSystem);
     // In the index, this one lies next to the raw prompt, whose copy of the system prompt's last page is long gone.
     EXPECT_EQ(Conversation(3).take_turn(cache), Conversation::kSystem);
   }
