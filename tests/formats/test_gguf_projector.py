@@ -108,6 +108,16 @@ def test_files_in_the_wrong_place_are_named():
     assert "--mmproj is for GGUF" in refusal(ROOT / "tests/fixtures/models/smolvlm", "--mmproj", PROJECTOR_FILE)
 
 
+def test_an_older_file_with_up_and_down_swapped_sees_the_same(tmp_path):
+    file = fixture("mmproj-smolvlm")
+    other = {"ffn_up": "ffn_down", "ffn_down": "ffn_up"}
+    file.tensors = {re.sub("ffn_up|ffn_down", lambda at: other[at[0]], key): one for key, one in file.tensors.items()}
+    first, second = sorted((ROOT / "tests/fixtures/pictures").iterdir())[:2]
+    older = reply(MODEL_FILE, "--mmproj", file.write(tmp_path / "older.gguf"), "--image", first)
+    assert older == reply(MODEL_FILE, "--image", first) != reply(MODEL_FILE, "--image", second)
+    assert "--mmproj" in refusal(MODEL_FILE, "--no-mmproj", "--image", first)
+
+
 @pytest.fixture
 def hub():
     models = {"tiny-Q4_K_M.gguf": MODEL, "Q8_0/tiny-Q8_0.gguf": MODEL}
