@@ -11,6 +11,12 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# Most of a small file's time, in the compiler and in clang-tidy, goes to the headers that all of them share. So a
+# target's files are compiled a few at a time, and names that are private to a file must differ within its target.
+if(PROJECT_IS_TOP_LEVEL)
+  option(CMAKE_UNITY_BUILD "Compile several files at a time" ON)
+endif()
+
 find_program(QUIRE_CCACHE ccache)
 if(QUIRE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base folder, two checkouts share their cached objects.
@@ -23,6 +29,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports both inside std::string and std::optional at -O2, on correct code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # It takes a source file in a unity build for a header.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 if(QUIRE_WERROR)
   add_compile_options(-Werror)

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -24,14 +25,25 @@ TIDY = ["clang-tidy-19", "--quiet", "-p", str(DATABASE.parent)]
 Commands = dict[Path, list[list[str]]]
 
 
+def sources_of(unit: Path) -> list[Path]:
+    """The files that one of CMake's unity files includes. Any other file stands for itself."""
+    if unit.parent.name != "Unity":
+        return [unit]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', unit.read_text())]
+
+
 def compile_commands(files: list[Path]) -> Commands:
-    """The build's commands, with GCC's warnings off. A file that this build leaves out gets a plain one."""
-    commands: Commands = {file: [] for file in files}
+    """The build's commands that cover these files, with GCC's warnings off. One that it leaves out gets a plain one."""
+    commands: Commands = {}
+    left_out = set(files)
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        if (file := Path(entry["file"]).resolve()) in commands:
-            commands[file].append([word for word in shlex.split(entry["command"]) if not word.startswith("-W")])
+        unit = Path(entry["file"]).resolve()
+        if covered := set(sources_of(unit)).intersection(files):
+            left_out -= covered
+            words = [word for word in shlex.split(entry["command"]) if not word.startswith("-W")]
+            commands.setdefault(unit, []).append(words)
     plain = ["/usr/bin/c++", "-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/tests", "-c"]
-    return {file: found or [[*plain, str(file)]] for file, found in commands.items()}
+    return commands | {file: [[*plain, str(file)]] for file in sorted(left_out)}
 
 
 def write_database(commands: Commands) -> None:
@@ -57,7 +69,7 @@ def included_files(jobs: int) -> dict[Path, set[Path]]:
 
 @functools.cache
 def digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
+    return hashlib.sha256(file.read_bytes().replace(bytes(ROOT), b"")).hexdigest()
 
 
 def pass_marker(file: Path, commands: list[list[str]], included: set[Path], version: str) -> Path:
@@ -90,11 +102,11 @@ def main() -> None:
     stale = [file for file in commands if file not in markers or not markers[file].exists()]
     stale.sort(key=lambda file: -len(included.get(file, ())))  # The slowest start first, so that no core ends idle.
 
-    print(f"clang-tidy: {len(stale)} of {len(commands)} files to check", flush=True)
+    print(f"clang-tidy: {len(stale)} of {len(commands)} units to check", flush=True)
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         failures = list(pool.map(tidy, stale, map(markers.get, stale))).count(False)
-    sys.exit(f"clang-tidy: {failures} files failed" if failures else None)
+    sys.exit(f"clang-tidy: {failures} units failed" if failures else None)
 
 
 if __name__ == "__main__":

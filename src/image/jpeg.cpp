@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kName = "JPEG";
+constexpr std::string_view kJpegName = "JPEG";
 
 constexpr int kEndOfImage = 0xD9;
 constexpr int kStartOfScan = 0xDA;
@@ -32,7 +32,7 @@ bool has_segment(int marker) {
 /// Takes everything up to and including the next marker off `rest`.
 int take_marker(std::string_view& rest) {
   const std::size_t at = rest.find_first_not_of('\xFF', rest.find('\xFF'));
-  if (at == std::string_view::npos) fail_cut(kName);
+  if (at == std::string_view::npos) fail_cut(kJpegName);
   const auto marker = static_cast<std::uint8_t>(rest[at]);
   rest.remove_prefix(at + 1);
   return marker;
@@ -40,8 +40,8 @@ int take_marker(std::string_view& rest) {
 
 std::string_view take_segment(std::string_view& rest) {
   const std::size_t length = big_endian(rest.substr(0, 2));
-  if (rest.size() < 2 || rest.size() < length) fail_cut(kName);
-  if (length < 2) fail_damaged(kName, "a segment has an impossible length");
+  if (rest.size() < 2 || rest.size() < length) fail_cut(kJpegName);
+  if (length < 2) fail_damaged(kJpegName, "a segment has an impossible length");
   const std::string_view segment = rest.substr(2, length - 2);
   rest.remove_prefix(length);
   return segment;
@@ -75,7 +75,7 @@ struct Decompressor {
 
   template <typename Calls>
   void run(const Calls& calls) {
-    if (!finishes(escape, calls)) fail_damaged(kName, message.data());
+    if (!finishes(escape, calls)) fail_damaged(kJpegName, message.data());
   }
 
   jpeg_decompress_struct state{};
@@ -110,7 +110,7 @@ Outline outline_jpeg(std::string_view file) {
       progressive = (marker & 3) == 2;
     }
   }
-  if (frame.size() < 6 || outline.scans == 0) fail_damaged(kName, "it holds no picture");
+  if (frame.size() < 6 || outline.scans == 0) fail_damaged(kJpegName, "it holds no picture");
   outline.height = big_endian(frame.substr(1, 2));
   outline.width = big_endian(frame.substr(3, 2));
   // With several scans, libjpeg keeps every coefficient until the last.
@@ -128,11 +128,11 @@ Bitmap decode_jpeg(std::string_view file, Extent size) {
     jpeg_read_header(&state, TRUE);
   });
   if (Extent{static_cast<int>(state.image_width), static_cast<int>(state.image_height)} != size) {
-    fail_damaged(kName, "it declares two sizes");
+    fail_damaged(kJpegName, "it declares two sizes");
   }
   // libjpeg would keep every coefficient for scans that never come, which the outline has not counted.
   if (state.progressive_mode == FALSE && state.comps_in_scan < state.num_components && outline_jpeg(file).scans == 1) {
-    fail_damaged(kName, "a colour component has no scan");
+    fail_damaged(kJpegName, "a colour component has no scan");
   }
   const bool has_inks = state.num_components == 4;
   state.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;

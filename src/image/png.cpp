@@ -10,7 +10,7 @@
 namespace quire::codec {
 namespace {
 
-constexpr std::string_view kName = "PNG";
+constexpr std::string_view kPngName = "PNG";
 
 /// What one row may take from the file beyond twice its own size. After the last row libpng inflates whatever
 /// compressed data is left, which could otherwise be gigabytes' worth.
@@ -42,7 +42,7 @@ struct Reader {
 
   template <typename Calls>
   void run(const Calls& calls) {
-    if (!finishes(escape, calls)) fail_damaged(kName, message.data());
+    if (!finishes(escape, calls)) fail_damaged(kPngName, message.data());
   }
 
   std::string_view rest;
@@ -61,12 +61,12 @@ Outline outline_png(std::string_view file) {
   std::string_view rest = file.substr(8);
   for (bool first = true;; first = false) {
     const std::size_t length = big_endian(rest.substr(0, 4));
-    if (rest.size() < kFraming + length) fail_cut(kName);
+    if (rest.size() < kFraming + length) fail_cut(kPngName);
     const std::string_view type = rest.substr(4, 4);
     const std::string_view content = rest.substr(8, length);
     rest.remove_prefix(kFraming + length);
     if (first) {
-      if (type != "IHDR" || length != 13) fail_damaged(kName, "it does not begin with a header");
+      if (type != "IHDR" || length != 13) fail_damaged(kPngName, "it does not begin with a header");
       outline.width = big_endian(content.substr(0, 4));
       outline.height = big_endian(content.substr(4, 4));
     }

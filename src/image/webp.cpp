@@ -7,7 +7,7 @@
 namespace quire::codec {
 namespace {
 
-constexpr std::string_view kName = "WebP";
+constexpr std::string_view kWebpName = "WebP";
 
 /// The picture, or the first frame of an animation, and where it lies on the canvas.
 struct Contents {
@@ -25,7 +25,7 @@ const std::uint8_t* bytes_of(std::string_view text) {
 WebPBitstreamFeatures features_of(std::string_view data) {
   WebPBitstreamFeatures features{};
   if (WebPGetFeatures(bytes_of(data), data.size(), &features) != VP8_STATUS_OK) {
-    fail_damaged(kName, "its header is not valid");
+    fail_damaged(kWebpName, "its header is not valid");
   }
   return features;
 }
@@ -34,7 +34,7 @@ Contents contents_of(std::string_view file) {
   constexpr std::size_t kChunkHeader = 8;   // Type 4, length 4.
   constexpr std::size_t kFrameHeader = 16;  // Half of left 3, half of top 3, then size, duration and flags.
   const std::size_t declared = kChunkHeader + little_endian(file.substr(4, 4));
-  if (file.size() < declared) fail_cut(kName);
+  if (file.size() < declared) fail_cut(kWebpName);
   file = file.substr(0, declared);
 
   Contents contents;
@@ -78,7 +78,7 @@ Bitmap decode_webp(std::string_view file, Extent size) {
   const Contents contents = contents_of(file);
   const WebPBitstreamFeatures frame = features_of(contents.frame);
   if (contents.left + frame.width > size.width || contents.top + frame.height > size.height) {
-    fail_damaged(kName, "its first frame lies outside its canvas");
+    fail_damaged(kWebpName, "its first frame lies outside its canvas");
   }
 
   // What a frame leaves uncovered is transparent.
@@ -89,7 +89,7 @@ Bitmap decode_webp(std::string_view file, Extent size) {
   const auto decode = has_alpha ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
   if (decode(bytes_of(contents.frame), contents.frame.size(), bitmap.rgb.data() + offset, bitmap.rgb.size() - offset,
              size.width * channels) == nullptr) {
-    fail_damaged(kName, "its pixel data is not valid");
+    fail_damaged(kWebpName, "its pixel data is not valid");
   }
   if (has_alpha) flatten_on_white(bitmap);
   return bitmap;

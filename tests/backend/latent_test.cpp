@@ -12,7 +12,7 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
 
-constexpr int kTokens = 320;
+constexpr int kMarks = 320;
 
 struct Setting {
   KvBound bound;
@@ -22,12 +22,12 @@ struct Setting {
 
 /// Each token's value marks that token alone, so the marks in an output are the tokens that were attended to.
 std::vector<int> attended(const Setting& setting, int token, int thread_count) {
-  const std::array layers{LayerState{.head_dim = kTokens, .key_only_dim = 2}, LayerState{.key_only_dim = 2}};
+  const std::array layers{LayerState{.head_dim = kMarks, .key_only_dim = 2}, LayerState{.key_only_dim = 2}};
   const KvLayout layout = KvLayout::plan(layers, 16, setting.bound);
-  Batch batch{.entries = {{.tokens = {TokenIndex(0), TokenIndex(kTokens)}}}};
+  Batch batch{.entries = {{.tokens = {TokenIndex(0), TokenIndex(kMarks)}}}};
   for (const KvGroup& group : layout.groups) {
     batch.tables.push_back({.first_block = batch.blocks.size()});
-    for (int block = 0; block < kTokens / kPageTokens * group.blocks_per_page; ++block) {
+    for (int block = 0; block < kMarks / kPageTokens * group.blocks_per_page; ++block) {
       batch.blocks.emplace_back(static_cast<int>(batch.blocks.size()));
     }
   }
@@ -36,9 +36,9 @@ std::vector<int> attended(const Setting& setting, int token, int thread_count) {
   LatentAttention latent(*supported_kernels().front(), threads, pool);
 
   std::array<std::vector<float>, 5> memory;
-  const Rows marks = Rows::in(memory[0], kTokens, kTokens);
-  const Rows keys = Rows::in(memory[1], kTokens, 2);
-  for (int row = 0; row < kTokens; ++row) {
+  const Rows marks = Rows::in(memory[0], kMarks, kMarks);
+  const Rows keys = Rows::in(memory[1], kMarks, 2);
+  for (int row = 0; row < kMarks; ++row) {
     marks[row][row] = 1;
     keys[row][0] = setting.merits[row];
   }
@@ -48,13 +48,13 @@ std::vector<int> attended(const Setting& setting, int token, int thread_count) {
   batch.entries.front().tokens = {TokenIndex(token), TokenIndex(token + 1)};
   std::array<float, 4> constants{1, 0, 2, 0};
   const Rows one{constants.data(), 1, 2};
-  const Rows zeros = Rows::in(memory[2], 1, kTokens);
+  const Rows zeros = Rows::in(memory[2], 1, kMarks);
   const Rows chosen = Rows::in(memory[3], 1, setting.chosen);
-  const Rows out = Rows::in(memory[4], 1, kTokens);
+  const Rows out = Rows::in(memory[4], 1, kMarks);
   latent.choose(batch, 1, {zeros, one, {&constants[2], 1, 2}}, one, chosen);
   latent.attend(batch, 0, {zeros, one, one, 0}, chosen, out);
   std::vector<int> tokens;
-  for (int mark = 0; mark < kTokens; ++mark) {
+  for (int mark = 0; mark < kMarks; ++mark) {
     if (out[0][mark] != 0) tokens.push_back(mark);
   }
   return tokens;
@@ -67,7 +67,7 @@ std::vector<int> range(int begin, int end) {
 }
 
 TEST(Indexer, TakesTheHighestScoresAndOfEqualsTheEarliest) {
-  Setting setting{.chosen = 4, .merits = std::vector<float>(kTokens, -1)};
+  Setting setting{.chosen = 4, .merits = std::vector<float>(kMarks, -1)};
   setting.merits[200] = setting.merits[300] = setting.merits[319] = 3;
   for (const int threads : {1, 3}) {
     EXPECT_THAT(attended(setting, 2, threads), ElementsAre(0, 1, 2));
@@ -76,7 +76,7 @@ TEST(Indexer, TakesTheHighestScoresAndOfEqualsTheEarliest) {
 }
 
 TEST(Indexer, ChoosesWithinTheBoundAndScoresPinnedRowsByThePinnedQuery) {
-  Setting setting{.bound = {140, 3}, .chosen = 3, .merits = std::vector<float>(kTokens, 1)};
+  Setting setting{.bound = {140, 3}, .chosen = 3, .merits = std::vector<float>(kMarks, 1)};
   setting.merits[100] = 9;  // Dropped by the bound.
   setting.merits[1] = 2;
   setting.merits[190] = setting.merits[200] = setting.merits[310] = 3;

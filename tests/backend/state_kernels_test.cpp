@@ -16,20 +16,20 @@ namespace {
 using Floats = std::vector<float>;
 using testing::random_floats;
 
-constexpr int kRows = 9;
+constexpr int kSteps = 9;
 
 double sigmoid(double x) {
   return 1 / (1 + std::exp(-x));
 }
 
-/// Runs `kRows` rows in runs of `run`, each from one copy of the state to the other, and gives outputs, then state.
+/// Runs `kSteps` rows in runs of `run`, each from one copy of the state to the other, and gives outputs, then state.
 template <typename Run>
 Floats in_runs(int run, std::size_t outputs, std::size_t state_floats, const Run& body) {
   Floats all(outputs);
   Floats before(state_floats);
-  for (int first = 0; first < kRows; first += run) {
+  for (int first = 0; first < kSteps; first += run) {
     Floats after(state_floats);
-    body(first, std::min(run, kRows - first), PieceStates{before.data(), after.data()}, all.data());
+    body(first, std::min(run, kSteps - first), PieceStates{before.data(), after.data()}, all.data());
     before = after;
   }
   all.insert(all.end(), before.begin(), before.end());
@@ -39,7 +39,7 @@ Floats in_runs(int run, std::size_t outputs, std::size_t state_floats, const Run
 struct Convolution {
   static constexpr int kColumns = 21;
   int taps = 4;
-  Floats in = random_floats(kRows * kColumns, 1);
+  Floats in = random_floats(kSteps * kColumns, 1);
   Floats weights = random_floats(taps * kColumns, 2);
   Floats bias = random_floats(kColumns, 3);
 
@@ -62,11 +62,11 @@ struct Convolution {
 struct Delta {
   static constexpr int kKeyDim = 6;
   static constexpr int kColumns = 13;
-  Floats queries = random_floats(kRows * kKeyDim, 1);
-  Floats keys = random_floats(kRows * kKeyDim, 2);
-  Floats values = random_floats(kRows * kColumns, 3);
-  Floats decays = random_floats(kRows, 4);
-  Floats strengths = random_floats(kRows, 5);
+  Floats queries = random_floats(kSteps * kKeyDim, 1);
+  Floats keys = random_floats(kSteps * kKeyDim, 2);
+  Floats values = random_floats(kSteps * kColumns, 3);
+  Floats decays = random_floats(kSteps, 4);
+  Floats strengths = random_floats(kSteps, 5);
 
   Floats run(const Kernels& kernels, int run) const {
     return in_runs(run, values.size(), kKeyDim * 16, [&](int first, int rows, PieceStates states, float* out) {
@@ -138,7 +138,7 @@ class StateKernel : public ::testing::TestWithParam<const Kernels*> {
 TEST_P(StateKernel, AConvolutionMatchesItsFormulaHoweverItsRowsAreCut) {
   for (const int taps : {2, 4}) {
     const Convolution job{taps};
-    const Floats out = job.run(kernels_, kRows);
+    const Floats out = job.run(kernels_, kSteps);
     for (int at = 0; at < std::ssize(job.in); ++at) {
       constexpr int kColumns = Convolution::kColumns;
       double sum = job.bias[at % kColumns];
@@ -153,10 +153,10 @@ TEST_P(StateKernel, AConvolutionMatchesItsFormulaHoweverItsRowsAreCut) {
 
 TEST_P(StateKernel, TheDeltaRuleMatchesItsFormulaHoweverItsRowsAreCut) {
   const Delta job;
-  const Floats out = job.run(kernels_, kRows);
+  const Floats out = job.run(kernels_, kSteps);
   for (int column = 0; column < Delta::kColumns; ++column) {
     std::array<double, Delta::kKeyDim> state{};
-    for (int row = 0; row < kRows; ++row) {
+    for (int row = 0; row < kSteps; ++row) {
       const float* key = &job.keys[row * Delta::kKeyDim];
       for (double& value : state) value *= job.decays[row];
       const double error =

@@ -2,3 +2,5 @@
 set(quire_cpu_kernel_sources kernels.cpp packing.cpp simd/attend.cpp simd/multiply.cpp simd/rows.cpp simd/store_kv.cpp)
 list(APPEND quire_cpu_kernel_sources simd/latent.cpp simd/recurrent.cpp)
 list(TRANSFORM quire_cpu_kernel_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+# Highway compiles a file for each target by including it again.
+set_source_files_properties(${quire_cpu_kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

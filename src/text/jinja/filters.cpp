@@ -24,7 +24,7 @@ Text indentation(const Value& width, Budget& budget) {
 }
 
 template <Casing Style>
-Value with_case(Call& call) {
+Value filter_case(Call& call) {
   return change_case(subject_text(call), Style, call.budget());
 }
 
@@ -190,7 +190,7 @@ Value size_of(Call& call) {
 constexpr Builtin kFilters[] = {
     {"abs", absolute},
     {"attr", attribute},
-    {"capitalize", with_case<Casing::capitalized>},
+    {"capitalize", filter_case<Casing::capitalized>},
     {"center", center},
     {"count", size_of},
     {"d", or_default},
@@ -204,16 +204,16 @@ constexpr Builtin kFilters[] = {
     {"indent", indent},
     {"int", to_integer},
     {"length", size_of},
-    {"lower", with_case<Casing::lower>},
+    {"lower", filter_case<Casing::lower>},
     {"replace", replace_all},
     {"round", round_number},
     {"safe", [](Call& call) -> Value { return subject_text(call).with_markup(true); }},
     {"string", [](Call& call) -> Value { return subject_text(call); }},
-    {"title", with_case<Casing::filter_title>},
+    {"title", filter_case<Casing::filter_title>},
     {"tojson", tojson},
     {"trim", trim},
     {"truncate", shorten},
-    {"upper", with_case<Casing::upper>},
+    {"upper", filter_case<Casing::upper>},
     {"wordcount", count_words},
 };
 

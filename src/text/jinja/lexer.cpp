@@ -10,7 +10,6 @@
 namespace quire::jinja {
 namespace {
 
-using Kind = Token::Kind;
 constexpr std::size_t kNone = std::string_view::npos;
 
 bool is_digit(char character) {
@@ -37,7 +36,7 @@ class Lexer {
       read_data(tag);
       if (tag < source_.size()) read_tag();
     }
-    emit(Kind::end, "", 0);
+    emit(Token::Kind::end, "", 0);
     return std::move(tokens_);
   }
 
@@ -50,12 +49,12 @@ class Lexer {
     at_ = offset;
   }
 
-  void emit(Kind kind, std::string_view text, std::size_t size) {
+  void emit(Token::Kind kind, std::string_view text, std::size_t size) {
     tokens_.push_back({kind, std::string(text), line_});
     advance_to(at_ + size);
   }
 
-  void emit_until(Kind kind, std::size_t end) { emit(kind, source_.substr(at_, end - at_), end - at_); }
+  void emit_until(Token::Kind kind, std::size_t end) { emit(kind, source_.substr(at_, end - at_), end - at_); }
 
   /// Where the next tag starts, or the size.
   std::size_t find_tag(std::size_t from) const {
@@ -98,7 +97,7 @@ class Lexer {
       const bool starts_line = last_line > 0 || at_ == 0 || source_[at_ - 1] == '\n';
       if (starts_line && skip_space(data, last_line) == data.size()) data = data.substr(0, last_line);
     }
-    if (!data.empty()) emit(Kind::data, data, 0);
+    if (!data.empty()) emit(Token::Kind::data, data, 0);
     advance_to(tag);
   }
 
@@ -108,13 +107,13 @@ class Lexer {
     const bool is_output = spells(at_, "{{");
     const std::string_view closing = is_output ? "}}" : "%}";
     const int first_line = line_;
-    emit_until(is_output ? Kind::output_begin : Kind::block_begin, after_opening(at_));
+    emit_until(is_output ? Token::Kind::output_begin : Token::Kind::block_begin, after_opening(at_));
     for (open_braces_ = 0;; read_token()) {
       advance_to(skip_space(source_, at_));
       if (at_ == source_.size()) syntax_error(first_line, "a tag lacks its '{}'", closing);
       const auto next = after_closing(at_, closing);
       if (next && (open_braces_ <= 0 || !is_output)) {
-        return emit(is_output ? Kind::output_end : Kind::block_end, closing, *next - at_);
+        return emit(is_output ? Token::Kind::output_end : Token::Kind::block_end, closing, *next - at_);
       }
     }
   }
@@ -142,16 +141,16 @@ class Lexer {
     const char first = source_[at_];
     if (first == '"' || first == '\'') return read_string();
     if (is_digit(first)) return read_number();
-    if (const std::size_t end = after_name(at_); end > at_) return emit_until(Kind::name, end);
+    if (const std::size_t end = after_name(at_); end > at_) return emit_until(Token::Kind::name, end);
     for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
-      if (spells(at_, symbol)) return emit_until(Kind::symbol, at_ + 2);
+      if (spells(at_, symbol)) return emit_until(Token::Kind::symbol, at_ + 2);
     }
     if (std::string_view("+-*/%~()[]{}<>=.,:|").find(first) == kNone) {
       syntax_error(line_, "unexpected character '{}'", source_.substr(at_, character_at(source_, at_).size));
     }
     if (first == '{') ++open_braces_;
     if (first == '}') --open_braces_;
-    emit_until(Kind::symbol, at_ + 1);
+    emit_until(Token::Kind::symbol, at_ + 1);
   }
 
   std::size_t after_name(std::size_t offset) const {
@@ -170,17 +169,17 @@ class Lexer {
 
   void read_number() {
     if (source_[at_] == '0' && std::string_view("bBoOxX").find(character(at_ + 1)) != kNone) {
-      return emit_until(Kind::integer, after_name(at_));
+      return emit_until(Token::Kind::integer, after_name(at_));
     }
     const std::size_t whole = after_digits(at_);
     // `rows.0.1` is two lookups.
-    if (source_[at_ - 1] == '.') return emit_until(Kind::integer, whole);
+    if (source_[at_ - 1] == '.') return emit_until(Token::Kind::integer, whole);
     std::size_t end = character(whole) == '.' && is_digit(character(whole + 1)) ? after_digits(whole + 1) : whole;
     if (character(end) == 'e' || character(end) == 'E') {
       const std::size_t exponent = end + (character(end + 1) == '+' || character(end + 1) == '-' ? 2 : 1);
       if (is_digit(character(exponent))) end = after_digits(exponent);
     }
-    emit_until(end == whole ? Kind::integer : Kind::real, end);
+    emit_until(end == whole ? Token::Kind::integer : Token::Kind::real, end);
   }
 
   void read_string() {
@@ -194,7 +193,7 @@ class Lexer {
       }
     }
     if (offset >= source_.size()) syntax_error(line_, "a string lacks its closing quote");
-    emit(Kind::string, text, offset + 1 - at_);
+    emit(Token::Kind::string, text, offset + 1 - at_);
   }
 
   /// Decodes what follows a backslash as Python does, and returns where the string goes on.

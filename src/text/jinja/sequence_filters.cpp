@@ -14,8 +14,6 @@
 namespace quire::jinja {
 namespace {
 
-using Kind = List::Kind;
-
 /// Picks a part of each item by an `attribute` argument: None for the item itself, an index, or a dotted path.
 class Picker {
  public:
@@ -92,7 +90,7 @@ Value dictsort(Call& call) {
   const std::string_view part = by.as_text().view();
   if (part != "key" && part != "value") stop("'dictsort' sorts by 'key' or by 'value'");
   const Picker picker(part == "key" ? 0 : 1, call.budget());
-  const Items entries(call.subject().as_dict().view(Kind::dict_items), call.budget());
+  const Items entries(call.subject().as_dict().view(List::Kind::dict_items), call.budget());
   const auto key_of = [&](const Value& entry) { return picker.key(entry, case_sensitive); };
   return sorted(entries, key_of, reverse.truthy(), call.budget());
 }
@@ -109,7 +107,7 @@ Value groupby(Call& call) {
     const Value key = key_of(rest.front());
     std::size_t size = 1;
     while (size < rest.size() && equal(key_of(rest[size]), key, budget)) ++size;
-    groups.push(make_pair(picker(rest.front()), List(budget, Kind::list, rest.first(size)), budget));
+    groups.push(make_pair(picker(rest.front()), List(budget, List::Kind::list, rest.first(size)), budget));
     rest = rest.subspan(size);
   }
   return groups;
@@ -119,7 +117,7 @@ Value unique(Call& call) {
   const auto [case_sensitive, attribute] = call.bind({{"case_sensitive", false}, {"attribute", None{}}});
   const Picker picker(attribute, call.budget());
   Dict seen(call.budget());
-  List result(call.budget(), Kind::generator);
+  List result(call.budget(), List::Kind::generator);
   for (const Value& item : Items(call.subject(), call.budget())) {
     seen.set(picker.key(item, case_sensitive), None{});
     if (seen.entries().size() > result.items().size()) result.push(item);
@@ -186,7 +184,7 @@ class NamedBuiltin {
 };
 
 Value map(Call& call) {
-  List result(call.budget(), Kind::generator);
+  List result(call.budget(), List::Kind::generator);
   const bool names_filter = !call.arguments().positional.empty();
   if (!call.subject().truthy()) return result;
   const auto push_all = [&](const auto& transform) {
@@ -203,7 +201,7 @@ Value map(Call& call) {
 
 template <bool Keeps, bool ByAttribute>
 Value select(Call& call) {
-  List result(call.budget(), Kind::generator);
+  List result(call.budget(), List::Kind::generator);
   std::vector<Value>& positional = call.arguments().positional;
   if (!call.subject().truthy()) return result;
   if (ByAttribute && positional.empty()) stop("the name of an attribute is missing");
@@ -230,22 +228,22 @@ Value last(Call& call) {
 
 Value to_list(Call& call) {
   const Items items(call.subject(), call.budget());
-  return List(call.budget(), Kind::list, items);
+  return List(call.budget(), List::Kind::list, items);
 }
 
 Value reverse(Call& call) {
   const Value& subject = call.subject();
   if (subject.text()) return get_slice(subject, {.step = -1}, call.budget());
   const Items items(subject, call.budget());
-  const bool was_generator = subject.list() && subject.list()->kind() == Kind::generator;
-  List result(call.budget(), was_generator ? Kind::list : Kind::generator);
+  const bool was_generator = subject.list() && subject.list()->kind() == List::Kind::generator;
+  List result(call.budget(), was_generator ? List::Kind::list : List::Kind::generator);
   for (std::size_t at = items.size(); at-- > 0;) result.push(items[at]);
   return result;
 }
 
 Value entries(Call& call) {
-  if (call.subject().is<Undefined>()) return List(call.budget(), Kind::generator);
-  return List(call.budget(), Kind::generator, call.subject().as_dict().view(Kind::dict_items).items());
+  if (call.subject().is<Undefined>()) return List(call.budget(), List::Kind::generator);
+  return List(call.budget(), List::Kind::generator, call.subject().as_dict().view(List::Kind::dict_items).items());
 }
 
 Value batch(Call& call) {
@@ -253,16 +251,16 @@ Value batch(Call& call) {
   if (count.as_index() < 1) stop("'batch' needs a size of at least 1");
   const auto size = static_cast<std::size_t>(count.as_index());
   const Items items(call.subject(), call.budget());
-  List rows(call.budget(), Kind::generator);
+  List rows(call.budget(), List::Kind::generator);
   for (std::span<const Value> rest = items; !rest.empty(); rest = rest.subspan(std::min(size, rest.size()))) {
-    List row(call.budget(), Kind::list, rest.first(std::min(size, rest.size())));
+    List row(call.budget(), List::Kind::list, rest.first(std::min(size, rest.size())));
     while (!filler.is<None>() && row.items().size() < size) row.push(filler);
     rows.push(std::move(row));
   }
   return rows;
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kSequenceFilters[] = {
     {"batch", batch},
     {"dictsort", dictsort},
     {"first", first},
@@ -287,7 +285,7 @@ constexpr Builtin kFilters[] = {
 }  // namespace
 
 const Builtin* find_sequence_filter(std::string_view name) {
-  return find_builtin(kFilters, name);
+  return find_builtin(kSequenceFilters, name);
 }
 
 }  // namespace quire::jinja
