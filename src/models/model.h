@@ -44,7 +44,7 @@ struct Model {
 Model describe_model(const Config& config, const std::optional<Config>& preprocessor = std::nullopt);
 
 struct LoadOptions {
-  std::optional<WeightFormat> quantize;  ///< For matrices that are stored as floats.
+  std::optional<WeightFormat> quantize;  ///< For matrices that are stored in a wider format.
   KvBound bound;
 };
 
