@@ -93,7 +93,7 @@ TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
   }
 }
 
-std::string name_of_cell(const ::testing::TestParamInfo<PictureProduct::ParamType>& test) {
+std::string name_of_picture_cell(const ::testing::TestParamInfo<PictureProduct::ParamType>& test) {
   const auto [name, bits, bound] = test.param;
   return fmt::format("{}_{}_bits_bound_{}", name, bits, bound);
 }
@@ -102,12 +102,12 @@ std::string name_of_cell(const ::testing::TestParamInfo<PictureProduct::ParamTyp
 INSTANTIATE_TEST_SUITE_P(Exactness, PictureProduct,
                          ::testing::Combine(::testing::Values("smolvlm", "qwen3_5_vision"), ::testing::Values(16, 8, 4),
                                             ::testing::Values(12, 70, 0)),
-                         name_of_cell);
+                         name_of_picture_cell);
 
 INSTANTIATE_TEST_SUITE_P(OtherFamilies, PictureProduct,
                          ::testing::Values(std::tuple{"qwen3_vl", 16, 0}, std::tuple{"qwen3_vl", 8, 12},
                                            std::tuple{"qwen3_5_moe_vision", 8, 70}),
-                         name_of_cell);
+                         name_of_picture_cell);
 
 class Pictures : public ::testing::TestWithParam<const char*> {
  protected:
