@@ -15,7 +15,7 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 install := @scripts/install-packages
 venv := .venv/bin
-cpp_files = $(shell find src tests fuzz -name '*.cpp' -o -name '*.h')
+cpp_files = $(shell find src tests fuzz bench -name '*.cpp' -o -name '*.h')
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from bench.rows import Bench, Row, all_rows
+from bench.contest import Contest
+from bench.limits import measure_machine
+from bench.rows import Row, all_rows
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -21,33 +23,46 @@ def report(row: Row) -> str:
     figures = row.measure()
     ratio = figures[0] / figures[1]
     sides = "".join(f"{label:>11} {figure:<8.4g}" for label, figure in zip(row.labels, figures, strict=True))
-    verdict = "met" if row.target.is_met(ratio) else "MISSED"
-    return f"{row.title:<44}{sides} ratio {ratio:<7.2f} target {row.target!s:<7}{verdict}"
+    verdict = f"target {row.target!s:<8}{'met' if row.target.is_met(ratio) else 'MISSED':<8}" if row.target else ""
+    share = row.share(figures[0]) if row.share else ""
+    return f"{row.title:<52}{sides} ratio {ratio:<8.3g}{verdict}{share}".rstrip()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="a row's name, or a part of it; all by default")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help="a row's name, or a part of it; all but the long by default"
+    )
     parser.add_argument("--list", action="store_true", help="name the rows, and measure nothing")
     parser.add_argument("--threads", type=int, help="for both servers; the physical cores by default")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the best of this many (default 3)")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="write the scaling row's plot, as SVG")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
 
     binary = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
-    bench = Bench(binary, arguments.threads or physical_cores(), arguments.rounds)
-    rows = all_rows(bench)
+    contest = Contest(binary, arguments.threads or physical_cores(), arguments.rounds)
+    rows = list(all_rows(contest, arguments.plot))
     for part in arguments.rows:
         if not any(part in row.name for row in rows):
             parser.error(f"no row's name holds '{part}'; the rows are {', '.join(row.name for row in rows)}")
-    rows = [row for row in rows if not arguments.rows or any(part in row.name for part in arguments.rows)]
+    if arguments.rows:
+        rows = [
+            row
+            for row in rows
+            if any(row.name.startswith(part) if row.is_long else part in row.name for part in arguments.rows)
+        ]
+    elif not arguments.list:
+        rows = [row for row in rows if not row.is_long]
     if arguments.list:
         print("\n".join(f"{row.name:<24}{row.title}" for row in rows))
         return
 
     disable_progress_bars()
-    print(f"{bench.threads} threads, best of {bench.rounds}", flush=True)
+    print(
+        f"{contest.threads} threads, best of {contest.rounds}. Limits: {measure_machine(contest.threads)}", flush=True
+    )
     for row in rows:
         try:
             print(report(row), flush=True)

@@ -22,7 +22,8 @@ LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 VISION_WEIGHTS = ("f16", "q8_0")
-RANDOM_MODELS = {"hybrid": "qwen3.5-0.8b", "experts": "experts-0.7b"}  # As random_models.py names them.
+RANDOM_MODELS = ("qwen3.5-0.8b", "experts-0.7b", "two-of-8b")  # As random_models.py names them.
+HYBRID_MODEL, EXPERTS_MODEL, WIDE_MODEL = RANDOM_MODELS
 
 
 def run(purpose: str, *command: str | Path) -> None:
@@ -84,11 +85,11 @@ def encoder_path(weights: str) -> Path:
 
 def convert(python: Path, model: str, draft: Path) -> None:
     with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-        folder = Path(scratch) if model in RANDOM_MODELS.values() else model_folder(model)
-        if model in RANDOM_MODELS.values():
+        folder = Path(scratch) if model in RANDOM_MODELS else model_folder(model)
+        if model in RANDOM_MODELS:
             maker = Path(__file__).with_name("random_models.py")
             run(f"Making {model}", python, maker, model, model_folder(SMALL_MODEL), folder)
-        options = ["--outtype", "bf16", *(["--no-mtp"] if model == RANDOM_MODELS["hybrid"] else [])]
+        options = ["--outtype", "bf16", *(["--no-mtp"] if model == HYBRID_MODEL else [])]
         converter = [python, source() / "convert_hf_to_gguf.py", folder]
         for weights in VISION_WEIGHTS if model == VISION_MODEL else ():
             encoder = ["--mmproj", "--outtype", weights, "--outfile", str(encoder_path(weights))]
@@ -104,7 +105,7 @@ def gguf(model: str, weights: str) -> Path:
     if not gguf_path(model, "bf16").exists():
         with python_with_torch() as python:
             # All at once, to need torch only once.
-            for each in sorted({model, LARGE_MODEL, VISION_MODEL, *RANDOM_MODELS.values()}):
+            for each in sorted({model, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, HYBRID_MODEL, EXPERTS_MODEL}):
                 if not gguf_path(each, "bf16").exists():
                     convert(python, each, draft)
     if not gguf_path(model, weights).exists():

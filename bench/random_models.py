@@ -18,6 +18,9 @@ CONFIGS: dict[str, dict[str, Any]] = {
     | {"model_type": "qwen3_moe", "vocab_size": 49152, "num_hidden_layers": 12, "norm_topk_prob": True}
     | {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 128}
     | {"num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 512},
+    "two-of-8b": COMMON
+    | {"model_type": "llama", "vocab_size": 49152, "num_hidden_layers": 2, "max_position_embeddings": 65536}
+    | {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8},
 }
 FIRST_WORD = 300  # Earlier tokens are control tokens and single bytes.
 

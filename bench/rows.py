@@ -1,18 +1,19 @@
-"""The rows of the report. To add one, write its workload in workloads.py and a line in `all_rows`."""
+"""The rows of the report. To add one, write its workload in workloads.py and a `Row` here."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from bench import peer, workloads
-from bench.peer import LARGE_MODEL, RANDOM_MODELS, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS
+from bench import peer, plot, workloads
+from bench.contest import Command, Contest, Pair, Rates, ready
+from bench.limits import Floor, Model
+from bench.peer import EXPERTS_MODEL, HYBRID_MODEL, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS, WIDE_MODEL
 from bench.server import Server, serving
-from bench.workloads import Prompts
+from bench.workloads import PREFIX, PREFIX_REPLY, PREFIX_TAIL, PROMPT, REPLY, SHORT_PROMPT, STREAMS, Prompts
 
-Pair = tuple[float, float]
-Workload = Callable[[Server, Prompts], float]
+BOTH = ("Quire", "llama.cpp")
+TINY_MODEL = str(workloads.FIXTURES / "models" / "llama")
 
 
 @dataclass(frozen=True)
@@ -34,132 +35,206 @@ class Row:
     name: str
     title: str
     labels: tuple[str, str]
-    target: Target
+    target: Target | None
     measure: Callable[[], Pair]
+    share: Callable[[float], str] | None = None  # Of the machine's limit, given the first figure.
+    is_long: bool = False  # It runs only when asked for by name.
 
 
-@dataclass(frozen=True)
-class Bench:
-    binary: Path
-    threads: int
-    rounds: int
+def share_of(
+    contest: Contest, model: str, weights: str, tokens: int, floor: Callable[[Model], Floor]
+) -> Callable[[float], str]:
+    return lambda rate: floor(contest.limits(model, weights)).share_of(tokens / rate)
 
-    def quire(self, model: str, weights: str, *flags: str) -> list[str]:
-        if model in RANDOM_MODELS.values():
-            source = [str(peer.gguf(model, weights))]
-        else:
-            source = [str(peer.model_folder(model)), *([] if weights == "f16" else ["--quantize", weights])]
-        return [str(self.binary), "serve", *source, "--threads", str(self.threads), *flags]
 
-    def llama(self, model: str, weights: str, slots: int) -> list[str]:
-        # Without --cache-ram 0 it would spend time saving each slot's old prompt, which no row asks for again.
-        flags = f"-t {self.threads} -tb {self.threads} -fa on -np {slots} -c {1024 * slots} --cache-ram 0"
-        return [str(peer.program("llama-server")), "-m", str(peer.gguf(model, weights)), *flags.split()]
+def rate_rows(contest: Contest, label: str, model: str, weights: str, targets: Sequence[float]) -> Iterator[Row]:
+    def measure(slots: int, workload: Callable[[Server, Prompts], float]) -> Pair:
+        return contest.duel(contest.quire(model, weights), contest.llama(model, weights, slots), workload)
 
-    def turn_about(self, commands: Sequence[list[str]], workload: Workload) -> list[list[float]]:
-        """Each server's figures. They take turns, so that a noisy spell falls on all, and get the same prompts."""
-        with ExitStack() as stack:
-            sides = [(stack.enter_context(serving(command)), Prompts()) for command in commands]
-            for server, _ in sides:
-                server.warm_up()
-            rounds = [[workload(server, prompts) for server, prompts in sides] for _ in range(self.rounds)]
-        return [list(figures) for figures in zip(*rounds, strict=True)]
+    def streams_floor(limits: Model) -> Floor:
+        return limits.prefill(SHORT_PROMPT, STREAMS) + limits.decode(SHORT_PROMPT, REPLY, STREAMS)
 
-    def rates(self, model: str, weights: str, slots: int, workload: Workload) -> Pair:
-        commands = [self.quire(model, weights), self.llama(model, weights, slots)]
-        ours, theirs = self.turn_about(commands, workload)
-        return max(ours), max(theirs)
+    share = partial(share_of, contest, model, weights)
+    works: list[tuple[str, str, int, Callable[[Server, Prompts], float], Callable[[float], str]]] = [
+        ("prefill", f"prefill of {PROMPT}", 1, workloads.prefill_rate, share(PROMPT, lambda m: m.prefill(PROMPT))),
+        ("decode", "decode", 1, workloads.decode_rate, share(REPLY - 1, lambda m: m.decode(SHORT_PROMPT, REPLY))),
+        ("streams", f"{STREAMS} streams", STREAMS, workloads.streams_rate, share(STREAMS * REPLY, streams_floor)),
+    ]
+    for (name, work, slots, workload, of_limit), target in zip(works, targets, strict=False):
+        title = f"{label} {weights}: {work}, tokens/s"
+        yield Row(f"{label}-{name}-{weights}", title, BOTH, Target(target), partial(measure, slots, workload), of_limit)
 
-    def shared_prefix(self) -> Pair:
+
+def long_context_rows(
+    contest: Contest, label: str, model: str, weights: str, length: int, targets: Pair
+) -> Iterator[Row]:
+    """Each side counts with the quicker of its 16-bit and 8-bit KV."""
+
+    @cache
+    def both() -> list[Rates]:
+        llama = contest.llama(model, weights, context=length + 256)
+        ours = [contest.quire(model, weights, "--kv-bits", bits) for bits in ("16", "8")]
+        theirs = [llama, [*llama, "-ctk", "q8_0", "-ctv", "q8_0"]]
+        return contest.best([ours, theirs], partial(workloads.prefill_and_decode_rates, length=length))
+
+    def measure(which: int) -> Pair:
+        return both()[0][which], both()[1][which]
+
+    share = partial(share_of, contest, model, weights)
+    shares = share(length, lambda m: m.prefill(length)), share(REPLY - 1, lambda m: m.decode(length, REPLY))
+    for which, work in enumerate(("prefill", "decode")):
+        title = f"{label} {weights}: {work} at {length:,}, tokens/s"
+        figures = partial(measure, which)
+        yield Row(f"{label}-long-{work}", title, BOTH, Target(targets[which]), figures, shares[which], length > 8192)
+
+
+def prefix_row(contest: Contest) -> Row:
+    def measure() -> Pair:
         # With one slot llama.cpp computes the prefix once but replies in turn; with eight it is the other way round.
-        peers = [self.llama(LARGE_MODEL, "q8_0", slots) for slots in (1, workloads.STREAMS)]
-        ours, *theirs = self.turn_about([self.quire(LARGE_MODEL, "q8_0"), *peers], workloads.shared_prefix_seconds)
-        return min(map(min, theirs)), min(ours)
+        peers = [contest.llama(LARGE_MODEL, "q8_0", slots) for slots in (1, STREAMS)]
+        sides = [[contest.quire(LARGE_MODEL, "q8_0")], peers]
+        ours, theirs = contest.best(sides, lambda server, prompts: [workloads.shared_prefix_rate(server, prompts)])
+        return ours[0], theirs[0]
 
-    def kv_bits(self) -> Pair:
-        commands = [self.quire(SMALL_MODEL, "q8_0", "--kv-bits", bits) for bits in ("8", "16")]
-        narrow, wide = self.turn_about(commands, partial(workloads.decode_rate, length=4096))
-        return max(narrow), max(wide)
+    def floor(limits: Model) -> Floor:
+        replies = limits.decode(PREFIX + PREFIX_TAIL, PREFIX_REPLY, STREAMS, shared=PREFIX)
+        return limits.prefill(PREFIX + STREAMS * PREFIX_TAIL) + replies
 
-    def picture(self, weights: str) -> Pair:
-        # Quire keeps the stored bf16. The peer gets f16, as its published files have.
-        llama = [*self.llama(VISION_MODEL, weights, 1), "--mmproj", str(peer.encoder_path(weights))]
-        ours, theirs = self.turn_about([self.quire(VISION_MODEL, weights), llama], workloads.picture_seconds)
-        return min(theirs), min(ours)
+    share = share_of(contest, LARGE_MODEL, "q8_0", STREAMS * PREFIX_REPLY, floor)
+    return Row(
+        "prefix", f"360M q8_0: {STREAMS} behind a prefix of {PREFIX}, tokens/s", BOTH, Target(2.5), measure, share
+    )
 
-    def second_question(self) -> Pair:
-        first, second = zip(*self.pairs(workloads.first_and_second_question_seconds, VISION_MODEL), strict=True)
-        return min(first), min(second)
 
-    def pairs(self, workload: Callable[[Server, Prompts], Pair], model: str = SMALL_MODEL) -> list[Pair]:
-        with serving(self.quire(model, "q8_0")) as server:
-            prompts = Prompts()
-            server.warm_up()
-            return [workload(server, prompts) for _ in range(self.rounds)]
+def speculation_rows(contest: Contest) -> Iterator[Row]:
+    def measure(workload: Callable[[Server, Prompts], float], rounds: int) -> Pair:
+        commands = [contest.quire(LARGE_MODEL, "q8_0", "--speculate", mode) for mode in ("lookup", "off")]
+        return contest.duel(commands[0], commands[1], workload, rounds)
 
-    def warm_prompt(self) -> Pair:
-        cold, warm = zip(*self.pairs(workloads.cold_and_warm_seconds), strict=True)
-        return min(cold), min(warm)
+    for name, reply, workload, target, rounds in (
+        ("copy", "a copy of the prompt", workloads.copying_rate, 2, contest.rounds),
+        ("prose", "free prose", workloads.prose_rate, 0.97, 3 * contest.rounds),  # A close call needs more rounds.
+    ):
+        title, figures = f"360M q8_0: {reply}, tokens/s", partial(measure, workload, rounds)
+        yield Row(f"speculation-{name}", title, ("lookup", "off"), Target(target), figures)
 
-    def stall(self) -> Pair:
-        longest, usual = zip(*self.pairs(workloads.longest_and_usual_wait), strict=True)
-        return min(longest), min(usual)
 
-    def memory(self, weights: str) -> Pair:
-        with serving(self.quire(LARGE_MODEL, weights, "--disable-prefix-cache")) as server:
+def scaling_row(contest: Contest, plot_file: Path | None) -> Row:
+    counts = (1, 2, 4, 8, 16, 32, 64)
+
+    def sweep(server: Server, prompts: Prompts) -> Rates:
+        return [workloads.streams_rate(server, prompts, tokens=32, streams=count) for count in counts]
+
+    def measure() -> Pair:
+        sides = [[contest.quire(LARGE_MODEL, "q8_0")], [contest.llama(LARGE_MODEL, "q8_0", counts[-1], 256)]]
+        rates = dict(zip(BOTH, contest.best(sides, sweep), strict=True))
+        for side, line in rates.items():
+            print(f"  {side} on {counts} streams:", *(f"{rate:.0f}" for rate in line))
+        if plot_file:
+            plot_file.write_text(plot.draw("SmolLM2-360M at Q8_0: tokens a second, of all streams", counts, rates))
+        ours = rates["Quire"]
+        return min(zip(ours[1:], ours, strict=False), key=lambda pair: pair[0] / pair[1])
+
+    return Row("scaling", "360M q8_0: the worst doubling of streams, tokens/s", ("after", "before"), Target(1), measure)
+
+
+def overhead_rows(contest: Contest) -> Iterator[Row]:
+    def outside_and_all(temperature: float) -> Pair:
+        workload = partial(workloads.outside_and_whole_step_ms, temperature=temperature)
+        return contest.least(contest.quire(LARGE_MODEL, "q4_0"), workload)
+
+    def crowded_and_not() -> Pair:
+        def microseconds(scale: int) -> float:
+            with ready(contest.quire_on(TINY_MODEL)) as (server, _):
+                return min(workloads.outside_step_us(server, 1000 * scale, 96 * scale) for _ in range(contest.rounds))
+
+        return microseconds(10), microseconds(1)
+
+    for name, temperature in (("greedy", 0), ("sampled", 0.8)):
+        title, measure = f"360M q4_0: a step of 64 {name} streams, ms", partial(outside_and_all, temperature)
+        yield Row(f"overhead-{name}", title, ("outside", "all"), Target(0.02, is_floor=False), measure)
+    title = "a tiny model: outside it, with cache and queue, us"
+    yield Row("overhead-crowded", title, ("ten times", "once"), Target(1.1, is_floor=False), crowded_and_not)
+
+
+def footprint_rows(contest: Contest, weights: str) -> Iterator[Row]:
+    @cache
+    def loads_and_peaks() -> tuple[Pair, Pair]:
+        def run(command: Command) -> Pair:
+            with ready(command) as (server, prompts):
+                workloads.streams_rate(server, prompts, 64, 8)
+                return server.start_up_seconds, server.resident_bytes("VmHWM") / workloads.MIB
+
+        commands = (
+            contest.quire_on(str(peer.gguf(LARGE_MODEL, weights))),
+            contest.llama(LARGE_MODEL, weights, STREAMS, 256),
+        )
+        ours, theirs = zip(*([run(command) for command in commands] for _ in range(contest.rounds)), strict=True)
+        return (min(ours)[0], min(theirs)[0]), (min(ours)[1], min(theirs)[1])
+
+    def resident() -> Pair:
+        with serving(contest.quire(LARGE_MODEL, weights, "--disable-prefix-cache")) as server:
             return workloads.resident_and_allowed_mib(server, Prompts())
 
-    def start_up(self, allowed_seconds: float) -> Pair:
+    yield Row(f"load-{weights}", f"360M {weights}: start-up from GGUF, s", BOTH, None, lambda: loads_and_peaks()[0])
+    yield Row(f"peak-{weights}", f"360M {weights}: peak memory, MiB", BOTH, None, lambda: loads_and_peaks()[1])
+    title = f"360M {weights}: memory with {STREAMS} streams, MiB"
+    yield Row(f"memory-{weights}", title, ("resident", "allowed"), Target(1, is_floor=False), resident)
+
+
+def picture_rows(contest: Contest) -> Iterator[Row]:
+    def first_token(weights: str) -> Pair:
+        # Quire keeps the stored bf16. The peer gets f16, as its published files have.
+        llama = [*contest.llama(VISION_MODEL, weights), "--mmproj", str(peer.encoder_path(weights))]
+        ours, theirs = contest.duel(contest.quire(VISION_MODEL, weights), llama, workloads.picture_rate)
+        return 1 / theirs, 1 / ours
+
+    def questions() -> Pair:
+        return contest.least(contest.quire(VISION_MODEL, "q8_0"), workloads.first_and_second_question_seconds)
+
+    for weights in VISION_WEIGHTS:
+        title, measure = f"SmolVLM {weights}: first token after 5 views, s", partial(first_token, weights)
+        yield Row(f"picture-{weights}", title, ("llama.cpp", "Quire"), Target(1.5), measure)
+    yield Row("question", "SmolVLM q8_0: questions on a picture, s", ("first", "second"), Target(10), questions)
+
+
+def cache_rows(contest: Contest) -> Iterator[Row]:
+    def start_up() -> Pair:
         def seconds() -> float:
-            with serving([str(self.binary), "serve", str(workloads.FIXTURES / "models" / "llama")]) as server:
+            with serving(contest.quire_on(TINY_MODEL)) as server:
                 return server.start_up_seconds
 
-        return min(seconds() for _ in range(self.rounds)), allowed_seconds
+        return min(seconds() for _ in range(contest.rounds)), 0.3
+
+    def alone(workload: Callable[[Server, Prompts], Pair]) -> Callable[[], Pair]:
+        return lambda: contest.least(contest.quire(SMALL_MODEL, "q8_0"), workload)
+
+    def kv_bits() -> Pair:
+        narrow, wide = (contest.quire(SMALL_MODEL, "q8_0", "--kv-bits", bits) for bits in ("8", "16"))
+        return contest.duel(narrow, wide, workloads.warm_decode_rate, 3 * contest.rounds)
+
+    yield Row("start-up", "a tiny model: start-up, s", ("Quire", "allowed"), Target(1, is_floor=False), start_up)
+    title = "135M q8_0: first token after 4,096, s"
+    yield Row("warm", title, ("cold", "warm"), Target(50), alone(workloads.cold_and_warm_seconds))
+    yield Row("kv-bits", "135M q8_0: decode at 4,096, tokens/s", ("8 bits", "16 bits"), Target(1), kv_bits)
+    title = "135M q8_0: wait beside 4,096, ms"
+    yield Row("stall", title, ("longest", "usual"), Target(10, is_floor=False), alone(workloads.longest_and_usual_wait))
 
 
-def rate_rows(bench: Bench, label: str, model: str, weights: str, targets: Sequence[float]) -> list[Row]:
-    works: list[tuple[str, str, int, Workload]] = [
-        ("prefill", "prefill of 512", 1, workloads.prefill_rate),
-        ("decode", "decode", 1, workloads.decode_rate),
-        ("streams", "8 streams", workloads.STREAMS, workloads.streams_rate),
-    ]
-    return [
-        Row(
-            f"{label}-{name}-{weights}",
-            f"{label} {weights}: {work}, tokens/s",
-            ("Quire", "llama.cpp"),
-            Target(target),
-            partial(bench.rates, model, weights, slots, workload),
-        )
-        for (name, work, slots, workload), target in zip(works, targets, strict=True)
-    ]
-
-
-def all_rows(bench: Bench) -> list[Row]:
-    within = Target(1, is_floor=False)
-    rows: list[Row] = []
+def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
+    yield from rate_rows(contest, "360M", LARGE_MODEL, "q8_0", (1.7, 1.4, 2.2))
+    yield from rate_rows(contest, "360M", LARGE_MODEL, "q4_0", (2, 1.6, 3))
+    yield from rate_rows(contest, "360M", LARGE_MODEL, "bf16", (1.15, 1.2))
+    yield from long_context_rows(contest, "135M", SMALL_MODEL, "q8_0", 4096, (2, 2))
+    yield prefix_row(contest)
+    for label, model in (("hybrid", HYBRID_MODEL), ("experts", EXPERTS_MODEL)):
+        yield from rate_rows(contest, label, model, "q4_k_m", (1.5, 1.3, 2))
+        yield from rate_rows(contest, label, model, "q8_0", (1, 1, 1))
+    yield from long_context_rows(contest, "wide", WIDE_MODEL, "q4_k_m", 32768, (1.5, 2))
+    yield from speculation_rows(contest)
+    yield scaling_row(contest, plot_file)
+    yield from overhead_rows(contest)
     for weights in ("q8_0", "q4_0"):
-        rows += rate_rows(bench, "360M", LARGE_MODEL, weights, (1.3, 1.1, 1.5))
-        title, measure = f"360M {weights}: memory with 8 streams, MiB", partial(bench.memory, weights)
-        rows.append(Row(f"memory-{weights}", title, ("resident", "allowed"), within, measure))
-    for label, model in RANDOM_MODELS.items():
-        for weights in ("q8_0", "q4_k_m"):
-            rows += rate_rows(bench, label, model, weights, (1, 1, 1))
-    for weights in VISION_WEIGHTS:
-        title, measure = f"SmolVLM {weights}: first token after 5 views, s", partial(bench.picture, weights)
-        rows.append(Row(f"picture-{weights}", title, ("llama.cpp", "Quire"), Target(1.5), measure))
-    return [
-        *rows,
-        Row(
-            "question",
-            "SmolVLM q8_0: questions on a picture, s",
-            ("first", "second"),
-            Target(10),
-            bench.second_question,
-        ),
-        Row("start-up", "a tiny model: start-up, s", ("Quire", "allowed"), within, partial(bench.start_up, 0.3)),
-        Row("warm", "135M q8_0: first token after 4,096, s", ("cold", "warm"), Target(50), bench.warm_prompt),
-        Row("prefix", "360M q8_0: 8 behind a prefix of 768, s", ("llama.cpp", "Quire"), Target(2), bench.shared_prefix),
-        Row("kv-bits", "135M q8_0: decode at 4,096, tokens/s", ("8 bits", "16 bits"), Target(1), bench.kv_bits),
-        Row("stall", "135M q8_0: wait beside 4,096, ms", ("longest", "usual"), Target(10, is_floor=False), bench.stall),
-    ]
+        yield from footprint_rows(contest, weights)
+    yield from picture_rows(contest)
+    yield from cache_rows(contest)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 HOST = "127.0.0.1"
-TIMEOUT_SECONDS = 600
+TIMEOUT_SECONDS = 7200
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Reply:
     sent: float = field(default_factory=time.perf_counter)
     arrivals: list[float] = field(default_factory=list)
     cached_tokens: int = 0
+    text: str = ""
 
     @property
     def first_token_seconds(self) -> float:
@@ -36,30 +37,30 @@ class Server:
     start_up_seconds: float = 0
 
     @contextmanager
-    def request(self, path: str, body: dict[str, Any] | None = None) -> Iterator[HTTPResponse]:
+    def request(self, path: str, body: dict[str, Any] | None = None, method: str = "GET") -> Iterator[HTTPResponse]:
         with closing(HTTPConnection(HOST, self.port, timeout=TIMEOUT_SECONDS)) as connection:
             text = json.dumps(body) if body else None
-            connection.request("POST" if body else "GET", path, text, {"Content-Type": "application/json"})
+            connection.request("POST" if body else method, path, text, {"Content-Type": "application/json"})
             with connection.getresponse() as response:
                 if response.status != 200:
                     raise RuntimeError(f"{path} answered {response.status}: {response.read().decode()}")
                 yield response
 
-    def events(self, prompt: list[int], tokens: int) -> Iterator[dict[str, Any]]:
-        """The events of a greedy reply of exactly `tokens`. Closing the iterator cancels the request."""
+    def events(self, prompt: list[int], tokens: int, **fields: Any) -> Iterator[dict[str, Any]]:
+        """The events of a reply of exactly `tokens`, greedy by default. Closing the iterator cancels the request."""
         body = {"model": "bench", "prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-        with self.request(
-            "/v1/completions", body | {"stream": True, "stream_options": {"include_usage": True}}
-        ) as lines:
+        body |= {"stream": True, "stream_options": {"include_usage": True}, **fields}
+        with self.request("/v1/completions", body) as lines:
             yield from (json.loads(line.removeprefix(b"data:")) for line in lines if line.startswith(b"data: {"))
 
-    def complete(self, prompt: list[int], tokens: int) -> Reply:
+    def complete(self, prompt: list[int], tokens: int, **fields: Any) -> Reply:
         reply = Reply()
         usage: dict[str, Any] = {}
-        for event in self.events(prompt, tokens):
+        for event in self.events(prompt, tokens, **fields):
             usage = event.get("usage") or usage
             if any(choice["text"] or choice.get("finish_reason") for choice in event.get("choices", [])):
                 reply.arrivals.append(time.perf_counter())
+                reply.text += event["choices"][0]["text"]
         if (usage.get("prompt_tokens"), usage.get("completion_tokens")) != (len(prompt), tokens):
             raise RuntimeError(f"asked for {tokens} tokens after {len(prompt)}, but the usage is {usage}")
         reply.cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
@@ -84,9 +85,18 @@ class Server:
         with self.request("/v1/cache/stats") as response:
             return dict(json.load(response))
 
-    def resident_bytes(self) -> int:
+    def chat_tokens(self, message: str) -> list[int]:
+        with self.request("/tokenize", {"messages": [{"role": "user", "content": message}]}) as response:
+            return list(json.load(response)["tokens"])
+
+    def metrics(self) -> dict[str, float]:
+        with self.request("/metrics") as response:
+            lines = [line for line in response.read().decode().splitlines() if not line.startswith("#")]
+        return {line.partition("{")[0]: float(line.rpartition(" ")[2]) for line in lines}
+
+    def resident_bytes(self, field: str = "VmRSS") -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) * 1024
+        return int(status.partition(f"{field}:")[2].split()[0]) * 1024
 
     def is_healthy(self) -> bool:
         try:

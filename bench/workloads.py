@@ -9,12 +9,22 @@ import struct
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bench.server import Reply, Server
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 STREAMS = 8
+PROMPT, SHORT_PROMPT, REPLY = 512, 16, 64  # In tokens, as are the next three.
+PREFIX, PREFIX_TAIL, PREFIX_REPLY = 768, 8, 32
+PASSAGE = (
+    "The ferry left the north pier at seven, with forty passengers, two lorries and a crate of young hens. Fog lay over"
+    " the sound until the lighthouse, where the wind freshened and the captain reduced speed. At the island the mail"
+    " was carried up to the shop by handcart, since the van had lost a wheel on Tuesday. The return crossing was put"
+    " off until the tide had turned, and most of those who waited spent the afternoon in the schoolhouse, drinking tea."
+)
 MIB = 1 << 20
 VIEWS = 5  # That SmolVLM makes of `picture_url`: a row of four tiles, and the overview.
 VIEW_TOKENS = 64
@@ -44,22 +54,89 @@ def seconds_together(server: Server, prompts: list[list[int]], tokens: int) -> f
     return max(reply.arrivals[-1] for reply in replies) - min(reply.sent for reply in replies)
 
 
-def prefill_rate(server: Server, prompts: Prompts, length: int = 512) -> float:
-    return length / cold(server, prompts.new(length), 1).first_token_seconds
+def rate_after_first(reply: Reply, tokens: int) -> float:
+    return (tokens - 1) / (reply.arrivals[-1] - reply.arrivals[0])
 
 
-def decode_rate(server: Server, prompts: Prompts, length: int = 16, tokens: int = 128) -> float:
-    arrivals = cold(server, prompts.new(length), tokens).arrivals
-    return (tokens - 1) / (arrivals[-1] - arrivals[0])
+def prefill_rate(server: Server, prompts: Prompts) -> float:
+    return PROMPT / cold(server, prompts.new(PROMPT), 1).first_token_seconds
 
 
-def streams_rate(server: Server, prompts: Prompts, length: int = 16, tokens: int = 128) -> float:
-    return STREAMS * tokens / seconds_together(server, [prompts.new(length) for _ in range(STREAMS)], tokens)
+def decode_rate(server: Server, prompts: Prompts) -> float:
+    return rate_after_first(cold(server, prompts.new(SHORT_PROMPT), REPLY), REPLY)
 
 
-def shared_prefix_seconds(server: Server, prompts: Prompts) -> float:
-    prefix = prompts.new(768)
-    return seconds_together(server, [prefix + prompts.new(8) for _ in range(STREAMS)], 32)
+def prefill_and_decode_rates(server: Server, prompts: Prompts, length: int) -> tuple[float, float]:
+    """The reply is timed twice, since its prompt is by then in the cache."""
+    prompt = prompts.new(length)
+    replies = cold(server, prompt, REPLY), server.complete(prompt, REPLY)
+    return length / replies[0].first_token_seconds, max(rate_after_first(reply, REPLY) for reply in replies)
+
+
+def warm_decode_rate(server: Server, _: Prompts) -> float:
+    return rate_after_first(server.complete(Prompts().new(4096), REPLY), REPLY)
+
+
+def streams_rate(
+    server: Server, prompts: Prompts, length: int = SHORT_PROMPT, tokens: int = REPLY, streams: int = STREAMS
+) -> float:
+    return streams * tokens / seconds_together(server, [prompts.new(length) for _ in range(streams)], tokens)
+
+
+def shared_prefix_rate(server: Server, prompts: Prompts) -> float:
+    prefix = prompts.new(PREFIX)
+    requests = [prefix + prompts.new(PREFIX_TAIL) for _ in range(STREAMS)]
+    return STREAMS * PREFIX_REPLY / seconds_together(server, requests, PREFIX_REPLY)
+
+
+def copying_rate(server: Server, _: Prompts, tokens: int = 96) -> float:
+    reply = server.complete(server.chat_tokens(f"Repeat this text word for word.\n\n{PASSAGE}"), tokens)
+    if PASSAGE[:200] not in reply.text:
+        raise RuntimeError(f"the reply is no copy: {reply.text}")
+    return rate_after_first(reply, tokens)
+
+
+def prose_rate(server: Server, _: Prompts, tokens: int = 160) -> float:
+    prompt = server.chat_tokens("Write a long story about a gardener who finds a map.")
+    return rate_after_first(server.complete(prompt, tokens, temperature=0.8, seed=1), tokens)
+
+
+def step_seconds(before: dict[str, float], after: dict[str, float]) -> tuple[float, float]:
+    """Between two readings of the metrics: a step's mean time outside the model, and in all."""
+    busy, model, steps = (
+        after[f"quire_{name}_total"] - before[f"quire_{name}_total"]
+        for name in ("busy_seconds", "model_seconds", "steps")
+    )
+    return (busy - model) / steps, busy / steps
+
+
+def outside_and_whole_step_ms(server: Server, prompts: Prompts, temperature: float) -> tuple[float, float]:
+    """Of 64 streams. Their prompts have one token, so that all steps are of decoding."""
+    before = server.metrics()
+    with ThreadPoolExecutor(64) as pool:
+        complete = partial(server.complete, tokens=32, temperature=temperature, top_p=0.9)
+        list(pool.map(complete, [prompts.new(1) for _ in range(64)]))
+    outside, whole = step_seconds(before, server.metrics())
+    return 1000 * outside, 1000 * whole
+
+
+def outside_step_us(server: Server, cached: int, queued: int) -> float:
+    """Of 64 streams on a tiny model, with this many prompts in the cache and this many more waiting."""
+
+    def body(prompts: int, tokens: int) -> dict[str, Any]:
+        texts = [random.choices(range(256), k=40) for _ in range(prompts)]
+        return {"model": "bench", "prompt": texts, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+
+    with server.request("/v1/cache", method="DELETE"):
+        pass
+    for _ in range(cached // 1000):
+        with server.request("/v1/completions", body(1000, 1)) as response:
+            response.read()
+    with server.request("/v1/completions", body(64 + queued, 1500) | {"stream": True}) as lines:
+        readings = [
+            server.metrics() for count, _ in enumerate(itertools.islice(lines, 70_001)) if count % 60_000 == 10_000
+        ]
+    return 1e6 * step_seconds(*readings)[0]
 
 
 def cold_and_warm_seconds(server: Server, prompts: Prompts) -> tuple[float, float]:
@@ -83,8 +160,8 @@ def answer_seconds(server: Server, url: str, question: str) -> float:
     return seconds
 
 
-def picture_seconds(server: Server, prompts: Prompts) -> float:
-    return answer_seconds(server, picture_url(prompts.new(1)[0]), "What is in this picture?")
+def picture_rate(server: Server, prompts: Prompts) -> float:
+    return 1 / answer_seconds(server, picture_url(prompts.new(1)[0]), "What is in this picture?")
 
 
 def first_and_second_question_seconds(server: Server, prompts: Prompts) -> tuple[float, float]:

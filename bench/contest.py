@@ -1,0 +1,84 @@
+"""Starts Quire and llama.cpp on the same work, and has them take turns."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import limits, peer
+from bench.server import Server, serving
+from bench.workloads import Prompts
+
+Command = list[str]
+Pair = tuple[float, float]
+Rates = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Contest:
+    binary: Path
+    threads: int
+    rounds: int
+
+    def quire(self, model: str, weights: str, *flags: str) -> Command:
+        """Without speculation, unless the flags ask for it."""
+        if model in peer.RANDOM_MODELS:
+            source = [str(peer.gguf(model, weights))]
+        else:
+            source = [str(peer.model_folder(model)), *([] if "f16" in weights else ["--quantize", weights])]
+        return self.quire_on(*source, *flags)
+
+    def quire_on(self, *arguments: str) -> Command:
+        return [str(self.binary), "serve", "--threads", str(self.threads), "--speculate", "off", *arguments]
+
+    def llama(self, model: str, weights: str, slots: int = 1, context: int = 1024) -> Command:
+        # Without --cache-ram 0 it would spend time saving each slot's old prompt, which no row asks for again.
+        flags = f"-t {self.threads} -tb {self.threads} -fa on -np {slots} -c {context * slots} --cache-ram 0"
+        return [str(peer.program("llama-server")), "-m", str(peer.gguf(model, weights)), *flags.split()]
+
+    def limits(self, model: str, weights: str) -> limits.Model:
+        return read_model(peer.gguf(model, weights), self.threads)
+
+    def best(
+        self, sides: Sequence[Sequence[Command]], workload: Callable[[Server, Prompts], Rates], rounds: int = 0
+    ) -> list[Rates]:
+        """For each side, the highest of each rate over its commands and the rounds.
+
+        The servers take turns, so that a noisy spell falls on all, and get the same prompts. A command whose first rate
+        is under half of its side's best gets no further turns.
+        """
+        best: list[list[float]] = [[] for _ in sides]
+        with ExitStack() as stack:
+            players = [(side, stack.enter_context(ready(each))) for side, some in enumerate(sides) for each in some]
+            for _ in range(rounds or self.rounds):
+                results = [workload(*player) for _, player in players]
+                for (side, _player), rates in zip(players, results, strict=True):
+                    best[side] = list(map(max, best[side] or rates, rates))
+                players = [one for one, rates in zip(players, results, strict=True) if 2 * rates[0] >= best[one[0]][0]]
+        return list(best)
+
+    def duel(
+        self, first: Command, second: Command, workload: Callable[[Server, Prompts], float], rounds: int = 0
+    ) -> Pair:
+        """The best rate of each."""
+        one, other = self.best([[first], [second]], lambda server, prompts: [workload(server, prompts)], rounds)
+        return one[0], other[0]
+
+    def least(self, command: Command, workload: Callable[[Server, Prompts], Pair]) -> Pair:
+        """The least of each of two times, on one server."""
+        with ready(command) as player:
+            first, second = zip(*(workload(*player) for _ in range(self.rounds)), strict=True)
+        return min(first), min(second)
+
+
+@contextmanager
+def ready(command: Command) -> Iterator[tuple[Server, Prompts]]:
+    with serving(command) as server:
+        server.warm_up()
+        yield server, Prompts()
+
+
+@functools.cache
+def read_model(file: Path, threads: int) -> limits.Model:
+    return limits.Model(file, limits.measure_machine(threads))
