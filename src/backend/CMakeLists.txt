@@ -3,7 +3,7 @@ include(cpu/sources.cmake)
 
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
-    cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/thread_pool.cpp cpu/views.cpp
+    cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/views.cpp
   USES base
   PRIVATE hwy::hwy)
 # The plain loops among the kernels rely on the vectoriser.

@@ -1,24 +1,31 @@
-#include "backend/cpu/thread_pool.h"
+#include "base/thread_pool.h"
 
 #include <chrono>
 #include <system_error>
 
-#include <hwy/cache_control.h>
-
 #include "base/error.h"
 
-namespace quire::cpu {
+namespace quire {
 namespace {
 
 /// Long enough to bridge the sampling between two steps.
 constexpr std::chrono::microseconds kSpinBeforeSleep{500};
+
+/// Tells the processor that this is a busy wait.
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 /// Spins for a few microseconds, then offers the core to any other thread. Gives whether `done` came true.
 template <typename Condition>
 bool spin(const Condition& done) {
   for (int turn = 0; turn < 256; ++turn) {
     if (done()) return true;
-    hwy::Pause();
+    relax();
   }
   std::this_thread::yield();
   return done();
@@ -93,4 +100,4 @@ void ThreadPool::serve(int thread) {
   }
 }
 
-}  // namespace quire::cpu
+}  // namespace quire

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-namespace quire::cpu {
+namespace quire {
 
 /// Runs numbered tasks on the calling thread and a few workers. One thread calls it at a time.
 ///
@@ -62,4 +62,4 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 };
 
-}  // namespace quire::cpu
+}  // namespace quire

@@ -8,6 +8,9 @@ namespace {
 /// Nodes without pages cost no blocks, so they have a limit of their own: this many beyond one for each block.
 constexpr std::size_t kSpareIndexNodes = 1 << 16;
 
+/// The part of the pool that guesses may take from what is cached.
+constexpr std::size_t kDraftShare = 16;
+
 }  // namespace
 
 KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_page_blocks)
@@ -191,6 +194,30 @@ int KvCache::grow(CachedSequence& sequence, int count, Evict evict) {
   return grow_pages(sequence, count, evict);
 }
 
+int KvCache::grow_for_draft(CachedSequence& sequence, int count) {
+  if (count == 0) return 0;
+  std::size_t room =
+      std::max(pool_.usage().free, std::min(available_blocks(sequence, Evict::sparingly), pool_.size() / kDraftShare));
+  const TokenIndex first = sequence.computed_ + 1;
+  for (int guess = 0; guess < count; ++guess) {
+    const bool lacks_page = first + guess == start_of_page(sequence.pages_);
+    const std::size_t blocks = (lacks_page ? layout_.page_blocks() : 0) + layout_.state_blocks;
+    if (blocks > room) return guess;
+    room -= blocks;
+    if (lacks_page) add_page(sequence);
+    // Recurrent state cannot be wound back, so the one before each guess is kept.
+    if (is_recurrent()) sequence.saved_states_.push_back({first + guess, allocate(state_group())});
+  }
+  return count;
+}
+
+void KvCache::add_page(CachedSequence& sequence) {
+  for (int group = 0; group < std::ssize(layout_.groups); ++group) {
+    sequence.tables_[group].pages.push_back(allocate(group));
+  }
+  ++sequence.pages_;
+}
+
 int KvCache::grow_pages(CachedSequence& sequence, int count, Evict evict) {
   const auto affordable = [&] { return available_blocks(sequence, evict) >= layout_.page_blocks(); };
   const int groups = static_cast<int>(layout_.groups.size());
@@ -201,9 +228,7 @@ int KvCache::grow_pages(CachedSequence& sequence, int count, Evict evict) {
     }
     sequence.borrows_last_page_ = false;
   }
-  for (; sequence.pages_ < pages_before(sequence.computed_ + count) && affordable(); ++sequence.pages_) {
-    for (int group = 0; group < groups; ++group) sequence.tables_[group].pages.push_back(allocate(group));
-  }
+  while (sequence.pages_ < pages_before(sequence.computed_ + count) && affordable()) add_page(sequence);
   return std::min(count, start_of_page(sequence.pages_) - sequence.computed_);
 }
 

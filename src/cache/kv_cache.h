@@ -46,7 +46,7 @@ class CachedSequence {
     std::vector<PageHold> pages;
   };
 
-  struct NewCheckpoint {
+  struct SavedState {
     TokenIndex end;
     PageHold state;
   };
@@ -62,8 +62,9 @@ class CachedSequence {
   std::optional<PageHold> borrowed_state_;
   std::optional<PageHold> live_state_;  ///< Its own, which steps write.
   bool state_in_step_ = false;          ///< From `describe` until `commit`, the live state stands at no known token.
-  std::vector<NewCheckpoint> new_checkpoints_;  ///< Those that the step writes.
-  std::size_t checkpoint_blocks_ = 0;           ///< Left at likely points since it was attached.
+  std::vector<SavedState>
+      saved_states_;                   ///< Those that the step leaves on its way: checkpoints, or one for each guess.
+  std::size_t checkpoint_blocks_ = 0;  ///< Left at likely points since it was attached.
 
   ResumePoints points_;
   TokenIndex resumed_at_;  ///< The furthest checkpoint that the cache supplied.
@@ -122,13 +123,17 @@ class KvCache {
   /// Makes room for up to `count` more tokens, evicting as needed, and gives how many there is room for.
   int grow(CachedSequence& sequence, int count, Evict evict);
 
+  /// After `grow` for a sequence's last token: makes room for up to `count` guesses beyond it, and gives how many there
+  /// is room for. Guesses evict nothing unless they take only a small part of the pool.
+  int grow_for_draft(CachedSequence& sequence, int count);
+
   /// Adds an entry for a sequence's next `count` tokens to a batch, with its page tables, pending copies and runs, and
   /// leases every page and state that they name. A run ends at each checkpoint that there is room for. The caller adds
   /// the rows.
   void describe(CachedSequence& sequence, int count, Evict evict, Batch& batch, std::vector<PageLease>& leases);
 
   /// Records that the tokens before `end` are computed: others can now find them, and pages that no later token can see
-  /// are let go.
+  /// are let go. `end` may lie before guesses that the step computed, and nothing is kept of those.
   void commit(CachedSequence& sequence, TokenIndex end);
 
   /// Where a sequence will next leave a checkpoint, if there is room.
@@ -194,6 +199,7 @@ class KvCache {
   void evict_page(PageId page);
   bool evict_one();
   PageHold allocate(int group);
+  void add_page(CachedSequence& sequence);
   int grow_pages(CachedSequence& sequence, int count, Evict evict);
   void publish(CachedSequence& sequence, int page);
   void trim(CachedSequence& sequence, int group);

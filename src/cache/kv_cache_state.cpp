@@ -93,13 +93,14 @@ void KvCache::describe_runs(CachedSequence& sequence, Evict evict, Batch& batch,
     begin = end;
     from = to;
   };
-  for (TokenIndex point = next_checkpoint(sequence, begin); point < entry.tokens.end;
-       point = next_checkpoint(sequence, point)) {
-    std::optional<PageHold> state = allocate_checkpoint(sequence, point, evict);
-    if (!state) continue;
-    run_until(point, list(*state));
-    sequence.new_checkpoints_.push_back({point, *std::move(state)});
+  if (sequence.saved_states_.empty()) {
+    for (TokenIndex point = next_checkpoint(sequence, begin); point < entry.tokens.end;
+         point = next_checkpoint(sequence, point)) {
+      std::optional<PageHold> state = allocate_checkpoint(sequence, point, evict);
+      if (state) sequence.saved_states_.push_back({point, *std::move(state)});
+    }
   }
+  for (const auto& [end, state] : sequence.saved_states_) run_until(end, list(state));
   run_until(entry.tokens.end, live);
 }
 
@@ -119,8 +120,11 @@ bool KvCache::add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId st
 
 void KvCache::commit_state(CachedSequence& sequence) {
   sequence.state_in_step_ = false;
-  for (const auto& [end, state] : sequence.new_checkpoints_) add_checkpoint(sequence, end, state.page());
-  sequence.new_checkpoints_.clear();
+  for (auto& [end, state] : sequence.saved_states_) {
+    if (end < sequence.computed_ && sequence.points_.contains(end)) add_checkpoint(sequence, end, state.page());
+    if (end == sequence.computed_) sequence.live_state_ = std::move(state);  // The guess after it was wrong.
+  }
+  sequence.saved_states_.clear();
   if (sequence.points_.contains(sequence.computed_)) checkpoint(sequence);
 }
 
@@ -157,7 +161,7 @@ void KvCache::release_state(CachedSequence& sequence, bool one_off) {
   }
   sequence.live_state_.reset();
   sequence.borrowed_state_.reset();
-  sequence.new_checkpoints_.clear();
+  sequence.saved_states_.clear();
   sequence.state_in_step_ = false;
 }
 

@@ -51,7 +51,8 @@ float tokens_per_second(Engine& engine, const Workload& workload) {
 }  // namespace
 
 void bench(BenchSettings settings) {
-  settings.model.engine.prefix_cache = false;  // Or every run after the first would measure the cache.
+  settings.model.engine.prefix_cache = false;        // Or every run after the first would measure the cache.
+  settings.model.engine.speculate = Speculate::off;  // Replies to random tokens repeat themselves.
   Engine engine(fetch(settings.model), settings.model.engine);
   const EngineInfo& info = engine.info();
   describe(settings.model, info);

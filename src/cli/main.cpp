@@ -183,7 +183,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
                [&options](std::size_t index) { options.quantize = index == 0 ? Quantize::q8_0 : Quantize::q4_0; });
   flags.count("--max-num-seqs", options.max_num_seqs, "Sequences that run at once [chosen at start-up]");
   flags.count("--prefill-step-size", options.prefill_step_size, "Prompt tokens in one step [chosen by measurement]");
-  flags.choice("--speculate", {"off"}, "Speculative decoding");
+  flags.choice("--speculate", {"off", "lookup"}, "Guess ahead from a request's own text; it changes no reply [lookup]",
+               [&options](std::size_t index) { options.speculate = index == 0 ? Speculate::off : Speculate::lookup; });
   flags.needless("--continuous-batching", "batching");
   add_cache_flags(command, options);
   add_projector_flags(command, options);

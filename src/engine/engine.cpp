@@ -54,9 +54,11 @@ decltype(CacheScope::salt) digest(std::string_view salt) {
 
 struct Engine::Parts {
   EngineInfo info;
+  int kept_tokens = 0;
   std::optional<Tokenizer> tokenizer;
   std::mutex tenants_mutex;
   std::map<std::string, TenantId> tenants;
+  std::optional<ThreadPool> threads;
   std::optional<Loop> loop;
 
   TenantId tenant(const std::string& name) {
@@ -83,8 +85,9 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
   parts_->tokenizer = Tokenizer::load(path);
   GenerationConfig generation = read_generation(path, *parts_->tokenizer, model.vocabulary);
 
+  ThreadPool& threads = parts_->threads.emplace(settings.threads);
   const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
-  std::unique_ptr<Backend> backend = make_cpu_backend(settings.threads, kernels == nullptr ? "" : kernels);
+  std::unique_ptr<Backend> backend = make_cpu_backend(threads, kernels == nullptr ? "" : kernels);
   LoadedModel loaded = stored.load(*backend, settings.load);
   if (!loaded.unused.empty()) {
     log::warning(
@@ -97,13 +100,15 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .vocabulary_size = model.vocabulary,
                   .max_context = settings.max_context,
                   .max_num_seqs = settings.limits.sequences,
+                  .speculates = options.speculate == Speculate::lookup,
                   .weight_bytes = backend->weight_bytes(),
                   .cache_bytes = settings.pool_blocks * settings.layout.block_bytes,
                   .bytes_per_token = settings.layout.bytes_per_token(),
                   .generation = std::move(generation),
                   .vision = loaded.vision};
+  parts_->kept_tokens = settings.load.bound.size;
   settings.vision = loaded.vision;
-  parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), settings, options);
+  parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), threads, settings, options);
 }
 
 Engine::~Engine() = default;
@@ -121,7 +126,7 @@ std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::fun
   for (Request& request : requests) {
     validate(request, info());
     const CacheScope scope{parts_->tenant(request.tenant), digest(request.cache_salt)};
-    jobs.push_back(std::make_unique<Job>(std::move(request), scope, info()));
+    jobs.push_back(std::make_unique<Job>(std::move(request), scope, info(), parts_->kept_tokens));
   }
   return parts_->loop->submit(std::move(jobs), on_update);
 }

@@ -30,6 +30,7 @@ struct EngineInfo {
   int vocabulary_size = 0;    ///< Rows of the output matrix; token ids are below it.
   int max_context = 0;
   int max_num_seqs = 0;
+  bool speculates = false;
   std::size_t weight_bytes = 0;
   std::size_t cache_bytes = 0;
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
@@ -57,15 +58,19 @@ struct EngineStats {
   std::uint64_t cached_tokens = 0;    ///< Those of them that the cache supplied.
   std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
   std::uint64_t generated_tokens = 0;
-  std::uint64_t encoded_views = 0;  ///< Of pictures.
+  std::uint64_t drafted_tokens = 0;   ///< Guessed, and run through the model.
+  std::uint64_t accepted_tokens = 0;  ///< Those of them that were right. Only these count as computed.
+  std::uint64_t encoded_views = 0;    ///< Of pictures.
   std::uint64_t pauses = 0;
   std::uint64_t evicted_bytes = 0;
+  double busy_seconds = 0;   ///< That the engine's thread has not slept.
+  double model_seconds = 0;  ///< The part of them that the backend took.
 };
 
 /// A loaded model and the thread that runs it. Every member may be called from any thread.
 ///
 /// A reply's tokens and logprobs depend only on the model, `quantize`, `kv_bits`, `max_kv_size`, `keep` and the
-/// request: never on other requests, the cache's content, threads or step sizes.
+/// request: never on other requests, the cache's content, threads, step sizes or speculation.
 class Engine {
  public:
   /// Both throw Error(bad_file) unless Quire can run the model that a config.json, or GGUF headers, describe.

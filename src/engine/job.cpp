@@ -12,8 +12,9 @@ constexpr int kReservedTokens = 1 << 16;
 
 }  // namespace
 
-Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info)
+Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens)
     : request_(std::move(request)), counts_(request_.sampling, request_.prompt) {
+  if (info.speculates) lookup_.emplace(kept_tokens);
   scope = cache_scope;
   priority = request_.priority;
   views = locate_views(request_, info);
@@ -34,8 +35,15 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info)
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
 }
 
-void Job::consume(TokenIndex index, std::span<const float> logits, Sampler& sampler) {
-  if (update.finish) return;
+void Job::guess() {
+  if (!lookup_ || update.finish || generated() == 0) return;
+  // The reply's last token is drawn, but never computed.
+  lookup_->guess(tokens, most_generated_ - generated() - 1, draft);
+}
+
+void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler) {
+  const bool guessed_wrong = index >= end() || (index >= TokenIndex(prompt_length) && token != tokens[index.value()]);
+  if (update.finish || guessed_wrong) return;
   if (!sampler.load(logits)) {
     update.finish = FinishReason::failed;
     return;

@@ -7,6 +7,7 @@
 
 #include "engine/channel.h"
 #include "engine/engine.h"
+#include "engine/lookup.h"
 #include "engine/sampler.h"
 #include "scheduler/sequence.h"
 
@@ -15,21 +16,27 @@ namespace quire {
 /// A request in the engine: its sequence, and the rules that turn its logits into a reply.
 class Job : public Sequence {
  public:
-  /// The request must be valid.
-  Job(Request request, const CacheScope& cache_scope, const EngineInfo& info);
+  /// The request must be valid. `kept_tokens` is the KV bound.
+  Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
   std::uint64_t id = 0;
+  bool prompt_counted = false;
   std::shared_ptr<Channel> channel;
   StreamUpdate update;  ///< What has not been published yet.
 
-  /// Reads the logits of the token at `index`. They score the prompt's next token, or give the reply's.
-  void consume(TokenIndex index, std::span<const float> logits, Sampler& sampler);
+  /// Reads the logits of a row: `token` at `index`. They score the prompt's next token, or give the reply's. A row
+  /// whose token was a wrong guess is passed over, and so are those after it.
+  void consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler);
+
+  /// After a step's rows: replaces the draft.
+  void guess();
 
  private:
   int generated() const { return end().value() - prompt_length; }
 
   Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
   TokenCounts counts_;
+  std::optional<Lookup> lookup_;
   int most_generated_;
   TokenId picture_token_ = 0;
 };

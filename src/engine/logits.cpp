@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -13,6 +14,22 @@ namespace {
 
 constexpr std::size_t kLanes = 16;
 
+#ifdef __x86_64__
+template <typename Loops>
+[[gnu::target("avx2"), gnu::flatten]] auto with_avx2(const Loops& loops) {
+  return loops();
+}
+#endif
+
+/// Runs plain loops as the compiler has vectorised them for this processor. The width changes no bit.
+template <typename Loops>
+auto vectorised(const Loops& loops) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return with_avx2(loops);
+#endif
+  return loops();
+}
+
 /// Calls `visit(lane, value)` for each value, in a form that vectorises.
 template <typename Visit>
 void in_lanes(std::span<const float> values, const Visit& visit) {
@@ -21,6 +38,51 @@ void in_lanes(std::span<const float> values, const Visit& visit) {
     for (std::size_t lane = 0; lane < kLanes; ++lane) visit(lane, values[lane]);
   }
   for (std::size_t lane = 0; lane < values.size(); ++lane) visit(lane, values[lane]);
+}
+
+/// Calls `visit(begin, end)` for short runs of indices, leaving out most of those with no value above `bar`. It may
+/// raise the bar.
+template <typename Visit>
+void in_runs_above(std::span<const float> values, const float& bar, const Visit& visit) {
+  constexpr std::size_t kRun = 64;
+  vectorised([&] {
+    std::size_t begin = 0;
+    for (; begin + kRun <= values.size(); begin += kRun) {
+      int above = 0;
+#pragma GCC unroll 1
+      for (std::size_t at = 0; at < kRun; ++at) above += values[begin + at] > bar ? 1 : 0;
+      if (above > 0) visit(begin, begin + kRun);
+    }
+    visit(begin, values.size());
+  });
+}
+
+auto ranking_by(std::span<const float> values) {
+  return [values](TokenId left, TokenId right) {
+    return values[left] != values[right] ? values[left] > values[right] : left < right;
+  };
+}
+
+/// Narrows `weights` down to those that equal the one with which the heaviest reach `wanted`, a digit of their bits at
+/// a time. Leaves in `wanted` what those equal ones must still supply.
+std::span<float> find_lightest_needed(std::span<float> weights, double& wanted) {
+  constexpr int kDigitBits = 10;
+  for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
+    const auto digit = [&](float weight) { return std::bit_cast<std::uint32_t>(weight) >> shift & 0x3FF; };
+    std::array<double, 1 << kDigitBits> masses{};
+    for (const float weight : weights) masses[digit(weight)] += weight;
+    const auto lowest = std::ranges::find_if(masses, [](double mass) { return mass > 0; }) - masses.begin();
+    auto needed = std::ssize(masses) - 1;
+    for (; needed > lowest && (masses[needed] == 0 || masses[needed] < wanted); --needed) wanted -= masses[needed];
+
+    std::size_t kept = 0;
+    for (const float weight : weights) {
+      weights[kept] = weight;
+      kept += digit(weight) == needed ? 1 : 0;
+    }
+    weights = weights.first(kept);
+  }
+  return weights;
 }
 
 /// e^x for x <= 0, to about 2 ulp. The C library's is not the same on every machine, and does not vectorise.
@@ -38,53 +100,98 @@ float exp_of_negative(float x) {
 }  // namespace
 
 std::optional<float> finite_maximum(std::span<const float> values) {
-  std::array<float, kLanes> highest;
-  std::array<float, kLanes> zero_if_finite{};
-  highest.fill(std::numeric_limits<float>::lowest());
-  in_lanes(values, [&](std::size_t lane, float value) {
-    highest[lane] = highest[lane] > value ? highest[lane] : value;
-    zero_if_finite[lane] += value * 0;
+  return vectorised([values]() -> std::optional<float> {
+    std::array<float, kLanes> highest;
+    std::array<float, kLanes> zero_if_finite{};
+    highest.fill(std::numeric_limits<float>::lowest());
+    in_lanes(values, [&](std::size_t lane, float value) {
+      highest[lane] = highest[lane] > value ? highest[lane] : value;
+      zero_if_finite[lane] += value * 0;
+    });
+    if (std::accumulate(zero_if_finite.begin(), zero_if_finite.end(), 0.0F) != 0) return std::nullopt;
+    return std::ranges::max(highest);
   });
-  if (std::accumulate(zero_if_finite.begin(), zero_if_finite.end(), 0.0F) != 0) return std::nullopt;
-  return std::ranges::max(highest);
+}
+
+TokenId find_highest(std::span<const float> values, float highest) {
+  std::size_t first = values.size();
+  in_runs_above(values, std::nextafter(highest, -INFINITY), [&](std::size_t begin, std::size_t end) {
+    for (std::size_t at = begin; at < std::min(end, first); ++at) first = values[at] == highest ? at : first;
+  });
+  return static_cast<TokenId>(first);
 }
 
 void exponentiate(std::span<const float> values, float highest, float scale, std::span<float> out) {
-  for (std::size_t at = 0; at < values.size(); ++at) out[at] = exp_of_negative((values[at] - highest) * scale);
+  vectorised([=] {
+    for (std::size_t at = 0; at < values.size(); ++at) out[at] = exp_of_negative((values[at] - highest) * scale);
+  });
 }
 
 double sum(std::span<const float> values) {
-  std::array<double, kLanes> sums{};
-  in_lanes(values, [&](std::size_t lane, float value) { sums[lane] += value; });
-  return std::accumulate(sums.begin(), sums.end(), 0.0);
+  return vectorised([values] {
+    std::array<double, kLanes> sums{};
+    in_lanes(values, [&](std::size_t lane, float value) { sums[lane] += value; });
+    return std::accumulate(sums.begin(), sums.end(), 0.0);
+  });
 }
 
-void find_largest(std::span<const float> values, int count, std::vector<TokenId>& out) {
+void select_largest(std::span<const float> values, int count, std::vector<TokenId>& out) {
   out.clear();
   const std::size_t wanted = std::min<std::size_t>(count, values.size());
   if (wanted == 0) return;
-  const auto ahead = [&](TokenId left, TokenId right) {
-    return values[left] != values[right] ? values[left] > values[right] : left < right;
-  };
   const auto keep_best = [&] {
-    std::ranges::nth_element(out, out.begin() + wanted - 1, ahead);
+    std::ranges::nth_element(out, out.begin() + wanted - 1, ranking_by(values));
     out.resize(wanted);
   };
 
   // Candidates are thinned out now and then, and each time raise the bar for the rest.
   float bar = -std::numeric_limits<float>::infinity();
-  for (TokenId token = 0; token < std::ssize(values); ++token) {
-    if (values[token] <= bar) [[likely]] {
-      continue;
+  in_runs_above(values, bar, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t token = begin; token < end; ++token) {
+      if (values[token] > bar) out.push_back(static_cast<TokenId>(token));
     }
-    out.push_back(token);
-    if (out.size() == 2 * wanted + kLanes) {
-      keep_best();
-      bar = values[out.back()];
-    }
-  }
+    if (out.size() < 2 * wanted) return;
+    keep_best();
+    bar = values[out.back()];
+  });
   keep_best();
-  std::ranges::sort(out, ahead);
+}
+
+void find_largest(std::span<const float> values, int count, std::vector<TokenId>& out) {
+  select_largest(values, count, out);
+  std::ranges::sort(out, ranking_by(values));
+}
+
+void drop_below(std::span<float> weights, float least) {
+  vectorised([=] {
+    for (float& weight : weights) weight = weight < least ? 0 : weight;
+  });
+}
+
+void keep_share(std::span<float> weights, double share, std::vector<float>& scratch) {
+  const double total = sum(weights);
+
+  // Even all of the weights up to this one would not make up what is left out.
+  const auto negligible = static_cast<float>((1 - share) * total / static_cast<double>(weights.size()) / 2);
+  scratch.resize(weights.size());
+  std::size_t candidates = 0;
+  in_runs_above(weights, negligible, [&](std::size_t begin, std::size_t end) {
+    for (const float weight : weights.subspan(begin, end - begin)) {
+      scratch[candidates] = weight;
+      candidates += weight > negligible ? 1 : 0;
+    }
+  });
+
+  double wanted = share * total;
+  const std::span<const float> equals = find_lightest_needed(std::span(scratch).first(candidates), wanted);
+  const float lightest = equals.front();
+  drop_below(weights, lightest);
+  double surplus = static_cast<double>(equals.size()) - std::max(std::ceil(wanted / lightest), 1.0);
+  for (auto weight = weights.rbegin(); surplus > 0; ++weight) {
+    if (*weight != lightest) continue;
+    *weight = 0;
+    --surplus;
+  }
 }
 
 }  // namespace quire

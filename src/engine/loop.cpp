@@ -12,11 +12,13 @@ constexpr std::int64_t kMostOpenPromptTokens = std::int64_t{64} << 20;
 
 }  // namespace
 
-Loop::Loop(Runner runner, const Settings& settings, const EngineOptions& options)
+Loop::Loop(Runner runner, ThreadPool& threads, const Settings& settings, const EngineOptions& options)
     : runner_(std::move(runner)),
       cache_(settings.layout, settings.pool_blocks, options.prefix_cache,
              settings.vision ? settings.vision->feature_page_blocks(settings.layout.block_bytes) : 0),
       scheduler_(cache_, settings.limits, settings.vision.value_or(Vision{})),
+      threads_(threads),
+      samplers_(threads.size()),
       most_open_jobs_(settings.limits.sequences + options.max_queue) {
   publish(false);
   thread_ = std::thread([this] { run(); });
@@ -30,6 +32,7 @@ Loop::~Loop() {
 void Loop::run() {
   for (bool idle = true;;) {
     Mail mail = inbox_->take(idle);
+    const Duration start = system_clock().elapsed();
     read(mail);
     if (mail.stop) return;
 
@@ -38,9 +41,12 @@ void Loop::run() {
     publish(!idle);
     if (idle) continue;
     const StepTiming timing = runner_.run(plan->batch);
+    sample(*plan);
     scheduler_.commit(*plan, timing);
-    consume(*plan);
+    account(*plan);
     publish(false);
+    counts_.model_seconds += to_seconds(timing.total);
+    counts_.busy_seconds += to_seconds(system_clock().elapsed() - start);
   }
 }
 
@@ -78,24 +84,32 @@ void Loop::end(Job& job, FinishReason reason) {
   updated_.push_back(&job);
 }
 
-void Loop::consume(const Plan& plan) {
+void Loop::sample(const Plan& plan) {
   const Batch& batch = plan.batch;
-  ++counts_.steps;
-  counts_.computed_tokens += batch.rows();
-  std::size_t output = 0;
-  for (std::size_t index = 0; index < batch.entries.size(); ++index) {
+  threads_.run(static_cast<int>(batch.entries.size()), [&](int index, int thread) {
     const BatchEntry& entry = batch.entries[index];
     Job& job = static_cast<Job&>(*plan.sequences[index]);
-    const TokenIndex end_before = job.end();
-    for (; output < batch.output_rows.size() && batch.output_rows[output] < entry.first_row + entry.tokens.size();
-         ++output) {
-      job.consume(entry.tokens.begin + (batch.output_rows[output] - entry.first_row), runner_.logits(output), sampler_);
+    const auto first = std::ranges::lower_bound(batch.output_rows, entry.first_row);
+    const auto last = std::ranges::lower_bound(batch.output_rows, entry.first_row + entry.tokens.size());
+    for (auto row = first; row != last; ++row) {
+      job.consume(entry.tokens.begin + (*row - entry.first_row), batch.tokens[*row],
+                  runner_.logits(row - batch.output_rows.begin()), samplers_[thread]);
     }
-    if (entry.tokens.end == end_before && end_before == TokenIndex(job.prompt_length)) {
+    if (first != last) job.guess();
+  });
+}
+
+void Loop::account(const Plan& plan) {
+  ++counts_.steps;
+  for (std::size_t index = 0; index < plan.sequences.size(); ++index) {
+    const TokenIndex begin = plan.batch.entries[index].tokens.begin;
+    Job& job = static_cast<Job&>(*plan.sequences[index]);
+    counts_.computed_tokens += job.computed() - begin;
+    if (job.computed() >= TokenIndex(job.prompt_length) && !std::exchange(job.prompt_counted, true)) {
       counts_.prompt_tokens += job.prompt_length;
       counts_.cached_tokens += job.reused_tokens();
     }
-    counts_.generated_tokens += job.end() - end_before;
+    counts_.generated_tokens += std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt);
     if (job.update.finish) scheduler_.remove(job);
     if (job.update.finish || !job.update.tokens.empty()) updated_.push_back(&job);
   }
@@ -113,6 +127,8 @@ void Loop::publish(bool stepping) {
   counts_.evicted_bytes = cache_.evicted_blocks() * block_bytes;
   counts_.running = scheduler_.running();
   counts_.pauses = scheduler_.pauses();
+  counts_.drafted_tokens = scheduler_.drafted_tokens();
+  counts_.accepted_tokens = scheduler_.accepted_tokens();
   counts_.encoded_views = scheduler_.encoded_views();
   {
     const std::lock_guard lock(mutex_);

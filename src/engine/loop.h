@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "engine/inbox.h"
 #include "engine/runner.h"
 #include "scheduler/scheduler.h"
@@ -18,7 +19,7 @@ namespace quire {
 /// members may be called from any other thread.
 class Loop {
  public:
-  Loop(Runner runner, const Settings& settings, const EngineOptions& options);
+  Loop(Runner runner, ThreadPool& threads, const Settings& settings, const EngineOptions& options);
 
   /// Ends every open job as cancelled.
   ~Loop();
@@ -35,7 +36,10 @@ class Loop {
  private:
   void run();
   void read(Mail& mail);
-  void consume(const Plan& plan);
+
+  /// Gives each job of a step its logits, on all threads.
+  void sample(const Plan& plan);
+  void account(const Plan& plan);
   void end(Job& job, FinishReason reason);
 
   /// Publishes the figures and then the jobs' updates, so that a reader who sees an end also sees its effect.
@@ -44,7 +48,8 @@ class Loop {
   Runner runner_;
   KvCache cache_;
   Scheduler scheduler_;
-  Sampler sampler_;
+  ThreadPool& threads_;
+  std::vector<Sampler> samplers_;  ///< [threads]
   std::unordered_map<std::uint64_t, std::unique_ptr<Job>> jobs_;
   std::vector<Job*> updated_;
   EngineStats counts_;

@@ -7,6 +7,7 @@
 namespace quire {
 
 enum class Quantize { as_stored, q8_0, q4_0 };
+enum class Speculate { off, lookup };
 
 /// An engine's settings. Each is named for its flag, which is how errors refer to it. Empty members are chosen at
 /// start-up.
@@ -24,6 +25,7 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;       ///< Sequences that run at once.
   std::optional<int> prefill_step_size;  ///< The most prompt tokens in one step.
   int max_queue = 2048;                  ///< Sequences that may wait beyond those that run.
+  Speculate speculate = Speculate::lookup;
 
   std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of pictures.
   bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.

@@ -82,41 +82,24 @@ TokenId Sampler::draw(const Draw& draw) {
   const Sampling& sampling = draw.sampling;
   const std::span<const float> logits = adjusted(draw);
   const float highest = logits.data() == logits_.data() ? highest_ : *finite_maximum(logits);
-  if (sampling.temperature < kColdest || sampling.top_k == 1) {
-    return static_cast<TokenId>(std::ranges::find(logits, highest) - logits.begin());
-  }
+  if (sampling.temperature < kColdest || sampling.top_k == 1) return find_highest(logits, highest);
 
-  exponentiate(logits, highest, 1 / sampling.temperature, weights_);
-  if (sampling.top_k > 0 || sampling.top_p < 1) keep_likeliest(sampling);
-  if (sampling.min_p > 0) {
-    // The likeliest token's weight is exactly 1.
-    for (float& weight : weights_) weight = weight < sampling.min_p ? 0 : weight;
-  }
-  return pick(weights_, uniform(sampling, draw.index));
+  const bool has_top_k = sampling.top_k > 0 && sampling.top_k < std::ssize(logits);
+  const std::span<const float> candidates = has_top_k ? gather_likeliest(logits, sampling.top_k) : logits;
+  const std::span<float> weights = std::span(weights_).first(candidates.size());
+  exponentiate(candidates, highest, 1 / sampling.temperature, weights);
+  if (sampling.top_p < 1) keep_share(weights, sampling.top_p, scratch_);
+  if (sampling.min_p > 0) drop_below(weights, sampling.min_p);  // The likeliest token's weight is exactly 1.
+  const TokenId picked = pick(weights, uniform(sampling, draw.index));
+  return has_top_k ? likeliest_[picked] : picked;
 }
 
-void Sampler::keep_likeliest(const Sampling& sampling) {
-  const auto gather = [&](int count) {
-    find_largest(weights_, count, likeliest_);
-    kept_.clear();
-    for (const TokenId token : likeliest_) kept_.push_back(weights_[token]);
-    return sum(kept_);
-  };
-  double wanted = 0;
-  if (sampling.top_k > 0) {
-    wanted = sampling.top_p * gather(sampling.top_k);
-  } else {
-    // A few tokens nearly always hold the mass, so the vocabulary is not sorted unless it must be.
-    wanted = sampling.top_p * sum(weights_);
-    for (int count = 64; gather(count) < wanted && kept_.size() < weights_.size();) count *= 8;
-  }
-
-  std::ranges::fill(weights_, 0.0F);
-  double mass = 0;
-  for (std::size_t rank = 0; rank < kept_.size() && (rank == 0 || mass < wanted); ++rank) {
-    weights_[likeliest_[rank]] = kept_[rank];
-    mass += kept_[rank];
-  }
+std::span<const float> Sampler::gather_likeliest(std::span<const float> logits, int count) {
+  select_largest(logits, count, likeliest_);
+  std::ranges::sort(likeliest_);
+  kept_.clear();
+  for (const TokenId token : likeliest_) kept_.push_back(logits[token]);
+  return kept_;
 }
 
 void Sampler::score(TokenEvent& event, int alternatives) {

@@ -48,8 +48,8 @@ class Sampler {
   /// The logits after bias, penalties and bans.
   std::span<const float> adjusted(const Draw& draw);
 
-  /// Zeroes the weights that top-k and top-p rule out.
-  void keep_likeliest(const Sampling& sampling);
+  /// The `count` largest logits, in the order of their tokens, which it leaves in `likeliest_`.
+  std::span<const float> gather_likeliest(std::span<const float> logits, int count);
 
   std::span<const float> logits_;
   float highest_ = 0;
@@ -57,6 +57,7 @@ class Sampler {
   std::vector<float> weights_;
   std::vector<TokenId> likeliest_;
   std::vector<float> kept_;
+  std::vector<float> scratch_;
 };
 
 }  // namespace quire

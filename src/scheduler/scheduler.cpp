@@ -51,6 +51,7 @@ Plan* Scheduler::plan() {
   if (plan == ring_.end()) return nullptr;
   plan->batch.clear();
   plan->sequences.clear();
+  plan->drafted = 0;
   plan->uses_slot = false;
   plan->has_prompts = false;
   plan->in_flight = true;
@@ -60,15 +61,17 @@ Plan* Scheduler::plan() {
   }
   admit();
   make_room();
+  streams_.clear();
   prompts_.clear();
   for (Sequence* sequence : running_) {
     if (sequence->in_flight_ || sequence->stalled_) continue;
     if (!sequence->decoding()) {
       prompts_.push_back(sequence);
     } else if (grow(*sequence, 1) == 1) {
-      add_entry(*plan, *sequence, 1);
+      streams_.push_back(sequence);
     }
   }
+  add_streams(*plan);
   add_prompts(*plan);
 
   plan->in_flight = !plan->sequences.empty() || plan->batch.piece;
@@ -79,14 +82,25 @@ void Scheduler::commit(Plan& plan, const StepTiming& timing) {
   for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
     Sequence* sequence = plan.sequences[entry];
     if (sequence == nullptr) continue;
-    cache_.commit(*sequence, plan.batch.entries[entry].tokens.end);
+    const TokenIndex known = plan.batch.entries[entry].tokens.end - sequence->drafted_;
+    const int accepted = std::clamp(sequence->end() - 1 - known, 0, sequence->drafted_);
+    drafted_tokens_ += sequence->drafted_;
+    accepted_tokens_ += accepted;
+    cache_.commit(*sequence, known + accepted);
     sequence->logits_from = std::max(sequence->logits_from, sequence->computed());
     sequence->in_flight_ = false;
   }
   if (plan.batch.piece) commit_piece(plan);
   plan.leases.clear();
   plan.in_flight = false;
-  sizer_.observe(plan.batch, plan.has_prompts, timing);
+  StepTiming undrafted = timing;
+  if (!plan.has_prompts && !plan.batch.piece) {
+    draft_sizer_.observe(plan.batch.rows(), to_seconds(timing.total));
+    const std::chrono::duration<double> drafts(plan.drafted * draft_sizer_.seconds_per_row());
+    undrafted.total = std::max(timing.total - std::chrono::duration_cast<Duration>(drafts),
+                               timing.total * (plan.batch.rows() - plan.drafted) / plan.batch.rows());
+  }
+  sizer_.observe(plan.batch, plan.has_prompts, undrafted);
 }
 
 template <typename Eligible>
@@ -186,6 +200,16 @@ void Scheduler::make_room() {
   }
 }
 
+void Scheduler::add_streams(Plan& plan) {
+  // A prompt's rows are never wasted, so drafts do not compete with them.
+  const int spare_rows = std::min(limits_.outputs, limits_.rows()) - static_cast<int>(streams_.size());
+  const std::span<const int> counts = draft_sizer_.choose(streams_, prompts_.empty() ? spare_rows : 0);
+  for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
+    Sequence& sequence = *streams_[stream];
+    add_entry(plan, sequence, 1 + cache_.grow_for_draft(sequence, counts[stream]));
+  }
+}
+
 void Scheduler::add_prompts(Plan& plan) {
   if (prompts_.empty()) return;
   std::ranges::sort(prompts_, {}, [&](const Sequence* sequence) {
@@ -259,12 +283,15 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   const TokenRange tokens = batch.entries.back().tokens;
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
-    const TokenId token = sequence.tokens[index.value()];
+    const TokenId token =
+        index < sequence.end() ? sequence.tokens[index.value()] : sequence.draft.tokens[index - sequence.end()];
     batch.tokens.push_back(ViewNames::is_name(token) ? vision_.token : token);
     batch.positions.push_back(place_of(sequence, index));
   }
   plan.sequences.push_back(&sequence);
   sequence.in_flight_ = true;
+  sequence.drafted_ = TokenRange{sequence.end(), tokens.end}.size();
+  plan.drafted += sequence.drafted_;
 }
 
 void Scheduler::pause(Sequence& sequence) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "scheduler/draft_sizer.h"
 #include "scheduler/encoder_slot.h"
 #include "scheduler/sequence.h"
 #include "scheduler/step_sizer.h"
@@ -25,13 +26,15 @@ struct Plan {
   std::vector<Sequence*> sequences;  ///< For each entry; null once it has been paused or removed.
   std::vector<PageLease> leases;
   Sequence* encoding = nullptr;  ///< The one whose turn the piece took, until it is paused or removed.
+  int drafted = 0;               ///< Rows that are guesses.
   bool uses_slot = false;
   bool has_prompts = false;  ///< Among its rows.
   bool in_flight = false;
 };
 
 /// Decides what each step computes. There are no phases: a sequence has tokens known and tokens computed, and a step
-/// spends its budget on the gaps, decodes first. Integers only, and not thread-safe.
+/// spends its budget on the gaps, decodes first. With no prompt to compute, it may try drafts. Integers only, and not
+/// thread-safe.
 ///
 /// A token of a view needs features, from the pool or the encoder's slot. A sequence that has reached one without them
 /// spends its turns on the encoder.
@@ -46,6 +49,8 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   std::uint64_t pauses() const { return pauses_; }
   std::uint64_t encoded_views() const { return encoded_views_; }
+  std::uint64_t drafted_tokens() const { return drafted_tokens_; }
+  std::uint64_t accepted_tokens() const { return accepted_tokens_; }
 
   void add(Sequence& sequence);
 
@@ -64,6 +69,9 @@ class Scheduler {
 
   /// Records that a step has retired; steps may retire in any order. The plan stays readable until the next `plan`.
   /// Before then, each of its sequences that has no gap left must be given its next token or be removed.
+  ///
+  /// One with drafted rows is given its tokens before the commit: that of its first row, and that of each next row for
+  /// as long as the draft was right. Only those rows are committed.
   void commit(Plan& plan, const StepTiming& timing);
 
  private:
@@ -77,6 +85,7 @@ class Scheduler {
   void make_room();
   KvCache::Evict eviction_right(const Sequence& sequence) const;
   int grow(Sequence& sequence, int count) { return cache_.grow(sequence, count, eviction_right(sequence)); }
+  void add_streams(Plan& plan);
   void add_prompts(Plan& plan);
   void add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
   void add_entry(Plan& plan, Sequence& sequence, int count);
@@ -127,13 +136,17 @@ class Scheduler {
   Vision vision_;  ///< It has no stages for a model that reads only text.
   EncoderSlot slot_;
   StepSizer sizer_;
+  DraftSizer draft_sizer_;
   WaitingRoom waiting_;
   std::vector<Sequence*> running_;
+  std::vector<Sequence*> streams_;
   std::vector<Sequence*> prompts_;
   std::vector<Plan> ring_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t pauses_ = 0;
   std::uint64_t encoded_views_ = 0;
+  std::uint64_t drafted_tokens_ = 0;
+  std::uint64_t accepted_tokens_ = 0;
   double fair_time_ = 0;  ///< The prompt tokens that each pending prompt would have had by now, sharing equally.
 };
 

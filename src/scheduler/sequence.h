@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <tuple>
 #include <vector>
@@ -8,12 +9,24 @@
 
 namespace quire {
 
+/// Guesses at a sequence's next tokens.
+struct Draft {
+  static constexpr int kMostTokens = 15;
+
+  int size = 0;
+  std::array<TokenId, kMostTokens> tokens{};
+  std::array<float, kMostTokens> chances{};  ///< That a token and all before it are right.
+};
+
 /// One sequence to compute. Its owner fills in the public members, and keeps it in place while it is scheduled.
 class Sequence : public CachedSequence {
  public:
   /// The first token whose logits are still wanted: the prompt's last, or its first if it is to be scored. Logits are
   /// not cached, so reuse ends here.
   TokenIndex logits_from;
+
+  /// What may follow its last token. A step may compute some of it too, as further rows with logits.
+  Draft draft;
 
   /// Tokens that are known and not yet computed.
   int gap() const { return end() - computed(); }
@@ -37,6 +50,7 @@ class Sequence : public CachedSequence {
   State state_ = State::outside;
   bool stalled_ = false;
   bool in_flight_ = false;
+  int drafted_ = 0;  ///< Rows of the step in flight.
   std::uint64_t arrival_ = 0;
   std::vector<int> shifts_;  ///< A token's position less its index, after each number of views.
 

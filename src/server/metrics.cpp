@@ -55,6 +55,10 @@ std::string Metrics::render(const EngineStats& stats, const media::PictureStats&
   add("vllm:num_preemptions_total", stats.pauses, "Times that a sequence was paused.");
   add("quire_computed_tokens_total", stats.computed_tokens, "Tokens run through the model.");
   add("quire_steps_total", stats.steps, "Steps of the engine.");
+  add("quire_busy_seconds_total", stats.busy_seconds, "Time that the engine has not slept.");
+  add("quire_model_seconds_total", stats.model_seconds, "The part of it that the model took.");
+  add("vllm:spec_decode_num_draft_tokens_total", stats.drafted_tokens, "Guessed tokens run through the model.");
+  add("vllm:spec_decode_num_accepted_tokens_total", stats.accepted_tokens, "Those of them that were right.");
   add("quire_cache_evicted_bytes_total", stats.evicted_bytes, "Cached state dropped to make room.");
   add("quire_cache_capacity_bytes", stats.total_bytes, "The size of the pool.");
   add("quire_cache_used_bytes", stats.used_bytes, "Held by requests.");

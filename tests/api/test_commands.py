@@ -47,7 +47,7 @@ def test_version_is_the_servers(tiny):
         ("--cache-memory lots", "--cache-memory 512MiB"),
         ("--cache-memory 1G --cache-memory-mb 5", "--cache-memory-mb"),
         ("--device vulkan", "--device cpu"),
-        ("--speculate lookup", "--speculate off"),
+        ("--speculate eagle", "--speculate off lookup"),
         ("--cache-dir folder", "--cache-dir supported"),
         ("--peer worker:1", "--peer supported"),
         ("--allowed-origins example.com", "--allowed-origins https://"),

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/thread_pool.h"
+#include "base/thread_pool.h"
 #include "support/support.h"
 
 namespace quire::cpu {
@@ -32,7 +32,9 @@ TEST(ThreadPool, SleepingWorkersWakeForTheNextJob) {
 }
 
 TEST(CpuBackend, UnknownKernelsAreRefusedWithThoseThatExist) {
-  EXPECT_THAT(testing::error_of([] { make_cpu_backend(1, "mmx"); }), ::testing::ContainsRegex("'mmx'.*portable"));
+  ThreadPool threads(1);
+  EXPECT_THAT(testing::error_of([&] { make_cpu_backend(threads, "mmx"); }),
+              ::testing::ContainsRegex("'mmx'.*portable"));
 }
 
 }  // namespace

@@ -114,7 +114,8 @@ TEST_F(MixedFormats, ExpertsAndTheirGatesMayAllDiffer) {
 }
 
 TEST(CpuBackend, KnowsWhatAMatrixWillTakeWithoutItsWeights) {
-  const auto backend = make_cpu_backend(2);
+  ThreadPool backend_threads(2);
+  const auto backend = make_cpu_backend(backend_threads);
   const RandomMatrix other(q6_k, 3, 256);
   for (const WeightFormat format : testing::every_format()) {
     const RandomMatrix stored(format, 7, 256);

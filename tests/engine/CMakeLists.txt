@@ -2,7 +2,8 @@ add_library(quire_dense_model STATIC dense_model.cpp)
 target_link_libraries(quire_dense_model PUBLIC quire_models quire_test_support)
 
 quire_test(engine
-  SOURCES exactness_test.cpp pictures_test.cpp reference_test.cpp requests_test.cpp sampler_test.cpp vision_test.cpp
+  SOURCES exactness_test.cpp pictures_test.cpp reference_test.cpp requests_test.cpp sampler_test.cpp
+          speculation_test.cpp vision_test.cpp
   LIBRARIES quire_engine quire_image quire_dense_model)
 quire_test(model_files SOURCES gguf_test.cpp plan_test.cpp LIBRARIES quire_engine)
 quire_test(engine_threads SOURCES threads_test.cpp LIBRARIES quire_engine CONCURRENT)

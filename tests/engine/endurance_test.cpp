@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "engine/pictures.h"
+#include "scheduler/sequence.h"
 
 namespace {
 
@@ -91,15 +92,17 @@ Growth endure(const char* model, EngineOptions options, int steps) {
 
 TEST(Endurance, UnderABoundNothingGrowsInFiftyThousandSteps) {
   const Growth growth = endure("gpt_oss", {.max_kv_size = 256}, 50'000);
-  // As a window slides, it spans one page more or less.
-  EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 2 * 32 * growth.bytes_per_token);
+  // As a window slides, it spans one page more or less, and a draft may reach into another.
+  EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 4 * 32 * growth.bytes_per_token);
 }
 
 TEST(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
   for (const char* model : {"qwen3_5_vision", "lfm2", "glm_moe_dsa"}) {
     const int steps = long_tests() ? 50'000 : 4000;
     const Growth growth = endure(model, {.max_context = 60'000, .max_kv_size = 256}, steps);
-    EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 2 * 32 * growth.bytes_per_token) << model;
+    // While a step tries a draft, it holds a state for each guess, and perhaps one more page.
+    const std::size_t drafts = 2 * Draft::kMostTokens * state_bytes(tiny_model(model), {});
+    EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 4 * 32 * growth.bytes_per_token + drafts) << model;
   }
 }
 
@@ -107,7 +110,7 @@ TEST(Endurance, WithoutABoundOnlyTheFullLayersPagesGrow) {
   const Growth growth = endure("gpt_oss", {}, long_tests() ? 50'000 : 4000);
   const std::int64_t full_layers = growth.bytes_per_token / 2;
   EXPECT_NEAR(growth.late.used_bytes - growth.early.used_bytes,
-              (growth.late.tokens - growth.early.tokens) * full_layers, 2 * 32 * growth.bytes_per_token);
+              (growth.late.tokens - growth.early.tokens) * full_layers, 4 * 32 * growth.bytes_per_token);
 }
 
 TEST(Endurance, MemoryLevelsOffOverThreeHundredPictures) {

@@ -83,11 +83,12 @@ inline std::vector<StreamUpdate> run_one_by_one(Engine& engine, const std::vecto
   return replies;
 }
 
-/// Each request alone, on one thread and with no cache: what every other run must equal.
+/// Each request alone, on one thread, with no cache and no guesses: what every other run must equal.
 inline std::vector<StreamUpdate> run_cold(const std::filesystem::path& model, EngineOptions options,
                                           const std::vector<Request>& requests) {
   options.threads = 1;
   options.prefix_cache = false;
+  options.speculate = Speculate::off;
   options.cache_memory.reset();
   options.prefill_step_size.reset();
   Engine engine(model, options);

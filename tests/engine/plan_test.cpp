@@ -81,9 +81,10 @@ INSTANTIATE_TEST_SUITE_P(Families, Plan, ::testing::ValuesIn(tiny_models()),
 TEST(PlannedSequences, RunTogetherWithoutAPauseAndOneMoreDoesNot) {
   constexpr int kLength = 4 * kPageTokens;
   for (const std::size_t extra : {0, 1}) {
-    const EngineOptions options{.threads = 1, .max_context = kLength, .cache_memory = 320 << 10, .prefix_cache = false};
+    EngineOptions options{.threads = 1, .max_context = kLength, .cache_memory = 320 << 10, .prefix_cache = false};
     std::vector<Request> requests(plan_config("llama", options).fits.back().sequences + extra);
     for (std::size_t at = 0; at < requests.size(); ++at) requests[at] = request_for(random_tokens(4, at), kLength - 4);
+    options.speculate = Speculate::off;  // So that a step is a token.
     Engine engine(tiny_model("llama"), options);
     run_together(engine, requests);
     EXPECT_EQ(engine.stats().steps <= kLength, extra == 0);

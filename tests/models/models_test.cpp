@@ -113,9 +113,10 @@ TEST(Weights, AWrongShapeOrAMissingTensorIsNamed) {
   const auto error_with = [](const std::string& change) {
     std::string text = read_text_file(fixture("models/llama/config.json"), 1 << 20);
     text.insert(text.rfind('}'), change);
+    ThreadPool threads(1);
     return error_of([&] {
       load_model(describe_model(Config::parse(text, "config.json")),
-                 SafetensorsSource(WeightFiles(fixture("models/llama"))), *make_cpu_backend(1), {});
+                 SafetensorsSource(WeightFiles(fixture("models/llama"))), *make_cpu_backend(threads), {});
     });
   };
   EXPECT_EQ(error_with(""), "no error");

@@ -22,6 +22,8 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
     total.requests += report.requests;
     total.reused_tokens += report.reused_tokens;
     total.reused_at_checkpoints += report.reused_at_checkpoints;
+    total.accepted_guesses += report.accepted_guesses;
+    total.wrong_guesses += report.wrong_guesses;
     total.pauses += report.pauses;
     total.evicted_blocks += report.evicted_blocks;
     total.cancels_in_flight += report.cancels_in_flight;
@@ -32,10 +34,12 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
   std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused ("
             << total.reused_at_checkpoints << " at checkpoints), " << total.pauses << " pauses, "
             << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight, "
-            << total.encoded_views << " views encoded\n";
-  for (const std::uint64_t count : {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints,
-                                    total.pauses, total.evicted_blocks, total.cancels_in_flight, total.encoded_views,
-                                    total.runs_from_pages, total.runs_from_slot}) {
+            << total.encoded_views << " views encoded, " << total.accepted_guesses << " right and "
+            << total.wrong_guesses << " wrong guesses\n";
+  for (const std::uint64_t count :
+       {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints, total.pauses,
+        total.evicted_blocks, total.cancels_in_flight, total.encoded_views, total.runs_from_pages, total.runs_from_slot,
+        total.accepted_guesses, total.wrong_guesses}) {
     EXPECT_GT(count, seeds);
   }
 }

@@ -35,6 +35,7 @@ struct World {
   std::size_t blocks = 0;
   bool reuse = true;
   bool roomy = false;  ///< Nothing is ever evicted or forgotten.
+  bool drafts = false;
   Vision vision;
   std::vector<Extent> grids;  ///< Of every view that there is. A conversation spells view `v` as tokens of `~v`.
 
@@ -88,6 +89,8 @@ struct World {
     world.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
     world.limits.outputs = world.limits.sequences + dice.below(20);
     world.limits.steps_in_flight = 1 + dice.below(3);
+    world.drafts = dice.one_in(2);
+    if (world.drafts && dice.one_in(3)) world.vocabulary = 1;  // Every guess is right.
     world.reuse = !dice.one_in(6);
     world.roomy = dice.one_in(8);
     const std::size_t smallest = world.layout.pool_blocks_for(world.context);
@@ -158,6 +161,8 @@ class Simulation {
             "pages, nodes or checkpoints are lost");
     require(cache_.named_views() == 0 && cache_.cached_views() == 0, "views are lost");
     report_.encoded_views = scheduler_.encoded_views();
+    report_.accepted_guesses = scheduler_.accepted_tokens();
+    report_.wrong_guesses = scheduler_.drafted_tokens() - scheduler_.accepted_tokens();
     report_.pauses = scheduler_.pauses();
     report_.evicted_blocks = cache_.evicted_blocks();
     return report_;
@@ -294,26 +299,46 @@ class Simulation {
         if (plan.sequences[entry] != nullptr) finish(static_cast<Client&>(*plan.sequences[entry]));
       }
     }
+    for (std::size_t index = 0; index < batch.entries.size(); ++index) {
+      if (plan.sequences[index] != nullptr) read_outputs(flight, index);
+    }
     const auto microseconds = [&](int most) { return std::chrono::microseconds(dice_.below(most)); };
     const Duration encoder = batch.piece ? batch.piece->count * microseconds(20'000) : Duration();
-    scheduler_.commit(plan, {batch.rows() * microseconds(3000) + std::chrono::milliseconds(1) + encoder,
-                             microseconds(1000), encoder});
+    const Duration weights = std::chrono::milliseconds(world_.drafts ? 50 : 1);
+    scheduler_.commit(plan, {batch.rows() * microseconds(3000) + weights + encoder, microseconds(1000), encoder});
 
     for (std::size_t index = 0; index < batch.entries.size(); ++index) {
       if (plan.sequences[index] == nullptr) continue;
       Client& client = static_cast<Client&>(*plan.sequences[index]);
-      for (const int row : batch.output_rows) {
-        const int own_row = row - batch.entries[index].first_row;
-        if (own_row >= 0 && own_row < std::ssize(flight.outputs[index])) {
-          client.outputs.push_back(flight.outputs[index][own_row]);
-        }
-      }
       note_checkpoints(client, batch.entries[index].tokens);
       react(client);
     }
     // The step's arrays are free now, so nothing may depend on them.
     std::ranges::fill(batch.blocks, BlockId(-1));
     std::ranges::fill(batch.tokens, -1);
+  }
+
+  /// Takes an entry's outputs up to its first wrong guess, and the tokens that they give.
+  void read_outputs(const Flight& flight, std::size_t index) {
+    const Batch& batch = flight.plan->batch;
+    const BatchEntry& entry = batch.entries[index];
+    Client& client = static_cast<Client&>(*flight.plan->sequences[index]);
+    for (const int row : batch.output_rows) {
+      if (row < entry.first_row || row >= entry.first_row + entry.tokens.size()) continue;
+      const int at = entry.tokens.begin.value() + row - entry.first_row;
+      if (at >= client.prompt_length && batch.tokens[row] != client.tokens[at]) return;
+      client.outputs.push_back(flight.outputs[index][row - entry.first_row]);
+      if (at + 1 < client.end().value()) continue;
+      if (at + 1 < client.length) client.tokens.push_back(client.outputs.back() % world_.vocabulary);
+      if (client.end() == TokenIndex(client.length)) return;
+    }
+  }
+
+  /// A draft may run past the end of its reply, as before an end token, but not past the context.
+  void guess(Client& client) {
+    client.draft.size = std::min(dice_.one_of({0, 1, 3, Draft::kMostTokens}), world_.context - client.end().value());
+    for (TokenId& token : client.draft.tokens) token = dice_.below(world_.vocabulary);
+    client.draft.chances.fill(1);
   }
 
   static void note_checkpoints(Client& client, TokenRange computed) {
@@ -333,10 +358,10 @@ class Simulation {
   }
 
   void react(Client& client) {
-    if (client.gap() == 0) {
+    if (client.computed() >= TokenIndex(client.prompt_length)) {
       require(client.reused_tokens() >= client.known, "tokens were computed twice");
-      if (client.end() < TokenIndex(client.length)) client.tokens.push_back(client.outputs.back() % world_.vocabulary);
       if (client.end() == TokenIndex(client.length)) return finish(client);
+      if (world_.drafts) guess(client);
     }
     if (dice_.one_in(100)) {
       client.lagging = true;

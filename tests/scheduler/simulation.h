@@ -10,6 +10,8 @@ struct SimulationReport {
   std::uint64_t requests = 0;
   std::uint64_t reused_tokens = 0;
   std::uint64_t reused_at_checkpoints = 0;  ///< Those of them in models with recurrent layers.
+  std::uint64_t accepted_guesses = 0;
+  std::uint64_t wrong_guesses = 0;
   std::uint64_t pauses = 0;
   std::uint64_t evicted_blocks = 0;
   std::uint64_t cancels_in_flight = 0;
@@ -19,7 +21,7 @@ struct SimulationReport {
 };
 
 /// Runs the real scheduler and cache on a fake device that finishes steps late and out of order. The seed chooses the
-/// model, the pool, the limits, the requests, their pictures, and every cancel, stall, fault and delay.
+/// model, the pool, the limits, the requests, their pictures, and every guess, cancel, stall, fault and delay.
 SimulationReport simulate(unsigned seed, int requests);
 
 }  // namespace quire::testing

@@ -7,9 +7,9 @@
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/pool.h"
 #include "backend/cpu/rows.h"
-#include "backend/cpu/thread_pool.h"
 #include "base/memory.h"
 #include "base/step.h"
+#include "base/thread_pool.h"
 
 namespace quire::cpu {
 

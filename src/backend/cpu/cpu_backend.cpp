@@ -33,7 +33,7 @@ struct Cache {
 /// Runs a step on the submitting thread and the pool's workers, so a step has retired by the time `submit` returns.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, const Kernels& kernels)
+  CpuBackend(ThreadPool& threads, const Kernels& kernels)
       : threads_(threads),
         kernels_(kernels),
         products_(kernels, threads_, matrices_),
@@ -306,7 +306,7 @@ class CpuBackend final : public Backend {
                  [&](int row, float* out) { std::copy_n(in[step_->batch.output_rows[row]], in.width, out); });
   }
 
-  ThreadPool threads_;
+  ThreadPool& threads_;
   const Kernels& kernels_;
   WeightArena arena_;
   std::vector<PackedMatrix> matrices_;
@@ -334,7 +334,7 @@ std::size_t cpu_matrix_bytes(const MatrixSource& source) {
          (source.bias.empty() ? 0 : sizeof(float) * padded_width(matrix.rows));
 }
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view kernels) {
+std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels) {
   std::string names;
   for (const cpu::Kernels* set : cpu::supported_kernels()) {
     if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set);

@@ -4,12 +4,14 @@
 #include <string_view>
 
 #include "backend/backend.h"
+#include "base/thread_pool.h"
 
 namespace quire {
 
 /// `kernels` names an instruction set ("avx512", "avx2", "neon" or "portable"), or is empty for the fastest that the
-/// processor has. Throws Error(bad_setting) for one that it lacks.
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view kernels = {});
+/// processor has. Throws Error(bad_setting) for one that it lacks. The threads must outlive the backend, and are free
+/// for other work between its calls.
+std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels = {});
 
 /// What `add_matrix` would add to this backend's `weight_bytes`. It reads none of the weights.
 std::size_t cpu_matrix_bytes(const MatrixSource& source);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backend/cpu/thread_pool.h"
 #include "base/memory.h"
 #include "base/step.h"
+#include "base/thread_pool.h"
 
 namespace quire::cpu {
 

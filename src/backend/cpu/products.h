@@ -6,7 +6,7 @@
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/rows.h"
-#include "backend/cpu/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace quire::cpu {
 

@@ -1,0 +1,74 @@
+#include "engine/lookup.h"
+
+#include <algorithm>
+
+namespace quire {
+namespace {
+
+/// A search reads 4 bytes for each token, where attention reads thousands, so it needs no index. This limits it for
+/// models whose attention does not grow.
+constexpr int kFurthestLookup = 1 << 15;
+
+/// For each grade of match: its shortest length, and the chance to assume before any guess has been scored.
+constexpr std::array kGradeLengths{1, 2, 3, 5, 8, 16};
+constexpr std::array kFirstChances{0.1F, 0.25F, 0.4F, 0.6F, 0.8F, 0.9F};
+constexpr float kFirstChanceWeight = 4;
+constexpr float kRecordFading = 0.96F;
+
+}  // namespace
+
+Lookup::Lookup(int reach) : reach_(std::min(reach, kFurthestLookup)) {}
+
+int Lookup::grade_of(int length) {
+  return static_cast<int>(std::ranges::upper_bound(kGradeLengths, length) - kGradeLengths.begin()) - 1;
+}
+
+float Lookup::chance_after(int length) const {
+  const int grade = grade_of(length);
+  return (records_[grade].right + kFirstChanceWeight * kFirstChances[grade]) /
+         (records_[grade].all + kFirstChanceWeight);
+}
+
+void Lookup::score_last_guess(std::span<const TokenId> tokens) {
+  for (; length_ > 0 && seen_ < std::ssize(tokens); ++seen_, ++source_) {
+    const bool right = tokens[source_] == tokens[seen_];
+    Record& record = records_[grade_of(length_)];
+    record = {record.right * kRecordFading + (right ? 1.0F : 0.0F), record.all * kRecordFading + 1};
+    length_ = right ? std::min(length_ + 1, kLongestMatch) : 0;
+  }
+  seen_ = static_cast<int>(tokens.size());
+}
+
+/// Of equal matches, the one that is being followed stays; otherwise the latest wins.
+void Lookup::search(std::span<const TokenId> tokens) {
+  const int first = std::max(seen_ - reach_, 0);
+  for (int end = seen_ - 1; end > first && length_ < kLongestMatch; --end) {
+    if (tokens[end - 1] != tokens.back()) [[likely]] {
+      continue;
+    }
+    const int longest = std::min(end, kLongestMatch);
+    int length = 1;
+    while (length < longest && tokens[end - 1 - length] == tokens[seen_ - 1 - length]) ++length;
+    if (length <= length_) continue;
+    length_ = length;
+    source_ = end;
+  }
+}
+
+void Lookup::guess(std::span<const TokenId> tokens, int most, Draft& draft) {
+  score_last_guess(tokens);
+  search(tokens);
+  draft.size = 0;
+  float chance = 1;
+  for (int at = 0; length_ > 0 && at < std::min(most, Draft::kMostTokens); ++at) {
+    // A match that runs into the end repeats itself.
+    const TokenId token = tokens[source_ + at % (seen_ - source_)];
+    if (ViewNames::is_name(token)) break;
+    chance *= chance_after(length_ + at);
+    draft.tokens[at] = token;
+    draft.chances[at] = chance;
+    ++draft.size;
+  }
+}
+
+}  // namespace quire

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "scheduler/sequence.h"
+
+namespace quire {
+
+/// Learns from past steps what one more row costs, and says which drafted tokens are worth theirs. A lone stream mostly
+/// waits for the weights, so a fair guess pays; among many, a row costs as much as a token, and none does.
+class DraftSizer {
+ public:
+  /// For each stream, how many tokens of its draft to try: at most `rows` in all. Valid until the next call.
+  std::span<const int> choose(std::span<Sequence* const> streams, int rows);
+
+  /// Of a step without prompts.
+  void observe(int rows, double seconds);
+
+  double seconds_per_row() const;
+
+ private:
+  /// A straight line through the steps' times, in which old steps fade.
+  double weight_ = 0;
+  double mean_rows_ = 1;
+  double mean_seconds_ = 0;
+  double row_spread_ = 0;    ///< The sum of squares about the mean.
+  double joint_spread_ = 0;  ///< The sum of products about the means.
+
+  std::vector<int> counts_;
+};
+
+}  // namespace quire

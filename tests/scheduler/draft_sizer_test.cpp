@@ -1,0 +1,57 @@
+#include "scheduler/draft_sizer.h"
+
+#include <numeric>
+
+#include <gmock/gmock.h>
+
+namespace quire {
+namespace {
+
+/// Streams whose every guess is right with one chance, on a machine with known costs.
+struct Guessers {
+  std::vector<Sequence> sequences;
+  std::vector<Sequence*> streams;
+  DraftSizer sizer;
+
+  explicit Guessers(const std::vector<float>& chances) : sequences(chances.size()) {
+    for (Sequence& sequence : sequences) {
+      const float each = chances[streams.size()];
+      sequence.draft.size = Draft::kMostTokens;
+      float all = 1;
+      for (float& chance : sequence.draft.chances) chance = all *= each;
+      streams.push_back(&sequence);
+    }
+  }
+
+  std::vector<int> settle(double weight_seconds, double row_seconds, int spare_rows = 64) {
+    std::vector<int> counts;
+    for (int step = 0; step < 200; ++step) {
+      const std::span<const int> chosen = sizer.choose(streams, step % 5 == 0 ? 0 : spare_rows);
+      counts.assign(chosen.begin(), chosen.end());
+      const int rows = std::accumulate(counts.begin(), counts.end(), static_cast<int>(counts.size()));
+      sizer.observe(rows, weight_seconds + rows * row_seconds);
+    }
+    return counts;
+  }
+};
+
+TEST(DraftSizer, DraftsGrowWithTheChanceThatTheyAreRight) {
+  EXPECT_EQ(Guessers({0.2F}).settle(0.012, 0.003)[0], 0);
+  EXPECT_EQ(Guessers({0.5F}).settle(0.012, 0.003)[0], 1);
+  EXPECT_EQ(Guessers({1}).settle(0.012, 0.003)[0], Draft::kMostTokens);
+}
+
+TEST(DraftSizer, DraftsEndWhereARowCostsAsMuchAsAToken) {
+  EXPECT_THAT(Guessers(std::vector(32, 0.9F)).settle(0.012, 0.003), ::testing::Each(0));
+
+  Guessers lone({0.7F});
+  for (int rows = 1; rows <= 8; ++rows) lone.sizer.observe(rows, 0.0001 + rows * 0.003);
+  EXPECT_EQ(lone.sizer.choose(lone.streams, 64)[0], 0);
+}
+
+TEST(DraftSizer, SpareRowsGoToTheLikeliestGuesses) {
+  EXPECT_EQ(Guessers({0.5F, 0.99F, 0.1F}).settle(0.1, 0.003, 4), (std::vector{0, 4, 0}));
+}
+
+}  // namespace
+}  // namespace quire
