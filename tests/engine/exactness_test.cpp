@@ -217,6 +217,23 @@ TEST(Exactness, RawPromptsShareRecurrentStateUpToWhereTheyPart) {
   }
 }
 
+TEST(Exactness, SequencesThatSharePagesShareTheirPassesAndChangeNoBit) {
+  // They part within the first, second and third segment, and end in different ones.
+  const std::vector<TokenId> text = random_tokens(700, 1);
+  std::vector<Request> requests;
+  for (const int shared : {200, 256, 300, 511, 512, 520, 700, 700, 700, 700, 700, 700, 700, 700}) {
+    Request& request = requests.emplace_back(request_for({text.begin(), text.begin() + shared}, 70));
+    request.prompt.insert(request.prompt.end(), requests.size(), static_cast<TokenId>(requests.size()));
+  }
+  for (const auto& [name, bits] : {std::pair{"llama", 16}, {"gpt_oss", 4}}) {
+    const EngineOptions options{.threads = 2, .kv_bits = bits, .max_kv_size = 750};
+    Engine engine(tiny_model(name), options);
+    const std::vector<StreamUpdate> replies = run_together(engine, requests);
+    expect_equal(replies, run_cold(tiny_model(name), options, requests), name);
+    EXPECT_EQ(replies.back().cached_tokens, 700) << name;
+  }
+}
+
 TEST(Exactness, ACachedPromptIsScoredAgainInFull) {
   const Request request = scoring(random_tokens(200, 1));
   for (const char* name : {"gemma3", "qwen3_5"}) {

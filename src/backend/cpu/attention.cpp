@@ -5,10 +5,15 @@
 namespace quire::cpu {
 namespace {
 
-constexpr std::size_t kPiecePartialBytes = std::size_t{4} << 20;
+constexpr std::size_t kPiecePartialBytes = std::size_t{32} << 20;
 
 /// With this many tasks for each thread, the last one to finish keeps the others waiting only briefly.
 constexpr int kBalancedTasks = 8;
+
+TokenRange hull(TokenRange one, TokenRange other) {
+  if (one.empty() || other.empty()) return one.empty() ? other : one;
+  return {std::min(one.begin, other.begin), std::max(one.end, other.end)};
+}
 
 }  // namespace
 
@@ -25,48 +30,55 @@ class Attention::Layer {
 
   int stride() const { return partial_floats(group_.format); }
 
-  void list_tasks(std::vector<Task>& tasks) const {
-    tasks.clear();
-    for (const BatchEntry& entry : batch_.entries) {
-      const int queries = entry.tokens.size() * sharing_;
-      for (int kv_head = 0; kv_head < group_.kv_heads; ++kv_head) {
-        for (int first = 0; first < queries; first += kSegmentQueries) {
-          tasks.push_back({&entry, kv_head, first, std::min(kSegmentQueries, queries - first)});
-        }
-      }
-    }
+  int sharing() const { return sharing_; }
+  int kv_heads() const { return group_.kv_heads; }
+
+  /// The block at the end of an entry's first segment, if all its tokens see that. Entries with the same one share it.
+  std::optional<BlockId> opening(const BatchEntry& entry) const {
+    if (entry.tokens.begin < TokenIndex(kSegmentTokens)) return std::nullopt;
+    if (group_.reach.recent(entry.tokens.end - 1).begin > TokenIndex(0)) return std::nullopt;
+    const KvLayout& layout = owner_.pool_.layout();
+    return batch_.block(entry, layout, layout.layers[layer_], kSegmentPages - 1);
   }
 
-  int segments(const Task& task) const { return segments_of(keys(task, true)) + segments_of(keys(task, false)); }
+  TokenRange seen_by_any(std::span<const Query> queries, bool pinned) const {
+    TokenRange any;
+    for (const Query& query : queries) any = hull(any, visible(query, pinned));
+    return any;
+  }
+
+  static int segments(const Task& task) { return segments_of(task.pinned) + segments_of(task.recent); }
 
   void compute(const Task& task, int segment, Scratch& scratch, float* partials) const {
-    const int pinned_segments = segments_of(keys(task, true));
-    const bool pinned = segment < pinned_segments;
-    const int number = pinned ? segment : segment - pinned_segments;
-    const TokenRange range = keys(task, pinned);
-    const TokenIndex start((range.begin.value() / kSegmentTokens + number) * kSegmentTokens);
+    const bool pinned = segment < segments_of(task.pinned);
+    const int number = pinned ? segment : segment - segments_of(task.pinned);
+    const TokenIndex start(((pinned ? task.pinned : task.recent).begin.value() / kSegmentTokens + number) *
+                           kSegmentTokens);
+    prepare(task, pinned, scratch);
 
+    // An entry's queries join the pass of those before them, if its pages here are the same.
     SegmentJob job{.format = group_.format,
-                   .queries = task.queries,
                    .query = scratch.queries.data(),
                    .scratch = scratch.segment.data(),
                    .partials = partials};
-    for (int query = 0; query < task.queries; ++query) {
-      const TokenRange seen = visible(task, query, pinned);
-      job.visible[query] = {std::max(seen.begin - start, 0), std::min(seen.end - start, kSegmentTokens)};
-      if (scratch.prepared == std::pair(&task, pinned)) continue;
-      owner_.kernels_.prepare_query(group_.format,
-                                    locate(pinned ? inputs_.pinned_queries : inputs_.queries, task, query),
-                                    inputs_.scale, &scratch.queries[query * group_.format.dims()]);
-    }
-    scratch.prepared = {&task, pinned};
-    const auto tile = [&](int page) -> const std::byte* {
-      if (page < page_of(range.begin) || page >= pages_before(range.end)) return nullptr;
-      return owner_.tile(batch_, *task.entry, layer_, page, task.kv_head);
-    };
-    for (int page = 0; page < kSegmentPages; ++page) {
-      job.tiles[page] = tile(page_of(start) + page);
-      job.next_tiles[page] = tile(page_of(start) + page + kSegmentPages);
+    for (std::span<const Query> rest = task.queries; !rest.empty();) {
+      const BatchEntry* entry = rest.front().entry;
+      const std::span<const Query> own(
+          rest.begin(), std::ranges::find_if(rest, [&](const Query& query) { return query.entry != entry; }));
+      const TokenRange keys = seen_by_any(own, pinned);
+      const Tiles tiles = tiles_of(*entry, task.kv_head, keys, start);
+      if (job.queries > 0 && tiles != job.tiles) {
+        owner_.kernels_.attend_segment(job);
+        job.query += job.queries * group_.format.dims();
+        job.partials += std::exchange(job.queries, 0) * stride();
+      }
+      job.tiles = tiles;
+      job.next_tiles = tiles_of(*entry, task.kv_head, keys, start + kSegmentTokens);
+      for (const Query& query : own) {
+        const TokenRange seen = visible(query, pinned);
+        job.visible[job.queries++] = {std::max(seen.begin - start, 0), std::min(seen.end - start, kSegmentTokens)};
+      }
+      rest = rest.subspan(own.size());
     }
     owner_.kernels_.attend_segment(job);
   }
@@ -75,7 +87,8 @@ class Attention::Layer {
   template <typename PartialsOf>
   void finish(const Task& task, const PartialsOf& partials_of, float* totals, const Rows& out) const {
     const int dims = group_.format.dims();
-    for (int query = 0; query < task.queries; ++query) {
+    const int queries = static_cast<int>(task.queries.size());
+    for (int query = 0; query < queries; ++query) {
       float* total = totals + query * stride();
       std::fill_n(total, dims, 0.0F);
       total[dims] = inputs_.sinks ? inputs_.sinks[head(task, query)] : std::numeric_limits<float>::lowest();
@@ -83,42 +96,53 @@ class Attention::Layer {
     }
     for (int segment = 0, count = segments(task); segment < count; ++segment) {
       const float* partials = partials_of(segment);
-      for (int query = 0; query < task.queries; ++query) {
+      for (int query = 0; query < queries; ++query) {
         owner_.kernels_.merge_partial(partials + query * stride(), dims, totals + query * stride());
       }
     }
-    for (int query = 0; query < task.queries; ++query) {
+    for (int query = 0; query < queries; ++query) {
       owner_.kernels_.finish_query(group_.format, totals + query * stride(), locate(out, task, query));
     }
   }
 
  private:
+  using Tiles = decltype(SegmentJob::tiles);
+
   static int segments_of(TokenRange range) {
     return range.empty() ? 0 : divide_up(range.end.value(), kSegmentTokens) - range.begin.value() / kSegmentTokens;
   }
 
-  int token(const Task& task, int query) const { return (task.first_query + query) / sharing_; }
-  int head(const Task& task, int query) const {
-    return task.kv_head * sharing_ + (task.first_query + query) % sharing_;
-  }
+  int head(const Task& task, int query) const { return task.kv_head * sharing_ + task.queries[query].head; }
 
   float* locate(const Rows& rows, const Task& task, int query) const {
-    return rows[task.entry->first_row + token(task, query)] + head(task, query) * group_.format.head_dim;
+    const Query& located = task.queries[query];
+    return rows[located.entry->first_row + located.token] + head(task, query) * group_.format.head_dim;
   }
 
-  TokenRange visible(const Task& task, int query, bool pinned) const {
+  TokenRange visible(const Query& query, bool pinned) const {
     if (inputs_.all_see && !pinned) return *inputs_.all_see;
-    const TokenIndex index = task.entry->tokens.begin + token(task, query);
+    const TokenIndex index = query.entry->tokens.begin + query.token;
     return pinned ? group_.reach.pinned(index) : group_.reach.recent(index);
   }
 
-  /// The pinned or recent keys that any query of the task sees.
-  TokenRange keys(const Task& task, bool pinned) const {
-    if (!pinned) return {visible(task, 0, false).begin, visible(task, task.queries - 1, false).end};
-    const TokenIndex first = task.entry->tokens.begin + token(task, 0);
-    const TokenIndex last = task.entry->tokens.begin + token(task, task.queries - 1);
-    // Of the queries past the bound, the earliest sees the most.
-    return group_.reach.pinned(std::clamp(TokenIndex(group_.reach.bound.size), first, last));
+  void prepare(const Task& task, bool pinned, Scratch& scratch) const {
+    if (std::exchange(scratch.prepared, {&task, pinned}) == std::pair(&task, pinned)) return;
+    for (int query = 0; query < std::ssize(task.queries); ++query) {
+      owner_.kernels_.prepare_query(group_.format,
+                                    locate(pinned ? inputs_.pinned_queries : inputs_.queries, task, query),
+                                    inputs_.scale, &scratch.queries[query * group_.format.dims()]);
+    }
+  }
+
+  /// Of the segment at `start`, those that hold some of `keys`.
+  Tiles tiles_of(const BatchEntry& entry, int kv_head, TokenRange keys, TokenIndex start) const {
+    Tiles tiles{};
+    if (keys.empty()) return tiles;
+    const int end = std::min(pages_before(keys.end), page_of(start) + kSegmentPages);
+    for (int page = page_of(std::max(keys.begin, start)); page < end; ++page) {
+      tiles[page - page_of(start)] = owner_.tile(batch_, entry, layer_, page, kv_head);
+    }
+    return tiles;
   }
 
   const Attention& owner_;
@@ -162,14 +186,44 @@ void Attention::store(const Batch& batch, int layer, const Rows& keys, const Row
   });
 }
 
+void Attention::list_tasks(const Batch& batch, const Layer& layer) {
+  entries_.clear();
+  queries_.clear();
+  tasks_.clear();
+  for (const BatchEntry& entry : batch.entries) entries_.emplace_back(layer.opening(entry), &entry);
+  std::ranges::sort(entries_);
+  for (const auto& [opening, entry] : entries_) {
+    for (int token = 0; token < entry->tokens.size(); ++token) {
+      for (int head = 0; head < layer.sharing(); ++head) queries_.push_back({entry, token, head});
+    }
+  }
+
+  std::span<const Query> rest = queries_;
+  std::size_t together = 0;
+  for (std::size_t at = 0; at < entries_.size(); ++at) {
+    const auto& [opening, entry] = entries_[at];
+    together += entry->tokens.size() * layer.sharing();
+    if (opening && at + 1 < entries_.size() && entries_[at + 1].first == opening) continue;
+    for (int kv_head = 0; kv_head < layer.kv_heads(); ++kv_head) {
+      for (std::size_t first = 0; first < together; first += kSegmentQueries) {
+        const std::span<const Query> some =
+            rest.subspan(first, std::min<std::size_t>(kSegmentQueries, together - first));
+        tasks_.push_back({some, kv_head, layer.seen_by_any(some, true), layer.seen_by_any(some, false)});
+      }
+    }
+    rest = rest.subspan(std::exchange(together, 0));
+  }
+}
+
 bool Attention::split(const Layer& layer) {
   if (threads_.size() == 1 || std::ssize(tasks_) >= kBalancedTasks * threads_.size()) return false;
-  const std::size_t room = kPiecePartialBytes / (kSegmentQueries * layer.stride() * sizeof(float));
   pieces_.clear();
+  std::size_t floats = 0;
   for (int task = 0; task < std::ssize(tasks_); ++task) {
-    const int segments = layer.segments(tasks_[task]);
-    if (pieces_.size() + segments > room) return false;
-    tasks_[task].first_piece = static_cast<int>(pieces_.size());
+    const int segments = Layer::segments(tasks_[task]);
+    tasks_[task].first_partial = floats;
+    floats += segments * tasks_[task].queries.size() * layer.stride();
+    if (floats * sizeof(float) > kPiecePartialBytes) return false;
     for (int segment = 0; segment < segments; ++segment) pieces_.push_back({task, segment});
   }
   return pieces_.size() > tasks_.size();
@@ -177,23 +231,24 @@ bool Attention::split(const Layer& layer) {
 
 void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs, const Rows& out) {
   const Layer layer(*this, batch, layer_index, inputs);
-  layer.list_tasks(tasks_);
+  list_tasks(batch, layer);
   for (Scratch& scratch : scratch_) scratch.prepared = {};
-  const auto piece_partials = [&](std::size_t piece) {
-    return piece_partials_.as<float>() + piece * kSegmentQueries * layer.stride();
+  const auto piece_partials = [&](const Task& task, int segment) {
+    return piece_partials_.as<float>() + task.first_partial + segment * task.queries.size() * layer.stride();
   };
 
   const bool in_pieces = split(layer);
   if (in_pieces) {
     threads_.run(static_cast<int>(pieces_.size()), [&](int piece, int thread) {
-      layer.compute(tasks_[pieces_[piece].task], pieces_[piece].segment, scratch_[thread], piece_partials(piece));
+      const auto [task, segment] = pieces_[piece];
+      layer.compute(tasks_[task], segment, scratch_[thread], piece_partials(tasks_[task], segment));
     });
   }
   threads_.run(static_cast<int>(tasks_.size()), [&](int index, int thread) {
     const Task& task = tasks_[index];
     Scratch& scratch = scratch_[thread];
     const auto partials_of = [&](int segment) {
-      if (in_pieces) return piece_partials(task.first_piece + segment);
+      if (in_pieces) return piece_partials(task, segment);
       layer.compute(task, segment, scratch, scratch.partials.data());
       return scratch.partials.data();
     };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -32,14 +33,20 @@ class Attention {
  private:
   class Layer;
 
-  /// Queries of one entry that share passes over one KV head. They are counted by token, then by head within the KV
-  /// head's group.
-  struct Task {
+  /// One token's query, for one head of a KV head's group.
+  struct Query {
     const BatchEntry* entry = nullptr;
+    int token = 0;
+    int head = 0;
+  };
+
+  /// Queries that share passes over one KV head: those of one entry, or of entries that start with the same pages.
+  struct Task {
+    std::span<const Query> queries;
     int kv_head = 0;
-    int first_query = 0;
-    int queries = 0;
-    int first_piece = 0;
+    TokenRange pinned;  ///< The keys that any of them sees.
+    TokenRange recent;
+    std::size_t first_partial = 0;  ///< Floats into `piece_partials_`.
   };
 
   /// One segment of one task, when a task's segments go to different threads.
@@ -58,13 +65,17 @@ class Attention {
 
   std::byte* tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const;
 
+  void list_tasks(const Batch& batch, const Layer& layer);
+
   /// Lists the pieces, unless the tasks are many enough to balance as they are or their partials would not fit.
   bool split(const Layer& layer);
 
   const Kernels& kernels_;
   ThreadPool& threads_;
   const Pool& pool_;
-  std::vector<Scratch> scratch_;  ///< [threads]
+  std::vector<Scratch> scratch_;                                               ///< [threads]
+  std::vector<std::pair<std::optional<BlockId>, const BatchEntry*>> entries_;  ///< Each after its `opening`.
+  std::vector<Query> queries_;
   std::vector<Task> tasks_;
   std::vector<Piece> pieces_;
   Mapping piece_partials_;
