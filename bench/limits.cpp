@@ -5,8 +5,8 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -112,7 +112,7 @@ double bytes_read(int threads) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int threads = argc > 1 ? std::max(std::atoi(argv[1]), 1) : 1;
+  const int threads = argc > 1 ? std::max(std::stoi(argv[1]), 1) : 1;
   std::printf(R"({"read": %g, "floats": %g, "bytes": %g, "nibbles": %g})", bytes_read(threads),
               multiplications<add_floats>(threads, kVectorBytes / 4), multiplications<add_bytes>(threads, kVectorBytes),
               multiplications<add_nibbles>(threads, kVectorBytes));

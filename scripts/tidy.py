@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "release"
 DATABASE = ROOT / "build" / "lint" / "compile_commands.json"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quire" / "clang-tidy"
-TIDY = ["clang-tidy-19", "--quiet", "-p", str(DATABASE.parent)]
+TIDY = ["clang-tidy-22", "--quiet", "-p", str(DATABASE.parent)]
 
 Commands = dict[Path, list[list[str]]]
 
@@ -42,7 +42,7 @@ def compile_commands(files: list[Path]) -> Commands:
             left_out -= covered
             words = [word for word in shlex.split(entry["command"]) if not word.startswith("-W")]
             commands.setdefault(unit, []).append(words)
-    plain = ["/usr/bin/c++", "-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/tests", "-c"]
+    plain = ["/usr/bin/c++", "-std=c++20", "-march=native", f"-I{ROOT}/src", f"-I{ROOT}/tests", "-c"]
     return commands | {file: [[*plain, str(file)]] for file in sorted(left_out)}
 
 
@@ -58,7 +58,7 @@ def write_database(commands: Commands) -> None:
 
 def included_files(jobs: int) -> dict[Path, set[Path]]:
     """What each file reads. One that cannot be preprocessed is left out, and so is always checked."""
-    scan = ["clang-scan-deps-19", f"-compilation-database={DATABASE}", "-format=experimental-full", "-j", str(jobs)]
+    scan = ["clang-scan-deps-22", f"-compilation-database={DATABASE}", "-format=experimental-full", "-j", str(jobs)]
     output = subprocess.run(scan, stdout=subprocess.PIPE, text=True, check=False).stdout
     included: dict[Path, set[Path]] = {}
     for unit in json.loads(output)["translation-units"]:

@@ -29,8 +29,9 @@ void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
   const Extent grid = piece->view.grid;
   for (int token = piece->first; token < piece->first + piece->count; ++token) {
     for (int patch = 0; patch < merge * merge; ++patch) {
-      places_.push_back({Position(), Position(token / grid.width * merge + patch / merge),
-                         Position(token % grid.width * merge + patch % merge)});
+      const Place place{Position(), Position(token / grid.width * merge + patch / merge),
+                        Position(token % grid.width * merge + patch % merge)};
+      places_.push_back(place);
     }
   }
   if (piece->stage != 0) return;

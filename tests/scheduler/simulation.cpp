@@ -319,7 +319,7 @@ class Simulation {
   }
 
   /// Takes an entry's outputs up to its first wrong guess, and the tokens that they give.
-  void read_outputs(const Flight& flight, std::size_t index) {
+  void read_outputs(const Flight& flight, std::size_t index) const {
     const Batch& batch = flight.plan->batch;
     const BatchEntry& entry = batch.entries[index];
     Client& client = static_cast<Client&>(*flight.plan->sequences[index]);
