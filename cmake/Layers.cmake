@@ -21,5 +21,6 @@ function(quire_test name)
     list(APPEND properties LABELS concurrent)
     add_dependencies(concurrent_tests ${name}_test)
   endif()
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ${properties})
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES ${properties})
 endfunction()

@@ -1,6 +1,6 @@
 quire_layer(engine
   SOURCES channel.cpp engine.cpp job.cpp logits.cpp lookup.cpp loop.cpp patch_inputs.cpp plan.cpp runner.cpp
-          sampler.cpp settings.cpp stored_model.cpp stream.cpp validate.cpp views.cpp
+          sampler.cpp settings.cpp steering.cpp stored_model.cpp stream.cpp validate.cpp views.cpp
   USES base formats text cache scheduler backend models)
 # These loops run over the whole vocabulary, and rely on the vectoriser.
 set_source_files_properties(logits.cpp PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-trapping-math")

@@ -15,6 +15,7 @@ constexpr int kReservedTokens = 1 << 16;
 Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens)
     : request_(std::move(request)), counts_(request_.sampling, request_.prompt) {
   if (info.speculates) lookup_.emplace(kept_tokens);
+  if (request_.constraint) steering_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
   scope = cache_scope;
   priority = request_.priority;
   views = locate_views(request_, info);
@@ -41,6 +42,22 @@ void Job::guess() {
   lookup_->guess(tokens, most_generated_ - generated() - 1, draft);
 }
 
+bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
+  const std::span<const TokenId> stops = request_.stop_tokens;
+  const bool too_early = generated() < request_.min_tokens;
+  const Steering::Choices choices = steering_ ? steering_->choices(stops, too_early) : Steering::Choices();
+  update.finish = choices.finish;
+  if (update.finish) return false;
+
+  const std::span<const TokenId> forbidden = too_early && choices.allowed.empty() ? stops : stops.first(0);
+  event.token = sampler.draw({request_.sampling, counts_, index, forbidden, choices.allowed});
+  event.ends_reply = choices.ends_reply || (!too_early && std::ranges::binary_search(stops, event.token));
+  if (steering_ && !event.ends_reply) steering_->advance(event.token);
+  tokens.push_back(event.token);
+  counts_.add_generated(event.token);
+  return true;
+}
+
 void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler) {
   const bool guessed_wrong = index >= end() || (index >= TokenIndex(prompt_length) && token != tokens[index.value()]);
   if (update.finish || guessed_wrong) return;
@@ -53,13 +70,8 @@ void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits
   TokenEvent event{.in_prompt = next < end()};
   if (event.in_prompt) {
     event.token = ViewNames::is_name(tokens[next.value()]) ? picture_token_ : tokens[next.value()];
-  } else if (generated() < most_generated_) {
-    const std::span<const TokenId> stops = request_.stop_tokens;
-    event.token =
-        sampler.draw({request_.sampling, counts_, next, generated() < request_.min_tokens ? stops : stops.first(0)});
-    event.ends_reply = std::ranges::binary_search(stops, event.token);
-    tokens.push_back(event.token);
-    counts_.add_generated(event.token);
+  } else if (generated() < most_generated_ && !draw(next, event, sampler)) {
+    return;
   }
   if (!event.in_prompt && (event.ends_reply || generated() == most_generated_)) {
     update.finish = event.ends_reply ? FinishReason::stop : FinishReason::length;

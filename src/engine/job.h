@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/lookup.h"
 #include "engine/sampler.h"
+#include "engine/steering.h"
 #include "scheduler/sequence.h"
 
 namespace quire {
@@ -34,9 +35,13 @@ class Job : public Sequence {
  private:
   int generated() const { return end().value() - prompt_length; }
 
+  /// Draws the reply's token at `index`. Gives false if the reply has ended without one.
+  bool draw(TokenIndex index, TokenEvent& event, Sampler& sampler);
+
   Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
   TokenCounts counts_;
   std::optional<Lookup> lookup_;
+  std::optional<Steering> steering_;
   int most_generated_;
   TokenId picture_token_ = 0;
 };

@@ -162,6 +162,24 @@ void find_largest(std::span<const float> values, int count, std::vector<TokenId>
   std::ranges::sort(out, ranking_by(values));
 }
 
+void replace_unmasked(std::span<float> values, std::span<const std::uint64_t> mask, float other) {
+  // Testing against a table vectorises where shifting by the lane does not.
+  static constexpr auto kBits = [] {
+    std::array<std::uint32_t, 32> bits{};
+    for (std::size_t lane = 0; lane < bits.size(); ++lane) bits[lane] = 1U << lane;
+    return bits;
+  }();
+  vectorised([=] {
+    for (std::size_t first = 0; first < values.size(); first += kBits.size()) {
+      const auto word = static_cast<std::uint32_t>(mask[first / 64] >> first % 64);
+      if (word == ~0U) continue;
+      const std::span<float> some = values.subspan(first, std::min(kBits.size(), values.size() - first));
+      for (std::size_t lane = 0; lane < some.size(); ++lane)
+        some[lane] = (word & kBits[lane]) != 0 ? some[lane] : other;
+    }
+  });
+}
+
 void drop_below(std::span<float> weights, float least) {
   vectorised([=] {
     for (float& weight : weights) weight = weight < least ? 0 : weight;

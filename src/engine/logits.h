@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
@@ -26,6 +27,9 @@ void select_largest(std::span<const float> values, int count, std::vector<TokenI
 
 /// The same, largest first. Among equals, the lowest index is first.
 void find_largest(std::span<const float> values, int count, std::vector<TokenId>& out);
+
+/// Sets to `other` each value whose bit in `mask` is clear.
+void replace_unmasked(std::span<float> values, std::span<const std::uint64_t> mask, float other);
 
 /// Zeroes the weights that are below `least`.
 void drop_below(std::span<float> weights, float least);

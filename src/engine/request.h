@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/chat_offsets.h"
+#include "base/constraint.h"
 #include "base/index.h"
 #include "base/picture.h"
 
@@ -38,6 +39,10 @@ struct Request {
   int min_tokens = 0;             ///< End tokens are not drawn until the reply is this long.
   bool ignore_eos = false;        ///< The model's end tokens do not end the reply.
   std::vector<TokenId> stop_tokens;
+
+  /// If set, only tokens that it allows are drawn. Where it allows no more, the reply ends, whatever `min_tokens` and
+  /// `ignore_eos` say.
+  std::shared_ptr<const Constraint> constraint;
 
   std::optional<int> logprobs;  ///< If set, each token has its logprob and this many likeliest alternatives.
   bool score_prompt = false;    ///< Also reports every prompt token but the first. Needs `logprobs`.
@@ -76,6 +81,7 @@ enum class FinishReason {
   length,     ///< `max_tokens`, or the end of the context.
   cancelled,  ///< By its reader, or by shutdown.
   failed,     ///< The model gave logits that are not numbers.
+  stuck,      ///< The constraint passed its limit of work, or needs a byte that no token spells.
 };
 
 }  // namespace quire

@@ -65,7 +65,8 @@ bool Sampler::load(std::span<const float> logits) {
 
 std::span<const float> Sampler::adjusted(const Draw& draw) {
   const Sampling& sampling = draw.sampling;
-  if (sampling.logit_bias.empty() && draw.counts.counts().empty() && draw.forbidden.empty()) return logits_;
+  if (sampling.logit_bias.empty() && draw.counts.counts().empty() && draw.forbidden.empty() && draw.allowed.empty())
+    return logits_;
   adjusted_.assign(logits_.begin(), logits_.end());
   for (const auto& [token, bias] : sampling.logit_bias) adjusted_[token] += bias;
   for (const auto& [token, count] : draw.counts.counts()) {
@@ -75,6 +76,7 @@ std::span<const float> Sampler::adjusted(const Draw& draw) {
     logit = std::clamp(logit, -kExtreme, kExtreme);
   }
   for (const TokenId token : draw.forbidden) adjusted_[token] = -2 * kExtreme;
+  if (!draw.allowed.empty()) replace_unmasked(adjusted_, draw.allowed, -2 * kExtreme);
   return adjusted_;
 }
 

@@ -34,6 +34,7 @@ class Sampler {
     const TokenCounts& counts;
     TokenIndex index;                    ///< Of the token to draw. With the seed, it alone decides the random number.
     std::span<const TokenId> forbidden;  ///< Ids within the vocabulary.
+    std::span<const std::uint64_t> allowed;  ///< A mask over the vocabulary, or empty to allow all.
   };
 
   /// Starts on a row, which must outlive its use. Gives false if the row is not all finite.

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/index.h"
+#include "text/grammar/allowance.h"
+
+namespace quire::grammar {
+
+using NodeId = std::int32_t;
+
+/// Reaching this node ends a routine, and its caller goes on.
+inline constexpr NodeId kReturn = 0;
+
+/// Reaching this node, the reply may end.
+inline constexpr NodeId kAccept = 1;
+
+struct Edge {
+  enum class Kind : std::uint8_t {
+    bytes,  ///< Reads a byte from `low` to `high`.
+    token,  ///< Reads the special token `value`.
+    skip,
+    call,   ///< Runs the routine that starts at the node `value`.
+    count,  ///< Adds one to a count, unless it has reached `value`. Each run of a routine has its own, from 0.
+  };
+
+  Kind kind = Kind::skip;
+  std::uint8_t low = 0;
+  std::uint8_t high = 0;
+  std::int32_t value = 0;
+  NodeId to = kReturn;
+};
+
+/// A compiled grammar: routines that read bytes and call each other. It has no dead ends, so whatever has been read can
+/// be finished. Immutable.
+class Network {
+ public:
+  NodeId start() const { return start_; }
+  std::span<const Edge> edges(NodeId node) const {
+    return std::span(edges_).subspan(firsts_[node], firsts_[node + 1] - firsts_[node]);
+  }
+  std::size_t bytes() const { return edges_.size() * sizeof(Edge) + firsts_.size() * sizeof(firsts_[0]); }
+
+ private:
+  friend class NetworkBuilder;
+
+  NodeId start_ = kAccept;
+  std::vector<std::uint32_t> firsts_;
+  std::vector<Edge> edges_;
+};
+
+/// Each step may throw Exhausted. Two things are left to its users: no routine calls itself before it has read a byte,
+/// and a count's limit leaves room to finish.
+class NetworkBuilder {
+ public:
+  explicit NetworkBuilder(Allowance& allowance) : allowance_(allowance) {}
+
+  NodeId node() { return nodes_++; }
+  void link(NodeId from, Edge edge);
+  void skip(NodeId from, NodeId to) { link(from, {.to = to}); }
+
+  // These give a node from which one thing is done, before going on at `next`.
+  NodeId text(std::string_view bytes, NodeId next);
+  NodeId token(TokenId token, NodeId next) { return before({.kind = Edge::Kind::token, .value = token, .to = next}); }
+  NodeId call(NodeId routine, NodeId next) { return before({.kind = Edge::Kind::call, .value = routine, .to = next}); }
+  NodeId count(int limit, NodeId next) { return before({.kind = Edge::Kind::count, .value = limit, .to = next}); }
+  NodeId either(NodeId first, NodeId second);
+
+  /// A list of routines' texts.
+  struct List {
+    std::vector<NodeId> first_items;
+    NodeId other_items;
+    NodeId separator;
+    int least = 0;
+    std::optional<int> most;
+    NodeId after_none = kReturn;
+    NodeId after_some = kReturn;
+  };
+
+  /// It uses the count of the routine that it is in.
+  NodeId list(const List& list);
+
+  /// A list of routines' texts in which the named ones keep their order, each at most once, and others follow.
+  struct Members {
+    struct Named {
+      NodeId routine;
+      bool required;
+    };
+    std::vector<Named> named;
+    std::optional<NodeId> other;
+    NodeId separator = kReturn;
+    NodeId after_none = kReturn;
+    NodeId after_some = kReturn;
+    int least = 0;  ///< The others might all be the same, so only one counts, unless more are needed.
+    std::optional<int> most;
+  };
+
+  NodeId members(const Members& members);
+
+  /// For each node, whether some text leads from it to kReturn.
+  std::vector<bool> finishing() const;
+
+  /// The network of a routine, without the edges that lead to dead ends.
+  Network finish(NodeId routine);
+
+ private:
+  NodeId before(Edge edge);
+
+  Allowance& allowance_;
+  NodeId nodes_ = kAccept + 1;
+  std::vector<NodeId> sources_;  ///< Of each edge.
+  std::vector<Edge> edges_;
+};
+
+}  // namespace quire::grammar

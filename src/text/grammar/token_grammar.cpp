@@ -1,0 +1,110 @@
+#include "text/grammar/token_grammar.h"
+
+#include <algorithm>
+
+namespace quire::grammar {
+namespace {
+
+/// Some tens of milliseconds. A usual mask takes a hundredth of it.
+constexpr std::size_t kStepsForAMask = 1'000'000;
+
+/// A mask that took fewer steps is found again about as quickly as it is copied.
+constexpr std::size_t kStepsWorthKeeping = 2000;
+
+}  // namespace
+
+class TokenGrammar::Cursor final : public ConstraintCursor {
+ public:
+  explicit Cursor(const TokenGrammar& grammar) : grammar_(grammar) {
+    const std::lock_guard lock(grammar_.mutex_);
+    place_ = grammar_.places_.emplace(grammar_.places_.end());
+  }
+
+  ~Cursor() override {
+    const std::lock_guard lock(grammar_.mutex_);
+    grammar_.places_.erase(place_);
+  }
+
+  Cursor(const Cursor&) = delete;
+  Cursor& operator=(const Cursor&) = delete;
+
+  Next next(TokenMask mask) override { return grammar_.next(*place_, mask); }
+  void advance(TokenId token) override { grammar_.advance(*place_, token); }
+
+ private:
+  const TokenGrammar& grammar_;
+  std::list<Place>::iterator place_;
+};
+
+TokenGrammar::TokenGrammar(Network network, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie,
+                           std::size_t memory)
+    : network_(std::move(network)),
+      tokenizer_(std::move(tokenizer)),
+      trie_(std::move(trie)),
+      memory_(memory),
+      machine_(network_),
+      scratch_(mask_words(tokenizer_.size())) {}
+
+std::unique_ptr<ConstraintCursor> TokenGrammar::start() const {
+  return std::make_unique<Cursor>(*this);
+}
+
+template <typename Action>
+void TokenGrammar::work(Place& place, const Action& action) const {
+  const std::lock_guard lock(mutex_);
+  if (place.overworked) return;
+  try {
+    Allowance allowance(kStepsForAMask);
+    if (!place.state) place.state = machine_.start(allowance);
+    action(*place.state, allowance);
+  } catch (const Exhausted&) {
+    place = {.overworked = true};
+  }
+  learnt_bytes_ = machine_.bytes() + plain_masks_.bytes + masks_.size() * std::span(scratch_).size_bytes();
+  if (learnt_bytes_ > kept_bytes_ + memory_) forget();
+}
+
+void TokenGrammar::forget() const {
+  Machine fresh(network_);
+  for (Place& place : places_) {
+    try {
+      if (place.state) place.state = fresh.adopt(machine_, *place.state);
+    } catch (const Exhausted&) {
+      place = {.overworked = true};
+    }
+  }
+  machine_ = std::move(fresh);
+  masks_.clear();
+  plain_masks_ = {};
+  learnt_bytes_ = kept_bytes_ = machine_.bytes();
+}
+
+ConstraintCursor::Next TokenGrammar::next(Place& place, TokenMask mask) const {
+  using Next = ConstraintCursor::Next;
+  Next next = Next::overworked;
+  work(place, [&](Machine::State state, Allowance& allowance) {
+    const auto known = masks_.find(state);
+    if (known == masks_.end()) {
+      const std::size_t steps = trie_->find_allowed(machine_, state, scratch_, plain_masks_, allowance);
+      for (const TokenId token : machine_.special_tokens(state)) set_token(scratch_, token);
+      if (steps >= kStepsWorthKeeping) masks_.emplace(state, scratch_);
+    }
+    // A model's output may be wider or narrower than its tokenizer.
+    const std::vector<std::uint64_t>& words = known == masks_.end() ? scratch_ : known->second;
+    std::fill(std::copy_n(words.begin(), std::min(words.size(), mask.size()), mask.begin()), mask.end(), 0);
+    next = machine_.accepts(state) ? Next::may_end : Next::more;
+  });
+  return next;
+}
+
+void TokenGrammar::advance(Place& place, TokenId token) const {
+  work(place, [&](Machine::State& state, Allowance& allowance) {
+    if (tokenizer_.is_special(token)) {
+      state = machine_.step_special(state, token, allowance);
+    } else {
+      for (const char byte : tokenizer_.bytes(token)) state = machine_.step(state, byte, allowance);
+    }
+  });
+}
+
+}  // namespace quire::grammar

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "base/constraint.h"
+#include "text/grammar/machine.h"
+#include "text/grammar/token_trie.h"
+#include "text/tokenizer.h"
+
+namespace quire::grammar {
+
+/// A network as a constraint on tokens. Its cursors share one machine and the masks of its states, and take turns.
+class TokenGrammar final : public Constraint {
+ public:
+  /// Once it has learnt `memory` bytes of states and masks, it forgets all but the states that its cursors are in.
+  TokenGrammar(Network network, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie, std::size_t memory);
+
+  std::unique_ptr<ConstraintCursor> start() const override;
+
+  /// Of the network, and of what has been learnt.
+  std::size_t bytes() const { return network_.bytes() + learnt_bytes_; }
+
+ private:
+  class Cursor;
+
+  /// Where a cursor is.
+  struct Place {
+    std::optional<Machine::State> state;  ///< Unset until it is first used.
+    bool overworked = false;
+  };
+
+  ConstraintCursor::Next next(Place& place, TokenMask mask) const;
+  void advance(Place& place, TokenId token) const;
+
+  /// Runs `action(state, allowance)` under the lock, within the limits of work and memory.
+  template <typename Action>
+  void work(Place& place, const Action& action) const;
+
+  void forget() const;
+
+  Network network_;
+  Tokenizer tokenizer_;
+  std::shared_ptr<const TokenTrie> trie_;
+  std::size_t memory_;
+
+  mutable std::mutex mutex_;
+  mutable Machine machine_;
+  mutable std::unordered_map<Machine::State, std::vector<std::uint64_t>> masks_;
+  mutable TokenTrie::PlainMasks plain_masks_;
+  mutable std::vector<std::uint64_t> scratch_;
+  mutable std::list<Place> places_;
+  mutable std::size_t kept_bytes_ = 0;  ///< What the last `forget` left.
+  mutable std::atomic<std::size_t> learnt_bytes_ = 0;
+};
+
+}  // namespace quire::grammar

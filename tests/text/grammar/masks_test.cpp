@@ -1,0 +1,112 @@
+#include <future>
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include "support/support.h"
+#include "text/grammar/assemble.h"
+#include "text/grammar/compiler.h"
+#include "text/grammar/token_grammar.h"
+#include "walk.h"
+
+namespace quire::testing {
+namespace {
+
+using namespace grammar;
+
+/// Every byte, some of them twice, and random runs of pieces that matter to JSON and to UTF-8.
+Tokenizer awkward_tokenizer() {
+  const std::vector<std::string> pieces{"a", "b", "abc", "long word", " ", "1", "\"", "\\", "u00", "\n", ",",
+                                        ":", "{", "}",   "[",         "]", "é", "中", "😀", "</",  "t>", "\x7F"};
+  Json vocabulary;
+  const auto add = [&](const std::string& token) { vocabulary.emplace(token, vocabulary.size()); };
+  for (int byte = 0; byte < 256; ++byte) add(fmt::format("<0x{:02X}>", byte));
+  std::mt19937 random(1);
+  for (int count = 0; count < 600; ++count) {
+    std::string token;
+    for (unsigned left = 1 + random() % 4; left > 0; --left)
+      token += pieces[random() % (count % 2 == 0 ? 6 : pieces.size())];
+    add(token);
+  }
+  const Json file{{"model", {{"vocab", vocabulary}, {"merges", Json::array()}, {"byte_fallback", true}}},
+                  {"decoder", {{"type", "ByteFallback"}}}};
+  return Tokenizer::parse(file.dump(), "awkward.json");
+}
+
+std::vector<Rule> varied_rules() {
+  std::vector<Rule> rules{sequence({free_text({"</t>", "abcab"}), literal("</t>"), json_object(true, {})})};
+  for (const char* schema : {
+           R"({"type": "array", "minItems": 3, "items": {"type": "string", "minLength": 5, "maxLength": 40}})",
+           R"({"type": "array", "minItems": 3, "items": {"type": "string", "pattern": "^.{3}[^é]{0,20}b$"}})",
+           R"({"type": "array", "minItems": 3, "items": {"type": "string", "pattern": "^[a-z 中]{30,90}$"}})",
+           R"({"type": "string", "pattern": "ab1", "maxLength": 30})",
+           R"({"type": "object", "properties": {"abc": {}, "ab": {"enum": ["中", 11]}}, "additionalProperties": true})",
+       }) {
+    rules.push_back(json_value(Json::parse(schema), {.strict = true}));
+  }
+  return rules;
+}
+
+/// The slow twin of the trie: it tries each token, byte by byte.
+std::vector<TokenId> allowed_one_by_one(Machine& machine, Machine::State state, const Tokenizer& tokenizer,
+                                        Allowance& allowance) {
+  std::vector<TokenId> tokens;
+  for (TokenId token = 0; token < tokenizer.size(); ++token) {
+    Machine::State reached = state;
+    for (const char byte : tokenizer.bytes(token)) reached = machine.step(reached, byte, allowance);
+    if (reached != Machine::kDead) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
+  const Tokenizer tokenizer = awkward_tokenizer();
+  const auto trie = std::make_shared<TokenTrie>(tokenizer);
+  for (const Rule& rule : varied_rules()) {
+    const Network network = assemble(rule, tokenizer);
+    for (const std::size_t memory : {20'000, 8'000'000}) {
+      const TokenGrammar grammar(network, tokenizer, trie, memory);
+      const auto compare = [&](unsigned seed) {
+        std::mt19937 random(seed);
+        Allowance allowance(1'000'000'000);
+        Machine machine(network);
+        Machine::State state = machine.start(allowance);
+        Walk walk(grammar, tokenizer);
+        for (int count = 0; count < 60; ++count) {
+          ASSERT_EQ(walk.allowed(), allowed_one_by_one(machine, state, tokenizer, allowance));
+          ASSERT_EQ(walk.next() == Walk::Next::may_end, machine.accepts(state));
+          const std::optional<TokenId> token = walk.take_any(random);
+          if (!token) return;
+          for (const char byte : tokenizer.bytes(*token)) state = machine.step(state, byte, allowance);
+        }
+      };
+      const std::future<void> beside = std::async(std::launch::async, compare, 1);
+      compare(2);
+      compare(3);
+      beside.wait();
+      EXPECT_LT(grammar.bytes(), network.bytes() + memory + 10'000);
+    }
+  }
+}
+
+TEST(Masks, DeepAmbiguousNestingDoesNotMultiplyTheWork) {
+  const Tokenizer tokenizer = Tokenizer::load(fixture("models/llama"));
+  const Json schema = Json::parse(R"({"anyOf": [{"type": "null"},
+      {"type": "object", "properties": {"a": {"$ref": "#"}, "b": {"const": 1}}, "required": ["a", "b"]},
+      {"type": "object", "properties": {"a": {"$ref": "#"}, "c": {"const": 2}}, "required": ["a", "c"]}]})");
+  std::string text = "null";
+  for (int depth = 0; depth < 600; ++depth)
+    text = fmt::format(R"({{"a":{},{}}})", text, depth % 3 == 0 ? R"("b":1)" : R"("c":2)");
+  const auto constraint = GrammarCompiler(tokenizer).compile(json_value(schema, {}));
+  EXPECT_TRUE(accepts(*constraint, tokenizer, tokenizer.encode(text)));
+  EXPECT_FALSE(accepts(*constraint, tokenizer, tokenizer.encode(text + "}")));
+}
+
+TEST(Masks, OneThatTakesTooMuchWorkIsGivenUp) {
+  const Tokenizer tokenizer = Tokenizer::load(fixture("models/llama"));
+  const auto constraint = GrammarCompiler(tokenizer).compile(repeat(maybe(literal("a")), 0, 1'000'000'000));
+  EXPECT_EQ(Walk(*constraint, tokenizer).next(), Walk::Next::overworked);
+}
+
+}  // namespace
+}  // namespace quire::testing
