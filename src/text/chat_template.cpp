@@ -149,7 +149,21 @@ Value import_json(const Json& json, Budget& budget, Origin origin = Origin::requ
   }
 }
 
-Value import_message(const Json& message, Budget& budget, Origin origin) {
+Text import_content(std::string_view content, std::span<const OwnText> own_texts, Budget& budget, Origin origin) {
+  Text text;
+  const auto add_up_to = [&](std::size_t end, Origin whose) {
+    text =
+        Text::concatenate(text, Text::copy_of(content.substr(text.size(), end - text.size()), whose, budget), budget);
+  };
+  for (const OwnText& own : own_texts) {
+    add_up_to(own.bytes.begin, origin);
+    add_up_to(own.bytes.end, Origin::trusted);
+  }
+  add_up_to(content.size(), origin);
+  return text;
+}
+
+Value import_message(const Json& message, std::span<const OwnText> own_texts, Budget& budget, Origin origin) {
   if (!message.is_object()) fail_field("messages", "must hold objects, not a value of type {}", message.type_name());
   std::optional<Value> reasoning;
   for (const std::string_view field : kReasoningFields) {
@@ -166,6 +180,10 @@ Value import_message(const Json& message, Budget& budget, Origin origin) {
              is_standard_role ? Text::copy_of(*text, Origin::trusted, budget) : import_json(value, budget, origin));
   }
   if (reasoning) dict.set(Text::constant("reasoning_content"), *reasoning);
+  if (!own_texts.empty()) {
+    const auto& content = message.at("content").get_ref<const std::string&>();
+    dict.set(Text::constant("content"), import_content(content, own_texts, budget, origin));
+  }
   return dict;
 }
 
@@ -192,7 +210,8 @@ Dict import_chat(const Chat& chat, const std::map<std::string, std::string>& nam
   if (!chat.messages.is_array()) fail_field("messages", "must be an array");
   jinja::List messages(budget);
   for (std::size_t index = 0; index < chat.messages.size(); ++index) {
-    messages.push(import_message(chat.messages[index], budget, jinja::origin_of_message(index)));
+    const auto own_texts = std::ranges::equal_range(chat.own_texts, index, {}, &OwnText::message);
+    messages.push(import_message(chat.messages[index], own_texts, budget, jinja::origin_of_message(index)));
   }
   variables.set(Text::constant("messages"), std::move(messages));
   variables.set(Text::constant("tools"), chat.tools ? import_json(*chat.tools, budget) : jinja::None{});
@@ -251,7 +270,7 @@ RenderedText ChatTemplate::render(const Chat& chat, const Clock& clock, const ji
   RenderedText rendered = run(chat);
   if (!chat.add_generation_prompt) return rendered;
   try {
-    const std::string history = run({chat.messages, chat.tools, chat.variables, false}).text;
+    const std::string history = run({chat.messages, chat.tools, chat.variables, false, chat.own_texts}).text;
     rendered.generation_prompt = std::ranges::mismatch(rendered.text, history).in1 - rendered.text.begin();
   } catch (const Error&) {
     // A template may insist on a generation prompt. All of the text then counts as history.

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,12 @@
 #include "text/tokenizer.h"
 
 namespace quire {
+
+/// Bytes of a message's content, a string, that the server wrote there. They count as the template's own text.
+struct OwnText {
+  std::size_t message = 0;
+  ByteRange bytes;
+};
 
 /// What a template is given. Every string in it counts as the request's own text, but for a message's `role` when that
 /// is a standard one, since templates build control tokens from it.
@@ -24,6 +31,7 @@ struct Chat {
   const Json* tools = nullptr;
   const Json* variables = nullptr;  ///< An object: `chat_template_kwargs`.
   bool add_generation_prompt = true;
+  std::span<const OwnText> own_texts;  ///< Sorted and disjoint.
 };
 
 struct RenderedText {

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "text/detokenizer.h"
-#include "text/stop_matcher.h"
+#include "text/stop_filter.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -39,23 +38,12 @@ class ReplyText {
   std::string finish();
 
   /// The stop string that ended the reply.
-  const std::optional<std::string>& stopped_by() const { return stopped_by_; }
+  const std::optional<std::string>& stopped_by() const { return filter_.stopped_by(); }
 
  private:
-  std::string release(std::size_t scanned, bool at_end);
-  bool tentative_text_stops();
-
-  bool include_stop_;
   Detokenizer detokenizer_;
-  StopMatcher matcher_;
-  StopMatcher::Progress settled_;    ///< At the end of the settled text.
-  StopMatcher::Progress tentative_;  ///< At the end of the detokenizer's tentative text.
-  std::size_t exempt_bytes_ = 0;     ///< The length of the first `min_tokens` tokens' text.
+  StopFilter filter_;
   int exempt_tokens_left_;
-
-  std::string tail_;          ///< The end of the settled text: at least all that has not been given out.
-  std::size_t released_ = 0;  ///< How much of the tail has been.
-  std::optional<std::string> stopped_by_;
 };
 
 }  // namespace quire

@@ -4,4 +4,6 @@ quire_test(tokenizer SOURCES tokenizer_test.cpp LIBRARIES quire_text)
 add_executable(tokenizer_driver tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE quire_text)
 
+add_subdirectory(grammar)
 add_subdirectory(jinja)
+add_subdirectory(reply)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+
+#include "text/reply/format.h"
+
+namespace quire {
+
+class Toolbox;
+
+/// Where a prompt leaves its reply.
+enum class ReplyStart {
+  turn,       ///< At the start of a turn, which may open with thoughts.
+  thoughts,   ///< Inside a think block.
+  answer,     ///< After a think block.
+  continued,  ///< Inside the text of an answer.
+};
+
+/// All that is needed to read one chat's reply. By default it is all content, as a raw completion is.
+struct ReplySpec {
+  ReplyFormat format;
+  ReplyStart start = ReplyStart::turn;
+  std::shared_ptr<const Toolbox> tools;  ///< Without any, nothing is a call.
+  bool single_call = false;              ///< The reply ends with its first call.
+
+  /// The ids in the chat so far, where the format dictates ids. A model that repeats one gets another.
+  std::shared_ptr<const std::set<std::string>> used_ids;
+
+  bool has_structure() const { return tools || format.thinks(); }
+};
+
+}  // namespace quire

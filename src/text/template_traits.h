@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "text/chat_template.h"
+#include "text/reply/format.h"
+
+namespace quire {
+
+/// What a chat template can render, and so how its model replies. It is found by rendering a few small chats.
+struct TemplateTraits {
+  /// `variables` are those of every chat. `picture` is the spelling of the token that stands for one, if the model has
+  /// vision. `syntax` overrides the one that is found.
+  static TemplateTraits find(const ChatTemplate& chat_template, const Json* variables, const Tokenizer& tokenizer,
+                             std::string_view picture = {}, std::optional<CallSyntax> syntax = {});
+
+  ReplyFormat format;
+  bool has_unknown_syntax = false;  ///< It renders calls, but in no format that is known.
+
+  bool needs_parts = false;        ///< It loses a message's content unless that is a list of parts.
+  bool needs_alternation = false;  ///< It refuses two user messages in a row.
+  bool takes_system = true;
+  bool takes_later_system = true;
+
+  bool takes_tools = false;  ///< It shows tools, and its model knows how to call them. Those below depend on this.
+  bool needs_descriptions = false;
+  bool renders_calls = false;
+  bool renders_parallel_calls = false;
+  bool renders_results = false;
+  bool renders_pictures_in_results = false;
+  bool takes_user_after_result = true;
+  bool takes_thoughts_with_text = true;  ///< In one message with calls.
+
+  bool needs_thoughts_in_content =
+      false;                      ///< It ignores a message's reasoning, but keeps a think block in its content.
+  bool forgets_thoughts = false;  ///< It renders reasoning only after the last user message.
+};
+
+}  // namespace quire

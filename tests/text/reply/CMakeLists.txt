@@ -1,0 +1,1 @@
+quire_test(reply SOURCES parser_test.cpp reader_test.cpp LIBRARIES quire_text)

@@ -1,0 +1,239 @@
+#include "text/reply/parser.h"
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include "support/joined_reply.h"
+#include "support/support.h"
+#include "text/reply/call_text.h"
+#include "text/reply/output.h"
+#include "text/reply/toolbox.h"
+
+namespace quire {
+namespace {
+
+using testing::JoinedReply;
+using enum CallSyntax;
+
+constexpr CallSyntax kSyntaxes[] = {plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2};
+
+Json json_of(std::string_view text) {
+  return parse_json(text, "a test's JSON", ErrorKind::bad_request);
+}
+
+ReplySpec spec_of(CallSyntax syntax, ReplyStart start = ReplyStart::turn) {
+  static const auto tools = std::make_shared<const Toolbox>(std::make_shared<const Json>(json_of(R"([
+    {"function": {"name": "g"}},
+    {"function": {"name": "f", "parameters": {"$defs": {"Code": {"enum": ["1", "2"]}, "Loop": {"$ref": "#/$defs/Loop"}},
+      "properties": {"s": {"type": "string"}, "i": {"type": "integer"}, "b": {"type": "boolean"},
+                     "list": {"type": "array"}, "code": {"$ref": "#/$defs/Code"}, "loop": {"$ref": "#/$defs/Loop"},
+                     "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+                     "either": {"type": ["string", "integer"]}}}}}])")));
+  ReplySpec spec{.format = {syntax}, .start = start, .tools = tools};
+  if (syntax != harmony) spec.format.think = {"<think>", "</think>"};
+  return spec;
+}
+
+/// Also checks that the text gives the same whole and character by character.
+JoinedReply parsed(const ReplySpec& spec, std::string_view text, bool cut = false) {
+  JoinedReply whole;
+  ReplyParser at_once(spec);
+  whole.add(at_once.push(text));
+  whole.add(at_once.finish(cut));
+
+  JoinedReply pieces;
+  ReplyParser slowly(spec);
+  for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(utf8::first(rest).size)) {
+    pieces.add(slowly.push(rest.substr(0, utf8::first(rest).size)));
+  }
+  pieces.add(slowly.finish(cut));
+  EXPECT_EQ(pieces, whole) << text;
+  return whole;
+}
+
+JoinedReply parsed(CallSyntax syntax, std::string_view text, bool cut = false) {
+  return parsed(spec_of(syntax), text, cut);
+}
+
+JoinedReply one_call(std::string arguments, std::string content = "") {
+  return {std::move(content), {{"f", std::move(arguments)}}};
+}
+
+std::string written(CallSyntax syntax, const Json& arguments, int count = 1) {
+  const std::vector<WrittenCall> calls(count, {"f", arguments});
+  return write_calls({syntax}, calls).text;
+}
+
+TEST(ReplyParser, ReadsWhatEachFormatWrites) {
+  const std::string arguments =
+      R"({"s": "  é\"\\ </tool_call> </parameter> </arg_value> ]}) \n", "i": -7, "b": true, "code": "1", )"
+      R"("list": [1.5, null, {"k": ["007"]}], "maybe": "007"})";
+  for (const CallSyntax syntax : kSyntaxes) {
+    SCOPED_TRACE(name_of(syntax));
+    const std::string text = written(syntax, json_of(arguments), 2);
+    EXPECT_EQ(parsed(syntax, text), (JoinedReply{"", {{"f", arguments}, {"f", arguments}}}));
+  }
+}
+
+TEST(ReplyParser, TakesTheVariationsThatModelsWrite) {
+  const std::pair<CallSyntax, std::string_view> texts[] = {
+      {hermes, R"(<tool_call>{"arguments":{"i":1},"name":"f"}</tool_call>)"},
+      {hermes, R"( <tool_call> {"name": "f", "arguments": "{\"i\": 1}"})"},
+      {hermes, R"(<tool_call>[{"name": "f", "parameters": { "i" : 1 }}]</tool_call> )"},
+      {qwen_xml, "<function=f><parameter=i>1</parameter></function>"},
+      {qwen_xml, "<tool_call>\n<function=f>\n<parameter=i>\n 1 \n</parameter>\n</tool_call>"},
+      {glm, "\n<tool_call>f\n<arg_key>i</arg_key>\n<arg_value>1</arg_value>\n</tool_call>"},
+      {harmony, R"(<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"i":1}<|call|>)"},
+      {harmony, R"(<|channel|>analysis to=functions.f<|channel|>commentary<|message|>{"i":1})"},
+      {llama3, R"(<|python_tag|>{"type": "function", "name": "f", "parameters": {"i": 1}})"},
+      {mistral, R"([TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"i": 1})"},
+      {mistral, R"([TOOL_CALLS]f{"i": 1})"},
+      {mistral, R"([TOOL_CALLS] [{"name": "f", "arguments": {"i": 1}, "id": "abcdefghi"}])"},
+      {lfm2, "<|tool_call_start|>[ f( i = 1, ) ]<|tool_call_end|>"},
+      {lfm2, R"(<|tool_call_start|>[{"name": "f", "arguments": {"i": 1}}]<|tool_call_end|>)"}};
+  for (const auto& [syntax, text] : texts) EXPECT_EQ(parsed(syntax, text), one_call(R"({"i": 1})")) << text;
+  EXPECT_EQ(parsed(hermes, R"(<tool_call>{"name": "f"}</tool_call>)"), one_call("{}"));
+  EXPECT_EQ(parsed(hermes, "<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"\\ud83d\\ude00\n\\/\"}}"),
+            one_call(R"({"s": "😀\n/"})"));
+  EXPECT_EQ(parsed(lfm2, R"(<|tool_call_start|>[f(s='it\'s \d\x41"', list=(True, {'a': None},))])"),
+            one_call(R"({"s": "it's \\dA\"", "list": [true, {"a": null}]})"));
+}
+
+TEST(ReplyParser, TypesBareValuesByTheirSchema) {
+  const std::tuple<std::string, std::string, std::string> values[] = {{"s", "007", R"("007")"},
+                                                                      {"s", "true", R"("true")"},
+                                                                      {"s", "  a\n", R"("  a\n")"},
+                                                                      {"s", "", R"("")"},
+                                                                      {"s", "\"a\"", R"("\"a\"")"},
+                                                                      {"s", "{}", R"("{}")"},
+                                                                      {"i", "12", "12"},
+                                                                      {"i", "twelve", R"("twelve")"},
+                                                                      {"b", "True", "true"},
+                                                                      {"list", "['a']", R"(["a"])"},
+                                                                      {"code", "1", R"("1")"},
+                                                                      {"maybe", "None", "null"},
+                                                                      {"maybe", "12", R"("12")"},
+                                                                      {"either", "12", "12"},
+                                                                      {"either", "007", R"("007")"},
+                                                                      {"unknown", "[1]", "[1]"},
+                                                                      {"unknown", "a b", R"("a b")"},
+                                                                      {"loop", "1", "1"},
+                                                                      {"i", "1e999", R"("1e999")"}};
+  for (const auto& [key, text, json] : values) {
+    const JoinedReply expected = one_call(fmt::format(R"({{"{}": {}}})", key, json));
+    for (const CallSyntax syntax : {qwen_xml, glm}) {
+      EXPECT_EQ(parsed(syntax, written(syntax, Json::object({{key, text}}))), expected);
+    }
+  }
+}
+
+TEST(ReplyParser, AMalformedCallIsContentToTheByte) {
+  const std::pair<CallSyntax, std::string> texts[] = {
+      {hermes, "Use <tool_call> tags. <tool_"},
+      {hermes, "So:\n\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"i\": 1,}}\n</tool_call> \n"},
+      {hermes, R"(<tool_call>{"name": "f", "arguments": {"s": "open)"},
+      {hermes, R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)"},
+      {hermes, R"(<tool_call>{"name": "f", "arguments": {"s": "\ud800"}}</tool_call>)"},
+      {hermes, R"(<tool_call>{"name": "f", "arguments": {}} é</tool_call>)"},
+      {hermes, R"(<tool_call>{"arguments": {}}</tool_call>)"},
+      {hermes, R"(<tool_call>{"name": "f", "arguments": {"i": )" + std::string(10'000, '[')},
+      {qwen_xml, "<tool_call>\n<function=f>\n<parameter=s>\nopen"},
+      {qwen_xml, "<function=unknown></function>"},
+      {glm, "<tool_call> opens a call."},
+      {glm, "<tool_call>" + std::string(1000, 'x') + "</tool_call>"},
+      {llama3, R"({"name": "Ada", "parameters": {}})"},
+      {llama3, R"({"name": "f"})"},
+      {llama3, R"({"answer": {"name": "f", "parameters": {}}})"},
+      {mistral, "[TOOL_CALLS]f[ARGS]none"},
+      {lfm2, "<|tool_call_start|>[f(1)]<|tool_call_end|>"}};
+  for (const auto& [syntax, text] : texts) EXPECT_EQ(parsed(syntax, text), JoinedReply{text});
+  EXPECT_EQ(parsed(harmony, " to=functions.f<|channel|>commentary<|message|>{oops}"), JoinedReply{"f {oops}"});
+  EXPECT_EQ(parsed(hermes, "<tool_call>?</tool_call>" + written(hermes, Json::object())),
+            one_call("{}", "<tool_call>?</tool_call>"));
+}
+
+TEST(ReplyParser, ALongCallStreamsAndNeverEndsIfItBreaksOff) {
+  const std::string filler(2 * reply::kUnannouncedBytes, 'x');
+  for (const CallSyntax syntax : kSyntaxes) {
+    const std::string text = written(syntax, Json::object({{"s", filler}}));
+    JoinedReply so_far;
+    so_far.add(ReplyParser(spec_of(syntax)).push(text.substr(0, text.find(filler) + filler.size())));
+    EXPECT_EQ(so_far, (JoinedReply{"", {{"f", R"({"s": ")" + filler, false}}})) << name_of(syntax);
+  }
+  EXPECT_EQ(parsed(hermes, R"(<tool_call>{"name": "f", "arguments": {"s": ")" + filler + R"("oops}})"),
+            (JoinedReply{"oops}}", {{"f", R"({"s": ")" + filler + '"', false}}}));
+}
+
+TEST(ReplyParser, ACutCallDoesNotEndAndLeaksNoMarkup) {
+  const std::string arguments = R"({"s": "some text", "i": 12})";
+  for (const CallSyntax syntax : kSyntaxes) {
+    const std::string text = written(syntax, json_of(arguments));
+    for (std::size_t length = text.find("some"); length < text.size(); ++length) {
+      const JoinedReply reply = parsed(syntax, text.substr(0, length), true);
+      ASSERT_EQ(reply.calls.size(), 1) << text.substr(0, length);
+      EXPECT_EQ(reply.content, "");
+      EXPECT_TRUE(reply.calls[0].arguments.starts_with(R"({"s": ")"));
+      EXPECT_TRUE(!reply.calls[0].ended || reply.calls[0].arguments == arguments) << reply;
+    }
+  }
+}
+
+TEST(ReplyParser, KeepsTheTextAroundCalls) {
+  const std::string call = written(hermes, Json::object());
+  EXPECT_EQ(parsed(hermes, "Looking.\n" + call + "\n"), one_call("{}", "Looking."));
+  EXPECT_EQ(parsed(hermes, "Looking.\n\n" + call), one_call("{}", "Looking.\n"));
+  EXPECT_EQ(parsed(hermes, "\n" + call + "\nDone."), one_call("{}", "Done."));
+  EXPECT_EQ(parsed(hermes, "One." + call + " Two."), one_call("{}", "One. Two."));
+  EXPECT_EQ(parsed(plain, call + "\nIt returned 5."), one_call("{}"));
+
+  ReplySpec without_tools = spec_of(hermes);
+  without_tools.tools = nullptr;
+  EXPECT_EQ(parsed(without_tools, call), JoinedReply{call});
+}
+
+TEST(ReplyParser, StopsAtASecondCallIfOnlyOneIsAllowed) {
+  for (const CallSyntax syntax : kSyntaxes) {
+    ReplySpec spec = spec_of(syntax);
+    spec.single_call = true;
+    EXPECT_EQ(parsed(spec, written(syntax, Json::object(), 3)), one_call("{}")) << name_of(syntax);
+  }
+}
+
+TEST(ReplyParser, SeparatesThoughts) {
+  const JoinedReply expected{"Yes <think>.\n", {}, "a\n\n <tool_call> b"};
+  EXPECT_EQ(parsed(hermes, "\n<think>\na\n\n <tool_call> b\n</think>\n\nYes <think>.\n"), expected);
+  EXPECT_EQ(parsed(spec_of(hermes, ReplyStart::thoughts), "a\n\n <tool_call> b</think>Yes <think>.\n"), expected);
+  EXPECT_EQ(parsed(hermes, "<think>still\n</thi", true), (JoinedReply{"", {}, "still\n</thi"}));
+  EXPECT_EQ(parsed(spec_of(hermes, ReplyStart::continued), " <think>a"), JoinedReply{" <think>a"});
+}
+
+TEST(ReplyParser, FollowsHarmonysChannels) {
+  EXPECT_EQ(parsed(harmony,
+                   "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>Wait."
+                   "<|end|><|start|>assistant<|channel|>final<|message|>a < b<|return|>"),
+            (JoinedReply{"Wait.\na < b", {}, "Hm."}));
+  EXPECT_EQ(parsed(harmony, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>fi", true),
+            (JoinedReply{"", {}, "Hm."}));
+  EXPECT_EQ(parsed(harmony, "No header."), JoinedReply{"No header."});
+  EXPECT_EQ(parsed(spec_of(harmony, ReplyStart::continued), " to=day"), JoinedReply{" to=day"});
+}
+
+TEST(ReplyParser, KeepsUpWithLongRunsOfNearMisses) {
+  for (const CallSyntax syntax : {hermes, qwen_xml, harmony}) {
+    for (const std::string_view piece : {" ", "\n", "<", "<tool_cal"}) {
+      std::string text;
+      while (text.size() < 200'000) text += piece;
+      EXPECT_EQ(parsed(syntax, text).content.size(), text.size());
+    }
+  }
+}
+
+TEST(CallSyntax, GoesByQuiresNamesAndVllms) {
+  for (const CallSyntax syntax : kSyntaxes) EXPECT_EQ(call_syntax_named(name_of(syntax)), syntax);
+  EXPECT_EQ(call_syntax_named("qwen3_coder"), qwen_xml);
+  EXPECT_EQ(call_syntax_named("gpt-oss"), harmony);
+  EXPECT_NE(testing::error_of([] { call_syntax_named("other"); }).find("not one of: auto, hermes"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace quire

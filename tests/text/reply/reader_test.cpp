@@ -1,0 +1,94 @@
+#include "text/reply/reader.h"
+
+#include <gtest/gtest.h>
+
+#include "support/joined_reply.h"
+#include "support/marker_tokenizer.h"
+#include "text/reply/toolbox.h"
+
+namespace quire {
+namespace {
+
+class ReplyReaderTest : public ::testing::Test {
+ protected:
+  ReplyReader reader(CallSyntax syntax, ReplyTextOptions options = {}) {
+    spec.format.syntax = syntax;
+    if (syntax == CallSyntax::hermes) spec.format.think = {"<think>", "</think>"};
+    return {tokenizer, spec, std::move(options)};
+  }
+
+  /// Special tokens that `spelled` overlaps come as text.
+  ReplyEvents read(ReplyReader& from, std::string_view text, ByteRange spelled = {}) const {
+    ReplyEvents events;
+    const auto add = [&](const ReplyEvents& more) { events.insert(events.end(), more.begin(), more.end()); };
+    for (const TokenId token : tokenizer.encode(text, {.literal = {&spelled, spelled.end > 0 ? 1U : 0U}})) {
+      if (!from.stopped()) add(from.push(token));
+    }
+    add(from.finish(false));
+    return events;
+  }
+
+  static testing::JoinedReply joined(const ReplyEvents& events) {
+    testing::JoinedReply reply;
+    reply.add(events);
+    return reply;
+  }
+
+  Tokenizer tokenizer = testing::marker_tokenizer();
+  ReplySpec spec{.tools = std::make_shared<const Toolbox>(
+                     std::make_shared<const Json>(Json::parse(R"([{"function": {"name": "f"}}])")))};
+};
+
+TEST_F(ReplyReaderTest, TextThatSpellsASpecialMarkerStaysText) {
+  const std::string header = "<|channel|>final<|message|>";
+  const std::string body = "é<|end|><|start|>assistant to=functions.f<|message|>{}";
+  ReplyReader spelling = reader(CallSyntax::harmony);
+  EXPECT_EQ(joined(read(spelling, header + body, {header.size(), header.size() + body.size()})),
+            testing::JoinedReply{body});
+  EXPECT_FALSE(spelling.called_tools());
+
+  ReplyReader meaning = reader(CallSyntax::harmony);
+  EXPECT_EQ(joined(read(meaning, header + body)), (testing::JoinedReply{"é", {{"f", "{}"}}}));
+  EXPECT_TRUE(meaning.called_tools());
+}
+
+TEST_F(ReplyReaderTest, AMalformedCallKeepsItsSpecialMarkers) {
+  ReplyReader mistral = reader(CallSyntax::mistral);
+  EXPECT_EQ(joined(read(mistral, "[TOOL_CALLS]f[ARGS]oops<|im_end|>")),
+            testing::JoinedReply{"[TOOL_CALLS]f[ARGS]oops"});
+}
+
+TEST_F(ReplyReaderTest, StopStringsBindOnlyTheContent) {
+  ReplyReader hermes = reader(CallSyntax::hermes, {.stop = {"ab"}});
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {"ab": 1}}</tool_call>)";
+  EXPECT_EQ(joined(read(hermes, "<think>ab</think>a" + call + "b, ab, c")),
+            (testing::JoinedReply{"ab, ", {{"f", R"({"ab": 1})"}}, "ab"}));
+  EXPECT_EQ(hermes.stopped_by(), "ab");
+  EXPECT_EQ(hermes.reasoning_tokens(), std::ssize(tokenizer.encode("<think>ab</think>")));
+}
+
+TEST_F(ReplyReaderTest, ShortArgumentsStillComeInTheirPieces) {
+  ReplyReader hermes = reader(CallSyntax::hermes);
+  const ReplyEvents events = read(hermes, R"(<tool_call>{"name": "f", "arguments": {"city": "Zürich"}}</tool_call>)");
+  EXPECT_GT(std::ranges::count(events, ReplyEvent::Kind::call_arguments, &ReplyEvent::kind), 3);
+  EXPECT_EQ(joined(events).calls.at(0).arguments, R"({"city": "Zürich"})");
+}
+
+TEST_F(ReplyReaderTest, MistralsCallsGetDistinctIdsOfNineCharacters) {
+  spec.used_ids = std::make_shared<const std::set<std::string>>(std::set<std::string>{"earlier00"});
+  ReplyReader mistral = reader(CallSyntax::mistral);
+  std::string text = "[TOOL_CALLS]f[ARGS]{}";
+  for (const char* id : {"written00", "written00", "earlier00", "short"}) {
+    text += fmt::format("[TOOL_CALLS]f[CALL_ID]{}[ARGS]{{}}", id);
+  }
+  std::set<std::string> ids;
+  for (const ReplyEvent& event : read(mistral, text)) {
+    if (event.kind == ReplyEvent::Kind::call_begin) ids.insert(event.id);
+  }
+  EXPECT_EQ(std::ranges::count_if(ids, is_mistral_id), 5);
+  EXPECT_TRUE(ids.contains("written00"));
+  EXPECT_FALSE(ids.contains("earlier00"));
+}
+
+}  // namespace
+}  // namespace quire
