@@ -4,14 +4,17 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
 #include "base/utf8.h"
+#include "server/anthropic/request.h"
 #include "server/http/request_reader.h"
 #include "server/json_writer.h"
 #include "server/openai/request.h"
 #include "server/origins.h"
+#include "server/responses/request.h"
 #include "server/routes.h"
 
 namespace quire {
@@ -48,6 +51,20 @@ void read_body(std::string_view input, const auto& read) {
   }
 }
 
+/// The prompter relies on where a dialect puts pictures.
+void read_chat(std::string_view input, ChatRequest (*read)(const Field&, const Sampling&)) {
+  read_body(input, [read](const Field& body, const Sampling& defaults) {
+    const Conversation conversation = read(body, defaults).conversation;
+    check(!conversation.messages.empty(), "a conversation has a message");
+    std::pair<std::size_t, std::size_t> before;
+    for (const PicturePart& picture : conversation.pictures) {
+      const std::pair place(picture.message, picture.offset);
+      check(std::exchange(before, place) <= place, "pictures are in order");
+      check(picture.offset <= conversation.messages.at(picture.message).content.size(), "a picture is in its message");
+    }
+  });
+}
+
 void write_text(std::string_view input) {
   const Json written = parse_json(JsonWriter().value(input).text(), "the reply", ErrorKind::io);
   check(written == utf8::repair(input), "any text reads back from a reply");
@@ -60,7 +77,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   quire::read_http(input, size);
   quire::read_http(input, 1 + size % 7);
-  quire::read_body(input, quire::openai::read_chat_request);
+  quire::read_chat(input, quire::openai::read_chat_request);
+  quire::read_chat(input, quire::anthropic::read_request);
+  quire::read_chat(input, quire::responses::read_request);
   quire::read_body(input, quire::openai::read_completion_request);
   quire::write_text(input);
   return 0;

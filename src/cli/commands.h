@@ -31,6 +31,7 @@ struct ServeSettings {
   std::vector<std::string> origins;
   TemplateOptions chat;
   SamplingFlags sampling;
+  std::optional<int> reasoning_budget;
   http::Limits limits;
   media::PictureOptions pictures;
 };

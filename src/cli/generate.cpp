@@ -93,8 +93,10 @@ void generate(const GenerateSettings& settings) {
   while (!generation.done()) {
     bell.wait();
     for (const Delta& delta : generation.poll()) {
-      fmt::print("{}{}", delta.text, delta.finish ? "\n" : "");
-      if (delta.finish) require_success(*delta.finish);
+      for (const ReplyEvent& event : delta.events) fmt::print("{}", event.text);
+      if (!delta.finish) continue;
+      fmt::print("\n");
+      require_success(*delta.finish);
     }
     std::fflush(stdout);
   }

@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "text/reply/format.h"
 
 namespace quire::cli {
 namespace {
@@ -214,7 +215,7 @@ void add_limit_flags(CLI::App& command, http::Limits& limits, int& max_queue) {
   flags.seconds("--receive-timeout", limits.receive_timeout, "Drop a client whose request stalls or trickles");
   flags.seconds("--send-timeout", limits.send_timeout, "Drop a client that reads none of its reply");
   flags.seconds("--idle-timeout", limits.idle_timeout, "Close a connection that has no request");
-  flags.seconds("--heartbeat", limits.heartbeat, "Send a comment in a stream that has been silent");
+  flags.seconds("--heartbeat", limits.heartbeat, "Send a keep-alive in a stream that has been silent");
 }
 
 void add_image_limits(Flags& flags, media::PictureOptions& options) {
@@ -225,8 +226,8 @@ void add_image_limits(Flags& flags, media::PictureOptions& options) {
 }
 
 void add_serve(CLI::App& app, ServeSettings& settings) {
-  CLI::App& command = add_command(app, "serve", "Serve a model over OpenAI's HTTP API", settings.model.name,
-                                  " --port 8000 --quantize q8_0");
+  CLI::App& command = add_command(app, "serve", "Serve a model over OpenAI's and Anthropic's HTTP APIs",
+                                  settings.model.name, " --port 8000 --quantize q8_0");
   Flags flags(command, "Server");
   flags.text("--host", "ADDRESS", settings.host, "0.0.0.0 accepts other machines [127.0.0.1]");
   flags.number("--port", settings.port, 0, 65535, "0 picks a free one [8000]");
@@ -237,6 +238,12 @@ void add_serve(CLI::App& app, ServeSettings& settings) {
       ->delimiter(',');
   add_engine_flags(command, settings.model.engine);
   add_reply_flags(command, settings.sampling, settings.chat);
+  Flags agents(command, "Agents");
+  agents.text("--tool-call-parser", "NAME", settings.chat.tool_call_parser,
+              fmt::format("The format of the model's calls [found from its template]:\n{}", call_syntax_names()));
+  agents.number("--reasoning-budget", settings.reasoning_budget, 0, kMaxInt,
+                "Tokens that a reply may think for, unless its request says [no limit]");
+  agents.needless("--enable-auto-tool-choice", "parsing of tool calls");
   Flags images(command, "Images");
   images
       .list("--allowed-media-domains", "HOST,...", settings.pictures.sources.allowed_domains,

@@ -29,6 +29,7 @@ media::PictureOptions picture_options(const ServeSettings& settings) {
 ServerOptions server_options(const ServeSettings& settings) {
   ServerOptions options{.model_name = settings.served_name.value_or(settings.model.name),
                         .sampling = settings.sampling,
+                        .reasoning_budget = settings.reasoning_budget,
                         .limits = settings.limits,
                         .pictures = picture_options(settings)};
   for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");

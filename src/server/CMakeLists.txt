@@ -6,11 +6,14 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 
 quire_layer(server
   SOURCES api_keys.cpp errands.cpp exchange.cpp failure.cpp field.cpp generation.cpp json_writer.cpp metrics.cpp
-          origins.cpp prompter.cpp routes.cpp server.cpp
+          origins.cpp prompter.cpp turns.cpp routes.cpp server.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
           media/address.cpp media/data_url.cpp media/download.cpp media/picture_loader.cpp media/picture_memo.cpp
           media/quota.cpp media/sources.cpp
+          block_writer.cpp request_fields.cpp tool_list.cpp
+          anthropic/reply.cpp anthropic/request.cpp
           openai/reply.cpp openai/request.cpp
+          responses/reply.cpp responses/request.cpp responses/tools.cpp
   USES engine text image
   PRIVATE Boost::headers CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
 

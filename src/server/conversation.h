@@ -37,14 +37,41 @@ struct PicturePart {
   std::string field;  ///< What errors call it.
 };
 
-/// A chat, whichever dialect it came in.
+/// Which calls a reply may make.
+struct ToolChoice {
+  enum class Mode { automatic, none, required };
+
+  Mode mode = Mode::automatic;
+  std::vector<std::string> allowed;  ///< The names of the tools that may be called. Empty means all.
+  bool parallel = true;              ///< Otherwise there is at most one call.
+};
+
+/// The JSON that a reply's answer must be.
+struct AnswerFormat {
+  std::shared_ptr<const Json> schema;  ///< None means any object.
+  bool strict = false;                 ///< A keyword that cannot be enforced is an error.
+  std::string field;                   ///< What errors call the schema.
+};
+
+/// What a request says about thinking. What it leaves out is up to the flags and the template.
+struct ThinkingOptions {
+  std::optional<bool> enabled;
+  std::optional<std::string> effort;  ///< "low", "medium" or "high".
+  std::optional<int> budget;          ///< Tokens.
+};
+
+/// A chat, and what it asks of the next reply, whichever dialect it came in.
 struct Conversation {
   std::vector<Message> messages;
   std::vector<PicturePart> pictures;      ///< In order.
   std::shared_ptr<const Json> tools;      ///< A list in OpenAI's shape, which is what templates expect; or none.
   std::shared_ptr<const Json> variables;  ///< An object of further variables for the template; or none.
+  ToolChoice tool_choice;                 ///< A tool with `function.strict` set binds its arguments under any choice.
+  std::optional<AnswerFormat> answer_format;
+  ThinkingOptions thinking;
   bool add_generation_prompt = true;
-  bool add_special_tokens = false;  ///< Templates write their own.
+  bool continue_final_message = false;  ///< The reply goes on from the end of the last message's text.
+  bool add_special_tokens = false;      ///< Templates write their own.
 };
 
 }  // namespace quire

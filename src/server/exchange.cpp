@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "server/anthropic/reply.h"
 #include "server/openai/reply.h"
 #include "server/routes.h"
 #include "server/service.h"
@@ -43,12 +44,21 @@ struct Settler {
       }
     } catch (const Error& error) {
       outcome.failure = to_failure(error);
-      if (outcome.failure->field == "prompt") outcome.failure->field = route.prompt_field;
+      name_prompt_field(*outcome.failure);
     } catch (const std::exception& error) {
       log::error("{} failed: {}", id, error.what());
       outcome.failure = {500, "the server could not handle the request; its log says why"};
     }
     return outcome;
+  }
+
+  /// The engine and the prompter each have one name for what they are given, and a route may have another.
+  void name_prompt_field(Failure& failure) const {
+    if (route.prompt_field == "prompt" || (failure.field != "prompt" && failure.field != "messages")) return;
+    if (failure.message.starts_with(fmt::format("'{}'", failure.field))) {
+      failure.message.replace(1, failure.field.size(), route.prompt_field);
+    }
+    failure.field = route.prompt_field;
   }
 
   Engine& engine;
@@ -68,8 +78,7 @@ class ApiExchange final : public http::Exchange {
  public:
   ApiExchange(Service& service, const http::RequestHead& head, Budget& budget)
       : service_(service), head_(head), match_(find_route(head.path)), budget_(budget), charge_(budget) {
-    id_ =
-        fmt::format("{}-{:016x}{:016x}", match_.route ? match_.route->id_prefix : "req", random_bits(), random_bits());
+    id_ = random_id(match_.route ? match_.route->id_prefix : "req-");
     failure_ = service.options.origins.screen(head, service.exposure);
     if (!failure_ && Origins::is_preflight(head)) response_ = {.status = 204};
     if (!failure_ && !response_) failure_ = admit();
@@ -131,16 +140,27 @@ class ApiExchange final : public http::Exchange {
  private:
   Duration age() const { return system_clock().elapsed() - opened_; }
 
+  /// Anthropic's clients name their version, which tells them apart on shared and unknown routes.
+  bool speaks_anthropic() const {
+    return (match_.route && match_.route->vendor == Vendor::anthropic) || head_.header("anthropic-version");
+  }
+
   std::optional<Failure> admit() {
     const Route* route = match_.route;
     if (route == nullptr || route->needs_key) {
       std::optional<Tenant> tenant = service_.options.keys.identify(head_);
-      if (!tenant) return Failure{401, "send a valid API key, as 'Authorization: Bearer KEY'", {}, "invalid_api_key"};
+      if (!tenant) {
+        return Failure{
+            401, "send a valid API key, as 'Authorization: Bearer KEY' or 'x-api-key: KEY'", {}, "invalid_api_key"};
+      }
       tenant_ = *std::move(tenant);
     }
     if (route == nullptr) {
-      return Failure{404,
-                     fmt::format("there is no route {:.120}; an OpenAI client's base URL ends in /v1", head_.path)};
+      return Failure{
+          404,
+          fmt::format(
+              "there is no route {:.120}; an OpenAI client's base URL ends in /v1, and an Anthropic client's does not",
+              head_.path)};
     }
     if (route->method != (head_.method == "HEAD" ? "GET" : head_.method)) {
       return Failure{405, fmt::format("{} takes {}, not {:.16}", route->pattern, route->method, head_.method)};
@@ -188,8 +208,14 @@ class ApiExchange final : public http::Exchange {
     for (const Delta& delta : generation_->poll()) {
       if (!first_token_after_) first_token_after_ = age();
       if (delta.finish) {
-        finish_reason_ = openai::finish_name(*delta.finish);
+        finish_reason_ = openai::finish_name(delta);
         service_.metrics.count_finish(finish_reason_);
+      }
+      if (delta.finish == FinishReason::stuck) {
+        failure_ = {400,
+                    "the reply cannot go on under its schema: finding the next tokens passed the limit of work, or "
+                    "none can spell what must follow"};
+        return std::nullopt;
       }
       if (delta.finish == FinishReason::failed) {
         failure_ = {500, "the model gave logits that are not numbers; its weights may be damaged"};
@@ -222,7 +248,9 @@ class ApiExchange final : public http::Exchange {
       writer_->fail(failure, unsent_);
       return {.body = std::move(unsent_)};
     }
-    http::Response response{.status = failure.status, .body = openai::error_body(failure)};
+    http::Response response{
+        .status = failure.status,
+        .body = speaks_anthropic() ? anthropic::error_body(failure, id_) : openai::error_body(failure)};
     if (failure.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
     if (failure.status == 405) response.headers.emplace_back("Allow", match_.route->method);
     if (failure.status == 429 || failure.status == 503) response.headers.emplace_back("Retry-After", "1");
@@ -232,6 +260,7 @@ class ApiExchange final : public http::Exchange {
   void add_headers(http::Response& response) {
     status_ = response.status;
     response.headers.emplace_back("X-Request-Id", id_);
+    if (speaks_anthropic()) response.headers.emplace_back("Request-Id", id_);
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");
     for (auto& header : service_.options.origins.headers_for(head_)) response.headers.push_back(std::move(header));
   }

@@ -51,6 +51,12 @@ std::vector<Field> Field::items(std::size_t max_count) const {
   return items;
 }
 
+std::vector<Field> Field::parts(std::size_t max_count) const {
+  if (is_string()) return {*this};
+  if (value_) expect(is_list(), "a string or a list");
+  return items(max_count);
+}
+
 std::vector<std::pair<std::string_view, Field>> Field::members(std::size_t max_count) const {
   std::vector<std::pair<std::string_view, Field>> members;
   if (!object()) return members;
@@ -127,6 +133,10 @@ const Field& Field::required() const {
 const std::string& Field::string() const {
   expect(required().is_string(), "a string");
   return value_->get_ref<const std::string&>();
+}
+
+std::string Field::dump(std::string_view fallback) const {
+  return value_ ? value_->dump(-1, ' ', true) : std::string(fallback);
 }
 
 void Field::reject(std::string_view reason) const {

@@ -33,6 +33,7 @@ class Field {
   /// What is inside an absent value is absent or empty.
   Field operator[](std::string_view key) const;
   std::vector<Field> items(std::size_t max_count) const;
+  std::vector<Field> parts(std::size_t max_count) const;  ///< A list's items, or a string as the only one.
   std::vector<std::pair<std::string_view, Field>> members(std::size_t max_count) const;
   std::vector<TokenId> token_ids() const;
 
@@ -47,6 +48,10 @@ class Field {
 
   const Field& required() const;
   const std::string& string() const;
+  std::shared_ptr<const std::string> shared_string() const { return {value_, &string()}; }
+
+  /// As JSON in ASCII, or `fallback` if absent.
+  std::string dump(std::string_view fallback = "null") const;
 
   const std::shared_ptr<const Json>& json() const { return value_; }
   const std::string& path() const { return path_; }

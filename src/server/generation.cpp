@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "text/reply/reader.h"
 
 namespace quire {
 namespace {
@@ -85,6 +86,10 @@ std::uint64_t random_bits() {
   return bits;
 }
 
+std::string random_id(std::string_view prefix) {
+  return fmt::format("{}{:016x}{:016x}", prefix, random_bits(), random_bits());
+}
+
 /// Turns one stream's tokens into deltas.
 class Generation::Choice {
  public:
@@ -94,7 +99,7 @@ class Generation::Choice {
         prompt_(prompt),
         options_(options),
         tokenizer_(tokenizer),
-        text_(tokenizer, options.text),
+        reader_(tokenizer, options.reply, options.text, random_bits()),
         echo_pending_(options.echo),
         echo_characters_(count_characters(prompt.echo)) {
     if (!options.request.logprobs) return;
@@ -112,13 +117,13 @@ class Generation::Choice {
 
     const auto reply = std::ranges::find(update.tokens, false, &TokenEvent::in_prompt);
     if (echo_pending_ || reply != update.tokens.begin()) deltas.push_back(echo({update.tokens.begin(), reply}));
-    for (auto event = reply; event != update.tokens.end() && !text_.stopped_by(); ++event) {
+    for (auto event = reply; event != update.tokens.end() && !reader_.stopped(); ++event) {
       deltas.push_back(generated(std::move(*event)));
     }
     // After a stop string the end still comes from the engine, so that a finished reply holds no pages.
     if (update.finish) {
       deltas.push_back(end(*update.finish));
-    } else if (text_.stopped_by()) {
+    } else if (reader_.stopped()) {
       cancel();
     }
     return update.tokens.size();
@@ -128,12 +133,13 @@ class Generation::Choice {
   bool ended() const { return ended_; }
   int cached_tokens() const { return cached_tokens_; }
   int generated_tokens() const { return generated_tokens_; }
+  int reasoning_tokens() const { return reader_.reasoning_tokens(); }
 
  private:
   Delta echo(std::span<TokenEvent> scored) {
     Delta delta{.choice = index_};
     if (std::exchange(echo_pending_, false)) {
-      delta.text = prompt_.echo;
+      delta.events.push_back({ReplyEvent::Kind::content, prompt_.echo});
       const TokenEvent first{.token = prompt_.tokens.front(), .in_prompt = true};
       if (prompt_offsets_) delta.tokens.push_back({first, false, prompt_offset(first.token)});
     }
@@ -153,7 +159,7 @@ class Generation::Choice {
   Delta generated(TokenEvent event) {
     ++generated_tokens_;
     Delta delta{.choice = index_};
-    if (!event.ends_reply || options_.text.include_stop) delta.text = text_.push(event.token);
+    if (!event.ends_reply || options_.text.include_stop) delta.events = reader_.push(event.token);
     const std::size_t offset = reply_offsets_ ? reply_offsets_->push(event.token) : 0;
     delta.tokens.push_back({std::move(event), true, offset});
     return delta;
@@ -162,8 +168,10 @@ class Generation::Choice {
   Delta end(FinishReason reason) {
     ended_ = true;
     Delta delta{.choice = index_};
-    if (!text_.stopped_by()) delta.text = text_.finish();
-    delta.finish = text_.stopped_by() ? FinishReason::stop : reason;
+    if (!reader_.stopped()) delta.events = reader_.finish(reason != FinishReason::stop);
+    delta.finish = reader_.stopped() ? FinishReason::stop : reason;
+    delta.calls_tools = delta.finish == FinishReason::stop && reader_.called_tools();
+    delta.stop_string = reader_.stopped_by();
     return delta;
   }
 
@@ -172,7 +180,7 @@ class Generation::Choice {
   const Prompt& prompt_;
   const GenerationOptions& options_;
   const Tokenizer& tokenizer_;
-  ReplyText text_;
+  ReplyReader reader_;
   std::optional<TextOffsets> prompt_offsets_;
   std::optional<TextOffsets> reply_offsets_;
   bool echo_pending_;
@@ -220,6 +228,7 @@ Usage Generation::usage() const {
     for (const Choice& choice : std::span(choices_).subspan(prompt * options_.choices, options_.choices)) {
       cached = std::min(cached, choice.cached_tokens());
       usage.generated_tokens += choice.generated_tokens();
+      usage.reasoning_tokens += choice.reasoning_tokens();
     }
     usage.cached_tokens += cached;
   }

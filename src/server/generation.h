@@ -6,9 +6,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/engine.h"
+#include "text/reply/event.h"
+#include "text/reply/spec.h"
 #include "text/reply_text.h"
 
 namespace quire {
@@ -28,6 +31,9 @@ Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& mo
 /// From the system's entropy.
 std::uint64_t random_bits();
 
+/// `prefix` and 32 random hexadecimal digits.
+std::string random_id(std::string_view prefix);
+
 struct Prompt {
   std::vector<TokenId> tokens;
   ChatOffsets chat;
@@ -39,6 +45,7 @@ struct GenerationOptions {
   Request request;  ///< For every choice, but for its prompt and its stream of random numbers.
   int choices = 1;  ///< For each prompt.
   ReplyTextOptions text;
+  ReplySpec reply;
   bool echo = false;  ///< Each choice starts with its prompt, scored if there are logprobs.
 };
 
@@ -49,18 +56,23 @@ struct ReplyToken {
 };
 
 /// What one choice gained: a stretch of its echoed prompt, one generated token, or its end. Text can lag behind its
-/// tokens, while it may be the start of a character or of a stop string.
+/// tokens, while it may be the start of a character, a marker or a stop string.
 struct Delta {
   int choice = 0;  ///< Counted through all prompts.
-  std::string text;
+  ReplyEvents events;
   std::vector<ReplyToken> tokens;
   std::optional<FinishReason> finish;
+
+  /// With `finish`.
+  bool calls_tools = false;  ///< The reply ended by itself, and waits for the results of its calls.
+  std::optional<std::string> stop_string;
 };
 
 struct Usage {
   std::int64_t prompt_tokens = 0;  ///< Each prompt once, however many choices it has.
   std::int64_t cached_tokens = 0;  ///< Those that none of its choices computed.
   std::int64_t generated_tokens = 0;
+  std::int64_t reasoning_tokens = 0;  ///< A part of those.
 };
 
 /// The sequences of one API request, as one stream of events in no dialect. Destroying it cancels them.

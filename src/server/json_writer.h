@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,11 @@ class JsonWriter {
   template <std::integral Integer>
   JsonWriter& value(Integer number) {
     return splice(fmt::to_string(number));
+  }
+
+  template <typename Value>
+  JsonWriter& value(const std::optional<Value>& content) {
+    return content ? value(*content) : value(nullptr);
   }
 
   JsonWriter& key(std::string_view name);

@@ -9,9 +9,13 @@
 #include <vector>
 
 #include "base/vision.h"
+#include "engine/request.h"
 #include "server/conversation.h"
 #include "text/chat_template.h"
 #include "text/chat_tokens.h"
+#include "text/grammar/compiler.h"
+#include "text/reply/spec.h"
+#include "text/template_traits.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -19,6 +23,7 @@ namespace quire {
 struct TemplateOptions {
   std::optional<std::filesystem::path> file;  ///< --chat-template
   std::string variables = "{}";               ///< --chat-template-kwargs
+  std::optional<std::string> tool_call_parser;
 };
 
 /// A model's chat template, if it has one, and the variables that every chat starts from.
@@ -28,6 +33,17 @@ struct ChatFormat {
 
   std::optional<ChatTemplate> chat_template;
   std::shared_ptr<const Json> variables;
+  std::optional<CallSyntax> call_syntax;  ///< Overrides the template's.
+};
+
+/// A chat's tokens, and all that its reply needs.
+struct ChatPrompt : ChatTokens {
+  /// Adds the constraint and the end tokens to a request whose other settings are in place.
+  void apply(Request& request) const;
+
+  ReplySpec reply;
+  std::shared_ptr<const Constraint> constraint;  ///< Or none.
+  std::vector<TokenId> end_tokens;               ///< Beyond the model's own.
 };
 
 /// Turns texts and conversations into the tokens that a model reads. Immutable, so any thread may use it.
@@ -42,18 +58,24 @@ class Prompter {
   /// model with vision may have. Throws Error(bad_request).
   ChatTokens encode(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
 
+  /// The same tokens, for a chat that is to be answered. It may compile a grammar, and throws as that does too.
+  ChatPrompt prepare(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
+
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
 
   /// What the tokenizer puts before a text: BOS, or nothing.
   const std::vector<TokenId>& opening() const { return opening_; }
 
  private:
+  ChatPrompt render(const Conversation& conversation, std::span<const PictureShape> shapes) const;
+  std::shared_ptr<const Constraint> constrain(const Conversation& conversation, const ReplySpec& reply) const;
   std::vector<TokenId> encode_opening_once(std::string_view text, const EncodeOptions& options) const;
 
   Tokenizer tokenizer_;
   ChatFormat format_;
   std::optional<Vision> vision_;
-  bool needs_parts_ = false;  ///< The template loses a message's content unless that is a list of parts.
+  TemplateTraits traits_;
+  GrammarCompiler compiler_;
   std::vector<TokenId> opening_;
 };
 

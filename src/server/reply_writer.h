@@ -8,6 +8,12 @@
 
 namespace quire {
 
+struct ReplySetup {
+  std::string id;
+  std::string model;
+  const Tokenizer& tokenizer;
+};
+
 /// Writes a generation's events in one dialect. Each member appends to `out` what can be sent now, which for a reply
 /// that is not streamed is nothing until `end`.
 class ReplyWriter {

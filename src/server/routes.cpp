@@ -4,13 +4,17 @@
 #include <array>
 #include <utility>
 
+#include <fmt/chrono.h>
+
 #include "base/log.h"
 #include "engine/validate.h"
+#include "server/anthropic/request.h"
 #include "server/field.h"
 #include "server/json_writer.h"
 #include "server/media/data_url.h"
 #include "server/openai/reply.h"
 #include "server/openai/request.h"
+#include "server/responses/request.h"
 #include "server/service.h"
 
 namespace quire {
@@ -34,8 +38,8 @@ Field read_body(Service& service, const Call& call) {
   return body;
 }
 
-openai::ReplySetup reply_setup(const Service& service, const Call& call, const openai::ReplyOptions& options) {
-  return {call.id, service.options.model_name, service.engine.tokenizer(), options};
+ReplySetup reply_setup(const Service& service, const Call& call) {
+  return {call.id, service.options.model_name, service.engine.tokenizer()};
 }
 
 /// Calls `finish` with a conversation, the files of its pictures, and a stop token: at once if it has no pictures.
@@ -51,26 +55,70 @@ Answer with_pictures(Service& service, Conversation conversation, auto finish) {
                   }};
 }
 
-Answer chat(Service& service, const Call& call) {
-  openai::ChatRequest request = openai::read_chat_request(read_body(service, call), service.sampling);
+using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
+
+Answer reply_to(Service& service, const Call& call, ChatRequest request,
+                LengthCheck check_length = require_within_context) {
+  std::optional<int>& budget = request.conversation.thinking.budget;
+  if (!budget) budget = service.options.reasoning_budget;
   const media::PictureOwner owner{call.tenant, request.generation.request.cache_salt};
-  auto make_plan = [&service, owner, options = std::move(request.generation),
-                    setup = reply_setup(service, call, request.reply)](const Conversation& conversation,
-                                                                       std::span<const media::PictureFile> files,
-                                                                       const std::stop_token& stop) {
-    auto [tokens, offsets] = service.prompter.encode(conversation, media::shapes_of(files));
-    require_within_context(tokens.size(), service.engine.info());
-    ReplyPlan plan{{}, options, openai::chat_writer(setup)};
-    plan.prompts.push_back({std::move(tokens), std::move(offsets), {}, service.pictures.prepare(files, owner, stop)});
+  auto make_plan = [&service, owner, check_length, options = std::move(request.generation),
+                    make_writer = std::move(request.make_writer), setup = reply_setup(service, call)](
+                       const Conversation& conversation, std::span<const media::PictureFile> files,
+                       const std::stop_token& stop) {
+    ChatPrompt prompt = service.prompter.prepare(conversation, media::shapes_of(files));
+    check_length(prompt.tokens.size(), service.engine.info());
+    ReplyPlan plan{{}, options, make_writer(setup)};
+    prompt.apply(plan.options.request);
+    plan.options.reply = std::move(prompt.reply);
+    plan.options.text.continues_text = conversation.continue_final_message;
+    plan.prompts.push_back(
+        {std::move(prompt.tokens), std::move(prompt.offsets), {}, service.pictures.prepare(files, owner, stop)});
     return plan;
   };
   return with_pictures(service, std::move(request.conversation), std::move(make_plan));
 }
 
+/// Calls `describe` with the tokens of a conversation's prompt.
+Answer with_tokens(Service& service, Conversation conversation, auto describe) {
+  const auto finish = [&service, describe](const Conversation& whole, std::span<const media::PictureFile> files,
+                                           const std::stop_token& /*stop*/) {
+    return describe(service.prompter.encode(whole, media::shapes_of(files)).tokens);
+  };
+  return with_pictures(service, std::move(conversation), finish);
+}
+
+Answer chat(Service& service, const Call& call) {
+  return reply_to(service, call, openai::read_chat_request(read_body(service, call), service.sampling));
+}
+
+Answer create_message(Service& service, const Call& call) {
+  return reply_to(service, call, anthropic::read_request(read_body(service, call), service.sampling),
+                  anthropic::check_length);
+}
+
+Answer count_message(Service& service, const Call& call) {
+  return with_tokens(service, anthropic::read_conversation(read_body(service, call)), [](const auto& tokens) {
+    return json_object([&](JsonWriter& json) { json.member("input_tokens", tokens.size()); });
+  });
+}
+
+Answer create_response(Service& service, const Call& call) {
+  return reply_to(service, call, responses::read_request(read_body(service, call), service.sampling));
+}
+
+Answer count_response(Service& service, const Call& call) {
+  return with_tokens(service, responses::read_conversation(read_body(service, call)), [](const auto& tokens) {
+    return json_object([&](JsonWriter& json) {
+      json.member("object", "response.input_tokens").member("input_tokens", tokens.size());
+    });
+  });
+}
+
 Answer complete(Service& service, const Call& call) {
   openai::CompletionRequest request = openai::read_completion_request(read_body(service, call), service.sampling);
   ReplyPlan plan{
-      {}, std::move(request.generation), openai::completion_writer(reply_setup(service, call, request.reply))};
+      {}, std::move(request.generation), openai::completion_writer(reply_setup(service, call), request.reply)};
   for (auto& given : request.prompts) {
     Prompt& prompt = plan.prompts.emplace_back();
     if (auto* text = std::get_if<std::string>(&given)) {
@@ -103,11 +151,8 @@ Answer tokenize(Service& service, const Call& call) {
   if (!body["messages"]) {
     return list_tokens(service, service.prompter.encode(body["prompt"].string(), add_special_tokens), spelled);
   }
-  const auto list = [&service, spelled](const Conversation& conversation, std::span<const media::PictureFile> files,
-                                        const std::stop_token& /*stop*/) {
-    return list_tokens(service, service.prompter.encode(conversation, media::shapes_of(files)).tokens, spelled);
-  };
-  return with_pictures(service, openai::read_conversation(body), list);
+  return with_tokens(service, openai::read_conversation(body),
+                     [&service, spelled](const auto& tokens) { return list_tokens(service, tokens, spelled); });
 }
 
 Answer detokenize(Service& service, const Call& call) {
@@ -137,9 +182,13 @@ Answer tokenizer_info(Service& service, const Call& /*call*/) {
   });
 }
 
+/// OpenAI's members and then Anthropic's, since both have these routes.
 void describe_model(const Service& service, JsonWriter& json) {
   json.member("id", service.options.model_name).member("object", "model").member("created", service.started);
   json.member("owned_by", "quire").member("max_model_len", service.engine.info().max_context);
+  json.member("type", "model").member("display_name", service.options.model_name).member("lifecycle", "active");
+  json.member("created_at", fmt::format("{:%FT%T}Z", fmt::gmtime(service.started)));
+  json.member("max_input_tokens", service.engine.info().max_context);
 }
 
 Answer model(Service& service, const Call& /*call*/) {
@@ -149,6 +198,7 @@ Answer model(Service& service, const Call& /*call*/) {
 Answer models(Service& service, const Call& /*call*/) {
   return json_object([&](JsonWriter& json) {
     json.member("object", "list").key("data").array([&] { json.object([&] { describe_model(service, json); }); });
+    json.member("has_more", false);
   });
 }
 
@@ -178,6 +228,7 @@ Answer cache_stats(Service& service, const Call& /*call*/) {
     json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);
     json.member("cached_tokens", stats.cached_tokens).member("computed_tokens", stats.computed_tokens);
     json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.pauses);
+    json.member("drafted_tokens", stats.drafted_tokens).member("accepted_tokens", stats.accepted_tokens);
     json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_views);
   });
 }
@@ -195,8 +246,12 @@ Answer cancel(Service& service, const Call& call) {
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/chat/completions", chat, "chatcmpl", "messages"},
-    {"POST", "/v1/completions", complete, "cmpl"},
+    {"POST", "/v1/chat/completions", chat, "chatcmpl-", "messages"},
+    {"POST", "/v1/completions", complete, "cmpl-"},
+    {"POST", "/v1/messages", create_message, "msg_", "messages", Vendor::anthropic},
+    {"POST", "/v1/messages/count_tokens", count_message, "req_", "messages", Vendor::anthropic},
+    {"POST", "/v1/responses", create_response, "resp_", "input"},
+    {"POST", "/v1/responses/input_tokens", count_response, "req_", "input"},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", tokenizer_info},

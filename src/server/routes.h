@@ -48,12 +48,16 @@ struct Deferred {
 
 using Answer = std::variant<Result, Deferred>;
 
+/// Whose shape errors have.
+enum class Vendor { openai, anthropic };
+
 struct Route {
   std::string_view method;
   std::string_view pattern;
   Answer (*handle)(Service&, const Call&);  ///< Runs on a worker thread, and may throw Error.
-  std::string_view id_prefix = "req";
+  std::string_view id_prefix = "req-";
   std::string_view prompt_field = "prompt";  ///< Its name for what the engine's errors call "prompt".
+  Vendor vendor = Vendor::openai;
   bool needs_key = true;
 };
 

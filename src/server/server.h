@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -20,6 +21,7 @@ struct Service;
 struct ServerOptions {
   std::string model_name;
   SamplingFlags sampling;
+  std::optional<int> reasoning_budget;  ///< For requests that give none.
   ApiKeys keys;
   Origins origins;
   http::Limits limits;

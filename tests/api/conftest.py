@@ -1,8 +1,9 @@
 import pytest
 
-pytest.register_assert_rewrite("harness", "pictures")
+pytest.register_assert_rewrite("dialects", "harness", "pictures")
 
 from harness import BINARY, MODELS, Server, copy_model  # noqa: E402
+from scripted import THINKING_TEMPLATE, ScriptedServer  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,3 +29,10 @@ def cold():
 def roomy(tmp_path_factory):
     """The folder of the same model with a context of 131,072 tokens."""
     return copy_model("llama", tmp_path_factory.mktemp("roomy") / "model", config={"max_position_embeddings": 131072})
+
+
+@pytest.fixture(scope="session")
+def scripted(roomy):
+    """A model that thinks and calls tools, and says what a test tells it to."""
+    with ScriptedServer(roomy, "--chat-template", THINKING_TEMPLATE) as server:
+        yield server

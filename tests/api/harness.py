@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import openai
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
@@ -34,6 +35,14 @@ def environment(**extra):
 def run(*arguments, env=None, timeout=PATIENCE):
     command = [BINARY, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=env or environment(), timeout=timeout)
+
+
+def pull(model):
+    """Downloads a real model, or skips the test."""
+    pulled = run("pull", model, env=dict(os.environ), timeout=600)
+    if pulled.returncode != 0:
+        pytest.skip(f"{model} cannot be had: {pulled.stderr.strip()}")
+    return model
 
 
 def wait_for(condition):
@@ -104,10 +113,10 @@ class Connection:
 class Server:
     """`quire serve` on a free port. Leaving its `with` block checks that it stops cleanly."""
 
-    def __init__(self, model, *flags, key=None, env=None):
+    def __init__(self, model, *flags, key=None, env=None, program=(BINARY,), strict=False):
         self.folder = tempfile.TemporaryDirectory()
         self.log_file = Path(self.folder.name) / "log"
-        command = [BINARY, "serve", model, "--port", "0", "--threads", "1", *flags]
+        command = [*program, "serve", model, "--port", "0", "--threads", "1", *flags]
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(list(map(str, command)), stderr=log, env=env or environment())
         try:
@@ -119,7 +128,11 @@ class Server:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False)
         self.openai = openai.OpenAI(
-            base_url=self.url + "/v1", api_key=key or "none", max_retries=0, http_client=self._openai_transport()
+            base_url=self.url + "/v1",
+            api_key=key or "none",
+            max_retries=0,
+            http_client=self._openai_transport(),
+            _strict_response_validation=strict,
         )
 
     @staticmethod

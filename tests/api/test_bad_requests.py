@@ -29,7 +29,7 @@ ON_BOTH = {
     "ignore_eos": ["true"],
     "cache_salt": [1, "s" * 1025],
     "best_of": [2],
-    "response_format": [{"type": "json_object"}, {"type": "json_schema", "json_schema": {}}, "json"],
+    "response_format": ["json"],
     "guided_json": [{"type": "object"}],
     "prompt_logprobs": [0],
     "truncate_prompt_tokens": [5],
@@ -42,10 +42,14 @@ ON_CHAT = {
     "logprobs": [5],
     "top_logprobs": [3, 21, -1],
     "tools": [{}],
-    "tool_choice": ["required", {"type": "function", "function": {"name": "f"}}],
+    "tool_choice": ["required", "always", 5],
+    "parallel_tool_calls": ["no"],
+    "reasoning_effort": ["utmost", 3],
+    "enable_thinking": ["no"],
+    "thinking_budget": [-2, 1.5],
     "functions": [[{"name": "f"}]],
     "modalities": [["text", "audio"]],
-    "continue_final_message": [True],
+    "continue_final_message": ["yes"],
     "chat_template": ["{{ 1 }}"],
     "chat_template_kwargs": [[1]],
 }
@@ -53,6 +57,7 @@ ON_COMPLETIONS = {
     "prompt": [None, [], "", 5, [1.5], [-1], [320], [5, "a"], ["a"] * 1025],
     "logprobs": [21, -1, True],
     "suffix": ["tail"],
+    "response_format": [{"type": "json_object"}],
 }
 
 

@@ -13,7 +13,7 @@ SYSTEM = [{"role": "system", "content": "You are a careful assistant. " * 6}]
 
 # Like the templates of thinking models, it opens a block that it leaves out of the history.
 THINKING_TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n"
     "{{ '\\n</think>\\n\\n' if not enable_thinking }}{% endif %}"
 )

@@ -18,11 +18,12 @@ def test_a_gguf_chat_is_reused_and_equals_cold():
 
 def test_a_gguf_files_templates_get_its_named_tokens(tmp_path):
     file = fixture("llama")
-    file.keys |= {"tokenizer.chat_template": "{{ bos_token }}", "tokenizer.chat_template.tool_use": "{{ eos_token }}"}
+    with_tools = "{{ eos_token }}{{ tools | tojson }}{{ messages | tojson }}"
+    file.keys |= {"tokenizer.chat_template": "{{ bos_token }}", "tokenizer.chat_template.tool_use": with_tools}
     tools = [{"type": "function", "function": {"name": "look"}}]
     with Server(file.write(tmp_path / "m.gguf")) as server:
         assert server.post("/tokenize", messages=HELLO)["tokens"] == [1]
-        assert server.post("/tokenize", messages=HELLO, tools=tools)["tokens"] == [2]
+        assert server.post("/tokenize", messages=HELLO, tools=tools)["tokens"][0] == 2
 
 
 @pytest.mark.parametrize("model", [MODELS / "llama", FIXTURES / "gemma4.gguf"], ids=["safetensors", "gguf"])

@@ -48,7 +48,8 @@ def test_each_picture_has_a_token_for_each_cell_of_its_grid(qwen):
         message("tool", {"type": "image_url", "image_url": image(noise(64, 8))["image_url"]["url"]}, "e"),
     ]
     text = text_of(qwen, chat)
-    for part in (f"a{native(8)}{native(30)}bc<|im_end|>", f"d{native(4)}<|im_end|>", f"\n{native(8)}e<|im_end|>"):
+    result = f"<tool_response>\n{native(8)}e\n</tool_response>"
+    for part in (f"a{native(8)}{native(30)}bc<|im_end|>", f"d{native(4)}<|im_end|>", result):
         assert part in text
     reply = qwen.post(CHAT, messages=chat, max_tokens=1, return_token_ids=True)
     assert reply["prompt_token_ids"] == prompt_of(qwen, chat)

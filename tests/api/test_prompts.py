@@ -53,7 +53,7 @@ def test_tools_and_calls_reach_the_template_in_order(mirror):
     arguments = [call["function"]["arguments"] for call in seen["messages"][1]["tool_calls"]]
     assert json.dumps(arguments) == json.dumps([{"z": 1, "a": "007", "m": [True]}, {}, '{"cut": '])
     assert json.dumps(seen["tools"]) == json.dumps(tools)
-    assert seen["messages"][2] == result
+    assert seen["messages"][2] == result | {"name": "f"}
 
 
 def test_a_requests_variables_override_the_flags(mirror):
@@ -75,7 +75,7 @@ def test_control_tokens_in_a_chat_stay_text(tiny, mirror):
     body = {"messages": messages, "tools": [{"function": {"name": spelled}}], "chat_template_kwargs": {"a": spelled}}
     assert rendered(mirror, **body).count(spelled) >= 10
     assert END not in mirror.post("/tokenize", **body)["tokens"]
-    assert tiny.post("/tokenize", **body)["tokens"].count(END) == len(messages)
+    assert tiny.post("/tokenize", **body)["tokens"].count(END) == len(messages) + 1  # One describes the tools.
     assert tiny.post("/tokenize", prompt=spelled)["tokens"] == [END]
 
 

@@ -11,7 +11,6 @@
 
 #include "base/clock.h"
 #include "base/utf8.h"
-#include "server/json_writer.h"
 
 namespace quire::openai {
 namespace {
@@ -25,16 +24,47 @@ std::span<const unsigned char> as_numbers(std::string_view bytes) {
   return {reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()};
 }
 
+std::string spell_token(TokenId token, const Tokenizer& tokenizer, bool as_id) {
+  return as_id ? fmt::format("token_id:{}", token) : std::string(tokenizer.bytes(token));
+}
+
+/// A call, or in a stream a further piece of one, which has no id or name.
+struct PendingCall {
+  int index = 0;
+  std::string id;
+  std::string name;
+  std::string arguments;
+};
+
 /// What a choice has gained since it was last written. Lists are kept as the JSON inside their brackets, so that the
 /// work of a long reply is spread over its tokens.
 struct Pending {
   std::string text;
+  std::string reasoning;
+  std::vector<PendingCall> calls;
+  std::size_t event_bytes = 0;  ///< Of those three.
   JsonWriter token_ids;
   std::array<JsonWriter, 4> logprobs;  ///< The lists of its `logprobs` object.
-  std::optional<FinishReason> finish;
+  std::optional<std::string_view> finish;
+
+  /// `call_count` counts the calls that the choice has begun.
+  void add(const ReplyEvent& event, int& call_count) {
+    using Kind = ReplyEvent::Kind;
+    event_bytes += event.text.size();
+    if (event.kind == Kind::content) text += event.text;
+    if (event.kind == Kind::reasoning) reasoning += event.text;
+    if (event.kind == Kind::call_begin) {
+      calls.push_back({call_count++, event.id.empty() ? random_id("call_") : event.id, event.text});
+      event_bytes += sizeof(PendingCall);
+    }
+    if (event.kind == Kind::call_arguments) {
+      if (calls.empty()) calls.push_back({call_count - 1});
+      calls.back().arguments += event.text;
+    }
+  }
 
   std::size_t size() const {
-    std::size_t bytes = text.size() + token_ids.text().size();
+    std::size_t bytes = event_bytes + token_ids.text().size();
     for (const JsonWriter& list : logprobs) bytes += list.text().size();
     return bytes;
   }
@@ -43,7 +73,8 @@ struct Pending {
 /// The envelope that chats and completions share. A stream's chunk is a whole reply in small.
 class Writer : public ReplyWriter {
  public:
-  Writer(ReplySetup setup, std::string_view object) : setup_(std::move(setup)) {
+  Writer(ReplySetup setup, ReplyOptions options, std::string_view object)
+      : setup_(std::move(setup)), options_(options) {
     opening_.member("id", setup_.id).member("object", object);
     opening_.member("created", std::chrono::system_clock::to_time_t(system_clock().calendar()));
     opening_.member("model", setup_.model);
@@ -54,6 +85,7 @@ class Writer : public ReplyWriter {
   void begin(const Generation& generation, std::string& out) final {
     generation_ = &generation;
     pending_.resize(generation.choice_count());
+    call_counts_.resize(pending_.size());
     if (!streams()) return;
     for (int choice = 0; choice < generation.choice_count(); ++choice) write_chunk(choice, true, out);
   }
@@ -61,8 +93,11 @@ class Writer : public ReplyWriter {
   void add(const Delta& delta, std::string& out) final {
     Pending& pending = pending_[delta.choice];
     const std::size_t before = pending.size();
-    pending.text += delta.text;
-    pending.finish = delta.finish;
+    for (const ReplyEvent& event : delta.events) {
+      if (streams() && pending.size() > 0 && !event.text.empty()) write_chunk(delta.choice, false, out);
+      pending.add(event, call_counts_[delta.choice]);
+    }
+    if (delta.finish) pending.finish = finish_name(delta);
     for (const ReplyToken& token : delta.tokens) {
       if (options().logprobs) add_logprob(token, pending);
       if (options().token_ids && !token.event.in_prompt) pending.token_ids.value(token.event.token);
@@ -111,12 +146,8 @@ class Writer : public ReplyWriter {
   /// Members beside `choices`, in a whole reply or a stream's first chunk.
   virtual void write_extras(JsonWriter& /*json*/) const {}
 
-  const ReplyOptions& options() const { return setup_.options; }
-  std::string_view bytes(TokenId token) const { return setup_.tokenizer.bytes(token); }
-
-  std::string spell(TokenId token) const {
-    return options().tokens_as_ids ? fmt::format("token_id:{}", token) : std::string(bytes(token));
-  }
+  const ReplyOptions& options() const { return options_; }
+  const Tokenizer& tokenizer() const { return setup_.tokenizer; }
 
   void write_prompt_ids(int choice, JsonWriter& json) const {
     if (options().token_ids) json.key("prompt_token_ids").array_of(generation_->prompt_of(choice));
@@ -147,7 +178,7 @@ class Writer : public ReplyWriter {
       json.key("logprobs");
       options().logprobs ? json.object([&] { write_logprobs(pending, json); }) : json.value(nullptr);
       json.key("finish_reason");
-      pending.finish ? json.value(finish_name(*pending.finish)) : json.value(nullptr);
+      pending.finish ? json.value(*pending.finish) : json.value(nullptr);
       if (options().token_ids) write_list("token_ids", pending.token_ids, json);
     });
   }
@@ -158,13 +189,16 @@ class Writer : public ReplyWriter {
       json.member("prompt_tokens", usage.prompt_tokens).member("completion_tokens", usage.generated_tokens);
       json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
       json.key("prompt_tokens_details").object([&] { json.member("cached_tokens", usage.cached_tokens); });
+      json.key("completion_tokens_details").object([&] { json.member("reasoning_tokens", usage.reasoning_tokens); });
     });
   }
 
   ReplySetup setup_;
+  ReplyOptions options_;
   JsonWriter opening_;  ///< The members that every chunk starts with.
   const Generation* generation_ = nullptr;
   std::vector<Pending> pending_;
+  std::vector<int> call_counts_;
   std::size_t held_bytes_ = 0;
 };
 
@@ -174,16 +208,7 @@ class ChatWriter final : public Writer {
 
  private:
   void add_logprob(const ReplyToken& token, Pending& pending) const override {
-    JsonWriter& json = pending.logprobs[0];
-    const auto describe = [&](TokenId id, float logprob) {
-      json.member("token", spell(id)).member("logprob", finite(logprob)).key("bytes").array_of(as_numbers(bytes(id)));
-    };
-    json.object([&] {
-      describe(token.event.token, token.event.logprob);
-      json.key("top_logprobs").array([&] {
-        for (const TokenLogprob& other : token.event.top) json.object([&] { describe(other.token, other.logprob); });
-      });
-    });
+    write_logprob(token.event, tokenizer(), options().tokens_as_ids, pending.logprobs[0]);
   }
 
   void write_logprobs(const Pending& pending, JsonWriter& json) const override {
@@ -194,8 +219,28 @@ class ChatWriter final : public Writer {
   void write_text(int /*choice*/, const Pending& pending, bool first, JsonWriter& json) const override {
     json.key(streams() ? "delta" : "message").object([&] {
       if (first) json.member("role", "assistant");
-      if (first || !pending.finish || !pending.text.empty()) json.member("content", pending.text);
+      if (first && pending.text.empty() && !pending.calls.empty()) {
+        json.member("content", nullptr);
+      } else if (first || !pending.text.empty() || (pending.event_bytes == 0 && !pending.finish)) {
+        json.member("content", pending.text);
+      }
       if (first) json.member("refusal", nullptr);
+      if (!pending.reasoning.empty()) json.member("reasoning_content", pending.reasoning);
+      if (pending.calls.empty()) return;
+      json.key("tool_calls").array([&] {
+        for (const PendingCall& call : pending.calls) write_call(call, json);
+      });
+    });
+  }
+
+  void write_call(const PendingCall& call, JsonWriter& json) const {
+    json.object([&] {
+      if (streams()) json.member("index", call.index);
+      if (!call.id.empty()) json.member("id", call.id).member("type", "function");
+      json.key("function").object([&] {
+        if (!call.id.empty()) json.member("name", call.name);
+        json.member("arguments", call.arguments);
+      });
     });
   }
 
@@ -211,7 +256,7 @@ class CompletionWriter final : public Writer {
 
   /// Names are keys here, so pieces of characters must not all read U+FFFD.
   std::string name(TokenId token) const {
-    std::string spelling = spell(token);
+    std::string spelling = spell_token(token, tokenizer(), options().tokens_as_ids);
     if (utf8::is_valid(spelling)) return spelling;
     return fmt::format("bytes:\\x{:02x}", fmt::join(as_numbers(spelling), "\\x"));
   }
@@ -262,13 +307,26 @@ std::string_view error_type(int status) {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup) {
-  const char* object = setup.options.stream ? "chat.completion.chunk" : "chat.completion";
-  return std::make_unique<ChatWriter>(std::move(setup), object);
+std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup, ReplyOptions options) {
+  const char* object = options.stream ? "chat.completion.chunk" : "chat.completion";
+  return std::make_unique<ChatWriter>(std::move(setup), options, object);
 }
 
-std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup) {
-  return std::make_unique<CompletionWriter>(std::move(setup), "text_completion");
+std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup, ReplyOptions options) {
+  return std::make_unique<CompletionWriter>(std::move(setup), options, "text_completion");
+}
+
+void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tokens_as_ids, JsonWriter& json) {
+  const auto describe = [&](TokenId token, float logprob) {
+    json.member("token", spell_token(token, tokenizer, tokens_as_ids)).member("logprob", finite(logprob));
+    json.key("bytes").array_of(as_numbers(tokenizer.bytes(token)));
+  };
+  json.object([&] {
+    describe(event.token, event.logprob);
+    json.key("top_logprobs").array([&] {
+      for (const TokenLogprob& other : event.top) json.object([&] { describe(other.token, other.logprob); });
+    });
+  });
 }
 
 std::string error_body(const Failure& failure) {
@@ -286,9 +344,9 @@ std::string error_body(const Failure& failure) {
   return json.take();
 }
 
-std::string_view finish_name(FinishReason reason) {
+std::string_view finish_name(const Delta& last) {
   constexpr std::array kNames{"stop", "length", "abort", "error"};
-  return kNames.at(static_cast<std::size_t>(reason));
+  return last.calls_tools ? "tool_calls" : kNames.at(static_cast<std::size_t>(*last.finish));
 }
 
 }  // namespace quire::openai

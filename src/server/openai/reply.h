@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "server/failure.h"
+#include "server/json_writer.h"
 #include "server/reply_writer.h"
 #include "text/tokenizer.h"
 
@@ -19,19 +20,15 @@ struct ReplyOptions {
   bool token_ids = false;      ///< Lists the ids of the prompt and the reply.
 };
 
-struct ReplySetup {
-  std::string id;
-  std::string model;
-  const Tokenizer& tokenizer;
-  ReplyOptions options;
-};
+std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup, ReplyOptions options);
+std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup, ReplyOptions options);
 
-std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup);
-std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup);
+/// One entry of a chat's or a response's list of logprobs.
+void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tokens_as_ids, JsonWriter& json);
 
 std::string error_body(const Failure& failure);
 
-/// As `finish_reason` spells it.
-std::string_view finish_name(FinishReason reason);
+/// As `finish_reason` spells the end of a choice.
+std::string_view finish_name(const Delta& last);
 
 }  // namespace quire::openai

@@ -4,21 +4,13 @@
 #include <variant>
 #include <vector>
 
-#include "server/conversation.h"
+#include "server/chat_request.h"
 #include "server/field.h"
-#include "server/generation.h"
 #include "server/openai/reply.h"
 
-// These check types and limits, and throw Error(bad_request) naming the field. The engine checks the ranges of sampling
-// settings, token ids and the context.
+// Chat completions and completions. These throw Error(bad_request), naming the field.
 
 namespace quire::openai {
-
-struct ChatRequest {
-  Conversation conversation;
-  GenerationOptions generation;
-  ReplyOptions reply;
-};
 
 struct CompletionRequest {
   using TextOrTokens = std::variant<std::string, std::vector<TokenId>>;

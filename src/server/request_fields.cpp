@@ -1,0 +1,262 @@
+#include "server/request_fields.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <utility>
+
+namespace quire {
+namespace {
+
+constexpr int kMaxChoices = 128;
+constexpr std::size_t kMaxStops = 64;
+constexpr std::size_t kMaxStopTokens = 1024;
+constexpr std::size_t kMaxBiases = 16384;
+constexpr std::size_t kMaxShortString = 1024;  ///< Bytes of a stop string or a salt.
+
+constexpr auto kUnsupported = std::to_array<Unsupported>({
+    {"allowed_token_ids"},
+    {"audio"},
+    {"bad_words", {"[]"}},
+    {"function_call", {R"("none")", R"("auto")"}},
+    {"grammar", {R"("")"}},
+    {"guided_choice"},
+    {"guided_grammar"},
+    {"guided_json"},
+    {"guided_regex"},
+    {"json_schema"},
+    {"kv_transfer_params", {"{}"}},
+    {"length_penalty", {"1"}},
+    {"logits_processors", {"[]"}},
+    {"mirostat", {"0"}},
+    {"modalities", {R"(["text"])"}},
+    {"prediction"},
+    {"prompt_embeds"},
+    {"prompt_logprobs"},
+    {"structured_outputs"},
+    {"suffix", {R"("")"}},
+    {"truncate_prompt_tokens"},
+    {"typical_p", {"1"}},
+    {"use_beam_search", {"false"}},
+    {"web_search_options"},
+});
+
+constexpr auto kUnsupportedInConversations = std::to_array<Unsupported>({
+    {"chat_template"},
+    {"documents", {"[]"}},
+    {"echo", {"false"}},
+    {"functions", {"[]"}},
+});
+
+const std::string& short_string(const Field& field) {
+  const std::string& text = field.string();
+  if (text.size() > kMaxShortString) field.reject(fmt::format("is longer than the limit of {} bytes", kMaxShortString));
+  return text;
+}
+
+std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
+  std::vector<std::pair<TokenId, float>> biases;
+  for (const auto& [key, bias] : field.members(kMaxBiases)) {
+    TokenId token = 0;
+    const auto [end, error] = std::from_chars(key.begin(), key.end(), token);
+    if (error != std::errc() || end != key.end()) {
+      field.reject(fmt::format(R"(must have token ids as keys, not "{:.64}")", key));
+    }
+    biases.emplace_back(token, bias.number().value_or(0));
+  }
+  return biases;
+}
+
+Sampling read_sampling(const Field& body, Sampling sampling) {
+  const auto read = [&body](std::string_view name, float& setting) { setting = body[name].number().value_or(setting); };
+  read("temperature", sampling.temperature);
+  read("top_p", sampling.top_p);
+  read("min_p", sampling.min_p);
+  read("repetition_penalty", sampling.repetition_penalty);
+  read("presence_penalty", sampling.presence_penalty);
+  read("frequency_penalty", sampling.frequency_penalty);
+  sampling.top_k = body["top_k"].ceiling(-1).value_or(sampling.top_k);
+  sampling.logit_bias = read_logit_bias(body["logit_bias"]);
+  const std::optional<std::uint64_t> seed = body["seed"].bits();
+  sampling.seed = seed ? *seed : random_bits();
+  return sampling;
+}
+
+/// Anthropic's switch, which other providers have copied into chat completions.
+std::optional<bool> read_thinking_switch(const Field& type) {
+  if (!type || type.string() == "adaptive" || type.string() == "between_tools") return std::nullopt;
+  if (type.string() != "enabled" && type.string() != "disabled") refuse_type(type, "enabled, disabled or adaptive");
+  return type.string() == "enabled";
+}
+
+/// Every server spells these settings in its own way, and clients send the spelling that they were written for.
+ThinkingOptions read_thinking(const Field& body) {
+  ThinkingOptions thinking;
+  const Field effort = body["reasoning_effort"] ? body["reasoning_effort"] : body["reasoning"]["effort"];
+  thinking.effort = read_effort(effort);
+  if (effort) thinking.enabled = effort.string() != "none";
+  if (const auto enabled = read_thinking_switch(body["thinking"]["type"])) thinking.enabled = enabled;
+  if (const auto enabled = body["enable_thinking"].boolean()) thinking.enabled = enabled;
+  for (const Field& budget : {body["chat_template_kwargs"]["thinking_budget"], body["reasoning"]["max_tokens"],
+                              body["thinking"]["budget_tokens"], body["thinking_budget_tokens"],
+                              body["thinking_token_budget"], body["thinking_budget"]}) {
+    if (const int tokens = budget.ceiling(-1).value_or(-1); tokens >= 0) thinking.budget = tokens;
+  }
+  return thinking;
+}
+
+ToolChoice::Mode read_tool_mode(const Field& field) {
+  const std::string mode = field.optional_string().value_or("auto");
+  if (mode == "auto") return ToolChoice::Mode::automatic;
+  if (mode == "none") return ToolChoice::Mode::none;
+  if (mode == "required") return ToolChoice::Mode::required;
+  field.reject(fmt::format(R"(must be auto, none, required or an object, not "{:.64}")", mode));
+}
+
+}  // namespace
+
+void refuse_unsupported(const Field& object, std::span<const Unsupported> table) {
+  for (const auto& [name, harmless] : table) {
+    const Field field = object[name];
+    const auto matches = [&field](std::string_view json) { return !json.empty() && field.equals(json); };
+    if (!field || std::ranges::any_of(harmless, matches)) continue;
+    field.reject(harmless[0].empty() ? "is not supported; leave it out"
+                                     : fmt::format("is not supported with this value; use {}", harmless[0]));
+  }
+}
+
+void refuse_type(const Field& type, std::string_view supported) {
+  type.reject(fmt::format(R"(is "{:.64}", which is not supported; use {})", type.string(), supported));
+}
+
+GenerationOptions read_generation(const Field& body, const Sampling& defaults, int least_max_tokens) {
+  refuse_unsupported(body, kUnsupported);
+  GenerationOptions options;
+  options.choices = body["n"].integer(1, kMaxChoices).value_or(1);
+  if (const int best_of = body["best_of"].integer(1).value_or(1); best_of != 1 && best_of != options.choices) {
+    body["best_of"].reject("is not supported; use 'n', and choose by the logprobs");
+  }
+  options.text.stop = read_stops(body["stop"]);
+  options.text.include_stop = body["include_stop_str_in_output"].boolean().value_or(false);
+  options.text.skip_special = body["skip_special_tokens"].boolean().value_or(true);
+
+  Request& request = options.request;
+  request.sampling = read_sampling(body, defaults);
+  request.max_tokens = body["max_tokens"].ceiling(least_max_tokens);
+  if (const auto newer = body["max_completion_tokens"].ceiling(least_max_tokens)) request.max_tokens = newer;
+  request.min_tokens = body["min_tokens"].integer(0).value_or(0);
+  request.ignore_eos = body["ignore_eos"].boolean().value_or(false);
+  request.stop_tokens = body["stop_token_ids"].token_ids();
+  if (request.stop_tokens.size() > kMaxStopTokens) {
+    body["stop_token_ids"].reject(fmt::format("has more than the limit of {} items", kMaxStopTokens));
+  }
+  request.priority = body["priority"].integer().value_or(0);
+  if (const Field salt = body["cache_salt"]) request.cache_salt = short_string(salt);
+  return options;
+}
+
+std::vector<std::string> read_stops(const Field& field) {
+  std::vector<std::string> stops;
+  for (const Field& stop : field.parts(kMaxStops)) {
+    if (!short_string(stop).empty()) stops.push_back(stop.string());
+  }
+  return stops;
+}
+
+Conversation read_chat_settings(const Field& body) {
+  refuse_unsupported(body, kUnsupportedInConversations);
+  Conversation conversation;
+  conversation.variables = body["chat_template_kwargs"].object();
+  conversation.thinking = read_thinking(body);
+  conversation.continue_final_message = body["continue_final_message"].boolean().value_or(false);
+  conversation.add_generation_prompt =
+      body["add_generation_prompt"].boolean().value_or(!conversation.continue_final_message);
+  if (conversation.continue_final_message && conversation.add_generation_prompt) {
+    body["continue_final_message"].reject("cannot be true together with 'add_generation_prompt'");
+  }
+  conversation.add_special_tokens = body["add_special_tokens"].boolean().value_or(false);
+  return conversation;
+}
+
+Role read_role(const Field& field) {
+  const std::string& role = field.string();
+  if (role == "system" || role == "developer") return Role::system;
+  if (role == "user") return Role::user;
+  if (role == "assistant") return Role::assistant;
+  if (role == "tool") return Role::tool;
+  field.reject(fmt::format(R"(must be system, developer, user, assistant or tool, not "{:.64}")", role));
+}
+
+Detail read_detail(const Field& field) {
+  const std::string detail = field.optional_string().value_or("auto");
+  if (detail == "auto") return Detail::automatic;
+  if (detail == "low") return Detail::low;
+  if (detail == "high" || detail == "original") return Detail::high;
+  field.reject(fmt::format(R"(must be auto, low or high, not "{:.64}")", detail));
+}
+
+std::optional<std::string> read_effort(const Field& field) {
+  if (!field) return std::nullopt;
+  const std::string& effort = field.string();
+  if (effort == "none" || effort == "minimal" || effort == "low") return "low";
+  if (effort == "medium") return "medium";
+  if (effort == "high" || effort == "xhigh" || effort == "max") return "high";
+  field.reject(fmt::format(R"(must be none, minimal, low, medium, high, xhigh or max, not "{:.64}")", effort));
+}
+
+std::optional<AnswerFormat> read_answer_format(const Field& format, const Field& details) {
+  if (!format || format["type"].string() == "text") return std::nullopt;
+  const std::string type = format["type"].string();
+  // llama.cpp's clients put a schema beside this type.
+  if (type == "json_object") return AnswerFormat{format["schema"].object(), false, format["schema"].path()};
+  if (type != "json_schema") refuse_type(format["type"], "text, json_object or json_schema");
+  const Field schema = details.required()["schema"];
+  return AnswerFormat{schema.required().object(), details["strict"].boolean().value_or(false), schema.path()};
+}
+
+ToolChoice read_tool_choice(const Field& body, bool has_tools, const ToolFinder& find) {
+  const Field field = body["tool_choice"];
+  ToolChoice choice{.parallel = body["parallel_tool_calls"].boolean().value_or(true)};
+  if (!field || field.is_string()) {
+    choice.mode = read_tool_mode(field);
+  } else if (field["type"].equals(R"("allowed_tools")")) {
+    const Field subset = field["allowed_tools"] ? field["allowed_tools"] : field;
+    choice.mode = read_tool_mode(subset["mode"]);
+    for (const Field& reference : subset["tools"].required().items(kMaxItems)) {
+      if (std::optional<std::string> name = find(reference)) choice.allowed.push_back(*std::move(name));
+    }
+    has_tools = !choice.allowed.empty();
+    if (!has_tools && choice.mode == ToolChoice::Mode::automatic) choice.mode = ToolChoice::Mode::none;
+  } else {
+    const std::optional<std::string> name = find(field);
+    if (!name) refuse_type(field["type"], "function");
+    choice = {ToolChoice::Mode::required, {*name}, false};
+  }
+  if (choice.mode == ToolChoice::Mode::required && !has_tools) field.reject("requires a call, but there is no tool");
+  return choice;
+}
+
+void append_text(Conversation& conversation, std::string_view text) {
+  conversation.messages.back().content += text;
+}
+
+void append_picture(Conversation& conversation, std::shared_ptr<const std::string> url, Detail detail,
+                    std::string field) {
+  conversation.pictures.push_back({conversation.messages.size() - 1, conversation.messages.back().content.size(),
+                                   std::move(url), detail, std::move(field)});
+}
+
+void name_tool_results(Conversation& conversation) {
+  std::map<std::string_view, std::string_view> names;
+  for (Message& message : conversation.messages) {
+    for (const ToolCall& call : message.tool_calls) {
+      if (call.id) names[*call.id] = call.name;
+    }
+    if (message.name || !message.tool_call_id) continue;
+    // One call may be answered many times, so a long name is not copied.
+    const auto found = names.find(*message.tool_call_id);
+    if (found != names.end() && found->second.size() <= kMaxShortString) message.name = found->second;
+  }
+}
+
+}  // namespace quire

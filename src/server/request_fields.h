@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/conversation.h"
+#include "server/field.h"
+#include "server/generation.h"
+
+// The fields that dialects share. These check types and limits, and throw Error(bad_request) naming the field. The
+// engine checks the ranges of sampling settings, token ids and the context.
+
+namespace quire {
+
+inline constexpr std::size_t kMaxItems = 65536;  ///< Messages, parts of a message, tools, or calls of a message.
+
+/// A field of a dialect or of another server that would change the reply, so that it cannot be ignored.
+struct Unsupported {
+  std::string_view name;
+  std::array<std::string_view, 2> harmless;  ///< The values, as JSON, that ask for nothing.
+};
+
+void refuse_unsupported(const Field& object, std::span<const Unsupported> table);
+
+/// For a `type` that is none of those which `supported` lists.
+[[noreturn]] void refuse_type(const Field& type, std::string_view supported);
+
+/// Sampling, stops, limits and the cache's settings.
+GenerationOptions read_generation(const Field& body, const Sampling& defaults, int least_max_tokens);
+
+std::vector<std::string> read_stops(const Field& field);
+
+/// A conversation with its template's and thinking's settings, and no messages yet.
+Conversation read_chat_settings(const Field& body);
+
+Role read_role(const Field& field);
+Detail read_detail(const Field& field);
+
+/// The nearest of the three efforts that templates know.
+std::optional<std::string> read_effort(const Field& field);
+
+/// A `format` of the type text, json_object or json_schema. `details` holds the last one's `schema` and `strict`.
+std::optional<AnswerFormat> read_answer_format(const Field& format, const Field& details);
+
+/// Gives the prompt's name for the tool that a part of `tool_choice` refers to; or nothing, for one that is not there
+/// because it would run on the server.
+using ToolFinder = std::function<std::optional<std::string>(const Field& reference)>;
+
+/// `tool_choice` and `parallel_tool_calls`, as both of OpenAI's dialects have them.
+ToolChoice read_tool_choice(const Field& body, bool has_tools, const ToolFinder& find);
+
+/// Adds text or a picture to the end of the conversation's last message.
+void append_text(Conversation& conversation, std::string_view text);
+void append_picture(Conversation& conversation, std::shared_ptr<const std::string> url, Detail detail,
+                    std::string field);
+
+/// Some templates head a result with its tool's name, which clients leave to be found from the call's id.
+void name_tool_results(Conversation& conversation);
+
+}  // namespace quire

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/reply_writer.h"
+#include "server/responses/tools.h"
+
+namespace quire::responses {
+
+struct ReplyOptions {
+  bool stream = false;
+  bool logprobs = false;
+  std::string settings;                     ///< The members that repeat the request, as JSON.
+  std::map<std::string, ClientTool> tools;  ///< By the names that the model calls them.
+};
+
+std::unique_ptr<ReplyWriter> response_writer(ReplySetup setup, ReplyOptions options);
+
+}  // namespace quire::responses

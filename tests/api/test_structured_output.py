@@ -1,0 +1,67 @@
+"""Replies under a schema, from a model with random weights: nothing but the grammar makes them valid."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import CHAT, HELLO, error_of
+from schemas import CASES, is_valid
+
+
+def under(schema, strict=True):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": strict}}
+
+
+def bias_for(server, text, bias):
+    return dict.fromkeys(server.post("/tokenize", prompt=text)["tokens"], bias)
+
+
+def test_hot_samples_of_every_schema_are_valid_whenever_they_stop(tiny):
+    # Without a bias, such a model would seldom close a string.
+    request = {
+        "messages": HELLO,
+        "temperature": 1.5,
+        "max_tokens": 200,
+        "n": 20,
+        "logit_bias": bias_for(tiny, '"]}', 4),
+    }
+    stopped = 0
+    for seed, (name, (schema, *_)) in enumerate(CASES.items()):
+        choices = tiny.post(CHAT, **request, seed=seed, response_format=under(schema))["choices"]
+        texts = [choice["message"]["content"] for choice in choices if choice["finish_reason"] == "stop"]
+        assert texts, name
+        assert [text for text in texts if not is_valid(schema, text)] == [], name
+        stopped += len(texts)
+    print(f"{stopped} of {20 * len(CASES)} samples of {len(CASES)} schemas stopped")
+    assert len(CASES) >= 50 and stopped >= 800
+
+
+def test_replies_under_different_schemas_are_exact_together_and_warm(tiny, cold):
+    def sample(server, name):
+        return server.sample(CHAT, messages=HELLO, max_tokens=40, n=2, response_format=under(CASES[name][0]))
+
+    names = list(CASES)[:8]
+    expected = [sample(cold, name)[0] for name in names]
+    sample(tiny, names[0])
+    with ThreadPoolExecutor(len(names)) as pool:
+        replies, cached = zip(*pool.map(lambda name: sample(tiny, name), names), strict=True)
+    assert list(replies) == expected
+    assert min(cached) > 0
+
+
+def test_a_model_that_wants_only_white_space_still_ends(tiny):
+    request = {"messages": HELLO, "logit_bias": bias_for(tiny, "\n \t", 100), "max_tokens": 400, "seed": 1}
+    schema = {"type": "array", "items": {"type": "null"}, "minItems": 3, "maxItems": 3}
+    choice = tiny.post(CHAT, **request, response_format=under(schema))["choices"][0]
+    assert choice["finish_reason"] == "stop"
+    assert is_valid(schema, choice["message"]["content"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_strict_schema_that_cannot_be_enforced_is_a_400(tiny, stream):
+    schema = {"type": "object", "properties": {"tags": {"type": "array", "uniqueItems": True}}}
+    request = {"messages": HELLO, "max_tokens": 2, "stream": stream}
+    error = error_of(tiny.http.post(CHAT, json=request | {"response_format": under(schema)}), 400)
+    assert "'uniqueItems' at #/properties/tags" in error["message"]
+    assert error["param"].startswith("response_format")
+    assert tiny.http.post(CHAT, json=request | {"response_format": under(schema, False)}).status_code == 200

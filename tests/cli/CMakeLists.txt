@@ -1,0 +1,7 @@
+# The real program, but for one thing: the linker sends its calls of Engine::submit through scripted_quire.cpp.
+set(submit _ZN5quire6Engine6submitESt6vectorINS_7RequestESaIS2_EERKSt8functionIFvvEE)
+add_executable(scripted_quire scripted_quire.cpp)
+target_link_libraries(scripted_quire PRIVATE quire_cli)
+target_compile_definitions(scripted_quire PRIVATE QUIRE_SUBMIT="${submit}")
+target_compile_options(scripted_quire PRIVATE -O0)
+target_link_options(scripted_quire PRIVATE LINKER:--wrap=${submit})
