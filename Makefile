@@ -19,10 +19,10 @@ cpp_files = $(shell find src tests fuzz bench -name '*.cpp' -o -name '*.h')
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help run build test test-asan test-tsan test-neon fuzz lint format bench clean
+.PHONY: help run build test test-clients test-asan test-tsan test-neon fuzz lint format bench clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 run: build ## Serve MODEL, with the flags in ARGS
 	build/release/quire serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
@@ -44,6 +44,12 @@ endef
 
 test: .venv/ready ## Run the C++ and Python tests; ARGS go to pytest
 	$(call test_preset,release)
+
+test-clients: build/clients/ready ## Run Claude Code, Codex and two agent frameworks against the server
+	$(install) build test agents
+	cmake --preset release $(CMAKE_FLAGS)
+	cmake --build --preset release --target quire scripted_quire
+	build/clients/bin/python -m pytest tests/clients $(ARGS)
 
 test-asan: .venv/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call test_preset,asan)
@@ -91,7 +97,9 @@ clean: ## Remove what was built, and the Python tools
 	rm -rf build .venv
 
 .venv/ready: scripts/requirements.txt
+build/clients/ready: tests/clients/requirements.txt
+.venv/ready build/clients/ready:
 	$(install) python
-	$(PYTHON) -m venv --clear .venv
-	$(venv)/python -m pip install --quiet --requirement $<
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $^
 	@touch $@
