@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from bench import peer, plot, workloads
+from bench import agents, peer, plot, schema_replies, workloads
 from bench.contest import Command, Contest, Pair, Rates, ready
 from bench.limits import Floor, Model
 from bench.peer import EXPERTS_MODEL, HYBRID_MODEL, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS, WIDE_MODEL
@@ -119,6 +119,17 @@ def speculation_rows(contest: Contest) -> Iterator[Row]:
         yield Row(f"speculation-{name}", title, ("lookup", "off"), Target(target), figures)
 
 
+def schema_rows(contest: Contest) -> Iterator[Row]:
+    def measure(streams: int) -> Pair:
+        workload = partial(schema_replies.rates_with_and_without, streams=streams)
+        ((constrained, free),) = contest.best([[contest.quire(LARGE_MODEL, "q8_0")]], workload, 2 * contest.rounds)
+        return constrained, free
+
+    for name, work, streams in (("decode", "decode", 1), ("streams", f"{STREAMS} streams", STREAMS)):
+        title = f"360M q8_0: {work} under a schema, tokens/s"
+        yield Row(f"schema-{name}", title, ("schema", "none"), Target(0.95), partial(measure, streams))
+
+
 def scaling_row(contest: Contest, plot_file: Path | None) -> Row:
     counts = (1, 2, 4, 8, 16, 32, 64)
 
@@ -221,6 +232,26 @@ def cache_rows(contest: Contest) -> Iterator[Row]:
     yield Row("stall", title, ("longest", "usual"), Target(10, is_floor=False), alone(workloads.longest_and_usual_wait))
 
 
+def agent_rows(contest: Contest) -> Iterator[Row]:
+    """These count tokens, so one round is enough, and tiny models will do for the kinds that have no small real one."""
+
+    def on_real_model() -> Pair:
+        with serving(contest.quire(SMALL_MODEL, "q8_0")) as server:
+            return agents.computed_and_new_tokens(server)
+
+    def on_fixture(name: str) -> Pair:
+        with agents.roomy_fixture(name) as folder, serving(contest.quire_on(str(folder))) as server:
+            return agents.computed_and_new_tokens(server)
+
+    for kind, model, measure in (
+        ("full", "135M q8_0", on_real_model),
+        ("window", "a tiny Gemma 3", partial(on_fixture, "gemma3")),
+        ("recurrent", "a tiny Qwen3.5", partial(on_fixture, "qwen3_5")),
+    ):
+        title = f"{model}: {agents.AGENTS} agents, {agents.TURNS} turns, tokens"
+        yield Row(f"agents-{kind}", title, ("computed", "new"), Target(1.02, is_floor=False), measure)
+
+
 def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
     yield from rate_rows(contest, "360M", LARGE_MODEL, "q8_0", (1.7, 1.4, 2.2))
     yield from rate_rows(contest, "360M", LARGE_MODEL, "q4_0", (2, 1.6, 3))
@@ -232,9 +263,11 @@ def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
         yield from rate_rows(contest, label, model, "q8_0", (1, 1, 1))
     yield from long_context_rows(contest, "wide", WIDE_MODEL, "q4_k_m", 32768, (1.5, 2))
     yield from speculation_rows(contest)
+    yield from schema_rows(contest)
     yield scaling_row(contest, plot_file)
     yield from overhead_rows(contest)
     for weights in ("q8_0", "q4_0"):
         yield from footprint_rows(contest, weights)
     yield from picture_rows(contest)
     yield from cache_rows(contest)
+    yield from agent_rows(contest)
