@@ -14,7 +14,7 @@
 
 namespace {
 
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512BW__)
 constexpr int kVectorBytes = 64;
 #elif defined(__x86_64__)
 constexpr int kVectorBytes = 32;
@@ -38,7 +38,12 @@ void add_floats(Vector& sum, Vector operand) {
 #if defined(__x86_64__) && !defined(__AVX512VNNI__)
 void add_bytes(Vector& sum, Vector operand) {
   Vector products;
-  asm volatile("vpsignb %2, %2, %1; vpmaddubsw %1, %2, %1; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
+#if defined(__AVX512BW__)
+#define QUIRE_MOVE_SIGNS "vpsubb %2, %2, %1%{%%k1%}%{z%}"
+#else
+#define QUIRE_MOVE_SIGNS "vpsignb %2, %2, %1"
+#endif
+  asm volatile(QUIRE_MOVE_SIGNS "; vpmaddubsw %1, %2, %1; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
                : "+x"(sum), "=&x"(products)
                : "x"(operand));
 }

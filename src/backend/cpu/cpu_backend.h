@@ -8,7 +8,7 @@
 
 namespace quire {
 
-/// `kernels` names an instruction set ("avx512", "avx2", "neon" or "portable"), or is empty for the fastest that the
+/// `kernels` names an instruction set such as "avx2", or is empty for the fastest that the
 /// processor has. Throws Error(bad_setting) for one that it lacks. The threads must outlive the backend, and are free
 /// for other work between its calls.
 std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels = {});

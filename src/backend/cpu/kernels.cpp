@@ -28,6 +28,15 @@ namespace quire::cpu {
 
 #if HWY_TARGETS & HWY_AVX3
 QUIRE_KERNEL_SET(N_AVX3, "avx512")
+namespace N_AVX3 {
+void multiply_without_vnni(const PanelProduct& product);
+constexpr Kernels kWithoutVnni = [] {
+  Kernels kernels = kKernels;
+  kernels.name = "avx512bw";
+  kernels.multiply = multiply_without_vnni;
+  return kernels;
+}();
+}  // namespace N_AVX3
 #endif
 #if HWY_TARGETS & HWY_AVX2
 QUIRE_KERNEL_SET(N_AVX2, "avx2")
@@ -41,7 +50,10 @@ QUIRE_KERNEL_SET(N_SCALAR, "portable")
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> sets;
 #if HWY_TARGETS & HWY_AVX3
-  if (__builtin_cpu_supports("x86-64-v4") && __builtin_cpu_supports("avx512vnni")) sets.push_back(&N_AVX3::kKernels);
+  if (__builtin_cpu_supports("x86-64-v4")) {
+    if (__builtin_cpu_supports("avx512vnni")) sets.push_back(&N_AVX3::kKernels);
+    sets.push_back(&N_AVX3::kWithoutVnni);
+  }
 #endif
 #if HWY_TARGETS & HWY_AVX2
   if (__builtin_cpu_supports("x86-64-v3")) sets.push_back(&N_AVX2::kKernels);

@@ -32,9 +32,12 @@ struct Arithmetic {
   int zero;
   int groups;  ///< In a block.
   bool offsets;
+  Summing summing;
+
+  constexpr int lowered() const { return lowering(bits, summing); }
 };
 
-/// Levels, a byte each, from `Dot::prepare`.
+/// Lowered levels, a byte each.
 struct UnpackedBlock {
   alignas(64) std::int32_t quads[kQuads][kPanelRows];
 
@@ -70,7 +73,7 @@ class Tile {
   }
 
  private:
-  using Sum = Dot<kArithmetic.bits>;
+  using Sum = Dot<kArithmetic.bits, kArithmetic.summing>;
 
   static constexpr int kVectors = kLanes == 1 ? 1 : std::min({4, kPanelRows / kLanes, kRegisters / 2 / kTokens});
   static constexpr int kSteps = kQuads / kArithmetic.groups;
@@ -98,7 +101,7 @@ class Tile {
   template <int kGroup, typename Block>
   static HWY_INLINE void add_group(const Block& block, int row, const PanelRow* scales, const PanelRow* offsets,
                                    const ActivationBlock* inputs, Floats (&parts)[kTokens][kVectors]) {
-    constexpr float kShortfall = Sum::kLowered - kArithmetic.zero;
+    constexpr float kShortfall = kArithmetic.lowered() - kArithmetic.zero;
     Ints narrow[kTokens][kVectors];
     Ints wide[kTokens][kVectors];
     add_quads<kGroup * kSteps>(block, row, inputs, narrow, wide);

@@ -66,7 +66,7 @@ HWY_INLINE void widen_scales(Scaling::Type type, const std::byte* from, PanelRow
   }
 }
 
-template <Coding kCoding>
+template <Coding kCoding, Summing kSumming>
 class CodedPanel {
  public:
   /// Writes `sums`, which is [tokens]. `inputs` is [blocks][stride].
@@ -96,7 +96,8 @@ class CodedPanel {
   static constexpr Arithmetic kArithmetic{.bits = std::max<int>(4, std::bit_width<unsigned>(kCoding.largest_level())),
                                           .zero = kCoding.zero,
                                           .groups = kBlockColumns / kCoding.group_columns,
-                                          .offsets = kCoding.offsets};
+                                          .offsets = kCoding.offsets,
+                                          .summing = kSumming};
   static constexpr bool kFactors = kCoding.factor_bits != 0;
   static constexpr int kSpanGroups = kFactors ? Coding::kFactorSpan / kCoding.group_columns : 1;
   static constexpr std::array<std::uint8_t, 16> kTable = kCoding.table();
@@ -110,7 +111,7 @@ class CodedPanel {
     template <int kQuad>
     HWY_INLINE Ints quad(int row) const {
       const Ints codes = load_field<kCoding.bits, 8, kQuad>(words + row * 4);
-      return Dot<kArithmetic.bits>::prepare(kCoding.levels == Coding::Levels::even ? codes : look_up(kTable, codes));
+      return lower<kArithmetic.lowered()>(kCoding.levels == Coding::Levels::even ? codes : look_up(kTable, codes));
     }
 
     template <int kQuad = 0>

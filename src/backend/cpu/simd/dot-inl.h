@@ -15,40 +15,27 @@
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
-/// A running sum of products with weights of `kBits` bits. Its steps are numbered from 0. It is held in two vectors,
-/// which start with any value; they are not members, since GCC would then keep arrays of sums in memory.
+/// Whether the processor adds four products in one instruction, or only makes 16-bit sums of two.
+enum class Summing { fours, pairs };
+
+/// What is taken from every weight, where no instruction multiplies a large unsigned byte exactly.
+constexpr int lowering(int bits, Summing summing) {
+  return bits == 8 && (HWY_TARGET != HWY_AVX3 || summing == Summing::pairs) ? 128 : 0;
+}
+
+template <int kLowered>
+HWY_INLINE Ints lower(Ints weights) {
+  return kLowered == 0 ? weights : hn::Xor(weights, hn::Set(kInts, ~0x7F7F7F7F));
+}
+
+/// A running sum of products with lowered weights of `kBits` bits. Its steps are numbered from 0. It is held in two
+/// vectors, which start with any value; they are not members, since GCC would then keep arrays of sums in memory.
+template <int kBits, Summing kSumming>
+struct Dot;
+
+#if HWY_TARGET != HWY_AVX2
 template <int kBits>
-struct Dot {
-  /// What `prepare` takes from every weight, where no instruction multiplies a large unsigned byte exactly.
-  static constexpr int kLowered = kBits == 8 && HWY_TARGET != HWY_AVX3 ? 128 : 0;
-
-  static HWY_INLINE Ints prepare(Ints weights) {
-    return kLowered == 0 ? weights : hn::Xor(weights, hn::Set(kInts, ~0x7F7F7F7F));
-  }
-
-#if HWY_TARGET == HWY_AVX2
-  /// The steps whose sums of pairs fit 16-bit lanes: 8 * 2 * 15 * 127 < 2^15.
-  static constexpr int kNarrowSteps = kBits == 8 ? 1 : 128 >> kBits;
-
-  template <int kStep>
-  static HWY_INLINE void add(Ints weights, Ints activations, Ints& narrow, Ints& wide) {
-    // The instruction wants one side unsigned, so the signs of lowered weights move to the activations.
-    __m256i sums = kLowered == 0 ? _mm256_maddubs_epi16(weights.raw, activations.raw)
-                                 : _mm256_maddubs_epi16(_mm256_abs_epi8(weights.raw),
-                                                        _mm256_sign_epi8(activations.raw, weights.raw));
-    if constexpr (kStep % kNarrowSteps != 0) sums = _mm256_add_epi16(narrow.raw, sums);
-    constexpr bool kFull = (kStep + 1) % kNarrowSteps == 0;
-    if constexpr (kFull) sums = _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
-    if constexpr (kFull && kStep >= kNarrowSteps) sums = _mm256_add_epi32(wide.raw, sums);
-    asm("" : "+x"(sums));  // Else the compiler defers the additions, and spills their operands.
-    (kFull ? wide : narrow).raw = sums;
-  }
-
-  template <int kSteps>
-  static HWY_INLINE Ints total(const Ints& narrow, const Ints& wide) {
-    return Ints{kSteps < kNarrowSteps ? _mm256_madd_epi16(narrow.raw, _mm256_set1_epi16(1)) : wide.raw};
-  }
-#else
+struct Dot<kBits, Summing::fours> {
   // The two extensions are written as assembly, since Highway's targets do not enable their intrinsics.
   template <int kStep>
   static HWY_INLINE void add(Ints weights, Ints activations, Ints& /*narrow*/, Ints& wide) {
@@ -71,8 +58,56 @@ struct Dot {
   static HWY_INLINE Ints total(const Ints& /*narrow*/, const Ints& wide) {
     return wide;
   }
+};
+#endif
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+template <int kBits>
+struct Dot<kBits, Summing::pairs> {
+  /// The steps whose sums of pairs fit 16-bit lanes: 8 * 2 * 15 * 127 < 2^15.
+  static constexpr int kNarrowSteps = kBits == 8 ? 1 : 128 >> kBits;
+
+  template <int kStep>
+  static HWY_INLINE void add(Ints weights, Ints activations, Ints& narrow, Ints& wide) {
+    Ints sums = multiply_pairs(weights, activations);
+    if constexpr (kStep % kNarrowSteps != 0) {
+      const hn::Repartition<std::int16_t, decltype(kInts)> shorts;
+      sums = hn::BitCast(kInts, hn::Add(hn::BitCast(shorts, narrow), hn::BitCast(shorts, sums)));
+    }
+    constexpr bool kFull = (kStep + 1) % kNarrowSteps == 0;
+    if constexpr (kFull) sums = widen(sums);
+    if constexpr (kFull && kStep >= kNarrowSteps) sums = hn::Add(wide, sums);
+    auto raw = sums.raw;
+    asm("" : "+v"(raw));  // Else the compiler defers the additions, and spills their operands.
+    (kFull ? wide : narrow).raw = raw;
+  }
+
+  template <int kSteps>
+  static HWY_INLINE Ints total(const Ints& narrow, const Ints& wide) {
+    return kSteps < kNarrowSteps ? widen(narrow) : wide;
+  }
+
+ private:
+  // The instruction wants one side unsigned, so the signs of lowered weights move to the activations.
+#if HWY_TARGET == HWY_AVX2
+  static HWY_INLINE Ints multiply_pairs(Ints weights, Ints activations) {
+    if constexpr (kBits < 8) return {_mm256_maddubs_epi16(weights.raw, activations.raw)};
+    return {_mm256_maddubs_epi16(_mm256_abs_epi8(weights.raw), _mm256_sign_epi8(activations.raw, weights.raw))};
+  }
+
+  static HWY_INLINE Ints widen(Ints pairs) { return {_mm256_madd_epi16(pairs.raw, _mm256_set1_epi16(1))}; }
+#else
+  static HWY_INLINE Ints multiply_pairs(Ints weights, Ints activations) {
+    if constexpr (kBits < 8) return {_mm512_maddubs_epi16(weights.raw, activations.raw)};
+    const __m512i flipped = _mm512_mask_sub_epi8(activations.raw, _mm512_movepi8_mask(weights.raw),
+                                                 _mm512_setzero_si512(), activations.raw);
+    return {_mm512_maddubs_epi16(_mm512_abs_epi8(weights.raw), flipped)};
+  }
+
+  static HWY_INLINE Ints widen(Ints pairs) { return {_mm512_madd_epi16(pairs.raw, _mm512_set1_epi16(1))}; }
 #endif
 };
+#endif
 
 /// Replaces each byte, which is below 16, by that entry of `table`.
 HWY_INLINE Ints look_up(const std::array<std::uint8_t, 16>& table, Ints indices) {

@@ -191,39 +191,47 @@ void multiply_floats(const PanelProduct& product, const Panel& panel) {
   }
 }
 
-template <Coding kCoding>
+template <Coding kCoding, Summing kSumming>
 void multiply_codes(const PanelProduct& product, const Panel& panel) {
   constexpr int kTokens = 64;
   HWY_ALIGN PanelRow sums[kTokens];
   for (int first = 0, tiles = divide_up(product.tokens, kTokens); tiles > 0; --tiles) {
     const int tokens = divide_up(product.tokens - first, tiles);
-    CodedPanel<kCoding>::multiply(panel, product.blocks + first, product.block_stride, tokens, sums);
+    CodedPanel<kCoding, kSumming>::multiply(panel, product.blocks + first, product.block_stride, tokens, sums);
     write_results(product, panel, first, tokens, sums);
     first += tokens;
   }
 }
 
-template <WeightFormat kFormat>
+template <WeightFormat kFormat, Summing kSumming>
 constexpr auto kernel_for() {
   if constexpr (is_coded(kFormat)) {
-    return &multiply_codes<coding_of(kFormat)>;
+    return &multiply_codes<coding_of(kFormat), kSumming>;
   } else {
     return &multiply_floats<kFormat>;
   }
 }
 
-template <int... kFormats>
-constexpr auto kernels_for(std::integer_sequence<int, kFormats...> /*formats*/) {
-  return std::array{kernel_for<static_cast<WeightFormat>(kFormats)>()...};
+template <Summing kSumming, int... kFormats>
+void multiply_any(const PanelProduct& product, std::integer_sequence<int, kFormats...> /*formats*/) {
+  static constexpr std::array kKernels{kernel_for<static_cast<WeightFormat>(kFormats), kSumming>()...};
+  const Panel panel = product.matrix->panel(product.panel);
+  kKernels[static_cast<int>(panel.form.format)](product, panel);
 }
+
+using AllFormats = std::make_integer_sequence<int, kWeightFormats>;
 
 }  // namespace
 
 void multiply(const PanelProduct& product) {
-  static constexpr auto kKernels = kernels_for(std::make_integer_sequence<int, kWeightFormats>());
-  const Panel panel = product.matrix->panel(product.panel);
-  kKernels[static_cast<int>(panel.form.format)](product, panel);
+  multiply_any<HWY_TARGET == HWY_AVX2 ? Summing::pairs : Summing::fours>(product, AllFormats());
 }
+
+#if HWY_TARGET == HWY_AVX3
+void multiply_without_vnni(const PanelProduct& product) {
+  multiply_any<Summing::pairs>(product, AllFormats());
+}
+#endif
 
 }  // namespace quire::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
