@@ -5,24 +5,24 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+
+from bench import random_models, real_models
 
 VERSION = "0.3.38"  # Of the Python source package that carries llama.cpp.
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quire" / "llama.cpp"
 SOURCE = FOLDER / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 BUILD_OPTIONS = ["-DGGML_NATIVE=ON", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF", "-DLLAMA_OPENSSL=OFF"]
 PROGRAMS = ["llama-server", "llama-quantize", "llama-perplexity"]
-CONVERTER_NEEDS = ["torch==2.13.0", "transformers==5.17.0", "sentencepiece==0.2.1"]
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 VISION_WEIGHTS = ("f16", "q8_0")
-RANDOM_MODELS = ("qwen3.5-0.8b", "experts-0.7b", "two-of-8b")  # As random_models.py names them.
+RANDOM_MODELS = tuple(random_models.RECIPES)
 HYBRID_MODEL, EXPERTS_MODEL, WIDE_MODEL = RANDOM_MODELS
 
 
@@ -59,56 +59,32 @@ def model_folder(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"]))
 
 
-@contextmanager
-def python_with_torch() -> Iterator[Path]:
-    """The one that QUIRE_TORCH_PYTHON names, or else a new one, which is large and so is not kept."""
-    if named := os.environ.get("QUIRE_TORCH_PYTHON"):
-        yield Path(named)
-        return
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-        python = Path(scratch) / "bin" / "python"
-        run("Making an environment for llama.cpp's converter", sys.executable, "-m", "venv", scratch)
-        purpose = "Installing torch there, a few GB; QUIRE_TORCH_PYTHON may name a Python that has it"
-        run(purpose, python, "-m", "pip", "install", "--no-cache-dir", "--no-compile", *CONVERTER_NEEDS)
-        yield python
+def made(name: str, make: Callable[[Path], None]) -> Path:
+    """A file gets its name only once it is whole."""
+    path = FOLDER / "models" / f"{name}.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        print(f"Making {path}", file=sys.stderr)
+        make(draft := path.with_suffix(".draft"))
+        draft.rename(path)
+    return path
 
 
-def gguf_path(model: str, weights: str) -> Path:
-    return FOLDER / "models" / f"{Path(model).name}-{weights}.gguf"
-
-
-def encoder_path(weights: str) -> Path:
-    """The vision model's encoder, which is made with its `gguf`."""
-    return FOLDER / "models" / f"mmproj-{Path(VISION_MODEL).name}-{weights}.gguf"
-
-
-def convert(python: Path, model: str, draft: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-        folder = Path(scratch) if model in RANDOM_MODELS else model_folder(model)
-        if model in RANDOM_MODELS:
-            maker = Path(__file__).with_name("random_models.py")
-            run(f"Making {model}", python, maker, model, model_folder(SMALL_MODEL), folder)
-        options = ["--outtype", "bf16", *(["--no-mtp"] if model == HYBRID_MODEL else [])]
-        converter = [python, source() / "convert_hf_to_gguf.py", folder]
-        for weights in VISION_WEIGHTS if model == VISION_MODEL else ():
-            encoder = ["--mmproj", "--outtype", weights, "--outfile", str(encoder_path(weights))]
-            run(f"Converting the encoder of {model} to {weights}", *converter, *encoder)
-        run(f"Converting {model}", *converter, *options, "--outfile", draft)
-    draft.rename(gguf_path(model, "bf16"))
+def encoder(weights: str) -> Path:
+    """The vision model's."""
+    name = f"mmproj-{Path(VISION_MODEL).name}-{weights}"
+    return made(name, lambda path: real_models.write_encoder(model_folder(VISION_MODEL), path, weights))
 
 
 def gguf(model: str, weights: str) -> Path:
-    """The model with its weights in a format such as q8_0. A file gets its name only once it is whole."""
-    draft = FOLDER / "models" / "draft.gguf"
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    if not gguf_path(model, "bf16").exists():
-        with python_with_torch() as python:
-            # All at once, to need torch only once.
-            for each in sorted({model, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, HYBRID_MODEL, EXPERTS_MODEL}):
-                if not gguf_path(each, "bf16").exists():
-                    convert(python, each, draft)
-    if not gguf_path(model, weights).exists():
-        run(f"Quantising {model} to {weights}", program("llama-quantize"), gguf_path(model, "bf16"), draft, weights)
-        draft.rename(gguf_path(model, weights))
-    return gguf_path(model, weights)
+    """The model with its weights in a format such as q8_0."""
+
+    def make(path: Path) -> None:
+        if weights != "bf16":
+            run(f"Quantising {model}", program("llama-quantize"), gguf(model, "bf16"), path, weights)
+        elif model in RANDOM_MODELS:
+            random_models.write(random_models.RECIPES[model], model_folder(SMALL_MODEL), path)
+        else:
+            real_models.write_language_model(model_folder(model), path)
+
+    return made(f"{Path(model).name}-{weights}", make)

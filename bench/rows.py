@@ -196,7 +196,7 @@ def footprint_rows(contest: Contest, weights: str) -> Iterator[Row]:
 def picture_rows(contest: Contest) -> Iterator[Row]:
     def first_token(weights: str) -> Pair:
         # Quire keeps the stored bf16. The peer gets f16, as its published files have.
-        llama = [*contest.llama(VISION_MODEL, weights), "--mmproj", str(peer.encoder_path(weights))]
+        llama = [*contest.llama(VISION_MODEL, weights), "--mmproj", str(peer.encoder(weights))]
         ours, theirs = contest.duel(contest.quire(VISION_MODEL, weights), llama, workloads.picture_rate)
         return 1 / theirs, 1 / ours
 
