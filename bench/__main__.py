@@ -63,11 +63,15 @@ def main() -> None:
     print(
         f"{contest.threads} threads, best of {contest.rounds}. Limits: {measure_machine(contest.threads)}", flush=True
     )
+    failed = []
     for row in rows:
         try:
             print(report(row), flush=True)
         except (OSError, RuntimeError) as error:
-            sys.exit(f"{row.name}: {error}")
+            print(f"{row.name}: {error}", file=sys.stderr)
+            failed.append(row.name)
+    if failed:
+        sys.exit(f"not measured: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

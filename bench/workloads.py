@@ -20,10 +20,10 @@ STREAMS = 8
 PROMPT, SHORT_PROMPT, REPLY = 512, 16, 64  # In tokens, as are the next three.
 PREFIX, PREFIX_TAIL, PREFIX_REPLY = 768, 8, 32
 PASSAGE = (
-    "The ferry left the north pier at seven, with forty passengers, two lorries and a crate of young hens. Fog lay over"
-    " the sound until the lighthouse, where the wind freshened and the captain reduced speed. At the island the mail"
-    " was carried up to the shop by handcart, since the van had lost a wheel on Tuesday. The return crossing was put"
-    " off until the tide had turned, and most of those who waited spent the afternoon in the schoolhouse, drinking tea."
+    "The ferry left the north pier at seven, with forty passengers, two lorries, and a crate of young hens. Fog lay"
+    " over the sound until the lighthouse, where the wind freshened and the captain reduced speed. At the island, the"
+    " mail was carried up to the shop by handcart, since the van had lost a wheel on Tuesday. The return crossing was"
+    " put off until the tide had turned, and most of those who waited spent the afternoon in the schoolhouse."
 )
 MIB = 1 << 20
 VIEWS = 5  # That SmolVLM makes of `picture_url`: a row of four tiles, and the overview.
