@@ -38,7 +38,13 @@ def roomy_fixture(name: str) -> Iterator[Path]:
         yield folder
 
 
-def run_agent(server: Server, agent: int) -> list[list[int]]:
+def spelling_bias(folder: Path) -> dict[int, int]:
+    """Makes random weights prefer the longest token, as trained ones do. Else a reply comes back as other tokens."""
+    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    return {token: 10 * len(text) for text, token in vocabulary.items() if 1 < len(text) <= 10 and text[0] != "<"}
+
+
+def run_agent(server: Server, bias: dict[int, int], agent: int) -> list[list[int]]:
     """For each turn, the tokens that the model has to have read: the prompt, and all of the reply but its last."""
     generator = random.Random(agent)
     messages: list[dict[str, Any]] = [
@@ -48,7 +54,7 @@ def run_agent(server: Server, agent: int) -> list[list[int]]:
     settings = {"tools": [TOOL], "tool_choice": "required", "parallel_tool_calls": False, "return_token_ids": True}
     sequences = []
     for turn in range(TURNS):
-        body = settings | {"messages": messages, "seed": agent * TURNS + turn, "max_tokens": 256}
+        body = settings | {"messages": messages, "seed": agent * TURNS + turn, "max_tokens": 256, "logit_bias": bias}
         with server.request("/v1/chat/completions", body) as response:
             reply = json.load(response)
         choice = reply["choices"][0]
@@ -67,8 +73,8 @@ def count_new(sequences: list[list[int]]) -> int:
     return sum(len(later) - len(os.path.commonprefix([earlier, later])) for earlier, later in pairs)
 
 
-def computed_and_new_tokens(server: Server) -> tuple[float, float]:
+def computed_and_new_tokens(server: Server, bias: dict[int, int]) -> tuple[float, float]:
     before = server.cache_stats()["computed_tokens"]
     with ThreadPoolExecutor(AGENTS) as pool:
-        sequences = list(itertools.chain.from_iterable(pool.map(partial(run_agent, server), range(AGENTS))))
+        sequences = list(itertools.chain.from_iterable(pool.map(partial(run_agent, server, bias), range(AGENTS))))
     return server.cache_stats()["computed_tokens"] - before, count_new(sequences)

@@ -237,11 +237,11 @@ def agent_rows(contest: Contest) -> Iterator[Row]:
 
     def on_real_model() -> Pair:
         with serving(contest.quire(SMALL_MODEL, "q8_0")) as server:
-            return agents.computed_and_new_tokens(server)
+            return agents.computed_and_new_tokens(server, {})
 
     def on_fixture(name: str) -> Pair:
         with agents.roomy_fixture(name) as folder, serving(contest.quire_on(str(folder))) as server:
-            return agents.computed_and_new_tokens(server)
+            return agents.computed_and_new_tokens(server, agents.spelling_bias(folder))
 
     for kind, model, measure in (
         ("full", "135M q8_0", on_real_model),
