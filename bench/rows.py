@@ -155,11 +155,10 @@ def overhead_rows(contest: Contest) -> Iterator[Row]:
         return contest.least(contest.quire(LARGE_MODEL, "q4_0"), workload)
 
     def crowded_and_not() -> Pair:
-        def microseconds(scale: int) -> float:
-            with ready(contest.quire_on(TINY_MODEL)) as (server, _):
-                return min(workloads.outside_step_us(server, 1000 * scale, 96 * scale) for _ in range(contest.rounds))
+        def both(server: Server, _: Prompts) -> Pair:
+            return workloads.outside_step_us(server, 10_000, 960), workloads.outside_step_us(server, 1000, 96)
 
-        return microseconds(10), microseconds(1)
+        return contest.least(contest.quire_on(TINY_MODEL), both)
 
     for name, temperature in (("greedy", 0), ("sampled", 0.8)):
         title, measure = f"360M q4_0: a step of 64 {name} streams, ms", partial(outside_and_all, temperature)

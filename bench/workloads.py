@@ -127,16 +127,27 @@ def outside_step_us(server: Server, cached: int, queued: int) -> float:
         texts = [random.choices(range(256), k=40) for _ in range(prompts)]
         return {"model": "bench", "prompt": texts, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
 
+    def run(prompts: int, tokens: int) -> None:
+        with server.request("/v1/completions", body(prompts, tokens)) as response:
+            response.read()
+
     with server.request("/v1/cache", method="DELETE"):
         pass
     for _ in range(cached // 1000):
-        with server.request("/v1/completions", body(1000, 1)) as response:
-            response.read()
-    with server.request("/v1/completions", body(64 + queued, 1500) | {"stream": True}) as lines:
-        readings = [
-            server.metrics() for count, _ in enumerate(itertools.islice(lines, 70_001)) if count % 60_000 == 10_000
-        ]
-    return 1e6 * step_seconds(*readings)[0]
+        run(1000, 1)
+    with ThreadPoolExecutor(1) as pool:
+        streams = pool.submit(run, 64, 1900)
+        while server.cache_stats()["running"] < 64 and not streams.done():
+            time.sleep(0.001)
+        with server.request("/v1/completions", body(queued, 1900) | {"stream": True}):
+            readings = [server.metrics()]
+            while readings[-1]["quire_steps_total"] - readings[0]["quire_steps_total"] < 1000 and not streams.done():
+                time.sleep(0.05)
+                readings.append(server.metrics())
+            if streams.done():
+                raise RuntimeError("the streams ended before they had been measured")
+        streams.result()
+    return 1e6 * statistics.median(step_seconds(*pair)[0] for pair in itertools.pairwise(readings))
 
 
 def cold_and_warm_seconds(server: Server, prompts: Prompts) -> tuple[float, float]:

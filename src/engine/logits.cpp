@@ -7,6 +7,10 @@
 #include <limits>
 #include <numeric>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "base/half.h"
 
 namespace quire {
@@ -16,8 +20,24 @@ constexpr std::size_t kLanes = 16;
 
 #ifdef __x86_64__
 template <typename Loops>
-[[gnu::target("avx2"), gnu::flatten]] auto with_avx2(const Loops& loops) {
+[[gnu::target("avx2,fma"), gnu::flatten]] auto with_avx2(const Loops& loops) {
   return loops();
+}
+
+template <typename Loops>
+[[gnu::target("avx512f,fma"), gnu::flatten]] auto with_avx512(const Loops& loops) {
+  return loops();
+}
+
+[[gnu::target("avx512f")]] std::size_t compress_above(std::span<const float> values, float bar, float* out) {
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < values.size(); at += kLanes) {
+    const __m512 some = _mm512_loadu_ps(&values[at]);
+    const __mmask16 above = _mm512_cmp_ps_mask(some, _mm512_set1_ps(bar), _CMP_GT_OQ);
+    _mm512_storeu_ps(out + kept, _mm512_maskz_compress_ps(above, some));
+    kept += std::popcount(above);
+  }
+  return kept;
 }
 #endif
 
@@ -25,7 +45,8 @@ template <typename Loops>
 template <typename Loops>
 auto vectorised(const Loops& loops) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return with_avx2(loops);
+  if (__builtin_cpu_supports("avx512f")) return with_avx512(loops);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return with_avx2(loops);
 #endif
   return loops();
 }
@@ -55,6 +76,24 @@ void in_runs_above(std::span<const float> values, const float& bar, const Visit&
     }
     visit(begin, values.size());
   });
+}
+
+/// The values that are above `bar`, in order. `out` has room for all values.
+std::span<float> copy_above(std::span<const float> values, float bar, std::span<float> out) {
+  std::size_t kept = 0;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) {
+    kept = compress_above(values.first(values.size() / kLanes * kLanes), bar, out.data());
+    values = values.last(values.size() % kLanes);
+  }
+#endif
+  in_runs_above(values, bar, [&](std::size_t begin, std::size_t end) {
+    for (const float value : values.subspan(begin, end - begin)) {
+      out[kept] = value;
+      kept += value > bar ? 1 : 0;
+    }
+  });
+  return out.first(kept);
 }
 
 auto ranking_by(std::span<const float> values) {
@@ -88,10 +127,12 @@ std::span<float> find_lightest_needed(std::span<float> weights, double& wanted) 
 /// e^x for x <= 0, to about 2 ulp. The C library's is not the same on every machine, and does not vectorise.
 float exp_of_negative(float x) {
   const int power = round_to_int(x * 0x1.715476p0F);
-  const float rest = x - power * 0x1.62e4p-1F - power * 0x1.7f7d1cp-20F;
+  const auto whole = static_cast<float>(power);
+  const float rest = std::fma(whole, -0x1.7f7d1cp-20F, std::fma(whole, -0x1.62e4p-1F, x));
   float series = 1.0F / 5040;
+#pragma GCC unroll 7
   for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = series * rest + term;
+    series = std::fma(series, rest, term);
   }
   const float result = series * std::bit_cast<float>((static_cast<std::uint32_t>(power) + 127) << 23);
   return x < -87 ? 0 : result;
@@ -192,16 +233,8 @@ void keep_share(std::span<float> weights, double share, std::vector<float>& scra
   // Even all of the weights up to this one would not make up what is left out.
   const auto negligible = static_cast<float>((1 - share) * total / static_cast<double>(weights.size()) / 2);
   scratch.resize(weights.size());
-  std::size_t candidates = 0;
-  in_runs_above(weights, negligible, [&](std::size_t begin, std::size_t end) {
-    for (const float weight : weights.subspan(begin, end - begin)) {
-      scratch[candidates] = weight;
-      candidates += weight > negligible ? 1 : 0;
-    }
-  });
-
   double wanted = share * total;
-  const std::span<const float> equals = find_lightest_needed(std::span(scratch).first(candidates), wanted);
+  const std::span<const float> equals = find_lightest_needed(copy_above(weights, negligible, scratch), wanted);
   const float lightest = equals.front();
   drop_below(weights, lightest);
   double surplus = static_cast<double>(equals.size()) - std::max(std::ceil(wanted / lightest), 1.0);

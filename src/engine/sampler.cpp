@@ -1,7 +1,9 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "engine/logits.h"
 
@@ -30,13 +32,16 @@ double uniform(const Sampling& sampling, TokenIndex index) {
 
 /// The index at which the running sum of the weights passes `fraction` of their total.
 TokenId pick(std::span<const float> weights, double fraction) {
-  constexpr std::size_t kStride = 256;
-  double left = fraction * sum(weights);
+  std::array<double, 32> stretches{};
+  const std::size_t stride = round_up(divide_up(weights.size(), stretches.size()), std::size_t{64});
+  const std::size_t count = divide_up(weights.size(), stride);
+  for (std::size_t at = 0; at < weights.size(); at += stride) {
+    stretches[at / stride] = sum(weights.subspan(at, std::min(stride, weights.size() - at)));
+  }
+  double left = fraction * std::accumulate(stretches.begin(), stretches.end(), 0.0);
   std::size_t at = 0;
-  for (; at + kStride < weights.size(); at += kStride) {
-    const double stretch = sum(weights.subspan(at, kStride));
-    if (left < stretch) break;
-    left -= stretch;
+  for (std::size_t stretch = 0; stretch + 1 < count && left >= stretches[stretch]; ++stretch, at += stride) {
+    left -= stretches[stretch];
   }
   for (; at < weights.size(); ++at) {
     if (left < weights[at]) return static_cast<TokenId>(at);
