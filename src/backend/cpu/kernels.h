@@ -17,7 +17,8 @@ namespace quire::cpu {
 struct ActivationBlock {
   std::array<std::int8_t, kBlockColumns> codes;
   float scale;
-  float sum;                       ///< Of the codes.
+  float sum;  ///< Of the codes.
+  std::int32_t negated_sum;
   std::array<float, 2> half_sums;  ///< Of the first 16 codes, and of the last.
 };
 

@@ -12,6 +12,7 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "backend/cpu/kernels.h"
@@ -60,7 +61,7 @@ class Tile {
       Floats parts[kTokens][kVectors];
       add_group<0>(block, row, scales, offsets, inputs, parts);
       if constexpr (kArithmetic.groups == 2) add_group<1>(block, row, scales, offsets, inputs, parts);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int token = 0; token < kTokens; ++token) {
         const Floats scale = splat(inputs[token].scale);
 #pragma GCC unroll 4
@@ -78,6 +79,20 @@ class Tile {
   static constexpr int kVectors = kLanes == 1 ? 1 : std::min({4, kPanelRows / kLanes, kRegisters / 2 / kTokens});
   static constexpr int kSteps = kQuads / kArithmetic.groups;
 
+  /// A dot product of lowered levels is too large by this many times the sum of the activation codes.
+  static constexpr int kExcess = kArithmetic.zero - kArithmetic.lowered();
+
+  /// Starting below zero takes the excess off with a shift, which leaves the multipliers to the products.
+  static constexpr bool kStartsBelow = kArithmetic.summing == Summing::fours && kArithmetic.groups == 1 &&
+                                       kExcess > 0 && std::has_single_bit(static_cast<unsigned>(kExcess));
+
+  static HWY_INLINE Ints start(const ActivationBlock& input) {
+    if constexpr (kStartsBelow) {
+      return hn::ShiftLeft<std::countr_zero(static_cast<unsigned>(kExcess))>(hn::Set(kInts, input.negated_sum));
+    }
+    return hn::Zero(kInts);
+  }
+
   template <int kQuad, typename Block>
   static HWY_INLINE void add_quads(const Block& block, int row, const ActivationBlock* inputs,
                                    Ints (&narrow)[kTokens][kVectors], Ints (&wide)[kTokens][kVectors]) {
@@ -85,7 +100,7 @@ class Tile {
 #pragma GCC unroll 4
     for (int vector = 0; vector < kVectors; ++vector)
       weights[vector] = block.template quad<kQuad>(row + vector * kLanes);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int token = 0; token < kTokens; ++token) {
       std::int32_t four = 0;
       std::memcpy(&four, &inputs[token].codes[kQuad * 4], sizeof four);
@@ -101,18 +116,23 @@ class Tile {
   template <int kGroup, typename Block>
   static HWY_INLINE void add_group(const Block& block, int row, const PanelRow* scales, const PanelRow* offsets,
                                    const ActivationBlock* inputs, Floats (&parts)[kTokens][kVectors]) {
-    constexpr float kShortfall = kArithmetic.lowered() - kArithmetic.zero;
     Ints narrow[kTokens][kVectors];
     Ints wide[kTokens][kVectors];
-    add_quads<kGroup * kSteps>(block, row, inputs, narrow, wide);
+#pragma GCC unroll 8
+    for (int token = 0; token < kTokens; ++token) {
 #pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) wide[token][vector] = start(inputs[token]);
+    }
+    add_quads<kGroup * kSteps>(block, row, inputs, narrow, wide);
+#pragma GCC unroll 8
     for (int token = 0; token < kTokens; ++token) {
       const Floats sum = splat(kArithmetic.groups == 1 ? inputs[token].sum : inputs[token].half_sums[kGroup]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
         const int at = row + vector * kLanes;
         Floats dot = hn::ConvertTo(kFloats, Sum::template total<kSteps>(narrow[token][vector], wide[token][vector]));
-        if constexpr (kShortfall != 0) dot = fma(sum, splat(kShortfall), dot);  // Integers below 2^24, so exact.
+        // Integers below 2^24, so exact.
+        if constexpr (kExcess != 0 && !kStartsBelow) dot = fma(sum, splat(-kExcess), dot);
         Floats& part = parts[token][vector];
         part = kGroup == 0 ? hn::Mul(dot, load(&scales[0][at])) : fma(dot, load(&scales[kGroup][at]), part);
         if constexpr (kArithmetic.offsets) part = fma(sum, load(&offsets[kGroup][at]), part);

@@ -98,6 +98,8 @@ class CodedPanel {
                                           .groups = kBlockColumns / kCoding.group_columns,
                                           .offsets = kCoding.offsets,
                                           .summing = kSumming};
+  /// With registers for all their sums, a few streams need no unpacking to memory.
+  static constexpr bool kHasTileOfEight = kLanes == 16 && kSumming == Summing::fours && kArithmetic.groups == 1;
   static constexpr bool kFactors = kCoding.factor_bits != 0;
   static constexpr int kSpanGroups = kFactors ? Coding::kFactorSpan / kCoding.group_columns : 1;
   static constexpr std::array<std::uint8_t, 16> kTable = kCoding.table();
@@ -124,6 +126,13 @@ class CodedPanel {
   static HWY_INLINE void add_block(PackedBlock block, const PanelRow* scales, const ActivationBlock* inputs, int tokens,
                                    PanelRow* sums) {
     const PanelRow* offsets = kCoding.offsets ? scales + kSpanGroups : nullptr;
+    if constexpr (kHasTileOfEight) {
+      if (tokens / 8 == 1) {
+        Tile<kArithmetic, 8>::add(block, scales, offsets, inputs, sums);
+        if (tokens == 8) return;
+        tokens -= 8, inputs += 8, sums += 8;
+      }
+    }
     // Unpacking to memory would not pay for an odd token. The portable target treats every token so.
     const int alone = kLanes == 1 ? tokens : tokens % 2;
     for (int token = 0; token < alone; ++token)

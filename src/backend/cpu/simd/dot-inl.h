@@ -29,7 +29,8 @@ HWY_INLINE Ints lower(Ints weights) {
 }
 
 /// A running sum of products with lowered weights of `kBits` bits. Its steps are numbered from 0. It is held in two
-/// vectors, which start with any value; they are not members, since GCC would then keep arrays of sums in memory.
+/// vectors; they are not members, since GCC would then keep arrays of sums in memory. A sum of fours starts from
+/// `wide`, and one of pairs from zero.
 template <int kBits, Summing kSumming>
 struct Dot;
 
@@ -39,7 +40,7 @@ struct Dot<kBits, Summing::fours> {
   // The two extensions are written as assembly, since Highway's targets do not enable their intrinsics.
   template <int kStep>
   static HWY_INLINE void add(Ints weights, Ints activations, Ints& /*narrow*/, Ints& wide) {
-    auto sums = kStep == 0 ? hn::Zero(kInts).raw : wide.raw;
+    auto sums = wide.raw;
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights.raw), "v"(activations.raw));
 #elif HWY_TARGET == HWY_NEON

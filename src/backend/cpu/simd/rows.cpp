@@ -43,6 +43,7 @@ void quantize(const float* row, int blocks, ActivationBlock* out, std::size_t bl
     const auto first = static_cast<std::int16_t>(both);
     out->half_sums = {static_cast<float>(first), static_cast<float>((std::int64_t{both} - first) >> 16)};
     out->sum = out->half_sums[0] + out->half_sums[1];
+    out->negated_sum = -static_cast<std::int32_t>(out->sum);
     out->scale = largest / 127;
   }
 }
