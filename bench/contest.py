@@ -13,6 +13,7 @@ from bench.workloads import Prompts
 Command = list[str]
 Pair = tuple[float, float]
 Rates = Sequence[float]
+PAIRS_OF_PAIRS = 4  # In each round of a close call.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ class Contest:
         """The best rate of each."""
         one, other = self.best([[first], [second]], lambda server, prompts: [workload(server, prompts)], rounds)
         return one[0], other[0]
+
+    def close_call(self, first: Callable[[], float], second: Callable[[], float]) -> Pair:
+        """Of many pairs of rates, the one with the median ratio. The best of each would vary by more than they differ."""
+        pairs = []
+        for _ in range(PAIRS_OF_PAIRS * self.rounds):
+            one, other, other_again, one_again = first(), second(), second(), first()
+            pairs += [(one, other), (one_again, other_again)]
+        return sorted(pairs, key=lambda pair: pair[0] / pair[1])[(len(pairs) - 1) // 2]
 
     def least(self, command: Command, workload: Callable[[Server, Prompts], Pair]) -> Pair:
         """The least of each of two times, on one server."""

@@ -107,23 +107,27 @@ def prefix_row(contest: Contest) -> Row:
 
 
 def speculation_rows(contest: Contest) -> Iterator[Row]:
-    def measure(workload: Callable[[Server, Prompts], float], rounds: int) -> Pair:
-        commands = [contest.quire(LARGE_MODEL, "q8_0", "--speculate", mode) for mode in ("lookup", "off")]
-        return contest.duel(commands[0], commands[1], workload, rounds)
+    def commands() -> list[Command]:
+        return [contest.quire(LARGE_MODEL, "q8_0", "--speculate", mode) for mode in ("lookup", "off")]
 
-    for name, reply, workload, target, rounds in (
-        ("copy", "a copy of the prompt", workloads.copying_rate, 2, contest.rounds),
-        ("prose", "free prose", workloads.prose_rate, 0.97, 3 * contest.rounds),  # A close call needs more rounds.
-    ):
-        title, figures = f"360M q8_0: {reply}, tokens/s", partial(measure, workload, rounds)
-        yield Row(f"speculation-{name}", title, ("lookup", "off"), Target(target), figures)
+    def copy() -> Pair:
+        lookup, off = commands()
+        return contest.duel(lookup, off, workloads.copying_rate)
+
+    def prose() -> Pair:
+        lookup, off = commands()
+        with ready(lookup) as one, ready(off) as other:
+            return contest.close_call(partial(workloads.prose_rate, *one), partial(workloads.prose_rate, *other))
+
+    yield Row("speculation-copy", "360M q8_0: a copy of the prompt, tokens/s", ("lookup", "off"), Target(2), copy)
+    yield Row("speculation-prose", "360M q8_0: free prose, tokens/s", ("lookup", "off"), Target(0.97), prose)
 
 
 def schema_rows(contest: Contest) -> Iterator[Row]:
     def measure(streams: int) -> Pair:
-        workload = partial(schema_replies.rates_with_and_without, streams=streams)
-        ((constrained, free),) = contest.best([[contest.quire(LARGE_MODEL, "q8_0")]], workload, 2 * contest.rounds)
-        return constrained, free
+        with ready(contest.quire(LARGE_MODEL, "q8_0")) as (server, prompts):
+            constrained = partial(schema_replies.constrained_rate, server, prompts, streams)
+            return contest.close_call(constrained, partial(schema_replies.rate, server, streams, None))
 
     for name, work, streams in (("decode", "decode", 1), ("streams", f"{STREAMS} streams", STREAMS)):
         title = f"360M q8_0: {work} under a schema, tokens/s"

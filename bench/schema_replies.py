@@ -46,6 +46,6 @@ def rate(server: Server, streams: int, schema: dict[str, Any] | None) -> float:
     return streams * TOKENS / (time.perf_counter() - start)
 
 
-def rates_with_and_without(server: Server, prompts: Prompts, streams: int) -> tuple[float, float]:
+def constrained_rate(server: Server, prompts: Prompts, streams: int) -> float:
     """The schema is new to the server each time, so nothing about it is cached."""
-    return rate(server, streams, people_schema(str(prompts.new(1)))), rate(server, streams, None)
+    return rate(server, streams, people_schema(str(prompts.new(1))))

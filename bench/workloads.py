@@ -96,9 +96,10 @@ def copying_rate(server: Server, _: Prompts, tokens: int = 96) -> float:
     return rate_after_first(reply, tokens)
 
 
-def prose_rate(server: Server, _: Prompts, tokens: int = 160) -> float:
+def prose_rate(server: Server, prompts: Prompts, tokens: int = 160) -> float:
+    """Another story each time."""
     prompt = server.chat_tokens("Write a long story about a gardener who finds a map.")
-    return rate_after_first(server.complete(prompt, tokens, temperature=0.8, seed=1), tokens)
+    return rate_after_first(server.complete(prompt, tokens, temperature=0.8, seed=prompts.new(1)[0]), tokens)
 
 
 def step_seconds(before: dict[str, float], after: dict[str, float]) -> tuple[float, float]:

@@ -211,13 +211,15 @@ void replace_unmasked(std::span<float> values, std::span<const std::uint64_t> ma
     return bits;
   }();
   vectorised([=] {
-    for (std::size_t first = 0; first < values.size(); first += kBits.size()) {
+    const auto replace = [&](std::size_t first, std::size_t count) {
       const auto word = static_cast<std::uint32_t>(mask[first / 64] >> first % 64);
-      if (word == ~0U) continue;
-      const std::span<float> some = values.subspan(first, std::min(kBits.size(), values.size() - first));
-      for (std::size_t lane = 0; lane < some.size(); ++lane)
-        some[lane] = (word & kBits[lane]) != 0 ? some[lane] : other;
-    }
+      float* const some = values.data() + first;
+#pragma GCC unroll 1
+      for (std::size_t lane = 0; lane < count; ++lane) some[lane] = (word & kBits[lane]) != 0 ? some[lane] : other;
+    };
+    const std::size_t rest = values.size() % kBits.size();
+    for (std::size_t first = 0; first < values.size() - rest; first += kBits.size()) replace(first, kBits.size());
+    if (rest > 0) replace(values.size() - rest, rest);
   });
 }
 
