@@ -214,8 +214,13 @@ void replace_unmasked(std::span<float> values, std::span<const std::uint64_t> ma
     const auto replace = [&](std::size_t first, std::size_t count) {
       const auto word = static_cast<std::uint32_t>(mask[first / 64] >> first % 64);
       float* const some = values.data() + first;
+      const auto other_bits = std::bit_cast<std::uint32_t>(other);
+      // As bits, since the compiler makes a branch of a store that may change nothing.
 #pragma GCC unroll 1
-      for (std::size_t lane = 0; lane < count; ++lane) some[lane] = (word & kBits[lane]) != 0 ? some[lane] : other;
+      for (std::size_t lane = 0; lane < count; ++lane) {
+        const std::uint32_t kept = (word & kBits[lane]) != 0 ? ~0U : 0;
+        some[lane] = std::bit_cast<float>((std::bit_cast<std::uint32_t>(some[lane]) & kept) | (other_bits & ~kept));
+      }
     };
     const std::size_t rest = values.size() % kBits.size();
     for (std::size_t first = 0; first < values.size() - rest; first += kBits.size()) replace(first, kBits.size());
