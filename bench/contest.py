@@ -67,7 +67,7 @@ class Contest:
         return one[0], other[0]
 
     def close_call(self, first: Callable[[], float], second: Callable[[], float]) -> Pair:
-        """Of many pairs of rates, the one with the median ratio. The best of each would vary by more than they differ."""
+        """Of many pairs of rates, the one with the median ratio. The best of each would be too noisy."""
         pairs = []
         for _ in range(PAIRS_OF_PAIRS * self.rounds):
             one, other, other_again, one_again = first(), second(), second(), first()
