@@ -1,10 +1,11 @@
 """Replies under a schema, from a model with random weights: nothing but the grammar makes them valid."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CHAT, HELLO, error_of
+from harness import CHAT, HELLO, MODELS, Server, copy_model, error_of
 from schemas import CASES, is_valid
 
 
@@ -65,3 +66,15 @@ def test_a_strict_schema_that_cannot_be_enforced_is_a_400(tiny, stream):
     assert "'uniqueItems' at #/properties/tags" in error["message"]
     assert error["param"].startswith("response_format")
     assert tiny.http.post(CHAT, json=request | {"response_format": under(schema, False)}).status_code == 200
+
+
+def test_a_reply_that_no_token_can_go_on_with_is_a_400_and_others_go_on(tmp_path):
+    tokenizer = json.loads((MODELS / "llama/tokenizer.json").read_text())
+    # A special token never spells a schema's text.
+    tilde = tokenizer["added_tokens"][0] | {"id": tokenizer["model"]["vocab"]["~"], "content": "~"}
+    model = copy_model("llama", tmp_path / "model", tokenizer={"added_tokens": [*tokenizer["added_tokens"], tilde]})
+    request = {"messages": HELLO, "max_tokens": 8, "response_format": under({"const": "a~"})}
+    with Server(model) as server:
+        assert "cannot go on under its schema" in error_of(server.http.post(CHAT, json=request), 400)["message"]
+        assert "cannot go on under its schema" in server.http.post(CHAT, json=request | {"stream": True}).text
+        assert server.post(CHAT, messages=HELLO, max_tokens=1)["usage"]["completion_tokens"] == 1

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/utf8.h"
 
 namespace quire::openai {
@@ -345,8 +346,18 @@ std::string error_body(const Failure& failure) {
 }
 
 std::string_view finish_name(const Delta& last) {
-  constexpr std::array kNames{"stop", "length", "abort", "error"};
-  return last.calls_tools ? "tool_calls" : kNames.at(static_cast<std::size_t>(*last.finish));
+  switch (*last.finish) {
+    case FinishReason::stop:
+      return last.calls_tools ? "tool_calls" : "stop";
+    case FinishReason::length:
+      return "length";
+    case FinishReason::cancelled:
+      return "abort";
+    case FinishReason::failed:
+    case FinishReason::stuck:
+      return "error";
+  }
+  panic("unknown reason to finish");
 }
 
 }  // namespace quire::openai
