@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace quire {
 
@@ -15,6 +16,8 @@ class Clock {
   virtual Duration elapsed() const = 0;
 
   virtual std::chrono::system_clock::time_point calendar() const = 0;
+
+  std::time_t unix_time() const { return std::chrono::system_clock::to_time_t(calendar()); }
 };
 
 const Clock& system_clock();

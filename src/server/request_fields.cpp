@@ -246,6 +246,18 @@ void append_picture(Conversation& conversation, std::shared_ptr<const std::strin
                                    std::move(url), detail, std::move(field)});
 }
 
+Message& assistant_turn(Conversation& conversation) {
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.empty() || messages.back().role != Role::assistant) messages.push_back({Role::assistant});
+  return messages.back();
+}
+
+void append_reasoning(Conversation& conversation, std::string_view text) {
+  std::optional<std::string>& reasoning = assistant_turn(conversation).reasoning;
+  if (!reasoning) reasoning.emplace();
+  *reasoning += text;
+}
+
 void name_tool_results(Conversation& conversation) {
   std::map<std::string_view, std::string_view> names;
   for (Message& message : conversation.messages) {

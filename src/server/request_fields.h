@@ -60,6 +60,12 @@ void append_text(Conversation& conversation, std::string_view text);
 void append_picture(Conversation& conversation, std::shared_ptr<const std::string> url, Detail detail,
                     std::string field);
 
+/// The last message if it is the assistant's, or else a new one: its messages or items in a row are one turn.
+Message& assistant_turn(Conversation& conversation);
+
+/// Adds thoughts to that turn.
+void append_reasoning(Conversation& conversation, std::string_view text);
+
 /// Some templates head a result with its tool's name, which clients leave to be found from the call's id.
 void name_tool_results(Conversation& conversation);
 

@@ -27,7 +27,7 @@ struct Service {
   const Exposure exposure;
 
   const Sampling sampling = default_sampling(options.sampling, engine.info().generation);
-  const std::time_t started = std::chrono::system_clock::to_time_t(system_clock().calendar());
+  const std::time_t started = system_clock().unix_time();
   Metrics metrics{options.model_name};
   OpenGenerations generations;
   std::atomic<bool> warned_of_model_name = false;

@@ -2,14 +2,13 @@
 
 import json
 import math
-import os
 import statistics
 
 import openai
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from harness import COMPLETIONS, ROOT, Server, run
+from harness import COMPLETIONS, ROOT, Server, pull
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -17,10 +16,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 @pytest.fixture(scope="module")
 def server():
-    pulled = run("pull", MODEL, env=dict(os.environ), timeout=600)
-    if pulled.returncode != 0:
-        pytest.skip(f"{MODEL} cannot be had: {pulled.stderr.strip()}")
-    with Server(MODEL, "--threads", "2") as server:
+    with Server(pull(MODEL), "--threads", "2") as server:
         yield server
 
 

@@ -1,12 +1,11 @@
 """The official client, on a real model that sees."""
 
 import json
-import os
 import statistics
 
 import pytest
 
-from harness import HELLO, ROOT, Server, run, wait_for
+from harness import HELLO, ROOT, Server, pull, wait_for
 from pictures import BOUNDED, check_together_equals_alone, image, message, metric, noise, user
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -17,10 +16,7 @@ ENCODED = "quire_encoded_views_total"
 
 @pytest.fixture(scope="module")
 def server():
-    pulled = run("pull", MODEL, env=dict(os.environ), timeout=600)
-    if pulled.returncode != 0:
-        pytest.skip(f"{MODEL} cannot be had: {pulled.stderr.strip()}")
-    with Server(MODEL, "--threads", "2") as server:
+    with Server(pull(MODEL), "--threads", "2") as server:
         yield server
 
 

@@ -107,16 +107,12 @@ void read_user_turn(const std::vector<Field>& blocks, Conversation& conversation
   if (blocks.empty()) conversation.messages.push_back({Role::user});
 }
 
-/// Assistant messages in a row are one turn.
 void read_assistant_turn(const std::vector<Field>& blocks, Conversation& conversation) {
-  std::vector<Message>& messages = conversation.messages;
-  if (messages.empty() || messages.back().role != Role::assistant) messages.push_back({Role::assistant});
-  Message& message = messages.back();
+  Message& message = assistant_turn(conversation);
   for (const Field& block : blocks) {
     const std::string type = type_of(block);
     if (type == "thinking") {
-      if (!message.reasoning) message.reasoning.emplace();
-      *message.reasoning += block["thinking"].string();
+      append_reasoning(conversation, block["thinking"].string());
     } else if (type == "tool_use") {
       message.tool_calls.push_back({block["id"].string(), block["name"].string(), block["input"].object()});
     } else if (type != "redacted_thinking") {

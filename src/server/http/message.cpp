@@ -23,7 +23,7 @@ std::string format_head(const Response& response, Framing framing) {
   const auto add = [&head](std::string_view name, const auto& value) {
     fmt::format_to(std::back_inserter(head), "{}: {}\r\n", name, value);
   };
-  const std::tm now = fmt::gmtime(std::chrono::system_clock::to_time_t(system_clock().calendar()));
+  const std::tm now = fmt::gmtime(system_clock().unix_time());
   add("Date", fmt::format("{:%a, %d %b %Y %T} GMT", now));
   add("Connection", framing.keep_alive ? "keep-alive" : "close");
   if (response.status != 204) {

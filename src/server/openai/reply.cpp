@@ -77,7 +77,7 @@ class Writer : public ReplyWriter {
   Writer(ReplySetup setup, ReplyOptions options, std::string_view object)
       : setup_(std::move(setup)), options_(options) {
     opening_.member("id", setup_.id).member("object", object);
-    opening_.member("created", std::chrono::system_clock::to_time_t(system_clock().calendar()));
+    opening_.member("created", system_clock().unix_time());
     opening_.member("model", setup_.model);
   }
 
@@ -178,8 +178,7 @@ class Writer : public ReplyWriter {
       write_text(choice, pending, first, json);
       json.key("logprobs");
       options().logprobs ? json.object([&] { write_logprobs(pending, json); }) : json.value(nullptr);
-      json.key("finish_reason");
-      pending.finish ? json.value(*pending.finish) : json.value(nullptr);
+      json.member("finish_reason", pending.finish);
       if (options().token_ids) write_list("token_ids", pending.token_ids, json);
     });
   }

@@ -1,6 +1,5 @@
 #include "server/responses/reply.h"
 
-#include <chrono>
 #include <ctime>
 #include <utility>
 
@@ -10,10 +9,6 @@
 
 namespace quire::responses {
 namespace {
-
-std::time_t now() {
-  return std::chrono::system_clock::to_time_t(system_clock().calendar());
-}
 
 /// The text of a custom tool's call. Arguments of another shape are passed on, for the tool to complain of.
 std::string custom_input(const std::string& arguments) {
@@ -178,7 +173,7 @@ class ResponseWriter final : public BlockWriter {
     json.object([&] {
       json.member("id", setup_.id).member("object", "response").member("created_at", created_);
       json.member("model", setup_.model).member("status", status);
-      json.member("completed_at", status == "completed" ? std::optional(now()) : std::nullopt);
+      json.member("completed_at", status == "completed" ? std::optional(system_clock().unix_time()) : std::nullopt);
       json.key("error");
       failure_ ? json.object([&] { write_failure(json); }) : json.value(nullptr);
       json.key("incomplete_details").splice(status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null");
@@ -206,7 +201,7 @@ class ResponseWriter final : public BlockWriter {
 
   ReplySetup setup_;
   ReplyOptions options_;
-  std::time_t created_ = now();
+  std::time_t created_ = system_clock().unix_time();
   const Generation* generation_ = nullptr;
   std::optional<Failure> failure_;
   int sequence_number_ = 0;

@@ -45,13 +45,6 @@ void read_content(const Field& content, Conversation& conversation) {
   }
 }
 
-/// One turn of the model's comes as several items: its thoughts, its text and each of its calls.
-Message& assistant_turn(Conversation& conversation) {
-  std::vector<Message>& messages = conversation.messages;
-  if (messages.empty() || messages.back().role != Role::assistant) messages.push_back({Role::assistant});
-  return messages.back();
-}
-
 void read_message(const Field& item, Conversation& conversation) {
   const Role role = read_role(item["role"]);
   if (role == Role::tool) item["role"].reject("cannot be tool; send an item of the type function_call_output");
@@ -67,11 +60,7 @@ void read_message(const Field& item, Conversation& conversation) {
 void read_reasoning(const Field& item, Conversation& conversation) {
   std::vector<Field> parts = item["content"].items(kMaxItems);
   if (parts.empty()) parts = item["summary"].items(kMaxItems);
-  for (const Field& part : parts) {
-    std::optional<std::string>& reasoning = assistant_turn(conversation).reasoning;
-    if (!reasoning) reasoning.emplace();
-    *reasoning += part["text"].string();
-  }
+  for (const Field& part : parts) append_reasoning(conversation, part["text"].string());
 }
 
 void read_item(const Field& item, const Tools& tools, Conversation& conversation) {
