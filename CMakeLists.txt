@@ -22,7 +22,7 @@ find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-set(quire_layers base formats text image cache scheduler backend models engine server cli)
+set(quire_layers base formats text image cache scheduler backend models tiers engine server cli)
 foreach(layer IN LISTS quire_layers)
   add_subdirectory(src/${layer})
 endforeach()

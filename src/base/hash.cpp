@@ -1,6 +1,6 @@
 #include "base/hash.h"
 
-#include <array>
+#include <algorithm>
 
 #include <openssl/evp.h>
 
@@ -25,8 +25,25 @@ std::vector<std::uint8_t> Hasher::finish() {
 }
 
 std::string Hasher::finish_hex() {
+  return to_hex(finish());
+}
+
+TaggedHasher& TaggedHasher::add_bytes(std::string_view tag, std::span<const std::byte> bytes) {
+  hasher_.add(fmt::format("{}:{}:", tag, bytes.size()));
+  hasher_.add({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  return *this;
+}
+
+Digest TaggedHasher::finish() {
+  Digest digest{};
+  std::ranges::copy(hasher_.finish(), digest.begin());
+  return digest;
+}
+
+std::string to_hex(std::span<const std::uint8_t> bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
-  for (const std::uint8_t byte : finish()) text += fmt::format("{:02x}", byte);
+  for (const std::uint8_t byte : bytes) text.append({kDigits[byte >> 4], kDigits[byte & 15]});
   return text;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +11,12 @@
 struct evp_md_ctx_st;
 
 namespace quire {
+
+/// A SHA-256.
+using Digest = std::array<std::uint8_t, 32>;
+
+/// In lower case.
+std::string to_hex(std::span<const std::uint8_t> bytes);
 
 /// A digest of bytes that arrive in pieces.
 class Hasher {
@@ -28,6 +36,23 @@ class Hasher {
 
  private:
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
+
+/// A digest of named fields. Each goes in with its tag and its size, so no two lists of fields read alike.
+class TaggedHasher {
+ public:
+  /// `values` is text, or numbers that lie side by side.
+  template <typename Values>
+  TaggedHasher& add(std::string_view tag, const Values& values) {
+    return add_bytes(tag, std::as_bytes(std::span(values)));
+  }
+
+  Digest finish();
+
+ private:
+  TaggedHasher& add_bytes(std::string_view tag, std::span<const std::byte> bytes);
+
+  Hasher hasher_;
 };
 
 }  // namespace quire

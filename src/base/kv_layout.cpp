@@ -20,8 +20,9 @@ void place_recurrent(KvLayout& layout, std::span<const RecurrentState> states) {
     RecurrentPlace next{bytes, static_cast<int>(layout.block_bytes / bytes), layout.state_blocks};
     for (std::size_t state = first; state < states.size(); ++state) {
       if (states[state].piece_bytes != bytes) continue;
+      next.pieces = states[state].pieces;
       layout.recurrent[state] = next;
-      next.first_piece += states[state].pieces;
+      next.first_piece += next.pieces;
     }
     layout.state_blocks += divide_up(next.first_piece, next.pieces_per_block);
   }

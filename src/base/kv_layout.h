@@ -42,6 +42,7 @@ struct RecurrentPlace {
   int pieces_per_block = 0;
   int first_block = 0;  ///< Of all pieces of this size.
   int first_piece = 0;  ///< Among those.
+  int pieces = 0;
 
   int block(int piece) const { return first_block + (first_piece + piece) / pieces_per_block; }
   std::size_t offset(int piece) const { return (first_piece + piece) % pieces_per_block * piece_bytes; }
