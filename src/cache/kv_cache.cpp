@@ -21,6 +21,7 @@ KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_pa
       index_(pool_, names_, static_cast<int>(layout_.groups.size())),
       checkpoints_(pool_, names_, index_),
       features_(pool_),
+      offers_(pool_),
       ranking_(blocks) {}
 
 std::size_t KvCache::available_blocks(const CachedSequence& sequence, Evict evict) const {
@@ -92,7 +93,8 @@ KvCache::Match KvCache::match(const CachedSequence& sequence, TokenIndex limit) 
   }
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
     for_each_needed_page(group, found.end, [&](int page, std::optional<PageId> id) {
-      if (page < page_of(found.end) && pool_.is_held(*id)) found.held_blocks += pool_.blocks(*id).size();
+      if (page < page_of(found.end) && pool_.has_claim(*id, ClaimKind::hold))
+        found.held_blocks += pool_.blocks(*id).size();
       return true;
     });
   }
@@ -158,6 +160,7 @@ void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {
 }
 
 void KvCache::forget(TenantId tenant) {
+  offers_.forget(tenant);
   features_.forget(tenant);
   checkpoints_.forget(tenant);
   index_.forget(tenant);
@@ -179,7 +182,7 @@ void KvCache::evict_page(PageId page) {
 bool KvCache::evict_one() {
   const std::optional<PageId> victim = pool_.evictable().victim();
   if (victim) evict_page(*victim);
-  return victim.has_value();
+  return victim || offers_.withdraw_oldest();
 }
 
 PageHold KvCache::allocate(int group) {
@@ -247,8 +250,7 @@ void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& 
     const CachedSequence::Table& table = sequence.tables_[group];
     const PageId source = sequence.copy_sources_[group].page();
     const std::span<const BlockId> from = pool_.blocks(source);
-    const std::span<const BlockId> to =
-        pool_.blocks(table.pages[table.span.place_of(page_of(sequence.computed_))].page());
+    const std::span<const BlockId> to = pool_.blocks(table.at(page_of(sequence.computed_)));
     for (std::size_t block = 0; block < from.size(); ++block) batch.copies.push_back({from[block], to[block]});
     leases.emplace_back(pool_, source);
     rank(sequence, source, Penalty::none);
@@ -262,8 +264,10 @@ void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
   sequence.furthest_ = std::max(sequence.furthest_, end);
   if (sequence.cursor_.parent != nullptr) {
     for (int page = page_of(begin); page < pages_before(end); ++page) publish(sequence, page);
+    for (int page = page_of(begin); keeper_ && page < page_of(end); ++page) keep_whole_page(sequence, page);
   }
   if (is_recurrent()) commit_state(sequence);
+  tell_keeper(sequence, true);
   for (int group = 0; group < std::ssize(layout_.groups); ++group) trim(sequence, group);
   while (index_.size() > pool_.size() + kSpareIndexNodes && evict_one()) {
   }
@@ -272,7 +276,7 @@ void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
 void KvCache::publish(CachedSequence& sequence, int page) {
   page_ids_.clear();
   for (const CachedSequence::Table& table : sequence.tables_) {
-    page_ids_.push_back(table.pages[table.span.place_of(page)].page());
+    page_ids_.push_back(table.span.contains(page) ? std::optional(table.at(page)) : std::nullopt);
   }
   const int count = std::min(sequence.computed_ - start_of_page(page), kPageTokens);
   const PrefixIndex::Node* node = index_.record(
@@ -281,7 +285,8 @@ void KvCache::publish(CachedSequence& sequence, int page) {
   // Where the index had the page already, the sequence changes over to that one, so that it is stored once.
   for (std::size_t group = 0; group < page_ids_.size(); ++group) {
     CachedSequence::Table& table = sequence.tables_[group];
-    if (node->pages[group] != page_ids_[group]) table.pages[table.span.place_of(page)] = {pool_, *node->pages[group]};
+    if (!page_ids_[group] || node->pages[group] == page_ids_[group]) continue;
+    table.pages[table.span.place_of(page)] = {pool_, *node->pages[group]};
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "base/step.h"
 #include "cache/checkpoint_index.h"
 #include "cache/feature_index.h"
+#include "cache/offers.h"
 #include "cache/page_pool.h"
 #include "cache/prefix_index.h"
 #include "cache/ranking.h"
@@ -44,6 +46,8 @@ class CachedSequence {
   struct Table {
     PageSpan span;
     std::vector<PageHold> pages;
+
+    PageId at(int page) const { return pages[span.place_of(page)].page(); }
   };
 
   struct SavedState {
@@ -71,6 +75,12 @@ class CachedSequence {
   TokenIndex furthest_;    ///< The most that `computed_` has ever been.
   TokenIndex fork_;        ///< Where its tokens part from those known before.
   int reused_ = 0;
+};
+
+/// Pages that a sequence has been given to fill from outside: page by page, and then the state.
+struct Restore {
+  std::vector<StatePart> parts;
+  std::vector<PageLease> leases;
 };
 
 /// The pool and the prefix index, as one mechanism for every kind of group: what a sequence must hold follows from each
@@ -181,6 +191,34 @@ class KvCache {
   /// Notes that a sequence did not have to encode a view. `cost` is as in SaveTerms.
   void count_reuse(const CachedSequence& sequence, const ViewSpan& view, double cost);
 
+  /// What is worth keeping beyond this process: `fresh` parts have just been computed, and the others only used.
+  using Keeper = std::function<void(CachedSequence& sequence, std::span<const StatePart> parts, bool fresh)>;
+
+  /// The keeper is called from within `commit` and `keep`, and must not call the cache.
+  void set_keeper(Keeper keeper) { keeper_ = std::move(keeper); }
+
+  /// Before a sequence's last `release`: tells the keeper of its unfinished page, and of all that its points need.
+  void keep(CachedSequence& sequence);
+
+  /// Nothing if the page has left the cache since the keeper was told of it.
+  std::optional<PageLease> lease(PageRef page);
+
+  /// For a sequence that has computed nothing since it was attached: gives it all that it needs at `end`, from the
+  /// cache where that has it and otherwise as pages to be filled. Gives nothing if there is no room. Until
+  /// `end_restore`, and after any failure, the sequence can only be attached or released.
+  std::optional<Restore> begin_restore(CachedSequence& sequence, TokenIndex end, Evict evict);
+
+  /// The parts before `filled` have been, and nothing writes to the others any more. Gives whether that is a gain.
+  bool end_restore(CachedSequence& sequence, TokenIndex end, TokenIndex filled);
+
+  /// Puts on offer all that another sequence would need to stand where this one does, which must not have grown since
+  /// its last commit.
+  OfferId offer(CachedSequence& sequence);
+  Offers& offers() { return offers_; }
+
+  /// Whether work in flight keeps a sequence from taking over the checkpoint that it stands at.
+  bool waits_for_lease(const CachedSequence& sequence) const;
+
  private:
   using Checkpoint = CheckpointIndex::Checkpoint;
 
@@ -203,6 +241,15 @@ class KvCache {
   int grow_pages(CachedSequence& sequence, int count, Evict evict);
   void publish(CachedSequence& sequence, int page);
   void trim(CachedSequence& sequence, int group);
+
+  /// Whether one of a sequence's resume points needs a group's page.
+  bool serves_point(const CachedSequence& sequence, int group, int page) const;
+
+  /// Collects a page's parts that end at points within it.
+  void keep_partial_pages(const CachedSequence& sequence, int page);
+  void keep_whole_page(const CachedSequence& sequence, int page);
+  void keep_again(const CachedSequence& sequence);
+  void tell_keeper(CachedSequence& sequence, bool fresh);
 
   /// Ranks a page that a sequence is about to let go.
   void rank(const CachedSequence& sequence, PageId page, Penalty penalty);
@@ -242,13 +289,16 @@ class KvCache {
   PrefixIndex index_;
   CheckpointIndex checkpoints_;
   FeatureIndex features_;
+  Offers offers_;
   Ranking ranking_;
+  Keeper keeper_;
+  std::vector<StatePart> kept_;  ///< What the keeper has yet to be told of.
   std::uint64_t evicted_blocks_ = 0;
 
   // What the last `match` found.
   const Checkpoint* checkpoint_ = nullptr;
   PrefixIndex::Path path_;
-  std::vector<PageId> page_ids_;
+  std::vector<std::optional<PageId>> page_ids_;
 };
 
 }  // namespace quire

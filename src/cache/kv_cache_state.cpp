@@ -46,10 +46,17 @@ bool KvCache::own_state(CachedSequence& sequence, Evict evict) {
     return true;
   }
   // With no room for both, the checkpoint itself becomes the live state.
-  if (!sequence.borrowed_state_ || pool_.claims(sequence.borrowed_state_->page()) > 1) return false;
+  if (!sequence.borrowed_state_) return false;
+  while (pool_.has_claim(sequence.borrowed_state_->page(), ClaimKind::offer)) offers_.withdraw_oldest();
+  if (pool_.claims(sequence.borrowed_state_->page()) > 1) return false;
   if (checkpoints_.owner(sequence.borrowed_state_->page()) != nullptr) evict_page(sequence.borrowed_state_->page());
   sequence.live_state_ = std::exchange(sequence.borrowed_state_, std::nullopt);
   return true;
+}
+
+bool KvCache::waits_for_lease(const CachedSequence& sequence) const {
+  return lacks_state(sequence) && sequence.borrowed_state_ &&
+         pool_.has_claim(sequence.borrowed_state_->page(), ClaimKind::lease);
 }
 
 Penalty KvCache::penalty_at(const CachedSequence& sequence, TokenIndex point) const {
@@ -63,10 +70,11 @@ std::optional<PageHold> KvCache::allocate_checkpoint(const CachedSequence& seque
   // An unlikely point displaces nothing that would have outlasted it.
   const Penalty penalty = penalty_at(sequence, point);
   while (penalty != Penalty::none && std::cmp_less(pool_.usage().free, layout_.state_blocks)) {
-    const PageId victim = *pool_.evictable().victim();
-    const PageRank rank = pool_.rank(victim).value_or(PageRank{});
+    const std::optional<PageId> victim = pool_.evictable().victim();
+    if (!victim) return std::nullopt;
+    const PageRank rank = pool_.rank(*victim).value_or(PageRank{});
     if (rank.priority <= sequence.priority && rank.score > ranking_.score(0, penalty)) return std::nullopt;
-    evict_page(victim);
+    evict_page(*victim);
   }
   return allocate(state_group());
 }
@@ -115,6 +123,7 @@ bool KvCache::add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId st
   const Penalty penalty = penalty_at(sequence, end);
   rank(sequence, *added, 0, penalty);
   if (penalty == Penalty::none) sequence.checkpoint_blocks_ += layout_.state_blocks;
+  if (keeper_) kept_.push_back({state_group(), end, pool_.ref(state)});
   return true;
 }
 
@@ -133,6 +142,7 @@ void KvCache::checkpoint(CachedSequence& sequence) {
                           sequence.computed_ > TokenIndex(0);
   if (is_current && add_checkpoint(sequence, sequence.computed_, sequence.live_state_->page())) {
     sequence.borrowed_state_ = std::exchange(sequence.live_state_, std::nullopt);
+    tell_keeper(sequence, true);
   }
 }
 

@@ -14,10 +14,10 @@ PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_
 }
 
 std::size_t& PagePool::tally(const Page& page) {
-  const auto [holds, leases] = page.claims;
+  const auto [holds, leases, offers] = page.claims;
   if (holds > 0) return usage_.held;
   if (leases > 0) return usage_.leased;
-  return page.cached_for ? usage_.cached : usage_.free;
+  return page.cached_for || offers > 0 ? usage_.cached : usage_.free;
 }
 
 template <typename Change>
@@ -25,7 +25,7 @@ void PagePool::update(PageId id, const Change& change) {
   Page& page = pages_[id.value()];
   Group& group = groups_[page.group];
   std::size_t& before = tally(page);
-  if (&before == &usage_.cached) {
+  if (page.cached_for && page.all_claims() == 0) {
     evictable_.erase(*page.cached_for, page.rank.value_or(PageRank{}), id, group.blocks_per_page);
   }
 
@@ -34,7 +34,7 @@ void PagePool::update(PageId id, const Change& change) {
   std::size_t& after = tally(page);
   before -= group.blocks_per_page;
   after += group.blocks_per_page;
-  if (&after == &usage_.cached) {
+  if (page.cached_for && page.all_claims() == 0) {
     evictable_.insert(*page.cached_for, page.rank.value_or(PageRank{}), id, group.blocks_per_page);
   }
   if (&after == &usage_.free) {
@@ -71,7 +71,10 @@ std::span<const BlockId> PagePool::blocks(PageId page) const {
 
 void PagePool::cache(PageId page, TenantId tenant) {
   evictable_.charge(tenant, std::ssize(blocks(page)));
-  update(page, [&](Page& changed) { changed.cached_for = tenant; });
+  update(page, [&](Page& changed) {
+    changed.cached_for = tenant;
+    ++changed.stay;
+  });
 }
 
 void PagePool::uncache(PageId page) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <utility>
@@ -16,11 +17,11 @@ namespace quire {
 struct PoolUsage {
   std::size_t held = 0;    ///< By a sequence.
   std::size_t leased = 0;  ///< By nothing but work in flight.
-  std::size_t cached = 0;  ///< Idle, findable and evictable.
+  std::size_t cached = 0;  ///< Idle and evictable: findable, or on offer.
   std::size_t free = 0;
 };
 
-enum class ClaimKind { hold, lease };
+enum class ClaimKind { hold, lease, offer };
 
 template <ClaimKind kKind>
 class PageClaim;
@@ -31,11 +32,20 @@ using PageHold = PageClaim<ClaimKind::hold>;
 /// The claim of work in flight. Whatever else happens to the page, its blocks are not reused while this lives.
 using PageLease = PageClaim<ClaimKind::lease>;
 
+/// The claim of a handover. The page is evicted only after all others, by giving that up.
+using PageOffer = PageClaim<ClaimKind::offer>;
+
+/// Names a page without claiming it. It is good for as long as the page stays in the cache.
+struct PageRef {
+  PageId id;
+  std::uint64_t stay = 0;
+};
+
 /// Accounts for a pool of equal blocks, and makes pages of them. It knows numbers only: a backend has the memory.
 ///
 /// A recurrent state counts as a page, of the group after the layout's last. Pages of features are the next group.
 ///
-/// A page lives while it is held, leased or cached. Blocks are handed out lowest first and reused before fresh ones, so
+/// A page lives while it is claimed or cached. Blocks are handed out lowest first and reused before fresh ones, so
 /// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
 class PagePool {
  public:
@@ -51,14 +61,17 @@ class PagePool {
   PageHold allocate(int group);
 
   std::span<const BlockId> blocks(PageId page) const;
-  bool is_held(PageId page) const { return record(page).claims[0] > 0; }
+  bool has_claim(PageId page, ClaimKind kind) const { return record(page).claims[static_cast<int>(kind)] > 0; }
 
-  /// Holds and leases together.
-  int claims(PageId page) const { return record(page).claims[0] + record(page).claims[1]; }
+  /// Of all kinds.
+  int claims(PageId page) const { return record(page).all_claims(); }
 
   /// Keeps a page after its claims end, until `uncache`.
   void cache(PageId page, TenantId tenant);
   void uncache(PageId page);
+
+  PageRef ref(PageId page) const { return {page, record(page).stay}; }
+  bool is_good(PageRef ref) const { return record(ref.id).cached_for && record(ref.id).stay == ref.stay; }
 
   /// A cached page has no rank until a holder lets go and gives it one. It keeps the best of all that it is given.
   const std::optional<PageRank>& rank(PageId page) const { return record(page).rank; }
@@ -81,9 +94,12 @@ class PagePool {
   struct Page {
     int group = 0;
     std::size_t first_block = 0;  ///< Into `page_blocks_`.
-    std::array<int, 2> claims{};  ///< By ClaimKind.
+    std::array<int, 3> claims{};  ///< By ClaimKind.
     std::optional<TenantId> cached_for;
+    std::uint64_t stay = 0;  ///< Counts the times that it has entered the cache.
     std::optional<PageRank> rank;
+
+    int all_claims() const { return claims[0] + claims[1] + claims[2]; }
   };
 
   struct Group {

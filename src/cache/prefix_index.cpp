@@ -89,7 +89,7 @@ PrefixIndex::Cursor PrefixIndex::enter(const CacheScope& scope, const Node* pare
   return {.parent = parent};
 }
 
-const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens, std::span<const PageId> pages) {
+const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens, Pages pages) {
   const bool full = tokens.size() == kPageTokens;
   const Node* node = full ? find_child(cursor.parent, tokens) : nullptr;
   if (node != nullptr) {
@@ -99,9 +99,7 @@ const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens,
       drop_pages(*cursor.tail);
       prune(cursor.tail);
     }
-    for (int group = 0; group < groups_; ++group) {
-      if (!node->pages[group]) give_page(*node, group, pages[group]);
-    }
+    give_pages(*node, pages);
   } else {
     const auto grown = grow_tail(cursor, tokens, pages);
     node = &*grown;
@@ -118,8 +116,7 @@ const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens,
   return node;
 }
 
-PrefixIndex::Nodes::iterator PrefixIndex::grow_tail(Cursor& cursor, std::span<const TokenId> tokens,
-                                                    std::span<const PageId> pages) {
+PrefixIndex::Nodes::iterator PrefixIndex::grow_tail(Cursor& cursor, std::span<const TokenId> tokens, Pages pages) {
   if (cursor.tail != nullptr) {
     names_.retain(tokens.subspan(cursor.tail->count));
     Nodes::node_type handle = nodes_.extract(*cursor.tail);
@@ -128,7 +125,7 @@ PrefixIndex::Nodes::iterator PrefixIndex::grow_tail(Cursor& cursor, std::span<co
     return nodes_.insert(std::move(handle)).position;
   }
   const auto added = add_node(cursor.parent, cursor.parent->tenant, tokens);
-  for (int group = 0; group < groups_; ++group) give_page(*added, group, pages[group]);
+  give_pages(*added, pages);
   ++added->references;
   cursor.tail = &*added;
   return added;
@@ -184,11 +181,15 @@ PrefixIndex::Nodes::iterator PrefixIndex::add_node(const Node* parent, TenantId 
   return nodes_.insert(std::move(node)).first;
 }
 
-void PrefixIndex::give_page(const Node& node, int group, PageId page) {
-  node.pages[group] = page;
-  if (page.value() >= std::ssize(owners_)) owners_.resize(page.value() + 1);
-  owners_[page.value()] = &node;
-  pool_.cache(page, node.tenant);
+void PrefixIndex::give_pages(const Node& node, Pages pages) {
+  for (int group = 0; group < groups_; ++group) {
+    const std::optional<PageId> page = pages[group];
+    if (!page || node.pages[group]) continue;
+    node.pages[group] = page;
+    if (page->value() >= std::ssize(owners_)) owners_.resize(page->value() + 1);
+    owners_[page->value()] = &node;
+    pool_.cache(*page, node.tenant);
+  }
 }
 
 void PrefixIndex::take_page(std::optional<PageId>& page) {

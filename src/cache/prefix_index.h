@@ -80,9 +80,12 @@ class PrefixIndex {
   /// A cursor after `parent`, or at the start of the scope if that is null.
   Cursor enter(const CacheScope& scope, const Node* parent);
 
-  /// Records that `pages`, one for each group, now hold `tokens` after the cursor's parent. A full page moves the
-  /// cursor on. If the tree has that page already, its node stands: equal tokens mean equal bits. Gives the node.
-  const Node* record(Cursor& cursor, std::span<const TokenId> tokens, std::span<const PageId> pages);
+  /// One for each group. Only a full page may lack some.
+  using Pages = std::span<const std::optional<PageId>>;
+
+  /// Records that `pages` now hold `tokens` after the cursor's parent. A full page moves the cursor on. If the tree has
+  /// that page already, its node stands: equal tokens mean equal bits. Gives the node.
+  const Node* record(Cursor& cursor, std::span<const TokenId> tokens, Pages pages);
 
   void leave(Cursor& cursor);
 
@@ -116,8 +119,10 @@ class PrefixIndex {
 
   const Node* find_child(const Node* parent, std::span<const TokenId> tokens) const;
   Nodes::iterator add_node(const Node* parent, TenantId tenant, std::span<const TokenId> tokens);
-  Nodes::iterator grow_tail(Cursor& cursor, std::span<const TokenId> tokens, std::span<const PageId> pages);
-  void give_page(const Node& node, int group, PageId page);
+  Nodes::iterator grow_tail(Cursor& cursor, std::span<const TokenId> tokens, Pages pages);
+
+  /// Those that the node lacks.
+  void give_pages(const Node& node, Pages pages);
   void take_page(std::optional<PageId>& page);
   void drop_pages(const Node& node);
 

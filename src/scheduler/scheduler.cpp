@@ -57,14 +57,17 @@ Plan* Scheduler::plan() {
   plan->in_flight = true;
 
   for (Sequence* sequence : running_) {
-    if (!sequence->in_flight_) cache_.catch_up(*sequence, sequence->logits_from);
+    const bool is_written = sequence->in_flight_ || sequence->fetch_ == Sequence::Fetch::restoring;
+    if (!is_written) cache_.catch_up(*sequence, sequence->logits_from);
   }
   admit();
+  start_restores();
+  make_offers();
   make_room();
   streams_.clear();
   prompts_.clear();
   for (Sequence* sequence : running_) {
-    if (sequence->in_flight_ || sequence->stalled_) continue;
+    if (!is_ready(*sequence)) continue;
     if (!sequence->decoding()) {
       prompts_.push_back(sequence);
     } else if (grow(*sequence, 1) == 1) {
@@ -159,6 +162,9 @@ void Scheduler::start_running(Sequence& sequence) {
     cache_.catch_up(sequence, sequence.logits_from);
   }
   running_.push_back(&sequence);
+  if (fetcher_ != nullptr && sequence.computed() < sequence.logits_from && fetcher_->search(sequence)) {
+    sequence.fetch_ = Sequence::Fetch::searching;
+  }
 }
 
 TokenIndex Scheduler::expect_fork(Sequence& leader, const Sequence& follower) {
@@ -184,13 +190,16 @@ KvCache::Evict Scheduler::eviction_right(const Sequence& sequence) const {
   return waiting_.running(sequence) == itself ? KvCache::Evict::anything : KvCache::Evict::sparingly;
 }
 
+bool Scheduler::is_ready(const Sequence& sequence) {
+  return !sequence.in_flight_ && !sequence.stalled_ && sequence.fetch_ == Sequence::Fetch::none;
+}
+
 /// Pauses sequences until each of the rest has room for at least one more token.
 void Scheduler::make_room() {
   while (true) {
-    const auto stuck = std::ranges::find_if(running_, [&](Sequence* sequence) {
-      return !sequence->in_flight_ && !sequence->stalled_ && grow(*sequence, 1) == 0;
-    });
-    if (stuck == running_.end() || cache_.pool().usage().leased > 0) return;
+    const auto stuck = std::ranges::find_if(
+        running_, [&](Sequence* sequence) { return is_ready(*sequence) && grow(*sequence, 1) == 0; });
+    if (stuck == running_.end() || cache_.pool().usage().leased > 0 || cache_.waits_for_lease(**stuck)) return;
     check(running() > 1, "the pool holds any one sequence");
     // If it is only sparing others' pages, its own tenant gives way.
     const bool pool_is_spent =
@@ -233,7 +242,7 @@ void Scheduler::add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& bu
   if (sequence.in_flight_) return;
   add_piece(plan, sequence, budget);
   const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
-  const TokenRange wanted{sequence.computed(), std::min(sequence.end(), sequence.logits_from + outputs_left)};
+  const TokenRange wanted{sequence.computed(), std::min(next_stop(sequence), sequence.logits_from + outputs_left)};
   if (wanted.empty() || budget.spent()) return;
 
   const std::ptrdiff_t leases = std::ssize(plan.leases);
@@ -310,6 +319,8 @@ void Scheduler::stop_running(Sequence& sequence) {
   }
   std::erase(running_, &sequence);
   waiting_.count_running(sequence, -1);
+  if (sequence.fetch_ == Sequence::Fetch::none) cache_.keep(sequence);
+  abandon_fetch(sequence);
   cache_.release(sequence);
 }
 

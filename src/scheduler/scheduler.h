@@ -32,6 +32,23 @@ struct Plan {
   bool in_flight = false;
 };
 
+/// Brings sequences' state from beyond the process. The scheduler calls it, and it must not call back before it
+/// returns.
+class Fetcher {
+ public:
+  virtual ~Fetcher() = default;
+
+  /// Starts to look for what a sequence has not computed, and later calls `Scheduler::found`. Gives false if there is
+  /// nowhere to look.
+  virtual bool search(Sequence& sequence) = 0;
+
+  /// Starts to fill the pages, and later calls `Scheduler::restored`.
+  virtual void restore(Sequence& sequence, Restore restore) = 0;
+
+  /// The fetch is over, and its result is not wanted. Pages may still be written for as long as their leases live.
+  virtual void abandon(Sequence& sequence) = 0;
+};
+
 /// Decides what each step computes. There are no phases: a sequence has tokens known and tokens computed, and a step
 /// spends its budget on the gaps, decodes first. With no prompt to compute, it may try drafts. Integers only, and not
 /// thread-safe.
@@ -51,6 +68,18 @@ class Scheduler {
   std::uint64_t encoded_views() const { return encoded_views_; }
   std::uint64_t drafted_tokens() const { return drafted_tokens_; }
   std::uint64_t accepted_tokens() const { return accepted_tokens_; }
+
+  /// Each sequence that starts to run then asks it first. It must outlive them.
+  void set_fetcher(Fetcher& fetcher) { fetcher_ = &fetcher; }
+
+  /// Ends a search: the sequence can be restored up to `end`.
+  void found(Sequence& sequence, TokenIndex end);
+
+  /// Ends a restore, as `KvCache::end_restore` says.
+  void restored(Sequence& sequence, TokenIndex filled);
+
+  /// What it would take to compute these tokens, once that has been measured.
+  std::optional<double> seconds_for(const Sequence& sequence, TokenRange tokens) const;
 
   void add(Sequence& sequence);
 
@@ -81,6 +110,20 @@ class Scheduler {
 
   /// Has `leader` leave a checkpoint where the tokens of `follower` part from its own. Gives that point.
   TokenIndex expect_fork(Sequence& leader, const Sequence& follower);
+
+  /// Whether a step could compute a running sequence.
+  static bool is_ready(const Sequence& sequence);
+
+  void start_restores();
+  void start_restore(Sequence& sequence);
+
+  /// Whether a restore that has begun brings some of what this sequence lacks.
+  bool restored_elsewhere(const Sequence& sequence) const;
+  void abandon_fetch(Sequence& sequence);
+
+  /// Where a sequence must stop for its offer to be made, or else its end.
+  static TokenIndex next_stop(const Sequence& sequence);
+  void make_offers();
 
   void make_room();
   KvCache::Evict eviction_right(const Sequence& sequence) const;
@@ -132,6 +175,7 @@ class Scheduler {
   void add_features(Plan& plan, const Sequence& sequence);
 
   KvCache& cache_;
+  Fetcher* fetcher_ = nullptr;
   SchedulerLimits limits_;
   Vision vision_;  ///< It has no stages for a model that reads only text.
   EncoderSlot slot_;

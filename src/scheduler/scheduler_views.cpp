@@ -57,7 +57,8 @@ Sequence* Scheduler::slot_holder() const {
   const EncoderSlot::Claim& claim = slot_.claim();
   const auto holder = std::ranges::find_if(running_, [&](const Sequence* sequence) {
     const ViewSpan* view = view_at(*sequence, sequence->computed());
-    if (view == nullptr || sequence->stalled_ || !slot_holds(*sequence, *view)) return false;
+    const bool is_away = sequence->stalled_ || sequence->fetch_ != Sequence::Fetch::none;
+    if (view == nullptr || is_away || !slot_holds(*sequence, *view)) return false;
     // The one that claimed it keeps it even beside cached features, which its own growth may evict.
     return sequence->arrival_ == claim.sequence ||
            (sequence->arrival_ <= claim.last_arrival && !cache_.has_features(claim.key));

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -28,6 +29,10 @@ class Sequence : public CachedSequence {
   /// What may follow its last token. A step may compute some of it too, as further rows with logits.
   Draft draft;
 
+  /// Whether its state before the prompt's last token is to be put on offer. Its owner withdraws the offer.
+  bool hands_over = false;
+  std::optional<OfferId> offer;
+
   /// Tokens that are known and not yet computed.
   int gap() const { return end() - computed(); }
 
@@ -47,7 +52,12 @@ class Sequence : public CachedSequence {
     parked,   ///< Paused while stalled: it does not queue until it is resumed.
   };
 
+  /// A running sequence computes nothing until this is back at `none`.
+  enum class Fetch { none, searching, found, restoring };
+
   State state_ = State::outside;
+  Fetch fetch_ = Fetch::none;
+  TokenIndex stored_end_;  ///< What the search found.
   bool stalled_ = false;
   bool in_flight_ = false;
   int drafted_ = 0;  ///< Rows of the step in flight.

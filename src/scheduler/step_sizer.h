@@ -18,6 +18,9 @@ class StepSizer {
 
   StepSizer(const KvLayout& layout, const Vision& vision) : layout_(layout), vision_(vision) {}
 
+  /// What computing these tokens takes. 0 until a prompt has been measured.
+  double seconds(TokenRange tokens) const;
+
   Budget budget(bool beside_streams, int most_tokens) const;
 
   /// How many of `wanted`, from its start, fit a budget that is not spent. At least one.
@@ -51,7 +54,6 @@ class StepSizer {
 
   /// The keys that these tokens read, over all layers.
   double keys(TokenRange tokens) const;
-  double seconds(TokenRange tokens) const;
 
   /// For each of a view's tokens: in one stage, and in all.
   double multiplications(const EncoderPiece& piece) const;

@@ -36,6 +36,21 @@ void FakeDevice::poison(BlockId block) {
   std::fill_n(&cells_.at(block.value() * kCellsPerBlock), kCellsPerBlock, kPoison);
 }
 
+std::vector<std::uint64_t> FakeDevice::read(std::span<const BlockId> blocks) const {
+  std::vector<std::uint64_t> cells;
+  for (const BlockId block : blocks) {
+    std::copy_n(&cells_.at(block.value() * kCellsPerBlock), kCellsPerBlock, std::back_inserter(cells));
+  }
+  return cells;
+}
+
+void FakeDevice::write(std::span<const BlockId> blocks, std::span<const std::uint64_t> cells) {
+  for (const BlockId block : blocks) {
+    std::copy_n(cells.begin(), kCellsPerBlock, &cells_.at(block.value() * kCellsPerBlock));
+    cells = cells.subspan(kCellsPerBlock);
+  }
+}
+
 std::uint64_t& FakeDevice::feature_cell(const Batch& batch, std::size_t page, int slot) {
   if (slot >= kPageTokens) throw std::logic_error("features run past the end of a page");
   const BlockId block = batch.blocks.at(page + slot * vision_.feature_page_blocks(layout_.block_bytes) / kPageTokens);

@@ -34,6 +34,9 @@ class FakeDevice {
 
   void poison(BlockId block);
 
+  std::vector<std::uint64_t> read(std::span<const BlockId> blocks) const;
+  void write(std::span<const BlockId> blocks, std::span<const std::uint64_t> cells);
+
  private:
   /// A block has a cell for each slot of each layer that shares it, or for each piece of recurrent state.
   static constexpr int kCellsPerBlock = 4 * kPageTokens;

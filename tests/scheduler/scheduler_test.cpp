@@ -30,18 +30,25 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
     total.encoded_views += report.encoded_views;
     total.runs_from_pages += report.runs_from_pages;
     total.runs_from_slot += report.runs_from_slot;
+    total.whole_restores += report.whole_restores;
+    total.failed_restores += report.failed_restores;
+    total.abandoned_restores += report.abandoned_restores;
+    total.handovers += report.handovers;
   }
   std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused ("
             << total.reused_at_checkpoints << " at checkpoints), " << total.pauses << " pauses, "
             << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight, "
             << total.encoded_views << " views encoded, " << total.accepted_guesses << " right and "
-            << total.wrong_guesses << " wrong guesses\n";
+            << total.wrong_guesses << " wrong guesses, " << total.whole_restores << " whole, " << total.failed_restores
+            << " failed and " << total.abandoned_restores << " abandoned restores, " << total.handovers
+            << " handovers\n";
   for (const std::uint64_t count :
        {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints, total.pauses,
         total.evicted_blocks, total.cancels_in_flight, total.encoded_views, total.runs_from_pages, total.runs_from_slot,
-        total.accepted_guesses, total.wrong_guesses}) {
+        total.accepted_guesses, total.wrong_guesses, total.whole_restores, total.handovers}) {
     EXPECT_GT(count, seeds);
   }
+  EXPECT_GT(std::min(total.failed_restores, total.abandoned_restores), seeds / 10);
 }
 
 TEST(Scheduler, HasNothingToPlanWhenIdle) {

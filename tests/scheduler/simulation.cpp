@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <list>
-#include <random>
+#include <optional>
 #include <set>
 #include <stdexcept>
 
-#include "scheduler/fake_device.h"
-#include "scheduler/scheduler.h"
+#include "scheduler/fake_tier.h"
+#include "scheduler/world.h"
 
 namespace quire::testing {
 namespace {
@@ -17,88 +17,6 @@ constexpr int kTenants = 3;
 void require(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
 }
-
-struct Dice : std::mt19937 {
-  using std::mt19937::mt19937;
-
-  int below(int limit) { return static_cast<int>((*this)() % limit); }
-  bool one_in(int odds) { return below(odds) == 0; }
-  int one_of(std::initializer_list<int> choices) { return choices.begin()[below(static_cast<int>(choices.size()))]; }
-};
-
-struct World {
-  KvLayout layout;
-  std::vector<RecurrentState> recurrent;
-  SchedulerLimits limits;
-  int context = 0;
-  int vocabulary = 0;
-  std::size_t blocks = 0;
-  bool reuse = true;
-  bool roomy = false;  ///< Nothing is ever evicted or forgotten.
-  bool drafts = false;
-  Vision vision;
-  std::vector<Extent> grids;  ///< Of every view that there is. A conversation spells view `v` as tokens of `~v`.
-
-  void roll_vision(Dice& dice) {
-    vision = {.merge = dice.one_of({1, 2, 8}), .token = 1, .grid_positions = dice.one_in(2)};
-    vision.feature_floats = static_cast<int>(layout.block_bytes / sizeof(float) / kPageTokens) * dice.one_of({1, 3});
-    vision.stages.resize(1 + dice.below(3));
-    for (EncoderStage& stage : vision.stages) stage = {1.0 * dice.one_of({0, 100}), 1.0 * dice.below(3)};
-    grids.resize(dice.one_of({2, 12}));
-    for (Extent& grid : grids) grid = {dice.one_of({1, 2, 8, 11}), dice.one_of({1, 3, 4, 7})};
-    grids[1] = grids[0];
-  }
-
-  /// What is left of a view that has been cut short becomes text.
-  std::vector<ViewSpan> find_views(std::span<TokenId> tokens) const {
-    std::vector<ViewSpan> views;
-    for (int at = 0; at < std::ssize(tokens); ++at) {
-      if (tokens[at] >= 0) continue;
-      const int view = ~tokens[at];
-      const int size = static_cast<int>(grids[view].pixels());
-      if (at + size > std::ssize(tokens) || std::ranges::count(tokens.subspan(at, size), ~view) < size) {
-        tokens[at] = vision.token;
-        continue;
-      }
-      views.push_back({.tokens = {TokenIndex(at), TokenIndex(at + size)}, .grid = grids[view], .view = view % 2});
-      views.back().digest.back() = view;
-      at += size - 1;
-    }
-    return views;
-  }
-
-  static World roll(Dice& dice) {
-    World world{.context = dice.one_of({33, 64, 100, 161, 200}), .vocabulary = dice.one_of({2, 3, 100})};
-    world.recurrent.resize(dice.one_of({0, 0, 0, 1, 2, 3}));
-    for (RecurrentState& state : world.recurrent) {
-      state = {1 + dice.below(4), static_cast<std::size_t>(dice.one_of({256, 2048, 6000}))};
-    }
-    if (dice.one_in(12)) world.context = 300;  // Past the first checkpoint at an interval.
-    std::vector<LayerState> layers(world.recurrent.empty() ? 1 + dice.below(4) : dice.below(4));
-    const int window = dice.one_of({1, 2, 31, 32, 33, 40, 70});
-    for (LayerState& layer : layers) {
-      layer = {dice.below(3), 16, dice.one_in(2) ? window : kUnlimited};
-      if (layer.kv_heads == 0) layer.key_only_dim = dice.one_of({0, 8});
-    }
-    KvBound bound;
-    if (dice.one_in(2)) {
-      bound.size = dice.one_of({1, 5, 32, 33, 64, 90});
-      bound.keep = std::min(dice.one_of({0, 4, 32, 35}), bound.size - 1);
-    }
-    world.layout = KvLayout::plan(layers, 16, bound, world.recurrent);
-    world.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
-    world.limits.outputs = world.limits.sequences + dice.below(20);
-    world.limits.steps_in_flight = 1 + dice.below(3);
-    world.drafts = dice.one_in(2);
-    if (world.drafts && dice.one_in(3)) world.vocabulary = 1;  // Every guess is right.
-    world.reuse = !dice.one_in(6);
-    world.roomy = dice.one_in(8);
-    const std::size_t smallest = world.layout.pool_blocks_for(world.context);
-    world.blocks = world.roomy ? 1 << 14 : smallest * dice.one_of({1, 1, 2, 4}) + dice.one_of({0, 0, 1, 5});
-    if (dice.one_in(2)) world.roll_vision(dice);
-    return world;
-  }
-};
 
 struct Client : Sequence {
   int length = 0;  ///< At which it ends.
@@ -135,14 +53,16 @@ class Simulation {
         device_(world_.layout, world_.blocks, world_.recurrent, world_.vision),
         cache_(world_.layout, world_.blocks, world_.reuse,
                world_.vision.feature_page_blocks(world_.layout.block_bytes)),
-        scheduler_(cache_, world_.limits, world_.vision) {}
+        scheduler_(cache_, world_.limits, world_.vision) {
+    if (world_.has_tier) tier_.emplace(FakeTier::Parts{dice_, device_, cache_, scheduler_, report_});
+  }
 
   ~Simulation() {
     for (Client& client : clients_) scheduler_.remove(client);
   }
 
   SimulationReport run(int requests) {
-    for (int ticks = 0; std::cmp_less(report_.requests, requests) || !clients_.empty() || !flights_.empty(); ++ticks) {
+    for (int ticks = 0; std::cmp_less(report_.requests, requests) || !clients_.empty() || is_busy(); ++ticks) {
       require(ticks < 5000 * requests, "requests make no progress");
       if (std::cmp_less(report_.requests, requests) && std::ssize(clients_) < 12 &&
           (clients_.empty() || dice_.one_in(20)))
@@ -151,10 +71,13 @@ class Simulation {
       submit();
       audit();
       advance();
+      if (tier_) tier_->advance();
       audit();
     }
     const PoolUsage& usage = cache_.pool().usage();
     require(usage.held + usage.leased == 0, "pages are still in use after the last request");
+    while (cache_.offers().withdraw_oldest()) {
+    }
     require(world_.reuse || usage.cached == 0, "pages stay behind without a prefix cache");
     for (int tenant = 0; tenant < kTenants; ++tenant) scheduler_.forget(TenantId(tenant));
     require(usage.free == world_.blocks && cache_.index_nodes() == 0 && cache_.checkpoints() == 0,
@@ -174,6 +97,8 @@ class Simulation {
     std::vector<TokenId> tokens;
     std::vector<int> checkpoints;
   };
+
+  bool is_busy() const { return !flights_.empty() || (tier_ && tier_->is_busy()); }
 
   ChatOffsets roll_chat(int length) {
     ChatOffsets chat{.generation_prompt = TokenIndex(std::max(length - dice_.one_of({0, 3, 20}), 0))};
@@ -202,7 +127,9 @@ class Simulation {
 
     Client& client = clients_.emplace_back();
     client.scope = start.scope;
-    client.owner = 1 + (world_.reuse ? start.scope.tenant.value() * 2 + start.scope.salt[0] : report_.requests);
+    client.hands_over = tier_ && dice_.one_in(4);
+    client.owner =
+        1 + (world_.reuse || tier_ ? start.scope.tenant.value() * 2 + start.scope.salt[0] : report_.requests);
     client.views = world_.find_views(start.tokens);
     client.tokens = start.tokens;
     client.priority = dice_.one_of({0, 0, 0, -1, 5});
@@ -243,7 +170,7 @@ class Simulation {
   void submit() {
     Plan* plan = scheduler_.plan();
     if (plan == nullptr) {
-      const bool waits_for_something = !flights_.empty() || std::ranges::any_of(clients_, &Client::lagging);
+      const bool waits_for_something = is_busy() || std::ranges::any_of(clients_, &Client::lagging);
       require(clients_.empty() || waits_for_something, "the scheduler sleeps on work that it has accepted");
       return;
     }
@@ -359,7 +286,8 @@ class Simulation {
 
   void react(Client& client) {
     if (client.computed() >= TokenIndex(client.prompt_length)) {
-      require(client.reused_tokens() >= client.known, "tokens were computed twice");
+      // A restore skips the windows before its point, so from then on even a roomy cache lacks some.
+      require(client.reused_tokens() >= client.known || report_.whole_restores > 0, "tokens were computed twice");
       if (client.end() == TokenIndex(client.length)) return finish(client);
       if (world_.drafts) guess(client);
     }
@@ -381,6 +309,7 @@ class Simulation {
     history_.push_back({client.scope, client.spelling(), client.checkpoints});
     history_.back().tokens.resize(client.computed().value());
     scheduler_.remove(client);
+    if (tier_) tier_->pull(client);
     clients_.remove_if([&](const Client& other) { return &other == &client; });
   }
 
@@ -403,6 +332,7 @@ class Simulation {
   std::vector<Conversation> history_;
   std::set<std::pair<std::uint64_t, int>> encoded_;  ///< Owners and their views.
   SimulationReport report_;
+  std::optional<FakeTier> tier_;
 };
 
 }  // namespace

@@ -18,10 +18,15 @@ struct SimulationReport {
   std::uint64_t encoded_views = 0;
   std::uint64_t runs_from_pages = 0;  ///< Of features.
   std::uint64_t runs_from_slot = 0;
+  std::uint64_t whole_restores = 0;
+  std::uint64_t failed_restores = 0;
+  std::uint64_t abandoned_restores = 0;
+  std::uint64_t handovers = 0;
 };
 
 /// Runs the real scheduler and cache on a fake device that finishes steps late and out of order. The seed chooses the
-/// model, the pool, the limits, the requests, their pictures, and every guess, cancel, stall, fault and delay.
+/// model, the pool, the limits, the requests, their pictures, and every guess, cancel, stall, fault, transfer and
+/// delay.
 SimulationReport simulate(unsigned seed, int requests);
 
 }  // namespace quire::testing

@@ -1,0 +1,111 @@
+#include "scheduler/fake_tier.h"
+
+#include <algorithm>
+
+namespace quire::testing {
+
+FakeTier::FakeTier(const Parts& parts) : parts_(parts) {
+  parts_.scheduler.set_fetcher(*this);
+  parts_.cache.set_keeper([this](const CachedSequence& sequence, std::span<const StatePart> kept, bool fresh) {
+    const tiers::KeyChain keys = keys_of(sequence);
+    for (const StatePart& part : kept) {
+      const Name name = name_of(keys.key(part.group, part.end));
+      if (fresh || !records_.contains(name)) writes_.push_back({name, part.page});
+    }
+  });
+}
+
+tiers::KeyChain FakeTier::keys_of(const CachedSequence& sequence) {
+  const std::string tenant = std::to_string(sequence.scope.tenant.value());
+  const std::string salt = std::to_string(sequence.scope.salt[0]);
+  tiers::KeyChain keys({{}, tenant, salt}, sequence.views);
+  keys.extend(sequence.tokens);
+  return keys;
+}
+
+void FakeTier::pull(const Sequence& sequence) {
+  if (!sequence.offer) return;
+  Offers& offers = parts_.cache.offers();
+  const tiers::KeyChain keys = keys_of(sequence);
+  std::vector<PageLease> leases = offers.lease(*sequence.offer);
+  auto lease = leases.begin();
+  for (const StatePart& part : offers.parts(*sequence.offer)) {
+    writes_.push_back({name_of(keys.key(part.group, part.end)), part.page, std::move(*lease++)});
+  }
+  parts_.report.handovers += leases.empty() ? 0 : 1;
+  if (parts_.dice.one_in(2)) offers.withdraw(*sequence.offer);
+}
+
+bool FakeTier::search(Sequence& sequence) {
+  if (parts_.dice.one_in(10)) return false;
+  fetches_.push_back({&sequence, {sequence.computed(), sequence.logits_from}});
+  return true;
+}
+
+void FakeTier::restore(Sequence& sequence, Restore restore) {
+  std::ranges::find(fetches_, &sequence, &Fetch::sequence)->restore = std::move(restore);
+}
+
+void FakeTier::abandon(Sequence& sequence) {
+  Fetch& fetch = *std::ranges::find(fetches_, &sequence, &Fetch::sequence);
+  fetch.sequence = nullptr;
+  parts_.report.abandoned_restores += fetch.restore ? 1 : 0;
+}
+
+void FakeTier::advance() {
+  Dice& dice = parts_.dice;
+  for (int turns = dice.below(8); turns > 0 && !writes_.empty(); --turns) advance_write();
+  if (!records_.empty() && dice.one_in(50)) {
+    const auto lost = records_.lower_bound({{static_cast<std::uint8_t>(dice.below(256))}, 0});
+    if (lost != records_.end()) records_.erase(lost);
+  }
+  if (fetches_.empty()) return;
+  const auto fetch = std::next(fetches_.begin(), dice.below(static_cast<int>(fetches_.size())));
+  if (advance_fetch(*fetch)) fetches_.erase(fetch);
+}
+
+void FakeTier::advance_write() {
+  const auto write = std::next(writes_.begin(), parts_.dice.below(std::min(static_cast<int>(writes_.size()), 4)));
+  if (!write->lease) {
+    write->lease = parts_.cache.lease(write->page);
+    if (write->lease) return;
+  } else if (!parts_.dice.one_in(50)) {
+    records_[write->name] = parts_.device.read(parts_.cache.pool().blocks(write->page.id));
+  }
+  writes_.erase(write);
+}
+
+bool FakeTier::advance_fetch(Fetch& fetch) {
+  if (!fetch.restore) {
+    if (fetch.sequence == nullptr || fetch.finding) return fetch.sequence == nullptr;
+    fetch.finding = tiers::search(keys_of(*fetch.sequence), parts_.cache.layout(), fetch.lacking, [&](auto keys) {
+      std::vector<std::optional<int>> sources;
+      for (const tiers::Key& key : keys) {
+        sources.push_back(records_.contains(name_of(key)) ? std::optional(0) : std::nullopt);
+      }
+      return sources;
+    });
+    parts_.scheduler.found(*fetch.sequence, fetch.finding->end);
+    return false;
+  }
+  const std::vector<StatePart>& wanted = fetch.restore->parts;
+  if (fetch.filled < wanted.size() && fill_next(fetch)) return false;
+  if (fetch.sequence == nullptr) return true;
+  const bool is_whole = fetch.filled == wanted.size();
+  ++(is_whole ? parts_.report.whole_restores : parts_.report.failed_restores);
+  parts_.scheduler.restored(*fetch.sequence,
+                            is_whole ? fetch.finding->end : start_of_page(pages_before(wanted[fetch.filled].end) - 1));
+  return true;
+}
+
+bool FakeTier::fill_next(Fetch& fetch) {
+  const StatePart& part = fetch.restore->parts[fetch.filled];
+  const tiers::Finding::Place* place = fetch.finding->place_of(parts_.cache.layout(), part.group, part.end);
+  const auto record = place == nullptr ? records_.end() : records_.find(name_of(place->key));
+  if (record == records_.end() || parts_.dice.one_in(30)) return false;
+  parts_.device.write(parts_.cache.pool().blocks(part.page.id), record->second);
+  ++fetch.filled;
+  return true;
+}
+
+}  // namespace quire::testing
