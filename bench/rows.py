@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from bench import agents, peer, plot, schema_replies, workloads
+from bench import agents, peer, plot, schema_replies, tiers, workloads
 from bench.contest import Command, Contest, Pair, Rates, ready
 from bench.limits import Floor, Model
 from bench.peer import EXPERTS_MODEL, HYBRID_MODEL, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS, WIDE_MODEL
@@ -235,6 +235,16 @@ def cache_rows(contest: Contest) -> Iterator[Row]:
     yield Row("stall", title, ("longest", "usual"), Target(10, is_floor=False), alone(workloads.longest_and_usual_wait))
 
 
+def tier_rows(contest: Contest) -> Iterator[Row]:
+    title, measure = "135M q8_0: first token after 4,096, restarted, s", tiers.cold_and_restored_seconds
+    yield Row("tier-restart", title, ("cold", "from disk"), Target(30), partial(measure, contest))
+    for name, work, streams in (("decode", "decode", 1), ("streams", f"{STREAMS} streams", STREAMS)):
+        title, rates = f"135M q8_0: {work}, tokens/s", partial(tiers.rates_with_and_without_writing, contest, streams)
+        yield Row(f"tier-writing-{name}", title, ("writing", "not"), Target(0.97), rates)
+    title, measure = "135M q8_0: 4,096 tokens on two workers, s", tiers.handover_and_prefill_seconds
+    yield Row("tier-handover", title, ("handover", "prefill"), Target(0.05, is_floor=False), partial(measure, contest))
+
+
 def agent_rows(contest: Contest) -> Iterator[Row]:
     """These count tokens, so one round is enough, and tiny models will do for the kinds that have no small real one."""
 
@@ -273,4 +283,5 @@ def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
         yield from footprint_rows(contest, weights)
     yield from picture_rows(contest)
     yield from cache_rows(contest)
+    yield from tier_rows(contest)
     yield from agent_rows(contest)

@@ -98,6 +98,11 @@ class Server:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) * 1024
 
+    def stop(self) -> None:
+        """As an operator would, so that it flushes."""
+        self.process.terminate()
+        self.process.wait()
+
     def is_healthy(self) -> bool:
         try:
             with self.request("/health"):

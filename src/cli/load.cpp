@@ -48,6 +48,12 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
             format_size(info.weight_bytes), format_size(info.cache_bytes), format_size(info.bytes_per_token),
             options.kv_bits, options.prefix_cache ? "" : ", no prefix reuse");
   log::info("context: {} tokens, for up to {} sequences at once", info.max_context, info.max_num_seqs);
+  const TierOptions& tiers = options.tiers;
+  if (!options.prefix_cache && (tiers.cache_dir || tiers.cache_store)) {
+    log::warning("with --disable-prefix-cache, nothing is read from or written to --cache-dir or --cache-store");
+  } else if (tiers.cache_dir) {
+    log::info("disk: a cache of up to {} in {}", format_size(tiers.cache_dir_size), *tiers.cache_dir);
+  }
   if (options.max_kv_size) {
     log::info("the model sees only a sequence's first {} tokens and its latest {}; it forgets those between",
               options.keep, *options.max_kv_size - options.keep);

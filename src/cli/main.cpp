@@ -161,8 +161,32 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
       ->group("Cache");
   flags.needless("--use-paged-cache", "paging");
   flags.needless("--no-memory-aware-cache", "the memory ceiling");
-  flags.unavailable({"--cache-dir", "--cache-dir-size", "--ssd-cache-dir", "--ssd-cache-max-gb"}, "cache on disk");
-  flags.unavailable({"--cache-store", "--peer"}, "cache shared between servers");
+}
+
+void add_tier_flags(CLI::App& command, TierOptions& options) {
+  Flags flags(command, "Beyond one process");
+  flags.text("--cache-dir,--ssd-cache-dir", "FOLDER", options.cache_dir, "Keep the cache on disk too, across restarts");
+  CLI::Option* size = flags.size("--cache-dir-size", options.cache_dir_size,
+                                 fmt::format("For the whole folder [{}]", format_size(options.cache_dir_size)));
+  flags
+      .add("--ssd-cache-max-gb", "X", "The same, in GiB",
+           [&options](const std::string& flag, const std::string& value) {
+             options.cache_dir_size =
+                 static_cast<std::size_t>(Flags::parse_number(flag, value, 0.0001, 1e6) * (1 << 30));
+           })
+      ->excludes(size);
+  flags.text("--cache-store", "URL", options.cache_store,
+             "Share it through Redis or Valkey: redis://HOST:PORT. Also QUIRE_STORE_PASSWORD");
+  flags.seconds("--cache-store-expiry", options.cache_store_expiry, "How long the store keeps an unused page");
+  if (const char* password = std::getenv("QUIRE_STORE_PASSWORD")) options.store_password = password;
+}
+
+void add_peer_flags(CLI::App& command, TierOptions& options) {
+  Flags flags(command, "Beyond one process");
+  flags.list("--peer", "HOST:PORT", options.peers,
+             "A worker to pull prefilled state from; repeatable. Needs QUIRE_PEER_KEY");
+  flags.seconds("--handover-expiry", options.handover_expiry, "How long prefilled state waits to be pulled");
+  if (const char* key = std::getenv("QUIRE_PEER_KEY")) options.peer_key = key;
 }
 
 void add_projector_flags(CLI::App& command, EngineOptions& options) {
@@ -188,6 +212,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
                [&options](std::size_t index) { options.speculate = index == 0 ? Speculate::off : Speculate::lookup; });
   flags.needless("--continuous-batching", "batching");
   add_cache_flags(command, options);
+  add_tier_flags(command, options.tiers);
   add_projector_flags(command, options);
 }
 
@@ -237,6 +262,7 @@ void add_serve(CLI::App& app, ServeSettings& settings) {
   flags.list("--allowed-origins", "ORIGIN,...", settings.origins, "Web pages that may call the server, or * [none]")
       ->delimiter(',');
   add_engine_flags(command, settings.model.engine);
+  add_peer_flags(command, settings.model.engine.tiers);
   add_reply_flags(command, settings.sampling, settings.chat);
   Flags agents(command, "Agents");
   agents.text("--tool-call-parser", "NAME", settings.chat.tool_call_parser,

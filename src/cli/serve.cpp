@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include <malloc.h>
@@ -16,6 +17,9 @@ namespace {
 
 /// Tokenizing a huge prompt cannot be interrupted, and is not worth waiting for once clients have had their answers.
 constexpr unsigned kShutdownSeconds = 3;
+
+/// The engine flushes for less than this, but then waits for any call to a disk that hangs.
+constexpr unsigned kFlushSeconds = 15;
 
 media::PictureOptions picture_options(const ServeSettings& settings) {
   media::PictureOptions options = settings.pictures;
@@ -37,6 +41,9 @@ ServerOptions server_options(const ServeSettings& settings) {
     options.keys.add(key, "", "QUIRE_API_KEY");
   }
   if (settings.key_file) options.keys.add_file(*settings.key_file);
+  if (const std::string& key = settings.model.engine.tiers.peer_key; !key.empty()) {
+    options.peer_key.add(key, "", "QUIRE_PEER_KEY");
+  }
   for (const std::string& origin : settings.origins) options.origins.allow(origin);
   return options;
 }
@@ -74,21 +81,22 @@ void serve(const ServeSettings& settings) {
   http::Listener listener(settings.host, settings.port);
   const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = ChatFormat::load(path, settings.chat);
-  Engine engine(path, settings.model.engine);
-  const Prompter prompter(engine.tokenizer(), std::move(format), engine.info().vision);
-
-  describe(settings.model, engine.info());
-  if (!prompter.chat_template()) log::warning("the model has no chat template, so chats need --chat-template FILE");
-  if (options.keys.empty() && !listener.is_loopback()) {
-    log::warning("anyone who can reach this port can use the server; --api-key prevents that");
-  }
+  std::optional<Engine> engine(std::in_place, path, settings.model.engine);
   {
-    Server server(engine, prompter, listener, std::move(options));
+    const Prompter prompter(engine->tokenizer(), std::move(format), engine->info().vision);
+    describe(settings.model, engine->info());
+    if (!prompter.chat_template()) log::warning("the model has no chat template, so chats need --chat-template FILE");
+    if (options.keys.empty() && !listener.is_loopback()) {
+      log::warning("anyone who can reach this port can use the server; --api-key prevents that");
+    }
+    Server server(*engine, prompter, listener, std::move(options));
     server.stop_on_signals([] { alarm(kShutdownSeconds); });
     log::info("listening on {}", listener.url());
     server.run();
   }
   exit_on_signals();
+  alarm(kFlushSeconds);
+  engine.reset();
   log::info("stopped");
 }
 

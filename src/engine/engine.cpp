@@ -1,7 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <charconv>
+#include <bit>
 #include <cstdlib>
 #include <map>
 
@@ -39,15 +39,18 @@ GenerationConfig read_generation(const std::filesystem::path& path, const Tokeni
   return generation;
 }
 
-decltype(CacheScope::salt) digest(std::string_view salt) {
-  Hasher hasher;
-  hasher.add(salt);
-  const std::string hex = hasher.finish_hex();
-  decltype(CacheScope::salt) words{};
-  for (std::size_t word = 0; word < words.size(); ++word) {
-    std::from_chars(&hex[word * 8], &hex[word * 8 + 8], words[word], 16);
-  }
-  return words;
+decltype(CacheScope::salt) digest_salt(std::string_view salt) {
+  return std::bit_cast<decltype(CacheScope::salt)>(TaggedHasher().add("salt", salt).finish());
+}
+
+Digest digest_model(const StoredModel& stored, const Backend& backend, const EngineOptions& options, KvBound bound,
+                    ThreadPool& threads) {
+  return TaggedHasher()
+      .add("weights", stored.digest(threads))
+      .add("numerics", backend.numerics())
+      .add("settings", std::array{static_cast<int>(tiers::kFormatVersion), static_cast<int>(options.quantize),
+                                  options.kv_bits, bound.size, bound.keep})
+      .finish();
 }
 
 }  // namespace
@@ -55,6 +58,7 @@ decltype(CacheScope::salt) digest(std::string_view salt) {
 struct Engine::Parts {
   EngineInfo info;
   int kept_tokens = 0;
+  bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
   std::mutex tenants_mutex;
   std::map<std::string, TenantId> tenants;
@@ -108,6 +112,9 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .vision = loaded.vision};
   parts_->kept_tokens = settings.load.bound.size;
   settings.vision = loaded.vision;
+  if (Outside::is_wanted(options))
+    settings.digest = digest_model(stored, *backend, options, settings.load.bound, threads);
+  parts_->hands_over = !options.tiers.peer_key.empty();
   parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), threads, settings, options);
 }
 
@@ -125,8 +132,10 @@ std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::fun
   std::vector<std::unique_ptr<Job>> jobs;
   for (Request& request : requests) {
     validate(request, info());
-    const CacheScope scope{parts_->tenant(request.tenant), digest(request.cache_salt)};
+    const CacheScope scope{parts_->tenant(request.tenant), digest_salt(request.cache_salt)};
+    request.hands_over = request.hands_over && parts_->hands_over;
     jobs.push_back(std::make_unique<Job>(std::move(request), scope, info(), parts_->kept_tokens));
+    if (const Transfers* transfers = parts_->loop->transfers()) jobs.back()->make_keys(transfers->model());
   }
   return parts_->loop->submit(std::move(jobs), on_update);
 }
@@ -145,8 +154,19 @@ bool Engine::healthy() const {
   return parts_->loop->step_age() < kStuckAfter;
 }
 
-std::size_t Engine::clear_cache(const std::string& tenant) {
-  return parts_->loop->forget(parts_->tenant(tenant));
+ClearedCache Engine::clear_cache(const std::string& tenant) {
+  return parts_->loop->forget(parts_->tenant(tenant), tenant);
+}
+
+std::optional<std::string> Engine::answer_peer(HandoverQuery query, std::string_view handover, std::string_view body) {
+  Transfers* transfers = parts_->loop->transfers();
+  if (transfers == nullptr) return std::nullopt;
+  const std::string model = to_hex(transfers->model()) + '\n';
+  if (!body.starts_with(model)) fail(ErrorKind::conflict, "this worker has other weights or numeric settings");
+  body.remove_prefix(model.size());
+  if (query == HandoverQuery::find) return transfers->handovers().find(handover, body);
+  if (query == HandoverQuery::read) return transfers->handovers().read(handover, body);
+  return transfers->handovers().release(handover) ? std::optional("") : std::nullopt;
 }
 
 }  // namespace quire

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/vision.h"
@@ -38,6 +39,15 @@ struct EngineInfo {
   std::optional<Vision> vision;     ///< None for a model that cannot see pictures.
 };
 
+/// Counts since start-up.
+struct TierStats {
+  std::string name;  ///< disk, store or peer.
+  std::uint64_t read_bytes = 0;
+  std::uint64_t written_bytes = 0;
+  std::uint64_t failures = 0;
+  std::uint64_t skipped_restores = 0;  ///< Because computing was quicker.
+};
+
 struct EngineStats {
   /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.
   std::size_t total_bytes = 0;
@@ -51,6 +61,10 @@ struct EngineStats {
 
   int running = 0;
   int waiting = 0;  ///< Queued or paused.
+
+  std::vector<TierStats> tiers;
+  std::size_t pending_writes = 0;  ///< Pages and states on their way to the tiers.
+  std::size_t handovers = 0;       ///< Prompts whose state waits for another worker.
 
   /// Counts since start-up.
   std::uint64_t steps = 0;
@@ -67,6 +81,14 @@ struct EngineStats {
   double model_seconds = 0;  ///< The part of them that the backend took.
 };
 
+struct ClearedCache {
+  std::size_t freed_bytes = 0;  ///< Of the pool.
+  bool tiers_cleared = true;    ///< Otherwise this engine uses none of those records, and deletes them once it can.
+};
+
+/// What another worker asks about a handover. docs/scaling.md has the protocol.
+enum class HandoverQuery { find, read, release };
+
 /// A loaded model and the thread that runs it. Every member may be called from any thread.
 ///
 /// A reply's tokens and logprobs depend only on the model, `quantize`, `kv_bits`, `max_kv_size`, `keep` and the
@@ -80,7 +102,8 @@ class Engine {
   /// Loads a model's folder or GGUF file. Throws Error, naming the file or setting at fault and the way out.
   Engine(const std::filesystem::path& path, const EngineOptions& options);
 
-  /// Ends every open request as `cancelled`. Streams may outlive the engine.
+  /// Ends every open request as `cancelled`, and gives pending writes to the tiers up to ten seconds. Streams may
+  /// outlive the engine.
   ~Engine();
 
   const EngineInfo& info() const;
@@ -99,8 +122,12 @@ class Engine {
   /// Whether the engine is idle or making progress.
   bool healthy() const;
 
-  /// Forgets a tenant's cached state, under every salt, and gives the bytes freed. Waits for the current step.
-  std::size_t clear_cache(const std::string& tenant);
+  /// Forgets a tenant's cached state, under every salt, in every tier. Waits for the current step and the tiers.
+  ClearedCache clear_cache(const std::string& tenant);
+
+  /// Gives nothing if there is no such handover. Throws Error(conflict) if the other worker's weights or numeric
+  /// settings differ, and Error(bad_request).
+  std::optional<std::string> answer_peer(HandoverQuery query, std::string_view handover, std::string_view body);
 
  private:
   struct Parts;

@@ -5,6 +5,8 @@
 #include <future>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/job.h"
@@ -13,9 +15,15 @@ namespace quire {
 
 /// What other threads ask of the engine's loop.
 struct Mail {
+  struct Forgotten {
+    std::size_t freed_bytes = 0;
+    std::future<bool> by_tiers;  ///< Not valid without any.
+  };
+
   struct Forget {
     TenantId tenant;
-    std::promise<std::size_t> freed_bytes;
+    std::string name;
+    std::promise<Forgotten> result;
   };
 
   std::vector<std::unique_ptr<Job>> arrivals;
@@ -35,10 +43,12 @@ class Inbox {
     posted_.notify_one();
   }
 
-  /// Takes all the mail. With `wait`, sleeps until there is some.
-  Mail take(bool wait) {
+  /// Takes all the mail. Until there is some, it sleeps: for `longest`, or without that for ever.
+  Mail take(std::optional<Duration> longest) {
     std::unique_lock lock(mutex_);
-    if (wait) posted_.wait(lock, [&] { return has_mail_; });
+    const auto has_mail = [&] { return has_mail_; };
+    if (!longest) posted_.wait(lock, has_mail);
+    if (longest > Duration()) posted_.wait_for(lock, *longest, has_mail);
     has_mail_ = false;
     return std::exchange(mail_, {});
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "engine/views.h"
 
 namespace quire {
@@ -18,6 +19,8 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info,
   if (request_.constraint) steering_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
   scope = cache_scope;
   priority = request_.priority;
+  hands_over = request_.hands_over;
+  prefilled_by = std::move(request_.prefilled_by);
   views = locate_views(request_, info);
   request_.pictures.clear();
   if (info.vision) picture_token_ = info.vision->token;
@@ -34,6 +37,16 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info,
   }
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+}
+
+void Job::make_keys(const Digest& model) {
+  keys_.emplace(tiers::KeyChain::Scope{model, request_.tenant, request_.cache_salt}, views).extend(tokens);
+}
+
+tiers::KeyChain& Job::keys() {
+  if (!keys_) panic("a job that meets a tier has keys");
+  keys_->extend(tokens);
+  return *keys_;
 }
 
 void Job::guess() {

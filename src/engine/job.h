@@ -11,6 +11,7 @@
 #include "engine/sampler.h"
 #include "engine/steering.h"
 #include "scheduler/sequence.h"
+#include "tiers/keys.h"
 
 namespace quire {
 
@@ -23,7 +24,15 @@ class Job : public Sequence {
   std::uint64_t id = 0;
   bool prompt_counted = false;
   std::shared_ptr<Channel> channel;
-  StreamUpdate update;  ///< What has not been published yet.
+  StreamUpdate update;                        ///< What has not been published yet.
+  std::optional<WorkerAddress> prefilled_by;  ///< Until that worker has been told to let go.
+
+  /// Needed only where state leaves or enters the process. `model` is the digest of the weights and numeric settings.
+  void make_keys(const Digest& model);
+
+  /// For all the tokens that it has.
+  tiers::KeyChain& keys();
+  Digest handover_name() { return keys().digest(TokenIndex(prompt_length - 1)); }
 
   /// Reads the logits of a row: `token` at `index`. They score the prompt's next token, or give the reply's. A row
   /// whose token was a wrong guess is passed over, and so are those after it.
@@ -40,6 +49,7 @@ class Job : public Sequence {
 
   Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
   TokenCounts counts_;
+  std::optional<tiers::KeyChain> keys_;
   std::optional<Lookup> lookup_;
   std::optional<Steering> steering_;
   int most_generated_;

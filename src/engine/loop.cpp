@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace quire {
 namespace {
 
 /// Bounds the memory of the queue's prompts, at 256 MiB.
 constexpr std::int64_t kMostOpenPromptTokens = std::int64_t{64} << 20;
+
+/// For a flush or a deletion.
+constexpr std::chrono::seconds kLongestWaitForTiers{10};
 
 }  // namespace
 
@@ -20,6 +24,10 @@ Loop::Loop(Runner runner, ThreadPool& threads, const Settings& settings, const E
       threads_(threads),
       samplers_(threads.size()),
       most_open_jobs_(settings.limits.sequences + options.max_queue) {
+  if (settings.digest) {
+    transfers_ = std::make_unique<Transfers>(Transfers::Parts{runner_.backend(), cache_, scheduler_}, options,
+                                             *settings.digest, [this] { inbox_->post([](Mail& /*mail*/) {}); });
+  }
   publish(false);
   thread_ = std::thread([this] { run(); });
 }
@@ -30,23 +38,46 @@ Loop::~Loop() {
 }
 
 void Loop::run() {
-  for (bool idle = true;;) {
-    Mail mail = inbox_->take(idle);
+  for (std::optional<Duration> sleep;;) {
+    Mail mail = inbox_->take(sleep);
     const Duration start = system_clock().elapsed();
     read(mail);
-    if (mail.stop) return;
+    if (mail.stop) return flush_writes();
 
+    tend_transfers();
     Plan* plan = scheduler_.plan();
-    idle = plan == nullptr;
-    publish(!idle);
-    if (idle) continue;
-    const StepTiming timing = runner_.run(plan->batch);
-    sample(*plan);
-    scheduler_.commit(*plan, timing);
-    account(*plan);
-    publish(false);
-    counts_.model_seconds += to_seconds(timing.total);
+    sleep = plan == nullptr ? longest_sleep() : Duration();
+    publish(plan != nullptr);
+    if (plan == nullptr) continue;
+    step(*plan);
     counts_.busy_seconds += to_seconds(system_clock().elapsed() - start);
+  }
+}
+
+void Loop::step(Plan& plan) {
+  const StepTiming timing = runner_.run(plan.batch);
+  sample(plan);
+  scheduler_.commit(plan, timing);
+  account(plan);
+  counts_.model_seconds += to_seconds(timing.total);
+  publish(false);
+}
+
+void Loop::tend_transfers() {
+  if (transfers_) transfers_->tend();
+}
+
+std::optional<Duration> Loop::longest_sleep() const {
+  const std::optional<Duration> due = transfers_ ? transfers_->due() : std::nullopt;
+  return due ? std::optional(*due - system_clock().elapsed()) : std::nullopt;
+}
+
+void Loop::flush_writes() {
+  const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
+  for (tend_transfers(); transfers_ && transfers_->pending_writes() > 0; tend_transfers()) {
+    const Duration left = deadline - system_clock().elapsed();
+    if (left <= Duration()) return log::warning("{} pages were not written in time", transfers_->pending_writes());
+    inbox_->take(left);
   }
 }
 
@@ -72,16 +103,23 @@ void Loop::read(Mail& mail) {
   for (Mail::Forget& forget : mail.forgets) {
     const std::size_t free_before = cache_.pool().usage().free;
     scheduler_.forget(forget.tenant);
+    Mail::Forgotten forgotten{(cache_.pool().usage().free - free_before) * cache_.layout().block_bytes};
+    if (transfers_) forgotten.by_tiers = transfers_->forget(forget.tenant, forget.name);
     publish(false);
-    forget.freed_bytes.set_value((cache_.pool().usage().free - free_before) * cache_.layout().block_bytes);
+    forget.result.set_value(std::move(forgotten));
   }
 }
 
 void Loop::end(Job& job, FinishReason reason) {
   if (job.update.finish) return;
   job.update.finish = reason;
-  scheduler_.remove(job);
+  remove(job);
   updated_.push_back(&job);
+}
+
+void Loop::remove(Job& job) {
+  scheduler_.remove(job);
+  if (transfers_) transfers_->job_ended(job);
 }
 
 void Loop::sample(const Plan& plan) {
@@ -108,9 +146,10 @@ void Loop::account(const Plan& plan) {
     if (job.computed() >= TokenIndex(job.prompt_length) && !std::exchange(job.prompt_counted, true)) {
       counts_.prompt_tokens += job.prompt_length;
       counts_.cached_tokens += job.reused_tokens();
+      if (transfers_) transfers_->prompt_done(job);
     }
     counts_.generated_tokens += std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt);
-    if (job.update.finish) scheduler_.remove(job);
+    if (job.update.finish) remove(job);
     if (job.update.finish || !job.update.tokens.empty()) updated_.push_back(&job);
   }
 }
@@ -180,16 +219,20 @@ std::vector<Stream> Loop::submit(std::vector<std::unique_ptr<Job>> jobs, const s
   return streams;
 }
 
-std::size_t Loop::forget(TenantId tenant) {
-  std::future<std::size_t> freed;
-  inbox_->post([&](Mail& mail) { freed = mail.forgets.emplace_back(Mail::Forget{tenant}).freed_bytes.get_future(); });
-  return freed.get();
+ClearedCache Loop::forget(TenantId tenant, const std::string& name) {
+  std::future<Mail::Forgotten> result;
+  inbox_->post([&](Mail& mail) { result = mail.forgets.emplace_back(Mail::Forget{tenant, name}).result.get_future(); });
+  auto [freed_bytes, by_tiers] = result.get();
+  if (!by_tiers.valid()) return {freed_bytes};
+  return {freed_bytes, by_tiers.wait_for(kLongestWaitForTiers) == std::future_status::ready && by_tiers.get()};
 }
 
 EngineStats Loop::stats() const {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   EngineStats stats = published_;
   stats.waiting = open_jobs_ - stats.running;
+  lock.unlock();
+  if (transfers_) transfers_->add_stats(stats);
   return stats;
 }
 

@@ -11,6 +11,7 @@
 #include "base/thread_pool.h"
 #include "engine/inbox.h"
 #include "engine/runner.h"
+#include "engine/transfers/transfers.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {
@@ -21,13 +22,17 @@ class Loop {
  public:
   Loop(Runner runner, ThreadPool& threads, const Settings& settings, const EngineOptions& options);
 
-  /// Ends every open job as cancelled.
+  /// Ends every open job as cancelled, and flushes the tiers' writes.
   ~Loop();
 
   /// Takes all the jobs or none. Throws Error(queue_full).
   std::vector<Stream> submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update);
 
-  std::size_t forget(TenantId tenant);
+  ClearedCache forget(TenantId tenant, const std::string& name);
+
+  /// Null if no state leaves or enters the process.
+  Transfers* transfers() const { return transfers_.get(); }
+
   EngineStats stats() const;
 
   /// How long the current step has been running, or 0.
@@ -36,11 +41,19 @@ class Loop {
  private:
   void run();
   void read(Mail& mail);
+  void step(Plan& plan);
+
+  void tend_transfers();
+
+  /// Nothing for no limit.
+  std::optional<Duration> longest_sleep() const;
+  void flush_writes();
 
   /// Gives each job of a step its logits, on all threads.
   void sample(const Plan& plan);
   void account(const Plan& plan);
   void end(Job& job, FinishReason reason);
+  void remove(Job& job);
 
   /// Publishes the figures and then the jobs' updates, so that a reader who sees an end also sees its effect.
   void publish(bool stepping);
@@ -56,6 +69,7 @@ class Loop {
 
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   const int most_open_jobs_;
+  std::unique_ptr<Transfers> transfers_;
 
   mutable std::mutex mutex_;  ///< For the members below.
   EngineStats published_;

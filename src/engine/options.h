@@ -1,13 +1,29 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace quire {
 
 enum class Quantize { as_stored, q8_0, q4_0 };
 enum class Speculate { off, lookup };
+
+/// Where state is kept beyond the process, and which workers it is exchanged with.
+struct TierOptions {
+  std::optional<std::string> cache_dir;
+  std::size_t cache_dir_size = std::size_t{10} << 30;
+
+  std::optional<std::string> cache_store;  ///< redis://HOST:PORT
+  std::string store_password;              ///< For an address that has none.
+  std::chrono::nanoseconds cache_store_expiry = std::chrono::hours(1);
+
+  std::vector<std::string> peers;  ///< HOST:PORT
+  std::string peer_key;            ///< Without it, nothing is handed over or pulled.
+  std::chrono::nanoseconds handover_expiry = std::chrono::minutes(1);
+};
 
 /// An engine's settings. Each is named for its flag, which is how errors refer to it. Empty members are chosen at
 /// start-up.
@@ -21,6 +37,7 @@ struct EngineOptions {
   int kv_bits = 16;                ///< 16, 8 or 4.
   std::optional<int> max_kv_size;  ///< Tokens that a sequence keeps.
   int keep = 4;                    ///< How many of those are its first tokens.
+  TierOptions tiers;
 
   std::optional<int> max_num_seqs;       ///< Sequences that run at once.
   std::optional<int> prefill_step_size;  ///< The most prompt tokens in one step.

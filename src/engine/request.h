@@ -30,6 +30,12 @@ struct Sampling {
 
 inline constexpr int kMaxTopLogprobs = 20;
 
+/// How clients reach a worker.
+struct WorkerAddress {
+  std::string host;
+  int port = 0;
+};
+
 /// One sequence to generate.
 struct Request {
   std::vector<TokenId> prompt;
@@ -50,6 +56,9 @@ struct Request {
   std::string tenant;      ///< Tenants get fair shares, and never see each other's cached state.
   std::string cache_salt;  ///< Keeps caches apart within a tenant.
   int priority = 0;        ///< Within a tenant, lower goes first.
+
+  bool hands_over = false;                    ///< Holds the prompt's state for another worker to pull.
+  std::optional<WorkerAddress> prefilled_by;  ///< Pulls it from the peer with this address, or else from any peer.
 
   ChatOffsets chat;  ///< If the prompt is a rendered chat.
 

@@ -17,6 +17,8 @@ class Runner {
  public:
   Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings);
 
+  Backend& backend() const { return *backend_; }
+
   /// Returns once the step has retired.
   StepTiming run(const Batch& batch);
 

@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "base/units.h"
+#include "engine/transfers/outside.h"
 
 namespace quire {
 namespace {
@@ -80,6 +81,7 @@ Settings settle(const EngineOptions& options, const Model& model) {
   if (options.kv_bits != 16 && options.kv_bits != 8 && options.kv_bits != 4) {
     fail(ErrorKind::bad_setting, "--kv-bits is {}, but must be 16, 8 or 4", options.kv_bits);
   }
+  Outside::check(options.tiers);
   Settings settings;
   settings.threads = checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
   settings.load.bound = settle_bound(options);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "base/hash.h"
 #include "base/kv_layout.h"
 #include "engine/options.h"
 #include "formats/weight_files.h"
@@ -19,6 +20,9 @@ struct Settings {
   int max_context = 0;
   SchedulerLimits limits;
   std::optional<Vision> vision;  ///< Known once the weights are loaded.
+
+  /// Of the weights and of every setting that the cache's bits depend on. Only tiers and peers need it.
+  std::optional<Digest> digest;
 };
 
 /// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws

@@ -16,10 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class CountingBackend final : public Backend {
- public:
-  std::string describe() const override { return "a count"; }
+/// Tensors are hashed in pieces, so that all threads can share the work. Stored keys depend on this size.
+constexpr std::size_t kHashedPieceBytes = std::size_t{256} << 10;
 
+class WeightCounter final : public WeightSink {
+ public:
   MatrixId add_matrix(const MatrixSource& source) override {
     bytes_ += cpu_matrix_bytes(source);
     return {};
@@ -32,13 +33,7 @@ class CountingBackend final : public Backend {
 
   std::size_t weight_bytes() const override { return bytes_; }
 
-  void prepare(Program /*program*/, KvLayout /*layout*/, const Capacity& /*capacity*/) override { refuse(); }
-  Fence submit(const Step& /*step*/) override { refuse(); }
-  StepTiming wait(Fence /*fence*/) override { refuse(); }
-
  private:
-  [[noreturn]] static void refuse() { panic("a backend that only counts cannot run steps"); }
-
   std::size_t bytes_ = 0;
 };
 
@@ -123,12 +118,31 @@ StoredModel StoredModel::from_outline(const Outline& outline, const EngineOption
 }
 
 WeightCount StoredModel::count(const LoadOptions& options) const {
-  CountingBackend backend;
-  const WeightFormat format = load(backend, options).format;
-  return {backend.weight_bytes(), format};
+  WeightCounter counter;
+  const WeightFormat format = load(counter, options).format;
+  return {counter.weight_bytes(), format};
 }
 
-LoadedModel StoredModel::load(Backend& backend, const LoadOptions& options) const {
+Digest StoredModel::digest(ThreadPool& threads) const {
+  const TensorSource::Conventions conventions = tensors_->conventions();
+  TaggedHasher hasher;
+  hasher.add("config", model_.config);
+  hasher.add("conventions", std::array{conventions.norms_hold_offset, conventions.decay_is_negated_exp,
+                                       conventions.value_heads_tiled, conventions.rotary_pairs_adjacent});
+  for (const std::string& name : tensors_->names()) {
+    const StoredTensor tensor = tensors_->get(name, {}).tensor;
+    std::vector<Digest> pieces(divide_up(tensor.bytes.size(), kHashedPieceBytes));
+    threads.for_each(static_cast<int>(pieces.size()), 1, [&](int piece) {
+      const std::span<const std::byte> rest = tensor.bytes.subspan(piece * kHashedPieceBytes);
+      pieces[piece] = TaggedHasher().add("bytes", rest.first(std::min(rest.size(), kHashedPieceBytes))).finish();
+    });
+    hasher.add("tensor", name).add("type", tensor.type).add("shape", tensor.shape).add("pieces", pieces);
+    tensors_->drop_resident();
+  }
+  return hasher.finish();
+}
+
+LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {
   LoadedModel loaded = load_model(model_, *tensors_, backend, options);
   if (must_use_all_ && !loaded.unused.empty()) {
     fail(ErrorKind::bad_file,

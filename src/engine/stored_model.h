@@ -5,6 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/hash.h"
+#include "base/thread_pool.h"
 #include "engine/options.h"
 #include "formats/hub.h"
 #include "models/model.h"
@@ -36,7 +38,10 @@ class StoredModel {
   /// Runs the loader against a backend that only counts, which also finds every tensor that is missing or wrong.
   WeightCount count(const LoadOptions& options) const;
 
-  LoadedModel load(Backend& backend, const LoadOptions& options) const;
+  LoadedModel load(WeightSink& backend, const LoadOptions& options) const;
+
+  /// Of the config and of every tensor's content. It reads them all.
+  Digest digest(ThreadPool& threads) const;
 
  private:
   explicit StoredModel(Model model) : model_(std::move(model)) {}

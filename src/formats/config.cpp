@@ -144,6 +144,10 @@ std::vector<std::string> Config::keys() const {
   return names;
 }
 
+std::string Config::canonical_text() const {
+  return object_->dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
 bool Config::is_string(std::string_view key) const {
   const Json* written = lookup(key);
   return written != nullptr && written->is_string();

@@ -43,6 +43,9 @@ class Config {
   /// In the file's order.
   std::vector<std::string> keys() const;
 
+  /// All of it, in one spelling however the file was saved.
+  std::string canonical_text() const;
+
   /// For keys that files write in several ways.
   bool is_string(std::string_view key) const;
   bool is_section(std::string_view key) const;

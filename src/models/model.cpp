@@ -56,12 +56,14 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
   }
   Model model = family->describe(config);
   model.family = type;
+  model.config = config.canonical_text();
   model.quantization = Quantization::read(config);
   if (model.encoder && preprocessor) read_recipe(*preprocessor, model.encoder->vision);
   return model;
 }
 
-LoadedModel load_model(const Model& model, const TensorSource& tensors, Backend& backend, const LoadOptions& options) {
+LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend,
+                       const LoadOptions& options) {
   Weights weights(tensors, model.quantization);
   Recorder recorder(weights, backend, options);
   std::optional<EncoderProgram> encoder = model.encoder ? model.encoder->record(recorder) : std::nullopt;

@@ -28,6 +28,7 @@ struct Encoder {
 /// What a model's config says about it, in terms that name no architecture.
 struct Model {
   std::string family;
+  std::string config;  ///< The text of all that it was described from.
   int vocabulary = 0;
   int context = 0;
   std::vector<LayerState> layers;
@@ -67,6 +68,7 @@ struct LoadedModel {
 };
 
 /// Gives the model's weights to a backend. Throws Error(bad_file), naming any tensor that is missing or wrong.
-LoadedModel load_model(const Model& model, const TensorSource& tensors, Backend& backend, const LoadOptions& options);
+LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend,
+                       const LoadOptions& options);
 
 }  // namespace quire

@@ -18,7 +18,7 @@ class Recorder {
   /// How far `--quantize` may take a matrix.
   enum class Precision { any, at_least_8_bits, as_stored };
 
-  Recorder(Weights& weights, Backend& backend, const LoadOptions& options)
+  Recorder(Weights& weights, WeightSink& backend, const LoadOptions& options)
       : weights_(weights), backend_(backend), options_(options) {}
 
   Weights& weights() const { return weights_; }
@@ -62,7 +62,7 @@ class Recorder {
   int rotary_table(const RotaryTable& table);
 
   Weights& weights_;
-  Backend& backend_;
+  WeightSink& backend_;
   LoadOptions options_;
   LoadedModel loaded_;
   int feature_sets_ = 0;

@@ -5,7 +5,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
 
 quire_layer(server
-  SOURCES api_keys.cpp errands.cpp exchange.cpp failure.cpp field.cpp generation.cpp json_writer.cpp metrics.cpp
+  SOURCES api_keys.cpp errands.cpp exchange.cpp failure.cpp field.cpp generation.cpp handover.cpp json_writer.cpp metrics.cpp
           origins.cpp prompter.cpp turns.cpp routes.cpp server.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
           media/address.cpp media/data_url.cpp media/download.cpp media/picture_loader.cpp media/picture_memo.cpp

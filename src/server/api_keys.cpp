@@ -29,7 +29,7 @@ void ApiKeys::add(std::string_view key, std::string_view tenant, std::string_vie
   }
   Entry entry{digest_of(key), {fmt::format("name:{}", tenant), std::string(tenant)}};
   if (tenant.empty()) {
-    entry.tenant = {fmt::format("key:{:02x}", fmt::join(entry.digest, "")), fmt::format("#{}", entries_.size() + 1)};
+    entry.tenant = {"key:" + to_hex(entry.digest), fmt::format("#{}", entries_.size() + 1)};
   }
   if (const Entry* earlier = find(key); earlier == nullptr) {
     entries_.push_back(std::move(entry));
@@ -67,7 +67,7 @@ std::optional<Tenant> ApiKeys::identify(const http::RequestHead& head) const {
   return entry == nullptr ? std::nullopt : std::optional(entry->tenant);
 }
 
-ApiKeys::Digest ApiKeys::digest_of(std::string_view key) {
+Digest ApiKeys::digest_of(std::string_view key) {
   Digest digest{};
   const auto* bytes = reinterpret_cast<const unsigned char*>(key.data());
   check(SHA256(bytes, key.size(), digest.data()) != nullptr, "OpenSSL provides SHA-256");

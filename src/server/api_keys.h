@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/hash.h"
 #include "server/http/message.h"
 
 namespace quire {
@@ -33,8 +33,6 @@ class ApiKeys {
   std::optional<Tenant> identify(const http::RequestHead& head) const;
 
  private:
-  using Digest = std::array<unsigned char, 32>;
-
   struct Entry {
     Digest digest;
     Tenant tenant;

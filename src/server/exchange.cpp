@@ -91,7 +91,8 @@ class ApiExchange final : public http::Exchange {
   void start(std::string_view body, const http::Wake& wake) override {
     const Settler settler{service_.engine, *match_.route, id_, tenant_.id, wake};
     adopt(settler.settle([&]() -> std::optional<Result> {
-      Answer answer = match_.route->handle(service_, {id_, tenant_.id, match_.argument, body});
+      Answer answer =
+          match_.route->handle(service_, {id_, tenant_.id, match_.argument, body, head_.header("host").value_or("")});
       if (auto* result = std::get_if<Result>(&answer)) return std::move(*result);
       defer(std::get<Deferred>(std::move(answer)), body.size(), settler);
       return std::nullopt;
@@ -147,7 +148,13 @@ class ApiExchange final : public http::Exchange {
 
   std::optional<Failure> admit() {
     const Route* route = match_.route;
-    if (route == nullptr || route->needs_key) {
+    if (route != nullptr && route->access == Access::peers) {
+      const ApiKeys& secret = service_.options.peer_key;
+      if (secret.empty() || !secret.identify(head_)) {
+        return Failure{
+            401, "only workers that share this one's QUIRE_PEER_KEY may pull from it", {}, "invalid_api_key"};
+      }
+    } else if (route == nullptr || route->access == Access::clients) {
       std::optional<Tenant> tenant = service_.options.keys.identify(head_);
       if (!tenant) {
         return Failure{

@@ -8,6 +8,8 @@ Failure to_failure(const Error& error) {
       return {400, error.what(), error.field()};
     case ErrorKind::context_length:
       return {400, error.what(), error.field(), "context_length_exceeded"};
+    case ErrorKind::conflict:
+      return {409, error.what()};
     case ErrorKind::queue_full:
       return {429, error.what(), {}, "queue_full"};
     case ErrorKind::unavailable:

@@ -38,11 +38,22 @@ void Metrics::count_finish(std::string_view reason) {
 
 std::string Metrics::render(const EngineStats& stats, const media::PictureStats& pictures) const {
   std::vector<prometheus::MetricFamily> families = parts_->registry.Collect();
-  const auto add = [&](std::string_view name, auto value, const char* help) {
+  const auto add_family = [&](std::string_view name, const char* help) {
+    const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    families.push_back({std::string(name), help, type});
+  };
+  const auto add_value = [&](auto value) -> prometheus::ClientMetric& {
     prometheus::ClientMetric metric{.label = {{"model_name", parts_->model_name}}};
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
-    const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
-    families.push_back({std::string(name), help, type, {metric}});
+    return families.back().metric.emplace_back(std::move(metric));
+  };
+  const auto add = [&](std::string_view name, auto value, const char* help) {
+    add_family(name, help);
+    add_value(value);
+  };
+  const auto add_by_tier = [&](std::string_view name, std::uint64_t TierStats::* count, const char* help) {
+    if (!stats.tiers.empty()) add_family(name, help);
+    for (const TierStats& tier : stats.tiers) add_value(tier.*count).label.push_back({"tier", tier.name});
   };
   const double usage = static_cast<double>(stats.used_bytes) / static_cast<double>(stats.total_bytes);
   add("vllm:num_requests_running", stats.running, "Sequences that are being computed.");
@@ -66,6 +77,12 @@ std::string Metrics::render(const EngineStats& stats, const media::PictureStats&
   add("quire_cache_free_bytes", stats.free_bytes, "Neither held nor cached.");
   add("quire_cache_checkpoint_bytes", stats.checkpoint_bytes,
       "Saved recurrent states, among the cached or used bytes.");
+  add_by_tier("quire_tier_read_bytes_total", &TierStats::read_bytes, "Read for restores.");
+  add_by_tier("quire_tier_written_bytes_total", &TierStats::written_bytes, "Written behind.");
+  add_by_tier("quire_tier_failures_total", &TierStats::failures, "Calls that failed, timed out or met damage.");
+  add_by_tier("quire_tier_skipped_restores_total", &TierStats::skipped_restores, "Because computing was quicker.");
+  add("quire_tier_pending_writes", stats.pending_writes, "Pages and states on their way to the tiers.");
+  add("quire_handovers", stats.handovers, "Prompts whose state waits for another worker.");
   add("quire_encoded_views_total", stats.encoded_views, "Tiles and whole images run through the encoder.");
   add("quire_decoded_images_total", pictures.decoded, "Images decoded and scaled.");
   add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");

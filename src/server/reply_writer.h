@@ -12,6 +12,7 @@ struct ReplySetup {
   std::string id;
   std::string model;
   const Tokenizer& tokenizer;
+  std::string handover;  ///< The member that tells a router of a handover, as JSON; or empty.
 };
 
 /// Writes a generation's events in one dialect. Each member appends to `out` what can be sent now, which for a reply

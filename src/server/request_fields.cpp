@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "server/handover.h"
+
 namespace quire {
 namespace {
 
@@ -25,7 +27,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"guided_json"},
     {"guided_regex"},
     {"json_schema"},
-    {"kv_transfer_params", {"{}"}},
     {"length_penalty", {"1"}},
     {"logits_processors", {"[]"}},
     {"mirostat", {"0"}},
@@ -152,6 +153,7 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults, i
   }
   request.priority = body["priority"].integer().value_or(0);
   if (const Field salt = body["cache_salt"]) request.cache_salt = short_string(salt);
+  read_handover(body["kv_transfer_params"], request);
   return options;
 }
 

@@ -10,6 +10,7 @@
 #include "engine/validate.h"
 #include "server/anthropic/request.h"
 #include "server/field.h"
+#include "server/handover.h"
 #include "server/json_writer.h"
 #include "server/media/data_url.h"
 #include "server/openai/reply.h"
@@ -38,8 +39,13 @@ Field read_body(Service& service, const Call& call) {
   return body;
 }
 
-ReplySetup reply_setup(const Service& service, const Call& call) {
-  return {call.id, service.options.model_name, service.engine.tokenizer()};
+ReplySetup reply_setup(Service& service, const Call& call, const Request& request) {
+  const bool has_key = !service.options.peer_key.empty();
+  if ((request.hands_over || request.prefilled_by) && !has_key && !service.warned_of_peer_key.exchange(true)) {
+    log::warning("a request has kv_transfer_params, but without QUIRE_PEER_KEY no state is handed over or pulled");
+  }
+  return {call.id, service.options.model_name, service.engine.tokenizer(),
+          request.hands_over ? describe_handover(call.id, call.host, has_key) : ""};
 }
 
 /// Calls `finish` with a conversation, the files of its pictures, and a stop token: at once if it has no pictures.
@@ -62,10 +68,11 @@ Answer reply_to(Service& service, const Call& call, ChatRequest request,
   std::optional<int>& budget = request.conversation.thinking.budget;
   if (!budget) budget = service.options.reasoning_budget;
   const media::PictureOwner owner{call.tenant, request.generation.request.cache_salt};
-  auto make_plan = [&service, owner, check_length, options = std::move(request.generation),
-                    make_writer = std::move(request.make_writer), setup = reply_setup(service, call)](
-                       const Conversation& conversation, std::span<const media::PictureFile> files,
-                       const std::stop_token& stop) {
+  const ReplySetup setup = reply_setup(service, call, request.generation.request);
+  auto make_plan = [&service, owner, check_length, setup, options = std::move(request.generation),
+                    make_writer = std::move(request.make_writer)](const Conversation& conversation,
+                                                                  std::span<const media::PictureFile> files,
+                                                                  const std::stop_token& stop) {
     ChatPrompt prompt = service.prompter.prepare(conversation, media::shapes_of(files));
     check_length(prompt.tokens.size(), service.engine.info());
     ReplyPlan plan{{}, options, make_writer(setup)};
@@ -117,8 +124,8 @@ Answer count_response(Service& service, const Call& call) {
 
 Answer complete(Service& service, const Call& call) {
   openai::CompletionRequest request = openai::read_completion_request(read_body(service, call), service.sampling);
-  ReplyPlan plan{
-      {}, std::move(request.generation), openai::completion_writer(reply_setup(service, call), request.reply)};
+  const ReplySetup setup = reply_setup(service, call, request.generation.request);
+  ReplyPlan plan{{}, std::move(request.generation), openai::completion_writer(setup, request.reply)};
   for (auto& given : request.prompts) {
     Prompt& prompt = plan.prompts.emplace_back();
     if (auto* text = std::get_if<std::string>(&given)) {
@@ -230,12 +237,36 @@ Answer cache_stats(Service& service, const Call& /*call*/) {
     json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.pauses);
     json.member("drafted_tokens", stats.drafted_tokens).member("accepted_tokens", stats.accepted_tokens);
     json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_views);
+    json.member("pending_writes", stats.pending_writes).member("handovers", stats.handovers);
+    json.key("tiers").object([&] {
+      for (const TierStats& tier : stats.tiers) {
+        json.key(tier.name).object([&] {
+          json.member("read_bytes", tier.read_bytes).member("written_bytes", tier.written_bytes);
+          json.member("failures", tier.failures).member("skipped_restores", tier.skipped_restores);
+        });
+      }
+    });
   });
 }
 
 Answer clear_cache(Service& service, const Call& call) {
   service.pictures.forget(call.tenant);
-  return json_object([&](JsonWriter& json) { json.member("freed_bytes", service.engine.clear_cache(call.tenant)); });
+  const ClearedCache cleared = service.engine.clear_cache(call.tenant);
+  return json_object([&](JsonWriter& json) {
+    json.member("freed_bytes", cleared.freed_bytes);
+    if (!cleared.tiers_cleared) json.member("tiers_cleared", false);
+  });
+}
+
+template <HandoverQuery kQuery>
+Answer answer_peer(Service& service, const Call& call) {
+  std::optional<std::string> answer = service.engine.answer_peer(kQuery, call.argument, call.body);
+  if (!answer) return Failure{404, "this worker holds no such handover", "id", "handover_not_found"};
+  return http::Response{.content_type = "application/octet-stream", .body = *std::move(answer)};
+}
+
+constexpr Route peer_route(std::string_view pattern, Answer (*handle)(Service&, const Call&)) {
+  return {.method = "POST", .pattern = pattern, .handle = handle, .access = Access::peers};
 }
 
 Answer cancel(Service& service, const Call& call) {
@@ -257,12 +288,15 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/tokenizer_info", tokenizer_info},
     {"GET", "/v1/models", models},
     {"GET", "/v1/models/{id}", model},
-    {.method = "GET", .pattern = "/health", .handle = health, .needs_key = false},
+    {.method = "GET", .pattern = "/health", .handle = health, .access = Access::anyone},
     {"GET", "/version", version},
     {"GET", "/metrics", metrics},
     {"GET", "/v1/cache/stats", cache_stats},
     {"DELETE", "/v1/cache", clear_cache},
     {"POST", "/v1/requests/{id}/cancel", cancel},
+    peer_route("/v1/handovers/{id}/find", answer_peer<HandoverQuery::find>),
+    peer_route("/v1/handovers/{id}/read", answer_peer<HandoverQuery::read>),
+    peer_route("/v1/handovers/{id}/release", answer_peer<HandoverQuery::release>),
 });
 
 }  // namespace

@@ -27,6 +27,7 @@ struct Call {
   const std::string& tenant;
   std::string_view argument;  ///< What stood for `{id}` in the path.
   std::string_view body;
+  std::string_view host;  ///< The header.
 };
 
 /// Text to generate, and the dialect to say it in.
@@ -51,6 +52,8 @@ using Answer = std::variant<Result, Deferred>;
 /// Whose shape errors have.
 enum class Vendor { openai, anthropic };
 
+enum class Access { anyone, clients, peers };
+
 struct Route {
   std::string_view method;
   std::string_view pattern;
@@ -58,7 +61,7 @@ struct Route {
   std::string_view id_prefix = "req-";
   std::string_view prompt_field = "prompt";  ///< Its name for what the engine's errors call "prompt".
   Vendor vendor = Vendor::openai;
-  bool needs_key = true;
+  Access access = Access::clients;
 };
 
 struct RouteMatch {

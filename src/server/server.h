@@ -23,6 +23,7 @@ struct ServerOptions {
   SamplingFlags sampling;
   std::optional<int> reasoning_budget;  ///< For requests that give none.
   ApiKeys keys;
+  ApiKeys peer_key;  ///< At most one.
   Origins origins;
   http::Limits limits;
   media::PictureOptions pictures;

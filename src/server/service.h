@@ -31,6 +31,7 @@ struct Service {
   Metrics metrics{options.model_name};
   OpenGenerations generations;
   std::atomic<bool> warned_of_model_name = false;
+  std::atomic<bool> warned_of_peer_key = false;
 
   /// Requests that download are counted apart, so that slow hosts leave room for pictures that came as data.
   media::PictureLoader pictures{engine.info().vision, options.pictures};

@@ -21,6 +21,7 @@ MODELS = ROOT / "tests/fixtures/models"
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
+SECRETS = ("QUIRE_API_KEY", "QUIRE_PEER_KEY", "QUIRE_STORE_PASSWORD")
 PATIENCE = 60  # Seconds after which a test gives up. No test measures time.
 
 # On the `roomy` model this reply takes minutes, so it ends only by being stopped.
@@ -28,7 +29,7 @@ ENDLESS = {"prompt": [5, 6, 7], "max_tokens": 130_000, "ignore_eos": True}
 
 
 def environment(**extra):
-    inherited = {name: value for name, value in os.environ.items() if name != "QUIRE_API_KEY"}
+    inherited = {name: value for name, value in os.environ.items() if name not in SECRETS}
     return inherited | {"HF_HUB_OFFLINE": "1"} | extra
 
 

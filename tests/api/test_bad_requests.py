@@ -34,7 +34,7 @@ ON_BOTH = {
     "prompt_logprobs": [0],
     "truncate_prompt_tokens": [5],
     "use_beam_search": [True],
-    "kv_transfer_params": [{"do_remote_decode": True}],
+    "kv_transfer_params": ["remote", [1]],
 }
 ON_CHAT = {
     "messages": [None, [], "Hello", {"role": "user"}],

@@ -259,7 +259,7 @@ TEST(Exactness, TenantsAndSaltsKeepCachesApart) {
   };
   EXPECT_EQ((std::array{reused("", "a"), reused("", "b"), reused("a", ""), reused("x", "a"), reused("", "a")}),
             (std::array{0, 0, 0, 0, 49}));
-  EXPECT_GT(engine.clear_cache(""), 0);
+  EXPECT_GT(engine.clear_cache("").freed_bytes, 0);
   EXPECT_EQ((std::array{reused("", "a"), reused("", "b"), reused("x", "a")}), (std::array{0, 0, 49}));
 }
 

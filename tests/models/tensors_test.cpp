@@ -19,15 +19,11 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 /// Takes weights, and keeps none.
-class NoBackend final : public Backend {
+class NoBackend final : public WeightSink {
  public:
-  std::string describe() const override { return "none"; }
   MatrixId add_matrix(const MatrixSource& /*source*/) override { return {}; }
   VectorId add_vector(const std::vector<float>& /*values*/) override { return {}; }
   std::size_t weight_bytes() const override { return 0; }
-  void prepare(Program /*program*/, KvLayout /*layout*/, const Capacity& /*capacity*/) override {}
-  Fence submit(const Step& /*step*/) override { return {}; }
-  StepTiming wait(Fence /*fence*/) override { return {}; }
 };
 
 /// A published list of names, which has N for a layer's number, and for some of them a shape.

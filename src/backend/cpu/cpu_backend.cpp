@@ -44,6 +44,8 @@ class CpuBackend final : public Backend {
     return fmt::format("cpu ({}, {} thread{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s");
   }
 
+  std::string numerics() const override { return "cpu 1"; }
+
   MatrixId add_matrix(const MatrixSource& source) override {
     PackedMatrix& packed = matrices_.emplace_back(PackedMatrix::shaped_for(source));
     packed.data = arena_.allocate(packed.bytes());
@@ -90,6 +92,19 @@ class CpuBackend final : public Backend {
     const StepTiming measured = timing->measured;
     timings_.erase(timing);
     return measured;
+  }
+
+  bool read_blocks(std::span<const BlockBytes> blocks, char* to) override {
+    for (const auto& [block, bytes] : blocks)
+      std::memcpy(std::exchange(to, to + bytes), cache_->pool.block(block), bytes);
+    return true;
+  }
+
+  bool write_blocks(std::span<const BlockBytes> blocks, const char* from) override {
+    for (const auto& [block, bytes] : blocks) {
+      std::memcpy(cache_->pool.block(block), std::exchange(from, from + bytes), bytes);
+    }
+    return true;
   }
 
  private:

@@ -18,6 +18,8 @@ class Pool {
   const KvLayout& layout() const { return layout_; }
   const KvGroup& group(int layer) const { return layout_.groups[layout_.layers[layer].group]; }
 
+  std::byte* block(BlockId id) const { return memory_.data() + id.value() * layout_.block_bytes; }
+
   /// One layer's part of one of an entry's pages.
   std::byte* page(const Batch& batch, const BatchEntry& entry, int layer, int page) const {
     const LayerPlace& place = layout_.layers[layer];
@@ -51,8 +53,6 @@ class Pool {
   }
 
  private:
-  std::byte* block(BlockId id) const { return memory_.data() + id.value() * layout_.block_bytes; }
-
   KvLayout layout_;
   Mapping memory_;
 };

@@ -128,6 +128,7 @@ class MessageWriter final : public BlockWriter {
       json.key("content").array([&] { json.splice(closed_blocks()); });
       write_stop(json);
       write_usage(usage, json);
+      if (!streams()) json.splice(setup_.handover);
     });
   }
 

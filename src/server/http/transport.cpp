@@ -188,6 +188,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     while (part) {
       const bool framed = chunked && !part->body.empty();
       if (framed) bytes += fmt::format("{:x}\r\n", part->body.size());
+      if (part->body.size() > kLargeBody) {
+        // Putting the head in front would copy it.
+        const bool head_sent = co_await send(bytes);
+        if (!head_sent) co_return false;
+        bytes.clear();
+      }
       bytes = std::move(part->body.insert(0, bytes));
       if (framed) bytes += "\r\n";
       if (chunked && !part->continues) bytes += "0\r\n\r\n";

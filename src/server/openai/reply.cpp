@@ -118,7 +118,9 @@ class Writer : public ReplyWriter {
         for (int choice = 0; choice < std::ssize(pending_); ++choice) write_choice(choice, true, json);
       });
       write_usage(json);
-      if (!streams()) write_extras(json);
+      if (streams()) return;
+      write_extras(json);
+      json.splice(setup_.handover);
     });
     if (!streams()) {
       out = json.take();
@@ -162,11 +164,13 @@ class Writer : public ReplyWriter {
   static void write_event(std::string_view data, std::string& out) { out.append("data: ").append(data).append("\n\n"); }
 
   void write_chunk(int choice, bool first, std::string& out) {
+    const bool is_last = pending_[choice].finish.has_value();
     JsonWriter json;
     json.object([&] {
       json.splice(opening_.text()).key("choices").array([&] { write_choice(choice, first, json); });
       if (options().include_usage) json.member("usage", nullptr);
       if (first && choice == 0) write_extras(json);
+      if (is_last) json.splice(setup_.handover);
     });
     write_event(json.text(), out);
   }

@@ -178,7 +178,7 @@ class ResponseWriter final : public BlockWriter {
       failure_ ? json.object([&] { write_failure(json); }) : json.value(nullptr);
       json.key("incomplete_details").splice(status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null");
       json.key("output").array([&] { json.splice(closed_blocks()); });
-      json.splice(options_.settings).key("usage");
+      json.splice(options_.settings).splice(setup_.handover).key("usage");
       status == "in_progress" ? json.value(nullptr) : json.object([&] { write_usage(json); });
     });
   }

@@ -1,0 +1,194 @@
+#include "engine/transfers/fetch.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace quire {
+namespace {
+
+using Work = tiers::Health::Work;
+
+/// Longer than a source's own limit, which can say more about the cause.
+constexpr Duration kPatience = tiers::kLongestSilence + std::chrono::seconds(2);
+
+/// A restore that is slower than this falls behind, and is ended once it is `kPatience` behind.
+constexpr std::size_t kLeastBytesPerSecond = std::size_t{4} << 20;
+
+constexpr std::size_t kReadBatchBytes = std::size_t{8} << 20;
+
+/// Computing takes the place of a restore only if it is this many times quicker, and saves this many seconds.
+constexpr double kClearlyQuicker = 2;
+constexpr double kLeastSaving = 0.1;
+
+}  // namespace
+
+Fetch::Fetch(const PageCopier& copier, const KvLayout& layout, Terms terms)
+    : copier_(copier), layout_(layout), terms_(std::move(terms)), due_(system_clock().elapsed() + kPatience) {}
+
+bool Fetch::call(const Origin& origin, Work work, const std::function<void()>& body) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_shut_out_) return false;
+    awaited_ = &origin.health;
+    if (!is_restoring_) due_ = system_clock().elapsed() + kPatience;
+  }
+  const bool succeeded = origin.health.attempt(work, body);
+  const std::lock_guard lock(mutex_);
+  awaited_ = nullptr;
+  if (blamed_ != nullptr) std::exchange(blamed_, nullptr)->count_stuck_calls(-1);
+  return succeeded;
+}
+
+std::vector<std::optional<int>> Fetch::probe(std::span<const tiers::Key> keys) {
+  std::vector<std::optional<int>> sources(keys.size());
+  for (int origin = 0; origin < std::ssize(terms_.origins); ++origin) {
+    std::vector<tiers::Key> asked;
+    for (std::size_t key = 0; key < keys.size(); ++key) {
+      if (!sources[key]) asked.push_back(keys[key]);
+    }
+    std::vector<bool> found;
+    const auto ask = [&] { found = terms_.origins[origin].source->find(asked); };
+    if (asked.empty() || !call(terms_.origins[origin], Work::finding, ask)) continue;
+    auto answer = found.begin();
+    for (std::optional<int>& source : sources) {
+      if (!source && *answer++) source = origin;
+    }
+  }
+  return sources;
+}
+
+void Fetch::search() {
+  tiers::Finding finding = tiers::search(terms_.keys, layout_, terms_.lacking, [&](auto keys) { return probe(keys); });
+  const TokenIndex end = finding.end;
+  std::vector<std::size_t> bytes(terms_.origins.size());
+  const auto count = [&](int group, TokenIndex part_end) {
+    if (const auto* place = finding.place_of(layout_, group, part_end)) bytes[place->source] += bytes_of(*place);
+  };
+  for (int group = 0; group < std::ssize(layout_.groups); ++group) {
+    const PageSpan span = layout_.groups[group].reach.pages_for(end);
+    for (int page = page_of(terms_.lacking.begin); page < pages_before(end); ++page) {
+      if (span.contains(page)) count(group, std::min(start_of_page(page + 1), end));
+    }
+  }
+  count(static_cast<int>(layout_.groups.size()), end);
+  if (end > terms_.lacking.begin && prefers_computing(bytes, end)) finding.end = terms_.lacking.begin;
+
+  const std::lock_guard lock(mutex_);
+  finding_ = std::move(finding);
+  is_done_ = true;
+}
+
+bool Fetch::prefers_computing(std::span<const std::size_t> bytes, TokenIndex end) const {
+  if (!terms_.seconds_to_compute) return false;
+  const double computing = *terms_.seconds_to_compute * (end - terms_.lacking.begin) / terms_.lacking.size();
+  std::vector<double> reading(bytes.size());
+  for (std::size_t origin = 0; origin < bytes.size(); ++origin) {
+    reading[origin] = terms_.origins[origin].health.seconds_to_read(bytes[origin]).value_or(0);
+  }
+  if (std::reduce(reading.begin(), reading.end()) <= std::max(kClearlyQuicker * computing, computing + kLeastSaving)) {
+    return false;
+  }
+  terms_.origins[std::ranges::max_element(reading) - reading.begin()].health.note_skipped();
+  return true;
+}
+
+void Fetch::prepare_restore(std::span<const StatePart> parts) {
+  const std::lock_guard lock(mutex_);
+  reach_ = finding_.end;
+  for (const StatePart& part : parts) {
+    const TokenIndex page_start = start_of_page(pages_before(part.end) - 1);
+    const tiers::Finding::Place* place = finding_.place_of(layout_, part.group, part.end);
+    if (place == nullptr) {
+      reach_ = page_start;  // It was in memory at the time of the search.
+      break;
+    }
+    items_.push_back({copier_.locate(part), *place, page_start});
+  }
+  is_restoring_ = true;
+  is_done_ = false;
+  due_ = system_clock().elapsed() + kPatience;
+  if (!items_.empty()) allow_time_for(items_.front());
+}
+
+void Fetch::allow_time_for(const Item& item) {
+  const std::chrono::duration<double> earned(static_cast<double>(bytes_of(item.place)) / kLeastBytesPerSecond);
+  due_ = std::min(due_, system_clock().elapsed() + kPatience) + std::chrono::duration_cast<Duration>(earned);
+}
+
+std::span<const Fetch::Item> Fetch::next_batch() const {
+  const std::span<const Item> rest = std::span(items_).subspan(filled_);
+  std::size_t count = 0;
+  for (std::size_t bytes = 0; count < rest.size() && bytes < kReadBatchBytes; ++count) {
+    if (rest[count].place.source != rest.front().place.source) break;
+    bytes += bytes_of(rest[count].place);
+  }
+  return rest.first(count);
+}
+
+void Fetch::restore() {
+  std::vector<std::size_t> unread(terms_.origins.size());
+  for (const Item& item : items_) unread[item.place.source] += bytes_of(item.place);
+  while (filled_ < items_.size() && !prefers_computing(unread, reach_)) {
+    const std::span<const Item> batch = next_batch();
+    if (!read_batch(batch)) break;
+    for (const Item& item : batch) unread[item.place.source] -= bytes_of(item.place);
+  }
+  const std::lock_guard lock(mutex_);
+  is_done_ = true;
+}
+
+bool Fetch::read_batch(std::span<const Item> batch) {
+  const Origin& origin = terms_.origins[batch.front().place.source];
+  std::vector<tiers::Wanted> wanted;
+  for (const Item& item : batch) wanted.push_back({item.place.key, bytes_of(item.place)});
+
+  // The records after a damaged one are still checked, so that one request clears out and replaces all of them.
+  std::vector<tiers::Key> damaged;
+  std::size_t next = 0;
+  std::size_t bytes = 0;
+  bool is_whole = true;
+  const auto take = [&](std::string_view record) {
+    const Item& item = batch[next++];
+    const auto payload = tiers::open_record(item.place.key, bytes_of(item.place) - tiers::kHeaderBytes, record);
+    if (!payload) damaged.push_back(item.place.key);
+    is_whole = is_whole && payload && fill(item, *payload);
+    bytes += record.size();
+    return is_whole || !damaged.empty();
+  };
+  const Duration start = system_clock().elapsed();
+  const bool succeeded = call(origin, Work::reading, [&] {
+    origin.source->read(wanted, take);
+    for (const tiers::Key& key : damaged) origin.source->discard(key);
+    if (!damaged.empty()) fail(ErrorKind::io, "the record {} is damaged or gone", damaged.front().name());
+  });
+  if (bytes > 0) origin.health.note_read(bytes, system_clock().elapsed() - start);
+  return succeeded && is_whole;
+}
+
+bool Fetch::fill(const Item& item, std::string_view payload) {
+  const std::lock_guard lock(mutex_);
+  if (is_shut_out_ || !copier_.fill_page(item.parcel, item.place.end, payload)) return false;
+  if (++filled_ < items_.size()) allow_time_for(items_[filled_]);
+  return true;
+}
+
+Duration Fetch::due() const {
+  // A worker that holds the lock is copying a page, and a step should not wait for that.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return system_clock().elapsed() + std::chrono::milliseconds(10);
+  return is_done_ ? Duration() : due_;
+}
+
+TokenIndex Fetch::end(bool blame) {
+  const std::lock_guard lock(mutex_);
+  is_shut_out_ = !is_done_;
+  if (is_shut_out_ && blame && awaited_ != nullptr) {
+    blamed_ = awaited_;
+    blamed_->count_stuck_calls(1);
+    blamed_->note_fault(is_restoring_ ? Work::reading : Work::finding, "it is too slow to wait for", kPatience);
+  }
+  if (!is_restoring_) return is_done_ ? finding_.end : terms_.lacking.begin;
+  return filled_ < items_.size() ? items_[filled_].page_start : reach_;
+}
+
+}  // namespace quire

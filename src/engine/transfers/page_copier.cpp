@@ -1,0 +1,44 @@
+#include "engine/transfers/page_copier.h"
+
+namespace quire {
+namespace {
+
+int tokens_in_last_page(TokenIndex end) {
+  return end - start_of_page(pages_before(end) - 1);
+}
+
+}  // namespace
+
+std::size_t PageCopier::record_bytes(int group, TokenIndex end) const {
+  return tiers::kHeaderBytes + format_.payload_bytes(group, tokens_in_last_page(end));
+}
+
+Parcel PageCopier::locate(const StatePart& part) const {
+  Parcel parcel{part.group, part.end};
+  for (const BlockId block : pool_.blocks(part.page.id)) {
+    parcel.blocks.push_back({block, format_.filled_bytes(part.group)[parcel.blocks.size()]});
+  }
+  return parcel;
+}
+
+bool PageCopier::append_record(const Parcel& parcel, const tiers::Key& key, std::string& out) const {
+  const std::size_t start = out.size();
+  out.resize(start + tiers::kHeaderBytes + format_.payload_bytes(parcel.group));
+  const std::span<char> page = std::span(out).subspan(start + tiers::kHeaderBytes);
+  if (!backend_.read_blocks(parcel.blocks, page.data())) return false;
+  format_.drop_unused_slots(parcel.group, tokens_in_last_page(parcel.end), page);
+  out.resize(start + record_bytes(parcel.group, parcel.end));
+  tiers::seal_record(key, std::span(out).subspan(start));
+  return true;
+}
+
+bool PageCopier::fill_page(const Parcel& parcel, TokenIndex end, std::span<const char> payload) const {
+  const std::size_t whole = format_.payload_bytes(parcel.group);
+  if (payload.size() == whole) return backend_.write_blocks(parcel.blocks, payload.data());
+  std::string page(payload.begin(), payload.end());
+  page.resize(whole);
+  format_.add_unused_slots(parcel.group, tokens_in_last_page(end), page);
+  return backend_.write_blocks(parcel.blocks, page.data());
+}
+
+}  // namespace quire

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "cache/offers.h"
+#include "tiers/page_format.h"
+#include "tiers/record.h"
+
+namespace quire {
+
+/// Where a part lies in the pool. It is good for as long as the page is leased.
+struct Parcel {
+  int group = 0;
+  TokenIndex end;
+  std::vector<BlockBytes> blocks;
+};
+
+/// Turns pages into records and back. Only `locate` is for the engine's thread alone.
+class PageCopier {
+ public:
+  PageCopier(Backend& backend, const PagePool& pool, const KvLayout& layout)
+      : backend_(backend), pool_(pool), format_(layout) {}
+
+  std::size_t record_bytes(int group, TokenIndex end) const;
+  Parcel locate(const StatePart& part) const;
+
+  /// These two give false if the device has been lost.
+
+  /// Adds the record to `out`, which for a moment takes the room of a whole page's.
+  bool append_record(const Parcel& parcel, const tiers::Key& key, std::string& out) const;
+
+  /// `payload` is that of the same page as far as `end`, which may lie beyond the parcel's.
+  bool fill_page(const Parcel& parcel, TokenIndex end, std::span<const char> payload) const;
+
+ private:
+  Backend& backend_;
+  const PagePool& pool_;
+  tiers::PageFormat format_;
+};
+
+}  // namespace quire

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "cache/kv_cache.h"
+#include "engine/transfers/outside.h"
+#include "engine/transfers/page_copier.h"
+#include "tiers/workers.h"
+
+namespace quire {
+
+/// Writes behind. A page is leased only while one thread copies it to a bounded staging area, from which another
+/// writes it. So a slow tier holds none of the pool: what waits its turn can be evicted, and is then not written.
+///
+/// Its members are for the engine's thread, but for `pending`.
+class Saver {
+ public:
+  /// `wake` asks for a call of `tend`, from any thread.
+  Saver(KvCache& cache, const PageCopier& copier, std::deque<Shelf>& shelves, std::function<void()> wake);
+
+  /// Fresh parts are written. The others are renewed, and written only where they have gone missing.
+  void add(const tiers::KeyChain& keys, std::span<const StatePart> parts, bool fresh);
+
+  /// Returns the leases of what has been copied, and starts on more.
+  void tend();
+
+  /// The parts that have yet to be written, renewed or given up.
+  std::size_t pending() const { return pending_; }
+
+  /// Deletes an owner's records, after all earlier writes. The result says whether every tier did.
+  std::future<bool> forget(const tiers::Owner& owner);
+
+ private:
+  struct Wish {
+    tiers::Key key;
+    StatePart part;
+  };
+
+  /// Of one sequence.
+  struct Order {
+    std::vector<Wish> wishes;
+    bool fresh = false;
+    std::size_t started = 0;
+  };
+
+  void start_writing(Order& order);
+  void start_renewing(Order order);
+
+  std::string take_spare();
+  void keep_spares(std::vector<tiers::Record>& records);
+
+  /// These run on the writer's thread.
+  void write(const std::vector<tiers::Record>& records);
+  void renew(const std::vector<Wish>& wishes);
+  void finish(std::size_t wishes, std::size_t staged_bytes);
+
+  KvCache& cache_;
+  const PageCopier& copier_;
+  std::deque<Shelf>& shelves_;
+  std::function<void()> wake_;
+
+  std::deque<Order> orders_;
+  std::deque<std::vector<PageLease>> leases_;  ///< For each batch that may not have been copied.
+  std::atomic<std::size_t> copied_batches_ = 0;
+  std::atomic<std::size_t> staged_bytes_ = 0;
+  std::atomic<std::size_t> pending_ = 0;
+
+  std::mutex mutex_;  ///< For the next three.
+  std::vector<Order> missing_;
+  std::vector<std::string> spares_;
+  std::size_t spare_bytes_ = 0;
+
+  tiers::Workers writer_{1};
+  tiers::Workers stager_{1};  ///< Everything passes through it on its way to the writer, which keeps the order.
+};
+
+}  // namespace quire

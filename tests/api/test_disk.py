@@ -1,0 +1,171 @@
+"""--cache-dir, and all that can happen to a folder."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cluster import flushed, traffic, warnings
+from harness import BINARY, COMPLETIONS, MODELS, ROOT, Server, copy_model, encode_request, run, token_ids
+
+TINY = MODELS / "llama"
+PROMPT = token_ids(300, 1)
+STORED = ROOT / "tests/fixtures/cache_v1"
+
+
+def records(folder):
+    """From a sequence's start to its end."""
+    return sorted((folder / "pages").glob("*.kv"), key=lambda file: -file.stat().st_mtime_ns)
+
+
+def bytes_in(folder):
+    return sum(max(path.stat().st_size, path.stat().st_blocks * 512) for path in [folder, *folder.rglob("*")])
+
+
+def filled(folder, model=TINY):
+    with Server(model, "--cache-dir", folder) as server:
+        return server.sample(prompt=PROMPT)[0]
+
+
+def mounted(mount, folder):
+    """The start of a command that runs Quire with a mount of its own over a folder."""
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mount} "$0" && exec "$@"', folder]
+    tried = subprocess.run([*command, "true"], capture_output=True, text=True)
+    if tried.returncode != 0:
+        pytest.skip(f"this user cannot mount in a namespace: {tried.stderr.strip()}")
+    return (*command, BINARY)
+
+
+@pytest.mark.parametrize("case", json.loads((STORED / "requests.json").read_text()), ids=lambda case: case["model"])
+def test_a_folder_of_format_1_opens(case, tmp_path):
+    shutil.copytree(STORED, tmp_path / "cache")
+    model = [MODELS / case["model"], *case["flags"]]
+    with Server(*model, "--cache-dir", tmp_path / "cache") as server, Server(*model) as cold:
+        assert server.sample(**case["body"]) == (cold.sample(**case["body"])[0], case["cached_tokens"])
+        assert warnings(server) == []
+
+
+def test_every_start_after_a_kill_in_mid_write_works_and_equals_cold(tmp_path):
+    model, dice, hits, cut_short = MODELS / "qwen3_5", random.Random(1), 0, 0
+    kills = 200 if os.environ.get("QUIRE_LONG_TESTS") else 20
+    with Server(model) as cold:
+        for kill in range(kills + 1):
+            server = Server(model, "--cache-dir", tmp_path, "--cache-dir-size", "3MiB")
+            earlier = token_ids(400, 8 * kill - 8)
+            reply, cached = server.sample(prompt=earlier)
+            assert reply == cold.sample(prompt=earlier)[0], kill
+            assert warnings(server) == []
+            hits += cached > 0
+            written = traffic(flushed(server), "disk")["written_bytes"]
+            prompts = [token_ids(400, 8 * kill + number) for number in range(8)]
+            with server.connect() as client:
+                client.send(encode_request(COMPLETIONS, {"prompt": prompts, "max_tokens": 1}))
+                while server.stats()["running"] and traffic(server, "disk")["written_bytes"] == written:
+                    pass
+                time.sleep(dice.random() * 0.05)
+                cut_short += server.stats()["running"] > 0
+                server.process.kill()
+                server.process.wait()
+            assert bytes_in(tmp_path) <= 3 << 20
+    assert min(hits, cut_short) > 0
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3", "qwen3_5"])
+@pytest.mark.parametrize("damage", ["flip", "cut", "swap", "lengthen"])
+def test_damaged_files_are_a_miss_and_are_replaced(name, damage, tmp_path):
+    cold, dice = filled(tmp_path, MODELS / name), random.Random(damage)
+    files = records(tmp_path)
+    contents = [file.read_bytes() for file in files]
+    for number, file in enumerate(files[3:], start=3):
+        content, at = contents[number], dice.randrange(len(contents[number]))
+        flipped = content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+        changes = {"flip": flipped, "cut": content[:at], "swap": contents[number - 1], "lengthen": content + b"\n"}
+        file.write_bytes(changes[damage])
+    (tmp_path / "pages/usage").write_bytes(b"damaged")
+
+    with Server(MODELS / name, "--cache-dir", tmp_path) as server:
+        assert server.sample(prompt=PROMPT) == (cold, 96 if name == "llama" else 0)
+        assert traffic(server, "disk")["failures"] == 1
+        [line] = warnings(server)
+        assert "--cache-dir" in line
+        assert "damaged" in line
+    with Server(MODELS / name, "--cache-dir", tmp_path) as server:
+        assert server.sample(prompt=PROMPT) == (cold, 299)
+
+
+@pytest.mark.parametrize("limit", ["disk", "file"])
+def test_a_full_disk_costs_one_line_and_no_request(limit, tmp_path, cold):
+    program = ("prlimit", "--fsize=4000", BINARY)
+    if limit == "disk":
+        program = mounted("mount -t tmpfs -o size=64k none", tmp_path)
+    with Server(TINY, "--cache-dir", tmp_path, program=program) as server:
+        for seed in range(5):
+            assert server.sample(prompt=token_ids(300, seed)) == cold.sample(prompt=token_ids(300, seed))
+        assert traffic(flushed(server), "disk")["failures"] >= 5
+        [line] = warnings(server)
+        assert ("No space left" if limit == "disk" else "File too large") in line
+
+
+def test_a_read_only_folder_still_gives_what_it_has(tmp_path, cold):
+    reply = filled(tmp_path)
+    with Server(TINY, "--cache-dir", tmp_path, program=mounted('mount --bind -o ro "$0"', tmp_path)) as server:
+        assert server.sample(prompt=PROMPT) == (reply, 299)
+        assert server.sample(prompt=token_ids(99, 2)) == cold.sample(prompt=token_ids(99, 2))
+        assert server.http.delete("/v1/cache").json()["tiers_cleared"] is False
+        assert server.sample(prompt=PROMPT) == (reply, 0)
+        [line] = warnings(flushed(server))
+        assert "Read-only" in line
+
+
+def test_a_changed_tensor_under_the_same_name_size_and_time_is_not_reused(tmp_path):
+    weights = copy_model("llama", tmp_path / "model") / "model.safetensors"
+    before = filled(tmp_path / "cache", weights.parent)
+    status, content = weights.stat(), bytearray(weights.read_bytes())
+    content[len(content) // 2 | 1] ^= 0x80
+    weights.write_bytes(content)
+    os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with Server(weights.parent, "--cache-dir", tmp_path / "cache") as server:
+        reply, cached = server.sample(prompt=PROMPT)
+    assert (reply != before, cached) == (True, 0)
+
+
+def test_two_models_at_once_and_then_a_smaller_size_keep_the_whole_folder_within_it(tmp_path):
+    def work(name):
+        with Server(MODELS / name, "--cache-dir", tmp_path, "--cache-dir-size", "1MiB") as server:
+            for seed in range(12):
+                flushed(server).sample(prompt=token_ids(300, seed))
+            assert traffic(flushed(server), "disk")["written_bytes"] > 1 << 20
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, ["llama", "qwen3_5"]))
+    assert 0.7 * (1 << 20) < bytes_in(tmp_path) <= 1 << 20
+    with Server(TINY, "--ssd-cache-dir", tmp_path, "--ssd-cache-max-gb", 1 / 4096):
+        assert 0.7 * (1 << 18) < bytes_in(tmp_path) <= 1 << 18
+
+
+def test_a_prompt_larger_than_the_folder_leaves_its_start(tmp_path, cold):
+    prompt = token_ids(2000, 1)
+    for start in range(3):
+        with Server(TINY, "--cache-dir", tmp_path, "--cache-dir-size", "256KiB") as server:
+            reply, cached = server.sample(prompt=prompt)
+            assert reply == cold.sample(prompt=prompt)[0]
+            assert start == 0 or (1 << 17) < cached * server.stats()["bytes_per_token"] < (1 << 18)
+
+
+def test_generate_leaves_its_prompt_for_a_server(tmp_path):
+    text = "Once upon a time. " * 20
+    assert run("generate", TINY, "--raw", "--prompt", text, "--max-tokens", 1, "--cache-dir", tmp_path).returncode == 0
+    with Server(TINY, "--cache-dir", tmp_path) as server, Server(TINY) as cold:
+        assert server.sample(prompt=text) == (cold.sample(prompt=text)[0], cold.stats()["prompt_tokens"] - 1)
+
+
+def test_without_the_prefix_cache_the_folder_is_left_alone(tmp_path):
+    with Server(TINY, "--cache-dir", tmp_path, "--disable-prefix-cache") as server:
+        assert [server.sample(prompt=PROMPT)[1] for _ in range(2)] == [0, 0]
+        assert "--disable-prefix-cache" in warnings(server)[0]
+    assert list(tmp_path.iterdir()) == []

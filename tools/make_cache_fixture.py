@@ -1,0 +1,49 @@
+"""Writes tests/fixtures/cache_vN: a --cache-dir of the current format, with the requests that it serves.
+
+A version's folder is written once. From then on it stands for what users have stored.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT))
+
+from bench.server import serving  # noqa: E402
+
+PICTURE = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+TEXT = {"prompt": list(range(10, 50)), "cache_salt": "salt"}
+CHAT = {
+    "path": "/v1/chat/completions",
+    "messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]}],
+}
+CASES: list[tuple[str, list[str], dict[str, Any]]] = [
+    ("llama", [], TEXT),
+    ("gemma3", ["--kv-bits", "4"], TEXT),
+    ("qwen3_5", ["--kv-bits", "8"], TEXT),
+    ("glm_moe_dsa", ["--kv-bits", "8", "--quantize", "q8_0"], TEXT),
+    ("qwen3_vl", ["--kv-bits", "8"], CHAT),
+]
+
+
+def main(version: int) -> None:
+    folder = ROOT / f"tests/fixtures/cache_v{version}"
+    folder.mkdir()
+    cases = []
+    for model, flags, body in CASES:
+        command = [str(ROOT / "build/release/quire"), "serve", str(ROOT / "tests/fixtures/models" / model), *flags]
+        with serving([*command, "--cache-dir", str(folder)]) as server:
+            with server.request(body.get("path", "/v1/completions"), body | {"max_tokens": 1}) as response:
+                length = json.load(response)["usage"]["prompt_tokens"]
+            server.stop()
+        cases.append({"model": model, "flags": flags, "body": body, "cached_tokens": length - 1})
+    (folder / "requests.json").write_text("[\n" + ",\n".join(map(json.dumps, cases)) + "\n]\n")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
