@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "backend/capacity.h"
 #include "backend/program.h"
+#include "base/device_usage.h"
 #include "base/kv_layout.h"
 #include "base/step.h"
 #include "base/weight_format.h"
@@ -14,12 +17,6 @@ namespace quire {
 
 /// Names a submitted step.
 using Fence = Index<struct FenceTag>;
-
-struct Capacity {
-  std::size_t pool_blocks = 0;
-  int rows = 0;         ///< The most tokens in a step.
-  int view_tokens = 0;  ///< The most in one view of a picture.
-};
 
 /// The first bytes of a block.
 struct BlockBytes {
@@ -49,11 +46,19 @@ class Backend : public WeightSink {
   /// the order of a kernel's operations or to the layout of a page.
   virtual std::string numerics() const = 0;
 
-  /// Sets aside all the memory that steps will use.
+  /// Neither is given by a backend that works in the host's memory. Any thread may ask, once it has been prepared.
+  virtual std::optional<std::size_t> free_device_bytes() const { return std::nullopt; }
+  virtual std::optional<DeviceUsage> device_usage() const { return std::nullopt; }
+
+  /// Sets aside all the memory that steps will use. Throws Error(bad_setting) if it does not fit.
   virtual void prepare(Program program, KvLayout layout, const Capacity& capacity) = 0;
 
   /// Starts a step. Until `wait` returns for its fence, the step may read or write its arrays and the blocks they name.
+  /// Two may be in flight. These three throw Error(unavailable) if the device has been lost.
   virtual Fence submit(const Step& step) = 0;
+
+  /// Waits no longer than `longest` for a yes.
+  virtual bool has_retired(Fence fence, Duration longest) = 0;
   virtual StepTiming wait(Fence fence) = 0;
 
   /// Both copy between blocks and bytes that lie one after another, and return when they are done. Any thread may call

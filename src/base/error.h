@@ -15,11 +15,13 @@ enum class ErrorKind {
   context_length,  ///< A prompt is longer than the context.
   conflict,        ///< Another worker computes different bits.
   queue_full,      ///< The request may succeed later.
-  unavailable,     ///< The engine is shutting down.
+  unavailable,     ///< The engine is shutting down, or its device has failed.
   bad_setting,     ///< A flag or option is impossible.
   bad_file,        ///< A file is missing, malformed, or describes something unsupported.
   io,              ///< The disk, the network or the allocator failed.
 };
+
+inline constexpr std::string_view kDeviceLost = "the GPU has failed, and Quire must be restarted";
 
 /// What bad input and I/O faults throw. The message names the cause and, where there is one, the way out.
 class Error : public std::runtime_error {

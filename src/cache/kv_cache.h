@@ -101,6 +101,7 @@ class KvCache {
 
   const KvLayout& layout() const { return layout_; }
   const PagePool& pool() const { return pool_; }
+  void set_probe(PoolProbe probe) { pool_.set_probe(std::move(probe)); }
   bool reuses() const { return reuse_; }
   std::size_t index_nodes() const { return index_.size(); }
   std::size_t checkpoints() const { return checkpoints_.size(); }

@@ -41,6 +41,7 @@ void PagePool::update(PageId id, const Change& change) {
     const std::span<const BlockId> freed = blocks(id);
     recycled_.insert(recycled_.end(), freed.rbegin(), freed.rend());
     group.spare_records.push_back(id);
+    if (probe_.on_free) probe_.on_free(freed);
   }
 }
 
@@ -97,6 +98,7 @@ void PagePool::limit_score(PageId page, std::int64_t score) {
 }
 
 void PagePool::add_claims(PageId page, ClaimKind kind, int count) {
+  if (kind == ClaimKind::lease && probe_.ignores_leases) return;
   update(page, [&](Page& changed) { changed.claims[static_cast<int>(kind)] += count; });
 }
 

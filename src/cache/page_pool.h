@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
@@ -41,6 +42,12 @@ struct PageRef {
   std::uint64_t stay = 0;
 };
 
+/// Lets tests show what leases are for. No setting reaches it.
+struct PoolProbe {
+  std::function<void(std::span<const BlockId>)> on_free;
+  bool ignores_leases = false;
+};
+
 /// Accounts for a pool of equal blocks, and makes pages of them. It knows numbers only: a backend has the memory.
 ///
 /// A recurrent state counts as a page, of the group after the layout's last. Pages of features are the next group.
@@ -52,6 +59,8 @@ class PagePool {
   PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks);
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
+
+  void set_probe(PoolProbe probe) { probe_ = std::move(probe); }
 
   std::size_t size() const { return size_; }
   const PoolUsage& usage() const { return usage_; }
@@ -124,6 +133,7 @@ class PagePool {
   std::vector<BlockId> recycled_;
   BlockId next_fresh_;
   EvictionQueue evictable_;
+  PoolProbe probe_;
 };
 
 template <ClaimKind kKind>

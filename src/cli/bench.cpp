@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <random>
 #include <utility>
 
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "engine/devices.h"
 #include "server/json_writer.h"
 
 namespace quire::cli {
@@ -53,7 +55,10 @@ float tokens_per_second(Engine& engine, const Workload& workload) {
 void bench(BenchSettings settings) {
   settings.model.engine.prefix_cache = false;        // Or every run after the first would measure the cache.
   settings.model.engine.speculate = Speculate::off;  // Replies to random tokens repeat themselves.
-  Engine engine(fetch(settings.model), settings.model.engine);
+  const std::filesystem::path path = fetch(settings.model);
+  const DeviceChoice& device = settings.model.engine.device;
+  const double bandwidth = device.kind == DeviceChoice::Kind::vulkan ? measure_vulkan_bandwidth({device.number}) : 0;
+  Engine engine(path, settings.model.engine);
   const EngineInfo& info = engine.info();
   describe(settings.model, info);
   if (std::max(settings.prompt_tokens, settings.reply_tokens) >= info.max_context) {
@@ -68,15 +73,31 @@ void bench(BenchSettings settings) {
   JsonWriter results;
   results.member("model", settings.model.name).member("weights", info.weight_format).member("device", info.device);
   if (!settings.json) fmt::print("{:<16}{:>8}{:>8}{:>12}\n", "work", "streams", "tokens", "tokens/s");
+  float decode_rate = 0;
   for (const Workload& workload : workloads) {
     float best = 0;
     for (int run = 0; run < settings.runs; ++run) best = std::max(best, tokens_per_second(engine, workload));
+    if (workload.name == "decode") decode_rate = best;
     results.key(workload.name).object([&] {
       results.member("streams", workload.streams).member("tokens", workload.computed_tokens());
       results.member("tokens_per_second", best);
     });
     if (settings.json) continue;
     fmt::print("{:<16}{:>8}{:>8}{:>12.1f}\n", workload.name, workload.streams, workload.computed_tokens(), best);
+  }
+  if (const std::optional<DeviceUsage> usage = engine.stats().device) {
+    // A token also reads the keys and values before it: on average, those of half the reply.
+    const double reached =
+        decode_rate * static_cast<double>(usage->token_weight_bytes + info.bytes_per_token * settings.reply_tokens / 2);
+    results.key("bandwidth").object([&] {
+      results.member("bytes_per_second", std::llround(bandwidth))
+          .member("decode_bytes_per_second", std::llround(reached));
+      results.member("decode_share", static_cast<float>(reached / bandwidth));
+    });
+    if (!settings.json) {
+      fmt::print("decoding reads {:.3g} GB/s: {:.0f}% of the device's measured bandwidth of {:.3g} GB/s\n",
+                 reached / 1e9, 100 * reached / bandwidth, bandwidth / 1e9);
+    }
   }
   if (settings.json) fmt::print("{{{}}}\n", results.text());
 }

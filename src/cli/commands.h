@@ -77,6 +77,7 @@ struct PlanSettings {
 void serve(const ServeSettings& settings);
 void generate(const GenerateSettings& settings);
 void pull(const ModelSettings& model);
+void list_devices();
 void plan(const PlanSettings& settings);
 void bench(BenchSettings settings);
 void perplexity(PerplexitySettings settings);

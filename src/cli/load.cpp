@@ -1,8 +1,10 @@
 #include "cli/load.h"
 
 #include "base/log.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "cli/progress.h"
+#include "engine/devices.h"
 #include "engine/stored_model.h"
 #include "models/gguf/projector.h"
 
@@ -41,6 +43,19 @@ void pull(const ModelSettings& model) {
   fmt::print("{}\n", fetch(model).string());
 }
 
+void list_devices() {
+  fmt::print("{:<10}{} usable cores, {} free\n", "cpu", usable_cores(), format_size(available_memory()));
+  try {
+    int number = 0;
+    for (const VulkanDevice& device : list_vulkan_devices()) {
+      fmt::print("vulkan:{:<3}{}, {}, {}{}\n", number++, device.name, device.kind, format_size(device.memory_bytes),
+                 device.lacks.empty() ? "" : "; it cannot be used, as it lacks " + device.lacks);
+    }
+  } catch (const Error& error) {
+    log::info("{}", error.what());
+  }
+}
+
 void describe(const ModelSettings& model, const EngineInfo& info) {
   const EngineOptions& options = model.engine;
   log::info("model {}: {}, {} weights, on {}", model.name, info.family, info.weight_format, info.device);
@@ -48,6 +63,11 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
             format_size(info.weight_bytes), format_size(info.cache_bytes), format_size(info.bytes_per_token),
             options.kv_bits, options.prefix_cache ? "" : ", no prefix reuse");
   log::info("context: {} tokens, for up to {} sequences at once", info.max_context, info.max_num_seqs);
+  if (options.device.kind == DeviceChoice::Kind::cpu) {
+    for (const auto& [number, gpu] : usable_gpus()) {
+      log::info("{} ({}) is left idle; --device vulkan:{} uses it", gpu.name, format_size(gpu.memory_bytes), number);
+    }
+  }
   const TierOptions& tiers = options.tiers;
   if (!options.prefix_cache && (tiers.cache_dir || tiers.cache_store)) {
     log::warning("with --disable-prefix-cache, nothing is read from or written to --cache-dir or --cache-store");
@@ -61,6 +81,7 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
 }
 
 void require_success(FinishReason reason) {
+  if (reason == FinishReason::lost) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   if (reason == FinishReason::failed) {
     fail(ErrorKind::bad_file, "the model gave logits that are not numbers; its weights may be damaged");
   }

@@ -112,11 +112,11 @@ class Flags {
     refuse(flag, value, fmt::format("a {}number from {} to {}", std::is_integral_v<Number> ? "whole " : "", min, max));
   }
 
- private:
   [[noreturn]] static void refuse(std::string_view flag, std::string_view value, std::string_view expected) {
     fail(ErrorKind::bad_setting, "{} must be {}, not '{}'", flag, expected, value);
   }
 
+ private:
   CLI::App& command_;
   std::string section_;
 };
@@ -200,10 +200,31 @@ void add_projector_flags(CLI::App& command, EngineOptions& options) {
       ->excludes(named);
 }
 
+DeviceChoice parse_device(const std::string& flag, const std::string& value) {
+  constexpr std::string_view kNumbered = "vulkan:";
+  const std::string name = CLI::detail::to_lower(value);
+  if (name == "cpu") return {};
+  if (name == "vulkan") return {DeviceChoice::Kind::vulkan};
+  if (!name.starts_with(kNumbered)) Flags::refuse(flag, value, "cpu, vulkan or vulkan:N");
+  return {DeviceChoice::Kind::vulkan, Flags::parse_number(flag + " vulkan:N", name.substr(kNumbered.size()), 0, 63)};
+}
+
+/// It acts before a missing MODEL is noticed.
+CLI::Option* add_device_list(CLI::App& command) {
+  const auto list_and_end = [] {
+    list_devices();
+    throw CLI::Success();
+  };
+  return command.add_flag_callback("--list-devices", list_and_end, "List what --device can name")->trigger_on_parse();
+}
+
 void add_engine_flags(CLI::App& command, EngineOptions& options) {
   Flags flags(command, "Engine");
   flags.number("--threads", options.threads, 1, 1024, "Threads that run the model [the usable cores]");
-  flags.choice("--device", {"cpu"}, "Where the model runs");
+  flags.add(
+      "--device", "cpu|vulkan|vulkan:N", "Where the model runs; vulkan takes the best GPU [cpu]",
+      [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
+  add_device_list(command)->group("Engine");
   flags.choice("--quantize", {"q8_0", "q4_0"}, "Quantise the weights while loading [as stored]",
                [&options](std::size_t index) { options.quantize = index == 0 ? Quantize::q8_0 : Quantize::q4_0; });
   flags.count("--max-num-seqs", options.max_num_seqs, "Sequences that run at once [chosen at start-up]");
@@ -361,6 +382,7 @@ std::string describe_extras(const CLI::App& app) {
 int run(int count, char** arguments) {
   CLI::App app("Quire runs language models for many users at once.", "quire");
   app.set_version_flag("--version", "quire " QUIRE_VERSION);
+  add_device_list(app);
   app.get_formatter()->column_width(34);
   app.require_subcommand(0, 1);
 

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <map>
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/system.h"
 #include "base/units.h"
+#include "engine/devices.h"
 #include "engine/loop.h"
 #include "engine/stored_model.h"
 #include "engine/validate.h"
@@ -20,12 +18,16 @@ namespace {
 /// Steps are sized to take a fraction of a second, so one that takes this long is stuck.
 constexpr std::chrono::minutes kStuckAfter{2};
 
-std::size_t spare_memory(std::size_t weights) {
-  const std::size_t available = available_memory();
-  if (weights <= available) return available - weights;
-  log::warning("the weights take {}, but only {} of memory is free; --quantize q8_0 or q4_0 makes them smaller",
-               format_size(weights), format_size(available));
-  return 0;
+Room room_beside(std::size_t weights, const Backend& backend) {
+  const Room room = Room::on(backend);
+  if (weights <= room.bytes) return room.less(weights);
+  const std::string shortfall =
+      fmt::format("the weights take {}, but only {} of {} is free; --quantize q8_0 or q4_0 makes them smaller",
+                  format_size(weights), format_size(room.bytes), room.name());
+  // The host can page, and a device cannot.
+  if (room.on_device) fail(ErrorKind::bad_setting, "{}, or use --device cpu", shortfall);
+  log::warning("{}", shortfall);
+  return room.less(weights);
 }
 
 GenerationConfig read_generation(const std::filesystem::path& path, const Tokenizer& tokenizer, int vocabulary) {
@@ -85,13 +87,12 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
   const StoredModel stored = StoredModel::open(path, options);
   const Model& model = stored.model();
   Settings settings = settle(options, model);
-  settle_pool(settings, options, spare_memory(stored.count(settings.load).bytes));
+  ThreadPool& threads = parts_->threads.emplace(settings.threads);
+  std::unique_ptr<Backend> backend = make_backend(options.device, threads);
+  settle_pool(settings, options, room_beside(stored.count(settings.load).bytes, *backend));
   parts_->tokenizer = Tokenizer::load(path);
   GenerationConfig generation = read_generation(path, *parts_->tokenizer, model.vocabulary);
 
-  ThreadPool& threads = parts_->threads.emplace(settings.threads);
-  const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
-  std::unique_ptr<Backend> backend = make_cpu_backend(threads, kernels == nullptr ? "" : kernels);
   LoadedModel loaded = stored.load(*backend, settings.load);
   if (!loaded.unused.empty()) {
     log::warning(
@@ -151,7 +152,7 @@ EngineStats Engine::stats() const {
 }
 
 bool Engine::healthy() const {
-  return parts_->loop->step_age() < kStuckAfter;
+  return !parts_->loop->has_lost_device() && parts_->loop->step_age() < kStuckAfter;
 }
 
 ClearedCache Engine::clear_cache(const std::string& tenant) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/device_usage.h"
 #include "base/vision.h"
 #include "engine/options.h"
 #include "engine/request.h"
@@ -62,6 +63,7 @@ struct EngineStats {
   int running = 0;
   int waiting = 0;  ///< Queued or paused.
 
+  std::optional<DeviceUsage> device;  ///< None on the CPU.
   std::vector<TierStats> tiers;
   std::size_t pending_writes = 0;  ///< Pages and states on their way to the tiers.
   std::size_t handovers = 0;       ///< Prompts whose state waits for another worker.
@@ -91,8 +93,8 @@ enum class HandoverQuery { find, read, release };
 
 /// A loaded model and the thread that runs it. Every member may be called from any thread.
 ///
-/// A reply's tokens and logprobs depend only on the model, `quantize`, `kv_bits`, `max_kv_size`, `keep` and the
-/// request: never on other requests, the cache's content, threads, step sizes or speculation.
+/// A reply's tokens and logprobs depend only on the model, `device`, `quantize`, `kv_bits`, `max_kv_size`, `keep` and
+/// the request: never on other requests, the cache's content, threads, step sizes or speculation.
 class Engine {
  public:
   /// Both throw Error(bad_file) unless Quire can run the model that a config.json, or GGUF headers, describe.
@@ -109,7 +111,7 @@ class Engine {
   const EngineInfo& info() const;
   const Tokenizer& tokenizer() const;
 
-  /// Queues all the requests or none. Throws Error(bad_request, context_length or queue_full).
+  /// Queues all the requests or none. Throws Error(bad_request, context_length, queue_full or unavailable).
   ///
   /// `on_update` is called on the engine's thread when one of the streams has something new since it was last read. It
   /// must return quickly without touching the streams, and is never called once they have been destroyed.
@@ -119,7 +121,7 @@ class Engine {
   /// Never waits for a step. By the time a stream reports its end, its pages are no longer counted as used.
   EngineStats stats() const;
 
-  /// Whether the engine is idle or making progress.
+  /// Whether the engine is idle or making progress, on a device that works.
   bool healthy() const;
 
   /// Forgets a tenant's cached state, under every salt, in every tier. Waits for the current step and the tiers.

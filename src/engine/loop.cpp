@@ -11,6 +11,8 @@ namespace {
 /// Bounds the memory of the queue's prompts, at 256 MiB.
 constexpr std::int64_t kMostOpenPromptTokens = std::int64_t{64} << 20;
 
+constexpr std::chrono::milliseconds kBetweenMails{2};
+
 /// For a flush or a deletion.
 constexpr std::chrono::seconds kLongestWaitForTiers{10};
 
@@ -24,11 +26,12 @@ Loop::Loop(Runner runner, ThreadPool& threads, const Settings& settings, const E
       threads_(threads),
       samplers_(threads.size()),
       most_open_jobs_(settings.limits.sequences + options.max_queue) {
+  cache_.set_probe(settings.probe);
   if (settings.digest) {
     transfers_ = std::make_unique<Transfers>(Transfers::Parts{runner_.backend(), cache_, scheduler_}, options,
                                              *settings.digest, [this] { inbox_->post([](Mail& /*mail*/) {}); });
   }
-  publish(false);
+  publish();
   thread_ = std::thread([this] { run(); });
 }
 
@@ -41,26 +44,51 @@ void Loop::run() {
   for (std::optional<Duration> sleep;;) {
     Mail mail = inbox_->take(sleep);
     const Duration start = system_clock().elapsed();
-    read(mail);
-    if (mail.stop) return flush_writes();
+    read(std::move(mail));
+    if (is_stopping_) return flush_writes();
 
     tend_transfers();
     Plan* plan = scheduler_.plan();
     sleep = plan == nullptr ? longest_sleep() : Duration();
-    publish(plan != nullptr);
+    if (plan != nullptr) step_start_ = start;
+    publish();
     if (plan == nullptr) continue;
     step(*plan);
+    step_start_.reset();
+    publish();
     counts_.busy_seconds += to_seconds(system_clock().elapsed() - start);
   }
 }
 
 void Loop::step(Plan& plan) {
-  const StepTiming timing = runner_.run(plan.batch);
+  const std::optional<StepTiming> timing = run_on_device(plan.batch);
+  // A step that never retires keeps its leases, and no other is planned.
+  if (!timing) return end_all(FinishReason::lost);
   sample(plan);
-  scheduler_.commit(plan, timing);
+  scheduler_.commit(plan, *timing);
   account(plan);
-  counts_.model_seconds += to_seconds(timing.total);
-  publish(false);
+  counts_.model_seconds += to_seconds(timing->total);
+}
+
+std::optional<StepTiming> Loop::run_on_device(const Batch& batch) {
+  try {
+    runner_.start(batch);
+    while (!runner_.has_retired(kBetweenMails)) {
+      read(inbox_->take(Duration()));
+      tend_transfers();
+      publish();
+    }
+    return runner_.finish();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable) log::error("{}", error.what());
+    has_lost_device_ = true;
+    return std::nullopt;
+  }
+}
+
+void Loop::end_all(FinishReason reason) {
+  for (const auto& [id, job] : jobs_) end(*job, reason);
+  publish();
 }
 
 void Loop::tend_transfers() {
@@ -81,7 +109,7 @@ void Loop::flush_writes() {
   }
 }
 
-void Loop::read(Mail& mail) {
+void Loop::read(Mail mail) {
   for (std::unique_ptr<Job>& job : mail.arrivals) {
     scheduler_.add(*job);
     jobs_.emplace(job->id, std::move(job));
@@ -96,16 +124,14 @@ void Loop::read(Mail& mail) {
       scheduler_.resume(job);
     }
   }
-  if (mail.stop) {
-    for (const auto& [id, job] : jobs_) end(*job, FinishReason::cancelled);
-    publish(false);
-  }
+  is_stopping_ = is_stopping_ || mail.stop;
+  if (is_stopping_ || has_lost_device_) end_all(is_stopping_ ? FinishReason::cancelled : FinishReason::lost);
   for (Mail::Forget& forget : mail.forgets) {
     const std::size_t free_before = cache_.pool().usage().free;
     scheduler_.forget(forget.tenant);
     Mail::Forgotten forgotten{(cache_.pool().usage().free - free_before) * cache_.layout().block_bytes};
     if (transfers_) forgotten.by_tiers = transfers_->forget(forget.tenant, forget.name);
-    publish(false);
+    publish();
     forget.result.set_value(std::move(forgotten));
   }
 }
@@ -125,6 +151,7 @@ void Loop::remove(Job& job) {
 void Loop::sample(const Plan& plan) {
   const Batch& batch = plan.batch;
   threads_.run(static_cast<int>(batch.entries.size()), [&](int index, int thread) {
+    if (plan.sequences[index] == nullptr) return;
     const BatchEntry& entry = batch.entries[index];
     Job& job = static_cast<Job&>(*plan.sequences[index]);
     const auto first = std::ranges::lower_bound(batch.output_rows, entry.first_row);
@@ -140,6 +167,7 @@ void Loop::sample(const Plan& plan) {
 void Loop::account(const Plan& plan) {
   ++counts_.steps;
   for (std::size_t index = 0; index < plan.sequences.size(); ++index) {
+    if (plan.sequences[index] == nullptr) continue;
     const TokenIndex begin = plan.batch.entries[index].tokens.begin;
     Job& job = static_cast<Job&>(*plan.sequences[index]);
     counts_.computed_tokens += job.computed() - begin;
@@ -154,7 +182,7 @@ void Loop::account(const Plan& plan) {
   }
 }
 
-void Loop::publish(bool stepping) {
+void Loop::publish() {
   const PoolUsage& usage = cache_.pool().usage();
   const std::size_t block_bytes = cache_.layout().block_bytes;
   counts_.total_bytes = cache_.pool().size() * block_bytes;
@@ -172,7 +200,7 @@ void Loop::publish(bool stepping) {
   {
     const std::lock_guard lock(mutex_);
     published_ = counts_;
-    step_start_ = stepping ? std::optional(system_clock().elapsed()) : std::nullopt;
+    published_step_start_ = step_start_;
     for (const Job* job : updated_) {
       if (!job->update.finish) continue;
       --open_jobs_;
@@ -193,6 +221,7 @@ void Loop::publish(bool stepping) {
 }
 
 std::vector<Stream> Loop::submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update) {
+  if (has_lost_device_) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   std::int64_t tokens = 0;
   for (const std::unique_ptr<Job>& job : jobs) tokens += job->prompt_length;
   {
@@ -232,13 +261,14 @@ EngineStats Loop::stats() const {
   EngineStats stats = published_;
   stats.waiting = open_jobs_ - stats.running;
   lock.unlock();
+  stats.device = runner_.backend().device_usage();
   if (transfers_) transfers_->add_stats(stats);
   return stats;
 }
 
 Duration Loop::step_age() const {
   const std::lock_guard lock(mutex_);
-  return step_start_ ? system_clock().elapsed() - *step_start_ : Duration();
+  return published_step_start_ ? system_clock().elapsed() - *published_step_start_ : Duration();
 }
 
 }  // namespace quire

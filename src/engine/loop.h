@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -16,7 +17,8 @@
 
 namespace quire {
 
-/// The engine's thread: plan a step, run it, commit its result. It sleeps when there is nothing to plan. The public
+/// The engine's thread: plan a step, run it, commit its result. It sleeps when there is nothing to plan.
+/// While a device works on a step, it goes on taking requests, cancels and transfers. The public
 /// members may be called from any other thread.
 class Loop {
  public:
@@ -25,7 +27,7 @@ class Loop {
   /// Ends every open job as cancelled, and flushes the tiers' writes.
   ~Loop();
 
-  /// Takes all the jobs or none. Throws Error(queue_full).
+  /// Takes all the jobs or none. Throws Error(queue_full or unavailable).
   std::vector<Stream> submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update);
 
   ClearedCache forget(TenantId tenant, const std::string& name);
@@ -37,11 +39,16 @@ class Loop {
 
   /// How long the current step has been running, or 0.
   Duration step_age() const;
+  bool has_lost_device() const { return has_lost_device_; }
 
  private:
   void run();
-  void read(Mail& mail);
+  void read(Mail mail);
   void step(Plan& plan);
+
+  /// Gives nothing if the device has been lost.
+  std::optional<StepTiming> run_on_device(const Batch& batch);
+  void end_all(FinishReason reason);
 
   void tend_transfers();
 
@@ -56,7 +63,7 @@ class Loop {
   void remove(Job& job);
 
   /// Publishes the figures and then the jobs' updates, so that a reader who sees an end also sees its effect.
-  void publish(bool stepping);
+  void publish();
 
   Runner runner_;
   KvCache cache_;
@@ -66,6 +73,9 @@ class Loop {
   std::unordered_map<std::uint64_t, std::unique_ptr<Job>> jobs_;
   std::vector<Job*> updated_;
   EngineStats counts_;
+  std::optional<Duration> step_start_;
+  bool is_stopping_ = false;
+  std::atomic<bool> has_lost_device_ = false;
 
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   const int most_open_jobs_;
@@ -73,7 +83,7 @@ class Loop {
 
   mutable std::mutex mutex_;  ///< For the members below.
   EngineStats published_;
-  std::optional<Duration> step_start_;
+  std::optional<Duration> published_step_start_;
   std::uint64_t last_id_ = 0;
   int open_jobs_ = 0;
   std::int64_t open_prompt_tokens_ = 0;

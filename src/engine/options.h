@@ -11,6 +11,13 @@ namespace quire {
 enum class Quantize { as_stored, q8_0, q4_0 };
 enum class Speculate { off, lookup };
 
+struct DeviceChoice {
+  enum class Kind { cpu, vulkan };
+
+  Kind kind = Kind::cpu;
+  std::optional<int> number;  ///< Of a Vulkan device; by default the best.
+};
+
 /// Where state is kept beyond the process, and which workers it is exchanged with.
 struct TierOptions {
   std::optional<std::string> cache_dir;
@@ -28,6 +35,7 @@ struct TierOptions {
 /// An engine's settings. Each is named for its flag, which is how errors refer to it. Empty members are chosen at
 /// start-up.
 struct EngineOptions {
+  DeviceChoice device;
   std::optional<int> threads;
   Quantize quantize = Quantize::as_stored;
 

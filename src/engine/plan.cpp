@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/system.h"
+#include "engine/devices.h"
 #include "engine/settings.h"
 #include "engine/stored_model.h"
 
@@ -35,14 +35,15 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options) {
   const Settings settings = settle(options, stored.model());
   const KvLayout& layout = settings.layout;
   const WeightCount weights = stored.count(settings.load);
-  const std::size_t free_bytes = available_memory();
-  const std::size_t pool_blocks = count_blocks(
-      layout, options.cache_memory.value_or(default_pool_bytes(free_bytes - std::min(free_bytes, weights.bytes))));
+  ThreadPool threads(1);
+  const Room room = Room::on(*make_backend(options.device, threads));
+  const std::size_t pool_blocks =
+      count_blocks(layout, options.cache_memory.value_or(room.less(weights.bytes).default_pool_bytes()));
 
   MemoryPlan plan{.family = stored.model().family,
                   .weight_format = std::string(name_of(weights.format)),
                   .weight_bytes = weights.bytes,
-                  .free_bytes = free_bytes,
+                  .free_bytes = room.bytes,
                   .cache_bytes = pool_blocks * layout.block_bytes,
                   .bytes_per_token = layout.bytes_per_token(),
                   .state_bytes = layout.state_blocks * layout.block_bytes,

@@ -90,6 +90,7 @@ enum class FinishReason {
   length,     ///< `max_tokens`, or the end of the context.
   cancelled,  ///< By its reader, or by shutdown.
   failed,     ///< The model gave logits that are not numbers.
+  lost,       ///< The device has failed.
   stuck,      ///< The constraint passed its limit of work, or needs a byte that no token spells.
 };
 

@@ -11,8 +11,9 @@ Runner::Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settin
       logits_(Mapping::anonymous(sizeof(float) * settings.limits.outputs * padded_width(vocabulary_))),
       patches_(model.vision.value_or(Vision()), model.table_side) {
   const int view_tokens = model.vision ? std::min(model.vision->most_view_tokens(), settings.max_context) : 0;
-  backend_->prepare(std::move(model.program), settings.layout,
-                    {settings.pool_blocks, settings.limits.rows(), view_tokens});
+  backend_->prepare(
+      std::move(model.program), settings.layout,
+      {settings.pool_blocks, settings.limits.rows(), settings.limits.outputs, settings.max_context, view_tokens});
 }
 
 void Runner::fill_rotations(const Batch& batch) {
@@ -31,11 +32,11 @@ void Runner::fill_rotations(const Batch& batch) {
   }
 }
 
-StepTiming Runner::run(const Batch& batch) {
+void Runner::start(const Batch& batch) {
   patches_.fill(batch.piece);
   fill_rotations(batch);
-  const Step step{batch, rotations_, logits_.as<float>(), patches_.pixels(), patches_.blends()};
-  return backend_->wait(backend_->submit(step));
+  fence_ = backend_->submit(
+      step_.emplace(Step{batch, rotations_, logits_.as<float>(), patches_.pixels(), patches_.blends()}));
 }
 
 }  // namespace quire

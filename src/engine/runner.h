@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,8 +20,10 @@ class Runner {
 
   Backend& backend() const { return *backend_; }
 
-  /// Returns once the step has retired.
-  StepTiming run(const Batch& batch);
+  /// The batch must stay as it is until `finish` has returned. All three throw as Backend's do.
+  void start(const Batch& batch);
+  bool has_retired(Duration longest) { return backend_->has_retired(fence_, longest); }
+  StepTiming finish() { return backend_->wait(fence_); }
 
   /// Of the last batch, for one of its output rows.
   std::span<const float> logits(std::size_t output) const {
@@ -37,6 +40,8 @@ class Runner {
   std::vector<std::vector<float>> rotations_;
   Mapping logits_;
   PatchInputs patches_;
+  std::optional<Step> step_;
+  Fence fence_;
 };
 
 }  // namespace quire

@@ -22,6 +22,7 @@ constexpr int kMostPromptTokens = 8192;
 constexpr int kMostTokens = 1 << 30;
 constexpr std::size_t kMostBlocks = 1 << 30;
 constexpr std::size_t kSmallestDefaultPool = std::size_t{64} << 20;
+constexpr std::size_t kRoomForSteps = std::size_t{2} << 30;
 
 int checked(std::string_view flag, int value, int lowest, int highest) {
   if (value < lowest || value > highest) {
@@ -41,13 +42,12 @@ KvBound settle_bound(const EngineOptions& options) {
   return {*options.max_kv_size, options.keep};
 }
 
-std::size_t settle_pool_bytes(const EngineOptions& options, std::size_t spare_memory) {
-  const std::size_t most = std::max(spare_memory, kSmallestDefaultPool);
-  if (options.cache_memory > most) {
-    fail(ErrorKind::bad_setting, "--cache-memory is {}, but only {} of memory is free beside the weights; lower it",
-         format_size(*options.cache_memory), format_size(spare_memory));
+std::size_t settle_pool_bytes(const EngineOptions& options, const Room& room) {
+  if (options.cache_memory > std::max(room.bytes, room.default_pool_bytes())) {
+    fail(ErrorKind::bad_setting, "--cache-memory is {}, but only {} of {} is free beside the weights; lower it",
+         format_size(*options.cache_memory), format_size(room.bytes), room.name());
   }
-  return options.cache_memory.value_or(default_pool_bytes(spare_memory));
+  return options.cache_memory.value_or(room.default_pool_bytes());
 }
 
 int wanted_context(const EngineOptions& options, const Model& model, KvBound bound) {
@@ -101,14 +101,21 @@ Settings settle(const EngineOptions& options, const Model& model) {
   return settings;
 }
 
-void settle_pool(Settings& settings, const EngineOptions& options, std::size_t spare_memory) {
-  const std::size_t pool_bytes = settle_pool_bytes(options, spare_memory);
+void settle_pool(Settings& settings, const EngineOptions& options, const Room& room) {
+  const std::size_t pool_bytes = settle_pool_bytes(options, room);
   settings.max_context = settle_context(options, settings.max_context, settings.layout, pool_bytes);
   settings.pool_blocks = count_blocks(settings.layout, pool_bytes);
 }
 
-std::size_t default_pool_bytes(std::size_t spare_memory) {
-  return std::max(spare_memory / 2, kSmallestDefaultPool);
+Room Room::on(const Backend& backend) {
+  const std::optional<std::size_t> on_device = backend.free_device_bytes();
+  return {on_device ? *on_device : available_memory(), on_device.has_value()};
+}
+
+/// Other programs need the host's memory, and only a step's buffers need the device's.
+std::size_t Room::default_pool_bytes() const {
+  if (!on_device) return std::max(bytes / 2, kSmallestDefaultPool);
+  return bytes - std::max(bytes / 8, std::min(bytes / 4 * 3, kRoomForSteps));
 }
 
 std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "base/hash.h"
@@ -23,16 +24,28 @@ struct Settings {
 
   /// Of the weights and of every setting that the cache's bits depend on. Only tiers and peers need it.
   std::optional<Digest> digest;
+  PoolProbe probe;
 };
 
 /// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws
 /// Error(bad_setting) for an impossible setting, with the numbers and the way out.
 Settings settle(const EngineOptions& options, const Model& model);
 
-/// Makes the rest, and throws likewise. `spare_memory` is what will be left once the weights are loaded.
-void settle_pool(Settings& settings, const EngineOptions& options, std::size_t spare_memory);
+/// Free memory where a backend keeps its weights and pool.
+struct Room {
+  std::size_t bytes = 0;
+  bool on_device = false;
 
-std::size_t default_pool_bytes(std::size_t spare_memory);
+  static Room on(const Backend& backend);
+
+  Room less(std::size_t taken) const { return {bytes - std::min(bytes, taken), on_device}; }
+  const char* name() const { return on_device ? "the device's memory" : "memory"; }
+  std::size_t default_pool_bytes() const;
+};
+
+/// Makes the rest, and throws likewise. `room` is what will be left once the weights are loaded.
+void settle_pool(Settings& settings, const EngineOptions& options, const Room& room);
+
 std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes);
 
 /// The longest sequence, of at most `wanted` tokens, that a pool serves. It may be 0.

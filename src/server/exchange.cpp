@@ -224,6 +224,10 @@ class ApiExchange final : public http::Exchange {
                     "none can spell what must follow"};
         return std::nullopt;
       }
+      if (delta.finish == FinishReason::lost) {
+        failure_ = {503, std::string(kDeviceLost)};
+        return std::nullopt;
+      }
       if (delta.finish == FinishReason::failed) {
         failure_ = {500, "the model gave logits that are not numbers; its weights may be damaged"};
         return std::nullopt;

@@ -83,6 +83,11 @@ std::string Metrics::render(const EngineStats& stats, const media::PictureStats&
   add_by_tier("quire_tier_skipped_restores_total", &TierStats::skipped_restores, "Because computing was quicker.");
   add("quire_tier_pending_writes", stats.pending_writes, "Pages and states on their way to the tiers.");
   add("quire_handovers", stats.handovers, "Prompts whose state waits for another worker.");
+  if (stats.device) {
+    add("quire_device_bytes", stats.device->bytes, "Of the GPU's memory.");
+    add("quire_device_objects", stats.device->objects, "Vulkan objects that exist.");
+    add("quire_device_created_objects_total", stats.device->created_objects, "Vulkan objects that have been made.");
+  }
   add("quire_encoded_views_total", stats.encoded_views, "Tiles and whole images run through the encoder.");
   add("quire_decoded_images_total", pictures.decoded, "Images decoded and scaled.");
   add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");

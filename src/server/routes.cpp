@@ -210,7 +210,7 @@ Answer models(Service& service, const Call& /*call*/) {
 }
 
 Answer health(Service& service, const Call& /*call*/) {
-  if (!service.engine.healthy()) return Failure{503, "the engine is not making progress"};
+  if (!service.engine.healthy()) return Failure{503, "the engine is not making progress, or its GPU has failed"};
   return json_object([](JsonWriter& json) { json.member("status", "ok"); });
 }
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "backend/cpu/packing.h"
+#include "backend/packing.h"
 #include "base/dequantize.h"
 #include "base/half.h"
 
@@ -107,11 +107,11 @@ class RandomMatrix {
 /// A packed matrix with its memory.
 struct Packed {
   explicit Packed(const MatrixSource& source)
-      : matrix(cpu::PackedMatrix::shaped_for(source)), memory(matrix.bytes()), bias(source.bias) {
+      : matrix(PackedMatrix::shaped_for(source)), memory(matrix.bytes()), bias(source.bias) {
     matrix.data = memory.data();
-    for (int panel = 0; panel < matrix.panels(); ++panel) pack_panel(source, matrix, panel);
+    for (int panel = 0; panel < matrix.panels(); ++panel) pack_panel(source, matrix.panel(panel));
     if (bias.empty()) return;
-    bias.resize(round_up(matrix.rows, cpu::kPanelRows));
+    bias.resize(round_up(matrix.rows, kPanelRows));
     matrix.bias = bias.data();
   }
 
@@ -123,7 +123,7 @@ struct Packed {
     return values;
   }
 
-  cpu::PackedMatrix matrix;
+  PackedMatrix matrix;
   std::vector<std::byte> memory;
   std::vector<float> bias;
 };

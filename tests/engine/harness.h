@@ -20,6 +20,8 @@ inline std::ostream& operator<<(std::ostream& out, const TokenEvent& event) {
 
 namespace testing {
 
+inline constexpr DeviceChoice kVulkan{DeviceChoice::Kind::vulkan};
+
 /// Every tiny model has at least these tokens.
 inline constexpr int kTinyVocabulary = 300;
 

@@ -9,6 +9,7 @@
 
 #include "engine/dense_model.h"
 #include "engine/harness.h"
+#include "support/vulkan.h"
 
 namespace quire::testing {
 namespace {
@@ -49,6 +50,12 @@ TEST_P(Reference, LogprobsMatchTransformers) {
   if (floats && !has_indexer(GetParam())) {
     EXPECT_LT(errors.worst, 0.02);
   }
+}
+
+// Activations stay in fp32 there, whatever the weights.
+TEST_P(Reference, LogprobsMatchTransformersOnVulkan) {
+  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
+  EXPECT_LT(compare(GetParam(), {.device = kVulkan}).median, 0.002);
 }
 
 // These models' logprobs spread over several nats, and are made to be sensitive. A wrong layout is off by that much.

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "engine/harness.h"
 #include "image/prepare.h"
+#include "support/vulkan.h"
 
 namespace quire::testing {
 namespace {
@@ -43,6 +44,11 @@ TEST_P(VisionReference, LogprobsMatchTransformersWithOneAndTwoPictures) {
   const std::vector<double> errors = errors_of(GetParam(), tiny_model(GetParam()), {});
   ASSERT_EQ(errors.size(), 2);
   EXPECT_LT(std::ranges::max(errors), 0.003);
+}
+
+TEST_P(VisionReference, SoDoThoseOnVulkan) {
+  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
+  EXPECT_LT(std::ranges::max(errors_of(GetParam(), tiny_model(GetParam()), {.device = kVulkan})), 0.003);
 }
 
 TEST_P(VisionReference, SoDoThoseOfItsGgufWithTheProjectorBesideIt) {

@@ -28,32 +28,16 @@ class Buffers {
   }
 
   Rows of_step(const Step& step, BufferId id) const {
-    const Batch& batch = step.batch;
-    const Buffer::Rows kind = program_.buffers[id.value()].rows;
     Rows rows = whole(id);
     if (id == program_.logits) rows.data = step.logits;
     if (is_pixels(id)) rows.data = step.pixels;
-    if (kind == Buffer::Rows::tokens) rows.count = batch.rows();
-    if (kind == Buffer::Rows::outputs) rows.count = static_cast<int>(batch.output_rows.size());
-    if (kind < Buffer::Rows::patches || !batch.piece) return rows;
-    rows.count = batch.piece->count * token_rows(kind);
-    if (kind >= Buffer::Rows::view_patches) rows.data = rows[batch.piece->first * token_rows(kind)];
-    return rows;
+    const auto [first, count] = step_rows(program_, program_.buffers[id.value()], step.batch);
+    return {rows[first], count, rows.width, rows.stride};
   }
 
  private:
   bool is_pixels(BufferId id) const { return program_.encoder && id == program_.encoder->pixels; }
-
-  int token_rows(Buffer::Rows kind) const {
-    const bool patches = kind == Buffer::Rows::patches || kind == Buffer::Rows::view_patches;
-    return patches && program_.encoder ? program_.encoder->token_patches : 1;
-  }
-
-  int most_rows(const Buffer& buffer) const {
-    if (buffer.rows < Buffer::Rows::patches || !program_.encoder) return capacity_.rows;
-    const bool whole_view = buffer.rows >= Buffer::Rows::view_patches;
-    return (whole_view ? capacity_.view_tokens : program_.encoder->piece_tokens) * token_rows(buffer.rows);
-  }
+  int most_rows(const Buffer& buffer) const { return capacity_.most_rows(program_, buffer); }
 
   const Program& program_;
   Capacity capacity_;

@@ -50,7 +50,7 @@ class CpuBackend final : public Backend {
     PackedMatrix& packed = matrices_.emplace_back(PackedMatrix::shaped_for(source));
     packed.data = arena_.allocate(packed.bytes());
     if (!source.bias.empty()) packed.bias = arena_.keep(source.bias);
-    threads_.for_each(packed.panels(), 1, [&](int panel) { pack_panel(source, packed, panel); });
+    threads_.for_each(packed.panels(), 1, [&](int panel) { pack_panel(source, packed.panel(panel)); });
     return MatrixId(static_cast<int>(matrices_.size()) - 1);
   }
 
@@ -85,6 +85,8 @@ class CpuBackend final : public Backend {
     timing.measured = {system_clock().elapsed() - start, attention_time_, batch.piece ? encoder_time : Duration()};
     return timing.fence;
   }
+
+  bool has_retired(Fence /*fence*/, Duration /*longest*/) override { return true; }
 
   StepTiming wait(Fence fence) override {
     const auto timing = std::ranges::find(timings_, fence, &Timing::fence);
@@ -344,7 +346,7 @@ class CpuBackend final : public Backend {
 }  // namespace cpu
 
 std::size_t cpu_matrix_bytes(const MatrixSource& source) {
-  const cpu::PackedMatrix matrix = cpu::PackedMatrix::shaped_for(source);
+  const PackedMatrix matrix = PackedMatrix::shaped_for(source);
   return round_up(matrix.bytes(), std::size_t{64}) +
          (source.bias.empty() ? 0 : sizeof(float) * padded_width(matrix.rows));
 }

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/cpu/packing.h"
 #include "backend/cpu/state_jobs.h"
+#include "backend/packing.h"
 #include "backend/program.h"
 #include "base/kv_format.h"
 

@@ -357,6 +357,7 @@ std::string_view finish_name(const Delta& last) {
     case FinishReason::cancelled:
       return "abort";
     case FinishReason::failed:
+    case FinishReason::lost:
     case FinishReason::stuck:
       return "error";
   }

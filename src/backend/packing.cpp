@@ -1,4 +1,4 @@
-#include "backend/cpu/packing.h"
+#include "backend/packing.h"
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +8,7 @@
 #include "base/dequantize.h"
 #include "base/half.h"
 
-namespace quire::cpu {
+namespace quire {
 namespace {
 
 template <typename Element>
@@ -253,23 +253,27 @@ bool PackedMatrix::any_coded() const {
   return std::ranges::any_of(bands, [](const Band& band) { return is_coded(band.form.format); });
 }
 
-Panel PackedMatrix::panel(int index) const {
-  const Band& band = *std::prev(std::ranges::upper_bound(bands, index, {}, &Band::first_panel));
-  const int place = index - band.first_panel;
-  return {.form = band.form,
-          .data = data + band.offset + place * band.panel_bytes,
-          .blocks = blocks(),
-          .first_row = band.first_row + place * kPanelRows,
-          .rows = std::min(kPanelRows, band.rows - place * kPanelRows)};
+const PackedMatrix::Band& PackedMatrix::band_of(int panel) const {
+  return *std::prev(std::ranges::upper_bound(bands, panel, {}, &Band::first_panel));
 }
 
-void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int index) {
-  const Panel panel = matrix.panel(index);
+Panel PackedMatrix::panel_at(int index, std::byte* memory) const {
+  const Band& band = band_of(index);
+  const int before = (index - band.first_panel) * kPanelRows;
+  return {band.form, memory, blocks(), band.first_row + before, std::min(kPanelRows, band.rows - before)};
+}
+
+Panel PackedMatrix::panel(int index) const {
+  const Band& band = band_of(index);
+  return panel_at(index, data + band.offset + (index - band.first_panel) * band.panel_bytes);
+}
+
+void pack_panel(const MatrixSource& source, const Panel& panel) {
   int start = 0;
   for (const StoredRows& part : source.parts) {
     const int first = std::max(start, panel.first_row);
     const int end = std::min(start + part.count, panel.first_row + panel.rows);
-    if (first < end) put_rows(part.take(first - start, end - first), matrix.columns, panel, first - panel.first_row);
+    if (first < end) put_rows(part.take(first - start, end - first), source.columns, panel, first - panel.first_row);
     start += part.count;
   }
 }
@@ -287,4 +291,4 @@ void unpack_row(const PackedMatrix& matrix, int row, float* out) {
   codes.evaluate(out);
 }
 
-}  // namespace quire::cpu
+}  // namespace quire

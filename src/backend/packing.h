@@ -6,7 +6,7 @@
 #include "base/index.h"
 #include "base/weight_codes.h"
 
-namespace quire::cpu {
+namespace quire {
 
 /// A matrix is cut into panels of 32 rows, and a panel into blocks of 32 columns. Within a block, a vector's lanes hold
 /// different rows. So each output is summed in column order whatever the vector's width or the number of tokens.
@@ -77,13 +77,17 @@ struct PackedMatrix {
   int blocks() const { return divide_up(columns, kBlockColumns); }
   std::size_t bytes() const { return bands.back().offset + bands.back().panels() * bands.back().panel_bytes; }
   bool any_coded() const;
+  const Band& band_of(int panel) const;
+
+  /// One that lies at `memory`, wherever the others are.
+  Panel panel_at(int index, std::byte* memory) const;
   Panel panel(int index) const;
 };
 
 /// Fills one panel, which must be zeroed, quantising if `source` asks for that.
-void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int index);
+void pack_panel(const MatrixSource& source, const Panel& panel);
 
 /// Writes one row's `columns` values.
 void unpack_row(const PackedMatrix& matrix, int row, float* out);
 
-}  // namespace quire::cpu
+}  // namespace quire

@@ -1,0 +1,188 @@
+#include "backend/vulkan/device.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system.h"
+
+namespace quire::vulkan {
+
+Device::Device(const VulkanOptions& options)
+    : instance_(std::make_unique<Instance>(options.on_finding)),
+      physical_(instance_->choose(options.device)),
+      most_buffer_bytes_(std::min(options.most_buffer_bytes, physical_.most_allocation_bytes)),
+      longest_wait_(options.longest_wait) {
+  open(choose_families());
+  const VkSemaphoreTypeCreateInfo timeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
+                                           VK_SEMAPHORE_TYPE_TIMELINE};
+  for (Timeline& lane : lanes_) {
+    lane.semaphore = create(api().vkCreateSemaphore, api().vkDestroySemaphore,
+                            VkSemaphoreCreateInfo{VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &timeline});
+  }
+}
+
+Device::~Device() {
+  for (Timeline& lane : lanes_) lane.semaphore.reset();
+  if (!is_lost_) api().vkDestroyDevice(device_, nullptr);
+  if (is_lost_) std::ignore = instance_.release();
+}
+
+std::uint32_t Device::choose_families() {
+  std::array<VkQueueFamilyProperties, 32> listed{};
+  std::uint32_t count = listed.size();
+  api().vkGetPhysicalDeviceQueueFamilyProperties(physical_.handle, &count, listed.data());
+  const std::span families = std::span(listed).first(count);
+  const auto first_with = [&](VkQueueFlags wanted, VkQueueFlags unwanted) {
+    const auto fits = [&](const auto& family) { return (family.queueFlags & (wanted | unwanted)) == wanted; };
+    return static_cast<std::uint32_t>(std::ranges::find_if(families, fits) - families.begin());
+  };
+  const std::uint32_t computing = first_with(VK_QUEUE_COMPUTE_BIT, 0);
+  if (computing == count) fail(ErrorKind::bad_setting, "{} has no queue for compute; use --device cpu", physical_.name);
+  timestamp_bits_ = families[computing].timestampValidBits;
+
+  // A family that does nothing but copy has engines of its own.
+  const std::uint32_t copying = first_with(VK_QUEUE_TRANSFER_BIT, VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT);
+  of(Lane::steps).family = computing;
+  of(Lane::copies).family = copying < count ? copying : computing;
+  return copying == count && families[computing].queueCount > 1 ? 1 : 0;
+}
+
+void Device::open(std::uint32_t copy_queue) {
+  constexpr std::array kPriorities{1.0F, 1.0F};
+  std::vector<VkDeviceQueueCreateInfo> queues{{VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0,
+                                               family(Lane::steps), 1 + copy_queue, kPriorities.data()}};
+  if (family(Lane::copies) != family(Lane::steps)) {
+    queues.push_back({queues.front().sType, nullptr, 0, family(Lane::copies), 1, kPriorities.data()});
+  }
+  Features features;
+  features.for_each_needed([](const char* /*name*/, VkBool32& flag) { flag = VK_TRUE; });
+  const char* budget = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                .pNext = &features.all,
+                                .queueCreateInfoCount = static_cast<std::uint32_t>(queues.size()),
+                                .pQueueCreateInfos = queues.data(),
+                                .enabledExtensionCount = physical_.tells_budget ? 1U : 0U,
+                                .ppEnabledExtensionNames = &budget};
+  if (const VkResult result = api().vkCreateDevice(physical_.handle, &info, nullptr, &device_); result != VK_SUCCESS) {
+    fail(ErrorKind::bad_setting, "{} cannot be opened: {}; use --device cpu", physical_.name, describe_result(result));
+  }
+  api().vkGetDeviceQueue(device_, family(Lane::steps), 0, &of(Lane::steps).queue);
+  api().vkGetDeviceQueue(device_, family(Lane::copies), copy_queue, &of(Lane::copies).queue);
+}
+
+std::size_t Device::free_bytes() const {
+  // A driver that gives no budget still needs room for itself and for other programs.
+  std::size_t budget = physical_.memory_bytes - physical_.memory_bytes / 10;
+  std::size_t used = bytes_;
+  if (physical_.tells_budget) {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT told{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    VkPhysicalDeviceMemoryProperties2 memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &told};
+    api().vkGetPhysicalDeviceMemoryProperties2(physical_.handle, &memory);
+    budget = told.heapBudget[physical_.heap];
+    used = told.heapUsage[physical_.heap];
+  }
+  const std::size_t left = budget - std::min(budget, used);
+  const bool shares_memory = physical_.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  return shares_memory ? std::min(left, available_memory()) : left;
+}
+
+void Device::lose(std::string_view cause) {
+  if (!is_lost_.exchange(true)) log::error("{} has failed: {}", physical_.name, cause);
+  throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
+}
+
+void Device::require(VkResult result) {
+  if (result != VK_SUCCESS || is_lost_) lose(describe_result(result));
+}
+
+std::uint64_t Device::submit(Lane lane, VkCommandBuffer commands) {
+  const std::lock_guard lock(submitting_);
+  require(VK_SUCCESS);
+  Timeline& own = of(lane);
+  const Timeline& other = of(lane == Lane::steps ? Lane::copies : Lane::steps);
+  const std::uint64_t seen = other.retired;
+  const std::uint64_t value = ++own.submitted;
+  const std::array semaphores{other.semaphore.get(), own.semaphore.get()};
+  const VkTimelineSemaphoreSubmitInfo values{
+      VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 1, &seen, 1, &value};
+  const VkPipelineStageFlags stage = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+  const VkSubmitInfo info{
+      VK_STRUCTURE_TYPE_SUBMIT_INFO, &values, 1, semaphores.data(), &stage, 1, &commands, 1, &semaphores[1]};
+  require(api().vkQueueSubmit(own.queue, 1, &info, nullptr));
+  return value;
+}
+
+bool Device::wait(Lane lane, std::uint64_t value, Duration longest) {
+  require(VK_SUCCESS);
+  Timeline& timeline = of(lane);
+  VkSemaphore semaphore = timeline.semaphore.get();
+  const VkSemaphoreWaitInfo info{VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, nullptr, 0, 1, &semaphore, &value};
+  const VkResult result = api().vkWaitSemaphores(device_, &info, longest.count());
+  if (result == VK_TIMEOUT) return false;
+  require(result);
+  for (std::uint64_t known = timeline.retired;
+       known < value && !timeline.retired.compare_exchange_weak(known, value);) {
+  }
+  return true;
+}
+
+void Device::wait(Lane lane, std::uint64_t value) {
+  // In slices, to notice when another thread finds the device lost.
+  const Duration start = system_clock().elapsed();
+  while (!wait(lane, value, std::chrono::milliseconds(100))) lose_if_silent_since(start);
+}
+
+void Device::lose_if_silent_since(Duration start) {
+  if (system_clock().elapsed() - start > longest_wait_)
+    lose(fmt::format("no answer for {:g} s", to_seconds(longest_wait_)));
+}
+
+void Device::drain() {
+  try {
+    for (const Lane lane : {Lane::steps, Lane::copies}) wait(lane, of(lane).submitted);
+  } catch (const Error&) {
+    return;  // It has been logged.
+  }
+}
+
+Commands::Commands(Device& device, Lane lane)
+    : device_(device),
+      lane_(lane),
+      pool_(device.create(device.api().vkCreateCommandPool, device.api().vkDestroyCommandPool,
+                          VkCommandPoolCreateInfo{VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr,
+                                                  VK_COMMAND_POOL_CREATE_TRANSIENT_BIT, device.family(lane)})) {
+  const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_.get(),
+                                         VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+  device.require(device.api().vkAllocateCommandBuffers(device.handle(), &info, &buffer_));
+}
+
+VkCommandBuffer Commands::begin() {
+  wait();
+  device_.require(device_.api().vkResetCommandPool(device_.handle(), pool_.get(), 0));
+  const VkCommandBufferBeginInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, nullptr,
+                                      VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+  device_.require(device_.api().vkBeginCommandBuffer(buffer_, &info));
+  barrier();
+  return buffer_;
+}
+
+void Commands::barrier() const {
+  const VkPipelineStageFlags stages =
+      VK_PIPELINE_STAGE_TRANSFER_BIT | (lane_ == Lane::steps ? VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT : 0);
+  const VkMemoryBarrier all{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+                            VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+  device_.api().vkCmdPipelineBarrier(buffer_, stages, stages, 0, 1, &all, 0, nullptr, 0, nullptr);
+}
+
+void Commands::submit() {
+  const VkMemoryBarrier for_host{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_TRANSFER_WRITE_BIT,
+                                 VK_ACCESS_HOST_READ_BIT};
+  device_.api().vkCmdPipelineBarrier(buffer_, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
+                                     &for_host, 0, nullptr, 0, nullptr);
+  device_.require(device_.api().vkEndCommandBuffer(buffer_));
+  value_ = device_.submit(lane_, buffer_);
+}
+
+}  // namespace quire::vulkan

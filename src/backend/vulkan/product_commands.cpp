@@ -1,0 +1,205 @@
+// The part of Compiler for matrix products, experts among them.
+
+#include <algorithm>
+
+#include "backend/vulkan/compiler.h"
+
+namespace quire::vulkan {
+namespace {
+
+/// The tokens that a workgroup has, in each kernel.
+constexpr std::array kTileTokens{1, 4, 64};
+
+/// For so many tokens through one matrix. All kernels give the same bits.
+int choose_kernel(int tokens) {
+  return tokens <= 1 ? 0 : tokens <= 16 ? 1 : 2;
+}
+
+struct ProductArguments {
+  enum Result { store, add, gate };
+
+  Rows inputs;
+  Rows outputs;
+  VkDeviceAddress pieces = 0;
+  VkDeviceAddress tiles = 0;
+  VkDeviceAddress visits = 0;
+  int visits_per_input = 1;
+  int tokens = 0;
+  int rows = 0;
+  int panel_bytes = 0;
+  int input_step = 0;
+  int output_step = 0;
+  Result result = store;
+  Gating gating;
+};
+
+struct RouteArguments {
+  Rows scores;
+  VkDeviceAddress experts;
+  VkDeviceAddress weights;
+  VkDeviceAddress biases;
+  VkDeviceAddress scales;
+  int chosen;
+  VkBool32 is_sigmoid;
+  VkBool32 is_normalized;
+  int groups;
+  int chosen_groups;
+};
+
+struct SortArguments {
+  VkDeviceAddress experts;
+  VkDeviceAddress visits;
+  VkDeviceAddress tiles;
+  int visit_count;
+  int tile_count;
+  int tile_tokens;
+};
+
+struct SumArguments {
+  Rows results;
+  Rows outputs;
+  VkDeviceAddress weights;
+  int chosen;
+  VkBool32 accumulates;
+};
+
+}  // namespace
+
+/// One matrix, or one for each head or expert.
+class Compiler::Product {
+ public:
+  /// A token goes through `visited` of the matrices.
+  Product(Compiler& compiler, std::span<const MatrixId> matrices, std::size_t visited) {
+    Pipelines& pipelines = compiler.parts_.pipelines;
+    for (const Weights::Pass& pass : compiler.parts_.weights.passes(matrices)) {
+      const auto few = [&](int tokens) {
+        Pipelines::Constants constants = pass.constants;
+        constants.push_back(tokens);
+        return pipelines.get("product_few", constants);
+      };
+      passes_.push_back(
+          {pass, {few(kTileTokens[0]), few(kTileTokens[1]), pipelines.get("product_many", pass.constants)}});
+    }
+    compiler.token_weight_bytes_ += visited * compiler.parts_.weights.shape(matrices.front()).bytes();
+  }
+
+  Product(Compiler& compiler, MatrixId matrix) : Product(compiler, {&matrix, 1}, 1) {}
+
+  /// The passes write different columns, so they need no barrier between them.
+  void run(const Recording& step, ProductArguments arguments, int kernel, int tiles, int heads) const {
+    const Rows outputs = arguments.outputs;
+    for (const auto& [pass, kernels] : passes_) {
+      arguments.outputs = outputs.columns(pass.first_row, pass.rows);
+      arguments.pieces = pass.pieces;
+      arguments.rows = pass.rows;
+      arguments.panel_bytes = pass.panel_bytes;
+      step.pipelines.dispatch(step.buffer, kernels[kernel], arguments,
+                              {divide_up(pass.rows, kernel == 2 ? 2 * kPanelRows : kPanelRows), tiles, heads});
+    }
+    step.commands.barrier();
+  }
+
+  void run(const Recording& step, const ProductArguments& arguments, int heads = 1) const {
+    const int kernel = choose_kernel(arguments.tokens);
+    run(step, arguments, kernel, divide_up(arguments.tokens, kTileTokens[kernel]), heads);
+  }
+
+ private:
+  std::vector<std::pair<Weights::Pass, std::array<VkPipeline, kTileTokens.size()>>> passes_;
+};
+
+Command Compiler::command(const op::MatMul& product) {
+  return [product, matrix = Product(*this, product.weight)](const Recording& step) {
+    matrix.run(step, {.inputs = step.rows(product.in),
+                      .outputs = step.rows(product.out),
+                      .tokens = step.count(product.out),
+                      .result = product.accumulate ? ProductArguments::add : ProductArguments::store});
+  };
+}
+
+Command Compiler::command(const op::GatedMatMul& product) {
+  return [product, gate = Product(*this, product.gate), up = Product(*this, product.up)](const Recording& step) {
+    ProductArguments arguments{.inputs = step.rows(product.in),
+                               .outputs = step.rows(product.out),
+                               .tokens = step.count(product.out),
+                               .gating = product.gating};
+    gate.run(step, arguments);
+    arguments.result = ProductArguments::gate;
+    up.run(step, arguments);
+  };
+}
+
+Command Compiler::command(const op::HeadMatMul& product) {
+  const int heads = static_cast<int>(product.weights.size());
+  return [in = product.in, out = product.out, heads,
+          matrices = Product(*this, product.weights, heads)](const Recording& step) {
+    const Rows outputs = step.rows(out);
+    matrices.run(step,
+                 {.inputs = step.rows(in).columns(0, in.width / heads),
+                  .outputs = outputs,
+                  .tokens = step.count(out),
+                  .input_step = in.width / heads,
+                  .output_step = outputs.width / heads},
+                 heads);
+  };
+}
+
+Command Compiler::command(const op::Experts& experts) {
+  const Routing routing = experts.routing;
+  const int count = static_cast<int>(experts.experts.size());
+  const auto product_of = [&](MatrixId op::Experts::Expert::* which) {
+    std::vector<MatrixId> matrices(count);
+    std::ranges::transform(experts.experts, matrices.begin(), which);
+    return Product(*this, matrices, routing.chosen);
+  };
+  Workspace& workspace = parts_.workspace;
+  const std::size_t most_visits = static_cast<std::size_t>(workspace.most_rows(experts.out)) * routing.chosen;
+  for (const Scratch kind : {Scratch::experts, Scratch::expert_weights, Scratch::visits})
+    workspace.reserve(kind, most_visits);
+  workspace.reserve(Scratch::tiles, 3 * most_visits);
+  workspace.reserve(Scratch::expert_inner, most_visits * padded_width(experts.inner));
+  workspace.reserve(Scratch::expert_results, most_visits * padded_width(whole(experts.out).width));
+
+  const Pipelines::Constants constants{static_cast<std::uint32_t>(count)};
+  return [experts, routing, count, gate = product_of(&op::Experts::Expert::gate),
+          up = product_of(&op::Experts::Expert::up), down = product_of(&op::Experts::Expert::down),
+          route = parts_.pipelines.get("experts_route", constants),
+          sort = parts_.pipelines.get("experts_sort", constants), sum = parts_.pipelines.get("experts_sum"),
+          biases = parts_.weights.address(routing.bias),
+          scales = parts_.weights.address(routing.scales)](const Recording& step) {
+    const int rows = step.count(experts.out);
+    step.run(route,
+             RouteArguments{step.rows(experts.scores), step.at(Scratch::experts), step.at(Scratch::expert_weights),
+                            biases, scales, routing.chosen, routing.scoring == Routing::Scoring::sigmoid,
+                            routing.normalized, routing.groups, routing.chosen_groups},
+             {rows});
+
+    // The host does not learn the routes, so it allows for as many tiles as there could be.
+    const int visits = rows * routing.chosen;
+    const int kernel = choose_kernel(divide_up(visits, count));
+    const int tiles = std::min(visits, visits / kTileTokens[kernel] + count);
+    step.run(sort,
+             SortArguments{step.at(Scratch::experts), step.at(Scratch::visits), step.at(Scratch::tiles), visits, tiles,
+                           kTileTokens[kernel]},
+             {});
+
+    const Rows outputs = step.rows(experts.out);
+    const Rows inner = Rows::padded(step.at(Scratch::expert_inner), experts.inner);
+    const Rows results = Rows::padded(step.at(Scratch::expert_results), outputs.width);
+    ProductArguments arguments{.inputs = step.rows(experts.in),
+                               .outputs = inner,
+                               .tiles = step.at(Scratch::tiles),
+                               .visits = step.at(Scratch::visits),
+                               .visits_per_input = routing.chosen,
+                               .gating = experts.gating};
+    gate.run(step, arguments, kernel, tiles, 1);
+    arguments.result = ProductArguments::gate;
+    up.run(step, arguments, kernel, tiles, 1);
+    down.run(step, {.inputs = inner, .outputs = results, .tiles = arguments.tiles, .visits = arguments.visits}, kernel,
+             tiles, 1);
+    step.run(sum, SumArguments{results, outputs, step.at(Scratch::expert_weights), routing.chosen, experts.accumulate},
+             outputs.elements(rows));
+  };
+}
+
+}  // namespace quire::vulkan

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "backend/vulkan/tables.h"
+#include "backend/vulkan/workspace.h"
+
+namespace quire::vulkan {
+
+/// Some columns of a buffer, as common.glsl has them.
+struct Rows {
+  VkDeviceAddress data = 0;
+  int stride = 0;
+  int width = 0;
+
+  static Rows padded(VkDeviceAddress data, int width) { return {data, padded_width(width), width}; }
+  Rows columns(int first, int count) const { return {data + sizeof(float) * first, stride, count}; }
+
+  /// For a kernel with an invocation for each element.
+  Grid elements(int rows) const { return {divide_up(width, 64), rows}; }
+};
+
+/// Times some stretches of a step on the device's own clock.
+class Stopwatch {
+ public:
+  Stopwatch(Device& device, int most_stretches);
+
+  void reset(VkCommandBuffer commands);
+
+  /// Calls come in pairs, which do not nest.
+  void start(Duration StepTiming::* counter);
+  void stop() { mark(); }
+
+  /// Once the step has retired. A device without a clock gives zeros.
+  StepTiming read();
+
+ private:
+  void mark();
+
+  Device& device_;
+  Owned<VkQueryPool> pool_;
+  std::vector<std::uint64_t> ticks_;
+  std::vector<Duration StepTiming::*> counters_;
+  VkCommandBuffer commands_ = nullptr;
+  std::uint32_t marks_ = 0;
+};
+
+/// One step on its way into a command buffer.
+struct Recording {
+  const Program& program;
+  const Workspace& workspace;
+  const Pipelines& pipelines;
+  const Batch& batch;
+  const Tables& tables;
+  VkDeviceAddress tables_start;
+  const Commands& commands;
+  VkCommandBuffer buffer;
+  Stopwatch& stopwatch;
+
+  VkDeviceAddress at(std::size_t offset) const { return tables_start + offset; }
+  VkDeviceAddress at(Scratch kind) const { return workspace.address(kind); }
+
+  /// The rows that this step has of a buffer.
+  int count(BufferId id) const { return step_rows(program, program.buffers[id.value()], batch).count; }
+  Rows rows(BufferId id) const;
+  Rows rows(const View& view) const { return rows(view.buffer).columns(view.offset, view.width); }
+
+  /// From the start of a view, whatever the step's piece.
+  Rows all_rows(BufferId id) const;
+
+  /// What follows sees what it wrote.
+  template <typename Arguments>
+  void run(VkPipeline pipeline, const Arguments& arguments, Grid grid) const {
+    pipelines.dispatch(buffer, pipeline, arguments, grid);
+    commands.barrier();
+  }
+};
+
+/// Records one operation, whose kernels have been built.
+using Command = std::function<void(const Recording&)>;
+
+}  // namespace quire::vulkan

@@ -1,0 +1,200 @@
+// The part of Compiler for operations that work on each row alone, without a product.
+
+#include "backend/vulkan/compiler.h"
+
+namespace quire::vulkan {
+namespace {
+
+struct ElementsArguments {
+  enum Kind { activate, multiply, add, soft_cap, select, merge };
+
+  Rows inputs;
+  Rows others;
+  Rows outputs;
+  VkDeviceAddress sources;
+  int kind;
+  Activation activation;
+  float factor;
+};
+
+struct NormArguments {
+  Rows inputs;
+  Rows outputs;
+  VkDeviceAddress weights;
+  VkDeviceAddress biases;
+  int width;
+  float epsilon;
+};
+
+struct RotateArguments {
+  Rows inputs;
+  Rows outputs;
+  Rows table;
+  int head_dim;
+};
+
+struct TableArguments {
+  Rows outputs;
+  VkDeviceAddress pieces;
+  VkDeviceAddress tokens;
+  VkDeviceAddress blends;
+  int first_row;
+  int rows;
+  int panel_bytes;
+  float scale;
+};
+
+struct FeatureArguments {
+  enum Kind { take, add, save };
+
+  Rows features;
+  Rows outputs;
+  VkDeviceAddress blocks;
+  VkDeviceAddress moves;
+  int set;
+  int sets;
+  int block_floats;
+  Kind kind;
+};
+
+}  // namespace
+
+std::vector<Command> Compiler::compile(const std::vector<Operation>& operations) {
+  std::vector<Command> commands;
+  commands.reserve(operations.size());
+  for (const Operation& operation : operations) {
+    commands.push_back(std::visit([this](const auto& one) { return command(one); }, operation));
+  }
+  return commands;
+}
+
+Command Compiler::elements(View inputs, View outputs, int kind, Activation activation, float factor,
+                           std::optional<View> others) {
+  return [=, kernel = parts_.pipelines.get("elements")](const Recording& step) {
+    const ElementsArguments arguments{step.rows(inputs),
+                                      step.rows(others.value_or(outputs)),
+                                      step.rows(outputs),
+                                      step.at(step.tables.output_rows),
+                                      kind,
+                                      activation,
+                                      factor};
+    step.run(kernel, arguments, arguments.outputs.elements(step.count(outputs.buffer)));
+  };
+}
+
+Command Compiler::command(const op::Multiply& multiply) {
+  return elements(multiply.gate, multiply.out, ElementsArguments::multiply, multiply.activation, 1, multiply.values);
+}
+
+Command Compiler::command(const op::Activate& activate) {
+  return elements(whole(activate.values), whole(activate.values), ElementsArguments::activate, activate.activation, 1,
+                  {});
+}
+
+Command Compiler::command(const op::Scale& scale) {
+  return elements(whole(scale.values), whole(scale.values), ElementsArguments::activate, {}, scale.factor, {});
+}
+
+Command Compiler::command(const op::SoftCap& cap) {
+  return elements(whole(cap.values), whole(cap.values), ElementsArguments::soft_cap, {}, cap.cap, {});
+}
+
+Command Compiler::command(const op::Add& add) {
+  return elements(whole(add.in), whole(add.out), ElementsArguments::add, {}, 1, {});
+}
+
+Command Compiler::command(const op::SelectOutputs& select) {
+  return elements(whole(select.in), whole(select.out), ElementsArguments::select, {}, 1, {});
+}
+
+Command Compiler::command(const op::MergePatches& merge) {
+  return elements(whole(merge.in), whole(merge.out), ElementsArguments::merge, {}, 1, {});
+}
+
+Command Compiler::norm(View in, View out, VectorId weight, std::optional<VectorId> bias, float epsilon) {
+  const int width = parts_.weights.size(weight);
+  const std::uint32_t side = width > 512 ? 16 : 8;
+  return [=, kernel = parts_.pipelines.get("norm", {side * side, side}), weights = parts_.weights.address(weight),
+          biases = parts_.weights.address(bias)](const Recording& step) {
+    step.run(kernel, NormArguments{step.rows(in), step.rows(out), weights, biases, width, epsilon},
+             {in.width / width, step.count(out.buffer)});
+  };
+}
+
+Command Compiler::command(const op::Norm& rms) {
+  return norm(rms.in, rms.out, rms.weight, std::nullopt, rms.epsilon);
+}
+
+Command Compiler::command(const op::LayerNorm& layer) {
+  return norm(layer.in, layer.out, layer.weight, layer.bias, layer.epsilon);
+}
+
+Command Compiler::command(const op::Rotate& rotate) {
+  return [rotate, kernel = parts_.pipelines.get("rotate")](const Recording& step) {
+    const Rows table{step.at(step.tables.rotations[rotate.table]), rotate.rotary_dim, rotate.rotary_dim};
+    const RotateArguments arguments{step.rows(rotate.in), step.rows(rotate.out), table, rotate.head_dim};
+    step.run(kernel, arguments, arguments.inputs.elements(step.count(rotate.out.buffer)));
+  };
+}
+
+/// Without a scale, the step's blends.
+Command Compiler::table_rows(MatrixId table, BufferId out, std::optional<float> scale) {
+  std::vector<std::pair<Weights::Pass, VkPipeline>> passes;
+  for (const Weights::Pass& pass : parts_.weights.passes({&table, 1})) {
+    passes.emplace_back(pass, parts_.pipelines.get("table_rows", pass.constants));
+  }
+  return [=](const Recording& step) {
+    const Rows outputs = step.rows(out);
+    for (const auto& [pass, kernel] : passes) {
+      step.run(
+          kernel,
+          TableArguments{outputs, pass.pieces, step.at(step.tables.tokens), scale ? 0 : step.at(step.tables.blends),
+                         pass.first_row, pass.rows, pass.panel_bytes, scale.value_or(1)},
+          {divide_up(outputs.width, 4 * 64), step.count(out)});
+    }
+  };
+}
+
+Command Compiler::command(const op::Embed& embed) {
+  return table_rows(embed.table, embed.out, embed.scale);
+}
+
+Command Compiler::command(const op::AddBlend& add) {
+  return table_rows(add.table, add.out, std::nullopt);
+}
+
+/// Without `out`, the step's saves.
+Command Compiler::features(int set, std::optional<BufferId> out, bool accumulate) {
+  const std::vector<BufferId> sets = parts_.program.encoder.value_or(EncoderProgram()).features;
+  const auto kind = !out ? FeatureArguments::save : accumulate ? FeatureArguments::add : FeatureArguments::take;
+  const int block_floats = static_cast<int>(parts_.layout.block_bytes / sizeof(float));
+  return [=, kernel = parts_.pipelines.get("features")](const Recording& step) {
+    const Tables::Moves& moves = out ? step.tables.features : step.tables.saves;
+    if (moves.count == 0) return;
+    const FeatureArguments arguments{step.all_rows(sets[set]),
+                                     out ? step.rows(*out) : Rows(),
+                                     step.at(step.tables.blocks),
+                                     step.at(moves.offset),
+                                     set,
+                                     static_cast<int>(sets.size()),
+                                     block_floats,
+                                     kind};
+    step.run(kernel, arguments, arguments.features.elements(moves.count));
+  };
+}
+
+Command Compiler::command(const op::TakeFeatures& take) {
+  return features(take.set, take.out, take.accumulate);
+}
+
+Command Compiler::compile_saves() {
+  std::vector<Command> sets;
+  for (int set = 0; parts_.program.encoder && set < std::ssize(parts_.program.encoder->features); ++set) {
+    sets.push_back(features(set, std::nullopt, false));
+  }
+  return [sets](const Recording& step) {
+    for (const Command& set : sets) set(step);
+  };
+}
+
+}  // namespace quire::vulkan

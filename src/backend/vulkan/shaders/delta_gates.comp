@@ -1,0 +1,32 @@
+// The decay and the strength of each head of the delta rule, side by side.
+
+#version 460
+#include "common.glsl"
+
+layout(local_size_x = 64) in;
+
+layout(push_constant, scalar) uniform Arguments {
+  Rows times;
+  Rows strengths;
+  Rows gates;
+  Floats rates;
+  Floats time_biases;
+};
+
+// As max(x, 0) + 2 atanh(s), since a device's log is coarse near 1.
+float softplus(float x) {
+  float small = exp(-abs(x));
+  float s = small / (small + 2.0);
+  float series = 0.0;
+  [[unroll]] for (int power = 15; power > 0; power -= 2) series = fma(series, s * s, 2.0 / float(power));
+  return fma(series, s, max(x, 0.0));
+}
+
+void main() {
+  int head = int(gl_GlobalInvocationID.x);
+  int row = int(gl_WorkGroupID.y);
+  if (head >= times.width) return;
+  Floats own = row_of(gates, row, 2 * head);
+  own.at[0] = exp(rates.at[head] * softplus(row_of(times, row).at[head] + time_biases.at[head]));
+  own.at[1] = activated(row_of(strengths, row).at[head], kSigmoid);
+}

@@ -1,0 +1,25 @@
+// Pads and scales a query, and turns it to the basis of the stored keys.
+
+#version 460
+#include "common.glsl"
+#include "pages.glsl"
+#include "head.glsl"
+
+layout(local_size_x = kHeadInvocations) in;
+
+layout(push_constant, scalar) uniform Arguments {
+  Rows first_part;
+  Rows second_part;
+  Floats prepared;  // [rows][heads][kDims]
+  float scale;
+};
+
+void main() {
+  int number = int(gl_WorkGroupID.x);
+  int row = int(gl_WorkGroupID.y);
+  int heads = int(gl_NumWorkGroups.x);
+  load_head(first_part, second_part, row, number, heads);
+  for (int dim = int(gl_LocalInvocationIndex); dim < kDims; dim += kHeadInvocations) {
+    prepared.at[(row * heads + number) * kDims + dim] = head[dim] * scale;
+  }
+}

@@ -1,0 +1,89 @@
+// The part of Compiler for recurrent layers.
+
+#include "backend/vulkan/compiler.h"
+
+namespace quire::vulkan {
+namespace {
+
+/// As states.glsl has it.
+struct StateArguments {
+  VkDeviceAddress blocks;
+  VkDeviceAddress runs;
+  VkDeviceAddress entries;
+  int first_block;
+  int first_piece;
+  int pieces_per_block;
+  int piece_bytes;
+};
+
+struct ConvolveArguments {
+  StateArguments states;
+  Rows inputs;
+  Rows outputs;
+  VkDeviceAddress weights;
+  VkDeviceAddress biases;
+  int strip_columns;
+  Activation activation;
+};
+
+struct GateArguments {
+  Rows times;
+  Rows strengths;
+  Rows gates;
+  VkDeviceAddress rates;
+  VkDeviceAddress time_biases;
+};
+
+struct DeltaArguments {
+  StateArguments states;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Rows gates;
+  Rows outputs;
+  VkBool32 is_tiled;
+};
+
+StateArguments states_in(const Recording& step, const RecurrentPlace& place) {
+  return {step.at(step.tables.blocks), step.at(step.tables.runs), step.at(step.tables.entry_runs),    place.first_block,
+          place.first_piece,           place.pieces_per_block,    static_cast<int>(place.piece_bytes)};
+}
+
+int sequences_in(const Recording& step) {
+  return static_cast<int>(step.batch.entries.size());
+}
+
+}  // namespace
+
+Command Compiler::command(const op::Convolve& convolve) {
+  const std::uint32_t taps = parts_.weights.size(convolve.weights) / convolve.in.width;
+  return [convolve, place = parts_.layout.recurrent[convolve.state],
+          kernel = parts_.pipelines.get("convolve", {taps - 1}), weights = parts_.weights.address(convolve.weights),
+          biases = parts_.weights.address(convolve.bias)](const Recording& step) {
+    const int strip = op::Convolve::strip_columns(convolve.in.width);
+    step.run(kernel,
+             ConvolveArguments{states_in(step, place), step.rows(convolve.in), step.rows(convolve.out), weights, biases,
+                               strip, convolve.activation},
+             {divide_up(place.pieces * strip, 64), sequences_in(step)});
+  };
+}
+
+Command Compiler::command(const op::DeltaRule& rule) {
+  const int gate_width = 2 * rule.times.width;
+  parts_.workspace.reserve(Scratch::gates, static_cast<std::size_t>(parts_.workspace.most_rows(rule.out)) * gate_width);
+  return [rule, gate_width, place = parts_.layout.recurrent[rule.state], gating = parts_.pipelines.get("delta_gates"),
+          kernel = parts_.pipelines.get("delta_rule", {static_cast<std::uint32_t>(rule.key_dim)}),
+          rates = parts_.weights.address(rule.rates),
+          time_biases = parts_.weights.address(rule.time_bias)](const Recording& step) {
+    const Rows gates{step.at(Scratch::gates), gate_width, gate_width};
+    const Rows times = step.rows(rule.times);
+    step.run(gating, GateArguments{times, step.rows(rule.strengths), gates, rates, time_biases},
+             times.elements(step.count(rule.out)));
+    step.run(kernel,
+             DeltaArguments{states_in(step, place), step.rows(rule.queries), step.rows(rule.keys),
+                            step.rows(rule.values), gates, step.rows(rule.out), rule.tiled},
+             {place.pieces, sequences_in(step)});
+  };
+}
+
+}  // namespace quire::vulkan

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace quire {
+
+/// Of a device with memory of its own.
+struct DeviceUsage {
+  std::size_t bytes = 0;
+  std::size_t objects = 0;  ///< Of its driver's.
+  std::uint64_t created_objects = 0;
+  std::size_t token_weight_bytes = 0;  ///< What decoding one token reads of the weights.
+};
+
+}  // namespace quire
