@@ -60,14 +60,15 @@ INSTANTIATE_TEST_SUITE_P(Kinds, VulkanExactness,
                                            VulkanCell{"qwen3_5_vision", Quantize::as_stored, 16, false}),
                          [](const auto& test) { return std::string(std::get<0>(test.param)); });
 
-TEST(Vulkan, FiveThousandStepsCreateNoObjectAndTakeNoMemory) {
+TEST(Vulkan, StepsCreateNoObjectAndTakeNoMemory) {
   if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
   Engine engine(tiny_model("llama"),
                 {.device = kVulkan, .max_context = 6000, .max_kv_size = 40, .speculate = Speculate::off});
   const DeviceUsage before = engine.stats().device.value_or(DeviceUsage());
-  run(engine, request_for({1}, 5000));
+  const int steps = long_tests() ? 5000 : 500;
+  run(engine, request_for({1}, steps));
   const DeviceUsage after = engine.stats().device.value_or(DeviceUsage());
-  EXPECT_EQ(engine.stats().steps, 5000);
+  EXPECT_EQ(engine.stats().steps, steps);
   EXPECT_GT(before.objects, 0);
   EXPECT_GT(before.bytes, engine.info().cache_bytes);
   EXPECT_EQ(std::tuple(after.objects, after.created_objects, after.bytes),
