@@ -8,6 +8,7 @@ option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
 set(QUIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(GNUInstallDirs)
 include(Compiler)
 include(Layers)
 
@@ -22,10 +23,17 @@ find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-set(quire_layers base formats text image cache scheduler backend models tiers engine server cli)
+set(quire_layers base formats text image cache scheduler backend models tiers engine server library cli)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  list(REMOVE_ITEM quire_layers cli)
+endif()
 foreach(layer IN LISTS quire_layers)
   add_subdirectory(src/${layer})
 endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(packaging)
+endif()
 
 if(QUIRE_BUILD_TESTS)
   enable_testing()

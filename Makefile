@@ -15,11 +15,11 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 install := @scripts/install-packages
 venv := .venv/bin
-cpp_files = $(shell find src tests fuzz bench -name '*.cpp' -o -name '*.h')
+cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o -name '*.h')
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help run build test test-clients test-asan test-tsan test-neon fuzz lint format bench clean
+.PHONY: help run build package test test-page test-tools test-clients test-asan test-tsan test-neon fuzz lint format bench soak clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -33,17 +33,32 @@ build: ## Build build/release/quire
 	$(if $(CMAKE_FLAGS),,test -f build/release/build.ninja || )cmake --preset release -DQUIRE_BUILD_TESTS=OFF $(CMAKE_FLAGS)
 	cmake --build --preset release --target quire
 
+package: build ## Make a Debian package in build/release
+	$(install) package
+	cmake --build --preset release --target installables
+	cd build/release && cpack
+
 # $(call test_preset,NAME) builds all of a preset, and runs its C++ tests and then the Python tests.
 define test_preset
 	$(install) build test
 	cmake --preset $(1) $(CMAKE_FLAGS)
 	cmake --build --preset $(1)
 	ctest --preset $(1)
-	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest $(ARGS)
+	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
 endef
 
 test: .venv/ready ## Run the C++ and Python tests; ARGS go to pytest
 	$(call test_preset,release)
+
+test-page: .venv/ready ## Drive the web page in Chromium
+	$(install) build test browser
+	cmake --preset release $(CMAKE_FLAGS)
+	cmake --build --preset release --target quire scripted_quire
+	$(venv)/python -m pytest tests/api/test_page.py $(ARGS)
+
+test-tools: build build/tools/ready ## Run schemathesis, promtool, man and two shells on what Quire gives them
+	$(install) tools
+	build/tools/bin/python -m pytest tests/tools $(ARGS)
 
 test-clients: build/clients/ready ## Run Claude Code, Codex and two agent frameworks against the server
 	$(install) build test agents
@@ -93,12 +108,16 @@ format: .venv/ready ## Format the C++ and the Python
 bench: build .venv/ready ## Measure speed beside llama.cpp; ARGS name the rows
 	$(venv)/python -m bench $(ARGS)
 
+soak: build .venv/ready ## Serve 64 unruly clients for 30 minutes; ARGS may set --minutes and --clients
+	$(venv)/python -m bench.soak $(ARGS)
+
 clean: ## Remove what was built, and the Python tools
 	rm -rf build .venv
 
 .venv/ready: scripts/requirements.txt
 build/clients/ready: tests/clients/requirements.txt
-.venv/ready build/clients/ready:
+build/tools/ready: tests/tools/requirements.txt
+.venv/ready build/clients/ready build/tools/ready:
 	$(install) python
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $^

@@ -13,9 +13,17 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # Most of a small file's time, in the compiler and in clang-tidy, goes to the headers that all of them share. So a
 # target's files are compiled a few at a time, and names that are private to a file must differ within its target.
-if(PROJECT_IS_TOP_LEVEL)
-  option(CMAKE_UNITY_BUILD "Compile several files at a time" ON)
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
 endif()
+
+# The layers also go into libquire.so, which shows only what include/quire declares.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# Inside a project that names no build type, a model would otherwise run a hundred times slower.
+add_compile_options($<$<CONFIG:>:-O2>)
 
 find_program(QUIRE_CCACHE ccache)
 if(QUIRE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

@@ -3,7 +3,7 @@
 function(quire_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PUBLIC;PRIVATE")
   add_library(quire_${name} STATIC ${arg_SOURCES})
-  target_include_directories(quire_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(quire_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   list(TRANSFORM arg_USES PREPEND quire_)
   target_link_libraries(quire_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

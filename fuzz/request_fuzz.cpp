@@ -8,10 +8,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_writer.h"
 #include "base/utf8.h"
 #include "server/anthropic/request.h"
 #include "server/http/request_reader.h"
-#include "server/json_writer.h"
 #include "server/openai/request.h"
 #include "server/origins.h"
 #include "server/responses/request.h"

@@ -19,6 +19,7 @@ USES = {
     "tiers": ["base"],
     "engine": ["text", "image", "scheduler", "models", "tiers"],
     "server": ["engine"],
+    "library": ["server"],
     "cli": ["server"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

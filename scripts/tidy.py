@@ -42,7 +42,15 @@ def compile_commands(files: list[Path]) -> Commands:
             left_out -= covered
             words = [word for word in shlex.split(entry["command"]) if not word.startswith("-W")]
             commands.setdefault(unit, []).append(words)
-    plain = ["/usr/bin/c++", "-std=c++20", "-march=native", f"-I{ROOT}/src", f"-I{ROOT}/tests", "-c"]
+    plain = [
+        "/usr/bin/c++",
+        "-std=c++20",
+        "-march=native",
+        f"-I{ROOT}/src",
+        f"-I{ROOT}/include",
+        f"-I{ROOT}/tests",
+        "-c",
+    ]
     return commands | {file: [[*plain, str(file)]] for file in sorted(left_out)}
 
 

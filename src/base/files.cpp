@@ -62,13 +62,20 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t max_by
   }
   if (std::ferror(file.get()) != 0) fail_to_read(path);
 
-  std::string_view text = content;
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail(ErrorKind::bad_file, "{} is UTF-16; save it as UTF-8", path.string());
-  }
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const std::string_view text = without_bom(content, path.string());
   reject_lfs_stub(path, text);
   return with_unix_newlines(text);
+}
+
+std::string_view without_bom(std::string_view text, std::string_view source) {
+  // Without a mark, UTF-16 shows by the zero beside each of its first letters.
+  const auto has_zeros_at = [&](std::size_t at) {
+    return text.size() >= 4 && text[at] == 0 && text[at + 2] == 0 && text[1 - at] != 0;
+  };
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || has_zeros_at(0) || has_zeros_at(1)) {
+    fail(ErrorKind::bad_file, "{} is UTF-16; save it as UTF-8", source);
+  }
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 void reject_lfs_stub(const std::filesystem::path& path, std::string_view content) {

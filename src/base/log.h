@@ -1,9 +1,15 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 
 #include <fmt/core.h>
+
+#include "base/clock.h"
 
 namespace quire::log {
 
@@ -12,8 +18,21 @@ enum class Level { debug, info, warning, error };
 /// Lines below this level are dropped. It starts at `info`.
 void set_level(Level level);
 
+enum class Format { text, json };
+
+/// It starts as `text`. It is set before there are other threads.
+void set_format(Format format);
+Format format();
+
+/// In text it follows the message as NAME=VALUE. In JSON it is a member, and a duration's name ends in `_seconds`.
+struct Field {
+  std::string_view name;
+  std::variant<std::string, std::int64_t, Duration> value;
+  bool is_in_message = false;  ///< Then text leaves it out.
+};
+
 /// Writes one line to standard error. Control characters are escaped, so no value can forge a second line.
-void write(Level level, std::string_view message);
+void write(Level level, std::string_view message, std::span<const Field> fields = {});
 
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {

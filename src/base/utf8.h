@@ -27,6 +27,9 @@ bool is_valid(std::string_view text);
 /// `text` with U+FFFD for each invalid or incomplete sequence.
 std::string repair(std::string_view text);
 
+/// `text`, repaired, with `\xNN` for each control character that `kept` does not hold.
+std::string escape_controls(std::string_view text, std::string_view kept = {});
+
 void append(std::string& text, char32_t code_point);
 
 }  // namespace quire::utf8

@@ -13,6 +13,14 @@ constexpr std::size_t kDraftShare = 16;
 
 }  // namespace
 
+void CachedSequence::list_pages(std::vector<PageId>& pages) const {
+  for (const Table& table : tables_) {
+    for (const PageHold& hold : table.pages) pages.push_back(hold.page());
+  }
+  if (borrowed_state_) pages.push_back(borrowed_state_->page());
+  if (live_state_) pages.push_back(live_state_->page());
+}
+
 KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_page_blocks)
     : layout_(std::move(layout)),
       reuse_(reuse),

@@ -40,6 +40,9 @@ class CachedSequence {
   /// Prompt tokens that the cache supplied before the sequence had computed them.
   int reused_tokens() const { return reused_; }
 
+  /// Adds its pages and its state.
+  void list_pages(std::vector<PageId>& pages) const;
+
  private:
   friend class KvCache;
 

@@ -45,6 +45,20 @@ void PagePool::update(PageId id, const Change& change) {
   }
 }
 
+std::vector<PoolUsage> PagePool::usage_of(TenantId tenant, std::span<const PageId> held) const {
+  std::vector<bool> is_held(pages_.size());
+  for (const PageId page : held) is_held[page.value()] = true;
+  std::vector<PoolUsage> usage(groups_.size());
+  for (std::size_t id = 0; id < pages_.size(); ++id) {
+    const Page& page = pages_[id];
+    if (!is_held[id] && page.cached_for != tenant) continue;
+    PoolUsage& group = usage[page.group];
+    const bool is_leased = page.claims[static_cast<int>(ClaimKind::lease)] > 0;
+    (is_held[id] ? group.held : is_leased ? group.leased : group.cached) += groups_[page.group].blocks_per_page;
+  }
+  return usage;
+}
+
 PageHold PagePool::allocate(int group_index) {
   Group& group = groups_[group_index];
   check(usage_.free >= group.blocks_per_page, "a page is allocated only when there is room");

@@ -64,6 +64,10 @@ class PagePool {
 
   std::size_t size() const { return size_; }
   const PoolUsage& usage() const { return usage_; }
+
+  /// By group, of a tenant's pages: those that are cached for it, and those that it is said to hold.
+  std::vector<PoolUsage> usage_of(TenantId tenant, std::span<const PageId> held) const;
+
   std::size_t blocks_per_page(int group) const { return groups_[group].blocks_per_page; }
 
   /// There must be enough free blocks.

@@ -1,11 +1,18 @@
 find_package(CLI11 REQUIRED)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET GLOBAL libedit)
 
-add_library(quire_cli OBJECT bench.cpp generate.cpp load.cpp main.cpp perplexity.cpp plan.cpp progress.cpp serve.cpp)
-target_link_libraries(quire_cli PUBLIC quire_server quire_engine PRIVATE CLI11::CLI11)
+quire_layer(config SOURCES config_file.cpp USES formats)
+
+add_library(quire_commands OBJECT bench.cpp chat.cpp generate.cpp line_reader.cpp load.cpp perplexity.cpp plan.cpp
+                                  progress.cpp serve.cpp talk.cpp verify.cpp)
+target_link_libraries(quire_commands PUBLIC quire_server quire_engine PkgConfig::libedit)
+
+# Flags are parsed once, and CLI11 takes twice as long to compile with optimisation.
+add_library(quire_cli OBJECT line/config_flags.cpp line/flag_groups.cpp line/main.cpp line/manual.cpp)
+target_link_libraries(quire_cli PUBLIC quire_commands $<TARGET_OBJECTS:quire_commands> quire_config PRIVATE CLI11::CLI11)
 target_compile_definitions(quire_cli PRIVATE QUIRE_VERSION="${PROJECT_VERSION}")
+target_compile_options(quire_cli PRIVATE -O0)
 
 add_executable(quire)
 target_link_libraries(quire PRIVATE quire_cli)
 set_target_properties(quire PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Flags are parsed once, and CLI11 takes twice as long to compile with optimisation.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,10 +4,10 @@
 #include <random>
 #include <utility>
 
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/load.h"
 #include "engine/devices.h"
-#include "server/json_writer.h"
 
 namespace quire::cli {
 namespace {
@@ -87,8 +87,8 @@ void bench(BenchSettings settings) {
   }
   if (const std::optional<DeviceUsage> usage = engine.stats().device) {
     // A token also reads the keys and values before it: on average, those of half the reply.
-    const double reached =
-        decode_rate * static_cast<double>(usage->token_weight_bytes + info.bytes_per_token * settings.reply_tokens / 2);
+    const std::uint64_t token_bytes = usage->token_weight_bytes + (info.bytes_per_token * settings.reply_tokens / 2);
+    const double reached = decode_rate * static_cast<double>(token_bytes);
     results.key("bandwidth").object([&] {
       results.member("bytes_per_second", std::llround(bandwidth))
           .member("decode_bytes_per_second", std::llround(reached));

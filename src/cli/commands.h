@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/options.h"
+#include "quire/options.h"
 #include "server/generation.h"
 #include "server/http/limits.h"
 #include "server/media/picture_loader.h"
@@ -36,18 +36,24 @@ struct ServeSettings {
   media::PictureOptions pictures;
 };
 
-struct GenerateSettings {
+/// For the commands that answer in this process.
+struct TalkSettings {
   ModelSettings model;
-  std::string prompt;
   std::optional<std::string> system;
-  std::vector<std::string> images;
   Detail detail = Detail::automatic;
   media::PictureOptions pictures;
-  bool raw = false;
   std::optional<int> max_tokens;
   std::optional<std::int64_t> seed;
   TemplateOptions chat;
   SamplingFlags sampling;
+};
+
+struct GenerateSettings : TalkSettings {
+  std::optional<std::string> prompt;
+  std::vector<std::string> images;
+  bool raw = false;
+  std::optional<std::filesystem::path> input;
+  std::optional<std::filesystem::path> output;
 };
 
 struct BenchSettings {
@@ -75,6 +81,8 @@ struct PlanSettings {
 };
 
 void serve(const ServeSettings& settings);
+void chat(const TalkSettings& settings);
+void verify(const ModelSettings& model);
 void generate(const GenerateSettings& settings);
 void pull(const ModelSettings& model);
 void list_devices();

@@ -1,108 +1,107 @@
-#include <condition_variable>
+#include <cerrno>
 #include <cstdio>
-#include <mutex>
-#include <utility>
+#include <memory>
+#include <system_error>
 
 #include "base/files.h"
 #include "base/log.h"
-#include "base/units.h"
-#include "base/utf8.h"
-#include "cli/commands.h"
 #include "cli/load.h"
-#include "engine/validate.h"
+#include "cli/talk.h"
+#include "server/batch.h"
 
 namespace quire::cli {
 namespace {
 
-/// Lets one thread sleep until another has rung.
-class Bell {
- public:
-  void ring() {
-    const std::lock_guard lock(mutex_);
-    rung_ = true;
-    changed_.notify_one();
-  }
+constexpr std::size_t kMaxBatchBytes = std::size_t{1} << 30;
 
-  void wait() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return std::exchange(rung_, false); });
-  }
+void generate_one(const GenerateSettings& settings, const std::string& prompt) {
+  require_utf8("--prompt", prompt);
+  require_utf8("--system", settings.system.value_or(""));
+  for (const std::string& image : settings.images) map_file(image);  // A wrong name should not wait for the model.
+  Talker talker(settings, !settings.raw);
 
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool rung_ = false;
-};
-
-Prompt encode(const GenerateSettings& settings, std::span<const Mapping> images, const Prompter& prompter,
-              const EngineInfo& info) {
-  if (settings.raw) return {prompter.encode(settings.prompt, true)};
   Conversation conversation;
+  std::vector<media::PictureFile> pictures;
   if (settings.system) conversation.messages.push_back({Role::system, *settings.system});
   for (const std::string& image : settings.images) {
     conversation.pictures.push_back({.message = conversation.messages.size(), .field = image});
+    pictures.push_back(talker.open_picture(image));
   }
-  conversation.messages.push_back({Role::user, settings.prompt});
-
-  media::PictureLoader loader(info.vision, settings.pictures);
-  loader.admit(conversation.pictures);
-  std::vector<media::PictureFile> files;
-  for (const Mapping& image : images) {
-    files.push_back(
-        loader.measure({image.as<const char>(), image.size()}, settings.detail, settings.images[files.size()]));
-  }
-  auto [tokens, offsets] = prompter.encode(conversation, media::shapes_of(files));
-  require_within_context(tokens.size(), info);
-  return {std::move(tokens), std::move(offsets), {}, loader.prepare(files, {})};
+  conversation.messages.push_back({Role::user, prompt});
+  const Talker::Answer answer = settings.raw ? talker.go_on(prompt) : talker.reply(conversation, pictures);
+  log::info("read {} tokens and wrote {} in {:.2f} s", answer.usage.prompt_tokens, answer.usage.generated_tokens,
+            to_seconds(answer.in_all));
 }
 
-std::vector<Mapping> map_images(const GenerateSettings& settings) {
-  std::vector<Mapping> images;
-  for (const std::string& image : settings.images) {
-    const std::size_t limit = settings.pictures.sources.max_bytes;
-    if (images.emplace_back(map_file(image)).size() <= limit) continue;
-    fail(ErrorKind::bad_file, "{} is larger than the limit of {}", image, format_size(limit));
+/// Standard output, or a file. That is tried at once, and emptied only by `begin`, when the model has loaded.
+class RowWriter {
+ public:
+  explicit RowWriter(const std::optional<std::filesystem::path>& path) : path_(path) {
+    if (path) open("ae");
   }
-  return images;
+
+  void begin() {
+    if (path_) open("we");
+  }
+
+  void write(std::string_view row) const {
+    std::FILE* stream = file_ ? file_.get() : stdout;
+    if (std::fwrite(row.data(), 1, row.size(), stream) != row.size() || std::fputc('\n', stream) == EOF ||
+        std::fflush(stream) != 0) {
+      give_up();
+    }
+  }
+
+ private:
+  void open(const char* mode) {
+    file_.reset(std::fopen(path_->c_str(), mode));
+    if (!file_) give_up();
+  }
+
+  [[noreturn]] void give_up() const {
+    fail(ErrorKind::io, "cannot write to {}: {}", path_ ? path_->string() : "standard output",
+         std::generic_category().message(errno));
+  }
+
+  std::optional<std::filesystem::path> path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+};
+
+void generate_batch(const GenerateSettings& settings, const std::filesystem::path& input) {
+  const std::string lines = read_text_file(input == "-" ? "/dev/stdin" : input, kMaxBatchBytes);
+  if (std::error_code ignored; settings.output && std::filesystem::equivalent(input, *settings.output, ignored)) {
+    fail(ErrorKind::bad_setting, "--output {} is the input; name another file", settings.output->string());
+  }
+  RowWriter output(settings.output);
+  const std::filesystem::path path = fetch(settings.model);
+  ChatFormat format = ChatFormat::load(path, settings.chat);
+  Engine engine(path, settings.model.engine);
+  const Prompter prompter(engine.tokenizer(), std::move(format), engine.info().vision);
+
+  output.begin();
+  Duration shown = system_clock().elapsed();
+  BatchProgress last;
+  const auto report = [&] {
+    log::info("{} of {} requests are done, and {} of those failed", last.done, last.total, last.failed);
+  };
+  run_batch(engine, prompter,
+            {.model_name = settings.model.name, .sampling = settings.sampling, .pictures = settings.pictures}, lines,
+            [&](std::string_view row, const BatchProgress& progress) {
+              output.write(row);
+              last = progress;
+              if (last.done == last.total || system_clock().elapsed() - shown < std::chrono::seconds(1)) return;
+              shown = system_clock().elapsed();
+              report();
+            });
+  report();
 }
 
 }  // namespace
 
 void generate(const GenerateSettings& settings) {
-  if (!utf8::is_valid(settings.prompt)) fail(ErrorKind::bad_setting, "--prompt is not valid UTF-8");
-  if (!utf8::is_valid(settings.system.value_or(""))) fail(ErrorKind::bad_setting, "--system is not valid UTF-8");
-  const std::vector<Mapping> images = map_images(settings);
-  const std::filesystem::path path = fetch(settings.model);
-  ChatFormat format = settings.raw ? ChatFormat{} : ChatFormat::load(path, settings.chat);
-  if (!settings.raw && !format.chat_template) {
-    fail(ErrorKind::bad_setting, "the model has no chat template; add --raw, or give one with --chat-template FILE");
-  }
-  Engine engine(path, settings.model.engine);
-  const Prompter prompter(engine.tokenizer(), std::move(format), engine.info().vision);
-
-  GenerationOptions options;
-  options.request.sampling = default_sampling(settings.sampling, engine.info().generation);
-  options.request.sampling.seed = settings.seed ? static_cast<std::uint64_t>(*settings.seed) : random_bits();
-  options.request.max_tokens = settings.max_tokens;
-  options.text.continues_text = settings.raw;
-
-  Bell bell;
-  const Duration start = system_clock().elapsed();
-  Generation generation(engine, {encode(settings, images, prompter, engine.info())}, std::move(options),
-                        [&bell] { bell.ring(); });
-  while (!generation.done()) {
-    bell.wait();
-    for (const Delta& delta : generation.poll()) {
-      for (const ReplyEvent& event : delta.events) fmt::print("{}", event.text);
-      if (!delta.finish) continue;
-      fmt::print("\n");
-      require_success(*delta.finish);
-    }
-    std::fflush(stdout);
-  }
-  const Usage usage = generation.usage();
-  log::info("read {} tokens and wrote {} in {:.2f} s", usage.prompt_tokens, usage.generated_tokens,
-            to_seconds(system_clock().elapsed() - start));
+  if (settings.input) return generate_batch(settings, *settings.input);
+  if (!settings.prompt) fail(ErrorKind::bad_setting, "generate needs --prompt TEXT or --input FILE");
+  generate_one(settings, *settings.prompt);
 }
 
 }  // namespace quire::cli

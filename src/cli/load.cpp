@@ -80,11 +80,4 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
   }
 }
 
-void require_success(FinishReason reason) {
-  if (reason == FinishReason::lost) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
-  if (reason == FinishReason::failed) {
-    fail(ErrorKind::bad_file, "the model gave logits that are not numbers; its weights may be damaged");
-  }
-}
-
 }  // namespace quire::cli

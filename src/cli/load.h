@@ -19,7 +19,4 @@ Outline outline(const ModelSettings& model);
 /// Logs the model and the memory plan.
 void describe(const ModelSettings& model, const EngineInfo& info);
 
-/// Throws Error unless a sequence ended as a healthy model's does.
-void require_success(FinishReason reason);
-
 }  // namespace quire::cli

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "base/files.h"
+#include "base/json_writer.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/load.h"
-#include "server/json_writer.h"
 
 namespace quire::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include "engine/plan.h"
 
+#include "base/json_writer.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/load.h"
-#include "server/json_writer.h"
 
 namespace quire::cli {
 namespace {

@@ -91,6 +91,7 @@ void serve(const ServeSettings& settings) {
     }
     Server server(*engine, prompter, listener, std::move(options));
     server.stop_on_signals([] { alarm(kShutdownSeconds); });
+    log::info("the page is at {}/, and the API at {}/v1", listener.url(), listener.url());
     log::info("listening on {}", listener.url());
     server.run();
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/vulkan/vulkan_backend.h"
-#include "engine/options.h"
+#include "quire/options.h"
 
 namespace quire {
 

@@ -151,6 +151,10 @@ EngineStats Engine::stats() const {
   return parts_->loop->stats();
 }
 
+TenantView Engine::view(const std::string& tenant) {
+  return parts_->loop->view(parts_->tenant(tenant));
+}
+
 bool Engine::healthy() const {
   return !parts_->loop->has_lost_device() && parts_->loop->step_age() < kStuckAfter;
 }

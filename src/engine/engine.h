@@ -10,12 +10,14 @@
 #include <vector>
 
 #include "base/device_usage.h"
+#include "base/histogram.h"
 #include "base/vision.h"
-#include "engine/options.h"
 #include "engine/request.h"
 #include "engine/stream.h"
+#include "engine/tenant_view.h"
 #include "formats/config.h"
 #include "formats/generation_config.h"
+#include "quire/options.h"
 #include "text/tokenizer.h"
 
 namespace quire {
@@ -81,6 +83,8 @@ struct EngineStats {
   std::uint64_t evicted_bytes = 0;
   double busy_seconds = 0;   ///< That the engine's thread has not slept.
   double model_seconds = 0;  ///< The part of them that the backend took.
+  Histogram queueing;        ///< Before a sequence's first step.
+  Histogram token_gaps;
 };
 
 struct ClearedCache {
@@ -120,6 +124,9 @@ class Engine {
 
   /// Never waits for a step. By the time a stream reports its end, its pages are no longer counted as used.
   EngineStats stats() const;
+
+  /// Waits for the current step.
+  TenantView view(const std::string& tenant);
 
   /// Whether the engine is idle or making progress, on a device that works.
   bool healthy() const;

@@ -26,9 +26,15 @@ struct Mail {
     std::promise<Forgotten> result;
   };
 
+  struct Look {
+    TenantId tenant;
+    std::promise<TenantView> view;
+  };
+
   std::vector<std::unique_ptr<Job>> arrivals;
   std::vector<std::uint64_t> alerts;  ///< Jobs whose readers have cancelled or caught up.
   std::vector<Forget> forgets;
+  std::vector<Look> looks;
   bool stop = false;
 };
 

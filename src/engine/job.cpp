@@ -19,6 +19,7 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info,
   if (request_.constraint) steering_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
   scope = cache_scope;
   priority = request_.priority;
+  label = std::move(request_.label);
   hands_over = request_.hands_over;
   prefilled_by = std::move(request_.prefilled_by);
   views = locate_views(request_, info);

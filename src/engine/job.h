@@ -22,7 +22,10 @@ class Job : public Sequence {
   Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
   std::uint64_t id = 0;
+  std::string label;
   bool prompt_counted = false;
+  std::optional<Duration> queued_since = system_clock().elapsed();  ///< Until its first step.
+  std::optional<Duration> last_token_at;
   std::shared_ptr<Channel> channel;
   StreamUpdate update;                        ///< What has not been published yet.
   std::optional<WorkerAddress> prefilled_by;  ///< Until that worker has been told to let go.

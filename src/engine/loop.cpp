@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/survey.h"
 
 namespace quire {
 namespace {
@@ -126,6 +127,7 @@ void Loop::read(Mail mail) {
   }
   is_stopping_ = is_stopping_ || mail.stop;
   if (is_stopping_ || has_lost_device_) end_all(is_stopping_ ? FinishReason::cancelled : FinishReason::lost);
+  for (Mail::Look& look : mail.looks) look.view.set_value(look_at(look.tenant));
   for (Mail::Forget& forget : mail.forgets) {
     const std::size_t free_before = cache_.pool().usage().free;
     scheduler_.forget(forget.tenant);
@@ -168,18 +170,43 @@ void Loop::account(const Plan& plan) {
   ++counts_.steps;
   for (std::size_t index = 0; index < plan.sequences.size(); ++index) {
     if (plan.sequences[index] == nullptr) continue;
-    const TokenIndex begin = plan.batch.entries[index].tokens.begin;
     Job& job = static_cast<Job&>(*plan.sequences[index]);
-    counts_.computed_tokens += job.computed() - begin;
-    if (job.computed() >= TokenIndex(job.prompt_length) && !std::exchange(job.prompt_counted, true)) {
-      counts_.prompt_tokens += job.prompt_length;
-      counts_.cached_tokens += job.reused_tokens();
-      if (transfers_) transfers_->prompt_done(job);
-    }
-    counts_.generated_tokens += std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt);
+    counts_.computed_tokens += job.computed() - plan.batch.entries[index].tokens.begin;
+    account(job);
     if (job.update.finish) remove(job);
     if (job.update.finish || !job.update.tokens.empty()) updated_.push_back(&job);
   }
+}
+
+void Loop::account(Job& job) {
+  TokenTally& tally = tallies_[job.scope.tenant];
+  const Duration now = system_clock().elapsed();
+  if (const std::optional<Duration> since = std::exchange(job.queued_since, std::nullopt)) {
+    counts_.queueing.add(std::max(step_start_.value_or(now) - *since, Duration()));
+  }
+  if (job.computed() >= TokenIndex(job.prompt_length) && !std::exchange(job.prompt_counted, true)) {
+    counts_.prompt_tokens += job.prompt_length;
+    counts_.cached_tokens += job.reused_tokens();
+    tally.prompt_tokens += job.prompt_length;
+    tally.cached_tokens += job.reused_tokens();
+    if (transfers_) transfers_->prompt_done(job);
+  }
+  const int generated = static_cast<int>(std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt));
+  if (generated == 0) return;
+  counts_.generated_tokens += generated;
+  tally.generated_tokens += generated;
+  if (const std::optional<Duration> last = std::exchange(job.last_token_at, now))
+    counts_.token_gaps.add(now - *last, generated);
+}
+
+TenantView Loop::look_at(TenantId tenant) {
+  std::vector<const Job*> own;
+  for (const auto& [id, job] : jobs_) {
+    if (job->scope.tenant == tenant && !job->update.finish) own.push_back(job.get());
+  }
+  TenantView view = survey(cache_, tenant, std::move(own));
+  view.tally = tallies_[tenant];
+  return view;
 }
 
 void Loop::publish() {
@@ -254,6 +281,12 @@ ClearedCache Loop::forget(TenantId tenant, const std::string& name) {
   auto [freed_bytes, by_tiers] = result.get();
   if (!by_tiers.valid()) return {freed_bytes};
   return {freed_bytes, by_tiers.wait_for(kLongestWaitForTiers) == std::future_status::ready && by_tiers.get()};
+}
+
+TenantView Loop::view(TenantId tenant) {
+  std::future<TenantView> result;
+  inbox_->post([&](Mail& mail) { result = mail.looks.emplace_back(Mail::Look{tenant}).view.get_future(); });
+  return result.get();
 }
 
 EngineStats Loop::stats() const {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -36,6 +37,7 @@ class Loop {
   Transfers* transfers() const { return transfers_.get(); }
 
   EngineStats stats() const;
+  TenantView view(TenantId tenant);
 
   /// How long the current step has been running, or 0.
   Duration step_age() const;
@@ -59,6 +61,8 @@ class Loop {
   /// Gives each job of a step its logits, on all threads.
   void sample(const Plan& plan);
   void account(const Plan& plan);
+  void account(Job& job);
+  TenantView look_at(TenantId tenant);
   void end(Job& job, FinishReason reason);
   void remove(Job& job);
 
@@ -73,6 +77,7 @@ class Loop {
   std::unordered_map<std::uint64_t, std::unique_ptr<Job>> jobs_;
   std::vector<Job*> updated_;
   EngineStats counts_;
+  std::map<TenantId, TokenTally> tallies_;
   std::optional<Duration> step_start_;
   bool is_stopping_ = false;
   std::atomic<bool> has_lost_device_ = false;

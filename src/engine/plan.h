@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/options.h"
 #include "formats/hub.h"
+#include "quire/options.h"
 
 namespace quire {
 

@@ -55,6 +55,7 @@ struct Request {
 
   std::string tenant;      ///< Tenants get fair shares, and never see each other's cached state.
   std::string cache_salt;  ///< Keeps caches apart within a tenant.
+  std::string label;       ///< What the tenant's view calls it.
   int priority = 0;        ///< Within a tenant, lower goes first.
 
   bool hands_over = false;                    ///< Holds the prompt's state for another worker to pull.

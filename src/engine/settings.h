@@ -5,9 +5,9 @@
 
 #include "base/hash.h"
 #include "base/kv_layout.h"
-#include "engine/options.h"
 #include "formats/weight_files.h"
 #include "models/model.h"
+#include "quire/options.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {

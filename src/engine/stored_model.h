@@ -7,9 +7,9 @@
 
 #include "base/hash.h"
 #include "base/thread_pool.h"
-#include "engine/options.h"
 #include "formats/hub.h"
 #include "models/model.h"
+#include "quire/options.h"
 
 namespace quire {
 

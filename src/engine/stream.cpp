@@ -1,5 +1,6 @@
 #include "engine/stream.h"
 
+#include "base/error.h"
 #include "engine/channel.h"
 
 namespace quire {
@@ -26,6 +27,13 @@ StreamUpdate Stream::wait() {
 
 void Stream::cancel() const {
   channel_->cancel();
+}
+
+void require_success(FinishReason reason) {
+  if (reason == FinishReason::lost) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
+  if (reason == FinishReason::failed) {
+    fail(ErrorKind::bad_file, "the model gave logits that are not numbers; its weights may be damaged");
+  }
 }
 
 }  // namespace quire

@@ -17,6 +17,9 @@ struct StreamUpdate {
   std::optional<FinishReason> finish;  ///< Set when no token follows these.
 };
 
+/// Throws Error unless a sequence ended as it does on a healthy model and device.
+void require_success(FinishReason reason);
+
 /// The reading end of one request. Dropping it cancels the request. One thread reads at a time; any may cancel.
 ///
 /// Unread tokens are bounded: a request whose reader lags gives up its pages, and goes on when the reader does.

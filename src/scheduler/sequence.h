@@ -39,6 +39,8 @@ class Sequence : public CachedSequence {
   /// Whether all that it lacks is the token that it has just generated.
   bool decoding() const { return gap() == 1 && end() > TokenIndex(prompt_length); }
 
+  bool is_running() const { return state_ == State::running; }
+
   /// The order of service within a tenant.
   auto turn() const { return std::tuple(priority, deadline_, arrival_); }
 

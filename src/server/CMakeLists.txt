@@ -5,8 +5,8 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
 
 quire_layer(server
-  SOURCES api_keys.cpp errands.cpp exchange.cpp failure.cpp field.cpp generation.cpp handover.cpp json_writer.cpp metrics.cpp
-          origins.cpp prompter.cpp turns.cpp routes.cpp server.cpp
+  SOURCES api_keys.cpp batch.cpp errands.cpp exchange.cpp failure.cpp field.cpp generation.cpp handover.cpp metrics.cpp
+          origins.cpp prompter.cpp turns.cpp routes.cpp server.cpp status_routes.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
           media/address.cpp media/data_url.cpp media/download.cpp media/picture_loader.cpp media/picture_memo.cpp
           media/quota.cpp media/sources.cpp
@@ -17,7 +17,21 @@ quire_layer(server
   USES engine text image
   PRIVATE Boost::headers CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
 
-set_source_files_properties(routes.cpp PROPERTIES COMPILE_DEFINITIONS QUIRE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(quire_server PRIVATE QUIRE_VERSION="${PROJECT_VERSION}")
+
+# The page and the API's description go into the binary as they are.
+file(GLOB embedded CONFIGURE_DEPENDS page/* openapi.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embedded})
+foreach(file IN LISTS embedded)
+  cmake_path(GET file FILENAME name)
+  file(READ ${file} content)
+  string(REPLACE "@VERSION@" ${PROJECT_VERSION} content "${content}")
+  string(APPEND embedded_entries "{\"${name}\", R\"embedded(${content})embedded\"},\n")
+endforeach()
+configure_file(embedded.cpp.in embedded.cpp @ONLY)
+target_sources(quire_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 # Asio orders its handlers with mutexes, which TSan follows, and also with fences, which GCC warns that it does not.
 set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/json_writer.h"
+#include "base/json_writer.h"
 #include "server/reply_writer.h"
 
 namespace quire {

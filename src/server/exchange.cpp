@@ -1,12 +1,13 @@
 #include "server/exchange.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <exception>
 #include <utility>
 
 #include "base/log.h"
 #include "base/units.h"
-#include "base/utf8.h"
 #include "server/anthropic/reply.h"
 #include "server/openai/reply.h"
 #include "server/routes.h"
@@ -17,6 +18,15 @@ namespace {
 
 /// nginx's status for a client that left before its reply ended. It appears only in the log and the metrics.
 constexpr int kClientLeft = 499;
+
+/// The client's own name for a request, if it is fit for a header, a path and a line of the log.
+std::string client_id_in(const http::RequestHead& head) {
+  const std::string_view id = head.header("x-request-id").value_or("");
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("-_.:").find(letter) != std::string_view::npos;
+  };
+  return std::string(id.size() <= 200 && std::ranges::all_of(id, is_plain) ? id : "");
+}
 
 /// What came of a route's work: a failure, a response, or a generation with its writer.
 struct Outcome {
@@ -38,6 +48,7 @@ struct Settler {
       if (auto* failure = std::get_if<Failure>(&*result)) outcome.failure = std::move(*failure);
       if (auto* plan = std::get_if<ReplyPlan>(&*result)) {
         plan->options.request.tenant = tenant;
+        plan->options.request.label = id;
         outcome.generation =
             std::make_unique<Generation>(engine, std::move(plan->prompts), std::move(plan->options), wake);
         outcome.writer = std::move(plan->writer);
@@ -124,22 +135,35 @@ class ApiExchange final : public http::Exchange {
     const int status = !delivered ? kClientLeft : failure_ ? failure_->status : status_;
     service_.metrics.count_request(match_.route ? match_.route->pattern : "other", status);
 
-    std::string line = fmt::format("{:.16} {:.120} {} id={}", head_.method, head_.path, status, id_);
-    if (!tenant_.label.empty()) line += fmt::format(" tenant={}", tenant_.label);
-    // An error's message may quote the request, so only its field is logged.
-    if (failure_ && !failure_->field.empty()) line += fmt::format(" field={}", failure_->field);
-    if (generation_) {
-      const Usage usage = generation_->usage();
-      line += fmt::format(" prompt={} cached={} generated={}", usage.prompt_tokens, usage.cached_tokens,
-                          usage.generated_tokens);
-    }
-    if (!finish_reason_.empty()) line += fmt::format(" finish={}", finish_reason_);
-    if (first_token_after_) line += fmt::format(" first_token={:.3f}s", to_seconds(*first_token_after_));
-    log::info("{} time={:.3f}s", utf8::repair(line), to_seconds(age()));
+    // The page asks for its view twice a second.
+    const bool is_routine = status == 200 && match_.route != nullptr && match_.route->pattern == "/v1/cache/view";
+    log::write(is_routine ? log::Level::debug : log::Level::info,
+               fmt::format("{:.16} {:.120} {}", head_.method, head_.path, status), log_fields(status));
   }
 
  private:
   Duration age() const { return system_clock().elapsed() - opened_; }
+
+  std::vector<log::Field> log_fields(int status) const {
+    std::vector<log::Field> fields{{"method", head_.method.substr(0, 16), true},
+                                   {"path", head_.path.substr(0, 120), true},
+                                   {"status", status, true},
+                                   {"id", id_}};
+    if (!client_id_.empty()) fields.push_back({"client_id", client_id_});
+    if (!tenant_.label.empty()) fields.push_back({"tenant", tenant_.label});
+    // An error's message may quote the request, so only its field is logged.
+    if (failure_ && !failure_->field.empty()) fields.push_back({"field", failure_->field});
+    if (generation_) {
+      const Usage usage = generation_->usage();
+      fields.insert(
+          fields.end(),
+          {{"prompt", usage.prompt_tokens}, {"cached", usage.cached_tokens}, {"generated", usage.generated_tokens}});
+    }
+    if (!finish_reason_.empty()) fields.push_back({"finish", std::string(finish_reason_)});
+    if (first_token_after_) fields.push_back({"first_token", *first_token_after_});
+    fields.push_back({"time", age()});
+    return fields;
+  }
 
   /// Anthropic's clients name their version, which tells them apart on shared and unknown routes.
   bool speaks_anthropic() const {
@@ -199,6 +223,8 @@ class ApiExchange final : public http::Exchange {
     writer_ = std::move(outcome.writer);
     if (!generation_) return;
     entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, id_}, *generation_);
+    if (!client_id_.empty())
+      client_entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, client_id_}, *generation_);
     std::string opening;
     writer_->begin(*generation_, opening);
     if (writer_->streams()) {
@@ -213,7 +239,8 @@ class ApiExchange final : public http::Exchange {
   /// What the generation has gained, if any of it can be sent yet.
   std::optional<http::Response> advance() {
     for (const Delta& delta : generation_->poll()) {
-      if (!first_token_after_) first_token_after_ = age();
+      if (!first_token_after_ && !delta.tokens.empty())
+        service_.metrics.count_first_token(first_token_after_.emplace(age()));
       if (delta.finish) {
         finish_reason_ = openai::finish_name(delta);
         service_.metrics.count_finish(finish_reason_);
@@ -270,7 +297,7 @@ class ApiExchange final : public http::Exchange {
 
   void add_headers(http::Response& response) {
     status_ = response.status;
-    response.headers.emplace_back("X-Request-Id", id_);
+    response.headers.emplace_back("X-Request-Id", client_id_.empty() ? id_ : client_id_);
     if (speaks_anthropic()) response.headers.emplace_back("Request-Id", id_);
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");
     for (auto& header : service_.options.origins.headers_for(head_)) response.headers.push_back(std::move(header));
@@ -282,6 +309,7 @@ class ApiExchange final : public http::Exchange {
   Budget& budget_;
   Budget::Charge charge_;
   std::string id_;
+  std::string client_id_ = client_id_in(head_);
   Tenant tenant_;
 
   std::optional<Failure> failure_;
@@ -290,6 +318,7 @@ class ApiExchange final : public http::Exchange {
   std::stop_source errand_{std::nostopstate};
   std::unique_ptr<Generation> generation_;
   std::optional<OpenGenerations::Entry> entry_;
+  std::optional<OpenGenerations::Entry> client_entry_;
   std::unique_ptr<ReplyWriter> writer_;
   std::string unsent_;
   bool head_sent_ = false;

@@ -1,5 +1,7 @@
 #include "server/metrics.h"
 
+#include <limits>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -22,7 +24,26 @@ struct Metrics::Parts {
   prometheus::Registry registry;
   Counters& requests = counters("quire_http_requests_total", "HTTP requests that have ended, by route and status.");
   Counters& finishes = counters("vllm:request_success_total", "Sequences that were read to their end, by reason.");
+  std::mutex mutex;
+  Histogram first_tokens;
 };
+
+namespace {
+
+prometheus::MetricFamily describe_histogram(const char* name, const char* help, const Histogram& histogram,
+                                            const std::string& model_name) {
+  prometheus::ClientMetric metric{.label = {{"model_name", model_name}}};
+  metric.histogram.sample_sum = histogram.total_seconds;
+  for (std::size_t bucket = 0; bucket < histogram.counts.size(); ++bucket) {
+    metric.histogram.sample_count += histogram.counts[bucket];
+    const bool is_last = bucket == Histogram::kUpperSeconds.size();
+    metric.histogram.bucket.push_back({metric.histogram.sample_count, is_last ? std::numeric_limits<double>::infinity()
+                                                                              : Histogram::kUpperSeconds[bucket]});
+  }
+  return {name, help, prometheus::MetricType::Histogram, {metric}};
+}
+
+}  // namespace
 
 Metrics::Metrics(const std::string& model_name) : parts_(std::make_unique<Parts>(model_name)) {}
 
@@ -30,6 +51,11 @@ Metrics::~Metrics() = default;
 
 void Metrics::count_request(std::string_view route, int status) {
   parts_->requests.Add({{"route", std::string(route)}, {"status", std::to_string(status)}}).Increment();
+}
+
+void Metrics::count_first_token(Duration wait) {
+  const std::lock_guard lock(parts_->mutex);
+  parts_->first_tokens.add(wait);
 }
 
 void Metrics::count_finish(std::string_view reason) {
@@ -93,6 +119,13 @@ std::string Metrics::render(const EngineStats& stats, const media::PictureStats&
   add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");
   add("quire_image_cached_bytes", pictures.remembered_bytes, "Pixels kept for reuse.");
   add("quire_image_requests_waiting", pictures.waiting, "Requests that wait for memory for their images.");
+  const auto add_histogram = [&](const char* name, const Histogram& histogram, const char* help) {
+    families.push_back(describe_histogram(name, help, histogram, parts_->model_name));
+  };
+  add_histogram("vllm:inter_token_latency_seconds", stats.token_gaps, "Between the tokens of a sequence.");
+  add_histogram("vllm:request_queue_time_seconds", stats.queueing, "Before a sequence's first step.");
+  const std::lock_guard lock(parts_->mutex);
+  add_histogram("vllm:time_to_first_token_seconds", parts_->first_tokens, "From a request's head to its first token.");
   return prometheus::TextSerializer().Serialize(families);
 }
 

@@ -17,6 +17,7 @@ class Metrics {
 
   /// `route` is a pattern, never a client's text, so that the set of labels stays small.
   void count_request(std::string_view route, int status);
+  void count_first_token(Duration wait);
   void count_finish(std::string_view reason);
 
   /// In Prometheus's text format.

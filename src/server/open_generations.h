@@ -22,9 +22,9 @@ class OpenGenerations {
   /// Lists a generation for as long as it lives itself.
   class Entry {
    public:
-    Entry(OpenGenerations& list, Key key, const Generation& generation) : list_(list), key_(std::move(key)) {
+    Entry(OpenGenerations& list, Key key, const Generation& generation) : list_(list) {
       const std::lock_guard lock(list_.mutex_);
-      list_.generations_.emplace(key_, &generation);
+      place_ = list_.generations_.emplace(std::move(key), &generation);
     }
 
     Entry(const Entry&) = delete;
@@ -32,26 +32,25 @@ class OpenGenerations {
 
     ~Entry() {
       const std::lock_guard lock(list_.mutex_);
-      list_.generations_.erase(key_);
+      list_.generations_.erase(place_);
     }
 
    private:
     OpenGenerations& list_;
-    Key key_;
+    std::multimap<Key, const Generation*>::iterator place_;
   };
 
-  /// False if there is no such generation.
+  /// Clients may give one id to several. False if there is none.
   bool cancel(const Key& key) {
     const std::lock_guard lock(mutex_);
-    const auto found = generations_.find(key);
-    if (found == generations_.end()) return false;
-    found->second->cancel();
-    return true;
+    const auto [first, last] = generations_.equal_range(key);
+    for (auto found = first; found != last; ++found) found->second->cancel();
+    return first != last;
   }
 
  private:
   std::mutex mutex_;
-  std::map<Key, const Generation*> generations_;
+  std::multimap<Key, const Generation*> generations_;
 };
 
 }  // namespace quire

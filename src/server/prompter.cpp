@@ -137,6 +137,12 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateO
   return format;
 }
 
+Prompt ChatPrompt::open(GenerationOptions& options) && {
+  apply(options.request);
+  options.reply = std::move(reply);
+  return {std::move(tokens), std::move(offsets)};
+}
+
 void ChatPrompt::apply(Request& request) const {
   request.constraint = constraint;
   if (!request.ignore_eos) request.stop_tokens.insert(request.stop_tokens.end(), end_tokens.begin(), end_tokens.end());

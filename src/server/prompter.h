@@ -11,6 +11,7 @@
 #include "base/vision.h"
 #include "engine/request.h"
 #include "server/conversation.h"
+#include "server/generation.h"
 #include "text/chat_template.h"
 #include "text/chat_tokens.h"
 #include "text/grammar/compiler.h"
@@ -40,6 +41,9 @@ struct ChatFormat {
 struct ChatPrompt : ChatTokens {
   /// Adds the constraint and the end tokens to a request whose other settings are in place.
   void apply(Request& request) const;
+
+  /// Does that, and has the reply read in its format.
+  Prompt open(GenerationOptions& options) &&;
 
   ReplySpec reply;
   std::shared_ptr<const Constraint> constraint;  ///< Or none.

@@ -4,29 +4,21 @@
 #include <array>
 #include <utility>
 
-#include <fmt/chrono.h>
-
+#include "base/json_writer.h"
 #include "base/log.h"
 #include "engine/validate.h"
 #include "server/anthropic/request.h"
 #include "server/field.h"
 #include "server/handover.h"
-#include "server/json_writer.h"
 #include "server/media/data_url.h"
 #include "server/openai/reply.h"
 #include "server/openai/request.h"
 #include "server/responses/request.h"
 #include "server/service.h"
+#include "server/status_routes.h"
 
 namespace quire {
 namespace {
-
-/// `fill` writes the members.
-http::Response json_object(const auto& fill) {
-  JsonWriter json;
-  json.object([&] { fill(json); });
-  return {.body = json.take()};
-}
 
 /// Clients hard-code the names of models, so every name means the one that is loaded.
 Field read_body(Service& service, const Call& call) {
@@ -76,11 +68,9 @@ Answer reply_to(Service& service, const Call& call, ChatRequest request,
     ChatPrompt prompt = service.prompter.prepare(conversation, media::shapes_of(files));
     check_length(prompt.tokens.size(), service.engine.info());
     ReplyPlan plan{{}, options, make_writer(setup)};
-    prompt.apply(plan.options.request);
-    plan.options.reply = std::move(prompt.reply);
     plan.options.text.continues_text = conversation.continue_final_message;
-    plan.prompts.push_back(
-        {std::move(prompt.tokens), std::move(prompt.offsets), {}, service.pictures.prepare(files, owner, stop)});
+    plan.prompts.push_back(std::move(prompt).open(plan.options));
+    plan.prompts.back().pictures = service.pictures.prepare(files, owner, stop);
     return plan;
   };
   return with_pictures(service, std::move(request.conversation), std::move(make_plan));
@@ -189,75 +179,6 @@ Answer tokenizer_info(Service& service, const Call& /*call*/) {
   });
 }
 
-/// OpenAI's members and then Anthropic's, since both have these routes.
-void describe_model(const Service& service, JsonWriter& json) {
-  json.member("id", service.options.model_name).member("object", "model").member("created", service.started);
-  json.member("owned_by", "quire").member("max_model_len", service.engine.info().max_context);
-  json.member("type", "model").member("display_name", service.options.model_name).member("lifecycle", "active");
-  json.member("created_at", fmt::format("{:%FT%T}Z", fmt::gmtime(service.started)));
-  json.member("max_input_tokens", service.engine.info().max_context);
-}
-
-Answer model(Service& service, const Call& /*call*/) {
-  return json_object([&](JsonWriter& json) { describe_model(service, json); });
-}
-
-Answer models(Service& service, const Call& /*call*/) {
-  return json_object([&](JsonWriter& json) {
-    json.member("object", "list").key("data").array([&] { json.object([&] { describe_model(service, json); }); });
-    json.member("has_more", false);
-  });
-}
-
-Answer health(Service& service, const Call& /*call*/) {
-  if (!service.engine.healthy()) return Failure{503, "the engine is not making progress, or its GPU has failed"};
-  return json_object([](JsonWriter& json) { json.member("status", "ok"); });
-}
-
-Answer version(Service& /*service*/, const Call& /*call*/) {
-  return json_object([](JsonWriter& json) { json.member("version", QUIRE_VERSION); });
-}
-
-Answer metrics(Service& service, const Call& /*call*/) {
-  return http::Response{.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                        .body = service.metrics.render(service.engine.stats(), service.pictures.stats())};
-}
-
-Answer cache_stats(Service& service, const Call& /*call*/) {
-  const EngineInfo& info = service.engine.info();
-  const EngineStats stats = service.engine.stats();
-  return json_object([&](JsonWriter& json) {
-    json.member("total_bytes", stats.total_bytes).member("used_bytes", stats.used_bytes);
-    json.member("cached_bytes", stats.cached_bytes).member("free_bytes", stats.free_bytes);
-    json.member("checkpoints", stats.checkpoints).member("checkpoint_bytes", stats.checkpoint_bytes);
-    json.member("running", stats.running).member("waiting", stats.waiting);
-    json.member("weight_bytes", info.weight_bytes).member("bytes_per_token", info.bytes_per_token);
-    json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);
-    json.member("cached_tokens", stats.cached_tokens).member("computed_tokens", stats.computed_tokens);
-    json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.pauses);
-    json.member("drafted_tokens", stats.drafted_tokens).member("accepted_tokens", stats.accepted_tokens);
-    json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_views);
-    json.member("pending_writes", stats.pending_writes).member("handovers", stats.handovers);
-    json.key("tiers").object([&] {
-      for (const TierStats& tier : stats.tiers) {
-        json.key(tier.name).object([&] {
-          json.member("read_bytes", tier.read_bytes).member("written_bytes", tier.written_bytes);
-          json.member("failures", tier.failures).member("skipped_restores", tier.skipped_restores);
-        });
-      }
-    });
-  });
-}
-
-Answer clear_cache(Service& service, const Call& call) {
-  service.pictures.forget(call.tenant);
-  const ClearedCache cleared = service.engine.clear_cache(call.tenant);
-  return json_object([&](JsonWriter& json) {
-    json.member("freed_bytes", cleared.freed_bytes);
-    if (!cleared.tiers_cleared) json.member("tiers_cleared", false);
-  });
-}
-
 template <HandoverQuery kQuery>
 Answer answer_peer(Service& service, const Call& call) {
   std::optional<std::string> answer = service.engine.answer_peer(kQuery, call.argument, call.body);
@@ -265,15 +186,12 @@ Answer answer_peer(Service& service, const Call& call) {
   return http::Response{.content_type = "application/octet-stream", .body = *std::move(answer)};
 }
 
-constexpr Route peer_route(std::string_view pattern, Answer (*handle)(Service&, const Call&)) {
-  return {.method = "POST", .pattern = pattern, .handle = handle, .access = Access::peers};
+constexpr Route open_route(std::string_view pattern, Answer (*handle)(Service&, const Call&)) {
+  return {.method = "GET", .pattern = pattern, .handle = handle, .access = Access::anyone};
 }
 
-Answer cancel(Service& service, const Call& call) {
-  if (!service.generations.cancel({call.tenant, std::string(call.argument)})) {
-    return Failure{404, "you have no open request with this id", "id", "request_not_found"};
-  }
-  return json_object([&](JsonWriter& json) { json.member("id", call.argument).member("cancelled", true); });
+constexpr Route peer_route(std::string_view pattern, Answer (*handle)(Service&, const Call&)) {
+  return {.method = "POST", .pattern = pattern, .handle = handle, .access = Access::peers};
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -286,14 +204,18 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", tokenizer_info},
-    {"GET", "/v1/models", models},
-    {"GET", "/v1/models/{id}", model},
-    {.method = "GET", .pattern = "/health", .handle = health, .access = Access::anyone},
-    {"GET", "/version", version},
-    {"GET", "/metrics", metrics},
-    {"GET", "/v1/cache/stats", cache_stats},
-    {"DELETE", "/v1/cache", clear_cache},
-    {"POST", "/v1/requests/{id}/cancel", cancel},
+    {"GET", "/v1/models", status_routes::models},
+    {"GET", "/v1/models/{id}", status_routes::model},
+    open_route("/health", status_routes::health),
+    open_route("/", status_routes::page),
+    open_route("/page/{id}", status_routes::page),
+    open_route("/openapi.json", status_routes::openapi),
+    {"GET", "/version", status_routes::version},
+    {"GET", "/metrics", status_routes::metrics},
+    {"GET", "/v1/cache/stats", status_routes::cache_stats},
+    {"GET", "/v1/cache/view", status_routes::cache_view},
+    {"DELETE", "/v1/cache", status_routes::clear_cache},
+    {"POST", "/v1/requests/{id}/cancel", status_routes::cancel},
     peer_route("/v1/handovers/{id}/find", answer_peer<HandoverQuery::find>),
     peer_route("/v1/handovers/{id}/read", answer_peer<HandoverQuery::read>),
     peer_route("/v1/handovers/{id}/release", answer_peer<HandoverQuery::release>),

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/json_writer.h"
 #include "server/budget.h"
 #include "server/failure.h"
 #include "server/generation.h"
@@ -48,6 +49,13 @@ struct Deferred {
 };
 
 using Answer = std::variant<Result, Deferred>;
+
+/// `fill` writes the members.
+http::Response json_object(const auto& fill) {
+  JsonWriter json;
+  json.object([&] { fill(json); });
+  return {.body = json.take()};
+}
 
 /// Whose shape errors have.
 enum class Vendor { openai, anthropic };

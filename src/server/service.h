@@ -15,11 +15,11 @@ namespace quire {
 
 /// What all of a server's requests share. Any thread may use it.
 struct Service {
-  Service(Engine& loaded, const Prompter& prompts, ServerOptions chosen, const http::Listener& listener)
+  Service(Engine& loaded, const Prompter& prompts, ServerOptions chosen, bool loopback_only)
       : engine(loaded),
         prompter(prompts),
         options(std::move(chosen)),
-        exposure{.has_keys = !options.keys.empty(), .loopback_only = listener.is_loopback()} {}
+        exposure{.has_keys = !options.keys.empty(), .loopback_only = loopback_only} {}
 
   Engine& engine;
   const Prompter& prompter;
@@ -37,6 +37,7 @@ struct Service {
   media::PictureLoader pictures{engine.info().vision, options.pictures};
   Errands downloads{64, "downloading images"};
   Errands decodings{256, "waiting to decode images"};
+  Errands looks{64, "waiting to see the cache"};
 };
 
 }  // namespace quire

@@ -66,7 +66,7 @@ class Rig {
   View whole(BufferId id) const { return {id, 0, program.buffers[id.value()].width}; }
   void add(Operation operation) { program.operations.push_back(std::move(operation)); }
 
-  MatrixId matrix(const Table& rows) {
+  MatrixId matrix(const Table& rows) const {
     Floats flat;
     for (const Floats& row : rows) flat.insert(flat.end(), row.begin(), row.end());
     const StoredRows stored{.data = reinterpret_cast<const std::byte*>(flat.data()),

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json_writer.h"
 #include "server/failure.h"
-#include "server/json_writer.h"
 #include "server/reply_writer.h"
 #include "text/tokenizer.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/json_writer.h"
+#include "base/json_writer.h"
 #include "server/request_fields.h"
 #include "server/responses/reply.h"
 #include "server/responses/tools.h"

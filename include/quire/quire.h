@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "quire/options.h"
+
+// Quire as a library. Every failure is a std::runtime_error whose message names the cause. docs/library.md has more.
+
+#pragma GCC visibility push(default)
+
+namespace quire {
+
+struct ChatMessage {
+  std::string role;  ///< system, user or assistant.
+  std::string content;
+};
+
+/// What is left empty is as the model's publisher set it.
+struct ReplySettings {
+  std::optional<int> max_tokens;
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<std::uint64_t> seed;  ///< By default a new one. The same seed gives the same reply.
+  std::vector<std::string> stop;
+  std::string tenant;  ///< Tenants get fair shares, and never share cached state.
+};
+
+/// What a reply has gained, in valid UTF-8.
+struct ReplyPiece {
+  std::string text;
+  std::string thinking;
+};
+
+struct ReplySummary {
+  enum class End { stop, length, cancelled };
+
+  std::optional<End> end;  ///< Once the reply has been read to it.
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;  ///< Those of them that were not computed.
+  std::int64_t generated_tokens = 0;
+};
+
+/// A reply that is being generated, whether or not it is being read. Destroying it cancels it. It keeps its model
+/// loaded. One thread reads it at a time, and any may cancel it.
+class ReplyStream {
+ public:
+  ReplyStream(ReplyStream&& other) noexcept;
+  ReplyStream& operator=(ReplyStream&& other) noexcept;
+  ~ReplyStream();
+
+  /// Waits for more. Gives nothing after the end.
+  std::optional<ReplyPiece> next();
+
+  void cancel() const;
+  ReplySummary summary() const;
+
+ private:
+  friend class Llm;
+  struct Parts;
+
+  explicit ReplyStream(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+/// A loaded model. Any thread may use it, and all its replies are batched together. Copies share it.
+class Llm {
+ public:
+  /// `model` is a folder, a GGUF file, or a Hugging Face name, which is downloaded if need be.
+  explicit Llm(const std::string& model, const EngineOptions& options = {});
+
+  /// The assistant's next message. A control token that a message spells stays text.
+  ReplyStream chat(const std::vector<ChatMessage>& messages, const ReplySettings& settings = {}) const;
+
+  /// Goes on from a text, without the chat template.
+  ReplyStream complete(const std::string& text, const ReplySettings& settings = {}) const;
+
+ private:
+  struct Parts;
+
+  std::shared_ptr<Parts> parts_;
+};
+
+}  // namespace quire
+
+#pragma GCC visibility pop

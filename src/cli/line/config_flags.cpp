@@ -1,0 +1,66 @@
+#include "cli/line/config_flags.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "cli/config_file.h"
+
+namespace quire::cli {
+namespace {
+
+std::optional<std::string> config_path(const std::vector<std::string>& arguments) {
+  constexpr std::string_view kJoined = "--config=";
+  std::optional<std::string> path;
+  for (std::size_t at = 1; at < arguments.size(); ++at) {
+    if (arguments[at - 1] == "--config") path = arguments[at];
+    if (arguments[at].starts_with(kJoined)) path = arguments[at].substr(kJoined.size());
+  }
+  return path;
+}
+
+void add_config_entry(CLI::App& command, const ConfigEntry& entry, const std::string& path,
+                      std::vector<std::string>& flags) {
+  const auto refuse = [&](std::string_view reason) {
+    fail(ErrorKind::bad_setting, "{}, line {}: '{}' {}", path, entry.line, entry.name, reason);
+  };
+  const bool is_model = entry.name == "model";
+  CLI::Option* flag = command.get_option_no_throw(is_model ? "MODEL" : "--" + entry.name);
+  if (flag == nullptr || entry.name == "config")
+    refuse(fmt::format("is no setting; see 'quire {} --help'", command.get_name()));
+  if (flag->get_expected_max() <= 1 && entry.values.size() != 1) refuse("takes one value");
+  if (is_model) {
+    flag->required(false)->default_val(entry.values.front());
+  } else if (flag->get_expected_min() > 0) {
+    for (const std::string& value : entry.values) {
+      if (value.empty()) refuse("has an empty value");
+      flags.push_back(fmt::format("--{}={}", entry.name, value));
+    }
+  } else if (entry.values.front() == "true") {
+    flags.push_back("--" + entry.name);
+  } else if (entry.values.front() != "false") {
+    refuse("must be true or false");
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> with_config_flags(CLI::App& app, std::vector<std::string> arguments) {
+  const std::optional<std::string> path = config_path(arguments);
+  if (!path) return arguments;
+  const auto commands =
+      app.get_subcommands([&](CLI::App* command) { return command->get_name() == arguments.front(); });
+  if (commands.empty()) return arguments;
+
+  std::vector<std::string> flags;
+  for (const ConfigEntry& entry : parse_config(read_text_file(*path, kMaxConfigBytes), *path)) {
+    add_config_entry(*commands.front(), entry, *path, flags);
+  }
+  // It ends any list among those, which would otherwise take in a MODEL that follows.
+  flags.push_back("--config=" + *path);
+  arguments.insert(arguments.begin() + 1, flags.begin(), flags.end());
+  return arguments;
+}
+
+}  // namespace quire::cli

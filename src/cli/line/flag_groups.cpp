@@ -1,0 +1,162 @@
+#include "cli/line/flag_groups.h"
+
+#include <cstdlib>
+
+namespace quire::cli {
+namespace {
+
+void add_cache_flags(CLI::App& command, EngineOptions& options) {
+  Flags flags(command, "Cache");
+  flags.count("--max-context,--max-model-len", options.max_context,
+              "Tokens of prompt plus reply [the model's, or what the cache holds]");
+  CLI::Option* memory = flags.size("--cache-memory", options.cache_memory,
+                                   "The pool of live and cached state, such as 2GiB [a share of free memory]");
+  flags
+      .add("--cache-memory-mb", "N", "The same, in MiB",
+           [&options](const std::string& flag, const std::string& value) {
+             options.cache_memory = static_cast<std::size_t>(Flags::parse_number(flag, value, 1, kMaxInt)) << 20;
+           })
+      ->excludes(memory);
+  // Callbacks run in this order, so a number of bits overrides the plain switch.
+  command.add_flag_callback(
+             "--kv-cache-quantization", [&options] { options.kv_bits = 8; }, "The same as --kv-bits 8")
+      ->group("Cache");
+  flags.choice("--kv-bits,--kv-cache-quantization-bits", {"16", "8", "4"}, "Bits for each cached key and value [16]",
+               [&options](std::size_t index) { options.kv_bits = 16 >> index; });
+  flags.count("--max-kv-size", options.max_kv_size,
+              "Tokens that a sequence keeps [all]. The model then sees only the first --keep\n"
+              "tokens and the latest ones. It FORGETS everything between, the system prompt\n"
+              "included, and gives no sign of that. --max-context may then exceed the model's");
+  flags.number("--keep", options.keep, 0, kMaxInt, "With --max-kv-size, the first tokens that are never forgotten [4]");
+  command
+      .add_flag_callback(
+          "--disable-prefix-cache", [&options] { options.prefix_cache = false; },
+          "Keep and share nothing between requests")
+      ->group("Cache");
+  flags.needless("--use-paged-cache", "paging");
+  flags.needless("--no-memory-aware-cache", "the memory ceiling");
+}
+
+void add_tier_flags(CLI::App& command, TierOptions& options) {
+  Flags flags(command, "Beyond one process");
+  flags.text("--cache-dir,--ssd-cache-dir", "FOLDER", options.cache_dir, "Keep the cache on disk too, across restarts");
+  CLI::Option* size = flags.size("--cache-dir-size", options.cache_dir_size,
+                                 fmt::format("For the whole folder [{}]", format_size(options.cache_dir_size)));
+  flags
+      .add("--ssd-cache-max-gb", "X", "The same, in GiB",
+           [&options](const std::string& flag, const std::string& value) {
+             options.cache_dir_size =
+                 static_cast<std::size_t>(Flags::parse_number(flag, value, 0.0001, 1e6) * (1 << 30));
+           })
+      ->excludes(size);
+  flags.text("--cache-store", "URL", options.cache_store,
+             "Share it through Redis or Valkey: redis://HOST:PORT. Also QUIRE_STORE_PASSWORD");
+  flags.seconds("--cache-store-expiry", options.cache_store_expiry, "How long the store keeps an unused page");
+  if (const char* password = std::getenv("QUIRE_STORE_PASSWORD")) options.store_password = password;
+}
+
+DeviceChoice parse_device(const std::string& flag, const std::string& value) {
+  constexpr std::string_view kNumbered = "vulkan:";
+  const std::string name = CLI::detail::to_lower(value);
+  if (name == "cpu") return {};
+  if (name == "vulkan") return {DeviceChoice::Kind::vulkan};
+  if (!name.starts_with(kNumbered)) Flags::refuse(flag, value, "cpu, vulkan or vulkan:N");
+  return {DeviceChoice::Kind::vulkan, Flags::parse_number(flag + " vulkan:N", name.substr(kNumbered.size()), 0, 63)};
+}
+
+}  // namespace
+
+void add_peer_flags(CLI::App& command, TierOptions& options) {
+  Flags flags(command, "Beyond one process");
+  flags.list("--peer", "HOST:PORT", options.peers,
+             "A worker to pull prefilled state from; repeatable. Needs QUIRE_PEER_KEY");
+  flags.seconds("--handover-expiry", options.handover_expiry, "How long prefilled state waits to be pulled");
+  if (const char* key = std::getenv("QUIRE_PEER_KEY")) options.peer_key = key;
+}
+
+void add_projector_flags(CLI::App& command, EngineOptions& options) {
+  CLI::Option* named = Flags(command, "GGUF")
+                           .text("--mmproj", "FILE", options.mmproj,
+                                 "The projector, which lets the model see images [the one beside it]");
+  command
+      .add_flag_callback(
+          "--no-mmproj", [&options] { options.find_mmproj = false; }, "Neither download nor load one")
+      ->group("GGUF")
+      ->excludes(named);
+}
+
+/// It acts before a missing MODEL is noticed.
+CLI::Option* add_device_list(CLI::App& command) {
+  const auto list_and_end = [] {
+    list_devices();
+    throw CLI::Success();
+  };
+  return command.add_flag_callback("--list-devices", list_and_end, "List what --device can name")->trigger_on_parse();
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& options) {
+  Flags flags(command, "Engine");
+  flags.number("--threads", options.threads, 1, 1024, "Threads that run the model [the usable cores]");
+  flags.add(
+      "--device", "cpu|vulkan|vulkan:N", "Where the model runs; vulkan takes the best GPU [cpu]",
+      [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
+  add_device_list(command)->group("Engine");
+  flags.choice("--quantize", {"q8_0", "q4_0"}, "Quantise the weights while loading [as stored]",
+               [&options](std::size_t index) { options.quantize = index == 0 ? Quantize::q8_0 : Quantize::q4_0; });
+  flags.count("--max-num-seqs", options.max_num_seqs, "Sequences that run at once [chosen at start-up]");
+  flags.count("--prefill-step-size", options.prefill_step_size, "Prompt tokens in one step [chosen by measurement]");
+  flags.choice("--speculate", {"off", "lookup"}, "Guess ahead from a request's own text; it changes no reply [lookup]",
+               [&options](std::size_t index) { options.speculate = index == 0 ? Speculate::off : Speculate::lookup; });
+  flags.needless("--continuous-batching", "batching");
+  add_cache_flags(command, options);
+  add_tier_flags(command, options.tiers);
+  add_projector_flags(command, options);
+}
+
+void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions& chat) {
+  Flags flags(command, "Replies (by default, as the model's publisher set them)");
+  flags.number("--temperature", sampling.temperature, 0.0F, 100.0F, "0 takes the likeliest token");
+  flags.number("--top-p", sampling.top_p, 0.0F, 1.0F, "Draw from the likeliest tokens that add up to this share");
+  flags.number("--top-k", sampling.top_k, -1, kMaxInt, "Draw from this many likeliest tokens; 0 is all");
+  flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "Leave out tokens below this share of the likeliest one");
+  flags.number("--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F, "Above 1, discourages repeats");
+  flags.text("--chat-template", "FILE", chat.file, "A Jinja chat template")->check(CLI::ExistingPath.description(""));
+  flags.text("--chat-template-kwargs", "JSON", chat.variables, "An object of variables for the template");
+}
+
+void add_limit_flags(CLI::App& command, http::Limits& limits, int& max_queue) {
+  Flags flags(command, "Limits");
+  const auto size = [&flags](const char* name, std::size_t& bytes, const char* help) {
+    flags.size(name, bytes, fmt::format("{} [{}]", help, format_size(bytes)));
+  };
+  size("--max-body-size", limits.max_body_size, "A request's body");
+  size("--max-reply-size", limits.max_reply_size, "A reply that is not streamed");
+  size("--max-buffered", limits.max_buffered, "All such bodies and replies together");
+  flags.count("--max-connections", limits.max_connections, fmt::format("Open at once [{}]", limits.max_connections));
+  flags.number("--max-queue", max_queue, 0, 1 << 20, fmt::format("Sequences that may wait [{}]", max_queue));
+  flags.seconds("--receive-timeout", limits.receive_timeout, "Drop a client whose request stalls or trickles");
+  flags.seconds("--send-timeout", limits.send_timeout, "Drop a client that reads none of its reply");
+  flags.seconds("--idle-timeout", limits.idle_timeout, "Close a connection that has no request");
+  flags.seconds("--heartbeat", limits.heartbeat, "Send a keep-alive in a stream that has been silent");
+}
+
+void add_image_limits(Flags& flags, media::PictureOptions& options) {
+  flags.count("--max-images", options.max_images, fmt::format("In one request [{}]", options.max_images));
+  flags.count("--max-image-tokens", options.max_image_tokens, "Scale a larger image down to this many [the model's]");
+  flags.size("--max-image-memory", options.max_image_memory,
+             fmt::format("For decoding, and open requests' pixels [{}]", format_size(options.max_image_memory)));
+}
+
+void add_log_flags(CLI::App& command) {
+  Flags flags(command, "Log");
+  flags
+      .choice("--log-format", {"text", "json"}, "json is one object on each line [text]",
+              [](std::size_t index) { log::set_format(static_cast<log::Format>(index)); })
+      ->trigger_on_parse();
+  flags
+      .choice("--log-level", {"debug", "info", "warning", "error"}, "info has a line for each request [info]",
+              [](std::size_t index) { log::set_level(static_cast<log::Level>(index)); })
+      ->trigger_on_parse();
+}
+
+}  // namespace quire::cli

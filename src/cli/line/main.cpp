@@ -1,0 +1,235 @@
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <new>
+
+#include "cli/line/config_flags.h"
+#include "cli/line/flag_groups.h"
+#include "cli/line/manual.h"
+#include "text/reply/format.h"
+
+namespace quire::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* summary, std::string& model, const char* example) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command
+      .add_option("MODEL", model, "A folder, a .gguf file, or a Hugging Face name: owner/name, or owner/name:Q4_K_M")
+      ->required()
+      ->type_name("");
+  Flags(command, "Options")
+      .add("--config", "FILE", "Read settings from lines of name = value; flags replace them", [](auto&, auto&) {});
+  command.footer(fmt::format("Example:\n  quire {} HuggingFaceTB/SmolLM2-360M-Instruct{}", name, example));
+  return command;
+}
+
+void add_serve(CLI::App& app, ServeSettings& settings) {
+  CLI::App& command = add_command(app, "serve", "Serve a model over OpenAI's and Anthropic's HTTP APIs",
+                                  settings.model.name, " --port 8000 --quantize q8_0");
+  Flags flags(command, "Server");
+  flags.text("--host", "ADDRESS", settings.host, "0.0.0.0 accepts other machines [127.0.0.1]");
+  flags.number("--port", settings.port, 0, 65535, "0 picks a free one [8000]");
+  flags.text("--served-model-name", "NAME", settings.served_name, "What replies call the model [MODEL]");
+  flags.list("--api-key", "KEY", settings.keys, "Repeatable; each key has a cache of its own. Also QUIRE_API_KEY");
+  flags.text("--api-key-file", "FILE", settings.key_file, "Lines of KEY or KEY TENANT; a tenant's keys share a cache");
+  flags.list("--allowed-origins", "ORIGIN,...", settings.origins, "Web pages that may call the server, or * [none]")
+      ->delimiter(',');
+  add_engine_flags(command, settings.model.engine);
+  add_peer_flags(command, settings.model.engine.tiers);
+  add_reply_flags(command, settings.sampling, settings.chat);
+  Flags agents(command, "Agents");
+  agents.text("--tool-call-parser", "NAME", settings.chat.tool_call_parser,
+              fmt::format("The format of the model's calls [found from its template]:\n{}", call_syntax_names()));
+  agents.number("--reasoning-budget", settings.reasoning_budget, 0, kMaxInt,
+                "Tokens that a reply may think for, unless its request says [no limit]");
+  agents.needless("--enable-auto-tool-choice", "parsing of tool calls");
+  Flags images(command, "Images");
+  images
+      .list("--allowed-media-domains", "HOST,...", settings.pictures.sources.allowed_domains,
+            "Hosts that images may be downloaded from [none]")
+      ->delimiter(',')
+      ->allow_extra_args();
+  add_image_limits(images, settings.pictures);
+  add_limit_flags(command, settings.limits, settings.model.engine.max_queue);
+  add_log_flags(command);
+  command.callback([&settings] { serve(settings); });
+}
+
+/// Adds to the sections "Prompt" and "Images", and gives the flags that are for one reply at a time.
+std::vector<CLI::Option*> add_talk_flags(CLI::App& command, TalkSettings& settings) {
+  using Seed = std::numeric_limits<std::int64_t>;
+  Flags flags(command, "Prompt");
+  Flags images(command, "Images");
+  std::vector own{
+      flags.text("--system", "TEXT", settings.system, "A system message"),
+      flags.count("--max-tokens", settings.max_tokens, "The longest reply [to the end of the context]"),
+      flags.number("--seed", settings.seed, Seed::min(), Seed::max(), "The same seed gives the same reply [random]"),
+      images.choice("--detail", {"low", "high", "auto"}, "How much of each the model sees [auto]",
+                    [&settings](std::size_t index) { settings.detail = static_cast<Detail>(index); })};
+  add_image_limits(images, settings.pictures);
+  add_reply_flags(command, settings.sampling, settings.chat);
+  add_engine_flags(command, settings.model.engine);
+  return own;
+}
+
+void add_chat(CLI::App& app, TalkSettings& settings) {
+  CLI::App& command = add_command(app, "chat", "Chat in the terminal", settings.model.name, "");
+  add_talk_flags(command, settings);
+  command.callback([&settings] { chat(settings); });
+}
+
+void add_generate(CLI::App& app, GenerateSettings& settings) {
+  CLI::App& command = add_command(app, "generate", "Write one reply, or answer a file of requests", settings.model.name,
+                                  " --prompt 'Why is the sky blue?'");
+  Flags flags(command, "Prompt");
+  CLI::Option* prompt = flags.text("--prompt", "TEXT", settings.prompt, "The user's message");
+  CLI::Option* raw = flags.toggle("--raw", settings.raw, "Continue the prompt as it is, without the chat template");
+  Flags batch(command, "Batch");
+  CLI::Option* input =
+      batch.text("--input", "FILE", settings.input, "Requests in OpenAI's batch format, or - for standard input");
+  batch.text("--output", "FILE", settings.output, "For their results [standard output]")->needs(input);
+  CLI::Option* image =
+      Flags(command, "Images")
+          .list("--image", "FILE", settings.images, "A JPEG, PNG or WebP file, before the prompt; repeatable");
+  for (CLI::Option* flag : add_talk_flags(command, settings)) input->excludes(flag);
+  input->excludes(prompt, raw, image);
+  raw->excludes(image)->excludes("--system");
+  command.callback([&settings] { generate(settings); });
+}
+
+void add_verify(CLI::App& app, ModelSettings& model) {
+  CLI::App& command =
+      add_command(app, "verify", "Show that replies are the same bits however they are run", model.name, "");
+  add_engine_flags(command, model.engine);
+  command.callback([&model] { verify(model); });
+}
+
+void add_manuals(CLI::App& app, std::string& shell) {
+  CLI::App& completion = *app.add_subcommand("completion", "Print the completion script for bash, zsh or fish");
+  completion.add_option("SHELL", shell)->required()->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  completion.footer("Example:\n  source <(quire completion bash)");
+  completion.callback([&] { fmt::print("{}", completion_script(app, shell)); });
+  app.add_subcommand("manual", "Print the manual page")->footer("Example:\n  quire manual | man -l -")->callback([&] {
+    fmt::print("{}", manual_page(app));
+  });
+}
+
+void add_pull(CLI::App& app, ModelSettings& model) {
+  CLI::App& command = add_command(app, "pull", "Download a model, and print where it lies", model.name, "");
+  add_projector_flags(command, model.engine);
+  command.callback([&model] { pull(model); });
+}
+
+void add_plan(CLI::App& app, PlanSettings& settings) {
+  CLI::App& command = add_command(app, "plan", "Work out a model's memory from its config.json or GGUF header alone",
+                                  settings.model.name, " --cache-memory 4GiB --kv-bits 8");
+  Flags(command, "Output").toggle("--json", settings.json, "Print one JSON object");
+  add_engine_flags(command, settings.model.engine);
+  command.callback([&settings] { plan(settings); });
+}
+
+void add_bench(CLI::App& app, BenchSettings& settings) {
+  CLI::App& command = add_command(app, "bench", "Measure prefill, decode and batched decode speed", settings.model.name,
+                                  " --quantize q4_0 --threads 4");
+  Flags flags(command, "Work");
+  flags.count("--prompt-tokens", settings.prompt_tokens, "Tokens to prefill [512]");
+  flags.number("--reply-tokens", settings.reply_tokens, 1, 1 << 20, "Tokens to decode in each stream [128]");
+  flags.number("--streams", settings.streams, 1, 1024, "Streams of the batched decode [8]");
+  flags.count("--runs", settings.runs, "Report the best of this many [3]");
+  flags.toggle("--json", settings.json, "Print one JSON object");
+  add_engine_flags(command, settings.model.engine);
+  command.callback([&settings] { bench(settings); });
+}
+
+void add_perplexity(CLI::App& app, PerplexitySettings& settings) {
+  CLI::App& command = add_command(app, "perplexity", "Measure the quality of these settings on a text; lower is better",
+                                  settings.model.name, " --file book.txt --kv-bits 4");
+  Flags flags(command, "Text");
+  flags.text("--file", "FILE", settings.file, "UTF-8 text")->required();
+  CLI::Option* context = flags.number("--context", settings.context, 2, kMaxInt,
+                                      "Tokens in each window [--max-context if given, else at most 2048]");
+  flags
+      .toggle("--one-stream", settings.one_stream,
+              "One window for the whole text; past the context, needs --max-kv-size")
+      ->excludes(context);
+  flags.number("--max-tokens", settings.max_tokens, 2, kMaxInt, "Read only this much of the text [all]");
+  flags.toggle("--stretches", settings.stretches, "Also print the figure for each 1,000 tokens");
+  flags.toggle("--json", settings.json, "Print one JSON object");
+  add_engine_flags(command, settings.model.engine);
+  command.callback([&settings] { perplexity(settings); });
+}
+
+/// Only flags are named: a stray value may be an API key.
+std::string describe_extras(const CLI::App& app) {
+  const std::vector<std::string> extras = app.remaining(true);
+  const auto flag = std::ranges::find_if(extras, [](const std::string& extra) { return extra.starts_with("--"); });
+  if (flag != extras.end()) return "there is no flag " + flag->substr(0, flag->find('='));
+  if (app.get_subcommands().empty() && !extras.empty()) return "there is no command " + extras.front();
+  return "there are more arguments than MODEL and one value for each flag";
+}
+
+int run(int count, char** arguments) {
+  CLI::App app("Quire runs language models for many users at once.", "quire");
+  app.set_version_flag("--version", "quire " QUIRE_VERSION);
+  add_device_list(app);
+  app.get_formatter()->column_width(34);
+  app.require_subcommand(0, 1);
+
+  ServeSettings serve_settings;
+  GenerateSettings generate_settings;
+  TalkSettings chat_settings;
+  ModelSettings pulled;
+  ModelSettings verified;
+  std::string shell;
+  PlanSettings plan_settings;
+  BenchSettings bench_settings;
+  PerplexitySettings perplexity_settings;
+  add_serve(app, serve_settings);
+  add_chat(app, chat_settings);
+  add_generate(app, generate_settings);
+  add_pull(app, pulled);
+  add_plan(app, plan_settings);
+  add_verify(app, verified);
+  add_bench(app, bench_settings);
+  add_perplexity(app, perplexity_settings);
+  add_manuals(app, shell);
+  app.footer("Example:\n  quire serve HuggingFaceTB/SmolLM2-360M-Instruct\n\n'quire COMMAND --help' lists its flags.");
+
+  try {
+    std::vector<std::string> words = with_config_flags(app, {arguments + 1, arguments + count});
+    std::ranges::reverse(words);
+    app.parse(words);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const auto commands = app.get_subcommands();
+    fmt::print(stderr, "quire: {}; see 'quire {}--help'\n",
+               dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr ? describe_extras(app) : error.what(),
+               commands.empty() ? "" : commands.front()->get_name() + " ");
+    return kUsageError;
+  }
+  if (!app.get_subcommands().empty()) return EXIT_SUCCESS;
+  fmt::print(stderr, "{}", app.help());
+  return kUsageError;
+}
+
+}  // namespace
+}  // namespace quire::cli
+
+int main(int count, char** arguments) {
+  try {
+    const int status = quire::cli::run(count, arguments);
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+    std::fputs("quire: cannot write to standard output\n", stderr);
+  } catch (const std::bad_alloc&) {
+    std::fputs("quire: out of memory; try --quantize q4_0, a smaller --cache-memory or a smaller model\n", stderr);
+  } catch (const std::exception& error) {
+    if (quire::log::format() == quire::log::Format::json) {
+      quire::log::write(quire::log::Level::error, error.what());
+    } else {
+      std::fprintf(stderr, "quire: %s\n", error.what());
+    }
+  }
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,236 @@
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+
+#include <unistd.h>
+
+#include "base/system.h"
+#include "base/units.h"
+#include "cli/load.h"
+#include "image/prepare.h"
+
+namespace quire::cli {
+namespace {
+
+constexpr int kReplyTokens = 24;
+constexpr std::string_view kPassage =
+    "A quire is a gathering of sheets, folded once and sewn through the fold. The binder counts them before the work "
+    "begins, since a missing leaf cannot be put back once the spine is glued. Scribes marked the last page of each "
+    "with "
+    "the first word of the next, so that any apprentice could set them in order. ";
+
+using Replies = std::vector<StreamUpdate>;
+
+/// Prompts that end on both sides of a page's end and share a start, with one reply that is easy to guess.
+std::vector<Request> make_trials(const Engine& engine) {
+  const EngineInfo& info = engine.info();
+  std::vector<TokenId> text = engine.tokenizer().encode(kPassage);
+  std::erase_if(text, [&](TokenId token) {
+    return token >= info.vocabulary_size || (info.vision && token == info.vision->token);
+  });
+  if (info.max_context < 3 * kReplyTokens || text.empty()) {
+    fail(ErrorKind::bad_setting, "verify needs a context of {} tokens; raise --max-context", 3 * kReplyTokens);
+  }
+  std::vector<Request> requests;
+  for (const int length : {33, 5, 64, 150}) {
+    Request& request = requests.emplace_back(Request{.max_tokens = kReplyTokens, .ignore_eos = true, .logprobs = 3});
+    request.sampling.seed = length;
+    for (int at = 0; at < std::min(length, info.max_context - kReplyTokens); ++at)
+      request.prompt.push_back(text[at % text.size()]);
+  }
+  requests[1].sampling.logit_bias = {{text.front(), 100}};
+  if (!info.vision) return requests;
+
+  Bitmap stripes = Bitmap::black({96, 64});
+  for (std::size_t at = 0; at < stripes.rgb.size(); ++at) stripes.rgb[at] = at * 7 % 251;
+  Request seeing = requests[1];
+  seeing.sampling.logit_bias.clear();
+  seeing.pictures = {std::make_shared<Picture>(prepare_picture(std::move(stripes), info.vision->recipe, Detail::low))};
+  seeing.prompt.insert(seeing.prompt.begin() + 2, info.vision->grid(seeing.pictures.front()->shape.view).pixels(),
+                       info.vision->token);
+  if (std::ssize(seeing.prompt) + kReplyTokens <= info.max_context) requests.push_back(std::move(seeing));
+  return requests;
+}
+
+Replies read_all(std::vector<Stream> streams) {
+  Replies replies;
+  for (Stream& stream : streams) {
+    StreamUpdate& whole = replies.emplace_back();
+    while (!whole.finish) {
+      StreamUpdate update = stream.wait();
+      update.tokens.insert(update.tokens.begin(), whole.tokens.begin(), whole.tokens.end());
+      whole = std::move(update);
+    }
+    require_success(*whole.finish);
+  }
+  return replies;
+}
+
+Replies run_in_turn(Engine& engine, const std::vector<Request>& requests) {
+  Replies replies;
+  for (const Request& request : requests) replies.push_back(read_all(engine.submit(std::vector{request})).front());
+  return replies;
+}
+
+/// On an engine that runs one sequence: more urgent work arrives with each request's first token.
+Replies run_interrupted(Engine& engine, const std::vector<Request>& requests) {
+  Replies replies;
+  for (const Request& request : requests) {
+    std::optional<Stream> urgent;
+    replies.push_back(read_all(engine.submit({request}, [&] {
+                        if (!urgent)
+                          urgent = engine.submit({.prompt = {request.prompt.front()}, .max_tokens = 1, .priority = -1});
+                      })).front());
+  }
+  return replies;
+}
+
+class ScratchCache {
+ public:
+  ScratchCache() : path_((std::filesystem::temp_directory_path() / "quire-verify-XXXXXX").string()) {
+    if (::mkdtemp(path_.data()) == nullptr) fail(ErrorKind::io, "cannot make the folder {}; set TMPDIR", path_);
+  }
+
+  ScratchCache(const ScratchCache&) = delete;
+  ScratchCache& operator=(const ScratchCache&) = delete;
+
+  ~ScratchCache() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+class Verifier {
+ public:
+  explicit Verifier(const ModelSettings& model) : path_(fetch(model)), plain_(model.engine) {
+    plain_.prefix_cache = false;
+    plain_.speculate = Speculate::off;
+    plain_.tiers = {};
+    Engine engine(path_, plain_);
+    describe(model, engine.info());
+    requests_ = make_trials(engine);
+    cold_ = run_in_turn(engine, requests_);
+    cold_steps_ = engine.stats().steps;
+    fmt::print("{} replies of {} tokens, each alone and cold, against:\n\n", requests_.size(), kReplyTokens);
+    print_row("run", "tokens and logprobs", "how");
+  }
+
+  /// Gives the number of runs that differed, or that did not do what they were for.
+  int run_all() {
+    batched();
+    in_small_chunks();
+    on_other_threads();
+    warm();
+    paused();
+    from_disk();
+    speculating();
+    return failures_;
+  }
+
+ private:
+  static void print_row(std::string_view name, std::string_view result, std::string_view how) {
+    fmt::print("{:<13}{:<22}{}\n", name, result, how);
+    std::fflush(stdout);
+  }
+
+  void compare(std::string_view name, const Replies& replies, bool took_place, const std::string& how) {
+    const auto [ours, cold] = std::ranges::mismatch(replies, cold_, {}, &StreamUpdate::tokens, &StreamUpdate::tokens);
+    failures_ += ours != replies.end() || !took_place ? 1 : 0;
+    if (ours == replies.end()) return print_row(name, took_place ? "identical" : "NOT SHOWN", how);
+    const auto token = std::ranges::mismatch(ours->tokens, cold->tokens).in1 - ours->tokens.begin();
+    print_row(name, "DIFFERENT",
+              fmt::format("{}; reply {} differs at token {}", how, ours - replies.begin() + 1, token + 1));
+  }
+
+  Engine start(const std::function<void(EngineOptions&)>& change) const {
+    EngineOptions options = plain_;
+    change(options);
+    return {path_, options};
+  }
+
+  void batched() {
+    Engine engine = start([](EngineOptions& options) { options.max_num_seqs.reset(); });
+    const Replies replies = read_all(engine.submit(requests_));
+    const std::uint64_t steps = engine.stats().steps;
+    compare("batch", replies, steps < cold_steps_,
+            fmt::format("all at once, in {} steps in place of {}", steps, cold_steps_));
+  }
+
+  void in_small_chunks() {
+    const int chunk = plain_.prefill_step_size == 7 ? 11 : 7;
+    Engine engine = start([&](EngineOptions& options) { options.prefill_step_size = chunk; });
+    const Replies replies = run_in_turn(engine, requests_);
+    compare("chunk", replies, engine.stats().steps != cold_steps_, fmt::format("prompts {} tokens at a time", chunk));
+  }
+
+  void on_other_threads() {
+    const int usual = plain_.threads.value_or(usable_cores());
+    const int other = usual == 1 ? 2 : usual - 1;
+    Engine engine = start([&](EngineOptions& options) { options.threads = other; });
+    compare("thread", run_in_turn(engine, requests_), true, fmt::format("{} in place of {}", other, usual));
+  }
+
+  void warm() {
+    Engine engine = start([](EngineOptions& options) { options.prefix_cache = true; });
+    const Replies first = run_in_turn(engine, requests_);
+    const Replies again = run_in_turn(engine, requests_);
+    const EngineStats stats = engine.stats();
+    const bool first_is_right = std::ranges::equal(first, cold_, {}, &StreamUpdate::tokens, &StreamUpdate::tokens);
+    compare("warm", first_is_right ? again : first, stats.cached_tokens > 0,
+            fmt::format("twice, with {} of {} prompt tokens reused", stats.cached_tokens, stats.prompt_tokens));
+  }
+
+  void paused() {
+    Engine engine = start([](EngineOptions& options) { options.max_num_seqs = 1; });
+    const Replies replies = run_interrupted(engine, requests_);
+    const std::uint64_t pauses = engine.stats().pauses;
+    compare("paused", replies, pauses > 0, fmt::format("{} pauses for more urgent work", pauses));
+  }
+
+  void from_disk() {
+    const ScratchCache folder;
+    const auto with_disk = [&](EngineOptions& options) {
+      options.prefix_cache = true;
+      options.tiers.cache_dir = folder.path();
+    };
+    {
+      Engine before = start(with_disk);
+      run_in_turn(before, requests_);
+    }
+    Engine engine = start(with_disk);
+    const Replies replies = run_in_turn(engine, requests_);
+    const std::uint64_t bytes = engine.stats().tiers.front().read_bytes;
+    compare("disk", replies, bytes > 0, fmt::format("{} restored after a restart", format_size(bytes)));
+  }
+
+  void speculating() {
+    Engine engine = start([](EngineOptions& options) { options.speculate = Speculate::lookup; });
+    const Replies replies = run_in_turn(engine, requests_);
+    const EngineStats stats = engine.stats();
+    compare("speculation", replies, stats.drafted_tokens > 0,
+            fmt::format("{} of {} guessed tokens accepted", stats.accepted_tokens, stats.drafted_tokens));
+  }
+
+  std::filesystem::path path_;
+  EngineOptions plain_;
+  std::vector<Request> requests_;
+  Replies cold_;
+  std::uint64_t cold_steps_ = 0;
+  int failures_ = 0;
+};
+
+}  // namespace
+
+void verify(const ModelSettings& model) {
+  if (const int failures = Verifier(model).run_all(); failures > 0) {
+    fail(ErrorKind::conflict, "{} of the runs did not show the bits of the cold one", failures);
+  }
+}
+
+}  // namespace quire::cli

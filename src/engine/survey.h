@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/job.h"
+#include "engine/tenant_view.h"
+
+namespace quire {
+
+/// All but the tally. `jobs` are the tenant's.
+TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Job*> jobs);
+
+}  // namespace quire
