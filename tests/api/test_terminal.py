@@ -5,10 +5,11 @@ import pty
 import re
 import select
 import subprocess
+import termios
 
 import pytest
 
-from harness import BINARY, MODELS, PATIENCE, ROOT, environment, run
+from harness import BINARY, MODELS, PATIENCE, ROOT, environment, run, wait_for
 from scripted import SCRIPTED_BINARY
 
 FIGURES = r"tokens[^\]]*; (\d+) of (\d+) reused\]"
@@ -35,6 +36,11 @@ class Terminal:
         self.unread = self.unread[found.end() :]
         return found
 
+    def wait_for_prompt(self):
+        """libedit shows it before it takes over the terminal, which meanwhile would swallow a Ctrl-D."""
+        self.wait_for("> ")
+        wait_for(lambda: not termios.tcgetattr(self.screen)[3] & termios.ICANON)
+
     def __enter__(self):
         return self
 
@@ -48,19 +54,19 @@ def test_chat_edits_lines_and_ctrl_c_stops_only_the_reply(roomy, tmp_path):
     (tmp_path / "script").write_text(f"apple\0Red.\0endless\0{'On and on. ' * 10_000}\0pear\0Green.\0")
     env = environment(QUIRE_SCRIPT=str(tmp_path / "script"))
     with Terminal(SCRIPTED_BINARY, "chat", roomy, "--threads", "1", env=env) as terminal:
-        terminal.wait_for("> ")
+        terminal.wait_for_prompt()
         terminal.type("aple\x1b[D\x1b[Dp\r")
         terminal.wait_for(r"Red\.")
         first_prompt = int(terminal.wait_for(FIGURES)[2])
-        terminal.wait_for("> ")
+        terminal.wait_for_prompt()
         terminal.type("endless\r")
         terminal.wait_for("On and on")
         terminal.type("\x03")
         assert int(terminal.wait_for(r"\[stopped after \d+ " + FIGURES)[1]) >= first_prompt
-        terminal.wait_for("> ")
+        terminal.wait_for_prompt()
         terminal.type("pear\r")
         terminal.wait_for(r"Green\.")
-        terminal.wait_for("> ")
+        terminal.wait_for_prompt()
         terminal.type("\x04")
         assert terminal.process.wait(PATIENCE) == 0
 

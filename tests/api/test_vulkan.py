@@ -10,6 +10,7 @@ from harness import (
     CHAT,
     COMPLETIONS,
     MODELS,
+    PATIENCE,
     Server,
     encode_request,
     environment,
@@ -39,6 +40,7 @@ def test_the_real_model_answers_as_it_does_on_the_cpu(device):
     model = pull("HuggingFaceTB/SmolLM2-135M-Instruct")
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "The capital of France?"}]
     with Server(model, *VULKAN) as server, Server(model) as cpu:
+        server.http.timeout = 10 * PATIENCE  # lavapipe, on two busy cores, needs more than a minute.
         [reply], [expected] = (one.sample(CHAT, messages=messages, temperature=0)[0] for one in (server, cpu))
         assert "on vulkan (" in server.log()
     assert "Paris" in reply["message"]["content"]

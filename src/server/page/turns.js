@@ -3,7 +3,7 @@
 import { button, element } from "./dom.js";
 import { renderMarkdown } from "./markdown.js";
 
-const BURST_MS = 100;
+const BURST_MS = 20;
 
 export const sendsOnEnter = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing;
 
@@ -87,7 +87,7 @@ export class Reply {
   draw() {
     this.thinking.hidden = !this.thoughts;
     this.thoughtsNode.textContent = this.thoughts;
-    this.textNode.replaceChildren(renderMarkdown(this.text));
+    this.textNode.replaceChildren(renderMarkdown(this.text.replace(/^ (?! )/, "")));
   }
 
   end(problem) {
