@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/bell.h"
+#include "base/lines.h"
 #include "server/exchange.h"
 #include "server/field.h"
 #include "server/routes.h"
@@ -97,8 +98,7 @@ class BatchLine {
 std::vector<std::pair<int, std::string_view>> split_lines(std::string_view text) {
   std::vector<std::pair<int, std::string_view>> lines;
   for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = take_line(text);
     if (line.find_first_not_of(" \t\r") != std::string_view::npos) lines.emplace_back(number, line);
   }
   return lines;

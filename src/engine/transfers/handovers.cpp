@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/lines.h"
 #include "tiers/tier.h"
 
 namespace quire {
@@ -16,12 +17,6 @@ constexpr std::size_t kMostHandedParts = 1 << 17;
 constexpr std::size_t kMostAnswerBytes = std::size_t{32} << 20;
 
 constexpr Duration kLeasedAfterUse = tiers::kLongestSilence;
-
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
 
 }  // namespace
 
