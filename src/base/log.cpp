@@ -84,6 +84,7 @@ Format format() {
 }
 
 void write(Level level, std::string_view message, std::span<const Field> fields) {
+  if (!output().logger.should_log(to_spdlog(level))) return;
   const std::string line = format() == Format::json ? as_json(level, message, fields) : as_text(message, fields);
   output().logger.log(to_spdlog(level), spdlog::string_view_t(line));
 }
