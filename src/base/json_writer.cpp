@@ -5,28 +5,41 @@
 namespace quire {
 namespace {
 
-void append_escaped(std::string& out, char32_t code_point) {
-  constexpr std::string_view kPlain = "\"\\\n\r\t";
-  constexpr std::string_view kShort = "\"\\nrt";
-  const std::size_t at = code_point < 0x80 ? kPlain.find(static_cast<char>(code_point)) : std::string_view::npos;
-  if (at != std::string_view::npos) {
-    out += {'\\', kShort[at]};
-  } else if (code_point < 0x20 || code_point == 0x85 || code_point == 0x2028 || code_point == 0x2029) {
-    // JSON allows the last three, but clients that split a stream into Unicode lines would cut an event at them.
-    out += fmt::format("\\u{:04x}", static_cast<unsigned>(code_point));
-  } else {
-    utf8::append(out, code_point);
-  }
+/// JSON allows these as they are, but clients that split a stream into Unicode lines would cut an event at them.
+bool is_unicode_line_end(char32_t character) {
+  return character == 0x85 || character == 0x2028 || character == 0x2029;
+}
+
+void append_utf16_escape(std::string& out, char32_t unit) {
+  out += "\\u";
+  for (int shift = 12; shift >= 0; shift -= 4) out += "0123456789abcdef"[unit >> shift & 0xF];
 }
 
 }  // namespace
+
+void append_json_escape(std::string& out, char32_t character) {
+  constexpr std::u32string_view kEscaped = U"\"\\\b\f\n\r\t";
+  constexpr std::string_view kLetters = "\"\\bfnrt";
+  if (const std::size_t at = kEscaped.find(character); at != std::u32string_view::npos) {
+    out += {'\\', kLetters[at]};
+  } else if (character <= 0xFFFF) {
+    append_utf16_escape(out, character);
+  } else {
+    append_utf16_escape(out, 0xD800 + ((character - 0x10000) >> 10));
+    append_utf16_escape(out, 0xDC00 + (character & 0x3FF));
+  }
+}
 
 JsonWriter& JsonWriter::value(std::string_view text) {
   separate();
   text_ += '"';
   while (!text.empty()) {
     const utf8::Character character = utf8::first(text);
-    append_escaped(text_, character.code_point);
+    if (needs_json_escape(character.code_point) || is_unicode_line_end(character.code_point)) {
+      append_json_escape(text_, character.code_point);
+    } else {
+      utf8::append(text_, character.code_point);
+    }
     text.remove_prefix(character.size);
   }
   text_ += '"';

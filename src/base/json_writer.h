@@ -11,6 +11,14 @@
 
 namespace quire {
 
+/// Whether a JSON string may hold the character only as an escape.
+constexpr bool needs_json_escape(char32_t character) {
+  return character < ' ' || character == '"' || character == '\\';
+}
+
+/// Appends the shortest escape of any character, as Python's `json.dumps` spells it.
+void append_json_escape(std::string& out, char32_t character);
+
 /// Appends compact JSON to a string, without building a document. Values written side by side get commas between them,
 /// so a writer's text can also be the inside of a list that `splice` later puts in its place.
 class JsonWriter {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <list>
 
+#include "base/json_writer.h"
 #include "text/jinja/runtime.h"
 
 namespace quire::jinja {
@@ -16,14 +17,6 @@ std::string repr_of_number(const Value& number) {
   return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
 }
 
-/// Appends `\` and a letter if `character` is one of `escaped`, whose letters are `letters`.
-bool append_short_escape(std::string& out, char32_t character, std::u32string_view escaped, std::string_view letters) {
-  const std::size_t at = escaped.find(character);
-  if (at == std::u32string_view::npos) return false;
-  out += {'\\', letters[at]};
-  return true;
-}
-
 void append_hex_escape(std::string& out, char letter, char32_t value, int digits) {
   out += {'\\', letter};
   while (digits-- > 0) out += "0123456789abcdef"[value >> 4 * digits & 0xF];
@@ -34,7 +27,10 @@ void write_string_repr(TextBuilder& out, const Text& text) {
   const std::string_view quote = holds('\'') && !holds('"') ? "\"" : "'";
   out.append(quote);
   out.append_mapped(text, [&](char32_t character, std::size_t /*offset*/, std::string& mapped) {
-    if (append_short_escape(mapped, character, U"\\\n\r\t", "\\nrt")) return;
+    if (const std::size_t at = std::u32string_view(U"\\\n\r\t").find(character); at != std::u32string_view::npos) {
+      mapped += {'\\', "\\nrt"[at]};
+      return;
+    }
     if (character == static_cast<char32_t>(quote.front())) mapped += '\\';
     if (is_printable(character)) return utf8::append(mapped, character);
     if (character <= 0xFF) return append_hex_escape(mapped, 'x', character, 2);
@@ -87,9 +83,9 @@ void write_repr(TextBuilder& out, const Value& value) {
   out.append(">");
 }
 
-class JsonWriter {
+class JsonPrinter {
  public:
-  JsonWriter(TextBuilder& out, const JsonStyle& style) : out_(out), style_(style) {}
+  JsonPrinter(TextBuilder& out, const JsonStyle& style) : out_(out), style_(style) {}
 
   void write(const Value& value) {
     if (value.text()) return write_string(*value.text());
@@ -113,14 +109,13 @@ class JsonWriter {
   void write_string(const Text& text) {
     out_.append("\"");
     out_.append_mapped(text, [&](char32_t character, std::size_t /*offset*/, std::string& mapped) {
-      if (character >= ' ' && character < 0x7F && character != '"' && character != '\\') {
-        return mapped.push_back(static_cast<char>(character));
+      if (needs_json_escape(character) || (style_.ensure_ascii && character > '~')) {
+        append_json_escape(mapped, character);
+      } else if (character < 0x80) {
+        mapped += static_cast<char>(character);
+      } else {
+        utf8::append(mapped, character);
       }
-      if (append_short_escape(mapped, character, U"\"\\\n\r\t\b\f", "\"\\nrtbf")) return;
-      if (character >= ' ' && !style_.ensure_ascii) return utf8::append(mapped, character);
-      if (character <= 0xFFFF) return append_hex_escape(mapped, 'u', character, 4);
-      append_hex_escape(mapped, 'u', 0xD800 + ((character - 0x10000) >> 10), 4);
-      append_hex_escape(mapped, 'u', 0xDC00 + (character & 0x3FF), 4);
     });
     out_.append("\"");
   }
@@ -187,7 +182,7 @@ Text to_repr(const Value& value, Budget& budget) {
 
 Text to_json(const Value& value, const JsonStyle& style, Budget& budget) {
   TextBuilder out(budget);
-  JsonWriter(out, style).write(value);
+  JsonPrinter(out, style).write(value);
   return std::move(out).finish();
 }
 

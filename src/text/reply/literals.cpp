@@ -3,8 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include <fmt/core.h>
-
+#include "base/json_writer.h"
 #include "base/utf8.h"
 
 namespace quire::reply {
@@ -206,16 +205,12 @@ std::optional<std::string> json_of_literal(std::string_view text, Notation notat
 }
 
 std::string escape_json(std::string_view text) {
-  constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t";
-  constexpr std::string_view kLetters = "\"\\bfnrt";
   std::string escaped;
-  for (const char byte : text) {
-    if (const std::size_t at = kEscaped.find(byte); at != std::string_view::npos) {
-      escaped += {'\\', kLetters[at]};
-    } else if (static_cast<unsigned char>(byte) < ' ') {
-      escaped += fmt::format("\\u{:04x}", static_cast<int>(byte));
+  for (const unsigned char byte : text) {
+    if (needs_json_escape(byte)) {
+      append_json_escape(escaped, byte);
     } else {
-      escaped += byte;
+      escaped += static_cast<char>(byte);
     }
   }
   return escaped;

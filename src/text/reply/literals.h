@@ -29,7 +29,7 @@ Step<std::string> read_string(Input& input, Notation notation, std::size_t max_b
 /// The JSON for a text that is one value and white space.
 std::optional<std::string> json_of_literal(std::string_view text, Notation notation);
 
-/// `text` as the inside of a JSON string.
+/// `text`, which may be part of a character, as the inside of a JSON string.
 std::string escape_json(std::string_view text);
 
 }  // namespace quire::reply
