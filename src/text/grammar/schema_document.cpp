@@ -1,12 +1,13 @@
 #include "text/grammar/schema_document.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
+#include <functional>
 
 #include <nlohmann/json.hpp>
 
 #include "base/utf8.h"
+#include "text/schema_references.h"
 
 namespace quire::grammar {
 namespace {
@@ -26,25 +27,6 @@ bool append_pointer(const Json& within, const Json& wanted, std::string& pointer
     pointer.resize(size);
   }
   return false;
-}
-
-/// One name of a JSON Pointer in a URI's fragment, without the escapes of either.
-std::string pointer_name(std::string_view text) {
-  std::string name;
-  for (std::size_t size = 0; !text.empty(); text.remove_prefix(size)) {
-    unsigned char byte = text[0];
-    size = 1;
-    if (text.starts_with("~0") || text.starts_with("~1")) {
-      byte = text[1] == '0' ? '~' : '/';
-      size = 2;
-    } else if (unsigned char coded = 0; byte == '%' && text.size() >= 3 &&
-                                        std::from_chars(&text[1], text.data() + 3, coded, 16).ptr == text.data() + 3) {
-      byte = coded;
-      size = 3;
-    }
-    name += static_cast<char>(byte);
-  }
-  return name;
 }
 
 }  // namespace
@@ -97,27 +79,17 @@ std::optional<int> SchemaDocument::count(const Json& schema, std::string_view ke
 const Json* SchemaDocument::referent(const Json& schema) {
   const Json* reference = find(schema, "$ref", Expect::string);
   if (reference == nullptr) return nullptr;
-  std::string_view pointer = reference->get_ref<const std::string&>();
-  allowance_.spend(pointer.size() / 8);
+  const auto& text = reference->get_ref<const std::string&>();
+  allowance_.spend(text.size() / 8);
   const Json* id = find(root_, "$id", Expect::string);
-  const std::string_view address = pointer.substr(0, pointer.find('#'));
-  pointer.remove_prefix(std::min(address.size() + 1, pointer.size()));
-  const bool is_here = address.empty() || (id != nullptr && id->get_ref<const std::string&>() == address);
-  if (!is_here || (!pointer.empty() && pointer[0] != '/')) {
+  const std::optional<std::string_view> pointer =
+      local_pointer(text, id != nullptr ? id->get_ref<const std::string&>() : std::string_view());
+  if (!pointer) {
     cannot_enforce(schema, "$ref", "only a JSON Pointer into the same schema is followed");
     return nullptr;
   }
-
-  const Json* target = &root_;
-  while (!pointer.empty()) {
-    const std::size_t end = std::min(pointer.find('/', 1), pointer.size());
-    const std::string name = pointer_name(pointer.substr(1, end - 1));
-    pointer.remove_prefix(end);
-    std::size_t index = target->size();
-    std::from_chars(name.data(), name.data() + name.size(), index);
-    target = target->is_array() && index < target->size() ? &(*target)[index] : member(*target, name);
-    if (target == nullptr) malformed(schema, "$ref", "points to nothing");
-  }
+  const Json* target = follow_pointer(root_, *pointer, std::bind_front(&SchemaDocument::member, this));
+  if (target == nullptr) malformed(schema, "$ref", "points to nothing");
   return as_schema(*target, schema, "$ref");
 }
 

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "text/schema_references.h"
+
 namespace quire {
 namespace {
 
@@ -13,14 +15,14 @@ const Json* member_of(const Json* object, std::string_view key) {
   return found == object->end() ? nullptr : &*found;
 }
 
-std::string string_of(const Json* json) {
-  return json != nullptr && json->is_string() ? json->get<std::string>() : "";
+std::string_view string_of(const Json* json) {
+  return json != nullptr && json->is_string() ? json->get_ref<const std::string&>() : std::string_view();
 }
 
 /// A walk through a schema's references and alternatives. It ends early where they are circular or very many.
 class TypeSearch {
  public:
-  explicit TypeSearch(const Json& root) : root_(root) {}
+  explicit TypeSearch(const Json& root) : root_(root), id_(string_of(member_of(&root, "$id"))) {}
 
   ValueTypes of_property(std::string_view name) {
     for (const Json* object : with_branches(root_)) {
@@ -46,7 +48,7 @@ class TypeSearch {
     };
     for (std::size_t done = 0; done != found.size();) {
       const Json* next = found[done++];
-      add(follow(string_of(member_of(next, "$ref"))));
+      add(referent(*next));
       for (const std::string_view keyword : {"anyOf", "oneOf", "allOf"}) {
         const Json* branches = member_of(next, keyword);
         if (branches == nullptr || !branches->is_array()) continue;
@@ -56,13 +58,12 @@ class TypeSearch {
     return found;
   }
 
-  const Json* follow(const std::string& reference) const {
-    if (!reference.starts_with('#')) return nullptr;
-    try {
-      return &root_.at(Json::json_pointer(reference.substr(1)));
-    } catch (const Json::exception&) {
-      return nullptr;
-    }
+  const Json* referent(const Json& schema) const {
+    const Json* reference = member_of(&schema, "$ref");
+    if (reference == nullptr || !reference->is_string()) return nullptr;
+    const std::optional<std::string_view> pointer = local_pointer(string_of(reference), id_);
+    const auto find_member = [](const Json& value, std::string_view name) { return member_of(&value, name); };
+    return pointer ? follow_pointer(root_, *pointer, find_member) : nullptr;
   }
 
   void add_types(const Json& schema) {
@@ -87,6 +88,7 @@ class TypeSearch {
   }
 
   const Json& root_;
+  std::string_view id_;
   ValueTypes types_;
 };
 
@@ -102,7 +104,8 @@ Toolbox::Toolbox(std::shared_ptr<const Json> tools) : json_(std::move(tools)) {
     const Json* function = member_of(&(*json_)[index], "function");
     const Json* parameters = member_of(function, "parameters");
     const Json* strict = member_of(function, "strict");
-    Tool tool{string_of(member_of(function, "name")), string_of(member_of(function, "description")),
+    Tool tool{std::string(string_of(member_of(function, "name"))),
+              std::string(string_of(member_of(function, "description"))),
               parameters != nullptr && parameters->is_object() ? parameters : nullptr,
               strict != nullptr && *strict == true, index};
     if (!tool.name.empty() && by_name_.emplace(tool.name, tools_.size()).second) tools_.push_back(std::move(tool));

@@ -189,6 +189,7 @@ def test_a_keyword_that_cannot_be_enforced_is_named_if_strict_and_else_let_throu
         ({"items": {"minLength": -1}}, "'minLength' at #/items must be"),
         ({"properties": {"a": 5}}, "'properties' at # has a value where"),
         ({"$ref": "#/$defs/gone"}, "'$ref' at # points to nothing"),
+        ({"$ref": "#/$defs/a/anyOf/0th", "$defs": {"a": {"anyOf": [INTEGER]}}}, "'$ref' at # points to nothing"),
         ({"$ref": "#"}, "no value"),
         (record("a", a={"$ref": "#"}), "no value"),
         (string(minLength=2, maxLength=1), "no value"),
@@ -199,6 +200,12 @@ def test_a_keyword_that_cannot_be_enforced_is_named_if_strict_and_else_let_throu
 )
 def test_a_malformed_impossible_or_huge_schema_is_refused(ask, schema, message):
     assert message in ask(schema, strict=False)["error"]
+
+
+@pytest.mark.parametrize("reference", ["#/%24defs/a%5B%C3%A9%5d~1~0/anyOf/0", "urn:f#/$defs/a[é]~1~0"])
+def test_a_reference_may_have_escapes_and_name_its_own_schema(ask, reference):
+    schema = {"$id": "urn:f", "$ref": reference, "$defs": {"a[é]/~": {"anyOf": [INTEGER]}}}
+    assert accepted(ask, schema, ["1", '"1"']) == ["1"]
 
 
 def test_older_drafts_are_read(ask):

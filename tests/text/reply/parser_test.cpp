@@ -127,6 +127,24 @@ TEST(ReplyParser, TypesBareValuesByTheirSchema) {
   }
 }
 
+TEST(ReplyParser, FollowsReferencesHoweverTheyAreSpelled) {
+  const auto arguments_under = [](std::string_view reference) {
+    Json tools = json_of(R"([{"function": {"name": "f", "parameters": {"$id": "urn:f", "$defs": {
+      "Code[é]": {"type": "string"}, "a/b~c": {"type": "string"}, "list": {"anyOf": [{"type": "string"}]}}}}}])");
+    tools[0]["function"]["parameters"]["properties"]["a"]["$ref"] = reference;
+    const ReplySpec spec{.format = {glm}, .tools = std::make_shared<Toolbox>(std::make_shared<Json>(tools))};
+    return parsed(spec, written(glm, Json::object({{"a", "12"}}))).calls.at(0).arguments;
+  };
+  for (const char* reference : {"#/$defs/Code[é]", "#/%24defs/Code%5B%C3%A9%5d", "#/$defs/a~1b~0c",
+                                "urn:f#/$defs/Code[é]", "#/$defs/list/anyOf/0"}) {
+    EXPECT_EQ(arguments_under(reference), R"({"a": "12"})") << reference;
+  }
+  for (const char* reference : {"urn:g#/$defs/Code[é]", "#Code", "#/$defs/gone/deeper", "#/$defs/Code%5",
+                                "#/$defs/list/anyOf/1", "#/$defs/list/anyOf/0th", "#/$defs/list/anyOf/"}) {
+    EXPECT_EQ(arguments_under(reference), R"({"a": 12})") << reference;
+  }
+}
+
 TEST(ReplyParser, AMalformedCallIsContentToTheByte) {
   const std::pair<CallSyntax, std::string> texts[] = {
       {hermes, "Use <tool_call> tags. <tool_"},
