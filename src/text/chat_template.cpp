@@ -4,18 +4,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
 #include "formats/generation_config.h"
-#include "formats/gguf/files.h"
-#include "formats/gguf/names.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/evaluator.h"
-#include "text/jinja/parser.h"
+#include "text/template_files.h"
 
 namespace quire {
 namespace {
 
-namespace fs = std::filesystem;
 using jinja::Budget;
 using jinja::Dict;
 using jinja::Origin;
@@ -26,98 +22,6 @@ constexpr std::string_view kStandardRoles[] = {"system",   "developer", "user", 
                                                "function", "ipython",   "model", "observation", "environment"};
 constexpr std::string_view kReasoningFields[] = {"reasoning_content", "thinking", "reasoning"};
 constexpr std::string_view kChatVariables[] = {"messages", "tools", "add_generation_prompt"};
-
-struct Template {
-  Template(std::string text, const std::string& origin) : source(std::move(text)) {
-    try {
-      program = jinja::parse(source);
-    } catch (const Error& error) {
-      fail(ErrorKind::bad_file, "{}: {}", origin, error.what());
-    }
-  }
-
-  std::string source;
-  jinja::Program program;
-};
-
-/// Of a model's named templates, the two that `transformers` picks by itself.
-struct Templates {
-  std::optional<Template> plain;
-  std::optional<Template> tool_use;
-
-  bool empty() const { return !plain && !tool_use; }
-};
-
-bool is_present(const fs::path& file) {
-  // A link that leads nowhere counts, so that reading it reports the broken download.
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(file, ignored));
-}
-
-Template read_template(const fs::path& file) {
-  return {read_text_file(file, jinja::kMaxSourceSize), file.string()};
-}
-
-Templates from_jinja_files(const fs::path& folder) {
-  const fs::path additional = folder / "additional_chat_templates";
-  Templates found;
-  for (const fs::path& file : {additional / "default.jinja", folder / "chat_template.jinja"}) {
-    if (!found.plain && is_present(file)) found.plain = read_template(file);
-  }
-  if (const fs::path file = additional / "tool_use.jinja"; is_present(file)) found.tool_use = read_template(file);
-  return found;
-}
-
-/// Reads the key `chat_template`: a template, a list of named ones, or an object of them.
-Templates from_json_file(const fs::path& file) {
-  Templates found;
-  if (!is_present(file)) return found;
-  const Json config = read_json_file(file);
-  const auto entry = config.find("chat_template");
-  if (entry == config.end() || entry->is_null()) return found;
-
-  const std::string origin = file.string() + ": 'chat_template'";
-  const auto add = [&](const Json& name, const Json& source) {
-    if (!name.is_string() || !source.is_string()) {
-      fail(ErrorKind::bad_file, "{} must be a string, or a list of objects with a 'name' and a 'template'", origin);
-    }
-    if (name == "default") found.plain.emplace(source.get<std::string>(), origin);
-    if (name == "tool_use") found.tool_use.emplace(source.get<std::string>(), origin + " named 'tool_use'");
-  };
-  if (entry->is_array()) {
-    const auto member = [](const Json& item, const char* key) { return item.contains(key) ? item[key] : Json(); };
-    for (const Json& item : *entry) add(member(item, "name"), member(item, "template"));
-  } else if (entry->is_object()) {
-    for (const auto& [name, source] : entry->items()) add(name, source);
-  } else {
-    add("default", *entry);
-  }
-  return found;
-}
-
-/// A processor prefers chat_template.json and a tokenizer never reads it; `transformers` uses a processor for models
-/// that see images. Both prefer template files to the tokenizer's config.
-Templates from_folder(const fs::path& folder) {
-  const bool has_processor =
-      is_present(folder / "preprocessor_config.json") || is_present(folder / "processor_config.json");
-  Templates found = has_processor ? from_json_file(folder / "chat_template.json") : Templates();
-  if (found.empty()) found = from_jinja_files(folder);
-  if (found.empty()) found = from_json_file(folder / "tokenizer_config.json");
-  if (found.empty()) found = from_json_file(folder / "chat_template.json");
-  return found;
-}
-
-Templates from_model(const fs::path& model) {
-  const std::optional<fs::path> file = gguf::locate(model);
-  if (!file) return from_folder(model);
-  const gguf::Files files(*file);
-  const auto read = [&](std::string_view key) -> std::optional<Template> {
-    const auto source = files.metadata().find<std::string_view>(key);
-    if (!source) return std::nullopt;
-    return Template(std::string(*source), fmt::format("{}: '{}'", files.metadata().source(), key));
-  };
-  return {read("tokenizer.chat_template"), read("tokenizer.chat_template.tool_use")};
-}
 
 Value import_json(const Json& json, Budget& budget, Origin origin = Origin::request) {
   const jinja::Descent descent(budget);
@@ -234,26 +138,28 @@ std::vector<std::size_t> find_message_texts(const Text& text, std::size_t messag
 }  // namespace
 
 struct ChatTemplate::Parts {
-  Templates templates;  ///< Not empty.
+  ModelTemplates templates;  ///< Not empty.
   std::map<std::string, std::string> named_tokens;
 };
 
 ChatTemplate::ChatTemplate(Parts parts) : parts_(std::make_shared<const Parts>(std::move(parts))) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model, const std::optional<fs::path>& override_file) {
-  Templates templates = override_file ? Templates{.plain = read_template(*override_file)} : from_model(model);
+std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& model,
+                                               const std::optional<std::filesystem::path>& override_file) {
+  ModelTemplates templates =
+      override_file ? ModelTemplates{.plain = read_template_file(*override_file)} : find_templates(model);
   if (templates.empty()) return std::nullopt;
   return ChatTemplate({std::move(templates), read_generation_config(model).named_tokens});
 }
 
 ChatTemplate ChatTemplate::parse(std::string source, const std::string& origin,
                                  const std::map<std::string, std::string>& named_tokens) {
-  return ChatTemplate({{.plain = Template(std::move(source), origin)}, named_tokens});
+  return ChatTemplate({{.plain = ParsedTemplate(std::move(source), origin)}, named_tokens});
 }
 
 RenderedText ChatTemplate::render(const Chat& chat, const Clock& clock, const jinja::Limits& limits) const {
   const auto& [plain, tool_use] = parts_->templates;
-  const std::optional<Template>& chosen = is_given(chat.tools) && tool_use ? tool_use : plain;
+  const std::optional<ParsedTemplate>& chosen = is_given(chat.tools) && tool_use ? tool_use : plain;
   if (!chosen) fail_field("tools", "is required: the model has a chat template only for tool use");
 
   const auto run = [&](const Chat& given) -> RenderedText {

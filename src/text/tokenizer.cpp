@@ -9,7 +9,7 @@
 #include "formats/gguf/files.h"
 #include "formats/gguf/names.h"
 #include "text/bpe/gguf_pipeline.h"
-#include "text/bpe/pipeline.h"
+#include "text/bpe/json_pipeline.h"
 #include "text/detokenizer.h"
 
 namespace quire {

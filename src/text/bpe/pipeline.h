@@ -54,7 +54,4 @@ struct Pipeline {
   void complete(std::map<TokenId, AddedToken> added);
 };
 
-/// Throws Error, saying what in `json` is malformed or unsupported.
-Pipeline parse_pipeline(std::string_view json);
-
 }  // namespace quire::bpe

@@ -1,5 +1,4 @@
 target_sources(quire_text PRIVATE
-  ../chat_template.cpp
   access.cpp
   budget.cpp
   evaluator.cpp
