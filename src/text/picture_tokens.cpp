@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 
@@ -22,8 +23,6 @@ std::string tile_markup(PictureShape shape, std::string_view view) {
   return text + fmt::format("{0}<global-img>{1}{0}", kEdge, view);
 }
 
-}  // namespace
-
 std::vector<TokenId> picture_tokens(PictureShape shape, const Vision& vision, const Tokenizer& tokenizer) {
   std::vector<TokenId> outline{vision.token};
   if (std::holds_alternative<TiledSizing>(vision.recipe.sizing)) {
@@ -35,6 +34,8 @@ std::vector<TokenId> picture_tokens(PictureShape shape, const Vision& vision, co
   }
   return tokens;
 }
+
+}  // namespace
 
 ChatTokens expand_pictures(ChatTokens chat, std::span<const PictureShape> shapes, const Vision& vision,
                            const Tokenizer& tokenizer) {

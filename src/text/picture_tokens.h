@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "base/vision.h"
 #include "text/chat_tokens.h"
@@ -9,12 +8,9 @@
 
 namespace quire {
 
-/// What stands for a picture in a prompt: the picture token once for each token of each view, and for a model that
-/// cuts tiles, the marks that say where each view lies.
-std::vector<TokenId> picture_tokens(PictureShape shape, const Vision& vision, const Tokenizer& tokenizer);
-
-/// Replaces each picture token in `chat`, of which there is one for each of `shapes`, by `picture_tokens`. An offset at
-/// such a token moves to the last of those that replace it.
+/// Replaces each picture token in `chat`, of which there is one for each of `shapes`, by what stands for its picture:
+/// that token once for each token of each view, and for a model that cuts tiles, the marks that say where each view
+/// lies. An offset at a picture token moves to the last of those that replace it.
 ChatTokens expand_pictures(ChatTokens chat, std::span<const PictureShape> shapes, const Vision& vision,
                            const Tokenizer& tokenizer);
 

@@ -1,6 +1,5 @@
 #include "text/template_traits.h"
 
-#include <algorithm>
 #include <initializer_list>
 #include <utility>
 #include <vector>

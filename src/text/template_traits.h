@@ -32,9 +32,8 @@ struct TemplateTraits {
   bool takes_user_after_result = true;
   bool takes_thoughts_with_text = true;  ///< In one message with calls.
 
-  bool needs_thoughts_in_content =
-      false;                      ///< It ignores a message's reasoning, but keeps a think block in its content.
-  bool forgets_thoughts = false;  ///< It renders reasoning only after the last user message.
+  bool needs_thoughts_in_content = false;  ///< It drops a message's reasoning, but not a think block in its content.
+  bool forgets_thoughts = false;           ///< It renders reasoning only after the last user message.
 };
 
 }  // namespace quire

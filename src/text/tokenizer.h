@@ -59,7 +59,7 @@ class Tokenizer {
   static Tokenizer parse(std::string_view json, std::string_view source);
   static Tokenizer from_gguf(const gguf::Metadata& metadata);
 
-  /// Takes near-linear time. Throws Error(bad_request) unless `text` is valid UTF-8.
+  /// Takes near-linear time. Throws Error(bad_request) unless `text` is valid UTF-8 of at most 128 MiB.
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;
 
   /// Always valid UTF-8. Ids outside the vocabulary, which a padded output matrix can produce, give no text.

@@ -65,8 +65,9 @@ Merges read_listed_merges(const Metadata& metadata, const Vocabulary& vocabulary
     try {
       merges.add(vocabulary, pair.substr(0, space), pair.substr(space + 1));
     } catch (const Error&) {
-      if (!respelt)
+      if (!respelt) {
         metadata.reject(kKey, fmt::format("holds '{}', whose tokens are not all listed", gguf::shown(pair)));
+      }
     }
   }
   return merges;

@@ -6,7 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "base/utf8.h"
 
 namespace quire::bpe {

@@ -20,8 +20,6 @@ class Allowance {
     if (spent_ > steps_) throw Exhausted();
   }
 
-  std::size_t spent() const { return spent_; }
-
  private:
   std::size_t steps_;
   std::size_t spent_ = 0;

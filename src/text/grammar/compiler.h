@@ -8,7 +8,7 @@
 
 namespace quire {
 
-/// Turns rules into constraints on one tokenizer's tokens, and keeps those of late. Any thread may use it. It costs
+/// Turns rules into constraints on one tokenizer's tokens, and keeps the last used. Any thread may use it. It costs
 /// nothing until the first rule comes, and its constraints may outlive it.
 class GrammarCompiler {
  public:

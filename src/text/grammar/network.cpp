@@ -77,8 +77,9 @@ NodeId NetworkBuilder::members(const Members& members) {
     for (int count = 0; count <= highest; ++count) {
       const NodeId pick = node();
       row.push_back({call(count == 0 ? kReturn : members.separator, pick), pick});
-      if (may_end && count >= members.least)
+      if (may_end && count >= members.least) {
         skip(row.back().place, count == 0 ? members.after_none : members.after_some);
+      }
     }
     return row;
   };

@@ -101,8 +101,9 @@ class Determiniser {
     const PatternSyntax& part = syntax.parts[0];
     int first = next;
     if (syntax.most) {
-      for (int count = syntax.least; count < *syntax.most; ++count)
+      for (int count = syntax.least; count < *syntax.most; ++count) {
         first = add_step({.next = {add(part, first), next}});
+      }
     } else {
       first = add_step({.next = {next}});
       const int again = add(part, first);

@@ -83,10 +83,6 @@ Rule free_text(std::vector<std::string> avoided) {
   return Rule({Description::FreeText{std::move(avoided)}});
 }
 
-Rule white_space(int most) {
-  return repeat(choice({literal(" "), literal("\t"), literal("\n"), literal("\r")}), 0, most);
-}
-
 Rule sequence(std::vector<Rule> parts) {
   return Rule({Description::Series{std::move(parts)}});
 }

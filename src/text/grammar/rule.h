@@ -42,9 +42,6 @@ Rule markup(std::string text);
 /// Any bytes, or none, that contain no marker of `avoided`. It has no special tokens.
 Rule free_text(std::vector<std::string> avoided = {});
 
-/// Up to `most` spaces, tabs and line ends.
-Rule white_space(int most = 4);
-
 Rule sequence(std::vector<Rule> parts);
 
 /// With no alternatives, nothing matches.

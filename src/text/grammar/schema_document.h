@@ -22,7 +22,6 @@ class SchemaDocument {
   SchemaDocument(const Json& root, const SchemaOptions& options, Allowance& allowance);
 
   const Json& root() const { return root_; }
-  bool strict() const { return options_.strict; }
 
   /// Null if `schema` lacks the keyword. One that is null counts as absent, unless anything is expected.
   const Json* find(const Json& schema, std::string_view keyword, Expect expect);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -178,8 +179,9 @@ void ShapeReader::keep_valid_values(Shape& shape) {
     if ((shape.types & type) == 0) return;
     for (const Json* part : shape.parts) {
       for (const char* name : names) {
-        if (document_.member(*part, name) != nullptr)
+        if (document_.member(*part, name) != nullptr) {
           document_.cannot_enforce(*part, name, "it is beside 'enum' or 'const'");
+        }
       }
     }
   };

@@ -76,8 +76,9 @@ class SchemaWriter {
     if ((shape.types & Shape::kString) != 0) add(string_routine(strings(shape), raw));
     if (shape.values) {
       for (const Json* value : *shape.values) {
-        if (!value->is_string() && (value->is_object() || shape.types != Shape::kObject))
+        if (!value->is_string() && (value->is_object() || shape.types != Shape::kObject)) {
           add(constant(*value, kReturn));
+        }
       }
       return start;
     }

@@ -43,8 +43,9 @@ class PlainProbe {
     States states{state};
     for (int characters = 0; characters < TokenTrie::kMostPlainCharacters; ++characters) {
       const States next = after_any_character(states);
-      if (next.front() == Machine::kDead || next.size() > kMostStates)
+      if (next.front() == Machine::kDead || next.size() > kMostStates) {
         return {characters, next.back() == Machine::kDead};
+      }
       if (next == states) break;
       states = next;
     }
@@ -149,8 +150,9 @@ TokenTrie::TokenTrie(const Tokenizer& tokenizer)
   std::vector<Entry> others;
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
     const std::string_view bytes = tokenizer.bytes(token);
-    if (bytes.empty() || bytes.size() > std::numeric_limits<std::uint16_t>::max() || tokenizer.is_special(token))
+    if (bytes.empty() || bytes.size() > std::numeric_limits<std::uint16_t>::max() || tokenizer.is_special(token)) {
       continue;
+    }
     deepest_ = std::max(deepest_, bytes.size());
     const int characters = plain_characters(bytes).value_or(kMostPlainCharacters + 1);
     (characters <= kMostPlainCharacters ? plain : others).push_back({bytes, token, characters});

@@ -1,6 +1,6 @@
 // The functions that every template can call: Jinja's, and the two that `transformers` adds.
 
-#include <algorithm>
+#include <array>
 #include <chrono>
 #include <ctime>
 

@@ -13,6 +13,11 @@ JsonSink arguments_sink(Context& context) {
   return [&context](std::string_view text) { context.output.add_arguments(text); };
 }
 
+/// The JSON that comes before an argument's value.
+std::string member_opening(std::string_view key, bool is_first) {
+  return (is_first ? "\"" : ", \"") + escape_json(key) + "\": ";
+}
+
 /// A model that ends its turn has ended its call too, with or without the marker.
 Step<> read_closing(Context& context, std::string_view marker) {
   co_await context.input.skip_space();
@@ -31,7 +36,7 @@ Step<> read_wrapped_arguments(Context& context) {
   co_await input.skip_space();
   if (co_await input.take("null")) co_return context.output.add_arguments("{}");
   if (!co_await input.sees("\"")) co_return co_await read_json_arguments(context);
-  const std::string text = co_await read_string(input, Notation::json, kMaxUndecidedBytes);
+  const std::string text = co_await read_string(input, kMaxUndecidedBytes);
   const std::optional<std::string> json = json_of_literal(text, Notation::json);
   if (!json || !json->starts_with('{')) throw Malformed();
   context.output.add_arguments(*json);
@@ -44,16 +49,16 @@ Step<> read_envelope(Context& context, bool doubtful) {
   bool has_arguments = false;
   co_await input.expect("{");
   while (true) {
-    const std::string key = co_await read_string(input, Notation::json, kMaxNameBytes);
+    const std::string key = co_await read_string(input, kMaxNameBytes);
     co_await input.expect(":");
     if ((key == "arguments" || key == "parameters") && !has_arguments) {
       has_arguments = true;
       co_await read_wrapped_arguments(context);
     } else if (key == "name" && context.output.call_name().empty()) {
-      std::string name = co_await read_string(input, Notation::json, kMaxNameBytes);
+      std::string name = co_await read_string(input, kMaxNameBytes);
       doubtful ? name_known_call(context, std::move(name)) : context.output.name_call(std::move(name));
     } else if (key == "id" || key == "type") {
-      std::string value = co_await read_string(input, Notation::json, kMaxNameBytes);
+      std::string value = co_await read_string(input, kMaxNameBytes);
       if (key == "id") context.output.label_call(std::move(value));
     } else {
       throw Malformed();
@@ -125,7 +130,7 @@ Step<std::size_t> measure_value_end(Context& context, const ValueEnd& end) {
 Step<> read_bare_member(Context& context, const std::string& key, const ValueEnd& end, bool is_first) {
   Input& input = context.input;
   Output& output = context.output;
-  output.add_arguments((is_first ? "\"" : ", \"") + escape_json(key) + "\": ");
+  output.add_arguments(member_opening(key, is_first));
   const ValueTypes types = context.spec.tools->types_of(output.call_name(), key);
   const std::size_t patience = undecided_bytes(types);
   std::string undecided;
@@ -257,7 +262,7 @@ Step<> read_python_call(Context& context) {
     if (co_await input.sees(")")) break;
     const std::string key = co_await input.name("=,)\"'");
     co_await input.expect("=");
-    sink((is_first ? "\"" : ", \"") + escape_json(key) + "\": ");
+    sink(member_opening(key, is_first));
     co_await copy_value(input, Notation::python, sink, 1);
     co_await input.skip_space();
     if (!co_await input.take(",")) break;

@@ -176,17 +176,14 @@ Step<> copy_value(Input& input, Notation notation, const JsonSink& sink, int dep
   co_await copy_number(input, sink);
 }
 
-Step<std::string> read_string(Input& input, Notation notation, std::size_t max_bytes) {
-  co_await input.skip_space();
-  const int quote = co_await input.peek();
-  if (!is_quote(quote, notation)) throw Malformed();
-  input.pass();
+Step<std::string> read_string(Input& input, std::size_t max_bytes) {
+  co_await input.expect("\"");
   std::string text;
   const JsonSink gather = [&text, max_bytes](std::string_view piece) {
     if (piece.front() != kControl) text += piece;
     if (text.size() > max_bytes) throw Malformed();
   };
-  co_await read_quoted(input, notation, quote, gather);
+  co_await read_quoted(input, Notation::json, '"', gather);
   co_return text;
 }
 

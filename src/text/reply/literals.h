@@ -23,8 +23,8 @@ using JsonSink = std::function<void(std::string_view)>;
 /// `sink` must outlive the step.
 Step<> copy_value(Input& input, Notation notation, const JsonSink& sink, int depth = 0);
 
-/// Gives a string's own text, of at most `max_bytes`.
-Step<std::string> read_string(Input& input, Notation notation, std::size_t max_bytes);
+/// Gives a JSON string's own text, of at most `max_bytes`.
+Step<std::string> read_string(Input& input, std::size_t max_bytes);
 
 /// The JSON for a text that is one value and white space.
 std::optional<std::string> json_of_literal(std::string_view text, Notation notation);

@@ -19,8 +19,6 @@ struct ValueTypes {
   bool null = false;
   bool array = false;
   bool object = false;
-
-  bool operator==(const ValueTypes&) const = default;
 };
 
 /// Those of `schema`, whose references lead into `root`. None at all if it does not say.

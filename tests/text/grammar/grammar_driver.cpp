@@ -22,8 +22,9 @@ Json answer(const GrammarCompiler& compiler, const Tokenizer& tokenizer, const J
   Json samples = Json::array();
   std::mt19937 random(1);
   for (int left = request.at("samples"); left > 0; --left) {
-    if (const std::optional<std::string> text = random_reply(*constraint, tokenizer, random, 600))
+    if (const std::optional<std::string> text = random_reply(*constraint, tokenizer, random, 600)) {
       samples.push_back(*text);
+    }
   }
   return {{"accepted", accepted}, {"samples", samples}};
 }

@@ -24,8 +24,9 @@ Tokenizer awkward_tokenizer() {
   std::mt19937 random(1);
   for (int count = 0; count < 600; ++count) {
     std::string token;
-    for (unsigned left = 1 + random() % 4; left > 0; --left)
+    for (unsigned left = 1 + random() % 4; left > 0; --left) {
       token += pieces[random() % (count % 2 == 0 ? 6 : pieces.size())];
+    }
     add(token);
   }
   const Json file{{"model", {{"vocab", vocabulary}, {"merges", Json::array()}, {"byte_fallback", true}}},
@@ -95,8 +96,9 @@ TEST(Masks, DeepAmbiguousNestingDoesNotMultiplyTheWork) {
       {"type": "object", "properties": {"a": {"$ref": "#"}, "b": {"const": 1}}, "required": ["a", "b"]},
       {"type": "object", "properties": {"a": {"$ref": "#"}, "c": {"const": 2}}, "required": ["a", "c"]}]})");
   std::string text = "null";
-  for (int depth = 0; depth < 600; ++depth)
+  for (int depth = 0; depth < 600; ++depth) {
     text = fmt::format(R"({{"a":{},{}}})", text, depth % 3 == 0 ? R"("b":1)" : R"("c":2)");
+  }
   const auto constraint = GrammarCompiler(tokenizer).compile(json_value(schema, {}));
   EXPECT_TRUE(accepts(*constraint, tokenizer, tokenizer.encode(text)));
   EXPECT_FALSE(accepts(*constraint, tokenizer, tokenizer.encode(text + "}")));

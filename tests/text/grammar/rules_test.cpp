@@ -17,10 +17,12 @@ class Rules : public ::testing::Test {
  protected:
   void expect(const Rule& rule, const Texts& accepted, const Texts& refused) {
     const std::shared_ptr<const Constraint> constraint = compiler_.compile(rule);
-    for (const std::string& text : accepted)
+    for (const std::string& text : accepted) {
       EXPECT_TRUE(accepts(*constraint, tokenizer_, tokenizer_.encode(text))) << text;
-    for (const std::string& text : refused)
+    }
+    for (const std::string& text : refused) {
       EXPECT_FALSE(accepts(*constraint, tokenizer_, tokenizer_.encode(text))) << text;
+    }
   }
 
   std::vector<TokenId> as_text(const std::string& text) const {
@@ -54,7 +56,7 @@ TEST_F(Rules, SequencesChoicesAndRepeatsMatchWhatTheySay) {
          {"", "ab", "abb", "acdd"});
   expect(repeat(literal("ab"), 2, 4, literal(",")), {"ab,ab", "ab,ab,ab,ab"}, {"ab", "ab,ab,", "ab,ab,ab,ab,ab"});
   expect(repeat(maybe(literal("a"))), {"", "aaa"}, {"b"});
-  expect(white_space(2), {"", " \n"}, {"   "});
+  expect(repeat(choice({literal(" "), literal("\n")}), 0, 2), {"", " \n"}, {"   "});
   EXPECT_THAT(error_of([&] { compiler_.compile(choice({})); }), HasSubstr("No reply can satisfy"));
 }
 

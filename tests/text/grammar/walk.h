@@ -27,8 +27,9 @@ class Walk {
   std::vector<TokenId> allowed() const {
     std::vector<TokenId> tokens;
     for (int word = 0; word < std::ssize(mask_); ++word) {
-      for (std::uint64_t bits = mask_[word]; bits != 0; bits &= bits - 1)
+      for (std::uint64_t bits = mask_[word]; bits != 0; bits &= bits - 1) {
         tokens.push_back(word * 64 + std::countr_zero(bits));
+      }
     }
     return tokens;
   }
