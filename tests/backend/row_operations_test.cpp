@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backend/rig.h"
+#include "support/support.h"
 
 namespace quire::testing {
 namespace {
@@ -232,6 +233,26 @@ TEST_P(Operations, ExpertsAreChosenAndWeighedByEveryRouting) {
     }
     expect_near(rig.run_exactly(kTokens), 2e-4, [&](int row, int column) { return expected[row][column]; });
   }
+}
+
+TEST_P(Operations, MoreExpertsThanSharedMemoryHoldsAreRefusedOnVulkan) {
+  const auto error_with = [](int count) {
+    Rig rig(GetParam());
+    const MatrixId matrix = rig.matrix(random_table(8, 8, 1));
+    const BufferId out = rig.buffer(8);
+    rig.add(op::Experts{rig.buffer(8),
+                        rig.buffer(count),
+                        {2},
+                        8,
+                        std::vector(count, op::Experts::Expert{matrix, matrix, matrix}),
+                        {},
+                        out});
+    return error_of([&] { rig.prepare(out); });
+  };
+  EXPECT_EQ(error_with(2048), "no error");
+  EXPECT_EQ(error_with(2049), GetParam() == "cpu"
+                                  ? "no error"
+                                  : "a layer has 2049 experts, but on Vulkan the limit is 2048; use --device cpu");
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Operations, ::testing::Values("cpu", "vulkan"),

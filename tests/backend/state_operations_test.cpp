@@ -239,9 +239,11 @@ TEST_P(Operations, AnEncoderAttendsOverAViewInPiecesAndItsFeaturesReachRowsAndPa
     }
   }
 
-  // The first 32 tokens' features go through a page, which here takes 8 blocks.
+  // The first 32 tokens' features go through a page, which here takes 8 blocks. They come after as many saves as fill
+  // one of Vulkan's grids, as the last tokens of a huge view do.
   Batch batch = rig.batch_for(0, kViewTokens);
-  batch.saves = {{0, kPageTokens, 1}};
+  batch.saves.assign(65535, {0, 1, 1});
+  batch.saves.push_back({0, kPageTokens, 1});
   batch.features = {{0, kPageTokens, 0, 1}, {kPageTokens, kViewTokens - kPageTokens, kPageTokens}};
   Table expected(kViewTokens);
   for (int patch = 0; patch < std::ssize(patches); ++patch) {

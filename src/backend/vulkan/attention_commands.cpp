@@ -88,7 +88,7 @@ class Compiler::PagedLayer {
     most_keys_ = std::min({parts.capacity.context, reach.window, reach.bound.size});
     if (layer) return;
     place_.group = static_cast<int>(parts.layout.groups.size());
-    most_keys_ = parts.capacity.view_tokens * (parts.program.encoder ? parts.program.encoder->token_patches : 0);
+    most_keys_ = parts.capacity.view_tokens * parts.program.encoder->token_patches;
   }
 
   bool is_latent() const { return group_.kv_heads == 0; }

@@ -43,7 +43,7 @@ class Device {
   /// What more this process may take of its memory.
   std::size_t free_bytes() const;
 
-  /// All but `step_weight_bytes`.
+  /// All but `token_weight_bytes`.
   DeviceUsage usage() const { return {bytes_, objects_, created_objects_}; }
 
   /// Throws Error(unavailable), and loses the device, unless `result` is a success.

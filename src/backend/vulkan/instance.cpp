@@ -153,7 +153,7 @@ PhysicalDevice Instance::inspect(VkPhysicalDevice handle) const {
   const VkPhysicalDeviceLimits& limits = device.properties.limits;
   need("quad operations", (of_1_1.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_QUAD_BIT) != 0);
   need("workgroups of 256", std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) >= 256);
-  need("32 KiB of shared memory", limits.maxComputeSharedMemorySize >= 32 << 10);
+  need("32 KiB of shared memory", limits.maxComputeSharedMemorySize >= kSharedBytes);
 
   std::uint32_t count = 0;
   api_.vkEnumerateDeviceExtensionProperties(handle, nullptr, &count, nullptr);

@@ -27,6 +27,9 @@
 
 namespace quire::vulkan {
 
+/// The shared memory that a kernel may use.
+inline constexpr int kSharedBytes = 32 << 10;
+
 /// Vulkan's functions, which are found at run time.
 struct Api {
 #define QUIRE_DECLARE(name) PFN_##name name = nullptr;

@@ -16,6 +16,8 @@ std::span<const std::uint32_t> shader_code(std::string_view name);
 
 /// How many workgroups a dispatch has.
 struct Grid {
+  static constexpr int kLongestSide = 65535;  ///< The least that a device may allow, and all that most do.
+
   int x = 1;
   int y = 1;
   int z = 1;

@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "backend/vulkan/compiler.h"
+#include "base/error.h"
 
 namespace quire::vulkan {
 namespace {
 
 /// The tokens that a workgroup has, in each kernel.
 constexpr std::array kTileTokens{1, 4, 64};
+
+/// experts_route.comp keeps four words for each in shared memory.
+constexpr int kMostRoutedExperts = kSharedBytes / 16;
 
 /// For so many tokens through one matrix. All kernels give the same bits.
 int choose_kernel(int tokens) {
@@ -147,6 +151,10 @@ Command Compiler::command(const op::HeadMatMul& product) {
 Command Compiler::command(const op::Experts& experts) {
   const Routing routing = experts.routing;
   const int count = static_cast<int>(experts.experts.size());
+  if (count > kMostRoutedExperts) {
+    fail(ErrorKind::bad_setting, "a layer has {} experts, but on Vulkan the limit is {}; use --device cpu", count,
+         kMostRoutedExperts);
+  }
   const auto product_of = [&](MatrixId op::Experts::Expert::* which) {
     std::vector<MatrixId> matrices(count);
     std::ranges::transform(experts.experts, matrices.begin(), which);

@@ -1,5 +1,7 @@
 // The part of Compiler for operations that work on each row alone, without a product.
 
+#include <algorithm>
+
 #include "backend/vulkan/compiler.h"
 
 namespace quire::vulkan {
@@ -165,21 +167,23 @@ Command Compiler::command(const op::AddBlend& add) {
 
 /// Without `out`, the step's saves.
 Command Compiler::features(int set, std::optional<BufferId> out, bool accumulate) {
-  const std::vector<BufferId> sets = parts_.program.encoder.value_or(EncoderProgram()).features;
+  const std::vector<BufferId> sets = parts_.program.encoder->features;
   const auto kind = !out ? FeatureArguments::save : accumulate ? FeatureArguments::add : FeatureArguments::take;
   const int block_floats = static_cast<int>(parts_.layout.block_bytes / sizeof(float));
   return [=, kernel = parts_.pipelines.get("features")](const Recording& step) {
     const Tables::Moves& moves = out ? step.tables.features : step.tables.saves;
-    if (moves.count == 0) return;
-    const FeatureArguments arguments{step.all_rows(sets[set]),
-                                     out ? step.rows(*out) : Rows(),
-                                     step.at(step.tables.blocks),
-                                     step.at(moves.offset),
-                                     set,
-                                     static_cast<int>(sets.size()),
-                                     block_floats,
-                                     kind};
-    step.run(kernel, arguments, arguments.features.elements(moves.count));
+    // A step's rows always fit one grid, but a whole view is saved at once.
+    for (int first = 0; first < moves.count; first += Grid::kLongestSide) {
+      const FeatureArguments arguments{step.all_rows(sets[set]),
+                                       out ? step.rows(*out) : Rows(),
+                                       step.at(step.tables.blocks),
+                                       step.at(moves.offset + first * sizeof(Tables::Move)),
+                                       set,
+                                       static_cast<int>(sets.size()),
+                                       block_floats,
+                                       kind};
+      step.run(kernel, arguments, arguments.features.elements(std::min(moves.count - first, Grid::kLongestSide)));
+    }
   };
 }
 

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/vulkan/pipelines.h"
 #include "base/error.h"
 
 namespace quire::vulkan {
 namespace {
-
-constexpr int kMostTasks = 65535;
 
 /// As attend.comp has it.
 struct Task {
@@ -114,13 +113,12 @@ void Tables::add_moves(const Batch& batch) {
   features = {begin()};
   for (const FeatureRun& run : batch.features) {
     const int page = run.page ? static_cast<int>(*run.page) : -1;
-    for (int row = 0; row < run.rows; ++row) push(std::array{run.first_row + row, run.first + row, page});
+    for (int row = 0; row < run.rows; ++row) push(Move{run.first_row + row, run.first + row, page});
     features.count += run.rows;
   }
   saves = {begin()};
   for (const FeatureSave& save : batch.saves) {
-    for (int slot = 0; slot < save.count; ++slot)
-      push(std::array{save.first + slot, slot, static_cast<int>(save.page)});
+    for (int slot = 0; slot < save.count; ++slot) push(Move{save.first + slot, slot, static_cast<int>(save.page)});
     saves.count += save.count;
   }
 }
@@ -143,7 +141,7 @@ void Tables::cut_attention(const Setup& setup, const AttentionShape& shape, Atte
     check(rows * segments <= room, "there is room for the segments of any one row");
 
     if (attention.waves.empty() || used + rows * segments > room ||
-        attention.waves.back().task_count + segments > kMostTasks) {
+        attention.waves.back().task_count + segments > Grid::kLongestSide) {
       attention.waves.push_back({.tasks = begin(), .first_row = first});
       used = 0;
     }

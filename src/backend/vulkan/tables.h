@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -49,6 +48,13 @@ class Tables {
   struct Attention {
     std::vector<Wave> waves;
     std::size_t trails = 0;
+  };
+
+  /// As features.comp has it.
+  struct Move {
+    int row = 0;
+    int token = 0;
+    int page = 0;
   };
 
   struct Moves {

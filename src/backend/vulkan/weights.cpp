@@ -30,7 +30,11 @@ void gather_words(const Panel& panel) {
 
 Pipelines::Constants constants_of(PackedForm form) {
   const Coding coding = coding_of(form.format);
-  const int kind = is_float(form.format) ? static_cast<int>(form.format) : is_coded(form.format) ? 4 : 3;
+  constexpr int kFp8Kind = 3;
+  constexpr int kCodedKind = 4;
+  const int kind = is_float(form.format)   ? static_cast<int>(form.format)
+                   : is_coded(form.format) ? kCodedKind
+                                           : kFp8Kind;
   Pipelines::Constants constants;
   for (const int value :
        {kind, coding.bits, coding.zero, static_cast<int>(coding.offsets), coding.factor_bits, coding.factor_zero,

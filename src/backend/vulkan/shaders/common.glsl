@@ -1,5 +1,5 @@
 // What every kernel shares. Memory is reached by address, so there are no descriptors. Arguments are push constants,
-// which arguments.h mirrors.
+// which a struct beside each command mirrors.
 //
 // A result that two kernels, or two places in one, must give alike is `precise`, and each FMA is written out.
 

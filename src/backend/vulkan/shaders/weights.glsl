@@ -17,11 +17,11 @@ layout(constant_id = 12) const uint kLevels1 = 0;
 layout(constant_id = 13) const uint kLevels2 = 0;
 layout(constant_id = 14) const uint kLevels3 = 0;
 
+// The kinds. One more, above these, is for all integer codes.
 const int kF32 = 0;
 const int kF16 = 1;
 const int kBf16 = 2;
 const int kFp8 = 3;
-const int kCoded = 4;
 const int kExponent = 3;  // Scales' types are the first three kinds, or this.
 
 const int kScaleBits = kScaleType == kF32 ? 32 : kScaleType == kExponent ? 8 : 16;
