@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/index.h"
 #include "image/resample.h"
 
 // The sizes here must equal those that the models were trained with, so they are computed in doubles, in the order
@@ -25,10 +25,6 @@ struct Plan {
   std::vector<Extent> steps;
   PictureShape shape;
 };
-
-int round_up(int value, int multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 /// `size` with a longer side of `edge`. The other side is rounded down, then up to a multiple of `multiple`.
 Extent with_longest_edge(Extent size, int edge, int multiple) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
+
+#include <fmt/format.h>
 
 #include "models/families.h"
 #include "models/recipe.h"
@@ -47,12 +50,11 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
   const auto type = config.get<std::string>("model_type");
   const auto* family = std::ranges::find(kFamilies, type, &Family::model_type);
   if (family == kFamilies.end()) {
-    std::string known;
-    for (const Family& one : kFamilies) known += fmt::format("{}{}", known.empty() ? "" : ", ", one.model_type);
     const auto classes = config.get<std::vector<std::string>>("architectures", {});
     config.reject("model_type",
                   fmt::format("is '{}'{}, which is not a supported architecture; choose a model of type {}", type,
-                              classes.empty() ? "" : " (" + classes.front() + ")", known));
+                              classes.empty() ? "" : " (" + classes.front() + ")",
+                              fmt::join(std::views::transform(kFamilies, &Family::model_type), ", ")));
   }
   Model model = family->describe(config);
   model.family = type;
@@ -70,7 +72,7 @@ LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSi
   recorder.set_feature_sets(encoder ? static_cast<int>(encoder->features.size()) : 0);
   const BufferId logits = model.forward(recorder);
   LoadedModel loaded = std::move(recorder).finish(logits);
-  if (encoder && model.encoder) {
+  if (encoder) {
     loaded.program.encoder = std::move(encoder);
     loaded.vision = model.encoder->vision;
     loaded.table_side = model.encoder->table_side;

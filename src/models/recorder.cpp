@@ -60,7 +60,7 @@ void Recorder::rotate(View heads, int head_dim, const Rope& rope, RotaryTable::A
 }
 
 std::optional<View> Recorder::rotate_pinned(View queries, int head_dim, const Rope& rope) {
-  if (!bounded()) return std::nullopt;
+  if (!options_.bound.limited()) return std::nullopt;
   const View pinned = whole(buffer("pinned queries", queries.width));
   add(op::Rotate{queries, head_dim, rope.head_dim(), rotary_table({rope, RotaryTable::At::pinned}), pinned});
   return pinned;

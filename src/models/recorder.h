@@ -22,7 +22,6 @@ class Recorder {
       : weights_(weights), backend_(backend), options_(options) {}
 
   Weights& weights() const { return weights_; }
-  bool bounded() const { return options_.bound.limited(); }
 
   /// One matrix of these parts, one under another.
   MatrixId matrix(const std::vector<Projection>& parts, int columns, Precision precision = Precision::any);

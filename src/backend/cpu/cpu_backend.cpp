@@ -1,6 +1,9 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <memory>
+#include <ranges>
+
+#include <fmt/format.h>
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/buffers.h"
@@ -77,7 +80,7 @@ class CpuBackend final : public Backend {
     step_ = &step;
     attention_time_ = {};
     const Batch& batch = step.batch;
-    if (batch.piece && program_.encoder) run(program_.encoder->stages[batch.piece->stage]);
+    if (batch.piece) run(program_.encoder->stages[batch.piece->stage]);
     if (!batch.saves.empty()) views_->save_features(batch);
     const Duration encoder_time = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
@@ -352,12 +355,12 @@ std::size_t cpu_matrix_bytes(const MatrixSource& source) {
 }
 
 std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels) {
-  std::string names;
-  for (const cpu::Kernels* set : cpu::supported_kernels()) {
+  const std::vector<const cpu::Kernels*> sets = cpu::supported_kernels();
+  for (const cpu::Kernels* set : sets) {
     if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set);
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", set->name);
   }
-  fail(ErrorKind::bad_setting, "this processor cannot run the '{}' kernels; it has {}", kernels, names);
+  fail(ErrorKind::bad_setting, "this processor cannot run the '{}' kernels; it has {}", kernels,
+       fmt::join(std::views::transform(sets, &cpu::Kernels::name), ", "));
 }
 
 }  // namespace quire

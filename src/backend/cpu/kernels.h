@@ -87,7 +87,7 @@ struct Kernels {
   /// out = activation(in), times `factors` if there are any.
   void (*activate)(const float* in, Activation activation, const float* factors, int width, float* out);
   void (*soft_cap)(float* values, float cap, int width);
-  void (*rotate)(const float* in, const float* cosines_then_sines, int head_dim, float* out);
+  void (*rotate)(const float* in, const float* cosines_then_sines, int rotary_dim, float* out);
   void (*add_scaled)(const float* in, float scale, int width, float* out);
   void (*softmax)(float* scores, int count);
 

@@ -5,6 +5,8 @@
 #include <bit>
 #include <optional>
 
+#include <fmt/format.h>
+
 #include "base/index.h"
 #include "base/units.h"
 #include "base/weight_format.h"
@@ -147,13 +149,13 @@ const TensorType& read_tensor_type(Cursor& cursor, std::string_view tensor) {
   const auto number = cursor.number<std::uint32_t>();
   const auto* type = std::ranges::find(kTensorTypes, number, &TensorType::number);
   if (type != kTensorTypes.end() && type->format) return *type;
-  std::string supported;
+  std::vector<std::string_view> supported;
   for (const TensorType& one : kTensorTypes) {
-    if (one.format) supported += fmt::format("{}{}", supported.empty() ? "" : ", ", one.name);
+    if (one.format) supported.push_back(one.name);
   }
   cursor.reject(fmt::format("tensor {} has type {}, which is not supported; choose a file, such as Q4_K_M, of types {}",
                             shown(tensor), type == kTensorTypes.end() ? std::to_string(number) : type->name,
-                            supported));
+                            fmt::join(supported, ", ")));
 }
 
 TensorPlace read_tensor(Cursor& cursor) {

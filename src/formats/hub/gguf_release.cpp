@@ -17,10 +17,12 @@ constexpr int kFolderDepth = 8;
 bool ends_within_header(std::string_view start) {
   try {
     gguf::parse_header(std::as_bytes(std::span(start)), "");
-  } catch (const Error& error) {
-    return dynamic_cast<const gguf::CutHeader*>(&error) != nullptr;
+    return false;
+  } catch (const gguf::CutHeader&) {
+    return true;
+  } catch (const Error&) {
+    return false;
   }
-  return false;
 }
 
 }  // namespace
@@ -91,7 +93,7 @@ void GgufRelease::require(const std::string& file, const FetchHooks& hooks) {
 
 /// The projector comes first, so that a download that is cut short never leaves a model that looks whole and is blind.
 fs::path GgufRelease::download(const FetchHooks& hooks) {
-  if (headers(hooks).projector && projector_) require(*projector_, hooks);
+  if (headers(hooks).projector) require(*projector_, hooks);
   for (const std::string& part : parts_) require(part, hooks);
   if (stands_for_default_) snapshot_.mark_absent(gguf::kDefaultTag);
   snapshot_.make_main();

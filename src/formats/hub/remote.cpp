@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <chrono>
 #include <thread>
 #include <utility>
 
@@ -77,7 +78,7 @@ RemoteRepository::RemoteRepository(const Settings& settings, std::string name, b
 
 RemoteFile RemoteRepository::look_up(std::string_view revision, std::string_view file) {
   RemoteFile found;
-  retry(file, impatient_ ? 1 : kAttempts, [&] { found = look_up_once(revision, file); }, [] { return false; });
+  retry(file, impatient_ ? 1 : kAttempts, [&] { found = look_up_once(revision, file); });
   return found;
 }
 
@@ -118,10 +119,10 @@ std::optional<Listing> RemoteRepository::list() {
   };
   const auto attempt = [&] {
     body.clear();
-    follow({.url = url, .timeout = settings_.lookup_timeout, .on_body = on_body}, [] { return false; });
+    follow({.url = url, .timeout = settings_.lookup_timeout, .on_body = on_body});
     if (http_.status() != 200 && http_.status() != 404) reject_status(kWhat);
   };
-  retry(kWhat, impatient_ ? 1 : kAttempts, attempt, [] { return false; });
+  retry(kWhat, impatient_ ? 1 : kAttempts, attempt);
   if (http_.status() == 404) return std::nullopt;
 
   const Json reply = parse_json(body, url, ErrorKind::io);
@@ -150,7 +151,7 @@ void RemoteRepository::read_start(std::string_view commit, std::string_view file
       if (start.append(bytes).size() > size) throw HasEnough{};
     };
     try {
-      follow({url_of(commit, file), settings_.download_timeout, start.size(), on_body, size - 1}, [] { return false; });
+      follow({url_of(commit, file), settings_.download_timeout, start.size(), on_body, size - 1});
     } catch (const HasEnough&) {
       return start.resize(size);
     }
@@ -204,7 +205,7 @@ void RemoteRepository::download_once(const RemoteFile& file, AppendFile& partial
     partial.append(bytes);
     progress(partial.size(), size.value_or(0));
   };
-  follow({url_of(file.commit, file.name), settings_.download_timeout, partial.size(), on_body}, [] { return false; });
+  follow({url_of(file.commit, file.name), settings_.download_timeout, partial.size(), on_body});
 
   if (http_.status() == 416) {
     partial.truncate(0);
@@ -231,7 +232,7 @@ std::string RemoteRepository::url_of(std::string_view revision, std::string_view
 void RemoteRepository::follow(HttpRequest request, const std::function<bool()>& enough) {
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     http_.send(request);
-    if (enough()) return;
+    if (enough && enough()) return;
     request.url = http_.redirect_url();
     if (request.url.empty()) return;
   }
@@ -245,7 +246,7 @@ void RemoteRepository::retry(std::string_view file, int attempts, const std::fun
       attempt();
       return;
     } catch (const TransientError& error) {
-      failures = advanced() ? 0 : failures + 1;
+      failures = advanced && advanced() ? 0 : failures + 1;
       if (failures == attempts) {
         fail(ErrorKind::io, "cannot get {} of {} from {}: {}; check the network and try again", file, name_,
              settings_.endpoint, error.what());

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -61,11 +60,11 @@ class RemoteRepository {
   std::uint64_t start_of_body() const;
 
   /// Follows redirects until a reply is none, or is `enough`.
-  void follow(HttpRequest request, const std::function<bool()>& enough);
+  void follow(HttpRequest request, const std::function<bool()>& enough = {});
 
   /// Repeats `attempt` after transient faults, for as long as `advanced` or else a few times.
   void retry(std::string_view file, int attempts, const std::function<void()>& attempt,
-             const std::function<bool()>& advanced) const;
+             const std::function<bool()>& advanced = {}) const;
 
   [[noreturn]] void reject_status(std::string_view file) const;
 

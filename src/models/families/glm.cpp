@@ -70,18 +70,18 @@ void record_mixture(const Layer& layer, const Glm& glm, BufferId in) {
   layer.mlp(in, layer.hidden, {.module = "mlp.shared_experts", .inner = glm.shared_experts * mixture.inner});
 }
 
-/// Which layers take the choice of an earlier layer's indexer.
+/// Which layers take the choice of an earlier layer's indexer. `index_topk_pattern` is a list or a string of letters.
 std::vector<bool> read_shared_indexers(const Config& config, int layer_count) {
   const auto pattern = config.is_string("index_topk_pattern") ? config.get<std::string>("index_topk_pattern") : "";
-  const bool listed = pattern.empty() && !config.find<std::vector<std::string>>("indexer_types");
+  const bool pattern_may_list = pattern.empty() && !config.find<std::vector<std::string>>("indexer_types");
+  const std::string_view key = pattern_may_list ? "index_topk_pattern" : "indexer_types";
   if (!pattern.empty() && std::ssize(pattern) != layer_count)
     config.reject("index_topk_pattern", "needs a letter for each layer");
   const int period = std::max(config.get("index_topk_freq", 1), 1);
   const std::int64_t offset = config.get("index_skip_topk_offset", 2);
-  std::vector<bool> shared = read_layer_types(
-      config, {listed ? "index_topk_pattern" : "indexer_types", "shared", "full"}, layer_count, [&](int layer) {
-        return pattern.empty() ? std::max<std::int64_t>(layer - offset + 1, 0) % period != 0 : pattern[layer] == 'S';
-      });
+  std::vector<bool> shared = read_layer_types(config, {key, "shared", "full"}, layer_count, [&](int layer) {
+    return pattern.empty() ? std::max<std::int64_t>(layer - offset + 1, 0) % period != 0 : pattern[layer] == 'S';
+  });
   if (shared.front()) config.reject("indexer_types", "must give the first layer an indexer of its own");
   return shared;
 }

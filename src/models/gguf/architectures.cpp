@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "formats/gguf/projector_file.h"
+#include "models/config_values.h"
 #include "models/gguf/model.h"
 #include "models/gguf/projector.h"
 #include "models/gguf/translation.h"
@@ -11,7 +13,6 @@
 namespace quire::gguf {
 namespace {
 
-constexpr int kMostLayers = 4096;
 constexpr std::string_view kKvHeads = "attention.head_count_kv";
 constexpr std::string_view kWindow = "attention.sliding_window";
 constexpr std::string_view kWindowPattern = "attention.sliding_window_pattern";
@@ -366,10 +367,9 @@ const Architecture& architecture_of(const Files& files) {
   const auto name = metadata.get<std::string_view>(kKey);
   const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
   if (found != kArchitectures.end()) return *found;
-  std::string known;
-  for (const Architecture& one : kArchitectures) known += fmt::format("{}{}", known.empty() ? "" : ", ", one.name);
-  metadata.reject(kKey, fmt::format("is '{}', which is not a supported architecture; choose a model of type {}",
-                                    shown(name), known));
+  metadata.reject(kKey,
+                  fmt::format("is '{}', which is not a supported architecture; choose a model of type {}", shown(name),
+                              fmt::join(std::views::transform(kArchitectures, &Architecture::name), ", ")));
 }
 
 int count_layers(const Files& files) {

@@ -4,18 +4,12 @@
 #include <string_view>
 
 #include "formats/gguf/files.h"
+#include "models/gguf/rename.h"
 #include "models/tensor_source.h"
 
 namespace quire::gguf {
 
 class Translation;
-
-/// What a GGUF name and a `transformers` name start with, after the layer if they have one. A row with an ending, such
-/// as ".weight", stands for one tensor; any other for each tensor of a module.
-struct Rename {
-  std::string_view from;
-  std::string_view to;
-};
 
 /// How llama.cpp's converter treats one family.
 struct Architecture {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <span>
 
 #include "formats/gguf/projector_file.h"
@@ -123,16 +122,6 @@ TokenId picture_token(const Files& model, const Files& projector, std::string_vi
   const std::optional<TokenId> token = find_token(model, spelling);
   if (!token) refuse_pair(model, projector, fmt::format("the model has no token {}", spelling));
   return *token;
-}
-
-/// Takes `start`, a number and a dot off the front of a name, and gives the number.
-std::optional<int> take_number(std::string_view& name, std::string_view start) {
-  if (!name.starts_with(start)) return std::nullopt;
-  int number = 0;
-  const auto [end, error] = std::from_chars(name.begin() + start.size(), name.end(), number);
-  if (error != std::errc() || number < 0 || end == name.end() || *end != '.') return std::nullopt;
-  name = {end + 1, name.end()};
-  return number;
 }
 
 std::optional<std::string> look_up(std::span<const Rename> table, std::string_view name, std::string_view prefix) {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 
 #include "models/gguf/architectures.h"
@@ -38,14 +37,7 @@ constexpr auto kUsualNames = std::to_array<Rename>({
 /// "blk.3.attn_q.weight" is {3, "attn_q", ".weight"}.
 struct Name {
   explicit Name(std::string_view whole) : module(whole) {
-    if (module.starts_with("blk.")) {
-      int number = 0;
-      const auto [end, error] = std::from_chars(module.begin() + module.find('.') + 1, module.end(), number);
-      if (error == std::errc() && end != module.end() && *end == '.') {
-        layer = number;
-        module = {end + 1, module.end()};
-      }
-    }
+    layer = take_number(module, "blk.");
     const std::size_t dot = std::min(module.rfind('.'), module.size());
     ending = module.substr(dot);
     module = module.substr(0, dot);

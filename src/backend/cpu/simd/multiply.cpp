@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/multiply.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backend/cpu/simd/activation-inl.h"
 #include "backend/cpu/simd/coded_panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -113,11 +114,6 @@ HWY_NOINLINE void run_passes(int tokens, Pass pass, Prefetcher& prefetcher) {
     run_pass<kFormat, kTokens, vectors_for(kTokens)>(pass, local);
   }
   prefetcher = local;
-}
-
-/// x * sigmoid(argument)
-HWY_INLINE Floats times_sigmoid(Floats x, Floats argument) {
-  return hn::Div(x, hn::Add(splat(1), exp(hn::Neg(argument))));
 }
 
 HWY_INLINE Floats apply_gating(const Gating& gating, Floats gate, Floats up) {

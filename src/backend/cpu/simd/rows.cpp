@@ -87,8 +87,8 @@ void soft_cap(float* values, float cap, int width) {
   }
 }
 
-void rotate(const float* in, const float* cosines_then_sines, int head_dim, float* out) {
-  const int half = head_dim / 2;
+void rotate(const float* in, const float* cosines_then_sines, int rotary_dim, float* out) {
+  const int half = rotary_dim / 2;
   for (int at = 0; at < half; ++at) {
     const float cosine = cosines_then_sines[at];
     const float sine = cosines_then_sines[half + at];
