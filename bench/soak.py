@@ -197,7 +197,7 @@ def judge(server: Server, tally: Tally, samples: list[tuple[int, int]], files_at
         "resident memory grows": later_memory <= MOST_MEMORY_GROWTH * memory,
         "open files grow": later_files <= files + 8 and open_files(server) <= files_at_start + 8,
         "the pool was not tight": stats["evicted_bytes"] > 0,
-        "the disk failed, or gave nothing": disk["read_bytes"] > 100 * disk["failures"] * stats["bytes_per_token"],
+        "the disk failed, or gave nothing": disk["failures"] == 0 and disk["read_bytes"] > 0,
         "no reply was compared": tally.counts["compared with cold"] > 0,
     }.items():
         if not holds:

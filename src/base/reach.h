@@ -24,6 +24,16 @@ constexpr TokenIndex start_of_page(int page) {
   return TokenIndex(page * kPageTokens);
 }
 
+/// The index after its last token.
+constexpr TokenIndex end_of_page(int page) {
+  return start_of_page(page + 1);
+}
+
+/// Where the part of a page ends that lies before `end`.
+constexpr TokenIndex end_of_part(int page, TokenIndex end) {
+  return std::min(end_of_page(page), end);
+}
+
 /// The pages that hold the tokens before `end`.
 constexpr int pages_before(TokenIndex end) {
   return divide_up(end.value(), kPageTokens);

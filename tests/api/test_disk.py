@@ -98,6 +98,17 @@ def test_damaged_files_are_a_miss_and_are_replaced(name, damage, tmp_path):
         assert server.sample(prompt=PROMPT) == (cold, 299)
 
 
+def test_records_that_go_between_the_search_and_the_read_are_a_miss_and_no_fault(tmp_path):
+    cold = filled(tmp_path)
+    for file in records(tmp_path)[3:]:
+        file.write_bytes(b"")  # The search finds it, and the read gets what it gets of a deleted file.
+    with Server(TINY, "--cache-dir", tmp_path) as server:
+        assert server.sample(prompt=PROMPT) == (cold, 96)
+        assert (traffic(flushed(server), "disk")["failures"], warnings(server)) == (0, [])
+    with Server(TINY, "--cache-dir", tmp_path) as server:
+        assert server.sample(prompt=PROMPT) == (cold, 299)
+
+
 @pytest.mark.parametrize("limit", ["disk", "file"])
 def test_a_full_disk_costs_one_line_and_no_request(limit, tmp_path, cold):
     program = ("prlimit", "--fsize=4000", BINARY)

@@ -70,7 +70,7 @@ void Fetch::search() {
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
     const PageSpan span = layout_.groups[group].reach.pages_for(end);
     for (int page = page_of(terms_.lacking.begin); page < pages_before(end); ++page) {
-      if (span.contains(page)) count(group, std::min(start_of_page(page + 1), end));
+      if (span.contains(page)) count(group, end_of_part(page, end));
     }
   }
   count(static_cast<int>(layout_.groups.size()), end);
@@ -145,24 +145,27 @@ bool Fetch::read_batch(std::span<const Item> batch) {
   std::vector<tiers::Wanted> wanted;
   for (const Item& item : batch) wanted.push_back({item.place.key, bytes_of(item.place)});
 
-  // The records after a damaged one are still checked, so that one request clears out and replaces all of them.
-  std::vector<tiers::Key> damaged;
+  // The records after a bad one are still checked, so that one request clears out and replaces all of them.
+  std::vector<tiers::Key> bad;
+  std::optional<tiers::Key> damaged;
   std::size_t next = 0;
   std::size_t bytes = 0;
   bool is_whole = true;
   const auto take = [&](std::string_view record) {
     const Item& item = batch[next++];
     const auto payload = tiers::open_record(item.place.key, bytes_of(item.place) - tiers::kHeaderBytes, record);
-    if (!payload) damaged.push_back(item.place.key);
+    if (!payload) bad.push_back(item.place.key);
+    // A full tier may drop a record between the search and the read. That is a miss, and no fault.
+    if (!payload && !record.empty() && !damaged) damaged = item.place.key;
     is_whole = is_whole && payload && fill(item, *payload);
     bytes += record.size();
-    return is_whole || !damaged.empty();
+    return is_whole || !bad.empty();
   };
   const Duration start = system_clock().elapsed();
   const bool succeeded = call(origin, Work::reading, [&] {
     origin.source->read(wanted, take);
-    for (const tiers::Key& key : damaged) origin.source->discard(key);
-    if (!damaged.empty()) fail(ErrorKind::io, "the record {} is damaged or gone", damaged.front().name());
+    for (const tiers::Key& key : bad) origin.source->discard(key);
+    if (damaged) fail(ErrorKind::io, "the record {} is damaged", damaged->name());
   });
   if (bytes > 0) origin.health.note_read(bytes, system_clock().elapsed() - start);
   return succeeded && is_whole;
