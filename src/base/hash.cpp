@@ -7,6 +7,15 @@
 #include "base/error.h"
 
 namespace quire {
+namespace {
+
+Digest as_digest(std::span<const std::uint8_t> bytes) {
+  Digest digest{};
+  std::ranges::copy(bytes, digest.begin());
+  return digest;
+}
+
+}  // namespace
 
 Hasher::Hasher(Algorithm algorithm) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   const EVP_MD* digest = algorithm == Algorithm::sha256 ? EVP_sha256() : EVP_sha1();
@@ -35,9 +44,13 @@ TaggedHasher& TaggedHasher::add_bytes(std::string_view tag, std::span<const std:
 }
 
 Digest TaggedHasher::finish() {
-  Digest digest{};
-  std::ranges::copy(hasher_.finish(), digest.begin());
-  return digest;
+  return as_digest(hasher_.finish());
+}
+
+Digest sha256(std::string_view bytes) {
+  Hasher hasher;
+  hasher.add(bytes);
+  return as_digest(hasher.finish());
 }
 
 std::string to_hex(std::span<const std::uint8_t> bytes) {

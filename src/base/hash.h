@@ -18,6 +18,8 @@ using Digest = std::array<std::uint8_t, 32>;
 /// In lower case.
 std::string to_hex(std::span<const std::uint8_t> bytes);
 
+Digest sha256(std::string_view bytes);
+
 /// A digest of bytes that arrive in pieces.
 class Hasher {
  public:

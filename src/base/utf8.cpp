@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include "base/error.h"
+
 namespace quire::utf8 {
 
 Character first(std::string_view text) {
@@ -31,6 +33,10 @@ bool is_valid(std::string_view text) {
     text.remove_prefix(character.size);
   }
   return true;
+}
+
+void require_valid(std::string_view name, std::string_view text) {
+  if (!is_valid(text)) fail(ErrorKind::bad_setting, "{} is not valid UTF-8", name);
 }
 
 std::string repair(std::string_view text) {

@@ -24,6 +24,9 @@ Character first(std::string_view text);
 
 bool is_valid(std::string_view text);
 
+/// Throws Error(bad_setting), which calls the text `name`.
+void require_valid(std::string_view name, std::string_view text);
+
 /// `text` with U+FFFD for each invalid or incomplete sequence.
 std::string repair(std::string_view text);
 

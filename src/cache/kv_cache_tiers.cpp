@@ -19,7 +19,7 @@ bool KvCache::serves_point(const CachedSequence& sequence, int group, int page) 
 
 void KvCache::keep_partial_pages(const CachedSequence& sequence, int page) {
   const TokenIndex first = std::max(start_of_page(page), sequence.points_.from()) + 1;
-  const TokenIndex last = std::min(start_of_page(page + 1) - 1, sequence.computed_);
+  const TokenIndex last = std::min(end_of_page(page) - 1, sequence.computed_);
   for (TokenIndex point = first; point <= last; point = point + 1) {
     const bool is_point =
         is_recurrent() ? sequence.points_.contains(point) : point.value() == sequence.prompt_length - 1;
@@ -34,7 +34,7 @@ void KvCache::keep_partial_pages(const CachedSequence& sequence, int page) {
 void KvCache::keep_whole_page(const CachedSequence& sequence, int page) {
   for (int group = 0; group < state_group(); ++group) {
     if (!serves_point(sequence, group, page)) continue;
-    kept_.push_back({group, start_of_page(page + 1), pool_.ref(sequence.tables_[group].at(page))});
+    kept_.push_back({group, end_of_page(page), pool_.ref(sequence.tables_[group].at(page))});
   }
   keep_partial_pages(sequence, page);
 }
@@ -46,8 +46,7 @@ void KvCache::keep(CachedSequence& sequence) {
   for (int group = 0; group < state_group(); ++group) {
     const CachedSequence::Table& table = sequence.tables_[group];
     for (int page = std::max(table.span.first, page_of(sequence.points_.from())); page < last; ++page) {
-      if (!serves_point(sequence, group, page))
-        kept_.push_back({group, start_of_page(page + 1), pool_.ref(table.at(page))});
+      if (!serves_point(sequence, group, page)) kept_.push_back({group, end_of_page(page), pool_.ref(table.at(page))});
     }
   }
   keep_partial_pages(sequence, last);
@@ -71,7 +70,7 @@ void KvCache::keep_again(const CachedSequence& sequence) {
   for (int page = 0; page < page_of(sequence.computed_); ++page) {
     for (int group = 0; group < state_group(); ++group) {
       const bool is_needed = sequence.tables_[group].span.contains(page) || serves_point(sequence, group, page);
-      if (is_needed) keep_page(group, start_of_page(page + 1));
+      if (is_needed) keep_page(group, end_of_page(page));
     }
   }
   if (!is_recurrent()) return keep_point(TokenIndex(sequence.prompt_length - 1));
@@ -125,7 +124,7 @@ std::optional<Restore> KvCache::begin_restore(CachedSequence& sequence, TokenInd
       CachedSequence::Table& table = sequence.tables_[group];
       if (!table.span.contains(page)) continue;
       std::optional<PageHold>& hold = found[group][table.pages.size()];
-      table.pages.push_back(hold ? *std::move(hold) : allocate_part(group, std::min(start_of_page(page + 1), end)));
+      table.pages.push_back(hold ? *std::move(hold) : allocate_part(group, end_of_part(page, end)));
     }
   }
   sequence.pages_ = pages_before(end);
@@ -165,7 +164,7 @@ OfferId KvCache::offer(CachedSequence& sequence) {
     const CachedSequence::Table& table = sequence.tables_[group];
     for (int page = 0; page < pages_before(end); ++page) {
       if (!table.span.contains(page)) continue;
-      parts.push_back({group, std::min(start_of_page(page + 1), end), pool_.ref(table.at(page))});
+      parts.push_back({group, end_of_part(page, end), pool_.ref(table.at(page))});
     }
   }
   if (is_recurrent()) {

@@ -38,7 +38,7 @@ class TerminalChat {
   /// A fault ends only this turn.
   void take(const std::string& line) {
     try {
-      require_utf8("the line", line);
+      utf8::require_valid("the line", line);
       obey(line);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::unavailable) throw;
@@ -113,7 +113,7 @@ class TerminalChat {
 }  // namespace
 
 void chat(const TalkSettings& settings) {
-  require_utf8("--system", settings.system.value_or(""));
+  utf8::require_valid("--system", settings.system.value_or(""));
   TerminalChat session(settings);
   LineReader reader;
   if (reader.is_terminal()) {

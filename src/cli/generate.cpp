@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "cli/load.h"
 #include "cli/talk.h"
 #include "server/batch.h"
@@ -15,8 +16,8 @@ namespace {
 constexpr std::size_t kMaxBatchBytes = std::size_t{1} << 30;
 
 void generate_one(const GenerateSettings& settings, const std::string& prompt) {
-  require_utf8("--prompt", prompt);
-  require_utf8("--system", settings.system.value_or(""));
+  utf8::require_valid("--prompt", prompt);
+  utf8::require_valid("--system", settings.system.value_or(""));
   for (const std::string& image : settings.images) map_file(image);  // A wrong name should not wait for the model.
   Talker talker(settings, !settings.raw);
 

@@ -7,6 +7,7 @@
 
 #include "base/bell.h"
 #include "base/files.h"
+#include "base/random.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "cli/load.h"
@@ -33,10 +34,6 @@ void show(const ReplyEvent& event) {
 }
 
 }  // namespace
-
-void require_utf8(std::string_view flag, std::string_view text) {
-  if (!utf8::is_valid(text)) fail(ErrorKind::bad_setting, "{} is not valid UTF-8", flag);
-}
 
 Talker::Talker(const TalkSettings& settings, bool chats) : Talker(settings, fetch(settings.model), chats) {}
 

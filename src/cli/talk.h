@@ -47,7 +47,4 @@ class Talker {
   media::PictureLoader pictures_;
 };
 
-/// Throws Error(bad_setting), naming the flag.
-void require_utf8(std::string_view flag, std::string_view text);
-
 }  // namespace quire::cli

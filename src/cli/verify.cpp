@@ -17,8 +17,7 @@ constexpr int kReplyTokens = 24;
 constexpr std::string_view kPassage =
     "A quire is a gathering of sheets, folded once and sewn through the fold. The binder counts them before the work "
     "begins, since a missing leaf cannot be put back once the spine is glued. Scribes marked the last page of each "
-    "with "
-    "the first word of the next, so that any apprentice could set them in order. ";
+    "with the first word of the next, so that any apprentice could set them in order. ";
 
 using Replies = std::vector<StreamUpdate>;
 
@@ -55,15 +54,7 @@ std::vector<Request> make_trials(const Engine& engine) {
 
 Replies read_all(std::vector<Stream> streams) {
   Replies replies;
-  for (Stream& stream : streams) {
-    StreamUpdate& whole = replies.emplace_back();
-    while (!whole.finish) {
-      StreamUpdate update = stream.wait();
-      update.tokens.insert(update.tokens.begin(), whole.tokens.begin(), whole.tokens.end());
-      whole = std::move(update);
-    }
-    require_success(*whole.finish);
-  }
+  for (Stream& stream : streams) require_success(*replies.emplace_back(stream.drain()).finish);
   return replies;
 }
 
@@ -78,10 +69,10 @@ Replies run_interrupted(Engine& engine, const std::vector<Request>& requests) {
   Replies replies;
   for (const Request& request : requests) {
     std::optional<Stream> urgent;
-    replies.push_back(read_all(engine.submit({request}, [&] {
-                        if (!urgent)
-                          urgent = engine.submit({.prompt = {request.prompt.front()}, .max_tokens = 1, .priority = -1});
-                      })).front());
+    const auto interrupt = [&] {
+      if (!urgent) urgent = engine.submit({.prompt = {request.prompt.front()}, .max_tokens = 1, .priority = -1});
+    };
+    replies.push_back(read_all(engine.submit({request}, interrupt)).front());
   }
   return replies;
 }

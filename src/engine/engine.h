@@ -51,7 +51,8 @@ struct TierStats {
   std::uint64_t skipped_restores = 0;  ///< Because computing was quicker.
 };
 
-struct EngineStats {
+/// Its tally is that of all tenants.
+struct EngineStats : TokenTally {
   /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.
   std::size_t total_bytes = 0;
   std::size_t used_bytes = 0;
@@ -72,10 +73,7 @@ struct EngineStats {
 
   /// Counts since start-up.
   std::uint64_t steps = 0;
-  std::uint64_t prompt_tokens = 0;    ///< Of requests whose prompts are done.
-  std::uint64_t cached_tokens = 0;    ///< Those of them that the cache supplied.
   std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
-  std::uint64_t generated_tokens = 0;
   std::uint64_t drafted_tokens = 0;   ///< Guessed, and run through the model.
   std::uint64_t accepted_tokens = 0;  ///< Those of them that were right. Only these count as computed.
   std::uint64_t encoded_views = 0;    ///< Of pictures.

@@ -179,24 +179,23 @@ void Loop::account(const Plan& plan) {
 }
 
 void Loop::account(Job& job) {
-  TokenTally& tally = tallies_[job.scope.tenant];
   const Duration now = system_clock().elapsed();
   if (const std::optional<Duration> since = std::exchange(job.queued_since, std::nullopt)) {
     counts_.queueing.add(std::max(step_start_.value_or(now) - *since, Duration()));
   }
+  const int generated = static_cast<int>(std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt));
+  TokenTally gained{.generated_tokens = static_cast<std::uint64_t>(generated)};
   if (job.computed() >= TokenIndex(job.prompt_length) && !std::exchange(job.prompt_counted, true)) {
-    counts_.prompt_tokens += job.prompt_length;
-    counts_.cached_tokens += job.reused_tokens();
-    tally.prompt_tokens += job.prompt_length;
-    tally.cached_tokens += job.reused_tokens();
+    gained.prompt_tokens = job.prompt_length;
+    gained.cached_tokens = job.reused_tokens();
     if (transfers_) transfers_->prompt_done(job);
   }
-  const int generated = static_cast<int>(std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt));
+  counts_.add(gained);
+  tallies_[job.scope.tenant].add(gained);
   if (generated == 0) return;
-  counts_.generated_tokens += generated;
-  tally.generated_tokens += generated;
-  if (const std::optional<Duration> last = std::exchange(job.last_token_at, now))
+  if (const std::optional<Duration> last = std::exchange(job.last_token_at, now)) {
     counts_.token_gaps.add(now - *last, generated);
+  }
 }
 
 TenantView Loop::look_at(TenantId tenant) {

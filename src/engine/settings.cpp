@@ -94,6 +94,7 @@ Settings settle(const EngineOptions& options, const Model& model) {
   limits.prompt_tokens =
       checked("--prefill-step-size", options.prefill_step_size.value_or(kDefaultPromptTokens), 1, kMostTokens);
   limits.prompt_tokens = std::min(limits.prompt_tokens, kMostPromptTokens);
+  checked("--max-queue", options.max_queue, 0, 1 << 20);
   limits.outputs = limits.sequences + kScoringRows;
 
   settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);

@@ -1,5 +1,8 @@
 #include "engine/stream.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 #include "engine/channel.h"
 
@@ -25,6 +28,17 @@ StreamUpdate Stream::wait() {
   return channel_->take(true);
 }
 
+StreamUpdate Stream::drain() {
+  StreamUpdate all;
+  while (!all.finish) {
+    StreamUpdate update = wait();
+    std::ranges::move(update.tokens, std::back_inserter(all.tokens));
+    all.cached_tokens = update.cached_tokens;
+    all.finish = update.finish;
+  }
+  return all;
+}
+
 void Stream::cancel() const {
   channel_->cancel();
 }
@@ -33,6 +47,11 @@ void require_success(FinishReason reason) {
   if (reason == FinishReason::lost) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   if (reason == FinishReason::failed) {
     fail(ErrorKind::bad_file, "the model gave logits that are not numbers; its weights may be damaged");
+  }
+  if (reason == FinishReason::stuck) {
+    fail(ErrorKind::bad_request,
+         "the reply cannot go on under its schema: finding the next tokens passed the limit of work, or none can "
+         "spell what must follow");
   }
 }
 

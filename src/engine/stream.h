@@ -17,7 +17,7 @@ struct StreamUpdate {
   std::optional<FinishReason> finish;  ///< Set when no token follows these.
 };
 
-/// Throws Error unless a sequence ended as it does on a healthy model and device.
+/// Throws Error if a sequence ended by a fault of its model, its device or its constraint.
 void require_success(FinishReason reason);
 
 /// The reading end of one request. Dropping it cancels the request. One thread reads at a time; any may cancel.
@@ -35,6 +35,9 @@ class Stream {
 
   /// Waits until there is a token, or the end.
   StreamUpdate wait();
+
+  /// Waits for the end, and takes all that is left.
+  StreamUpdate drain();
 
   /// Stops the request within a step. The stream then ends as `cancelled`, unless it has ended already.
   void cancel() const;

@@ -11,6 +11,12 @@ struct TokenTally {
   std::uint64_t prompt_tokens = 0;  ///< Of requests whose prompts are done.
   std::uint64_t cached_tokens = 0;  ///< Those of them that the cache supplied.
   std::uint64_t generated_tokens = 0;
+
+  void add(const TokenTally& more) {
+    prompt_tokens += more.prompt_tokens;
+    cached_tokens += more.cached_tokens;
+    generated_tokens += more.generated_tokens;
+  }
 };
 
 /// One tenant's part of an engine. Nothing in it depends on what others hold or do.

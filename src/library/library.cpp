@@ -1,4 +1,6 @@
 #include "base/bell.h"
+#include "base/random.h"
+#include "base/utf8.h"
 #include "formats/hub.h"
 #include "quire/quire.h"
 #include "server/generation.h"
@@ -20,6 +22,7 @@ GenerationOptions options_for(const ReplySettings& settings, const EngineInfo& i
   options.request.sampling.seed = settings.seed ? *settings.seed : random_bits();
   options.request.max_tokens = settings.max_tokens;
   options.request.tenant = settings.tenant;
+  for (const std::string& stop : settings.stop) utf8::require_valid("a stop string", stop);
   options.text.stop = settings.stop;
   std::erase(options.text.stop, "");
   return options;
@@ -52,7 +55,10 @@ Llm::Llm(const std::string& model, const EngineOptions& options)
 ReplyStream Llm::chat(const std::vector<ChatMessage>& messages, const ReplySettings& settings) const {
   if (messages.empty()) fail_field("messages", "must hold at least one message");
   Conversation conversation;
-  for (const auto& [role, content] : messages) conversation.messages.push_back({role_named(role), content});
+  for (const auto& [role, content] : messages) {
+    utf8::require_valid("a message", content);
+    conversation.messages.push_back({role_named(role), content});
+  }
   GenerationOptions options = options_for(settings, parts_->engine.info());
   Prompt prompt = parts_->prompter.prepare(conversation).open(options);
   return ReplyStream(std::make_unique<ReplyStream::Parts>(std::shared_ptr<Engine>(parts_, &parts_->engine),
@@ -60,6 +66,7 @@ ReplyStream Llm::chat(const std::vector<ChatMessage>& messages, const ReplySetti
 }
 
 ReplyStream Llm::complete(const std::string& text, const ReplySettings& settings) const {
+  utf8::require_valid("the text", text);
   GenerationOptions options = options_for(settings, parts_->engine.info());
   options.text.continues_text = true;
   return ReplyStream(std::make_unique<ReplyStream::Parts>(std::shared_ptr<Engine>(parts_, &parts_->engine),

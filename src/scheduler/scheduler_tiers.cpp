@@ -59,7 +59,7 @@ void Scheduler::start_restore(Sequence& sequence) {
 }
 
 bool Scheduler::restored_elsewhere(const Sequence& sequence) const {
-  const TokenIndex gain = std::min(start_of_page(page_of(sequence.computed()) + 1), sequence.stored_end_);
+  const TokenIndex gain = end_of_part(page_of(sequence.computed()), sequence.stored_end_);
   return std::ranges::any_of(running_, [&](const Sequence* other) {
     return other->fetch_ == Sequence::Fetch::restoring && KvCache::is_listed(*other) &&
            other->scope == sequence.scope && other->stored_end_ >= gain &&

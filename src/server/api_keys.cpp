@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -27,7 +26,7 @@ void ApiKeys::add(std::string_view key, std::string_view tenant, std::string_vie
   if (key.empty() || !std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; })) {
     fail(ErrorKind::bad_setting, "{}: a key must be one or more printable ASCII characters, without spaces", source);
   }
-  Entry entry{digest_of(key), {fmt::format("name:{}", tenant), std::string(tenant)}};
+  Entry entry{sha256(key), {fmt::format("name:{}", tenant), std::string(tenant)}};
   if (tenant.empty()) {
     entry.tenant = {"key:" + to_hex(entry.digest), fmt::format("#{}", entries_.size() + 1)};
   }
@@ -67,15 +66,8 @@ std::optional<Tenant> ApiKeys::identify(const http::RequestHead& head) const {
   return entry == nullptr ? std::nullopt : std::optional(entry->tenant);
 }
 
-Digest ApiKeys::digest_of(std::string_view key) {
-  Digest digest{};
-  const auto* bytes = reinterpret_cast<const unsigned char*>(key.data());
-  check(SHA256(bytes, key.size(), digest.data()) != nullptr, "OpenSSL provides SHA-256");
-  return digest;
-}
-
 const ApiKeys::Entry* ApiKeys::find(std::string_view key) const {
-  const Digest digest = digest_of(key);
+  const Digest digest = sha256(key);
   const Entry* found = nullptr;
   for (const Entry& entry : entries_) {
     if (CRYPTO_memcmp(entry.digest.data(), digest.data(), digest.size()) == 0) found = &entry;

@@ -38,7 +38,6 @@ class ApiKeys {
     Tenant tenant;
   };
 
-  static Digest digest_of(std::string_view key);
   const Entry* find(std::string_view key) const;
 
   std::vector<Entry> entries_;

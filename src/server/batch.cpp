@@ -7,6 +7,7 @@
 
 #include "base/bell.h"
 #include "base/lines.h"
+#include "base/random.h"
 #include "server/exchange.h"
 #include "server/field.h"
 #include "server/routes.h"

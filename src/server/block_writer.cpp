@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/random.h"
+
 namespace quire {
 
 void BlockWriter::add(const Delta& delta, std::string& out) {

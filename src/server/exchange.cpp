@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/random.h"
 #include "base/units.h"
 #include "server/anthropic/reply.h"
 #include "server/openai/reply.h"
@@ -241,24 +242,8 @@ class ApiExchange final : public http::Exchange {
     for (const Delta& delta : generation_->poll()) {
       if (!first_token_after_ && !delta.tokens.empty())
         service_.metrics.count_first_token(first_token_after_.emplace(age()));
-      if (delta.finish) {
-        finish_reason_ = openai::finish_name(delta);
-        service_.metrics.count_finish(finish_reason_);
-      }
-      if (delta.finish == FinishReason::stuck) {
-        failure_ = {400,
-                    "the reply cannot go on under its schema: finding the next tokens passed the limit of work, or "
-                    "none can spell what must follow"};
-        return std::nullopt;
-      }
-      if (delta.finish == FinishReason::lost) {
-        failure_ = {503, std::string(kDeviceLost)};
-        return std::nullopt;
-      }
-      if (delta.finish == FinishReason::failed) {
-        failure_ = {500, "the model gave logits that are not numbers; its weights may be damaged"};
-        return std::nullopt;
-      }
+      if (delta.finish) note_finish(delta);
+      if (failure_) return std::nullopt;
       writer_->add(delta, unsent_);
     }
     hold(writer_->held_bytes());
@@ -266,6 +251,16 @@ class ApiExchange final : public http::Exchange {
     if (generation_->done()) writer_->end(unsent_);
     if (unsent_.empty()) return std::nullopt;
     return http::Response{.body = std::exchange(unsent_, {}), .continues = !generation_->done()};
+  }
+
+  void note_finish(const Delta& last) {
+    finish_reason_ = openai::finish_name(last);
+    service_.metrics.count_finish(finish_reason_);
+    try {
+      require_success(*last.finish);
+    } catch (const Error& error) {
+      failure_ = to_failure(error);
+    }
   }
 
   /// Charges a reply that has to be kept whole, or fails the request.

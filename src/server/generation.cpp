@@ -4,9 +4,8 @@
 #include <span>
 #include <utility>
 
-#include <unistd.h>
-
 #include "base/error.h"
+#include "base/random.h"
 #include "text/reply/reader.h"
 
 namespace quire {
@@ -78,16 +77,6 @@ Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& mo
   choose(sampling.min_p, flags.min_p, model.min_p);
   choose(sampling.repetition_penalty, flags.repetition_penalty, model.repetition_penalty);
   return sampling;
-}
-
-std::uint64_t random_bits() {
-  std::uint64_t bits = 0;
-  check(getentropy(&bits, sizeof bits) == 0, "the system supplies entropy");
-  return bits;
-}
-
-std::string random_id(std::string_view prefix) {
-  return fmt::format("{}{:016x}{:016x}", prefix, random_bits(), random_bits());
 }
 
 /// Turns one stream's tokens into deltas.

@@ -28,12 +28,6 @@ struct SamplingFlags {
 /// For requests that give no settings: the flags', else the model's own.
 Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& model);
 
-/// From the system's entropy.
-std::uint64_t random_bits();
-
-/// `prefix` and 32 random hexadecimal digits.
-std::string random_id(std::string_view prefix);
-
 struct Prompt {
   std::vector<TokenId> tokens;
   ChatOffsets chat;

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "base/random.h"
 #include "server/handover.h"
 
 namespace quire {

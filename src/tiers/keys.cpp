@@ -26,7 +26,7 @@ KeyChain::KeyChain(const Scope& scope, std::span<const ViewSpan> views)
 void KeyChain::extend(std::span<const TokenId> tokens) {
   tokens_.insert(tokens_.end(), tokens.begin() + std::ssize(tokens_), tokens.end());
   for (int page = static_cast<int>(links_.size()) - 1; page < page_of(end()); ++page) {
-    links_.push_back(link(page, start_of_page(page + 1)));
+    links_.push_back(link(page, end_of_page(page)));
   }
 }
 

@@ -54,13 +54,13 @@ class Search {
     const int last = std::min(pages_before(lacking_.end), page_of(chain_.end()));
     std::vector<Part> parts;
     for (int page = first; page < last; ++page) {
-      for (int group = 0; group < groups(); ++group) parts.emplace_back(group, start_of_page(page + 1));
+      for (int group = 0; group < groups(); ++group) parts.emplace_back(group, end_of_page(page));
     }
     look_for(parts);
     for (int group = 0; group < groups(); ++group) {
       std::vector<int>& absent = absent_before_.emplace_back(first + 1);
       for (int page = first; page < last; ++page) {
-        absent.push_back(absent.back() + (finding_.places.contains({group, start_of_page(page + 1)}) ? 0 : 1));
+        absent.push_back(absent.back() + (finding_.places.contains({group, end_of_page(page)}) ? 0 : 1));
       }
     }
   }

@@ -150,7 +150,7 @@ TEST(Exactness, ARequestJoinsARunningBatchWhoseQuantisedBoundedCacheHasWrapped) 
   Stream running = engine.submit(requests[0]);
   const StreamUpdate start = running.wait();
   const StreamUpdate joined = run(engine, requests[1]);
-  StreamUpdate rest = drain(running);
+  StreamUpdate rest = running.drain();
   rest.tokens.insert(rest.tokens.begin(), start.tokens.begin(), start.tokens.end());
   expect_equal({rest, joined}, run_cold(tiny_model("gemma3"), options, requests), "joined");
 }

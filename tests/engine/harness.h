@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <iterator>
 #include <ostream>
 #include <random>
 #include <string>
@@ -47,26 +45,13 @@ inline Request scoring(std::vector<TokenId> prompt) {
   return {.prompt = std::move(prompt), .max_tokens = 0, .logprobs = 0, .score_prompt = true};
 }
 
-/// Reads a stream to its end.
-inline StreamUpdate drain(Stream& stream) {
-  StreamUpdate all;
-  while (!all.finish) {
-    StreamUpdate update = stream.wait();
-    std::ranges::move(update.tokens, std::back_inserter(all.tokens));
-    all.cached_tokens = update.cached_tokens;
-    all.finish = update.finish;
-  }
-  return all;
-}
-
 inline StreamUpdate run(Engine& engine, Request request) {
-  Stream stream = engine.submit(std::move(request));
-  return drain(stream);
+  return engine.submit(std::move(request)).drain();
 }
 
 inline std::vector<StreamUpdate> run_together(Engine& engine, std::vector<Request> requests) {
   std::vector<StreamUpdate> replies;
-  for (Stream& stream : engine.submit(std::move(requests))) replies.push_back(drain(stream));
+  for (Stream& stream : engine.submit(std::move(requests))) replies.push_back(stream.drain());
   return replies;
 }
 
@@ -94,10 +79,7 @@ inline std::vector<StreamUpdate> run_cold(const std::filesystem::path& model, En
   options.cache_memory.reset();
   options.prefill_step_size.reset();
   Engine engine(model, options);
-  std::vector<StreamUpdate> replies;
-  replies.reserve(requests.size());
-  for (const Request& request : requests) replies.push_back(run(engine, request));
-  return replies;
+  return run_one_by_one(engine, requests);
 }
 
 /// The prompt and then the reply.

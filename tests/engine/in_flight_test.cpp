@@ -133,7 +133,7 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
       streams[random() % streams.size()].cancel();
     }
     for (std::size_t at = 0; at < streams.size(); ++at) {
-      const StreamUpdate reply = drain(streams[at]);
+      const StreamUpdate reply = streams[at].drain();
       ++(reply.finish == FinishReason::cancelled    ? report.cancelled
          : reply.tokens == cold[numbers[at]].tokens ? report.survived
                                                     : report.changed);

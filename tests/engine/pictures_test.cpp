@@ -215,7 +215,7 @@ TEST_P(Pictures, AreLetGoByTheTimeTheirRequestEnds) {
     const std::weak_ptr<const Picture> pixels = request.pictures[0];
     Stream stream = engine_.submit(std::move(request));
     if (cancel) stream.cancel();
-    drain(stream);
+    stream.drain();
     EXPECT_TRUE(pixels.expired());
   }
 }

@@ -128,7 +128,7 @@ TEST(Requests, AFullQueueRefusesAndThenRecovers) {
   std::vector<Stream> open = engine.submit({request_for({1}, 2000), request_for({2}, 2000)});
   EXPECT_THAT(error_of([&] { engine.submit(request_for({3}, 1)); }), HasSubstr("queue is full"));
   open[0].cancel();
-  EXPECT_EQ(drain(open[0]).finish, FinishReason::cancelled);
+  EXPECT_EQ(open[0].drain().finish, FinishReason::cancelled);
   EXPECT_EQ(run(engine, request_for({3}, 1)).tokens.size(), 1);
 }
 

@@ -135,9 +135,7 @@ std::vector<std::shared_ptr<const Picture>> PictureLoader::prepare(std::span<con
 
 std::shared_ptr<const Picture> PictureLoader::prepare_one(const PictureFile& file, const PictureOwner& owner,
                                                           const std::stop_token& stop) {
-  Hasher hasher;
-  hasher.add(file.bytes);
-  PictureMemo::Key key{hasher.finish(), file.detail, owner.tenant, owner.salt};
+  PictureMemo::Key key{sha256(file.bytes), file.detail, owner.tenant, owner.salt};
   if (auto known = memo_.find(key)) return known;
 
   const Quota::Share turn = decoders_.take(1, stop);

@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <vector>
 
+#include "base/hash.h"
 #include "base/picture.h"
 
 namespace quire::media {
@@ -19,7 +19,7 @@ class PictureMemo {
   static constexpr std::size_t kMaxPictures = 64;
 
   struct Key {
-    std::vector<std::uint8_t> file_digest;
+    Digest file_digest{};
     Detail detail = Detail::automatic;
     std::string tenant;
     std::string salt;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "server/block_writer.h"
 #include "server/openai/reply.h"
 
