@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "base/error.h"
@@ -48,6 +49,18 @@ Mapping::~Mapping() {
 
 void Mapping::drop_resident() const {
   if (!bytes_.empty()) ::madvise(data(), size(), MADV_DONTNEED);
+}
+
+void return_large_buffers() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
+}
+
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace quire

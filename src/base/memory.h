@@ -37,4 +37,11 @@ class Mapping {
   std::span<std::byte> bytes_;
 };
 
+/// Has the allocator give large buffers back as soon as they are freed. By default glibc learns from one huge request
+/// to keep such buffers, in each thread's arena. It holds for the whole process, so it is for programs to call.
+void return_large_buffers();
+
+/// Gives back the allocator's free pages. Left alone, glibc keeps all that lie below a buffer that is still in use.
+void return_free_memory();
+
 }  // namespace quire

@@ -3,11 +3,11 @@
 #include <optional>
 #include <utility>
 
-#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "cli/commands.h"
 #include "cli/load.h"
 #include "server/server.h"
@@ -54,13 +54,6 @@ void allow_more_open_files() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-/// By default glibc learns from one huge request to keep such buffers, in each worker's arena.
-void return_large_buffers() {
-#ifdef M_MMAP_THRESHOLD
-  mallopt(M_MMAP_THRESHOLD, 1 << 20);
-#endif
 }
 
 /// While no request is open there is nothing to finish: a cut download resumes.

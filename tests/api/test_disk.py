@@ -1,5 +1,7 @@
 """--cache-dir, and all that can happen to a folder."""
 
+import fcntl
+import itertools
 import json
 import os
 import random
@@ -7,6 +9,7 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +123,30 @@ def test_a_full_disk_costs_one_line_and_no_request(limit, tmp_path, cold):
         assert traffic(flushed(server), "disk")["failures"] >= 5
         [line] = warnings(server)
         assert ("No space left" if limit == "disk" else "File too large") in line
+
+
+def test_the_memory_of_a_backlog_is_given_back(tmp_path):
+    """A recurrent model has a checkpoint to write for each short prompt."""
+    with Server(MODELS / "qwen3_5", "--cache-dir", tmp_path, "--cache-memory", "2MiB") as server:
+        if "libasan" in Path(f"/proc/{server.process.pid}/maps").read_text():
+            pytest.skip("AddressSanitizer has an allocator of its own")
+        prompts = (token_ids(33, seed) for seed in itertools.count())
+
+        def ask():
+            server.post(COMPLETIONS, prompt=list(itertools.islice(prompts, 16)), max_tokens=2)
+
+        for _ in range(8):
+            ask()
+            flushed(server)
+        before = server.resident_bytes()
+        with open(tmp_path / "pages/usage") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            deadline = time.monotonic() + 1.5  # After two seconds the disk counts as failed.
+            while (grown := server.resident_bytes() - before) < 24 << 20 and time.monotonic() < deadline:
+                ask()
+        if grown < 8 << 20:
+            pytest.skip(f"this machine is too slow to make a backlog: it made {grown >> 20} MiB")
+        assert flushed(server).resident_bytes() - before < grown / 2
 
 
 def test_a_read_only_folder_still_gives_what_it_has(tmp_path, cold):

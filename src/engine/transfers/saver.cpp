@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
+
 namespace quire {
 namespace {
 
@@ -11,6 +13,11 @@ constexpr std::size_t kWriteBatchBytes = std::size_t{4} << 20;
 
 /// Buffers are used again, since fresh memory costs more than the copy into it.
 constexpr std::size_t kSpareBytes = std::size_t{16} << 20;
+constexpr std::size_t kMostSpares = 32;
+
+/// Staging more than the first is a backlog, which is over below the second.
+constexpr std::size_t kBacklogBytes = std::size_t{4} << 20;
+constexpr std::size_t kCaughtUpBytes = std::size_t{1} << 20;
 
 constexpr std::size_t kMostPendingParts = 1 << 17;
 
@@ -97,7 +104,7 @@ void Saver::start_writing(Order& order) {
     wake_();
     writer_.post([this, records = std::move(records), wishes = batch.size(), bytes]() mutable {
       if (!records.empty()) write(records);
-      keep_spares(records);
+      keep_spares(std::move(records));
       finish(wishes, bytes);
     });
   });
@@ -113,10 +120,10 @@ std::string Saver::take_spare() {
   return spare;
 }
 
-void Saver::keep_spares(std::vector<tiers::Record>& records) {
+void Saver::keep_spares(std::vector<tiers::Record> records) {
   const std::lock_guard lock(mutex_);
   for (tiers::Record& record : records) {
-    if (spare_bytes_ + record.bytes.capacity() > kSpareBytes) continue;
+    if (spares_.size() == kMostSpares || spare_bytes_ + record.bytes.capacity() > kSpareBytes) continue;
     spare_bytes_ += record.bytes.capacity();
     spares_.push_back(std::move(record.bytes));
   }
@@ -159,7 +166,12 @@ void Saver::renew(const std::vector<Wish>& wishes) {
 }
 
 void Saver::finish(std::size_t wishes, std::size_t staged_bytes) {
-  staged_bytes_ -= staged_bytes;
+  const std::size_t staged_before = staged_bytes_.fetch_sub(staged_bytes);
+  has_backlog_ = has_backlog_ || staged_before > kBacklogBytes;
+  if (has_backlog_ && staged_before - staged_bytes < kCaughtUpBytes) {
+    has_backlog_ = false;
+    return_free_memory();  // Or each stall of a tier would leave the process larger for good.
+  }
   pending_ -= wishes;
   wake_();
 }

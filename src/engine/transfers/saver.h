@@ -53,7 +53,7 @@ class Saver {
   void start_renewing(Order order);
 
   std::string take_spare();
-  void keep_spares(std::vector<tiers::Record>& records);
+  void keep_spares(std::vector<tiers::Record> records);
 
   /// These run on the writer's thread.
   void write(const std::vector<tiers::Record>& records);
@@ -70,6 +70,7 @@ class Saver {
   std::atomic<std::size_t> copied_batches_ = 0;
   std::atomic<std::size_t> staged_bytes_ = 0;
   std::atomic<std::size_t> pending_ = 0;
+  bool has_backlog_ = false;  ///< The writer's own.
 
   std::mutex mutex_;  ///< For the next three.
   std::vector<Order> missing_;
