@@ -30,8 +30,8 @@ std::string pointer_name(std::string_view text) {
 
 const Json* item_named(const Json& array, std::string_view name) {
   std::size_t index = array.size();
-  const char* const end = name.data() + name.size();
-  return std::from_chars(name.data(), end, index).ptr == end && index < array.size() ? &array[index] : nullptr;
+  const bool is_number = std::from_chars(name.begin(), name.end(), index).ptr == name.end();
+  return is_number && index < array.size() ? &array[index] : nullptr;
 }
 
 }  // namespace

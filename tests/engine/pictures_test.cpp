@@ -50,10 +50,11 @@ TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     reusable.push_back(start.length());
   }
   requests.push_back(after(5).picture(small).ask(8));
-  // These two cannot both finish in the smallest pool without a pause.
-  requests.push_back(after(1).ask(200));
+  // In the smallest pool, no two of these can finish side by side.
   requests.push_back(after(2).picture(small).text(1, 1).ask(200));
-  const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
+  requests.push_back(after(1).ask(200));
+  requests.push_back(after(4).ask(200));
+  std::vector<StreamUpdate> cold = run_cold(model, options, requests);
   for (std::size_t at = 0; at < requests.size(); ++at) {
     sequels.push_back(request_for(followed_by(requests[at].prompt, cold[at]), 3));
     sequels.back().pictures = requests[at].pictures;
@@ -82,6 +83,10 @@ TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     EXPECT_EQ(engine.stats().used_bytes, 0);
   }
 
+  // Beside streams the clock paces an encoder, so only the long ones without pictures are sure to meet, if they go
+  // first.
+  std::ranges::reverse(requests);
+  std::ranges::reverse(cold);
   options.cache_memory = smallest_pool(model, options) + state_bytes(model, options);
   for (const auto& [chunk, prefix_cache] : {std::pair{7, false}, {7, true}, {512, false}, {512, true}}) {
     options.prefill_step_size = chunk;
