@@ -68,14 +68,17 @@ def rate_rows(contest: Contest, label: str, model: str, weights: str, targets: S
 def long_context_rows(
     contest: Contest, label: str, model: str, weights: str, length: int, targets: Pair
 ) -> Iterator[Row]:
-    """Each side counts with the quicker of its 16-bit and 8-bit KV."""
+    """Each side counts with the quicker of its 16-bit and 8-bit KV. In a long row both have only the first, since the
+    peer would prefill for hours with the second."""
+    is_long = length > 8192
+    kinds = 1 if is_long else 2
 
     @cache
     def both() -> list[Rates]:
         llama = contest.llama(model, weights, context=length + 256)
         ours = [contest.quire(model, weights, "--kv-bits", bits) for bits in ("16", "8")]
         theirs = [llama, [*llama, "-ctk", "q8_0", "-ctv", "q8_0"]]
-        return contest.best([ours, theirs], partial(workloads.prefill_and_decode_rates, length=length))
+        return contest.best([ours[:kinds], theirs[:kinds]], partial(workloads.prefill_and_decode_rates, length=length))
 
     def measure(which: int) -> Pair:
         return both()[0][which], both()[1][which]
@@ -85,7 +88,7 @@ def long_context_rows(
     for which, work in enumerate(("prefill", "decode")):
         title = f"{label} {weights}: {work} at {length:,}, tokens/s"
         figures = partial(measure, which)
-        yield Row(f"{label}-long-{work}", title, BOTH, Target(targets[which]), figures, shares[which], length > 8192)
+        yield Row(f"{label}-long-{work}", title, BOTH, Target(targets[which]), figures, shares[which], is_long)
 
 
 def prefix_row(contest: Contest) -> Row:
