@@ -13,6 +13,7 @@ from bench.server import Server, serving
 from bench.workloads import PREFIX, PREFIX_REPLY, PREFIX_TAIL, PROMPT, REPLY, SHORT_PROMPT, STREAMS, Prompts
 
 BOTH = ("Quire", "llama.cpp")
+LLAMA_KV_TYPES = {"16": "f16", "8": "q8_0"}
 TINY_MODEL = str(workloads.FIXTURES / "models" / "llama")
 
 
@@ -71,14 +72,14 @@ def long_context_rows(
     """Each side counts with the quicker of its 16-bit and 8-bit KV. In a long row both have only the first, since the
     peer would prefill for hours with the second."""
     is_long = length > 8192
-    kinds = 1 if is_long else 2
+    kv_bits = ("16",) if is_long else ("16", "8")
 
     @cache
     def both() -> list[Rates]:
         llama = contest.llama(model, weights, context=length + 256)
-        ours = [contest.quire(model, weights, "--kv-bits", bits) for bits in ("16", "8")]
-        theirs = [llama, [*llama, "-ctk", "q8_0", "-ctv", "q8_0"]]
-        return contest.best([ours[:kinds], theirs[:kinds]], partial(workloads.prefill_and_decode_rates, length=length))
+        ours = [contest.quire(model, weights, "--kv-bits", bits) for bits in kv_bits]
+        theirs = [[*llama, "-ctk", LLAMA_KV_TYPES[bits], "-ctv", LLAMA_KV_TYPES[bits]] for bits in kv_bits]
+        return contest.best([ours, theirs], partial(workloads.prefill_and_decode_rates, length=length))
 
     def measure(which: int) -> Pair:
         return both()[0][which], both()[1][which]
