@@ -17,6 +17,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
+UNDER_ASAN = BINARY.parent.name == "asan"
 MODELS = ROOT / "tests/fixtures/models"
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
@@ -40,6 +41,8 @@ def run(*arguments, env=None, timeout=PATIENCE):
 
 def pull(model):
     """Downloads a real model, or skips the test."""
+    if UNDER_ASAN:
+        pytest.skip(f"{model} takes minutes for a reply under AddressSanitizer")
     pulled = run("pull", model, env=dict(os.environ), timeout=600)
     if pulled.returncode != 0:
         pytest.skip(f"{model} cannot be had: {pulled.stderr.strip()}")

@@ -9,12 +9,11 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from cluster import flushed, traffic, warnings
-from harness import BINARY, COMPLETIONS, MODELS, ROOT, Server, copy_model, encode_request, run, token_ids
+from harness import BINARY, COMPLETIONS, MODELS, ROOT, UNDER_ASAN, Server, copy_model, encode_request, run, token_ids
 
 TINY = MODELS / "llama"
 PROMPT = token_ids(300, 1)
@@ -59,11 +58,12 @@ def test_every_start_after_a_kill_in_mid_write_works_and_equals_cold(tmp_path):
     with Server(model) as cold:
         for kill in range(kills + 1):
             server = Server(model, "--cache-dir", tmp_path, "--cache-dir-size", "3MiB")
-            earlier = token_ids(400, 8 * kill - 8)
-            reply, cached = server.sample(prompt=earlier)
-            assert reply == cold.sample(prompt=earlier)[0], kill
+            for kills_ago in (2, 1):  # The last run wrote the first of these whole, and was killed over the second.
+                earlier = token_ids(400, 8 * (kill - kills_ago))
+                reply, cached = server.sample(prompt=earlier)
+                assert reply == cold.sample(prompt=earlier)[0], kill
+                hits += cached > 0
             assert warnings(server) == []
-            hits += cached > 0
             written = traffic(flushed(server), "disk")["written_bytes"]
             prompts = [token_ids(400, 8 * kill + number) for number in range(8)]
             with server.connect() as client:
@@ -128,7 +128,7 @@ def test_a_full_disk_costs_one_line_and_no_request(limit, tmp_path, cold):
 def test_the_memory_of_a_backlog_is_given_back(tmp_path):
     """A recurrent model has a checkpoint to write for each short prompt."""
     with Server(MODELS / "qwen3_5", "--cache-dir", tmp_path, "--cache-memory", "2MiB") as server:
-        if "libasan" in Path(f"/proc/{server.process.pid}/maps").read_text():
+        if UNDER_ASAN:
             pytest.skip("AddressSanitizer has an allocator of its own")
         prompts = (token_ids(33, seed) for seed in itertools.count())
 

@@ -11,13 +11,13 @@ from contextlib import ExitStack
 import pytest
 
 from harness import (
-    BINARY,
     CHAT,
     COMPLETIONS,
     ENDLESS,
     HELLO,
     MODELS,
     PATIENCE,
+    UNDER_ASAN,
     Server,
     encode_request,
     error_of,
@@ -239,7 +239,7 @@ def test_connections_are_limited():
         wait_for(lambda: server.http.get("/health").status_code == 200)
 
 
-@pytest.mark.skipif(BINARY.parent.name == "asan", reason="UBSan needs spare descriptors to check a pointer")
+@pytest.mark.skipif(UNDER_ASAN, reason="UBSan needs spare descriptors to check a pointer")
 def test_a_server_sleeps_when_idle_and_when_out_of_descriptors():
     with Server(MODELS / "llama") as server:
         server.post(COMPLETIONS, **BODY)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import CHAT, HELLO, MODELS, Server, encode_request, wait_for
+from harness import CHAT, HELLO, MODELS, UNDER_ASAN, Server, encode_request, wait_for
 from pictures import BOUNDED, check_together_equals_alone, image, message, metric, noise, post, reply_to, user
 
 QWEN = MODELS / "qwen3_5_vision"
@@ -77,7 +77,7 @@ def test_memory_levels_off_over_300_pictures():
         assert server.stats()["evicted_bytes"] > 0
         assert server.stats()["used_bytes"] == 0
     assert late[1] == early[1] > 0
-    if "asan" not in str(server.process.args[0]):  # It sets freed memory aside.
+    if not UNDER_ASAN:  # It sets freed memory aside.
         assert late[0] - early[0] < early[1]
 
 
