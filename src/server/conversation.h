@@ -26,6 +26,7 @@ struct Message {
   std::optional<std::string> reasoning;
   std::vector<ToolCall> tool_calls;
   std::optional<std::string> tool_call_id;  ///< The call that a tool's message answers.
+  std::vector<std::size_t> part_starts;     ///< Where in `content` a text part follows another, with nothing between.
 };
 
 /// A picture, and its place in a chat.
@@ -56,7 +57,7 @@ struct AnswerFormat {
 /// What a request says about thinking. What it leaves out is up to the flags and the template.
 struct ThinkingOptions {
   std::optional<bool> enabled;
-  std::optional<std::string> effort;  ///< "low", "medium" or "high".
+  std::optional<std::string> effort;  ///< "minimal", "low", "medium", "high", "xhigh" or "max".
   std::optional<int> budget;          ///< Tokens.
 };
 

@@ -17,6 +17,8 @@ constexpr std::size_t kMaxStopTokens = 1024;
 constexpr std::size_t kMaxBiases = 16384;
 constexpr std::size_t kMaxShortString = 1024;  ///< Bytes of a stop string or a salt.
 
+constexpr std::array kEfforts{"minimal", "low", "medium", "high", "xhigh", "max"};
+
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"allowed_token_ids"},
     {"audio"},
@@ -201,9 +203,8 @@ Detail read_detail(const Field& field) {
 std::optional<std::string> read_effort(const Field& field) {
   if (!field) return std::nullopt;
   const std::string& effort = field.string();
-  if (effort == "none" || effort == "minimal" || effort == "low") return "low";
-  if (effort == "medium") return "medium";
-  if (effort == "high" || effort == "xhigh" || effort == "max") return "high";
+  if (effort == "none") return kEfforts.front();
+  if (std::ranges::count(kEfforts, effort) > 0) return effort;
   field.reject(fmt::format(R"(must be none, minimal, low, medium, high, xhigh or max, not "{:.64}")", effort));
 }
 
@@ -240,7 +241,13 @@ ToolChoice read_tool_choice(const Field& body, bool has_tools, const ToolFinder&
 }
 
 void append_text(Conversation& conversation, std::string_view text) {
-  conversation.messages.back().content += text;
+  if (text.empty()) return;
+  Message& message = conversation.messages.back();
+  const std::vector<PicturePart>& pictures = conversation.pictures;
+  const bool follows_picture = !pictures.empty() && pictures.back().message + 1 == conversation.messages.size() &&
+                               pictures.back().offset == message.content.size();
+  if (!message.content.empty() && !follows_picture) message.part_starts.push_back(message.content.size());
+  message.content += text;
 }
 
 void append_picture(Conversation& conversation, std::shared_ptr<const std::string> url, Detail detail,

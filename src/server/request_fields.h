@@ -42,7 +42,7 @@ Conversation read_chat_settings(const Field& body);
 Role read_role(const Field& field);
 Detail read_detail(const Field& field);
 
-/// The nearest of the three efforts that templates know.
+/// `none` gives the least effort.
 std::optional<std::string> read_effort(const Field& field);
 
 /// A `format` of the type text, json_object or json_schema. `details` holds the last one's `schema` and `strict`.
@@ -55,7 +55,7 @@ using ToolFinder = std::function<std::optional<std::string>(const Field& referen
 /// `tool_choice` and `parallel_tool_calls`, as both of OpenAI's dialects have them.
 ToolChoice read_tool_choice(const Field& body, bool has_tools, const ToolFinder& find);
 
-/// Adds text or a picture to the end of the conversation's last message.
+/// Adds a text part or a picture to the end of the conversation's last message.
 void append_text(Conversation& conversation, std::string_view text);
 void append_picture(Conversation& conversation, std::shared_ptr<const std::string> url, Detail detail,
                     std::string field);

@@ -41,15 +41,12 @@ void read_image(const Field& source, Conversation& conversation) {
 
 void read_part(const Field& block, Conversation& conversation);
 
-/// A document or a search result: its headings and then its content, each ending a line.
+/// A document or a search result: its headings and then its content, each a part.
 void read_attachment(std::initializer_list<Field> headings, const Field& content, Conversation& conversation) {
   for (const Field& heading : headings) {
-    if (heading) append_text(conversation, heading.string() + "\n");
+    if (heading) append_text(conversation, heading.string());
   }
-  for (const Field& block : content.required().parts(kMaxItems)) {
-    read_part(block, conversation);
-    append_text(conversation, "\n");
-  }
+  for (const Field& block : content.required().parts(kMaxItems)) read_part(block, conversation);
 }
 
 /// A block that becomes part of the last message's content.
@@ -67,33 +64,35 @@ void read_part(const Field& block, Conversation& conversation) {
   } else if (type == "search_result") {
     read_attachment({block["title"], block["source"]}, block["content"], conversation);
   } else if (type == "tool_reference") {
-    append_text(conversation, block["tool_name"].string() + "\n");
+    append_text(conversation, block["tool_name"].string());
   } else {
     refuse_type(block["type"], "text, image, document, or in their own roles thinking, tool_use and tool_result");
   }
 }
 
 void read_system(const Field& system, Conversation& conversation) {
-  std::string text;
+  conversation.messages.push_back({Role::system});
   for (const Field& block : system.parts(kMaxItems)) {
     // Deferred tools are in the prompt from the start, so there is nothing to add later.
     if (type_of(block) == "tool_addition" && block["tool"]["type"].equals(R"("tool_reference")")) continue;
     if (type_of(block) != "text") refuse_type(block["type"], "text");
     const std::string piece = text_of(block);
     if (!piece.starts_with(kBillingHeader)) {
-      text += piece;
+      append_text(conversation, piece);
     } else if (const std::size_t end = piece.find('\n'); system.is_string() && end != std::string::npos) {
-      text += piece.substr(end + 1);
+      append_text(conversation, piece.substr(end + 1));
     }
   }
-  if (!text.empty()) conversation.messages.push_back({Role::system, std::move(text)});
+  if (conversation.messages.back().content.empty()) conversation.messages.pop_back();
 }
 
 void read_tool_result(const Field& block, Conversation& conversation) {
   conversation.messages.push_back({.role = Role::tool, .tool_call_id = block["tool_use_id"].string()});
   // No template has a place for the flag.
-  if (block["is_error"].boolean().value_or(false)) append_text(conversation, "Error: ");
+  const std::string_view flag = block["is_error"].boolean().value_or(false) ? "Error: " : "";
+  append_text(conversation, flag);
   for (const Field& part : block["content"].parts(kMaxItems)) read_part(part, conversation);
+  std::erase(conversation.messages.back().part_starts, flag.size());
 }
 
 /// Each result is a message of its own, and so is each run of other blocks.
