@@ -8,7 +8,7 @@
 
 namespace quire {
 
-enum class Quantize { as_stored, q8_0, q4_0 };
+enum class Quantize { as_stored, q8_0, q4_0, q4 };
 enum class Speculate { off, lookup };
 
 struct DeviceChoice {
@@ -21,7 +21,7 @@ struct DeviceChoice {
 /// Where state is kept beyond the process, and which workers it is exchanged with.
 struct TierOptions {
   std::optional<std::string> cache_dir;
-  std::size_t cache_dir_size = std::size_t{10} << 30;
+  std::size_t cache_dir_size = 0;  ///< 0 keeps the size that the folder has been given before, or else takes 10 GiB.
 
   std::optional<std::string> cache_store;  ///< redis://HOST:PORT
   std::string store_password;              ///< For an address that has none.

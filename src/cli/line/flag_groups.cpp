@@ -40,8 +40,8 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
 void add_tier_flags(CLI::App& command, TierOptions& options) {
   Flags flags(command, "Beyond one process");
   flags.text("--cache-dir,--ssd-cache-dir", "FOLDER", options.cache_dir, "Keep the cache on disk too, across restarts");
-  CLI::Option* size = flags.size("--cache-dir-size", options.cache_dir_size,
-                                 fmt::format("For the whole folder [{}]", format_size(options.cache_dir_size)));
+  CLI::Option* size =
+      flags.size("--cache-dir-size", options.cache_dir_size, "For the whole folder [as before, or 10GiB]");
   flags
       .add("--ssd-cache-max-gb", "X", "The same, in GiB",
            [&options](const std::string& flag, const std::string& value) {
@@ -101,8 +101,11 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
       "--device", "cpu|vulkan|vulkan:N", "Where the model runs; vulkan takes the best GPU [cpu]",
       [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
   add_device_list(command)->group("Engine");
-  flags.choice("--quantize", {"q8_0", "q4_0"}, "Quantise the weights while loading [as stored]",
-               [&options](std::size_t index) { options.quantize = index == 0 ? Quantize::q8_0 : Quantize::q4_0; });
+  flags.choice("--quantize", {"q8_0", "q4", "q4_0"},
+               "Quantise the weights while loading; q4 loses far less than q4_0 [as stored]",
+               [&options](std::size_t index) {
+                 options.quantize = std::array{Quantize::q8_0, Quantize::q4, Quantize::q4_0}.at(index);
+               });
   flags.count("--max-num-seqs", options.max_num_seqs, "Sequences that run at once [chosen at start-up]");
   flags.count("--prefill-step-size", options.prefill_step_size, "Prompt tokens in one step [chosen by measurement]");
   flags.choice("--speculate", {"off", "lookup"}, "Guess ahead from a request's own text; it changes no reply [lookup]",
