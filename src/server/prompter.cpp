@@ -164,7 +164,8 @@ Prompter::Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision>
   opening_.assign(wrapped.begin(), std::ranges::search(wrapped, bare).begin());
 }
 
-std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_tokens,
+                                      std::size_t /*most_tokens*/) const {
   return encode_opening_once(text, {.add_special_tokens = add_special_tokens});
 }
 
@@ -173,7 +174,8 @@ ChatTokens Prompter::encode(const Conversation& conversation, std::span<const Pi
   return {std::move(prompt.tokens), std::move(prompt.offsets)};
 }
 
-ChatPrompt Prompter::prepare(const Conversation& conversation, std::span<const PictureShape> shapes) const {
+ChatPrompt Prompter::prepare(const Conversation& conversation, std::span<const PictureShape> shapes,
+                             std::size_t /*most_tokens*/) const {
   ChatPrompt prompt = render(conversation, shapes);
   ReplySpec& reply = prompt.reply;
   reply.single_call = !conversation.tool_choice.parallel;

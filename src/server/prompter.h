@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -56,14 +58,15 @@ class Prompter {
   Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision = {});
 
   /// Control tokens that `text` spells count as such. A BOS that it starts with is not added again.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, std::size_t most_tokens = SIZE_MAX) const;
 
   /// Control tokens that the messages spell stay text. `shapes` are those of the conversation's pictures, which only a
   /// model with vision may have. Throws Error(bad_request).
   ChatTokens encode(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
 
   /// The same tokens, for a chat that is to be answered. It may compile a grammar, and throws as that does too.
-  ChatPrompt prepare(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
+  ChatPrompt prepare(const Conversation& conversation, std::span<const PictureShape> shapes = {},
+                     std::size_t most_tokens = SIZE_MAX) const;
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
 
