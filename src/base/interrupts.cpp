@@ -9,15 +9,15 @@ thread_local const InterruptScope* innermost_scope = nullptr;
 
 }  // namespace
 
-InterruptScope::InterruptScope(std::function<void()> check)
+InterruptScope::InterruptScope(std::function<void(std::size_t)> check)
     : check_(std::move(check)), outer_(std::exchange(innermost_scope, this)) {}
 
 InterruptScope::~InterruptScope() {
   innermost_scope = outer_;
 }
 
-void check_interrupts() {
-  if (innermost_scope != nullptr) innermost_scope->check_();
+void check_interrupts(std::size_t bytes_to_allocate) {
+  if (innermost_scope != nullptr) innermost_scope->check_(bytes_to_allocate);
 }
 
 }  // namespace quire

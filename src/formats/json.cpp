@@ -1,5 +1,6 @@
 #include "formats/json.h"
 
+#include <iterator>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -7,11 +8,38 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "base/interrupts.h"
 #include "base/units.h"
 #include "base/utf8.h"
 
 namespace quire {
 namespace {
+
+/// Reads a text, and can be interrupted even in the middle of a long string.
+class InterruptibleInput {
+ public:
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = const char&;
+
+  explicit InterruptibleInput(const char* at) : at_(at) {}
+
+  const char& operator*() const { return *at_; }
+  bool operator==(const InterruptibleInput& other) const { return at_ == other.at_; }
+
+  InterruptibleInput& operator++() {
+    constexpr std::size_t kBytesBetweenChecks = 2048;
+    if (++taken_ % kBytesBetweenChecks == 0) check_interrupts();
+    ++at_;
+    return *this;
+  }
+
+ private:
+  const char* at_;
+  std::size_t taken_ = 0;
+};
 
 /// Builds a document within the limits. nlohmann's own builder searches an ordered object for each new key, which is
 /// quadratic, and copies every member when the object grows.
@@ -42,9 +70,11 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool end_object() override {
     Container members = close();
     Json::object_t object;
+    check_interrupts(members.keys.size() * sizeof(Json::object_t::value_type));
     object.reserve(members.keys.size());
     std::unordered_map<std::string_view, Json*> seen;
     for (std::size_t at = 0; at < members.keys.size(); ++at) {
+      check_interrupts();
       Json*& value = seen[members.keys[at]];
       if (value == nullptr) value = &object.emplace_back(members.keys[at], nullptr).second;
       *value = std::move(members.values[at]);
@@ -103,7 +133,7 @@ Json parse_json(std::string_view text, std::string_view source, ErrorKind kind, 
     fail(kind, "{} is larger than the limit of {}", source, format_size(limits.max_bytes));
   }
   Builder builder(source, kind, limits);
-  Json::sax_parse(text, &builder);
+  Json::sax_parse(InterruptibleInput(text.data()), InterruptibleInput(text.data() + text.size()), &builder);
   return builder.take();
 }
 

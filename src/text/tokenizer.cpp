@@ -4,8 +4,11 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/interrupts.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "formats/config.h"
+#include "formats/generation_config.h"
 #include "formats/gguf/files.h"
 #include "formats/gguf/names.h"
 #include "text/bpe/gguf_pipeline.h"
@@ -18,6 +21,9 @@ namespace {
 /// With all the growth that normalizing allows, places in such a text still fit in 32 bits.
 constexpr std::size_t kMaxTextBytes = std::size_t{128} << 20;
 
+/// A text up to this size is quick to count to its end, and an error with the true count tells how much to cut.
+constexpr std::size_t kAlwaysCountedBytes = std::size_t{1} << 20;
+
 /// The parts of sorted `ranges` that lie in `window`, counted from its start.
 std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window) {
   std::vector<ByteRange> clipped;
@@ -29,11 +35,26 @@ std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window)
   return clipped;
 }
 
+/// Some of Gemma 4's published tokenizers leave BOS to the chat template, but without it the model writes nonsense.
+bool needs_bos(const std::filesystem::path& folder) {
+  const auto read = [&](const char* name) {
+    return std::filesystem::exists(folder / name) ? Config::read(folder / name) : Config::parse("{}", name);
+  };
+  return read("tokenizer_config.json").get("add_bos_token", false) ||
+         read("config.json").get<std::string>("model_type", "").starts_with("gemma4");
+}
+
 }  // namespace
 
 Tokenizer Tokenizer::load(const std::filesystem::path& model) {
-  const std::optional<std::filesystem::path> file = gguf::locate(model);
-  return file ? from_gguf(gguf::Files(*file).metadata()) : read(model / "tokenizer.json");
+  if (const std::optional<std::filesystem::path> file = gguf::locate(model))
+    return from_gguf(gguf::Files(*file).metadata());
+  Tokenizer tokenizer = read(model / "tokenizer.json");
+  if (tokenizer.pipeline_->prefix.empty() && needs_bos(model)) {
+    const std::optional<TokenId> bos = tokenizer.find(read_generation_config(model).named_tokens["bos_token"]);
+    if (bos) tokenizer.pipeline_->prefix = {*bos};
+  }
+  return tokenizer;
 }
 
 Tokenizer Tokenizer::from_gguf(const gguf::Metadata& metadata) {
@@ -74,14 +95,16 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
     widened[*options.reserved] = true;
   }
   const std::vector<bool>& guarded = widened.empty() ? pipeline.is_special : widened;
-  bpe::WordEncoder words(pipeline.model, options.literal.empty() ? nullptr : &guarded, text.size(), tokens);
+  bpe::WordEncoder words(pipeline.model, options.literal.empty() ? nullptr : &guarded, text.size(),
+                         text.size() > kAlwaysCountedBytes ? options.most_tokens : SIZE_MAX, tokens);
 
-  const auto on_token = [&](TokenId token) { tokens.push_back(token); };
+  const auto on_token = [&](TokenId token) { words.append_token(token); };
   const auto on_word = [&](std::string_view word) { words.append(word); };
   const auto anchor = [&](std::size_t byte) {
     if (options.anchors != nullptr) options.anchors->push_back({byte, static_cast<int>(tokens.size())});
   };
   const auto on_raw_text = [&](ByteRange range) {
+    check_interrupts(range.end - range.begin);
     anchor(range.begin);
     bpe::TracedText normal{.text = std::string(text.substr(range.begin, range.end - range.begin)),
                            .literal = clip(options.literal, range),

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -47,6 +49,15 @@ struct EncodeOptions {
 
   /// Is kept out of `literal` ranges as a special token is, even if it is not one.
   std::optional<TokenId> reserved;
+
+  /// A text of over 1 MiB is given up, with TooManyTokens, once it is known to have more than this many.
+  std::size_t most_tokens = SIZE_MAX;
+};
+
+struct TooManyTokens : std::exception {
+  explicit TooManyTokens(std::size_t counted) : at_least(counted) {}
+
+  std::size_t at_least;
 };
 
 /// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json. Immutable, so any thread may use it.
@@ -79,7 +90,7 @@ class Tokenizer {
  private:
   friend class Detokenizer;
 
-  std::shared_ptr<const bpe::Pipeline> pipeline_;
+  std::shared_ptr<bpe::Pipeline> pipeline_;  ///< Never changed once it is shared.
 };
 
 }  // namespace quire

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "base/utf8.h"
 #include "text/bpe/unicode.h"
 
@@ -43,6 +44,7 @@ void Merger::merge_tail(std::vector<TokenId>& tokens, std::size_t begin) {
   const std::span<TokenId> word = std::span(tokens).subspan(begin);
   if (word.size() < 2) return;
   const std::size_t blocks = divide_up(word.size(), kBlockSize);
+  check_interrupts(word.size() * sizeof(Merges::Rank));
   ranks_.assign(word.size(), Merges::kNever);
   best_.assign(2 * blocks, std::numeric_limits<std::uint64_t>::max());
   for (std::size_t at = 0; at + 1 < word.size(); ++at) ranks_[at] = rank_of(word[at], word[at + 1]);
@@ -60,6 +62,7 @@ void Merger::merge_tail(std::vector<TokenId>& tokens, std::size_t begin) {
     return at;
   };
   while (best_[1] >> 32 != Merges::kNever) {
+    if (blocks > 1) check_interrupts();
     const std::size_t left = static_cast<std::uint32_t>(best_[1]);
     const std::size_t right = next(left);
     const std::size_t before = previous(left);

@@ -8,18 +8,24 @@
 
 #include <fmt/core.h>
 
+#include "base/interrupts.h"
 #include "base/utf8.h"
+#include "text/tokenizer.h"
 
 namespace quire::bpe {
 namespace {
 
 constexpr char32_t kShortCharacters = 0x800;
 constexpr std::size_t kMaxSeenWords = 1 << 15;
+constexpr std::size_t kLongWord = 1024;
 
 }  // namespace
 
 Model::Model(Vocabulary vocabulary, Merges merges, ModelOptions options)
     : vocabulary_(std::move(vocabulary)), merges_(std::move(merges)), options_(options) {
+  for (TokenId token = 0; token < vocabulary_.size(); ++token) {
+    longest_token_ = std::max(longest_token_, vocabulary_.spelling(token).value_or("").size());
+  }
   for (char32_t code_point = 0; code_point < kShortCharacters; ++code_point) {
     std::string character;
     utf8::append(character, code_point);
@@ -31,16 +37,17 @@ Model::Model(Vocabulary vocabulary, Merges merges, ModelOptions options)
 }
 
 WordEncoder::WordEncoder(const Model& model, const std::vector<bool>* forbidden, std::size_t text_bytes,
-                         std::vector<TokenId>& tokens)
+                         std::size_t most_tokens, std::vector<TokenId>& tokens)
     : model_(model),
       forbidden_(forbidden),
+      most_tokens_(most_tokens),
       tokens_(tokens),
       merger_(model.merges_, forbidden),
       seen_(std::min(std::bit_ceil(text_bytes / 8), kMaxSeenWords)) {}
 
 void WordEncoder::append(std::string_view word) {
   if (model_.options_.ignore_merges) {
-    if (const std::optional<TokenId> token = permitted(model_.vocabulary_.find(word))) return tokens_.push_back(*token);
+    if (const std::optional<TokenId> token = permitted(model_.vocabulary_.find(word))) return append_token(*token);
   }
   if (word.size() <= sizeof(Seen::text)) return append_part(word);
 
@@ -61,8 +68,14 @@ void WordEncoder::append(std::string_view word) {
   append_part(word.substr(begin));
 }
 
+void WordEncoder::append_token(TokenId token) {
+  check_count(tokens_.size() + 1);
+  tokens_.push_back(token);
+}
+
 void WordEncoder::append_part(std::string_view part) {
   const std::size_t begin = tokens_.size();
+  check_count(begin);
   Seen& seen = seen_[std::hash<std::string_view>()(part) & (seen_.size() - 1)];
   if (part == std::string_view(seen.text.data(), seen.text_size)) {
     for (std::size_t index = 0; index < seen.token_count; ++index) tokens_.push_back(tokens_[seen.first_token + index]);
@@ -85,7 +98,10 @@ void WordEncoder::append_characters(std::string_view part) {
   const auto settle = [&] {
     if (std::exchange(owes_unknown, false)) tokens_.push_back(*options.unknown);
   };
-  while (!part.empty()) {
+  for (const std::size_t begin = tokens_.size(); !part.empty();) {
+    // However they are merged, no token takes in more pieces than it has bytes.
+    const std::size_t pieces = tokens_.size() - begin;
+    if (pieces >= kLongWord) check_count(begin + pieces / model_.longest_token_);
     const utf8::Character character = utf8::first(part);
     const std::string_view bytes = part.substr(0, character.size);
     if (const std::optional<TokenId> token = token_of(bytes, character.code_point)) {
@@ -105,6 +121,11 @@ bool WordEncoder::append_bytes(std::string_view character) {
   if (!std::ranges::all_of(character, [&](char byte) { return byte_token(byte).has_value(); })) return false;
   for (const char byte : character) tokens_.push_back(*byte_token(byte));
   return true;
+}
+
+void WordEncoder::check_count(std::size_t at_least) const {
+  check_interrupts();
+  if (at_least > most_tokens_) throw TooManyTokens(at_least);
 }
 
 std::optional<TokenId> WordEncoder::token_of(std::string_view character, char32_t code_point) const {

@@ -32,6 +32,7 @@ class Model {
   Vocabulary vocabulary_;
   Merges merges_;
   ModelOptions options_;
+  std::size_t longest_token_ = 1;                         ///< In bytes.
   std::vector<std::optional<TokenId>> short_characters_;  ///< By code point, for those of one or two bytes.
   std::array<std::optional<TokenId>, 256> byte_tokens_;
 };
@@ -39,11 +40,13 @@ class Model {
 /// Appends the tokens of one text's words to a list, which nobody may shorten meanwhile.
 class WordEncoder {
  public:
-  /// A token that `forbidden` marks is never formed from text. `text_bytes` sizes the memory of words seen.
-  WordEncoder(const Model& model, const std::vector<bool>* forbidden, std::size_t text_bytes,
+  /// A token that `forbidden` marks is never formed from text. `text_bytes` sizes the memory of words seen. Appending
+  /// throws TooManyTokens once the list must come to more than `most_tokens`.
+  WordEncoder(const Model& model, const std::vector<bool>* forbidden, std::size_t text_bytes, std::size_t most_tokens,
               std::vector<TokenId>& tokens);
 
   void append(std::string_view word);
+  void append_token(TokenId token);
 
  private:
   /// A word seen before, and where in the list its tokens are.
@@ -60,8 +63,12 @@ class WordEncoder {
   void append_characters(std::string_view part);
   bool append_bytes(std::string_view character);
 
+  /// `at_least` is the fewest tokens that the list can end with.
+  void check_count(std::size_t at_least) const;
+
   const Model& model_;
   const std::vector<bool>* forbidden_;
+  std::size_t most_tokens_;
   std::vector<TokenId>& tokens_;
   Merger merger_;
   std::vector<Seen> seen_;  ///< By hash; a newer word takes the place of an older.

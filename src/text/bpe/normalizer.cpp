@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "base/utf8.h"
 
 namespace quire::bpe {
@@ -21,6 +22,7 @@ class Editor {
   std::string_view text() const { return target_.text; }
 
   void replace(ByteRange range, std::string_view content) {
+    check_interrupts();
     keep_until(range.begin);
     for (; has_bound_before(range.end); ++bounds_moved_) {
       const bool inside = is_end() && bound() > range.begin;

@@ -32,7 +32,7 @@ class Budget {
 
   void step(std::uint64_t count = 1) {
     steps_ += count;
-    if (steps_ > limits_.max_steps) out_of_steps();
+    if (steps_ > next_check_) check_steps();
   }
 
   void scan(std::size_t bytes) { step(1 + bytes / 8); }
@@ -43,11 +43,12 @@ class Budget {
   friend class Charge;
   friend class Descent;
 
-  [[noreturn]] void out_of_steps() const;
+  void check_steps();
   [[noreturn]] void too_deep() const;
 
   Limits limits_;
   std::uint64_t steps_ = 0;
+  std::uint64_t next_check_ = 0;
   std::size_t memory_ = 0;
   int depth_ = 0;
 };
