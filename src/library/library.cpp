@@ -23,8 +23,9 @@ GenerationOptions options_for(const ReplySettings& settings, const EngineInfo& i
   options.request.max_tokens = settings.max_tokens;
   options.request.tenant = settings.tenant;
   for (const std::string& stop : settings.stop) utf8::require_valid("a stop string", stop);
-  options.text.stop = settings.stop;
-  std::erase(options.text.stop, "");
+  std::vector<std::string> stops = settings.stop;
+  std::erase(stops, "");
+  options.text.stop = std::move(stops);
   return options;
 }
 

@@ -86,11 +86,13 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
   return sampling;
 }
 
-/// Anthropic's switch, which other providers have copied into chat completions.
+/// Anthropic's switch, which other providers have copied into chat completions. A model decides for itself how long to
+/// think, so `adaptive` is on.
 std::optional<bool> read_thinking_switch(const Field& type) {
-  if (!type || type.string() == "adaptive" || type.string() == "between_tools") return std::nullopt;
-  if (type.string() != "enabled" && type.string() != "disabled") refuse_type(type, "enabled, disabled or adaptive");
-  return type.string() == "enabled";
+  if (!type || type.string() == "between_tools") return std::nullopt;
+  if (type.string() == "disabled") return false;
+  if (type.string() != "enabled" && type.string() != "adaptive") refuse_type(type, "enabled, disabled or adaptive");
+  return true;
 }
 
 /// Every server spells these settings in its own way, and clients send the spelling that they were written for.
@@ -99,6 +101,7 @@ ThinkingOptions read_thinking(const Field& body) {
   const Field effort = body["reasoning_effort"] ? body["reasoning_effort"] : body["reasoning"]["effort"];
   thinking.effort = read_effort(effort);
   if (effort) thinking.enabled = effort.string() != "none";
+  if (const auto enabled = body["reasoning"]["enabled"].boolean()) thinking.enabled = enabled;
   if (const auto enabled = read_thinking_switch(body["thinking"]["type"])) thinking.enabled = enabled;
   if (const auto enabled = body["enable_thinking"].boolean()) thinking.enabled = enabled;
   for (const Field& budget : {body["chat_template_kwargs"]["thinking_budget"], body["reasoning"]["max_tokens"],
@@ -265,6 +268,7 @@ Message& assistant_turn(Conversation& conversation) {
 void append_reasoning(Conversation& conversation, std::string_view text) {
   std::optional<std::string>& reasoning = assistant_turn(conversation).reasoning;
   if (!reasoning) reasoning.emplace();
+  if (!reasoning->empty() && !text.empty()) *reasoning += '\n';
   *reasoning += text;
 }
 
