@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import CHAT, HELLO, MODELS, Server, copy_model, error_of
-from schemas import CASES, is_valid
+from schemas import CASES, INTEGER, is_valid, record
 
 
 def under(schema, strict=True):
@@ -60,12 +60,43 @@ def test_a_model_that_wants_only_white_space_still_ends(tiny):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_strict_schema_that_cannot_be_enforced_is_a_400(tiny, stream):
-    schema = {"type": "object", "properties": {"tags": {"type": "array", "uniqueItems": True}}}
+    schema = {"type": "object", "properties": {"tags": {"type": "array", "contains": INTEGER}}}
     request = {"messages": HELLO, "max_tokens": 2, "stream": stream}
     error = error_of(tiny.http.post(CHAT, json=request | {"response_format": under(schema)}), 400)
-    assert "'uniqueItems' at #/properties/tags" in error["message"]
+    assert "'contains' at #/properties/tags" in error["message"]
     assert error["param"].startswith("response_format")
     assert tiny.http.post(CHAT, json=request | {"response_format": under(schema, False)}).status_code == 200
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "uniqueItems": True, "minItems": 3, "items": {"type": ["boolean", "null"]}},
+        {
+            "type": "array",
+            "uniqueItems": True,
+            "minItems": 4,
+            "maxItems": 4,
+            "items": INTEGER | {"minimum": 1, "maximum": 5},
+        },
+        {"type": "number", "multipleOf": 0.01, "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+    ],
+)
+def test_unique_items_and_decimal_multiples_are_enforced(tiny, schema, strict):
+    request = {"messages": HELLO, "temperature": 1.5, "max_tokens": 300, "n": 20, "seed": 1}
+    choices = tiny.post(CHAT, **request, response_format=under(schema, strict))["choices"]
+    assert {choice["finish_reason"] for choice in choices} == {"stop"}
+    assert all(is_valid(schema, choice["message"]["content"]) for choice in choices)
+
+
+@pytest.mark.parametrize("cases", [300, 3000])
+def test_a_discriminated_one_of_with_many_cases_is_accepted(tiny, cases):
+    fields = {"done": {"type": "boolean"}, "more": {"type": "null"}}
+    schema = {"oneOf": [record(["kind"], **fields, kind={"const": f"case_{number}"}) for number in range(cases)]}
+    [choice] = tiny.post(CHAT, messages=HELLO, max_tokens=200, seed=1, response_format=under(schema))["choices"]
+    assert choice["finish_reason"] == "stop"
+    assert is_valid(schema, choice["message"]["content"])
 
 
 def test_a_reply_that_no_token_can_go_on_with_is_a_400_and_others_go_on(tmp_path):

@@ -3,6 +3,8 @@
 import datetime
 import decimal
 import enum
+import fractions
+import functools
 import ipaddress
 import json
 import uuid
@@ -91,6 +93,8 @@ PYDANTIC = {
     "literals": (Literal["a", "ab", 1, 12, True, None], "a", 12, True, None),
     "anything": (dict[str, Any], {"a": [1e-07, {"b": None}, "c"]}),
     "quarters": (Annotated[float, Field(multiple_of=0.25, ge=-3, le=1000)], -2.75, 1000),
+    "cents": (Annotated[float, Field(multiple_of=0.01, ge=0, le=100)], 19.99, 0.07),
+    "set": (set[Colour], ["grün", "red"]),
     "matrix": (pydantic.conlist(pydantic.conlist(float, min_length=2, max_length=2), max_length=3), [[1, -2.5e30]]),
 }
 
@@ -136,6 +140,8 @@ CASES = {name: (pydantic.TypeAdapter(kind).json_schema(), *valid) for name, (kin
     "type list": ({"type": ["string", "integer", "null"], "maxLength": 1, "minimum": 98}, "a", 98, None),
     "constants": ({"enum": [{"a": [1, "b"]}, [], 1.5, "\t"]}, {"a": [1, "b"]}, [], 1.5, "\t"),
     "narrowed enum": (string(enum=["a", "bb", "ccc", 4], minLength=2, pattern="b"), "bb"),
+    "not listed": ({"type": ["string", "integer"], "maxLength": 1, "not": {"enum": ["", 0]}}, "a", 1),
+    "anchor": ({"$ref": "#n", "$defs": {"a": {"$anchor": "n", "type": "null"}}}, None),
     "one of types": ({"oneOf": [string(maxLength=2), INTEGER | {"maximum": 0}, INTEGER | {"minimum": 5}]}, "a", 0, 5),
     "one of keys": ({"oneOf": [record("a", a=INTEGER), record("b", b=INTEGER)]}, {"a": 1}, {"b": 2}),
     "open unit": ({"type": "number", "exclusiveMinimum": 0.9999999999, "exclusiveMaximum": 1}, 0.99999999995),
@@ -159,9 +165,20 @@ CASES = {name: (pydantic.TypeAdapter(kind).json_schema(), *valid) for name, (kin
 }
 
 
+def exact_multiple_of(validator, divisor, value, _schema):
+    """jsonschema divides doubles, and finds that 0.07 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and fractions.Fraction(str(value)) % fractions.Fraction(str(divisor)):
+        yield jsonschema.ValidationError(f"{value} is not a multiple of {divisor}")
+
+
+@functools.cache
+def with_exact_multiples(validator):
+    return jsonschema.validators.extend(validator, {"multipleOf": exact_multiple_of})
+
+
 def is_valid(schema, text):
     """Whether a text is strictly JSON, and satisfies the schema and its formats."""
-    validator = jsonschema.Draft202012Validator
+    validator = with_exact_multiples(jsonschema.Draft202012Validator)
     value = json.loads(text.encode(), parse_constant=int)
     json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # It has no half of a surrogate pair.
     return validator(schema, format_checker=validator.FORMAT_CHECKER).is_valid(value)

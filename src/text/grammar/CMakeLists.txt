@@ -3,18 +3,34 @@ target_sources(quire_text PRIVATE
   automaton.cpp
   char_set.cpp
   compiler.cpp
+  continuation.cpp
+  decimal.cpp
+  evaluation.cpp
+  evaluation_assertions.cpp
+  grammar.cpp
+  instance.cpp
+  item_tracker.cpp
   machine.cpp
+  multiples.cpp
   network.cpp
+  notation.cpp
   number_texts.cpp
   pattern.cpp
   pattern_syntax.cpp
+  prepared_schema.cpp
+  regex.cpp
+  reserved_items.cpp
   rule.cpp
   schema_document.cpp
+  schema_index.cpp
   schema_keywords.cpp
+  schema_rivals.cpp
   schema_shapes.cpp
   schema_writer.cpp
   speller.cpp
   string_formats.cpp
   thinking_budget.cpp
   token_grammar.cpp
-  token_trie.cpp)
+  token_trie.cpp
+  unique_items.cpp
+  validator.cpp)

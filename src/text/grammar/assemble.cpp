@@ -3,6 +3,7 @@
 #include <map>
 #include <ranges>
 
+#include "base/units.h"
 #include "text/grammar/description.h"
 #include "text/grammar/schema_writer.h"
 #include "text/grammar/speller.h"
@@ -13,11 +14,13 @@ namespace {
 /// Under a second's work, and about a million edges at most.
 constexpr std::size_t kStepsForAGrammar = 10'000'000;
 
+constexpr std::size_t kMaxBytesOfSchemas = 4 << 20;
+
 class Assembler {
  public:
   explicit Assembler(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
-  Network run(const Rule& rule) {
+  Assembly run(const Rule& rule) {
     try {
       const NodeId start = routine(rule);
       const std::vector<bool> finishes = network_.finishing();
@@ -25,7 +28,7 @@ class Assembler {
         if (!finishes[node]) fail_field(field, "is a schema that no value of the kind needed can satisfy");
       }
       if (!finishes[start]) fail(ErrorKind::bad_request, "No reply can satisfy the request's constraints");
-      return network_.finish(start);
+      return {network_.finish(start), std::move(unenforced_)};
     } catch (const Exhausted&) {
       if (schemas_.empty()) fail(ErrorKind::bad_request, "The request's constraints are too complex");
       fail_field(schemas_.back().first,
@@ -89,10 +92,12 @@ class Assembler {
     if (const std::optional<ArgumentSyntax>& syntax = form.arguments) {
       routines = {routine(syntax->before_name), routine(syntax->after_name), routine(syntax->after_value),
                   routine(syntax->separator)};
+      if (syntax->quote) routines->quote = routine(*syntax->quote);
     }
     schemas_.emplace_back(form.options.field, kReturn);
-    const NodeId start = write_schema(form, routines, network_, speller_, allowance_);
-    return schemas_.back().second = start;
+    const WrittenSchema written = write_schema(form, routines, network_, speller_, allowance_);
+    if (written.needs_check) unenforced_.insert(form.text_digest);
+    return schemas_.back().second = written.routine;
   }
 
   const Tokenizer& tokenizer_;
@@ -101,11 +106,24 @@ class Assembler {
   Speller speller_{network_, allowance_};
   std::map<std::string, NodeId> routines_;               ///< By digest.
   std::vector<std::pair<std::string, NodeId>> schemas_;  ///< Their fields and routines.
+  std::set<std::string> unenforced_;
 };
+
+void check_total_size(const Rule& rule) {
+  std::set<std::string_view> counted;
+  std::size_t bytes = 0;
+  for_each_schema(rule, [&](const Description::Schema& schema) {
+    if (counted.insert(schema.text_digest).second) bytes += schema.text.size();
+    if (bytes <= kMaxBytesOfSchemas) return;
+    fail_field(schema.options.field, "takes the request's schemas past the limit of {} for all of them",
+               format_size(kMaxBytesOfSchemas));
+  });
+}
 
 }  // namespace
 
-Network assemble(const Rule& rule, const Tokenizer& tokenizer) {
+Assembly assemble(const Rule& rule, const Tokenizer& tokenizer) {
+  check_total_size(rule);
   return Assembler(tokenizer).run(rule);
 }
 

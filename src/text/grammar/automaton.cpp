@@ -94,7 +94,9 @@ std::vector<int> Automaton::distances() const {
   std::vector<std::vector<int>> sources(states_.size());
   std::vector<int> queue;
   for (int state = 0; state < std::ssize(states_); ++state) {
-    for (const Arc& arc : states_[state].arcs) sources[arc.to].push_back(state);
+    for (const Arc& arc : states_[state].arcs) {
+      if (sources[arc.to].empty() || sources[arc.to].back() != state) sources[arc.to].push_back(state);
+    }
     if (!states_[state].accepts) continue;
     distances[state] = 0;
     queue.push_back(state);
@@ -111,17 +113,17 @@ std::vector<int> Automaton::distances() const {
 
 void Automaton::drop_dead_ends() {
   std::vector<int> numbers = distances();
-  std::vector<State> kept;
-  for (std::size_t state = 0; state < states_.size(); ++state) {
+  int kept = 0;
+  for (int state = 0; state < std::ssize(states_); ++state) {
     if (numbers[state] == kNowhere) continue;
-    numbers[state] = static_cast<int>(kept.size());
-    kept.push_back(std::move(states_[state]));
+    numbers[state] = kept;
+    std::swap(states_[kept++], states_[state]);
   }
-  for (State& state : kept) {
+  states_.resize(kept);
+  for (State& state : states_) {
     for (Arc& arc : state.arcs) arc.to = numbers[arc.to];
     std::erase_if(state.arcs, [](const Arc& arc) { return arc.to == kNowhere; });
   }
-  states_ = std::move(kept);
 }
 
 }  // namespace quire::grammar

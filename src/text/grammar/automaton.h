@@ -76,8 +76,10 @@ Automaton Automaton::explore(Key start, Allowance& allowance, const Visit& visit
       }
     };
     state.accepts = visit(*keys[automaton.states_.size()], arc);
+    state.arcs.shrink_to_fit();
     automaton.states_.push_back(std::move(state));
   }
+  numbers.clear();
   automaton.drop_dead_ends();
   return automaton;
 }

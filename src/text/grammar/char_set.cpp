@@ -38,12 +38,29 @@ CharSet CharSet::all() {
 
 std::optional<CharSet> CharSet::category(std::string_view name) {
   static const auto categories = read_categories();
+  name = short_name(name);
   std::vector<Range> ranges;
   for (const auto& [each, members] : categories) {
     if (each.starts_with(name)) ranges.insert(ranges.end(), members.begin(), members.end());
   }
   if (name.empty() || ranges.empty()) return std::nullopt;
   return CharSet(std::move(ranges));
+}
+
+std::string_view CharSet::short_name(std::string_view name) {
+  static const std::map<std::string_view, std::string_view> names{{"Letter", "L"},
+                                                                  {"Lowercase_Letter", "Ll"},
+                                                                  {"Uppercase_Letter", "Lu"},
+                                                                  {"Mark", "M"},
+                                                                  {"Number", "N"},
+                                                                  {"Decimal_Number", "Nd"},
+                                                                  {"digit", "Nd"},
+                                                                  {"Punctuation", "P"},
+                                                                  {"Symbol", "S"},
+                                                                  {"Separator", "Z"},
+                                                                  {"Control", "Cc"}};
+  const auto found = names.find(name);
+  return found != names.end() ? found->second : name;
 }
 
 bool CharSet::contains(char32_t value) const {

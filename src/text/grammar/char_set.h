@@ -31,8 +31,11 @@ class CharSet {
   /// Every code point but the surrogates.
   static CharSet all();
 
-  /// A general category of Unicode by its short name, such as "L" or "Nd".
+  /// A general category of Unicode, such as "Nd" or "Letter".
   static std::optional<CharSet> category(std::string_view name);
+
+  /// "L" for "Letter". A name that is not a category's long one stays as it is.
+  static std::string_view short_name(std::string_view name);
 
   /// In order, and no two touch.
   const std::vector<Range>& ranges() const { return ranges_; }

@@ -7,6 +7,7 @@
 
 #include "base/units.h"
 #include "text/grammar/assemble.h"
+#include "text/grammar/continuation.h"
 #include "text/grammar/token_grammar.h"
 
 namespace quire {
@@ -25,13 +26,13 @@ class GrammarCompiler::Cache {
  public:
   explicit Cache(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
-  std::shared_ptr<const Constraint> get(const grammar::Rule& rule) {
+  std::shared_ptr<const grammar::TokenGrammar> get(const grammar::Rule& rule) {
     if (Grammar known = use(rule.digest(), nullptr)) return known;
-    grammar::Network network = grammar::assemble(rule, tokenizer_);
+    grammar::Assembly assembly = grammar::assemble(rule, tokenizer_);
     std::call_once(trie_built_, [&] { trie_ = std::make_shared<grammar::TokenTrie>(tokenizer_); });
 
-    const std::size_t bytes = network.bytes();
-    auto made = std::make_unique<grammar::TokenGrammar>(std::move(network), tokenizer_, trie_, kLearntBytesOfAGrammar);
+    const std::size_t bytes = assembly.network.bytes();
+    auto made = std::make_unique<grammar::TokenGrammar>(std::move(assembly), tokenizer_, trie_, kLearntBytesOfAGrammar);
     const bool fits = (*network_bytes_ += bytes) <= kBytesOfAllNetworks;
     Grammar charged(made.release(), [bytes, total = network_bytes_](const grammar::TokenGrammar* unused) {
       delete unused;
@@ -79,8 +80,15 @@ class GrammarCompiler::Cache {
 
 GrammarCompiler::GrammarCompiler(Tokenizer tokenizer) : cache_(std::make_shared<Cache>(std::move(tokenizer))) {}
 
-std::shared_ptr<const Constraint> GrammarCompiler::compile(const grammar::Rule& reply) const {
+std::shared_ptr<const grammar::Grammar> GrammarCompiler::compile(const grammar::Rule& reply) const {
   return cache_->get(reply);
+}
+
+std::shared_ptr<const grammar::Grammar> GrammarCompiler::compile_rest(const grammar::Rule& value,
+                                                                      std::string_view start,
+                                                                      std::string_view start_field) const {
+  return grammar::continue_value(value, start, start_field,
+                                 [&](const grammar::Rule& rule) { return cache_->get(rule); });
 }
 
 }  // namespace quire

@@ -11,6 +11,10 @@ namespace {
 
 constexpr int kMaxMergeDepth = 256;
 
+/// Where a return to so many callers leads is remembered, since each state of their routine may return again.
+constexpr std::size_t kManyCallers = 16;
+constexpr int kMostNestedReturns = 8;
+
 /// What an entry of a hash table takes, with the allocator's share.
 constexpr std::size_t kEntryBytes = 48;
 
@@ -39,6 +43,8 @@ Machine::SetId Machine::intern(std::span<const Item> wanted) {
     if (std::ranges::equal(items(entry->second), wanted)) return entry->second;
   }
   sets_.push_back({static_cast<std::uint32_t>(items_.size()), static_cast<std::uint32_t>(wanted.size())});
+  sets_.back().in_unique_items = std::ranges::any_of(
+      wanted, [&](const Item& item) { return item.node == kAfterUniqueItems || sets_[item.callers].in_unique_items; });
   items_.insert(items_.end(), wanted.begin(), wanted.end());
   return sets_by_hash_.emplace(hash, static_cast<SetId>(sets_.size()) - 1)->second;
 }
@@ -79,14 +85,22 @@ Machine::State Machine::settle(std::vector<Item> moved, Allowance& allowance) {
   if (moved.empty()) return kDead;
   const SetId set = merge(std::move(moved), 0, allowance);
   if (sets_[set].settled == kUnknown) {
-    std::vector<Item> waiting = follow_silent_edges({items(set).begin(), items(set).end()}, allowance);
-    const State state = state_of(merge(std::move(waiting), 0, allowance));
+    const State state = state_of(waiting_set(set, 0, allowance));
     sets_[set].settled = state;
   }
   return sets_[set].settled;
 }
 
-std::vector<Machine::Item> Machine::follow_silent_edges(std::vector<Item> moving, Allowance& allowance) {
+Machine::SetId Machine::waiting_set(SetId set, int depth, Allowance& allowance) {
+  if (sets_[set].waiting == kUnsettled) {
+    const SetId waiting =
+        merge(follow_silent_edges({items(set).begin(), items(set).end()}, depth, allowance), 0, allowance);
+    sets_[set].waiting = waiting;
+  }
+  return sets_[set].waiting;
+}
+
+std::vector<Machine::Item> Machine::follow_silent_edges(std::vector<Item> moving, int depth, Allowance& allowance) {
   std::array<std::byte, 4096> room;
   std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
   const auto hash = [](const Item& item) { return hash_item(item); };
@@ -97,6 +111,12 @@ std::vector<Machine::Item> Machine::follow_silent_edges(std::vector<Item> moving
     const Item item = moving.back();
     moving.pop_back();
     if (!seen.insert(item).second) continue;
+    if (item.node == kReturn && items(item.callers).size() >= kManyCallers && depth < kMostNestedReturns) {
+      const std::span<const Item> known = items(waiting_set(item.callers, depth + 1, allowance));
+      allowance.spend(1 + known.size() / 4);
+      waiting.insert(waiting.end(), known.begin(), known.end());
+      continue;
+    }
     const std::span<const Edge> edges = network_->edges(item.node);
     const std::span<const Item> callers = items(item.node == kReturn ? item.callers : kNoItems);
     allowance.spend(4 + edges.size() + callers.size());
@@ -109,6 +129,11 @@ std::vector<Machine::Item> Machine::follow_silent_edges(std::vector<Item> moving
         moving.push_back(next);
       } else if (edge.kind == Edge::Kind::call) {
         moving.push_back({edge.value, 0, edge.to == kReturn ? item.callers : intern({&next, 1})});
+      } else if (edge.kind == Edge::Kind::remainder) {
+        const RemainderTest& test = network_->test(edge.value);
+        const auto remainder =
+            static_cast<std::int32_t>((std::int64_t{item.count} * edge.high + edge.low) % test.modulus);
+        if (test.passes(remainder)) moving.push_back({edge.to, remainder, item.callers});
       } else if (edge.kind != Edge::Kind::count) {
         waits = true;
       } else if (item.count < edge.value) {
@@ -145,6 +170,17 @@ Machine::State Machine::find_move(State state, std::uint8_t byte, Allowance& all
   const State next = settle(std::move(moved), allowance);
   std::fill_n(moves_.begin() + state * kBytes + low, high - low + 1, next);
   return next;
+}
+
+Machine::State Machine::step_after_repetition(State state, std::uint8_t byte, Allowance& allowance) {
+  std::vector<Item> moved;
+  for (const Item& item : items(state_sets_[state])) {
+    for (const Edge& edge : network_->edges(item.node)) {
+      const bool reads = edge.kind == Edge::Kind::bytes && byte >= edge.low && byte <= edge.high;
+      if (reads && edge.value != Edge::kAfterNewItem) moved.push_back({edge.to, item.count, item.callers});
+    }
+  }
+  return settle(std::move(moved), allowance);
 }
 
 Machine::State Machine::step_special(State state, TokenId token, Allowance& allowance) {

@@ -30,9 +30,15 @@ class Machine {
     return known != kUnknown ? known : find_move(state, byte, allowance);
   }
 
+  /// The same for a byte that ends an item which equals an earlier one of its array.
+  State step_after_repetition(State state, std::uint8_t byte, Allowance& allowance);
+
   State step_special(State state, TokenId token, Allowance& allowance);
 
   bool accepts(State state) const;
+
+  /// Whether some reading is inside an array whose items must differ.
+  bool is_in_unique_items(State state) const { return sets_[state_sets_[state]].in_unique_items; }
 
   /// The special tokens that may come next. Some may be there twice.
   std::vector<TokenId> special_tokens(State state) const;
@@ -48,6 +54,7 @@ class Machine {
 
   using SetId = std::int32_t;
   static constexpr SetId kNoItems = 0;
+  static constexpr SetId kUnsettled = -1;
 
   /// One reading: a place in a routine, and the set of places to go on from when that returns.
   struct Item {
@@ -63,7 +70,9 @@ class Machine {
   struct Set {
     std::uint32_t first = 0;
     std::uint32_t size = 0;
-    State settled = kUnknown;  ///< Where its items come to before they read anything.
+    SetId waiting = kUnsettled;  ///< Where its items come to before they read anything.
+    State settled = kUnknown;    ///< The state of that set.
+    bool in_unique_items = false;
   };
 
   std::span<const Item> items(SetId set) const { return std::span(items_).subspan(sets_[set].first, sets_[set].size); }
@@ -71,7 +80,8 @@ class Machine {
   SetId merge(std::vector<Item> all, int depth, Allowance& allowance);
   State state_of(SetId set);
   State settle(std::vector<Item> moved, Allowance& allowance);
-  std::vector<Item> follow_silent_edges(std::vector<Item> moving, Allowance& allowance);
+  SetId waiting_set(SetId set, int depth, Allowance& allowance);
+  std::vector<Item> follow_silent_edges(std::vector<Item> moving, int depth, Allowance& allowance);
   State find_move(State state, std::uint8_t byte, Allowance& allowance);
 
   const Network* network_;

@@ -14,6 +14,12 @@ constexpr int kMostCountedOthers = 1000;
 
 }  // namespace
 
+bool RemainderTest::passes(std::int64_t remainder) const {
+  return std::ranges::any_of(endings, [&](const Ending& ending) {
+    return (modulus - (remainder * ending.scale + ending.first) % modulus) % modulus < ending.count;
+  });
+}
+
 void NetworkBuilder::link(NodeId from, Edge edge) {
   allowance_.spend(kStepsForAnEdge);
   sources_.push_back(from);
@@ -38,6 +44,22 @@ NodeId NetworkBuilder::either(NodeId first, NodeId second) {
   const NodeId fork = before({.to = first});
   skip(fork, second);
   return fork;
+}
+
+NodeId NetworkBuilder::after_new_item(char byte, NodeId next) {
+  const auto value = static_cast<std::uint8_t>(byte);
+  return before({Edge::Kind::bytes, value, value, Edge::kAfterNewItem, next});
+}
+
+NodeId NetworkBuilder::unique_items(NodeId routine) {
+  if (!std::exchange(has_unique_items_, true)) skip(kAfterUniqueItems, kReturn);
+  return call(routine, kAfterUniqueItems);
+}
+
+std::int32_t NetworkBuilder::add_test(RemainderTest test) {
+  allowance_.spend(8 + 3 * test.endings.size());
+  tests_.push_back(std::move(test));
+  return static_cast<std::int32_t>(tests_.size()) - 1;
 }
 
 NodeId NetworkBuilder::list(const List& list) {
@@ -116,6 +138,7 @@ std::vector<bool> NetworkBuilder::finishing() const {
     next_waiting[2 * at + 1] = std::exchange(first_waiting[edges_[at].value], 2 * at + 1);
   }
 
+  check_interrupts();
   std::vector<bool> finishes(nodes_);
   finishes[kReturn] = finishes[kAccept] = true;
   for (std::vector<NodeId> found{kReturn, kAccept}; !found.empty();) {
@@ -149,6 +172,9 @@ Network NetworkBuilder::finish(NodeId routine) {
   for (std::size_t at = 0; at < edges_.size(); ++at) {
     if (lives(edges_[at])) network.edges_[--firsts[sources_[at]]] = edges_[at];
   }
+  network.bytes_ = std::span(network.edges_).size_bytes() + std::span(firsts).size_bytes();
+  for (const RemainderTest& test : tests_) network.bytes_ += sizeof(test) + std::span(test.endings).size_bytes();
+  network.tests_ = std::move(tests_);
   return network;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -19,6 +20,26 @@ inline constexpr NodeId kReturn = 0;
 /// Reaching this node, the reply may end.
 inline constexpr NodeId kAccept = 1;
 
+/// An array whose items must differ is a call that goes on at this node, which only returns. So a state shows whether
+/// it is inside one.
+inline constexpr NodeId kAfterUniqueItems = 2;
+
+/// Whether the number whose first digits leave a remainder can still become a multiple of `modulus`.
+struct RemainderTest {
+  /// The ways to end with some number of further digits, which shift the remainder by `scale` and add one of `count`
+  /// successive values from `first`.
+  struct Ending {
+    std::int64_t scale;
+    std::int64_t first;
+    std::int64_t count;
+  };
+
+  std::int64_t modulus;
+  std::vector<Ending> endings;
+
+  bool passes(std::int64_t remainder) const;
+};
+
 struct Edge {
   enum class Kind : std::uint8_t {
     bytes,  ///< Reads a byte from `low` to `high`.
@@ -26,7 +47,13 @@ struct Edge {
     skip,
     call,   ///< Runs the routine that starts at the node `value`.
     count,  ///< Adds one to a count, unless it has reached `value`. Each run of a routine has its own, from 0.
+
+    /// Takes the count for a remainder, makes it `high` times itself plus `low`, and applies the RemainderTest `value`.
+    remainder,
   };
+
+  /// The `value` of an edge that reads a byte, but not after an item that equals an earlier one of its array.
+  static constexpr std::int32_t kAfterNewItem = 1;
 
   Kind kind = Kind::skip;
   std::uint8_t low = 0;
@@ -43,7 +70,9 @@ class Network {
   std::span<const Edge> edges(NodeId node) const {
     return std::span(edges_).subspan(firsts_[node], firsts_[node + 1] - firsts_[node]);
   }
-  std::size_t bytes() const { return edges_.size() * sizeof(Edge) + firsts_.size() * sizeof(firsts_[0]); }
+  const RemainderTest& test(std::int32_t number) const { return tests_[number]; }
+  bool has_unique_items() const { return !edges(kAfterUniqueItems).empty(); }
+  std::size_t bytes() const { return bytes_; }
 
  private:
   friend class NetworkBuilder;
@@ -51,6 +80,8 @@ class Network {
   NodeId start_ = kAccept;
   std::vector<std::uint32_t> firsts_;
   std::vector<Edge> edges_;
+  std::vector<RemainderTest> tests_;
+  std::size_t bytes_ = 0;
 };
 
 /// Each step may throw Exhausted. Two things are left to its users: no routine calls itself before it has read a byte,
@@ -69,6 +100,15 @@ class NetworkBuilder {
   NodeId call(NodeId routine, NodeId next) { return before({.kind = Edge::Kind::call, .value = routine, .to = next}); }
   NodeId count(int limit, NodeId next) { return before({.kind = Edge::Kind::count, .value = limit, .to = next}); }
   NodeId either(NodeId first, NodeId second);
+
+  /// Reads the byte that ends an item, unless the item is a repetition.
+  NodeId after_new_item(char byte, NodeId next);
+
+  /// Runs the routine of an array, from after its bracket, whose items end with `after_new_item`. Then it returns.
+  NodeId unique_items(NodeId routine);
+
+  /// Gives its number, for an edge.
+  std::int32_t add_test(RemainderTest test);
 
   /// A list of routines' texts.
   struct List {
@@ -111,9 +151,11 @@ class NetworkBuilder {
   NodeId before(Edge edge);
 
   Allowance& allowance_;
-  NodeId nodes_ = kAccept + 1;
-  std::vector<NodeId> sources_;  ///< Of each edge.
-  std::vector<Edge> edges_;
+  NodeId nodes_ = kAfterUniqueItems + 1;
+  std::deque<NodeId> sources_;  ///< Of each edge.
+  std::deque<Edge> edges_;      ///< Unlike a vector, it never holds them twice.
+  std::vector<RemainderTest> tests_;
+  bool has_unique_items_ = false;
 };
 
 }  // namespace quire::grammar

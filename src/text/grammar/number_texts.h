@@ -15,20 +15,21 @@ struct NumberRange {
   bool contains(long double value) const { return value >= low && value <= high; }
 };
 
-enum class NumberForm {
-  integer,
-  any,
-  short_decimal,  ///< So few digits that a double holds a multiple of 1/16 exactly.
+/// The most digits of a number. It is an integer if it has none after the point.
+struct NumberDigits {
+  int whole;
+  int fraction = 0;
+  int zeros = 0;  ///< After those of the fraction.
+  bool exponent = false;
+
+  bool is_integer() const { return fraction + zeros == 0; }
 };
 
-/// JSON numbers that are in the range, even once a reader has rounded them to a double. They have at most 19 digits
-/// before the point and 20 after it, unless the range has no such number. Only an unbounded number has an exponent.
-Automaton numbers_within(NumberRange range, NumberForm form, Allowance& allowance);
+/// JSON numbers that are in the range, even once a reader has rounded them to a double. Those with an exponent need a
+/// range without bounds.
+Automaton numbers_of_size(NumberRange range, NumberDigits digits, Allowance& allowance);
 
-/// Whether readers of JSON agree on the multiples of `divisor`. They do not for 0.01, which no double holds.
-bool is_exact_divisor(double divisor);
-
-/// Those of `numbers`, which have no exponents, that are multiples of an exact divisor.
-Automaton multiples_among(const Automaton& numbers, double divisor, Allowance& allowance);
+/// The same with at most 19 digits before the point and 20 after it, unless the range has no such number.
+Automaton numbers_within(NumberRange range, bool only_integers, Allowance& allowance);
 
 }  // namespace quire::grammar

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <utility>
 
 namespace quire::grammar {
 namespace {
@@ -24,6 +25,7 @@ class Determiniser {
       steps_[loop].next.push_back(skip);
       first = loop;
     }
+    visits_.resize(steps_.size());
     return Automaton::explore(settle({{first}}, at_start), allowance_, [&](const Threads& threads, const auto& arc) {
       const std::vector<char32_t> cuts = cuts_of(threads);
       std::map<Threads, Threads> settled;  // A class such as \p{L} has hundreds of ranges that all do the same.
@@ -34,8 +36,8 @@ class Determiniser {
         allowance_.spend(next.size() / 8);
         if (!next.empty()) arc(cuts[at], cuts[at + 1] - 1, next);
       }
-      return std::ranges::any_of(threads, [](const Thread& thread) {
-        return thread.step == kMatched && std::ranges::all_of(thread.conditions, &Condition::holds);
+      return std::ranges::any_of(threads, [&](const Thread& thread) {
+        return thread.step == kMatched && std::ranges::all_of(conditions_of(thread), &Condition::holds);
       });
     });
   }
@@ -61,16 +63,30 @@ class Determiniser {
     auto operator<=>(const Condition&) const = default;
   };
 
+  using Conditions = std::set<Condition>;
+  static constexpr int kNone = 0;
+
   struct Thread {
     int step;
-    std::set<Condition> conditions;
+    int conditions = kNone;  ///< The number of a set of them. States keep their threads, so these are small.
 
     auto operator<=>(const Thread&) const = default;
   };
   using Threads = std::vector<Thread>;
 
+  const Conditions& conditions_of(const Thread& thread) const { return *conditions_[thread.conditions]; }
+
+  int number_of(Conditions conditions) {
+    const auto [entry, is_new] = numbers_.try_emplace(std::move(conditions), static_cast<int>(conditions_.size()));
+    if (is_new) {
+      conditions_.push_back(&entry->first);
+      allowance_.spend(12 + 6 * entry->first.size());
+    }
+    return entry->second;
+  }
+
   int add_step(Step step) {
-    allowance_.spend(2);
+    allowance_.spend(10);
     steps_.push_back(std::move(step));
     return static_cast<int>(steps_.size()) - 1;
   }
@@ -132,25 +148,34 @@ class Determiniser {
 
   /// Follows forks and assertions, to the threads that wait for a character.
   Threads settle(Threads moving, bool at_start) {
+    ++runs_;
     std::set<Thread> seen;
+    Threads waiting;
     while (!moving.empty()) {
-      Thread thread = std::move(moving.back());
+      Thread thread = moving.back();
       moving.pop_back();
-      allowance_.spend(1 + thread.conditions.size());
-      if (thread.step == kMatched && thread.conditions.empty()) return {thread};  // No other thread matters now.
+      allowance_.spend(1 + conditions_of(thread).size());
+      const bool is_free = thread.conditions == kNone;
+      if (is_free && thread.step == kMatched) return {thread};  // No other thread matters now.
+      if (is_free ? std::exchange(visits_[thread.step], runs_) == runs_ : !seen.insert(thread).second) continue;
       const Step& step = steps_[thread.step];
-      if (!seen.insert(thread).second || step.characters != nullptr) continue;
+      if (step.characters != nullptr) {
+        waiting.push_back(thread);
+        continue;
+      }
       if (step.assertion != nullptr && step.assertion->kind == Kind::start) {
         if (!at_start) continue;
       } else if (step.assertion != nullptr) {
         const Automaton& rest = rest_for(*step.assertion, at_start);
         if (rest.empty()) continue;
-        thread.conditions.insert({&rest, 0});
+        Conditions conditions = conditions_of(thread);
+        conditions.insert({&rest, 0});
+        thread.conditions = number_of(std::move(conditions));
       }
       for (const int next : step.next) moving.push_back({next, thread.conditions});
     }
-    std::erase_if(seen, [&](const Thread& thread) { return steps_[thread.step].characters == nullptr; });
-    return {seen.begin(), seen.end()};
+    std::ranges::sort(waiting);
+    return waiting;
   }
 
   Threads after(const Threads& threads, char32_t character) {
@@ -160,14 +185,14 @@ class Determiniser {
     for (const Thread& thread : threads) {
       const Step& step = steps_[thread.step];
       if (!step.characters->contains(character)) continue;
-      Thread next{step.next[0]};
-      allowance_.spend(thread.conditions.size());
-      const bool lives = std::ranges::all_of(thread.conditions, [&](const Condition& condition) {
+      Conditions next;
+      allowance_.spend(conditions_of(thread).size());
+      const bool lives = std::ranges::all_of(conditions_of(thread), [&](const Condition& condition) {
         const int state = condition.automaton->next(condition.state, character);
-        next.conditions.insert({condition.automaton, state});
+        if (state != Automaton::kNowhere) next.insert({condition.automaton, state});
         return state != Automaton::kNowhere;
       });
-      if (lives) moved.push_back(std::move(next));
+      if (lives) moved.push_back({step.next[0], next.empty() ? kNone : number_of(std::move(next))});
     }
     return moved;
   }
@@ -182,7 +207,7 @@ class Determiniser {
     cut_around(all_.ranges());
     for (const Thread& thread : threads) {
       cut_around(steps_[thread.step].characters->ranges());
-      for (const Condition& condition : thread.conditions) cut_around(condition.now().arcs);
+      for (const Condition& condition : conditions_of(thread)) cut_around(condition.now().arcs);
     }
     std::ranges::sort(cuts);
     cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
@@ -193,6 +218,10 @@ class Determiniser {
   Allowance& allowance_;
   CharSet all_;
   std::vector<Step> steps_;
+  std::vector<int> visits_;  ///< For each step, the last run of `settle` in which a thread with no condition met it.
+  int runs_ = 0;
+  std::map<Conditions, int> numbers_{{Conditions(), kNone}};
+  std::vector<const Conditions*> conditions_{&numbers_.begin()->first};
   std::map<std::pair<const PatternSyntax*, bool>, Automaton> rests_;
 };
 

@@ -8,6 +8,7 @@
 namespace quire::grammar {
 namespace {
 
+constexpr std::size_t kStepsForAPart = 24;
 constexpr int kMaxGroupDepth = 48;
 constexpr int kMaxRepeatCount = 100'000'000;
 
@@ -77,14 +78,14 @@ class PatternParser {
     PatternSyntax choice{Kind::choice};
     do {
       PatternSyntax& series = choice.parts.emplace_back();
-      allowance_.spend(8);
+      allowance_.spend(kStepsForAPart);
       while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')') series.parts.push_back(repeated(atom(depth)));
     } while (take("|"));
     return choice;
   }
 
   PatternSyntax atom(int depth) {
-    allowance_.spend(8);
+    allowance_.spend(kStepsForAPart);
     if (take("^") || take("\\A")) return {Kind::start};
     if (take("$") || take("\\Z") || take("\\z")) return {Kind::end};
     if (take("(")) return group(depth + 1);
@@ -185,7 +186,7 @@ class PatternParser {
     const char32_t letter = character();
     const bool is_capital = letter >= 'A' && letter <= 'Z';
     if (const std::optional<CharClass> named = named_class(is_capital ? letter - 'A' + 'a' : letter)) {
-      allowance_.spend(named->possibly.ranges().size());
+      allowance_.spend(2 * named->possibly.ranges().size());
       return is_capital ? all_but(*named) : *named;
     }
     if (const std::size_t at = std::u32string_view(U"tnvfr").find(letter); at != std::u32string_view::npos) {
@@ -207,7 +208,7 @@ class PatternParser {
     if (letter == 's') return space_class();
     if (letter != 'p') return std::nullopt;
     const std::optional<CharSet> category = CharSet::category(take("{") ? up_to('}') : "");
-    if (!category) throw UnsupportedPattern("has a Unicode property that is not a general category's short name");
+    if (!category) throw UnsupportedPattern("has a Unicode property that is not a general category");
     return exactly(*category);
   }
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/interrupts.h"
 #include "base/units.h"
 #include "text/grammar/description.h"
 
@@ -45,23 +46,40 @@ class Digester {
     add_all(form.part, form.separator, form.least, form.most.value_or(-1));
   }
   void add_form(const Description::Schema& form) {
-    const std::string text = form.root->dump(-1, ' ', false, Json::error_handler_t::replace);
-    if (text.size() > kMaxSchemaBytes) {
-      fail_field(form.options.field, "is larger than the limit of {} for a schema", format_size(kMaxSchemaBytes));
-    }
-    add_all(text, form.options.strict, form.options.canonical, form.only_objects, form.arguments.has_value());
+    add_all(form.text_digest, form.options.strict, form.options.canonical, form.only_objects,
+            form.arguments.has_value());
+    const KeyOrder& order = form.key_order;
+    add_all(order.first, order.next_prefix.has_value(), order.next_prefix.value_or(""), order.adds_keys);
     if (const std::optional<ArgumentSyntax>& syntax = form.arguments) {
       add_all(syntax->before_name, syntax->after_name, syntax->after_value, syntax->separator, syntax->raw_string_ends,
-              syntax->python);
+              syntax->python, syntax->quote.has_value(), syntax->quote.value_or(Rule()), syntax->null_word);
     }
   }
 
   Hasher hasher_;
 };
 
+/// Adds no more than the size of a value's text, and stops once the sum is past the limit.
+void add_least_size(const Json& value, std::size_t& bytes) {
+  bytes += value.is_string() ? 2 + value.get_ref<const std::string&>().size() : 1;
+  if (!value.is_structured()) return;
+  for (auto member = value.begin(); member != value.end() && bytes <= kMaxSchemaBytes; ++member) {
+    bytes += value.is_object() ? 4 + member.key().size() : 1;
+    add_least_size(*member, bytes);
+  }
+}
+
 Rule schema_rule(const Json& schema, SchemaOptions options, bool only_objects, std::optional<ArgumentSyntax> syntax) {
+  check_interrupts();
+  std::size_t bytes = 0;
+  add_least_size(schema, bytes);
+  std::string text = bytes <= kMaxSchemaBytes ? schema.dump(-1, ' ', false, Json::error_handler_t::replace) : "";
+  if (std::max(bytes, text.size()) > kMaxSchemaBytes) {
+    fail_field(options.field, "is larger than the limit of {} for a schema", format_size(kMaxSchemaBytes));
+  }
+  std::string digest = to_hex(sha256(text));
   return Rule(
-      {Description::Schema{std::make_shared<Json>(schema), std::move(options), only_objects, std::move(syntax)}});
+      {Description::Schema{std::move(text), std::move(digest), std::move(options), only_objects, std::move(syntax)}});
 }
 
 }  // namespace
@@ -70,6 +88,24 @@ Rule::Rule() : Rule(Description{Description::Literal{}}) {}
 
 Rule::Rule(Description description)
     : description_(std::make_shared<Description>(std::move(description))), digest_(Digester().digest(*description_)) {}
+
+Json Description::Schema::parse() const {
+  return parse_json(text, fmt::format("'{}'", options.field), ErrorKind::bad_request);
+}
+
+void for_each_schema(const Rule& rule, const std::function<void(const Description::Schema&)>& visit) {
+  const auto& form = rule.description().form;
+  if (const auto* schema = std::get_if<Description::Schema>(&form)) {
+    visit(*schema);
+  } else if (const auto* series = std::get_if<Description::Series>(&form)) {
+    for (const Rule& part : series->parts) for_each_schema(part, visit);
+  } else if (const auto* fork = std::get_if<Description::Choice>(&form)) {
+    for (const Rule& alternative : fork->alternatives) for_each_schema(alternative, visit);
+  } else if (const auto* loop = std::get_if<Description::Repeat>(&form)) {
+    for_each_schema(loop->part, visit);
+    for_each_schema(loop->separator, visit);
+  }
+}
 
 Rule literal(std::string text) {
   return Rule({Description::Literal{std::move(text)}});

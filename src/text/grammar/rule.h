@@ -54,14 +54,14 @@ Rule maybe(Rule part);
 
 struct SchemaOptions {
   std::string field;    ///< The request's field that holds the schema, which errors name.
-  bool strict = false;  ///< A keyword that cannot be enforced is an error. Otherwise it is let through.
+  bool strict = false;  ///< A keyword that cannot be enforced is an error. Otherwise a Validator checks it.
 
   /// Only the spelling that chat templates write: `{"a": 1, "b": "é"}`. Otherwise it may be compact or indented too.
   bool canonical = false;
 };
 
 /// A JSON value that satisfies a JSON Schema, with no white space around it. Throws Error(bad_request) if the schema is
-/// too large.
+/// too large, before it copies anything.
 Rule json_value(const Json& schema, SchemaOptions options);
 
 /// The same, but only an object. With the schema `true`, any object.
@@ -80,6 +80,12 @@ struct ArgumentSyntax {
 
   /// True, False and None stand for true, false and null, at any depth. All else is as in JSON.
   bool python = false;
+
+  /// If set, it stands on both sides of every string, at any depth, which has no escapes and none of `raw_string_ends`.
+  /// Keys then have no quotes, and no space follows a comma or a colon.
+  std::optional<Rule> quote;
+
+  std::string null_word = "null";  ///< Unless `python` is set.
 };
 
 /// The members of an object that satisfies `schema`, in the schema's order. Only those that it names are written.

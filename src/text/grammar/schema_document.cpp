@@ -2,54 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include <nlohmann/json.hpp>
-
-#include "base/utf8.h"
-#include "text/schema_references.h"
 
 namespace quire::grammar {
 namespace {
 
 constexpr std::size_t kStepsForAPattern = 3'000'000;
+constexpr std::size_t kStepsToJudge = 100'000;
 constexpr double kLargestCount = 1e9;
-
-/// Appends the JSON Pointer from `within` to `wanted`, if it is there.
-bool append_pointer(const Json& within, const Json& wanted, std::string& pointer) {
-  if (&within == &wanted) return true;
-  if (!within.is_structured()) return false;
-  const std::size_t size = pointer.size();
-  for (const auto& member : within.items()) {
-    pointer += '/';
-    for (const char byte : member.key()) pointer += byte == '~' ? "~0" : byte == '/' ? "~1" : std::string(1, byte);
-    if (append_pointer(member.value(), wanted, pointer)) return true;
-    pointer.resize(size);
-  }
-  return false;
-}
 
 }  // namespace
 
 SchemaDocument::SchemaDocument(const Json& root, const SchemaOptions& options, Allowance& allowance)
-    : root_(root), options_(options), allowance_(allowance) {
+    : root_(root), options_(options), allowance_(allowance), index_(root, allowance) {
   if (!root.is_object() && !root.is_boolean()) fail_field(options.field, "must be a JSON Schema, which is an object");
-}
-
-const Json* SchemaDocument::member(const Json& object, std::string_view name) {
-  if (!object.is_object()) return nullptr;
-  allowance_.spend(1 + name.size() / 64);
-  const auto& members = object.get_ref<const Json::object_t&>();
-  if (members.size() <= 16) {
-    const auto found = std::ranges::find_if(members, [&](const auto& each) { return each.first == name; });
-    return found != members.end() ? &found->second : nullptr;
-  }
-  auto& index = indices_[&object];
-  if (index.empty()) {
-    for (const auto& [key, value] : members) index.emplace(key, &value);
-  }
-  const auto found = index.find(name);
-  return found != index.end() ? found->second : nullptr;
 }
 
 const Json* SchemaDocument::find(const Json& schema, std::string_view keyword, Expect expect) {
@@ -79,18 +46,11 @@ std::optional<int> SchemaDocument::count(const Json& schema, std::string_view ke
 const Json* SchemaDocument::referent(const Json& schema) {
   const Json* reference = find(schema, "$ref", Expect::string);
   if (reference == nullptr) return nullptr;
-  const auto& text = reference->get_ref<const std::string&>();
-  allowance_.spend(text.size() / 8);
-  const Json* id = find(root_, "$id", Expect::string);
-  const std::optional<std::string_view> pointer =
-      local_pointer(text, id != nullptr ? id->get_ref<const std::string&>() : std::string_view());
-  if (!pointer) {
-    cannot_enforce(schema, "$ref", "only a JSON Pointer into the same schema is followed");
-    return nullptr;
-  }
-  const Json* target = follow_pointer(root_, *pointer, std::bind_front(&SchemaDocument::member, this));
-  if (target == nullptr) malformed(schema, "$ref", "points to nothing");
-  return as_schema(*target, schema, "$ref");
+  const SchemaIndex::Target target = index_.resolve(schema, reference->get_ref<const std::string&>(), allowance_);
+  if (target.is_broken) malformed(schema, "$ref", "points to nothing");
+  if (target.value != nullptr) return as_schema(*target.value, schema, "$ref");
+  cannot_enforce(schema, "$ref", "it names nothing in this schema, and no other is fetched");
+  return nullptr;
 }
 
 const Automaton* SchemaDocument::pattern(const Json& schema, std::string_view keyword, const std::string& pattern,
@@ -110,22 +70,22 @@ const Automaton* SchemaDocument::pattern(const Json& schema, std::string_view ke
   return entry->second ? &*entry->second : nullptr;
 }
 
-std::string SchemaDocument::place_of(const Json& schema) const {
-  constexpr std::size_t kLongest = 400;
-  std::string pointer = "#";
-  append_pointer(root_, schema, pointer);
-  return utf8::repair(pointer.size() > kLongest ? pointer.substr(0, kLongest) + "..." : pointer);
+Verdict::Kind SchemaDocument::judge(const Json& schema, const Json& value) {
+  if (!prepared_) prepared_.emplace(root_, &allowance_);
+  Allowance share(kStepsToJudge, &allowance_);
+  return Evaluation(*prepared_, share).run(schema, Instance::of(value, allowance_)).kind;
 }
 
-void SchemaDocument::cannot_enforce(const Json& schema, std::string_view keyword, std::string_view reason) const {
+void SchemaDocument::cannot_enforce(const Json& schema, std::string_view keyword, std::string_view reason) {
+  ask_for_check();
   if (!options_.strict) return;
   fail_field(options_.field,
              "is strict, but its keyword '{}' at {} cannot be enforced{}{}. Remove it, or turn 'strict' off", keyword,
-             place_of(schema), reason.empty() ? "" : ": ", reason);
+             place_in(root_, schema), reason.empty() ? "" : ": ", reason);
 }
 
 void SchemaDocument::malformed(const Json& schema, std::string_view keyword, std::string_view reason) const {
-  fail_field(options_.field, "is not a valid JSON Schema: '{}' at {} {}", keyword, place_of(schema), reason);
+  fail_field(options_.field, "is not a valid JSON Schema: '{}' at {} {}", keyword, place_in(root_, schema), reason);
 }
 
 }  // namespace quire::grammar

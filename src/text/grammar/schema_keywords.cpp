@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -64,6 +65,17 @@ NumberRange ShapeReader::number_range(const Shape& shape) {
   return range;
 }
 
+std::vector<Decimal> ShapeReader::divisors(const Shape& shape) {
+  std::vector<Decimal> divisors;
+  for (const Json* part : shape.parts) {
+    const Json* divisor = document_.find(*part, "multipleOf", Expect::number);
+    if (divisor == nullptr) continue;
+    if (divisor->get<double>() <= 0) document_.malformed(*part, "multipleOf", "must be above 0");
+    divisors.push_back(Decimal::of(*divisor));
+  }
+  return divisors;
+}
+
 StringRules ShapeReader::string_rules(const Shape& shape) {
   StringRules rules{.least = least(shape, "minLength"), .most = most(shape, "maxLength")};
   for (const Json* part : shape.parts) {
@@ -74,10 +86,10 @@ StringRules ShapeReader::string_rules(const Shape& shape) {
 
     const Json* name = document_.find(*part, "format", Expect::string);
     if (name == nullptr) continue;
-    const std::optional<StringFormat> format = find_string_format(name->get_ref<const std::string&>());
+    const StringFormat* format = find_string_format(name->get_ref<const std::string&>());
     // Zod's own formats come with the pattern that defines them.
-    if (!format && pattern == nullptr) document_.cannot_enforce(*part, "format", "the format is not known");
-    if (!format || format->pattern.empty()) continue;
+    if (format == nullptr && pattern == nullptr) document_.cannot_enforce(*part, "format", "the format is not known");
+    if (format == nullptr || format->pattern.empty()) continue;
     const Automaton* form = document_.pattern(*part, "format", format->pattern);
     if (pattern != nullptr && pattern->intersect(*form, allowance_).empty()) {
       document_.cannot_enforce(*part, "format", "the pattern beside it rules out its usual forms");
@@ -102,9 +114,8 @@ bool ShapeReader::may_admit(const Shape& shape, const Json& value) {
 bool ShapeReader::admits(const Shape& shape, const Json& value) {
   if (!may_admit(shape, value)) return false;
   if (value.is_number()) {
-    return std::ranges::all_of(gather(shape, "multipleOf", Expect::number), [&](const Json* divisor) {
-      return std::fmod(value.get<double>() / divisor->get<double>(), 1) == 0;
-    });
+    return std::ranges::all_of(divisors(shape),
+                               [&](const Decimal& divisor) { return Decimal::of(value).is_multiple_of(divisor); });
   }
   if (!value.is_string()) return true;
   const std::u32string text = code_points(value.get_ref<const std::string&>());
@@ -131,6 +142,18 @@ std::vector<std::string_view> ShapeReader::named_keys(const Shape& shape) {
     }
   }
   for (const std::string_view name : required_keys(shape)) add(name);
+  if (key_order_.first.empty() && !key_order_.next_prefix) return names;
+
+  const std::vector<std::string_view> own = std::exchange(names, {});
+  const std::set<std::string_view> is_own = std::exchange(seen, {});
+  allowance_.spend(key_order_.first.size());
+  for (const std::string& name : key_order_.first) {
+    if (key_order_.adds_keys || is_own.contains(name)) add(name);
+  }
+  for (const std::string_view name : own) {
+    if (key_order_.next_prefix && name.starts_with(*key_order_.next_prefix)) add(name);
+  }
+  for (const std::string_view name : own) add(name);
   return names;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <unordered_map>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -12,21 +13,24 @@ namespace {
 
 constexpr std::size_t kMaxIndirections = 128;
 
-constexpr std::array kArrayKeywords{"items",       "prefixItems", "minItems",        "maxItems",
-                                    "uniqueItems", "contains",    "unevaluatedItems"};
-constexpr std::array kObjectKeywords{
-    "properties",        "required",         "additionalProperties", "patternProperties",
-    "propertyNames",     "minProperties",    "maxProperties",        "dependencies",
-    "dependentRequired", "dependentSchemas", "unevaluatedProperties"};
-constexpr std::array kScalarKeywords{"minLength", "maxLength",        "pattern",          "format",    "minimum",
-                                     "maximum",   "exclusiveMinimum", "exclusiveMaximum", "multipleOf"};
-
-unsigned type_of_value(const Json& value) {
-  if (value.is_number()) {
-    return std::floor(value.get<double>()) == value.get<double>() ? Shape::kInteger : Shape::kFraction;
-  }
-  if (value.is_structured()) return value.is_array() ? Shape::kArray : Shape::kObject;
-  return value.is_string() ? Shape::kString : value.is_boolean() ? Shape::kBoolean : Shape::kNull;
+/// The types that a keyword restricts by itself.
+unsigned types_restricted_by(std::string_view keyword) {
+  static const auto types = [] {
+    std::unordered_map<std::string_view, unsigned> all;
+    const auto add = [&](unsigned type, std::initializer_list<std::string_view> keywords) {
+      for (const std::string_view each : keywords) all.emplace(each, type);
+    };
+    add(Shape::kInteger | Shape::kFraction,
+        {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"});
+    add(Shape::kString, {"minLength", "maxLength", "pattern", "format"});
+    add(Shape::kArray, {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains", "unevaluatedItems"});
+    add(Shape::kObject,
+        {"properties", "required", "additionalProperties", "patternProperties", "propertyNames", "minProperties",
+         "maxProperties", "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedProperties"});
+    return all;
+  }();
+  const auto found = types.find(keyword);
+  return found != types.end() ? found->second : 0;
 }
 
 std::optional<unsigned> type_named(const Json& name) {
@@ -45,24 +49,25 @@ std::optional<unsigned> type_named(const Json& name) {
 
 /// What it costs to copy a shape.
 std::size_t weight_of(const Shape& shape) {
-  return 16 + shape.parts.size() + 2 * shape.rivals.size() + (shape.values ? shape.values->size() : 0);
+  return 64 + shape.parts.size() + 2 * shape.rivals.size() + (shape.values ? shape.values->size() : 0);
 }
 
 }  // namespace
 
-std::vector<Shape> ShapeReader::shapes(const Schemas& schemas) {
+unsigned Shape::type_of(const Json& value) {
+  if (value.is_number()) return std::floor(value.get<double>()) == value.get<double>() ? kInteger : kFraction;
+  if (value.is_structured()) return value.is_array() ? kArray : kObject;
+  return value.is_string() ? kString : value.is_boolean() ? kBoolean : kNull;
+}
+
+std::vector<Shape> ShapeReader::shapes(const Schemas& schemas, unsigned types) {
   std::vector<Shape> shapes = expand(schemas);
   for (Shape& shape : shapes) {
+    shape.types &= types;
     keep_valid_values(shape);
-    for (const Shape::Rival& rival : std::exchange(shape.rivals, {})) {
-      if (std::ranges::all_of(expand({rival.schema}), [&](const Shape& other) { return keep_apart(shape, other); })) {
-        continue;
-      }
-      document_.cannot_enforce(
-          *rival.owner, rival.keyword,
-          "no type, value, range or key tells the values that it allows from those that it does not");
-    }
+    for (const Shape::Rival& rival : std::exchange(shape.rivals, {})) keep_from_rivals(shape, rival);
   }
+  std::erase_if(shapes, [](const Shape& shape) { return shape.types == 0; });
   return shapes;
 }
 
@@ -80,7 +85,11 @@ void ShapeReader::restrict(std::vector<Shape>& shapes, const Json& schema) {
   open_.push_back(&schema);
 
   restrict_by_own_keywords(shapes, schema);
-  if (const Json* referent = document_.referent(schema)) restrict(shapes, *referent);
+  if (const Json* referent = document_.referent(schema)) {
+    restrict(shapes, *referent);
+  } else if (document_.member(schema, "$ref") != nullptr) {
+    for (Shape& shape : shapes) shape.free_types = 0;
+  }
   if (const Json* all = document_.find(schema, "allOf", Expect::array)) {
     for (const Json& each : *all) restrict(shapes, *document_.as_schema(each, schema, "allOf"));
   }
@@ -90,12 +99,17 @@ void ShapeReader::restrict(std::vector<Shape>& shapes, const Json& schema) {
 }
 
 void ShapeReader::restrict_by_own_keywords(std::vector<Shape>& shapes, const Json& schema) {
-  const auto has = [&](const char* keyword) { return document_.member(schema, keyword) != nullptr; };
-  for (const char* keyword : {"if", "$dynamicRef", "$recursiveRef"}) {
-    if (has(keyword)) document_.cannot_enforce(schema, keyword);
+  unsigned restricted = 0;
+  bool is_enforced = true;
+  allowance_.spend(schema.size());
+  for (const auto& member : schema.get_ref<const Json::object_t&>()) {
+    const std::string_view keyword = member.first;
+    allowance_.spend(keyword.size() / 64);
+    restricted |= types_restricted_by(keyword);
+    if (keyword != "if" && keyword != "$dynamicRef" && keyword != "$recursiveRef") continue;
+    document_.cannot_enforce(schema, keyword);
+    is_enforced = false;
   }
-  const bool is_part = std::ranges::any_of(kScalarKeywords, has) || std::ranges::any_of(kArrayKeywords, has) ||
-                       std::ranges::any_of(kObjectKeywords, has);
   const Json* constant = document_.find(schema, "const", Expect::anything);
   const Json* choices = document_.find(schema, "enum", Expect::array);
   const Json* banned = document_.find(schema, "not", Expect::schema);
@@ -105,11 +119,13 @@ void ShapeReader::restrict_by_own_keywords(std::vector<Shape>& shapes, const Jso
   for (Shape& shape : shapes) {
     allowance_.spend(1 + shape.parts.size());
     shape.types &= types;
-    if (is_part && std::ranges::find(shape.parts, &schema) == shape.parts.end()) shape.parts.push_back(&schema);
-    if (banned != nullptr) shape.rivals.push_back({banned, &schema, "not"});
+    if (restricted != 0 && std::ranges::find(shape.parts, &schema) == shape.parts.end()) shape.parts.push_back(&schema);
+    shape.free_types &= is_enforced && banned == nullptr ? ~restricted : 0;
+    if (banned != nullptr) shape.rivals.push_back({&schema});
     if (constant != nullptr) restrict_values(shape, {constant});
     if (choices == nullptr) continue;
     std::vector<const Json*> values;
+    values.reserve(choices->size());
     for (const Json& value : *choices) values.push_back(&value);
     restrict_values(shape, std::move(values));
   }
@@ -119,36 +135,37 @@ void ShapeReader::restrict_by_own_keywords(std::vector<Shape>& shapes, const Jso
 void ShapeReader::restrict_values(Shape& shape, std::vector<const Json*> values) {
   std::erase_if(values, [&](const Json* value) { return !has_type_and_value(shape, *value); });
   unsigned types = 0;
-  for (const Json* value : values) types |= type_of_value(*value);
+  for (const Json* value : values) types |= Shape::type_of(*value);
   shape.types &= types;
+  shape.free_types = 0;
   shape.values = std::move(values);
+}
+
+bool ShapeReader::are_equal(const Json& first, const Json& second) {
+  allowance_.spend(first.is_string() ? 1 + first.get_ref<const std::string&>().size() / 64 : 1);
+  if (!first.is_structured() || first.type() != second.type()) return first == second;
+  return first.size() == second.size() && identity_of(first, allowance_) == identity_of(second, allowance_);
 }
 
 bool ShapeReader::has_type_and_value(const Shape& shape, const Json& value) {
   allowance_.spend();
-  if ((shape.types & type_of_value(value)) == 0) return false;
-  if (!shape.values) return true;
-  const std::size_t size = value.is_structured() ? value.dump().size()
-                           : value.is_string()   ? value.get_ref<const std::string&>().size() / 64
-                                                 : 0;
-  allowance_.spend(shape.values->size() * (1 + size));
-  return std::ranges::any_of(*shape.values, [&](const Json* each) { return *each == value; });
+  if ((shape.types & Shape::type_of(value)) == 0) return false;
+  const auto is_it = [&](const Json* each) { return are_equal(*each, value); };
+  return shape.values ? std::ranges::any_of(*shape.values, is_it) : std::ranges::none_of(shape.excluded, is_it);
 }
 
 void ShapeReader::branch(std::vector<Shape>& shapes, const Json& schema, std::string_view keyword) {
   const Json* branches = document_.find(schema, keyword, Expect::array);
   if (branches == nullptr) return;
   const std::vector<Shape> before = std::exchange(shapes, {});
-  for (const Json& chosen : *branches) {
+  for (int chosen = 0; chosen < std::ssize(*branches); ++chosen) {
     for (const Shape& shape : before) allowance_.spend(weight_of(shape));
     std::vector<Shape> narrowed = before;
-    restrict(narrowed, *document_.as_schema(chosen, schema, keyword));
+    restrict(narrowed, *document_.as_schema((*branches)[chosen], schema, keyword));
     for (Shape& shape : narrowed) {
       if (keyword == "oneOf") {
-        allowance_.spend(2 * branches->size());
-        for (const Json& other : *branches) {
-          if (&other != &chosen) shape.rivals.push_back({&other, &schema, keyword});
-        }
+        shape.rivals.push_back({&schema, chosen});
+        shape.free_types = 0;
       }
       shapes.push_back(std::move(shape));
     }
@@ -174,60 +191,16 @@ unsigned ShapeReader::types_of(const Json& schema) {
 void ShapeReader::keep_valid_values(Shape& shape) {
   if (!shape.values) return;
   const Shape keywords{.types = shape.types, .parts = shape.parts};
-  std::erase_if(*shape.values, [&](const Json* value) { return !admits(keywords, *value); });
-  const auto refuse = [&](unsigned type, const auto& names) {
-    if ((shape.types & type) == 0) return;
-    for (const Json* part : shape.parts) {
-      for (const char* name : names) {
-        if (document_.member(*part, name) != nullptr) {
-          document_.cannot_enforce(*part, name, "it is beside 'enum' or 'const'");
-        }
-      }
-    }
+  const auto breaks = [&](const Json& part, const Json& value) {
+    const Verdict::Kind verdict = document_.judge(part, value);
+    if (verdict == Verdict::Kind::in_doubt) document_.cannot_enforce(part, "enum", "a value cannot be checked");
+    return verdict == Verdict::Kind::invalid;
   };
-  refuse(Shape::kArray, kArrayKeywords);
-  refuse(Shape::kObject, kObjectKeywords);
-}
-
-/// Whether no value has both shapes, by their types, values and ranges alone.
-bool ShapeReader::are_disjoint(const Shape& first, const Shape& second) {
-  const unsigned common = first.types & second.types;
-  if (common == 0) return true;
-  if (first.values || second.values) {
-    const Shape& other = first.values ? second : first;
-    return std::ranges::none_of(first.values ? *first.values : *second.values,
-                                [&](const Json* value) { return may_admit(other, *value); });
-  }
-  if ((common & ~(Shape::kInteger | Shape::kFraction)) != 0) return false;
-  const NumberRange one = number_range(first);
-  const NumberRange other = number_range(second);
-  return one.high < other.low || other.high < one.low;
-}
-
-/// Makes sure that nothing written for one shape has the other, and says whether it could.
-bool ShapeReader::keep_apart(Shape& written, const Shape& rival) {
-  if (are_disjoint(written, rival)) return true;
-  if (written.values || (written.types & rival.types) != Shape::kObject) return false;
-
-  const std::vector<std::string_view> names = named_keys(written);
-  const std::set<std::string_view> required = required_keys(written);
-  std::set<std::string_view> rival_needs = required_keys(rival);
-  std::optional<std::string_view> tag;
-  for (const std::string_view name : names) {
-    const bool is_needed = rival_needs.erase(name) > 0;
-    const std::vector<Shape> theirs = expand(member_schemas(rival, name));
-    const bool differs = std::ranges::all_of(expand(member_schemas(written, name)), [&](const Shape& mine) {
-      return std::ranges::all_of(theirs, [&](const Shape& their) { return are_disjoint(mine, their); });
-    });
-    if (differs && (is_needed || required.contains(name))) return true;
-    if (differs && !tag) tag = name;
-  }
-  if (tag) {
-    written.tags.insert(*tag);
-    return true;
-  }
-  return !rival_needs.empty() && !takes_other_keys(written) &&
-         gather(written, "patternProperties", Expect::object).empty();
+  std::erase_if(*shape.values, [&](const Json* value) {
+    if (!admits(keywords, *value)) return true;
+    return value->is_structured() &&
+           std::ranges::any_of(shape.parts, [&](const Json* part) { return breaks(*part, *value); });
+  });
 }
 
 }  // namespace quire::grammar

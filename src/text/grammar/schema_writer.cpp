@@ -6,60 +6,60 @@
 
 #include <nlohmann/json.hpp>
 
+#include "text/grammar/multiples.h"
+#include "text/grammar/reserved_items.h"
 #include "text/grammar/schema_shapes.h"
 
 namespace quire::grammar {
 namespace {
 
-constexpr int kMostIndentation = 24;
-constexpr std::size_t kStepsForADivisor = 1'000'000;
-
 class SchemaWriter {
  public:
-  SchemaWriter(const Description::Schema& schema, NetworkBuilder& network, Speller& speller, Allowance& allowance)
+  SchemaWriter(const Description::Schema& schema, const std::optional<ArgumentRoutines>& routines,
+               NetworkBuilder& network, Speller& speller, Allowance& allowance)
       : schema_(schema),
+        routines_(routines),
         network_(network),
         speller_(speller),
         allowance_(allowance),
-        document_(*schema.root, schema.options, allowance),
-        reader_(document_, allowance),
-        gap_(schema.options.canonical ? kReturn : gap_routine()),
-        comma_(network_.text(",", schema.options.canonical ? network_.text(" ", kReturn) : gap_)),
-        colon_(network_.text(":", schema.options.canonical ? network_.text(" ", kReturn)
-                                                           : network_.either(network_.text(" ", kReturn), kReturn))) {}
+        root_(schema.parse()),
+        document_(root_, schema.options, allowance),
+        reader_(document_, schema.key_order, allowance),
+        notation_(schema, routines, network, speller, allowance) {}
 
-  NodeId write(const std::optional<ArgumentRoutines>& routines) {
+  WrittenSchema write() {
     const NodeId start = network_.node();
-    for (Shape& shape : reader_.shapes({&document_.root()})) {
-      if (schema_.only_objects) shape.types &= Shape::kObject;
-      if (shape.types == 0) continue;
-      network_.skip(start, routines ? argument_list(shape, *routines) : shape_routine(shape, false));
+    for (Shape& shape : reader_.shapes({&root_}, schema_.only_objects ? Shape::kObject : Shape::kAnyType)) {
+      network_.skip(start, routines_ ? argument_list(shape, *routines_) : shape_routine(std::move(shape), false));
     }
     // Values wait their turn, so that the depth of a schema is not the depth of the stack.
     for (; !waiting_.empty(); waiting_.pop_front()) {
-      const auto& [key, routine] = *waiting_.front();
-      for (const Shape& shape : reader_.shapes(key.first)) network_.skip(routine, shape_routine(shape, key.second));
+      const auto& [value, routine] = *waiting_.front();
+      for (Shape& shape : reader_.shapes(value.schemas)) {
+        for (const Json* reserved : value.reserved) reader_.exclude(shape, *reserved);
+        network_.skip(routine, shape_routine(std::move(shape), value.raw));
+      }
     }
-    return start;
+    return {start, document_.needs_check()};
   }
 
  private:
   using Expect = SchemaDocument::Expect;
   using Members = NetworkBuilder::Members;
   using Member = Members::Named;
+  using Strings = Notation::Strings;
 
-  /// Nothing, a space, or a new line and its indentation.
-  NodeId gap_routine() {
-    const NodeId indented = network_.node();
-    network_.skip(indented, kReturn);
-    network_.skip(indented, network_.count(kMostIndentation, network_.either(network_.text(" ", indented),
-                                                                             network_.text("\t", indented))));
-    return network_.either(kReturn, network_.either(network_.text(" ", kReturn), network_.text("\n", indented)));
-  }
+  struct Value {
+    Schemas schemas;
+    bool raw = false;                   ///< A string has no quotes.
+    std::vector<const Json*> reserved;  ///< For later items of its array.
 
-  NodeId value_routine(Schemas schemas, bool raw = false) {
-    allowance_.spend(4 + schemas.size());
-    const auto [entry, is_new] = values_.try_emplace({std::move(schemas), raw});
+    auto operator<=>(const Value&) const = default;
+  };
+
+  NodeId value_routine(Value value) {
+    allowance_.spend(16 + value.schemas.size() + value.reserved.size());
+    const auto [entry, is_new] = values_.try_emplace(std::move(value));
     if (is_new) {
       entry->second = network_.node();
       waiting_.push_back(entry);
@@ -67,132 +67,92 @@ class SchemaWriter {
     return entry->second;
   }
 
-  /// With `raw`, a string has no quotes.
-  NodeId shape_routine(const Shape& shape, bool raw) {
-    const auto [entry, is_new] = shapes_.try_emplace({shape, raw});
+  NodeId shape_routine(Shape given, bool raw) {
+    const auto [entry, is_new] = shapes_.try_emplace({std::move(given), raw});
     if (!is_new) return entry->second;
+    const Shape& shape = entry->first.first;
     const NodeId start = entry->second = network_.node();
     const auto add = [&](NodeId alternative) { network_.skip(start, alternative); };
-    if ((shape.types & Shape::kString) != 0) add(string_routine(strings(shape), raw));
+    if ((shape.types & Shape::kString) != 0) {
+      add(raw ? notation_.raw_string(strings(shape), kReturn) : notation_.string(strings(shape), kReturn));
+    }
     if (shape.values) {
       for (const Json* value : *shape.values) {
-        if (!value->is_string() && (value->is_object() || shape.types != Shape::kObject)) {
-          add(constant(*value, kReturn));
-        }
+        if (!value->is_string()) add(notation_.constant(*value, kReturn));
       }
       return start;
     }
-    if ((shape.types & Shape::kNull) != 0) add(constant(nullptr, kReturn));
-    if ((shape.types & Shape::kBoolean) != 0) add(network_.either(constant(true, kReturn), constant(false, kReturn)));
+    for (const Json& word : {Json(), Json(true), Json(false)}) {
+      if (reader_.admits(shape, word)) add(notation_.constant(word, kReturn));
+    }
     if ((shape.types & Shape::kInteger) != 0) add(number_routine(shape));
     if ((shape.types & Shape::kArray) != 0) add(array_routine(shape));
     if ((shape.types & Shape::kObject) != 0) add(object_routine(shape));
     return start;
   }
 
-  NodeId constant(const Json& value, NodeId next) {
-    if (value.is_string()) return quoted(value.get_ref<const std::string&>(), next);
-    if (schema_.arguments && schema_.arguments->python && !value.is_number() && !value.is_structured()) {
-      return network_.text(value.is_null() ? "None" : value == true ? "True" : "False", next);
+  Automaton strings_among(const std::vector<const Json*>& values) {
+    std::vector<std::u32string> words;
+    for (const Json* value : values) {
+      if (!value->is_string()) continue;
+      allowance_.spend(value->get_ref<const std::string&>().size() / 2);
+      words.push_back(code_points(value->get_ref<const std::string&>()));
     }
-    if (!value.is_structured() || value.empty()) return network_.text(value.dump(), next);
-    next = network_.call(gap_, network_.text(value.is_array() ? "]" : "}", next));
-    for (auto member = value.end(); member != value.begin();) {
-      next = constant(*--member, next);
-      if (value.is_object()) next = quoted(member.key(), network_.call(colon_, next));
-      if (member != value.begin()) next = network_.call(comma_, next);
-    }
-    return network_.text(value.is_array() ? "[" : "{", network_.call(gap_, next));
+    return Automaton::one_of(std::move(words), allowance_);
   }
 
-  struct Strings {
-    Automaton texts;
-    std::optional<int> most;
-  };
-
   Strings strings(const Shape& shape) {
-    if (shape.values) {
-      std::vector<std::u32string> words;
-      for (const Json* value : *shape.values) {
-        if (value->is_string()) words.push_back(code_points(value->get_ref<const std::string&>()));
-      }
-      return {Automaton::one_of(std::move(words), allowance_)};
-    }
+    if (shape.values) return {strings_among(*shape.values)};
     const StringRules rules = reader_.string_rules(shape);
     Automaton texts = Automaton::any_text(0, allowance_);
     for (const Automaton* pattern : rules.patterns) texts = texts.intersect(*pattern, allowance_);
     if (!texts.empty() && texts.distances()[0] < rules.least) {
       texts = texts.intersect(Automaton::any_text(rules.least, allowance_), allowance_);
     }
+    if (!shape.excluded.empty()) texts = texts.subtract(strings_among(shape.excluded), allowance_);
     return {std::move(texts), rules.most};
   }
 
-  NodeId string_routine(const Strings& strings, bool raw) {
-    if (!raw) return quoted(strings, kReturn);
-    std::vector<std::u32string> ends;
-    for (const std::string& end : schema_.arguments->raw_string_ends) ends.push_back(code_points(end));
-    const Automaton texts = strings.texts.intersect(Automaton::avoiding(ends, CharSet::all(), allowance_), allowance_);
-    return speller_.spell(texts, Spelling::utf8, strings.most, kReturn);
-  }
-
-  NodeId quoted(const Strings& strings, NodeId next) {
-    const Spelling spelling = schema_.options.canonical ? Spelling::canonical_json : Spelling::json;
-    return network_.text("\"", speller_.spell(strings.texts, spelling, strings.most, network_.text("\"", next)));
-  }
-
-  NodeId quoted(std::string_view text, NodeId next) {
-    return quoted(Strings{Automaton::one_of({code_points(text)}, allowance_)}, next);
-  }
-
   NodeId number_routine(const Shape& shape) {
-    std::vector<std::pair<const Json*, double>> divisors;
-    for (const Json* part : shape.parts) {
-      const Json* divisor = document_.find(*part, "multipleOf", Expect::number);
-      if (divisor == nullptr) continue;
-      if (divisor->get<double>() <= 0) document_.malformed(*part, "multipleOf", "must be above 0");
-      if (is_exact_divisor(divisor->get<double>())) {
-        divisors.emplace_back(part, divisor->get<double>());
-      } else {
-        document_.cannot_enforce(*part, "multipleOf", "only a multiple of 1/16, up to a billion, divides exactly");
-      }
-    }
     const NumberRange range = reader_.number_range(shape);
-    const NumberForm form = (shape.types & Shape::kFraction) == 0 ? NumberForm::integer
-                            : divisors.empty()                    ? NumberForm::any
-                                                                  : NumberForm::short_decimal;
-    const std::tuple key(range.low, range.high, form);
-    if (divisors.empty() && numbers_.contains(key)) return numbers_[key];
-
-    Automaton numbers = numbers_within(range, form, allowance_);
-    for (const auto& [part, divisor] : divisors) {
-      try {
-        Allowance share(kStepsForADivisor, &allowance_);
-        numbers = multiples_among(numbers, divisor, share);
-      } catch (const Exhausted&) {
-        document_.cannot_enforce(*part, "multipleOf", "the divisor is too large for a number without close bounds");
-      }
+    const bool only_integers = (shape.types & Shape::kFraction) == 0;
+    std::optional<Divisor> divisor;
+    if (const std::vector<Decimal> divisors = reader_.divisors(shape); !divisors.empty()) {
+      divisor = Divisor::common_to(divisors, only_integers);
+      if (!divisor) refuse(shape, {"multipleOf"}, nullptr, "the divisor has more than 9 digits");
     }
-    const NodeId routine = speller_.spell(numbers, Spelling::bytes, std::nullopt, kReturn);
-    if (divisors.empty()) numbers_[key] = routine;
-    return routine;
+    const auto [entry, is_new] = numbers_.try_emplace({range.low, range.high, only_integers, divisor, shape.excluded});
+    if (!is_new) return entry->second;
+    if (divisor) return entry->second = write_multiples(range, only_integers, *divisor, network_, allowance_);
+
+    Automaton numbers = numbers_within(range, only_integers, allowance_);
+    std::vector<std::u32string> excluded;
+    for (const Json* value : shape.excluded) {
+      if (value->is_number()) excluded.push_back(code_points(std::to_string(value->get<std::int64_t>())));
+    }
+    if (!excluded.empty()) numbers = numbers.subtract(Automaton::one_of(std::move(excluded), allowance_), allowance_);
+    return entry->second = speller_.spell(numbers, Spelling::bytes, std::nullopt, kReturn);
   }
 
   /// Refuses the keywords, unless they have the value with which they say nothing.
-  void refuse(const Shape& shape, std::initializer_list<std::string_view> keywords, const Json& harmless = nullptr) {
+  void refuse(const Shape& shape, std::initializer_list<std::string_view> keywords, const Json& harmless = nullptr,
+              std::string_view reason = {}) {
     for (const Json* part : shape.parts) {
       for (const std::string_view keyword : keywords) {
         const Json* value = document_.member(*part, keyword);
-        if (value != nullptr && !value->is_null() && *value != harmless) document_.cannot_enforce(*part, keyword);
+        if (value != nullptr && !value->is_null() && *value != harmless) {
+          document_.cannot_enforce(*part, keyword, reason);
+        }
       }
     }
   }
 
   NodeId array_routine(const Shape& shape) {
-    NetworkBuilder::List list{
-        .separator = comma_, .least = reader_.least(shape, "minItems"), .most = reader_.most(shape, "maxItems")};
+    NetworkBuilder::List list{.separator = notation_.comma(),
+                              .least = reader_.least(shape, "minItems"),
+                              .most = reader_.most(shape, "maxItems")};
     refuse(shape, {"contains"});
     refuse(shape, {"unevaluatedItems"}, true);
-    if (!list.most || *list.most > 1) refuse(shape, {"uniqueItems"}, false);
 
     std::vector<Schemas> firsts;
     Schemas others;
@@ -203,7 +163,7 @@ class SchemaWriter {
       const Json* prefix = is_old_tuple ? items : document_.find(*part, "prefixItems", Expect::array);
       const Json* rest = document_.find(*part, is_old_tuple ? "additionalItems" : "items", Expect::schema);
       const std::size_t size = prefix != nullptr ? prefix->size() : 0;
-      allowance_.spend(std::max(size, firsts.size()) * (1 + others.size()));
+      allowance_.spend(std::max(size, firsts.size()) * (4 + others.size()));
       firsts.resize(std::max(size, firsts.size()), others);
       for (std::size_t at = 0; at < firsts.size(); ++at) {
         const Json* schema = at < size ? document_.as_schema((*prefix)[at], *part, "prefixItems") : rest;
@@ -215,11 +175,38 @@ class SchemaWriter {
     if (const int size = std::max(static_cast<int>(firsts.size()), list.least); !firsts.empty() && others.empty()) {
       list.most = std::min(list.most.value_or(size), size);
     }
-    for (Schemas& schemas : firsts) list.first_items.push_back(value_routine(std::move(schemas)));
-    list.other_items = value_routine(std::move(others));
     list.after_none = network_.text("]", kReturn);
-    list.after_some = network_.call(gap_, list.after_none);
-    return network_.text("[", network_.call(gap_, network_.list(list)));
+    list.after_some = network_.call(notation_.gap(), list.after_none);
+
+    const bool is_unique = list.most.value_or(2) > 1 && has_unique_items(shape);
+    std::vector<std::vector<const Json*>> reserved;
+    if (is_unique) {
+      auto plan = reserve_items(firsts, others, list.least, reader_, constants_, allowance_);
+      if (!plan) return network_.node();
+      reserved = std::move(*plan);
+      list.separator = notation_.comma_after_new_item();
+      list.after_some = network_.call(notation_.gap(), network_.after_new_item(']', kReturn));
+    }
+    firsts.resize(std::max(firsts.size(), reserved.size()), others);
+    reserved.resize(firsts.size());
+    for (std::size_t at = 0; at < firsts.size(); ++at) {
+      list.first_items.push_back(value_routine({std::move(firsts[at]), false, std::move(reserved[at])}));
+    }
+    list.other_items = value_routine({std::move(others)});
+    const NodeId items = network_.list(list);
+    return network_.call(notation_.array_opening(), is_unique ? network_.unique_items(items) : items);
+  }
+
+  bool has_unique_items(const Shape& shape) {
+    const Schemas flags = reader_.gather(shape, "uniqueItems", Expect::anything);
+    if (std::ranges::all_of(flags, [](const Json* flag) { return flag->is_null() || *flag == false; })) return false;
+    if (!notation_.has_json_strings()) {
+      refuse(shape, {"uniqueItems"}, false, "this model does not write its arguments as JSON");
+      return false;
+    }
+    // The masks take an object that has a key twice for a new one.
+    document_.ask_for_check();
+    return true;
   }
 
   /// `write(name, schemas)` gives the routine of one member.
@@ -240,17 +227,19 @@ class SchemaWriter {
 
   NodeId object_routine(const Shape& shape) {
     const auto write = [&](std::string_view name, Schemas schemas) {
-      return quoted(name, network_.call(colon_, value_routine(std::move(schemas))));
+      return network_.call(notation_.key(name), value_routine({std::move(schemas)}));
     };
     const NodeId close = network_.text("}", kReturn);
-    const Members all{named_members(shape, write), other_member(shape), comma_, close, network_.call(gap_, close)};
-    return network_.text("{", network_.call(gap_, members(shape, all)));
+    const Members all{named_members(shape, write), other_member(shape), notation_.comma(), close,
+                      network_.call(notation_.gap(), close)};
+    return network_.call(notation_.object_opening(), members(shape, all));
   }
 
   NodeId argument_list(const Shape& shape, const ArgumentRoutines& routines) {
     if (shape.values) document_.cannot_enforce(document_.root(), "const", "the arguments are not written as JSON");
     const auto write = [&](std::string_view name, Schemas schemas) {
-      const NodeId value = value_routine(std::move(schemas), !schema_.arguments->raw_string_ends.empty());
+      const bool raw = !schema_.arguments->raw_string_ends.empty() && notation_.has_json_strings();
+      const NodeId value = value_routine({std::move(schemas), raw});
       const NodeId rest = network_.call(routines.after_name, network_.call(value, routines.after_value));
       return network_.call(routines.before_name, network_.text(name, rest));
     };
@@ -298,7 +287,7 @@ class SchemaWriter {
               part == chosen.part ? chosen.schema : document_.find(*part, "additionalProperties", Expect::schema);
           if (schema != nullptr) schemas.push_back(schema);
         }
-        network_.skip(start, network_.call(quoted(keys, kReturn), network_.call(colon_, value_routine(schemas))));
+        network_.skip(start, network_.call(notation_.key(keys), value_routine({schemas})));
       }
     }
     return start;
@@ -315,28 +304,30 @@ class SchemaWriter {
     return network_.members(all);
   }
 
-  using ValueRoutines = std::map<std::pair<Schemas, bool>, NodeId>;
+  using ValueRoutines = std::map<Value, NodeId>;
 
   const Description::Schema& schema_;
+  const std::optional<ArgumentRoutines>& routines_;
   NetworkBuilder& network_;
   Speller& speller_;
   Allowance& allowance_;
+  const Json root_;
   SchemaDocument document_;
   ShapeReader reader_;
-  NodeId gap_;
-  NodeId comma_;
-  NodeId colon_;
+  Notation notation_;
+  std::deque<Json> constants_;  ///< Values that shapes point to, and the schema does not hold.
   ValueRoutines values_;
   std::deque<ValueRoutines::iterator> waiting_;
   std::map<std::pair<Shape, bool>, NodeId> shapes_;
-  std::map<std::tuple<long double, long double, NumberForm>, NodeId> numbers_;
+  std::map<std::tuple<long double, long double, bool, std::optional<Divisor>, std::vector<const Json*>>, NodeId>
+      numbers_;
 };
 
 }  // namespace
 
-NodeId write_schema(const Description::Schema& schema, const std::optional<ArgumentRoutines>& routines,
-                    NetworkBuilder& network, Speller& speller, Allowance& allowance) {
-  return SchemaWriter(schema, network, speller, allowance).write(routines);
+WrittenSchema write_schema(const Description::Schema& schema, const std::optional<ArgumentRoutines>& routines,
+                           NetworkBuilder& network, Speller& speller, Allowance& allowance) {
+  return SchemaWriter(schema, routines, network, speller, allowance).write();
 }
 
 }  // namespace quire::grammar

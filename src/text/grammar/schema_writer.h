@@ -3,21 +3,19 @@
 #include <optional>
 
 #include "text/grammar/description.h"
+#include "text/grammar/notation.h"
 #include "text/grammar/speller.h"
 
 namespace quire::grammar {
 
-/// The routines for the rules of an ArgumentSyntax.
-struct ArgumentRoutines {
-  NodeId before_name;
-  NodeId after_name;
-  NodeId after_value;
-  NodeId separator;
+struct WrittenSchema {
+  NodeId routine;
+  bool needs_check;  ///< It may read a value that the schema does not allow.
 };
 
 /// Gives a routine that reads values of the schema. `routines` are set if it has `arguments`. Throws Exhausted, or
 /// Error(bad_request) for a keyword that is malformed, or that a strict schema cannot have.
-NodeId write_schema(const Description::Schema& schema, const std::optional<ArgumentRoutines>& routines,
-                    NetworkBuilder& network, Speller& speller, Allowance& allowance);
+WrittenSchema write_schema(const Description::Schema& schema, const std::optional<ArgumentRoutines>& routines,
+                           NetworkBuilder& network, Speller& speller, Allowance& allowance);
 
 }  // namespace quire::grammar

@@ -56,7 +56,7 @@ std::map<std::string, StringFormat, std::less<>> make_string_formats() {
   add({"date-time"}, date_pattern() + "T" + time);
   add({"duration"}, R"(P(\d{1,6}W|(?=.)(\d{1,6}Y)?(\d{1,6}M)?(\d{1,6}D)?(T(?=.)(\d{1,6}H)?(\d{1,6}M)?(\d{1,6}S)?)?))");
   add({"email", "idn-email"}, email, 254);
-  add({"hostname"}, label + R"((\.)" + label + ")*", 253);
+  add({"hostname", "idn-hostname"}, label + R"((\.)" + label + ")*", 253);
   add({"ipv4"}, ipv4);
   add({"ipv6"}, ipv6_pattern(ipv4));
   add({"ipvanyaddress"}, ipv4 + "|" + ipv6_pattern(ipv4));
@@ -67,6 +67,8 @@ std::map<std::string, StringFormat, std::less<>> make_string_formats() {
     add({"uuid" + version}, uuid_pattern(version, "[89abAB]"));
   }
   add({"json-pointer"}, "(/([^~/]|~[01])*)*");
+  add({"relative-json-pointer"}, R"((0|[1-9]\d*)(#|(/([^~/]|~[01])*)*))");
+  add({"uri-template"}, R"(([\w.~!$&()*+,;=:@/?#-]|%[0-9a-fA-F]{2}|\{[+#./;?&]?\w+\*?(,\w+\*?)*\})*)");
   add({"byte", "base64"}, "([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?");
   for (const char* name : {"binary", "password", "path", "file-path", "directory-path"}) formats[name] = {};
   return formats;
@@ -74,10 +76,10 @@ std::map<std::string, StringFormat, std::less<>> make_string_formats() {
 
 }  // namespace
 
-std::optional<StringFormat> find_string_format(std::string_view name) {
+const StringFormat* find_string_format(std::string_view name) {
   static const auto formats = make_string_formats();
   const auto found = formats.find(name);
-  return found != formats.end() ? std::optional(found->second) : std::nullopt;
+  return found != formats.end() ? &found->second : nullptr;
 }
 
 }  // namespace quire::grammar

@@ -12,6 +12,7 @@ struct StringFormat {
   std::optional<int> most_characters;
 };
 
-std::optional<StringFormat> find_string_format(std::string_view name);
+/// Null if it is not known.
+const StringFormat* find_string_format(std::string_view name);
 
 }  // namespace quire::grammar

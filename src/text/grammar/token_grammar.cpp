@@ -15,9 +15,9 @@ constexpr std::size_t kStepsWorthKeeping = 2000;
 
 class TokenGrammar::Cursor final : public ConstraintCursor {
  public:
-  explicit Cursor(const TokenGrammar& grammar) : grammar_(grammar) {
+  Cursor(const TokenGrammar& grammar, const Origin* origin) : grammar_(grammar) {
     const std::lock_guard lock(grammar_.mutex_);
-    place_ = grammar_.places_.emplace(grammar_.places_.end());
+    place_ = grammar_.places_.insert(grammar_.places_.end(), Place{.origin = origin});
   }
 
   ~Cursor() override {
@@ -36,9 +36,10 @@ class TokenGrammar::Cursor final : public ConstraintCursor {
   std::list<Place>::iterator place_;
 };
 
-TokenGrammar::TokenGrammar(Network network, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie,
+TokenGrammar::TokenGrammar(Assembly assembly, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie,
                            std::size_t memory)
-    : network_(std::move(network)),
+    : Grammar(std::move(assembly.unenforced)),
+      network_(std::move(assembly.network)),
       tokenizer_(std::move(tokenizer)),
       trie_(std::move(trie)),
       memory_(memory),
@@ -46,7 +47,11 @@ TokenGrammar::TokenGrammar(Network network, Tokenizer tokenizer, std::shared_ptr
       scratch_(mask_words(tokenizer_.size())) {}
 
 std::unique_ptr<ConstraintCursor> TokenGrammar::start() const {
-  return std::make_unique<Cursor>(*this);
+  return std::make_unique<Cursor>(*this, nullptr);
+}
+
+std::unique_ptr<ConstraintCursor> TokenGrammar::start(const Origin& origin) const {
+  return std::make_unique<Cursor>(*this, &origin);
 }
 
 template <typename Action>
@@ -54,7 +59,12 @@ void TokenGrammar::work(Place& place, const Action& action) const {
   const std::lock_guard lock(mutex_);
   if (place.overworked) return;
   try {
-    Allowance allowance(kStepsForAMask);
+    // A state may have a reading for each case of a large `oneOf`.
+    Allowance allowance(kStepsForAMask + network_.bytes() / 8);
+    if (!place.state && place.origin != nullptr) {
+      place.state = machine_.adopt(place.origin->machine, place.origin->state);
+      place.items = place.origin->items;
+    }
     if (!place.state) place.state = machine_.start(allowance);
     action(*place.state, allowance);
   } catch (const Exhausted&) {
@@ -89,8 +99,18 @@ ConstraintCursor::Next TokenGrammar::next(Place& place, TokenMask mask) const {
       for (const TokenId token : machine_.special_tokens(state)) set_token(scratch_, token);
       if (steps >= kStepsWorthKeeping) masks_.emplace(state, scratch_);
     }
+    // What depends on more than the state is taken out of a copy.
+    const bool ends_scalar = place.origin != nullptr && place.origin->ends_scalar;
+    const bool is_pruned = ends_scalar || network_.has_unique_items();
+    if (is_pruned && known != masks_.end()) scratch_ = known->second;
+    if (network_.has_unique_items()) place.items.prune(machine_, state, *trie_, scratch_, allowance);
+    if (ends_scalar) {
+      trie_->prune(scratch_, [](int /*depth*/, std::uint8_t byte, int /*punctuation*/) {
+        return is_in_scalar(static_cast<char>(byte)) ? TokenTrie::Ruling::forbid : TokenTrie::Ruling::keep;
+      });
+    }
     // A model's output may be wider or narrower than its tokenizer.
-    const std::vector<std::uint64_t>& words = known == masks_.end() ? scratch_ : known->second;
+    const std::vector<std::uint64_t>& words = is_pruned || known == masks_.end() ? scratch_ : known->second;
     std::fill(std::copy_n(words.begin(), std::min(words.size(), mask.size()), mask.begin()), mask.end(), 0);
     next = machine_.accepts(state) ? Next::may_end : Next::more;
   });
@@ -99,10 +119,11 @@ ConstraintCursor::Next TokenGrammar::next(Place& place, TokenMask mask) const {
 
 void TokenGrammar::advance(Place& place, TokenId token) const {
   work(place, [&](Machine::State& state, Allowance& allowance) {
+    place.origin = nullptr;
     if (tokenizer_.is_special(token)) {
       state = machine_.step_special(state, token, allowance);
     } else {
-      for (const char byte : tokenizer_.bytes(token)) state = machine_.step(state, byte, allowance);
+      for (const char byte : tokenizer_.bytes(token)) state = place.items.advance(machine_, state, byte, allowance);
     }
   });
 }

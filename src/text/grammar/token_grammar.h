@@ -9,20 +9,35 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/constraint.h"
+#include "text/grammar/assemble.h"
+#include "text/grammar/grammar.h"
 #include "text/grammar/machine.h"
 #include "text/grammar/token_trie.h"
+#include "text/grammar/unique_items.h"
 #include "text/tokenizer.h"
 
 namespace quire::grammar {
 
 /// A network as a constraint on tokens. Its cursors share one machine and the masks of its states, and take turns.
-class TokenGrammar final : public Constraint {
+class TokenGrammar final : public Grammar {
  public:
+  /// Where a given text has led, in a machine of its own.
+  struct Origin {
+    Machine machine;
+    Machine::State state;
+    UniqueItems items;
+    bool ends_scalar = false;  ///< What comes next must not lengthen a number or a word.
+  };
+
   /// Once it has learnt `memory` bytes of states and masks, it forgets all but the states that its cursors are in.
-  TokenGrammar(Network network, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie, std::size_t memory);
+  TokenGrammar(Assembly assembly, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie, std::size_t memory);
 
   std::unique_ptr<ConstraintCursor> start() const override;
+
+  /// The origin must outlive the cursor.
+  std::unique_ptr<ConstraintCursor> start(const Origin& origin) const;
+
+  const Network& network() const { return network_; }
 
   /// Of the network, and of what has been learnt.
   std::size_t bytes() const { return network_.bytes() + learnt_bytes_; }
@@ -34,6 +49,8 @@ class TokenGrammar final : public Constraint {
   struct Place {
     std::optional<Machine::State> state;  ///< Unset until it is first used.
     bool overworked = false;
+    const Origin* origin = nullptr;  ///< Until it has moved.
+    UniqueItems items;
   };
 
   ConstraintCursor::Next next(Place& place, TokenMask mask) const;

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/utf8.h"
@@ -173,11 +174,15 @@ std::vector<TokenTrie::Node> TokenTrie::build(std::vector<Entry> entries) {
     path.resize(std::min(common, entry.bytes.size() - 1));
     while (path.size() < entry.bytes.size()) {
       nodes.push_back(
-          {0, -1, static_cast<std::uint16_t>(path.size()), static_cast<std::uint8_t>(entry.bytes[path.size()]), 0});
+          {0, -1, static_cast<std::uint16_t>(path.size()), static_cast<std::uint8_t>(entry.bytes[path.size()]), 0, 0});
       path.push_back(nodes.size() - 1);
     }
     nodes.back().token = entry.token;
-    for (const std::size_t at : path) {
+    int punctuation = 0;
+    for (const std::size_t at : path | std::views::reverse) {
+      const char byte = static_cast<char>(nodes[at].byte);
+      punctuation |= byte == '"' ? kQuote : byte == ',' ? kComma : byte == '[' ? kBracket : 0;
+      nodes[at].punctuation |= punctuation;
       nodes[at].end = nodes.size();
       nodes[at].longest = std::max<int>(nodes[at].longest, entry.characters);
     }

@@ -33,6 +33,20 @@ class TokenTrie {
   std::size_t find_allowed(Machine& machine, Machine::State state, TokenMask mask, PlainMasks& known,
                            Allowance& allowance) const;
 
+  /// Bytes that matter to the structure of JSON, as bits.
+  enum Punctuation : std::uint8_t { kQuote = 1, kComma = 2, kBracket = 4 };
+
+  enum class Ruling {
+    keep,    ///< Nothing changes for the tokens that start so.
+    forbid,  ///< None of them is allowed.
+    look_further,
+  };
+
+  /// Takes tokens out of a mask. `judge(depth, byte, punctuation)` rules on those that have `byte` after the `depth`
+  /// bytes that it last chose to look further at. `punctuation` is what they have from that byte on.
+  template <typename Judge>
+  void prune(TokenMask mask, const Judge& judge) const;
+
   /// Longer tokens do not count as plain.
   static constexpr int kMostPlainCharacters = 16;
 
@@ -43,7 +57,8 @@ class TokenTrie {
     TokenId token;      ///< That ends here, or -1.
     std::uint16_t depth;
     std::uint8_t byte;
-    std::uint8_t longest;  ///< The most characters of a plain token here or below.
+    std::uint8_t longest : 5;      ///< The most characters of a plain token here or below.
+    std::uint8_t punctuation : 3;  ///< Here or below.
   };
 
   struct Entry {
@@ -59,5 +74,19 @@ class TokenTrie {
   std::vector<std::vector<std::uint64_t>> plain_up_to_;  ///< A mask for each number of characters.
   std::size_t deepest_ = 0;
 };
+
+template <typename Judge>
+void TokenTrie::prune(TokenMask mask, const Judge& judge) const {
+  for (const std::span<const Node> nodes : {std::span(plain_), std::span(others_)}) {
+    for (std::size_t at = 0; at < nodes.size();) {
+      const Node& node = nodes[at];
+      const Ruling ruling = judge(node.depth, node.byte, node.punctuation);
+      for (std::size_t below = at; ruling == Ruling::forbid && below < node.end; ++below) {
+        if (nodes[below].token >= 0) set_token(mask, nodes[below].token, false);
+      }
+      at = ruling == Ruling::look_further ? at + 1 : node.end;
+    }
+  }
+}
 
 }  // namespace quire::grammar

@@ -11,22 +11,41 @@
 namespace quire::testing {
 namespace {
 
-/// Which `texts` the `schema` accepts, and up to `samples` random replies. One that is not UTF-8 ends the program.
+/// What a validator alone says of the `values`: null, or its message.
+Json check_values(const Json& request) {
+  const grammar::Validator validator(std::make_shared<Json>(request.at("schema")));
+  Json messages = Json::array();
+  for (const Json& text : request.at("values")) {
+    const std::optional<grammar::Violation> violation = validator.check(text.get<std::string>());
+    messages.push_back(violation ? Json(violation->message()) : Json());
+  }
+  return {{"violations", messages}};
+}
+
+/// Which `texts` the masks of the `schema` accept, after the `start` if there is one. Also up to `samples` random
+/// replies that would end with `stop`, and the `violations` of those that would not. One that is not UTF-8 ends the
+/// program.
 Json answer(const GrammarCompiler& compiler, const Tokenizer& tokenizer, const Json& request) {
-  const std::shared_ptr<const Constraint> constraint =
-      compiler.compile(grammar::json_value(request.at("schema"), {"schema", request.at("strict")}));
+  if (request.contains("values")) return check_values(request);
+  const grammar::Rule rule =
+      grammar::json_value(request.at("schema"), {"schema", request.at("strict"), request.value("canonical", false)});
+  const std::string start = request.value("start", "");
+  const auto compiled = start.empty() ? compiler.compile(rule) : compiler.compile_rest(rule, start, "messages");
+  const std::map<std::string, grammar::Validator> validators = compiled->validators(rule);
   Json accepted = Json::array();
   for (const Json& text : request.at("texts")) {
-    accepted.push_back(accepts(*constraint, tokenizer, tokenizer.encode(text.get<std::string>())));
+    accepted.push_back(accepts(*compiled, tokenizer, tokenizer.encode(text.get<std::string>())));
   }
   Json samples = Json::array();
+  Json violations = Json::array();
   std::mt19937 random(1);
   for (int left = request.at("samples"); left > 0; --left) {
-    if (const std::optional<std::string> text = random_reply(*constraint, tokenizer, random, 600)) {
-      samples.push_back(*text);
-    }
+    const std::optional<std::string> rest = random_reply(*compiled, tokenizer, random, 600);
+    if (!rest) continue;
+    const auto violation = validators.empty() ? std::nullopt : validators.at("schema").check(start + *rest);
+    (violation ? violations : samples).push_back(violation ? violation->message() : start + *rest);
   }
-  return {{"accepted", accepted}, {"samples", samples}};
+  return {{"accepted", accepted}, {"samples", samples}, {"violations", violations}, {"checked", !validators.empty()}};
 }
 
 }  // namespace

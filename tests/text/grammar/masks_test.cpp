@@ -64,9 +64,10 @@ TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
   const Tokenizer tokenizer = awkward_tokenizer();
   const auto trie = std::make_shared<TokenTrie>(tokenizer);
   for (const Rule& rule : varied_rules()) {
-    const Network network = assemble(rule, tokenizer);
+    const Assembly assembly = assemble(rule, tokenizer);
+    const Network& network = assembly.network;
     for (const std::size_t memory : {20'000, 8'000'000}) {
-      const TokenGrammar grammar(network, tokenizer, trie, memory);
+      const TokenGrammar grammar(assembly, tokenizer, trie, memory);
       const auto compare = [&](unsigned seed) {
         std::mt19937 random(seed);
         Allowance allowance(1'000'000'000);
@@ -87,6 +88,37 @@ TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
       beside.wait();
       EXPECT_LT(grammar.bytes(), network.bytes() + memory + 10'000);
     }
+  }
+}
+
+TEST(Masks, OfUniqueItemsEqualThoseOfTryingEachToken) {
+  const Tokenizer tokenizer = awkward_tokenizer();
+  const auto trie = std::make_shared<TokenTrie>(tokenizer);
+  for (const char* items :
+       {R"({"enum": ["a", "ab", "é", 1, 11, [], {}]})", R"({"pattern": "^[ab]?$", "type": "string"})",
+        R"({"type": "array", "maxItems": 2, "uniqueItems": true, "items": {"enum": [1, ""]}})"}) {
+    const Json schema{{"type", "array"}, {"uniqueItems", true}, {"minItems", 3}, {"items", Json::parse(items)}};
+    const Assembly assembly = assemble(json_value(schema, {.strict = true}), tokenizer);
+    const TokenGrammar grammar(assembly, tokenizer, trie, 20'000);
+    std::mt19937 random(1);
+    Allowance allowance(1'000'000'000);
+    Machine machine(assembly.network);
+    const auto read = [&](TokenId token, Machine::State state, UniqueItems& unique) {
+      for (const char byte : tokenizer.bytes(token)) state = unique.advance(machine, state, byte, allowance);
+      return state;
+    };
+    Machine::State state = machine.start(allowance);
+    UniqueItems unique;
+    for (Walk walk(grammar, tokenizer); walk.next() == Walk::Next::more;) {
+      std::vector<TokenId> expected = allowed_one_by_one(machine, state, tokenizer, allowance);
+      std::erase_if(expected, [&](TokenId token) {
+        UniqueItems copy = unique;
+        return !copy.can_go_on(machine, read(token, state, copy), allowance);
+      });
+      ASSERT_EQ(walk.allowed(), expected);
+      state = read(walk.take_any(random).value(), state, unique);
+    }
+    EXPECT_TRUE(machine.accepts(state));
   }
 }
 

@@ -1,6 +1,9 @@
+#include <future>
+
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "support/support.h"
 #include "text/grammar/compiler.h"
 #include "text/grammar/thinking_budget.h"
@@ -83,6 +86,66 @@ TEST_F(Rules, ArgumentsMayBeRawStringsBetweenTags) {
 TEST_F(Rules, ArgumentsMayBeAsInPython) {
   expect(arguments(tool_, {}, {.after_name = literal("="), .separator = literal(", "), .python = true}),
          {R"(path="a\n", flags=[True, None])"}, {R"(path="a", flags=[true])", "path=a"});
+}
+
+TEST_F(Rules, ArgumentsMayHaveAQuoteOfTheirOwnAndBareKeys) {
+  const Json schema = Json::parse(
+      R"({"properties": {"a": {"type": "string"}, "b": {"type": "object"}, "c": {"const": {"d": ["e", null]}}}})");
+  expect(arguments(schema, {.canonical = true},
+                   {.after_name = literal(":"),
+                    .separator = literal(","),
+                    .raw_string_ends = {"<|im_start|>"},
+                    .quote = markup("<|im_start|>"),
+                    .null_word = "None"}),
+         {"a:<|im_start|>\"\n<|im_start|>,b:{x:[1,true],y:None}", "c:{d:[<|im_start|>e<|im_start|>,None]}"},
+         {R"(a:"x")", "a:x", "b:{x:1, y:2}", "b:{:1}", R"(b:{"x":1})", "b:{x:null}"});
+}
+
+TEST_F(Rules, ItemsAreUniqueOnlyInsideTheirArrayWhateverIsAroundIt) {
+  const Json schema = Json::parse(R"({"properties": {"a": {"type": "array", "uniqueItems": true}}})");
+  const Rule call =
+      arguments(schema, {.strict = true, .canonical = true}, {.after_name = literal("="), .python = true});
+  expect(sequence({free_text({"!"}), literal("!"), call}), {R"([1, 1]["!a=[True, None, [1, 1]])"},
+         {R"(["!a=[True, None, True])"});
+}
+
+TEST_F(Rules, OnlySchemasThatMasksLeaveOpenHaveValidators) {
+  const Json open = Json::parse(R"({"type": "array", "contains": {"const": 1}})");
+  compiler_.compile(choice({json_value(tool_, {"x"}), json_value(open, {"y"}), json_value(open, {"z"})}));
+  const Rule rule = choice({json_value(tool_, {"a"}), json_value(open, {"b"}), json_value(open, {"c"})});
+  const std::map<std::string, Validator> validators = compiler_.compile(rule)->validators(rule);
+  EXPECT_THAT(validators, ::testing::ElementsAre(::testing::Key("b"), ::testing::Key("c")));
+  EXPECT_FALSE(validators.at("c").check("[1.0]"));
+  EXPECT_EQ(validators.at("c").check("[2]").value().keyword, "contains");
+}
+
+TEST_F(Rules, SchemasThatAddUpPastTheLimitAreRefusedBeforeAnyIsBuilt) {
+  std::vector<Rule> tools{json_value(Json{{"type", "malformed"}}, {"first"})};
+  for (const char letter : {'a', 'b', 'c', 'd', 'e'}) {
+    tools.push_back(json_value(Json{{"description", std::string(1'000'000, letter)}}, {std::string(1, letter)}));
+  }
+  EXPECT_THAT(error_of([&] { compiler_.compile(choice(tools)); }),
+              HasSubstr("'e' takes the request's schemas past the limit of 4"));
+}
+
+TEST_F(Rules, ACompilationMayBeInterruptedAtAnyPointAndHoldsUpNoOther) {
+  const Rule rule = json_value(tool_, {});
+  int interruptions = 0;
+  for (bool is_done = false; !is_done;) {
+    int checks = 0;
+    const InterruptScope scope([&] {
+      if (++checks <= interruptions) return;
+      std::async(std::launch::async, [&] { compiler_.compile(literal(std::to_string(checks))); }).get();
+      throw Interrupted();
+    });
+    try {
+      is_done = compiler_.compile(rule) != nullptr;
+    } catch (const Interrupted&) {
+      ++interruptions;
+    }
+  }
+  EXPECT_GT(interruptions, 3);
+  expect(rule, {R"({"path": "a"})"}, {"{}"});
 }
 
 TEST_F(Rules, CanonicalJsonHasOneSpelling) {

@@ -2,42 +2,21 @@
 
 import itertools
 import json
-import os
 import random
 import re
-import subprocess
-from pathlib import Path
+from decimal import Decimal
 
 import jsonschema
 import pytest
 
+from schema_driver import ROUNDS, accepted, driver
 from schemas import CASES, INTEGER, is_valid, record, string
-
-ROOT = Path(__file__).resolve().parents[3]
-ROUNDS = 20 if os.environ.get("QUIRE_LONG_TESTS") == "1" else 1
 
 
 @pytest.fixture(scope="module")
 def ask():
-    program = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "tests/text/grammar/grammar_driver"
-    command = [program, ROOT / "tests/fixtures/bpe/qwen2.json"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as process:
-
-        def ask(schema, texts=(), samples=0, strict=True):
-            request = {"schema": schema, "strict": strict, "texts": texts, "samples": samples}
-            print(json.dumps(request), file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
-
+    with driver() as ask:
         yield ask
-    assert process.returncode == 0
-
-
-def accepted(ask, schema, texts, **options):
-    answer = ask(schema, texts, **options)
-    if "no value" in answer.get("error", ""):
-        return []
-    assert "error" not in answer, answer["error"]
-    return list(itertools.compress(texts, answer["accepted"]))
 
 
 def test_the_reference_checks_the_formats():
@@ -105,14 +84,35 @@ def test_random_ranges_hold_exactly_their_numbers(ask):
         schema = {"type": rng.choice(["integer", "number"])}
         for keyword in rng.sample(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], rng.randint(1, 2)):
             schema[keyword] = rng.choice(values)
-        schema |= rng.choice([{}, {}, {"multipleOf": rng.choice([3, 5, 0.5, 1.5])}])
+        schema |= rng.choice([{}, {}, {"multipleOf": rng.choice([3, 5, 0.5, 1.5, 0.01, 0.1, 0.15, 333])}])
         texts = list(map(str, values))
         assert accepted(ask, schema, texts) == [text for text in texts if is_valid(schema, text)], schema
 
 
-def random_schema(rng, depth=3):
+@pytest.mark.parametrize("divisor", [0.01, 0.1, 0.0001, 1e-8, 1.5, 7, 0.35, 86_400, 999_983, 0.123456789, 10**9])
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_multiples_are_exact_and_have_no_dead_ends(ask, kind, divisor):
+    step = Decimal(str(divisor))
+    near = [step * times + off for times in (-7, 0, 1, 7, 1999, 2000) for off in (0, 1, step / 10)]
+    texts = [f"{number.normalize():f}" for number in near]
+    for bounds in ({}, {"minimum": -divisor * 7.5, "maximum": divisor * 1999.5}):
+        schema = {"type": kind, "multipleOf": divisor} | bounds
+        assert accepted(ask, schema, texts) == [text for text in texts if is_valid(schema, text)]
+        answer = ask(schema, samples=30 * ROUNDS)
+        assert len(answer["samples"]) == 30 * ROUNDS and not answer["checked"]
+        assert [text for text in answer["samples"] if not is_valid(schema, text)] == []
+
+
+def test_several_divisors_make_one(ask):
+    schema = {"type": "number", "multipleOf": 0.15, "allOf": [{"multipleOf": 0.04}]}
+    assert accepted(ask, schema, ["0.15", "0.04", "0.3", "0.6", "1.20"]) == ["0.6", "1.20"]
+    assert "no value" in ask(INTEGER | {"multipleOf": 7, "minimum": 8, "maximum": 13})["error"]
+    assert ask(INTEGER | {"multipleOf": 7, "minimum": 1e25}, samples=5)["samples"]
+
+
+def random_schema(rng, depth=3, unenforced=()):
     def sub():
-        return random_schema(rng, depth - 1)
+        return random_schema(rng, depth - 1, unenforced)
 
     def inner():
         return {"$ref": "#"} if rng.random() < 0.1 else sub()
@@ -128,11 +128,13 @@ def random_schema(rng, depth=3):
         "pattern": lambda: rng.choice(["a", "^b*$"]),
         "required": lambda: rng.sample("abc", rng.randint(1, 2)),
     }
+    makers |= {"uniqueItems": lambda: True, "multipleOf": lambda: rng.choice([0.1, 1.5, 2])}
     for counted in ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties", "minimum"):
         makers[counted] = lambda: rng.randrange(3)
     if depth > 0:
         makers |= dict.fromkeys(["anyOf", "oneOf", "allOf", "prefixItems"], subs)
         makers |= {"items": inner, "additionalProperties": inner, "not": sub, "propertyNames": sub}
+        makers |= dict.fromkeys(unenforced, sub)
         makers["patternProperties"] = lambda: {key: inner() for key in rng.sample(["^a", "b$"], rng.randint(1, 2))}
     if rng.random() < 0.1:
         return rng.random() < 0.6
@@ -155,18 +157,32 @@ def test_a_random_strict_schema_is_refused_or_kept_to(ask):
     assert checked > 1000
 
 
+def test_with_any_keywords_the_check_agrees_with_jsonschema_and_no_reply_that_stops_is_invalid(ask):
+    rng = random.Random(2)
+    unenforced = ["if", "then", "else", "contains", "unevaluatedItems", "unevaluatedProperties"]
+    values = [None, True, 0, 1.0, 1.5, "", "ab", [], [1, 1.0], ["a", [], 2], {}, {"a": 1}, {"b": "b", "c": {"a": []}}]
+    texts = list(map(json.dumps, values))
+    stopped = failed = 0
+    for _ in range(300 * ROUNDS):
+        schema = random_schema(rng, unenforced=unenforced)
+        violations = ask(schema, values=texts)["violations"]
+        assert [violation is None for violation in violations] == [is_valid(schema, text) for text in texts], schema
+        answer = ask(schema, samples=8, strict=False)
+        assert [text for text in answer.get("samples", []) if not is_valid(schema, text)] == [], schema
+        stopped += len(answer.get("samples", []))
+        failed += len(answer.get("violations", []))
+    assert stopped > 1000 and failed > 10
+
+
 @pytest.mark.parametrize(
     ("keyword", "schema", "text"),
     [
-        ("uniqueItems", {"type": "array", "uniqueItems": True}, "[1,1]"),
         ("contains", {"type": "array", "contains": INTEGER}, "[]"),
-        ("not", string(**{"not": {"const": "a"}}), '"a"'),
+        ("not", string(**{"not": {"pattern": "a"}}), '"a"'),
         ("if", {"if": INTEGER, "then": False}, "1"),
         ("oneOf", {"oneOf": [INTEGER, {"type": "number"}]}, "1"),
-        ("multipleOf", {"multipleOf": 0.01}, "0.001"),
-        ("multipleOf", INTEGER | {"multipleOf": 999_983}, "1"),
-        ("format", string(format="colour"), '""'),
-        ("format", string(format="time", pattern=r"^\d\d:\d\d$"), '"12:00"'),
+        ("multipleOf", INTEGER | {"multipleOf": 99_999_999_977}, "1"),
+        ("format", string(format="regex"), '"("'),
         ("pattern", string(pattern=r"(a)\1"), '""'),
         ("pattern", string(pattern="a.{40}$"), '""'),
         ("pattern", string(pattern="(" * 5000), '""'),
@@ -175,10 +191,20 @@ def test_a_random_strict_schema_is_refused_or_kept_to(ask):
         ("$ref", {"$ref": "other.json"}, "1"),
     ],
 )
-def test_a_keyword_that_cannot_be_enforced_is_named_if_strict_and_else_let_through(ask, keyword, schema, text):
+def test_a_keyword_that_cannot_be_enforced_is_named_if_strict_and_else_checked(ask, keyword, schema, text):
     whole = record(["a/b"], **{"a/b": schema})
     assert f"'{keyword}' at #/properties/a~1b cannot be enforced" in ask(whole)["error"]
     assert ask(whole, [f'{{"a/b":{text}}}', "{}"], strict=False)["accepted"] == [True, False]
+    assert ask(whole, strict=False)["checked"]
+    [violation] = ask(whole, values=[f'{{"a/b":{text}}}'])["violations"]
+    assert f"'{'then' if keyword == 'if' else keyword}' at #/properties/a~1b (at #/a~1b in the value)" in violation
+
+
+@pytest.mark.parametrize("schema", [string(format="colour"), string(format="time", pattern=r"^\d\d:\d\d$")])
+def test_a_format_that_is_unknown_or_redefined_is_named_if_strict_and_else_says_nothing(ask, schema):
+    assert "'format' at # cannot be enforced" in ask(schema)["error"]
+    assert accepted(ask, schema, ['"12:00"'], strict=False)
+    assert ask(schema, values=['"12:00"'])["violations"] == [None]
 
 
 @pytest.mark.parametrize(
@@ -221,3 +247,33 @@ def test_large_schemas_are_within_the_limits(ask):
     assert accepted(ask, schema, [text]) == [text]
     variants = [record(["kind"], kind={"const": name}, size=INTEGER) for name in names[:100]]
     assert accepted(ask, {"oneOf": variants}, [json.dumps({"kind": names[7]})])
+
+
+def tagged_case(number):
+    return record(["kind"], kind={"const": f"case_{number}"}, size=INTEGER, note=string())
+
+
+@pytest.mark.parametrize(
+    ("case", "value"),
+    [
+        (tagged_case, {"kind": "case_2999", "size": 1}),
+        (lambda number: {"properties": {"a": INTEGER, "kind": {"enum": [number]}}}, {"a": 1, "kind": 77}),
+        (lambda number: record([f"k{number}"], **{f"k{number}": INTEGER}), {"k1234": 1}),
+        (lambda number: {"const": f"c{number}", "title": "A constant"}, "c2000"),
+    ],
+)
+def test_a_one_of_with_thousands_of_cases_is_enforced(ask, case, value):
+    schema = {"oneOf": [case(number) for number in range(3000)]}
+    answer = ask(schema, [json.dumps(value, indent=2), json.dumps({"kind": "case_3000"})], samples=2)
+    assert (answer["accepted"], len(answer["samples"]), answer["checked"]) == ([True, False], 2, False)
+
+
+def test_an_index_of_cases_misses_none_that_overlap(ask):
+    cases = [tagged_case(number) for number in range(40)]
+    assert "'oneOf' at # cannot be enforced" in ask({"oneOf": [*cases, tagged_case(7)]})["error"]
+    assert (
+        "'oneOf' at # cannot be enforced" in ask({"oneOf": [*cases, {"type": "object", "minProperties": 1}]})["error"]
+    )
+    constants = {"oneOf": [{"const": number} for number in [*range(40), 7.0]] + [{"type": "number", "minimum": 39}]}
+    assert accepted(ask, constants, ["6", "7", "39"], strict=False)[:1] == ["6"]
+    assert "7" not in accepted(ask, constants, ["7"], strict=False)
