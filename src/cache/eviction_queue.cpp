@@ -7,6 +7,10 @@ void EvictionQueue::charge(TenantId tenant, std::ptrdiff_t blocks) {
   shares_[tenant.value()].blocks += blocks;
 }
 
+std::ptrdiff_t EvictionQueue::blocks_of(TenantId tenant) const {
+  return tenant.value() < std::ssize(shares_) ? shares_[tenant.value()].blocks : 0;
+}
+
 void EvictionQueue::insert(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks) {
   Share& share = shares_[tenant.value()];
   share.idle.insert(key(rank, page));

@@ -14,7 +14,7 @@ namespace quire {
 
 using PageId = Index<struct PageIdTag>;
 
-/// Tenants are numbered from 0, without gaps.
+/// Tenants have small numbers, from 0. That of a tenant which holds nothing may pass to another.
 using TenantId = Index<struct TenantIdTag>;
 
 /// How much a cached page is worth keeping, compared with others of its tenant.
@@ -29,6 +29,7 @@ class EvictionQueue {
  public:
   /// Counts a tenant's blocks in the cache, idle or not.
   void charge(TenantId tenant, std::ptrdiff_t blocks);
+  std::ptrdiff_t blocks_of(TenantId tenant) const;
 
   void insert(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks);
   void erase(TenantId tenant, const PageRank& rank, PageId page, std::size_t blocks);

@@ -5,9 +5,6 @@
 namespace quire {
 namespace {
 
-/// Nodes without pages cost no blocks, so they have a limit of their own: this many beyond one for each block.
-constexpr std::size_t kSpareIndexNodes = 1 << 16;
-
 /// The part of the pool that guesses may take from what is cached.
 constexpr std::size_t kDraftShare = 16;
 
@@ -64,27 +61,28 @@ void KvCache::for_each_needed_page(int group, TokenIndex at, const Visit& visit)
   }
 }
 
-void KvCache::prefer_whole_page(TokenIndex point) {
-  if (slot_of(point) == Slot(0)) return;
-  const PrefixIndex::Node*& node = path_.nodes[page_of(point)];
-  if (node->has_every_page()) return;
-  const auto* whole = index_.whole_child(node->parent, node->tokens().first(slot_of(point).value()));
-  if (whole != nullptr) node = whole;
+TokenIndex KvCache::replace_node(int page, TokenIndex limit) {
+  const PrefixIndex::Node*& node = path_.nodes[page];
+  const TokenIndex start = start_of_page(page);
+  const PrefixIndex::Closest whole =
+      index_.closest_whole_child(node->parent, node->tokens().first(end_of_part(page, limit) - start));
+  if (whole.node != nullptr) node = whole.node;
+  return start + whole.length;
 }
 
 TokenIndex KvCache::paged_point(TokenIndex limit) {
   TokenIndex point = limit;
-  prefer_whole_page(point);
   const int groups = static_cast<int>(layout_.groups.size());
   for (int group = 0, agreeing = 0; agreeing < groups;) {
-    const TokenIndex tried = point;
-    // A missing page rules out every point after its start, since earlier points need earlier windows.
-    for_each_needed_page(group, tried, [&](int page, std::optional<PageId> id) {
-      if (!id) point = start_of_page(page);
+    std::optional<int> missing;
+    for_each_needed_page(group, point, [&](int page, std::optional<PageId> id) {
+      if (!id) missing = page;
       return id.has_value();
     });
-    agreeing = point == tried ? agreeing + 1 : 0;
-    if (point == tried) group = (group + 1) % groups;
+    // A missing page rules out every point after its end, since earlier points need earlier windows.
+    if (missing) point = replace_node(*missing, point);
+    agreeing = missing ? 0 : agreeing + 1;
+    if (!missing) group = (group + 1) % groups;
   }
   return point;
 }
@@ -174,31 +172,6 @@ void KvCache::forget(TenantId tenant) {
   index_.forget(tenant);
 }
 
-void KvCache::evict_page(PageId page) {
-  if (features_.owns(page)) {
-    evicted_blocks_ += features_.evict(page);
-    return;
-  }
-  evicted_blocks_ += pool_.blocks(page).size();
-  if (checkpoints_.owner(page) != nullptr) {
-    checkpoints_.evict(page);
-  } else {
-    index_.evict(page);
-  }
-}
-
-bool KvCache::evict_one() {
-  const std::optional<PageId> victim = pool_.evictable().victim();
-  if (victim) evict_page(*victim);
-  return victim || offers_.withdraw_oldest();
-}
-
-PageHold KvCache::allocate(int group) {
-  while (pool_.usage().free < pool_.blocks_per_page(group) && evict_one()) {
-  }
-  return pool_.allocate(group);
-}
-
 int KvCache::grow(CachedSequence& sequence, int count, Evict evict) {
   // In this order, a sequence never holds a second state at the cost of the one page that it cannot do without.
   if (grow_pages(sequence, 1, evict) == 0 || !own_state(sequence, evict)) return 0;
@@ -277,8 +250,7 @@ void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
   if (is_recurrent()) commit_state(sequence);
   tell_keeper(sequence, true);
   for (int group = 0; group < std::ssize(layout_.groups); ++group) trim(sequence, group);
-  while (index_.size() > pool_.size() + kSpareIndexNodes && evict_one()) {
-  }
+  bound_index();
 }
 
 void KvCache::publish(CachedSequence& sequence, int page) {
@@ -316,7 +288,7 @@ void KvCache::trim(CachedSequence& sequence, int group) {
       return Penalty::none;
     }
     const TokenIndex next = sequence.points_.after(start_of_page(page));
-    return next <= sequence.computed_ && reach.pages_for(next).contains(page) ? Penalty::unlikely_point
+    return next <= sequence.computed_ && reach.pages_for(next).contains(page) ? penalty_at(sequence, next)
                                                                               : Penalty::behind_window;
   };
   int kept = 0;

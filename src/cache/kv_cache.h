@@ -171,6 +171,9 @@ class KvCache {
   /// Empties a tenant's part of the index. Its attached sequences must be unlisted first.
   void forget(TenantId tenant);
 
+  /// Whether a tenant has anything that is cached or on offer.
+  bool holds_any_of(TenantId tenant) const { return pool_.evictable().blocks_of(tenant) > 0 || offers_.has(tenant); }
+
   void name_views(CachedSequence& sequence);
   void release_names(CachedSequence& sequence);
 
@@ -229,8 +232,9 @@ class KvCache {
   /// The furthest point of `path_`, up to `limit`, at which all groups have every page that they need.
   TokenIndex paged_point(TokenIndex limit);
 
-  /// If the node of `path_` that `point` lies in has lost a page, puts a sibling in its place that serves as well.
-  void prefer_whole_page(TokenIndex point);
+  /// For a node of `path_` that lacks a page: puts in its place the whole sibling that agrees with it furthest, if
+  /// there is one. Gives the point, up to `limit`, as far as which that serves.
+  TokenIndex replace_node(int page, TokenIndex limit);
 
   /// Ranks afresh the windows that end at an earlier point of `path_`, although the sequence does not need them.
   void renew_windows(const CachedSequence& sequence, TokenIndex point);
@@ -241,6 +245,10 @@ class KvCache {
   void evict_page(PageId page);
   bool evict_one();
   PageHold allocate(int group);
+
+  /// Keeps the nodes that no attached sequence needs within their limit.
+  void bound_index();
+
   void add_page(CachedSequence& sequence);
   int grow_pages(CachedSequence& sequence, int count, Evict evict);
   void publish(CachedSequence& sequence, int page);
@@ -270,7 +278,8 @@ class KvCache {
   /// Gives a sequence a state to write, if it can.
   bool own_state(CachedSequence& sequence, Evict evict);
 
-  /// For a new checkpoint. One that was not planned is where its sequence stopped, and so is likely to be used.
+  /// For a new checkpoint, or a point's windows. One that was not planned is where its sequence stopped, and so is
+  /// likely to be used.
   Penalty penalty_at(const CachedSequence& sequence, TokenIndex point) const;
 
   std::optional<PageHold> allocate_checkpoint(const CachedSequence& sequence, TokenIndex point, Evict evict);

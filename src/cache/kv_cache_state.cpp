@@ -61,7 +61,8 @@ bool KvCache::waits_for_lease(const CachedSequence& sequence) const {
 
 Penalty KvCache::penalty_at(const CachedSequence& sequence, TokenIndex point) const {
   if (sequence.points_.is_likely(point) || !sequence.points_.contains(point)) return Penalty::none;
-  const int new_pages = TokenRange{sequence.points_.from(), TokenIndex(sequence.prompt_length)}.size() / kPageTokens;
+  const TokenIndex end = std::max(TokenIndex(sequence.prompt_length), point);
+  const int new_pages = TokenRange{sequence.points_.from(), end}.size() / kPageTokens;
   return new_pages * layout_.page_blocks() > ranking_.one_off_blocks() ? Penalty::one_off : Penalty::unlikely_point;
 }
 

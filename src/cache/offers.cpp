@@ -1,6 +1,12 @@
 #include "cache/offers.h"
 
+#include <algorithm>
+
 namespace quire {
+
+bool Offers::has(TenantId tenant) const {
+  return std::ranges::any_of(offers_, [&](const auto& offer) { return offer.second.tenant == tenant; });
+}
 
 OfferId Offers::add(TenantId tenant, std::vector<StatePart> parts) {
   Offer& offer = offers_[++last_];

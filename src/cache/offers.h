@@ -24,6 +24,7 @@ class Offers {
   explicit Offers(PagePool& pool) : pool_(pool) {}
 
   std::size_t size() const { return offers_.size(); }
+  bool has(TenantId tenant) const;
 
   OfferId add(TenantId tenant, std::vector<StatePart> parts);
 

@@ -68,6 +68,9 @@ class PagePool {
   /// By group, of a tenant's pages: those that are cached for it, and those that it is said to hold.
   std::vector<PoolUsage> usage_of(TenantId tenant, std::span<const PageId> held) const;
 
+  /// Every page that there has been comes before this one.
+  PageId end_of_ids() const { return PageId(static_cast<int>(pages_.size())); }
+
   std::size_t blocks_per_page(int group) const { return groups_[group].blocks_per_page; }
 
   /// There must be enough free blocks.

@@ -70,12 +70,20 @@ void PrefixIndex::find(const CacheScope& scope, std::span<const TokenId> tokens,
   }
 }
 
-const Node* PrefixIndex::whole_child(const Node* parent, std::span<const TokenId> tokens) const {
-  for (auto node = nodes_.lower_bound(Key{parent, tokens, 0}); node != nodes_.end(); ++node) {
-    if (node->parent != parent || common_length(node->tokens(), tokens) < std::ssize(tokens)) break;
-    if (node->has_every_page()) return &*node;
-  }
-  return nullptr;
+PrefixIndex::Closest PrefixIndex::closest_whole_child(const Node* parent, std::span<const TokenId> tokens) const {
+  Closest best;
+  // Children share less with the tokens the further they lie from where those would go.
+  const auto search = [&](auto node, auto end) {
+    for (; node != end && node->parent == parent; ++node) {
+      const int length = common_length(node->tokens(), tokens);
+      if (length <= best.length) return;
+      if (node->has_every_page()) best = {&*node, length};
+    }
+  };
+  const auto after = nodes_.lower_bound(Key{parent, tokens, 0});
+  search(after, nodes_.end());
+  search(std::make_reverse_iterator(after), nodes_.rend());
+  return best;
 }
 
 const Node* PrefixIndex::owner(PageId page) const {
@@ -86,6 +94,7 @@ PrefixIndex::Cursor PrefixIndex::enter(const CacheScope& scope, const Node* pare
   if (parent == nullptr) parent = find_child(nullptr, spell(scope));
   if (parent == nullptr) parent = &*add_node(nullptr, scope.tenant, spell(scope));
   ++parent->references;
+  count_idle(parent->tenant, -(parent->depth + 1));
   return {.parent = parent};
 }
 
@@ -112,6 +121,7 @@ const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens,
   if (full) {
     --cursor.parent->references;
     cursor = {.parent = node};
+    count_idle(node->tenant, -1);
   }
   return node;
 }
@@ -144,7 +154,10 @@ void PrefixIndex::leave(Cursor& cursor) {
     }
     prune(tail);
   }
-  if (cursor.parent != nullptr) release(*cursor.parent);
+  if (cursor.parent != nullptr) {
+    count_idle(cursor.parent->tenant, cursor.parent->depth + 1);
+    release(*cursor.parent);
+  }
   cursor = {};
 }
 
@@ -163,6 +176,7 @@ void PrefixIndex::forget(TenantId tenant) {
   std::erase_if(nodes_, [&](const Node& node) {
     if (node.tenant != tenant) return false;
     drop_pages(node);
+    count_idle(tenant, -1);
     if (node.parent != nullptr) names_.release(node.tokens());
     return true;
   });
@@ -178,7 +192,18 @@ PrefixIndex::Nodes::iterator PrefixIndex::add_node(const Node* parent, TenantId 
     names_.retain(tokens);
     ++parent->references;
   }
+  count_idle(tenant, 1);
   return nodes_.insert(std::move(node)).first;
+}
+
+void PrefixIndex::count_idle(TenantId tenant, std::ptrdiff_t change) {
+  if (tenant.value() >= std::ssize(idle_nodes_by_tenant_)) idle_nodes_by_tenant_.resize(tenant.value() + 1);
+  idle_nodes_by_tenant_[tenant.value()] += change;
+  idle_nodes_ += change;
+}
+
+TenantId PrefixIndex::tenant_with_most_idle_nodes() const {
+  return TenantId(static_cast<int>(std::ranges::max_element(idle_nodes_by_tenant_) - idle_nodes_by_tenant_.begin()));
 }
 
 void PrefixIndex::give_pages(const Node& node, Pages pages) {
@@ -209,6 +234,7 @@ void PrefixIndex::prune(const Node* node) {
          std::ranges::count(node->pages, std::optional<PageId>()) == std::ssize(node->pages)) {
     const Node* parent = node->parent;
     if (parent != nullptr) names_.release(node->tokens());
+    count_idle(node->tenant, -1);
     nodes_.erase(nodes_.find(*node));
     if (parent != nullptr) --parent->references;
     node = parent;

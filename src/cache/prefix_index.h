@@ -66,13 +66,19 @@ class PrefixIndex {
 
   std::size_t size() const { return nodes_.size(); }
 
+  /// The nodes, less the full ones on the way to each cursor. A way that cursors share is taken off for each of them.
+  std::ptrdiff_t idle_nodes() const { return idle_nodes_; }
+
+  /// There must be a node.
+  TenantId tenant_with_most_idle_nodes() const;
+
   void find(const CacheScope& scope, std::span<const TokenId> tokens, Path& path) const;
 
   /// The child that shares the longest start with `tokens`, if any shares a token.
   Closest closest_child(const Node* parent, std::span<const TokenId> tokens) const;
 
-  /// A child that starts with all of `tokens` and has every page, or null.
-  const Node* whole_child(const Node* parent, std::span<const TokenId> tokens) const;
+  /// The same, among the children that have every page.
+  Closest closest_whole_child(const Node* parent, std::span<const TokenId> tokens) const;
 
   /// The node that has this page, or null.
   const Node* owner(PageId page) const;
@@ -121,6 +127,8 @@ class PrefixIndex {
   Nodes::iterator add_node(const Node* parent, TenantId tenant, std::span<const TokenId> tokens);
   Nodes::iterator grow_tail(Cursor& cursor, std::span<const TokenId> tokens, Pages pages);
 
+  void count_idle(TenantId tenant, std::ptrdiff_t change);
+
   /// Those that the node lacks.
   void give_pages(const Node& node, Pages pages);
   void take_page(std::optional<PageId>& page);
@@ -134,6 +142,8 @@ class PrefixIndex {
   int groups_;
   Nodes nodes_;
   std::uint64_t serials_ = 0;
+  std::ptrdiff_t idle_nodes_ = 0;
+  std::vector<std::ptrdiff_t> idle_nodes_by_tenant_;
   std::vector<const Node*> owners_;  ///< By page.
 };
 

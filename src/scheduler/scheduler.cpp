@@ -46,6 +46,11 @@ void Scheduler::forget(TenantId tenant) {
   cache_.forget(tenant);
 }
 
+void Scheduler::retire(TenantId tenant) {
+  slot_.forget(tenant);
+  waiting_.retire(tenant);
+}
+
 Plan* Scheduler::plan() {
   const auto plan = std::ranges::find(ring_, false, &Plan::in_flight);
   if (plan == ring_.end()) return nullptr;

@@ -93,6 +93,9 @@ class Scheduler {
   /// Forgets a tenant's cached state. Its running sequences go on, and leave nothing behind.
   void forget(TenantId tenant);
 
+  /// Readies the number of a tenant that has no sequence, and nothing in the cache, for another tenant.
+  void retire(TenantId tenant);
+
   /// The next step, or null if nothing can be done before a commit or another change.
   Plan* plan();
 

@@ -36,4 +36,8 @@ void WaitingRoom::count_served(const Sequence& of_tenant, int tokens) {
   served = least_served_ + tokens;
 }
 
+void WaitingRoom::retire(TenantId tenant) {
+  if (tenant.value() < std::ssize(tenants_)) tenants_[tenant.value()] = {};
+}
+
 }  // namespace quire

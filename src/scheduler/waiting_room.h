@@ -26,6 +26,9 @@ class WaitingRoom {
   std::int64_t served(const Sequence& of_tenant) const { return tenant(of_tenant).served; }
   void count_served(const Sequence& of_tenant, int tokens);
 
+  /// Forgets what a tenant without sequences has had.
+  void retire(TenantId tenant);
+
  private:
   struct ByTurn {
     bool operator()(const Sequence* left, const Sequence* right) const { return left->turn() < right->turn(); }

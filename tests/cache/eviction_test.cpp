@@ -62,6 +62,44 @@ TEST(Eviction, AnEndlessBoundedStreamRecyclesItsOwnPages) {
   EXPECT_EQ(cache.pages_known(pages_of(1, 2)), 2);
 }
 
+TEST(Eviction, ASequenceThatOutgrowsTheIndexFlushesNobodyElse) {
+  constexpr int kPages = 72'000;
+  const std::vector<RecurrentState> recurrent{{1, 64}};
+  const std::vector<Cache::Owner> owners{{.salt = 1}, {.tenant = 1}, {.reply_tokens = (kPages - 1) * kPageTokens}};
+  for (const bool is_hybrid : {false, true}) {
+    for (const Cache::Owner& owner : owners) {
+      Cache cache(200, {{1, 16}}, {32, 4}, is_hybrid ? recurrent : std::vector<RecurrentState>());
+      const int chats = is_hybrid ? 22 : 45;  // They take less than a second tenant's fair share.
+      for (TokenId chat = 0; chat < chats; ++chat) cache.serve(run_of(chat, 40));
+      cache.serve(pages_of(100, kPages), owner);
+      cache.serve(run_of(101, 40));
+      EXPECT_LT(cache.cache.index_nodes(), 66'000);
+      for (TokenId chat = 0; chat < chats; ++chat) ASSERT_EQ(cache.tokens_known(run_of(chat, 40)), 40) << chat;
+    }
+  }
+}
+
+TEST(Eviction, TheTenantThatFillsTheIndexPaysForIt) {
+  Cache cache(1000, {{1, 16}}, {32, 4});
+  const Tokens longest = pages_of(1, 3000);
+  cache.serve(longest, {.tenant = 1});
+  for (TokenId chat = 0; chat < 70; ++chat) cache.serve(pages_of(chat, 1000));
+  EXPECT_LT(cache.cache.index_nodes(), 67'000);
+  EXPECT_EQ(cache.pages_known(longest, 1), 3000);
+  EXPECT_EQ(cache.pages_known(pages_of(69, 1000)), 1000);
+  EXPECT_LT(cache.pages_known(pages_of(0, 1000)), 1000);
+}
+
+TEST(Cache, ANodeThatHasLostItsPageHidesNoSiblingThatSharesLess) {
+  Cache cache(8, {{1, 16, 2}});
+  cache.serve(pages_of(2, 20, run_of(1, 20)));
+  for (TokenId chat = 10; chat < 6 + 10; ++chat) cache.serve(run_of(chat, 5));
+  ASSERT_EQ(cache.tokens_known(run_of(1, 15)), 0);
+  ASSERT_EQ(cache.pages_known(pages_of(2, 20, run_of(1, 20))), 20);
+  cache.serve(run_of(3, 5, run_of(1, 10)));
+  EXPECT_EQ(cache.tokens_known(run_of(1, 15)), 10);
+}
+
 TEST(Cache, StoresAConversationOnceHoweverItGrows) {
   Cache cache(100);
   Tokens chat;

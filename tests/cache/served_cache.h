@@ -30,6 +30,7 @@ class Cache {
     int priority = 0;
     int reply_tokens = 0;  ///< Of the tokens, those that count as generated.
     ChatOffsets chat;
+    std::uint32_t salt = 0;
   };
 
   /// Computes the tokens a page at a time, and lets go. Gives how many the cache supplied.
@@ -63,7 +64,7 @@ class Cache {
  private:
   static CachedSequence make(const Tokens& tokens, const Owner& owner) {
     CachedSequence sequence;
-    sequence.scope.tenant = TenantId(owner.tenant);
+    sequence.scope = {TenantId(owner.tenant), {owner.salt}};
     sequence.priority = owner.priority;
     sequence.tokens = tokens;
     sequence.chat = owner.chat;

@@ -25,6 +25,7 @@ struct Client : Sequence {
   bool lagging = false;
   std::vector<std::uint64_t> outputs;
   std::vector<int> checkpoints;  ///< Those that it must have left in a roomy cache.
+  std::vector<TokenRange> runs;  ///< The tokens that steps have computed for it.
   std::uint64_t owner = 0;       ///< Equal for those that may share.
 
   /// Its tokens, with the views as a conversation spells them.
@@ -96,6 +97,7 @@ class Simulation {
     CacheScope scope;
     std::vector<TokenId> tokens;
     std::vector<int> checkpoints;
+    std::vector<TokenRange> runs;
   };
 
   bool is_busy() const { return !flights_.empty() || (tier_ && tier_->is_busy()); }
@@ -111,7 +113,8 @@ class Simulation {
   /// A new prompt, an edit or continuation of an earlier conversation, or a twin of a live request.
   void arrive() {
     Conversation start{{TenantId(dice_.below(kTenants)), {static_cast<std::uint32_t>(dice_.one_in(5))}}, {}};
-    if (!history_.empty() && !dice_.one_in(4)) start = history_[dice_.below(static_cast<int>(history_.size()))];
+    const std::span<const Conversation> recent = std::span(history_).last(std::min<std::size_t>(history_.size(), 8));
+    if (!recent.empty() && !dice_.one_in(4)) start = recent[dice_.below(static_cast<int>(recent.size()))];
     if (!clients_.empty() && dice_.one_in(3)) start = {clients_.back().scope, clients_.back().spelling()};
     if (dice_.one_in(8)) start.scope.tenant = TenantId(dice_.below(kTenants));
     if (dice_.one_in(2)) start.tokens.resize(dice_.below(static_cast<int>(start.tokens.size()) + 1));
@@ -142,7 +145,11 @@ class Simulation {
       if (!world_.roomy || !world_.reuse || earlier.scope != client.scope) continue;
       const auto shared = std::ranges::mismatch(client.tokens, earlier.tokens).in1 - client.tokens.begin();
       const int usable = std::min<int>(shared, client.first_output);
-      if (world_.recurrent.empty()) client.known = std::max(client.known, usable);
+      // A restore leaps to its point, so a conversation vouches for that and for what it has computed itself.
+      for (const TokenRange run : earlier.runs) {
+        if (!world_.recurrent.empty() || run.begin.value() > usable) continue;
+        client.known = std::max(client.known, std::min(run.end.value(), usable));
+      }
       for (const int point : earlier.checkpoints) {
         if (point <= usable) client.known = std::max(client.known, point);
       }
@@ -238,6 +245,7 @@ class Simulation {
       if (plan.sequences[index] == nullptr) continue;
       Client& client = static_cast<Client&>(*plan.sequences[index]);
       note_checkpoints(client, batch.entries[index].tokens);
+      client.runs.push_back({batch.entries[index].tokens.begin, client.computed()});
       react(client);
     }
     // The step's arrays are free now, so nothing may depend on them.
@@ -286,8 +294,7 @@ class Simulation {
 
   void react(Client& client) {
     if (client.computed() >= TokenIndex(client.prompt_length)) {
-      // A restore skips the windows before its point, so from then on even a roomy cache lacks some.
-      require(client.reused_tokens() >= client.known || report_.whole_restores > 0, "tokens were computed twice");
+      require(client.reused_tokens() >= client.known, "tokens were computed twice");
       if (client.end() == TokenIndex(client.length)) return finish(client);
       if (world_.drafts) guess(client);
     }
@@ -305,8 +312,7 @@ class Simulation {
     report_.reused_tokens += client.reused_tokens();
     if (!world_.recurrent.empty()) report_.reused_at_checkpoints += client.reused_tokens();
     if (!is_in_flight(client)) client.checkpoints.push_back(client.computed().value());
-    if (history_.size() == 8) history_.erase(history_.begin());
-    history_.push_back({client.scope, client.spelling(), client.checkpoints});
+    history_.push_back({client.scope, client.spelling(), client.checkpoints, client.runs});
     history_.back().tokens.resize(client.computed().value());
     scheduler_.remove(client);
     if (tier_) tier_->pull(client);
