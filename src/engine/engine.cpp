@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 
 #include "base/hash.h"
 #include "base/log.h"
@@ -22,7 +21,7 @@ Room room_beside(std::size_t weights, const Backend& backend) {
   const Room room = Room::on(backend);
   if (weights <= room.bytes) return room.less(weights);
   const std::string shortfall =
-      fmt::format("the weights take {}, but only {} of {} is free; --quantize q8_0 or q4_0 makes them smaller",
+      fmt::format("the weights take {}, but only {} of {} is free; --quantize q8_0 or q4 makes them smaller",
                   format_size(weights), format_size(room.bytes), room.name());
   // The host can page, and a device cannot.
   if (room.on_device) fail(ErrorKind::bad_setting, "{}, or use --device cpu", shortfall);
@@ -45,15 +44,36 @@ decltype(CacheScope::salt) digest_salt(std::string_view salt) {
   return std::bit_cast<decltype(CacheScope::salt)>(TaggedHasher().add("salt", salt).finish());
 }
 
-Digest digest_model(const StoredModel& stored, const Backend& backend, const EngineOptions& options, KvBound bound,
-                    ThreadPool& threads) {
-  return TaggedHasher()
-      .add("weights", stored.digest(threads))
-      .add("numerics", backend.numerics())
-      .add("settings", std::array{static_cast<int>(tiers::kFormatVersion), static_cast<int>(options.quantize),
-                                  options.kv_bits, bound.size, bound.keep})
-      .finish();
-}
+/// All that the cache's bits depend on.
+struct ModelIdentity {
+  Digest weights;
+  std::string numerics;
+  Quantize quantize;
+  int kv_bits;
+  KvBound bound;
+
+  Digest digest() const {
+    return TaggedHasher()
+        .add("weights", weights)
+        .add("numerics", numerics)
+        .add("settings", std::array{static_cast<int>(tiers::kFormatVersion), static_cast<int>(quantize), kv_bits,
+                                    bound.size, bound.keep})
+        .finish();
+  }
+
+  /// Its own, and those of the same weights under the settings that can be listed.
+  std::vector<Digest> related_digests() const {
+    std::vector<Digest> digests;
+    for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
+      for (const int bits : {16, 8, 4}) {
+        for (const KvBound reach : {bound, KvBound()}) {
+          digests.push_back(ModelIdentity{weights, numerics, other, bits, reach}.digest());
+        }
+      }
+    }
+    return digests;
+  }
+};
 
 }  // namespace
 
@@ -62,15 +82,9 @@ struct Engine::Parts {
   int kept_tokens = 0;
   bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
-  std::mutex tenants_mutex;
-  std::map<std::string, TenantId> tenants;
+  std::vector<Digest> related_models;
   std::optional<ThreadPool> threads;
   std::optional<Loop> loop;
-
-  TenantId tenant(const std::string& name) {
-    const std::lock_guard lock(tenants_mutex);
-    return tenants.try_emplace(name, static_cast<int>(tenants.size())).first->second;
-  }
 };
 
 void Engine::check_supported(const Config& config) {
@@ -113,8 +127,12 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .vision = loaded.vision};
   parts_->kept_tokens = settings.load.bound.size;
   settings.vision = loaded.vision;
-  if (Outside::is_wanted(options))
-    settings.digest = digest_model(stored, *backend, options, settings.load.bound, threads);
+  if (Outside::is_wanted(options)) {
+    const ModelIdentity identity{stored.digest(threads), std::string(backend->numerics()), options.quantize,
+                                 options.kv_bits, settings.load.bound};
+    settings.digest = identity.digest();
+    parts_->related_models = identity.related_digests();
+  }
   parts_->hands_over = !options.tiers.peer_key.empty();
   parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), threads, settings, options);
 }
@@ -130,15 +148,16 @@ const Tokenizer& Engine::tokenizer() const {
 }
 
 std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::function<void()>& on_update) {
-  std::vector<std::unique_ptr<Job>> jobs;
+  std::vector<Mail::Arrival> arrivals;
   for (Request& request : requests) {
     validate(request, info());
-    const CacheScope scope{parts_->tenant(request.tenant), digest_salt(request.cache_salt)};
+    const CacheScope scope{.salt = digest_salt(request.cache_salt)};
     request.hands_over = request.hands_over && parts_->hands_over;
-    jobs.push_back(std::make_unique<Job>(std::move(request), scope, info(), parts_->kept_tokens));
-    if (const Transfers* transfers = parts_->loop->transfers()) jobs.back()->make_keys(transfers->model());
+    Mail::Arrival& arrival = arrivals.emplace_back(Mail::Arrival{request.tenant});
+    arrival.job = std::make_unique<Job>(std::move(request), scope, info(), parts_->kept_tokens);
+    if (const Transfers* transfers = parts_->loop->transfers()) arrival.job->make_keys(transfers->model());
   }
-  return parts_->loop->submit(std::move(jobs), on_update);
+  return parts_->loop->submit(std::move(arrivals), on_update);
 }
 
 Stream Engine::submit(Request request) {
@@ -147,12 +166,16 @@ Stream Engine::submit(Request request) {
   return std::move(submit(std::move(one)).front());
 }
 
+void Engine::enroll(const std::string& tenant) {
+  parts_->loop->enroll(tenant);
+}
+
 EngineStats Engine::stats() const {
   return parts_->loop->stats();
 }
 
 TenantView Engine::view(const std::string& tenant) {
-  return parts_->loop->view(parts_->tenant(tenant));
+  return parts_->loop->view(tenant);
 }
 
 bool Engine::healthy() const {
@@ -160,7 +183,7 @@ bool Engine::healthy() const {
 }
 
 ClearedCache Engine::clear_cache(const std::string& tenant) {
-  return parts_->loop->forget(parts_->tenant(tenant), tenant);
+  return parts_->loop->forget(tenant, parts_->related_models);
 }
 
 std::optional<std::string> Engine::answer_peer(HandoverQuery query, std::string_view handover, std::string_view body) {

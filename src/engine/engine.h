@@ -87,7 +87,7 @@ struct EngineStats : TokenTally {
 
 struct ClearedCache {
   std::size_t freed_bytes = 0;  ///< Of the pool.
-  bool tiers_cleared = true;    ///< Otherwise this engine uses none of those records, and deletes them once it can.
+  bool tiers_cleared = true;    ///< Otherwise the deletion goes on behind, and none of its records is used.
 };
 
 /// What another worker asks about a handover. docs/scaling.md has the protocol.
@@ -120,6 +120,10 @@ class Engine {
   std::vector<Stream> submit(std::vector<Request> requests, const std::function<void()>& on_update = {});
   Stream submit(Request request);
 
+  /// Names a tenant that is here to stay, as one with an API key is. Its tally lasts while it holds nothing, and
+  /// another tenant's deletion spares its records even where a tier does not say whose they are.
+  void enroll(const std::string& tenant);
+
   /// Never waits for a step. By the time a stream reports its end, its pages are no longer counted as used.
   EngineStats stats() const;
 
@@ -129,7 +133,8 @@ class Engine {
   /// Whether the engine is idle or making progress, on a device that works.
   bool healthy() const;
 
-  /// Forgets a tenant's cached state, under every salt, in every tier. Waits for the current step and the tiers.
+  /// Forgets a tenant's cached state, under every salt, and of every model and setting in the tiers. Waits ten seconds
+  /// for the current step and the tiers, and five more for each disk that hangs.
   ClearedCache clear_cache(const std::string& tenant);
 
   /// Gives nothing if there is no such handover. Throws Error(conflict) if the other worker's weights or numeric

@@ -15,23 +15,22 @@ namespace quire {
 
 /// What other threads ask of the engine's loop.
 struct Mail {
-  struct Forgotten {
-    std::size_t freed_bytes = 0;
-    std::future<bool> by_tiers;  ///< Not valid without any.
+  struct Arrival {
+    std::string tenant;
+    std::unique_ptr<Job> job;  ///< The loop fills in its tenant's number.
   };
 
   struct Forget {
-    TenantId tenant;
-    std::string name;
-    std::promise<Forgotten> result;
+    std::string tenant;
+    std::promise<std::size_t> freed_bytes;
   };
 
   struct Look {
-    TenantId tenant;
+    std::string tenant;
     std::promise<TenantView> view;
   };
 
-  std::vector<std::unique_ptr<Job>> arrivals;
+  std::vector<Arrival> arrivals;
   std::vector<std::uint64_t> alerts;  ///< Jobs whose readers have cancelled or caught up.
   std::vector<Forget> forgets;
   std::vector<Look> looks;

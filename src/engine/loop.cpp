@@ -1,6 +1,7 @@
 #include "engine/loop.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -111,7 +112,8 @@ void Loop::flush_writes() {
 }
 
 void Loop::read(Mail mail) {
-  for (std::unique_ptr<Job>& job : mail.arrivals) {
+  for (auto& [tenant, job] : mail.arrivals) {
+    job->scope.tenant = tenants_.id_of(tenant);
     scheduler_.add(*job);
     jobs_.emplace(job->id, std::move(job));
   }
@@ -127,15 +129,26 @@ void Loop::read(Mail mail) {
   }
   is_stopping_ = is_stopping_ || mail.stop;
   if (is_stopping_ || has_lost_device_) end_all(is_stopping_ ? FinishReason::cancelled : FinishReason::lost);
-  for (Mail::Look& look : mail.looks) look.view.set_value(look_at(look.tenant));
+  for (Mail::Look& look : mail.looks) look.view.set_value(look_at(tenants_.id_of(look.tenant)));
   for (Mail::Forget& forget : mail.forgets) {
+    const TenantId tenant = tenants_.id_of(forget.tenant);
     const std::size_t free_before = cache_.pool().usage().free;
-    scheduler_.forget(forget.tenant);
-    Mail::Forgotten forgotten{(cache_.pool().usage().free - free_before) * cache_.layout().block_bytes};
-    if (transfers_) forgotten.by_tiers = transfers_->forget(forget.tenant, forget.name);
+    scheduler_.forget(tenant);
+    if (transfers_) transfers_->forget_handovers(tenant);
     publish();
-    forget.result.set_value(std::move(forgotten));
+    forget.freed_bytes.set_value((cache_.pool().usage().free - free_before) * cache_.layout().block_bytes);
   }
+  if (tenants_.is_due_for_sweep()) sweep_tenants();
+}
+
+void Loop::sweep_tenants() {
+  std::set<TenantId> busy;
+  for (const auto& [id, job] : jobs_) busy.insert(job->scope.tenant);
+  tenants_.sweep([&](TenantId tenant) {
+    if (busy.contains(tenant) || cache_.holds_any_of(tenant)) return false;
+    scheduler_.retire(tenant);
+    return true;
+  });
 }
 
 void Loop::end(Job& job, FinishReason reason) {
@@ -191,7 +204,7 @@ void Loop::account(Job& job) {
     if (transfers_) transfers_->prompt_done(job);
   }
   counts_.add(gained);
-  tallies_[job.scope.tenant].add(gained);
+  tenants_.tally(job.scope.tenant).add(gained);
   if (generated == 0) return;
   if (const std::optional<Duration> last = std::exchange(job.last_token_at, now)) {
     counts_.token_gaps.add(now - *last, generated);
@@ -204,7 +217,7 @@ TenantView Loop::look_at(TenantId tenant) {
     if (job->scope.tenant == tenant && !job->update.finish) own.push_back(job.get());
   }
   TenantView view = survey(cache_, tenant, std::move(own));
-  view.tally = tallies_[tenant];
+  view.tally = tenants_.tally(tenant);
   return view;
 }
 
@@ -246,43 +259,53 @@ void Loop::publish() {
   updated_.clear();
 }
 
-std::vector<Stream> Loop::submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update) {
+std::vector<Stream> Loop::submit(std::vector<Mail::Arrival> arrivals, const std::function<void()>& on_update) {
   if (has_lost_device_) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   std::int64_t tokens = 0;
-  for (const std::unique_ptr<Job>& job : jobs) tokens += job->prompt_length;
+  for (const auto& [tenant, job] : arrivals) tokens += job->prompt_length;
   {
     const std::lock_guard lock(mutex_);
     const bool full =
-        open_jobs_ + std::ssize(jobs) > most_open_jobs_ || open_prompt_tokens_ + tokens > kMostOpenPromptTokens;
+        open_jobs_ + std::ssize(arrivals) > most_open_jobs_ || open_prompt_tokens_ + tokens > kMostOpenPromptTokens;
     if (full && open_jobs_ > 0) {
       fail(ErrorKind::queue_full, "The queue is full, with {} sequences and {} prompt tokens. Try again shortly.",
            open_jobs_, open_prompt_tokens_);
     }
-    open_jobs_ += static_cast<int>(jobs.size());
+    open_jobs_ += static_cast<int>(arrivals.size());
     open_prompt_tokens_ += tokens;
-    for (const std::unique_ptr<Job>& job : jobs) job->id = ++last_id_;
+    for (const auto& [tenant, job] : arrivals) job->id = ++last_id_;
   }
 
   std::vector<Stream> streams;
-  for (const std::unique_ptr<Job>& job : jobs) {
+  for (const auto& [tenant, job] : arrivals) {
     job->channel = std::make_shared<Channel>(on_update, [inbox = std::weak_ptr(inbox_), id = job->id] {
       if (const std::shared_ptr<Inbox> open = inbox.lock()) open->post([&](Mail& mail) { mail.alerts.push_back(id); });
     });
     streams.emplace_back(job->channel);
   }
-  inbox_->post([&](Mail& mail) { std::ranges::move(jobs, std::back_inserter(mail.arrivals)); });
+  inbox_->post([&](Mail& mail) { std::ranges::move(arrivals, std::back_inserter(mail.arrivals)); });
   return streams;
 }
 
-ClearedCache Loop::forget(TenantId tenant, const std::string& name) {
-  std::future<Mail::Forgotten> result;
-  inbox_->post([&](Mail& mail) { result = mail.forgets.emplace_back(Mail::Forget{tenant, name}).result.get_future(); });
-  auto [freed_bytes, by_tiers] = result.get();
-  if (!by_tiers.valid()) return {freed_bytes};
-  return {freed_bytes, by_tiers.wait_for(kLongestWaitForTiers) == std::future_status::ready && by_tiers.get()};
+/// The tiers come first, so that nothing is restored from them into the memory that has just been cleared.
+ClearedCache Loop::forget(const std::string& tenant, std::span<const Digest> models) {
+  const tiers::Deletion deletion = tiers::Deletion::of(tenant, tenants_.enrolled(), models);
+  const std::vector<tiers::Deleter*> deleters = transfers_ ? transfers_->deleters() : std::vector<tiers::Deleter*>();
+  for (tiers::Deleter* deleter : deleters) deleter->start(deletion);
+
+  std::future<std::size_t> freed_bytes;
+  inbox_->post(
+      [&](Mail& mail) { freed_bytes = mail.forgets.emplace_back(Mail::Forget{tenant}).freed_bytes.get_future(); });
+  const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
+  if (freed_bytes.wait_for(kLongestWaitForTiers) != std::future_status::ready) return {.tiers_cleared = false};
+  ClearedCache cleared{freed_bytes.get()};
+  for (tiers::Deleter* deleter : deleters) {
+    if (!deleter->await(deletion.tenant, deadline)) cleared.tiers_cleared = false;
+  }
+  return cleared;
 }
 
-TenantView Loop::view(TenantId tenant) {
+TenantView Loop::view(const std::string& tenant) {
   std::future<TenantView> result;
   inbox_->post([&](Mail& mail) { result = mail.looks.emplace_back(Mail::Look{tenant}).view.get_future(); });
   return result.get();

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,6 +12,7 @@
 #include "base/thread_pool.h"
 #include "engine/inbox.h"
 #include "engine/runner.h"
+#include "engine/tenants.h"
 #include "engine/transfers/transfers.h"
 #include "scheduler/scheduler.h"
 
@@ -29,15 +29,18 @@ class Loop {
   ~Loop();
 
   /// Takes all the jobs or none. Throws Error(queue_full or unavailable).
-  std::vector<Stream> submit(std::vector<std::unique_ptr<Job>> jobs, const std::function<void()>& on_update);
+  std::vector<Stream> submit(std::vector<Mail::Arrival> arrivals, const std::function<void()>& on_update);
 
-  ClearedCache forget(TenantId tenant, const std::string& name);
+  void enroll(const std::string& tenant) { tenants_.enroll(tenant); }
+
+  /// Where the tiers do not say whose a record is, it spares those that enrolled tenants have of the `models`.
+  ClearedCache forget(const std::string& tenant, std::span<const Digest> models);
 
   /// Null if no state leaves or enters the process.
   Transfers* transfers() const { return transfers_.get(); }
 
   EngineStats stats() const;
-  TenantView view(TenantId tenant);
+  TenantView view(const std::string& tenant);
 
   /// How long the current step has been running, or 0.
   Duration step_age() const;
@@ -46,6 +49,7 @@ class Loop {
  private:
   void run();
   void read(Mail mail);
+  void sweep_tenants();
   void step(Plan& plan);
 
   /// Gives nothing if the device has been lost.
@@ -77,7 +81,7 @@ class Loop {
   std::unordered_map<std::uint64_t, std::unique_ptr<Job>> jobs_;
   std::vector<Job*> updated_;
   EngineStats counts_;
-  std::map<TenantId, TokenTally> tallies_;
+  Tenants tenants_;
   std::optional<Duration> step_start_;
   bool is_stopping_ = false;
   std::atomic<bool> has_lost_device_ = false;

@@ -43,7 +43,7 @@ struct TenantView {
   int running = 0;
   int waiting = 0;
   std::vector<Sequence> sequences;  ///< The running first, each from the oldest; at most kMostRequests.
-  TokenTally tally;                 ///< Since start-up.
+  TokenTally tally;  ///< Since start-up. Unless the tenant is enrolled, it may be reset once that holds nothing.
 };
 
 }  // namespace quire

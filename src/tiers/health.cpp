@@ -29,7 +29,10 @@ bool Health::fails_at(Work work) const {
 }
 
 bool Health::attempt(Work work, const std::function<void()>& call) {
-  if (!is_usable()) return false;
+  return is_usable() && insist(work, call);
+}
+
+bool Health::insist(Work work, const std::function<void()>& call) {
   const Duration start = clock_.elapsed();
   try {
     call();

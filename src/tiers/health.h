@@ -36,6 +36,9 @@ class Health {
   /// Runs `call` if the tier is usable, and says whether it ran without throwing Error.
   bool attempt(Work work, const std::function<void()>& call);
 
+  /// The same, even while the tier rests.
+  bool insist(Work work, const std::function<void()>& call);
+
   void note_fault(Work work, std::string_view cause, Duration took);
 
   /// While a call that was given up on has not returned, the tier is not usable.

@@ -4,21 +4,35 @@
 
 #include <fmt/core.h>
 
+#include "base/clock.h"
+
 namespace quire::tiers {
+namespace {
+
+std::array<std::uint8_t, 8> shorten(const Digest& digest) {
+  std::array<std::uint8_t, 8> start{};
+  std::copy_n(digest.begin(), start.size(), start.begin());
+  return start;
+}
+
+}  // namespace
 
 std::string Key::name() const {
   return fmt::format("{}-{}-{}", to_hex(owner), to_hex(digest), group);
 }
 
 Owner owner_of(const Digest& model, std::string_view tenant) {
-  const Digest digest = TaggedHasher().add("model", model).add("owner", tenant).finish();
-  Owner owner{};
-  std::copy_n(digest.begin(), owner.size(), owner.begin());
-  return owner;
+  return shorten(TaggedHasher().add("model", model).add("owner", tenant).finish());
+}
+
+TenantTag tag_of(std::string_view tenant) {
+  return shorten(TaggedHasher().add("tenant", tenant).finish());
 }
 
 KeyChain::KeyChain(const Scope& scope, std::span<const ViewSpan> views)
     : owner_(owner_of(scope.model, scope.tenant)),
+      tenant_(tag_of(scope.tenant)),
+      arrival_(system_clock().calendar()),
       links_{TaggedHasher().add("model", scope.model).add("tenant", scope.tenant).add("salt", scope.salt).finish()} {
   for (const ViewSpan& view : views) views_.push_back({view.tokens, view.digest});
 }
@@ -51,7 +65,8 @@ Digest KeyChain::digest(TokenIndex end) const {
 }
 
 Key KeyChain::key(int group, TokenIndex end) const {
-  return {owner_, digest(end), static_cast<std::uint32_t>(group), time_ - std::chrono::microseconds(pages_before(end))};
+  const Stamp stamp = time_ - std::chrono::microseconds(pages_before(end));
+  return {owner_, digest(end), static_cast<std::uint32_t>(group), stamp, tenant_, arrival_};
 }
 
 }  // namespace quire::tiers

@@ -12,8 +12,11 @@
 
 namespace quire::tiers {
 
-/// Stands for one tenant of one model, so that its records can be deleted together.
+/// Stands for one tenant of one model with one set of numeric settings. It starts the names of their records.
 using Owner = std::array<std::uint8_t, 8>;
+
+/// Stands for one tenant, whatever the model.
+using TenantTag = std::array<std::uint8_t, 8>;
 
 using Stamp = std::chrono::system_clock::time_point;
 
@@ -22,7 +25,11 @@ struct Key {
   Owner owner{};
   Digest digest{};
   std::uint32_t group = 0;  ///< A recurrent state's is the one after the layout's last.
-  Stamp stamp;              ///< No part of the name. A full tier drops the earliest first.
+
+  // These are no part of the name.
+  Stamp stamp;  ///< A full tier drops the earliest first.
+  TenantTag tenant{};
+  Stamp arrival;  ///< Of its request.
 
   /// OWNER-DIGEST-GROUP, the first two in hexadecimal.
   std::string name() const;
@@ -30,6 +37,8 @@ struct Key {
 
 /// `model` is the digest of the weights and the numeric settings.
 Owner owner_of(const Digest& model, std::string_view tenant);
+
+TenantTag tag_of(std::string_view tenant);
 
 /// The keys of one sequence: a SHA-256 chain with a link for each page.
 class KeyChain {
@@ -40,9 +49,10 @@ class KeyChain {
     std::string_view salt;
   };
 
+  /// Its request counts as arriving now.
   KeyChain(const Scope& scope, std::span<const ViewSpan> views);
 
-  const Owner& owner() const { return owner_; }
+  const TenantTag& tenant() const { return tenant_; }
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens_.size())); }
 
   /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a view's places does not count.
@@ -66,10 +76,12 @@ class KeyChain {
   Digest link(int page, TokenIndex end) const;
 
   Owner owner_;
+  TenantTag tenant_;
+  Stamp arrival_;
   std::vector<View> views_;
   std::vector<TokenId> tokens_;
   std::vector<Digest> links_;  ///< Before each page.
-  Stamp time_;
+  Stamp time_ = arrival_;
 };
 
 }  // namespace quire::tiers

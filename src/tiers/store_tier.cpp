@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
+#include <map>
 
 #include <hiredis/hiredis.h>
 #include <poll.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "tiers/idle_connections.h"
 
@@ -13,6 +16,11 @@ namespace quire::tiers {
 namespace {
 
 constexpr std::size_t kMostCommandsInFlight = 1024;
+
+/// A store holds a transaction twice for a moment, so each is kept small. It is passed by at most one record.
+constexpr std::size_t kTransactionBytes = std::size_t{512} << 10;
+
+constexpr std::string_view kPrefix = "quire:";
 
 struct FreeRedis {
   void operator()(redisContext* context) const { redisFree(context); }
@@ -22,6 +30,10 @@ using Reply = std::unique_ptr<redisReply, FreeRedis>;
 
 std::string_view text_of(const redisReply& reply) {
   return {reply.str, reply.len};
+}
+
+void require_success(const redisReply& reply) {
+  if (reply.type == REDIS_REPLY_ERROR) fail(ErrorKind::io, "it answers '{:.120}'", text_of(reply));
 }
 
 class StoreConnection {
@@ -59,11 +71,16 @@ class StoreConnection {
     }
   }
 
-  Reply receive() {
+  /// The reply may be an error.
+  Reply receive_any() {
     void* received = nullptr;
     if (redisGetReply(context_.get(), &received) != REDIS_OK || received == nullptr) give_up();
-    Reply reply(static_cast<redisReply*>(received));
-    if (reply->type == REDIS_REPLY_ERROR) fail(ErrorKind::io, "it answers '{:.120}'", text_of(*reply));
+    return Reply(static_cast<redisReply*>(received));
+  }
+
+  Reply receive() {
+    Reply reply = receive_any();
+    require_success(*reply);
     return reply;
   }
 
@@ -91,13 +108,23 @@ class StoreTier final : public Tier {
   void open() override { ask({"PING"}); }
 
   std::vector<bool> find(std::span<const Key> keys) override {
+    if (keys.empty()) return {};
+    std::vector<std::string> names;
+    for (const Key& key : keys) names.push_back(name_of(key));
+    names.push_back(label_of(to_hex(keys.front().owner)));
     std::vector<bool> found;
     pipeline(
-        keys, [&](StoreConnection& store, const Key& key) { store.send({"PEXPIRE", name_of(key), lifetime_}); },
+        std::span(names),
+        [&](StoreConnection& store, const std::string& name) { store.send({"PEXPIRE", name, lifetime_}); },
         [&](const redisReply& reply) {
           found.push_back(reply.integer == 1);
           return true;
         });
+    // A full store refuses the label. Without one, records go with more deletions, never with fewer.
+    if (!found.back() && std::ranges::count(found, true) > 0) {
+      accepts({"SET", names.back(), to_hex(keys.front().tenant), "PX", lifetime_});
+    }
+    found.pop_back();
     return found;
   }
 
@@ -112,34 +139,92 @@ class StoreTier final : public Tier {
 
   void discard(const Key& key) override { ask({"UNLINK", name_of(key)}); }
 
-  void write(std::span<const Record* const> records) override {
-    pipeline(
-        records,
-        [&](StoreConnection& store, const Record* record) {
-          store.send({"SET", name_of(record->key), record->bytes, "PX", lifetime_});
-        },
-        [](const redisReply& /*reply*/) { return true; });
+  bool write(std::span<const Record* const> records) override {
+    Connection store = connect();
+    bool is_written = true;
+    while (is_written && !records.empty()) {
+      std::size_t count = 0;
+      for (std::size_t bytes = 0; count < records.size() && bytes < kTransactionBytes; ++count) {
+        bytes += records[count]->bytes.size();
+      }
+      is_written = write_at_once(*store, records.first(count));
+      records = records.subspan(count);
+    }
+    idle_.put(std::move(store));
+    return is_written;
   }
 
-  void forget(const Owner& owner) override {
-    const std::string pattern = fmt::format("quire:{}-*", to_hex(owner));
-    std::string cursor = "0";
-    do {
-      const Reply reply = ask({"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"});
-      if (reply->elements != 2) fail(ErrorKind::io, "its answer to SCAN is not a cursor and a list");
-      cursor = text_of(*reply->element[0]);
-      std::vector<std::string_view> command{"UNLINK"};
-      for (const redisReply* name : std::span(reply->element[1]->element, reply->element[1]->elements)) {
-        command.push_back(text_of(*name));
-      }
-      if (command.size() > 1) ask(command);
-    } while (cursor != "0");
+  /// Every write comes either before the last sweep or after the tombstone.
+  void forget(const Deletion& deletion) override {
+    const std::string tombstone = tombstone_of(deletion.tenant);
+    const std::string now = std::to_string(Duration(system_clock().calendar().time_since_epoch()).count());
+    const std::string seconds = std::to_string(std::chrono::seconds(kTombstoneLifetime).count());
+    const std::vector<std::string_view> mark{"SET", tombstone, now, "EX", seconds};
+    if (!accepts(mark)) {
+      sweep(deletion);  // A full store still deletes, and may then have room.
+      ask(mark);
+    }
+    sweep(deletion);
   }
 
  private:
   using Connection = std::unique_ptr<StoreConnection>;
 
-  static std::string name_of(const Key& key) { return "quire:" + key.name(); }
+  static std::string name_of(const Key& key) { return fmt::format("{}{}", kPrefix, key.name()); }
+  static std::string label_of(std::string_view owner) { return fmt::format("{}owner:{}", kPrefix, owner); }
+  static std::string tombstone_of(std::string_view tenant) { return fmt::format("{}deleted:{}", kPrefix, tenant); }
+
+  /// One transaction, which the store drops if the tenant's tombstone changes after it was read.
+  bool write_at_once(StoreConnection& store, std::span<const Record* const> records) const {
+    const Key& key = records.front()->key;
+    const std::string tenant = to_hex(key.tenant);
+    store.send({"WATCH", tombstone_of(tenant)});
+    store.send({"GET", tombstone_of(tenant)});
+    store.receive();
+    const Reply tombstone = store.receive();
+    Duration::rep deleted = 0;
+    const bool has_time = std::from_chars(tombstone->str, tombstone->str + tombstone->len, deleted).ec == std::errc();
+    if (has_time && Duration(deleted) >= key.arrival.time_since_epoch()) {
+      store.ask({"UNWATCH"});
+      return false;
+    }
+
+    store.send({"MULTI"});
+    for (const Record* record : records) store.send({"SET", name_of(record->key), record->bytes, "PX", lifetime_});
+    store.send({"SET", label_of(to_hex(key.owner)), tenant, "PX", lifetime_});
+    store.send({"EXEC"});
+    for (std::size_t queued = 0; queued < records.size() + 2; ++queued) store.receive();
+    const Reply results = store.receive();
+    for (const redisReply* result : std::span(results->element, results->elements)) require_success(*result);
+    return results->elements > 0;
+  }
+
+  void sweep(const Deletion& deletion) {
+    std::map<std::string, bool, std::less<>> covered;  // By owner.
+    const auto is_covered = [&](std::string_view owner) {
+      if (const auto known = covered.find(owner); known != covered.end()) return known->second;
+      const Reply label = ask({"GET", label_of(owner)});
+      const bool covers =
+          deletion.covers(owner, label->len == kTagLetters ? std::optional(text_of(*label)) : std::nullopt);
+      return covered.emplace(owner, covers).first->second;
+    };
+    std::string cursor = "0";
+    do {
+      const Reply reply = ask({"SCAN", cursor, "MATCH", fmt::format("{}*", kPrefix), "COUNT", "1000"});
+      if (reply->elements != 2) fail(ErrorKind::io, "its answer to SCAN is not a cursor and a list");
+      cursor = text_of(*reply->element[0]);
+      std::vector<std::string_view> command{"UNLINK"};
+      for (const redisReply* element : std::span(reply->element[1]->element, reply->element[1]->elements)) {
+        const std::string_view name = text_of(*element);
+        const auto owner = name.starts_with(kPrefix) ? owner_in(name.substr(kPrefix.size())) : std::nullopt;
+        if (owner && is_covered(*owner)) command.push_back(name);
+      }
+      if (command.size() > 1) ask(command);
+    } while (cursor != "0");
+    for (const auto& [owner, is_gone] : covered) {
+      if (is_gone) ask({"UNLINK", label_of(owner)});
+    }
+  }
 
   /// It goes back to `idle_` only if every reply has been read.
   Connection connect() {
@@ -154,6 +239,15 @@ class StoreTier final : public Tier {
     Reply reply = store->ask(words);
     idle_.put(std::move(store));
     return reply;
+  }
+
+  /// Like `ask`, but a refusal is no fault.
+  bool accepts(const std::vector<std::string_view>& words) {
+    Connection store = connect();
+    store->send(words);
+    const Reply reply = store->receive_any();
+    idle_.put(std::move(store));
+    return reply->type != REDIS_REPLY_ERROR;
   }
 
   /// Sends a command for each item, and passes on the replies until `read` gives false.

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tiers/deletion.h"
 #include "tiers/keys.h"
 
 namespace quire::tiers {
@@ -25,7 +26,8 @@ struct Record {
   std::string bytes;
 };
 
-/// Where records can be had by key. Any thread may call any member; each may wait, and throws Error(io) for a fault.
+/// Where records can be had by key. Any thread may call any member; each may wait, and throws Error(io) for a fault
+/// or a long silence. The keys of one call are those of one sequence.
 class Source {
  public:
   /// Gets one record, and says whether to go on. The record is not checked yet; one that is absent is empty.
@@ -49,10 +51,12 @@ class Tier : public Source {
   /// Gets ready, and so shows a fault early. The other members work without it.
   virtual void open() = 0;
 
-  /// Each record appears whole or not at all.
-  virtual void write(std::span<const Record* const> records) = 0;
+  /// Each record appears whole or not at all. Gives false, and stops, if any process has had the tier forget their
+  /// tenant since their request arrived.
+  virtual bool write(std::span<const Record* const> records) = 0;
 
-  virtual void forget(const Owner& owner) = 0;
+  /// Deletes every record that the deletion covers, whichever process wrote it.
+  virtual void forget(const Deletion& deletion) = 0;
 };
 
 }  // namespace quire::tiers

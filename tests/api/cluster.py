@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from harness import COMPLETIONS, Server, environment, wait_for
+from harness import BINARY, COMPLETIONS, UNDER_ASAN, Server, environment, wait_for
 
 PEER_KEY = "the-workers-secret"
 
@@ -36,6 +36,24 @@ def traffic(server, tier):
 
 def warnings(server):
     return [line for line in server.log().splitlines() if " warning " in line]
+
+
+def mounted(mount, folder):
+    """The start of a command that runs Quire with a mount of its own over a folder."""
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mount} "$0" && exec "$@"', folder]
+    tried = subprocess.run([*command, "true"], capture_output=True, text=True)
+    if tried.returncode != 0:
+        pytest.skip(f"this user cannot mount in a namespace: {tried.stderr.strip()}")
+    return (*command, BINARY)
+
+
+def with_faulty_disk(folder, **variables):
+    """An environment in which a folder hangs or crashes on demand. faulty_disk.c says how."""
+    if UNDER_ASAN:
+        pytest.skip("AddressSanitizer must be the first library that is loaded")
+    library = folder.with_suffix(".so")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("faulty_disk.c")], check=True)
+    return environment(LD_PRELOAD=str(library), FAULTY_DISK=str(folder), **variables)
 
 
 def worker(model, *flags, peers=(), peer_key=PEER_KEY, **options):

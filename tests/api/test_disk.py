@@ -1,19 +1,32 @@
 """--cache-dir, and all that can happen to a folder."""
 
+import contextlib
 import fcntl
 import itertools
 import json
 import os
 import random
 import shutil
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from cluster import flushed, traffic, warnings
-from harness import BINARY, COMPLETIONS, MODELS, ROOT, UNDER_ASAN, Server, copy_model, encode_request, run, token_ids
+from cluster import Redis, flushed, mounted, traffic, warnings, with_faulty_disk
+from harness import (
+    BINARY,
+    COMPLETIONS,
+    MODELS,
+    ROOT,
+    UNDER_ASAN,
+    Server,
+    copy_model,
+    encode_request,
+    run,
+    token_ids,
+    wait_for,
+)
 
 TINY = MODELS / "llama"
 PROMPT = token_ids(300, 1)
@@ -32,15 +45,6 @@ def bytes_in(folder):
 def filled(folder, model=TINY):
     with Server(model, "--cache-dir", folder) as server:
         return server.sample(prompt=PROMPT)[0]
-
-
-def mounted(mount, folder):
-    """The start of a command that runs Quire with a mount of its own over a folder."""
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mount} "$0" && exec "$@"', folder]
-    tried = subprocess.run([*command, "true"], capture_output=True, text=True)
-    if tried.returncode != 0:
-        pytest.skip(f"this user cannot mount in a namespace: {tried.stderr.strip()}")
-    return (*command, BINARY)
 
 
 @pytest.mark.parametrize("case", json.loads((STORED / "requests.json").read_text()), ids=lambda case: case["model"])
@@ -113,16 +117,65 @@ def test_records_that_go_between_the_search_and_the_read_are_a_miss_and_no_fault
 
 
 @pytest.mark.parametrize("limit", ["disk", "file"])
-def test_a_full_disk_costs_one_line_and_no_request(limit, tmp_path, cold):
+def test_a_disk_that_takes_no_record_costs_one_line_and_no_request(limit, tmp_path, cold):
     program = ("prlimit", "--fsize=4000", BINARY)
     if limit == "disk":
-        program = mounted("mount -t tmpfs -o size=64k none", tmp_path)
+        program = mounted("mount -t tmpfs -o size=8k none", tmp_path)
     with Server(TINY, "--cache-dir", tmp_path, program=program) as server:
         for seed in range(5):
             assert server.sample(prompt=token_ids(300, seed)) == cold.sample(prompt=token_ids(300, seed))
         assert traffic(flushed(server), "disk")["failures"] >= 5
         [line] = warnings(server)
         assert ("No space left" if limit == "disk" else "File too large") in line
+
+
+@pytest.mark.parametrize("scarce", ["size=2m", "nr_inodes=100"])
+def test_a_small_disk_keeps_room_and_the_newest_records(scarce, tmp_path, cold):
+    """Each prompt is computed by one server, and restored by another on the same disk."""
+    with Server(TINY, "--cache-dir", tmp_path, program=mounted(f"mount -t tmpfs -o {scarce} none", tmp_path)) as server:
+        disk = Path(f"/proc/{server.process.pid}/root{tmp_path}")
+
+        def free_share():
+            status = os.statvfs(disk)
+            return min(status.f_bavail / status.f_blocks, status.f_favail / status.f_files)
+
+        def store(seeds):
+            for seed in seeds:
+                server.sample(prompt=token_ids(300, seed))
+                flushed(server)
+            with Server(TINY, "--cache-dir", disk) as other:
+                newest = token_ids(300, seeds[-1])
+                assert other.sample(prompt=newest) == (cold.sample(prompt=newest)[0], 299)
+
+        store(range(30))
+        assert 0.15 < free_share() < 0.4
+
+        with contextlib.suppress(OSError):
+            for number in itertools.count():
+                (disk / f"other{number}").write_bytes(bytes(4096))
+        assert free_share() == 0
+        store(range(30, 32))
+        assert free_share() > 0.1
+        assert warnings(server) == []
+        with Server(TINY, "--cache-dir", disk) as other:
+            assert other.sample(prompt=token_ids(300, 0))[1] == 0
+
+
+def test_requests_and_the_store_go_on_while_the_disk_hangs(tmp_path, cold):
+    folder, prompts = tmp_path / "cache", [token_ids(300, seed) for seed in range(14)]
+    env = with_faulty_disk(folder, XDG_STATE_HOME=str(tmp_path / "state"))
+    with Redis() as redis:
+        with Server(TINY, "--cache-store", redis.url) as first:
+            stored, _ = first.sample(prompt=prompts.pop())
+        with Server(TINY, "--cache-dir", folder, "--cache-store", redis.url, "--max-num-seqs", 16, env=env) as server:
+            folder.with_suffix(".hang").touch()
+            assert server.sample(prompt=prompts) == (cold.sample(prompt=prompts)[0], 0)
+            assert server.http.get("/health").status_code == 200
+            assert flushed(server).sample(prompt=token_ids(300, 13)) == (stored, 299)
+            assert traffic(flushed(server), "store")["written_bytes"] > 0
+            assert server.http.delete("/v1/cache").status_code == 503
+            wait_for(lambda: redis.ask("KEYS", "quire:*-*") == [])
+            assert "--cache-dir" in warnings(server)[0]
 
 
 def test_the_memory_of_a_backlog_is_given_back(tmp_path):
@@ -154,8 +207,6 @@ def test_a_read_only_folder_still_gives_what_it_has(tmp_path, cold):
     with Server(TINY, "--cache-dir", tmp_path, program=mounted('mount --bind -o ro "$0"', tmp_path)) as server:
         assert server.sample(prompt=PROMPT) == (reply, 299)
         assert server.sample(prompt=token_ids(99, 2)) == cold.sample(prompt=token_ids(99, 2))
-        assert server.http.delete("/v1/cache").json()["tiers_cleared"] is False
-        assert server.sample(prompt=PROMPT) == (reply, 0)
         [line] = warnings(flushed(server))
         assert "Read-only" in line
 
@@ -184,6 +235,56 @@ def test_two_models_at_once_and_then_a_smaller_size_keep_the_whole_folder_within
     assert 0.7 * (1 << 20) < bytes_in(tmp_path) <= 1 << 20
     with Server(TINY, "--ssd-cache-dir", tmp_path, "--ssd-cache-max-gb", 1 / 4096):
         assert 0.7 * (1 << 18) < bytes_in(tmp_path) <= 1 << 18
+
+
+def add_sparse_records(folder, count, size):
+    """Old ones. The folder's count is lost, as if they had been copied there, but not the size that it was given."""
+    files = [folder / f"pages/{0:016x}-{number:064x}-0.kv" for number in range(count)]
+    for file in files:
+        with file.open("wb") as sparse:
+            sparse.truncate(size)
+        os.utime(file, (1, 1))
+    with (folder / "pages/usage").open("r+b") as usage:
+        usage.write(b"damaged")
+    return files
+
+
+def generate(folder, text):
+    done = run("generate", TINY, "--raw", "--prompt", text * 40, "--max-tokens", 1, "--cache-dir", folder)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_size_that_was_not_given_is_the_folders_own(tmp_path):
+    with Server(TINY, "--cache-dir", tmp_path / "large", "--cache-dir-size", "20GiB"):
+        files = add_sparse_records(tmp_path / "large", 15, 1 << 30)
+        generate(tmp_path / "large", "Beside it. ")
+    generate(tmp_path / "large", "After it. ")
+    assert set(files) < set(records(tmp_path / "large"))
+
+    with Server(TINY, "--cache-dir", tmp_path / "small", "--cache-dir-size", "256KiB"):
+        pass
+    for number in range(5):
+        generate(tmp_path / "small", f"{number} more. ")
+    assert 1 << 17 < bytes_in(tmp_path / "small") <= 1 << 18
+
+
+def test_a_large_folder_that_does_not_say_its_size_loses_nothing_to_the_default(tmp_path):
+    shutil.copytree(STORED / "pages", tmp_path / "pages")
+    add_sparse_records(tmp_path, 15, 1 << 30)
+    for text in ("Once. ", "Twice. "):
+        before = set(records(tmp_path))
+        generate(tmp_path, text)
+        assert before < set(records(tmp_path))
+
+
+def test_a_new_folder_takes_ten_gibibytes(tmp_path):
+    generate(tmp_path, "First. ")
+    nearly_full = (10 << 30) - sum(file.stat().st_size + 8192 for file in records(tmp_path)) - (1 << 16)
+    files = add_sparse_records(tmp_path, 4, nearly_full // 4)
+    with Server(TINY, "--cache-dir", tmp_path) as server:
+        assert all(file.exists() for file in files)
+        server.sample(prompt=token_ids(2000, 1))
+    assert sum(file.exists() for file in files) == 3
 
 
 def test_a_prompt_larger_than_the_folder_leaves_its_start(tmp_path, cold):

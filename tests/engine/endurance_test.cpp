@@ -56,17 +56,30 @@ struct Growth {
   std::int64_t bytes_per_token;
 };
 
+/// With the prefix cache and without it.
+class Endurance : public ::testing::TestWithParam<bool> {
+ protected:
+  static Growth endure(const char* model, EngineOptions options, int steps);
+};
+
+INSTANTIATE_TEST_SUITE_P(PrefixCache, Endurance, ::testing::Bool(),
+                         [](const auto& test) { return test.param ? "On" : "Off"; });
+
 /// Two requests in one batch, read once they have settled and again after `steps`.
-Growth endure(const char* model, EngineOptions options, int steps) {
+Growth Endurance::endure(const char* model, EngineOptions options, int steps) {
   options.threads = 2;
-  options.prefix_cache = false;
+  options.prefix_cache = GetParam();
+  // Pages that a bounded stream has left behind stay cached until the pool is full, which this one soon is.
+  if (options.prefix_cache && options.max_kv_size) options.cache_memory = 4 * smallest_pool(tiny_model(model), options);
   Engine engine(tiny_model(model), options);
   Request request = request_for(random_tokens(10, 1), steps + 5000);
   if (const std::optional<Vision>& vision = engine.info().vision) {
     request = PromptParts(*vision).text(10, 1).picture(random_picture(*vision, {64, 32}, 1)).ask(steps + 5000);
   }
   request.logprobs.reset();
-  std::vector<Stream> streams = engine.submit({request, request});
+  Request other = request;
+  other.sampling.seed = 2;
+  std::vector<Stream> streams = engine.submit({request, other});
 
   std::array<std::size_t, 2> read{};
   const auto reading_after = [&](std::size_t tokens) {
@@ -84,19 +97,23 @@ Growth endure(const char* model, EngineOptions options, int steps) {
              growth.late.tokens - growth.early.tokens, growth.late.allocations - growth.early.allocations,
              growth.late.heap_bytes - growth.early.heap_bytes, growth.late.used_bytes - growth.early.used_bytes);
 
-  // A few arrays, such as those of unread tokens, may still double a few times.
-  EXPECT_LT(growth.late.allocations - growth.early.allocations, 100);
-  EXPECT_LT(growth.late.heap_bytes - growth.early.heap_bytes, 1 << 20);
+  EXPECT_EQ(engine.stats().pauses, 0);
+  // A few arrays, such as those of unread tokens, may still double a few times. Beside that, the cache lists each page
+  // that fills, but nothing is allocated for a step.
+  const std::int64_t listed_pages = options.prefix_cache ? (growth.late.tokens - growth.early.tokens) / kPageTokens : 0;
+  EXPECT_LT(growth.late.allocations - growth.early.allocations, 100 + kPageTokens / 2 * listed_pages);
+  EXPECT_LT(growth.late.heap_bytes - growth.early.heap_bytes,
+            (1 << 20) + (options.max_kv_size ? 320 : 800) * listed_pages);
   return growth;
 }
 
-TEST(Endurance, UnderABoundNothingGrowsInFiftyThousandSteps) {
-  const Growth growth = endure("gpt_oss", {.max_kv_size = 256}, 50'000);
+TEST_P(Endurance, UnderABoundNothingGrowsInFiftyThousandSteps) {
+  const Growth growth = endure("gpt_oss", {.max_context = 60'000, .max_kv_size = 256}, 50'000);
   // As a window slides, it spans one page more or less, and a draft may reach into another.
   EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 4 * 32 * growth.bytes_per_token);
 }
 
-TEST(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
+TEST_P(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
   for (const char* model : {"qwen3_5_vision", "lfm2", "glm_moe_dsa"}) {
     const int steps = long_tests() ? 50'000 : 4000;
     const Growth growth = endure(model, {.max_context = 60'000, .max_kv_size = 256}, steps);
@@ -106,14 +123,42 @@ TEST(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
   }
 }
 
-TEST(Endurance, WithoutABoundOnlyTheFullLayersPagesGrow) {
+TEST_P(Endurance, WithoutABoundOnlyTheFullLayersPagesGrow) {
   const Growth growth = endure("gpt_oss", {}, long_tests() ? 50'000 : 4000);
   const std::int64_t full_layers = growth.bytes_per_token / 2;
   EXPECT_NEAR(growth.late.used_bytes - growth.early.used_bytes,
               (growth.late.tokens - growth.early.tokens) * full_layers, 4 * 32 * growth.bytes_per_token);
 }
 
-TEST(Endurance, MemoryLevelsOffOverThreeHundredPictures) {
+TEST_P(Endurance, TenantsAndSaltsThatHoldNothingAreFreed) {
+  EngineOptions options{.threads = 1, .max_context = 64, .prefix_cache = GetParam()};
+  options.cache_memory = 8 * smallest_pool(tiny_model("llama"), options);
+  Engine engine(tiny_model("llama"), options);
+  const auto ask_as = [&](const std::string& tenant) {
+    Request request = request_for(random_tokens(3, 1), 1);
+    request.tenant = request.cache_salt = tenant;
+    return run(engine, request);
+  };
+  engine.enroll("has a key");
+  const StreamUpdate first = ask_as("has a key");
+  engine.clear_cache("has a key");
+
+  std::int64_t early = 0;
+  for (int number = 0; number < 2000; ++number) {
+    if (number == 500) early = heap_bytes();
+    // A number that is used again brings neither the cache nor the tally of its last tenant.
+    const std::string tenant = fmt::format("{:1000}", number);
+    ASSERT_EQ(ask_as(tenant).cached_tokens, 0);
+    ASSERT_EQ(engine.view(tenant).tally.prompt_tokens, 3);
+    const StreamUpdate again = ask_as(tenant);
+    ASSERT_EQ(again.tokens, first.tokens);
+    ASSERT_EQ(again.cached_tokens, options.prefix_cache ? 2 : 0);
+  }
+  EXPECT_LT(heap_bytes() - early, 300'000);
+  EXPECT_EQ(engine.view("has a key").tally.prompt_tokens, 3);
+}
+
+TEST(EnduranceOfImages, MemoryLevelsOffOverThreeHundredPictures) {
   for (const char* name : {"smolvlm", "qwen3_5_vision"}) {
     SCOPED_TRACE(name);
     EngineOptions options{.threads = 2, .max_context = 100};

@@ -4,7 +4,9 @@
 
 #include <gmock/gmock.h>
 
+#include "base/clock.h"
 #include "support/support.h"
+#include "tiers/ledger.h"
 
 namespace quire::tiers {
 namespace {
@@ -16,12 +18,13 @@ constexpr std::size_t kLimit = 20 * kFileBytes;
 
 /// Higher numbers are later.
 Key numbered(int number, std::uint8_t owner = 0) {
-  return {{owner}, {static_cast<std::uint8_t>(number)}, 0, Stamp(std::chrono::hours(1 + number))};
+  const Stamp stamp(std::chrono::hours(1 + number));
+  return {.owner = {owner}, .digest = {static_cast<std::uint8_t>(number)}, .stamp = stamp, .arrival = stamp};
 }
 
-void write(Tier& tier, const Key& key) {
+bool write(Tier& tier, const Key& key) {
   const Record record{key, std::string(kFileBytes, 'x')};
-  tier.write(std::array{&record});
+  return tier.write(std::array{&record});
 }
 
 bool has(Tier& tier, const Key& key) {
@@ -71,9 +74,51 @@ TEST(DiskTier, ADamagedCountIsMadeAfreshAndOtherFilesAreLeftAlone) {
     write(*tier, numbered(number));
     ASSERT_LE(bytes_in(folder.path()), kLimit);
   }
-  tier->forget(Owner{});
+  tier->forget({to_hex(TenantTag{})});
   EXPECT_FALSE(has(*tier, numbered(59)));
   for (const fs::path& other : others) EXPECT_TRUE(fs::exists(other));
+}
+
+TEST(DiskTier, WithoutASizeItKeepsTheOneThatTheFolderWasGivenAndNeverShrinksIt) {
+  const quire::testing::ScratchFolder folder;
+  const std::unique_ptr<Tier> large = make_disk_tier(folder.path(), 3 * kLimit);
+  const std::unique_ptr<Tier> unsized = make_disk_tier(folder.path(), 0);
+  make_disk_tier(folder.path(), kLimit)->open();
+  for (int number = 0; number < 100; ++number) write(*unsized, numbered(number));
+  EXPECT_LE(bytes_in(folder.path()), kLimit);
+
+  for (int number = 100; number < 130; ++number) write(*large, numbered(number));
+  const std::size_t before = bytes_in(folder.path());
+  write(*unsized, numbered(130));
+  EXPECT_EQ(bytes_in(folder.path()), before + kFileBytes);
+}
+
+TEST(DiskTier, TheLimitLeavesAFifthOfASmallDiskAndAGibibyteOfALargeOne) {
+  constexpr std::uint64_t kGibibyte = 1 << 30;
+  EXPECT_EQ(limit_for(10 * kGibibyte, {1000, 100}).bytes, 800);
+  EXPECT_EQ(limit_for(10 * kGibibyte, {1000, 100}).files, 80);
+  EXPECT_EQ(limit_for(10 * kGibibyte, {8 * kGibibyte, kGibibyte}).bytes, 7 * kGibibyte);
+  EXPECT_EQ(limit_for(10 * kGibibyte, {80 * kGibibyte, kGibibyte}).bytes, 10 * kGibibyte);
+}
+
+TEST(DiskTier, ADeletionGoesByLabelsAndRefusesTheWritesOfEarlierRequests) {
+  const quire::testing::ScratchFolder folder;
+  const std::unique_ptr<Tier> tier = make_disk_tier(folder.path(), kLimit);
+  std::array keys{numbered(1, 1), numbered(1, 2), numbered(1, 3), numbered(1, 4), numbered(1, 5)};
+  keys[2].tenant = {7};
+  for (const Key& key : keys) write(*tier, key);
+  for (const char* label : {"0400000000000000-0000000000000000.owner", "0500000000000000-0000000000000000.owner"}) {
+    EXPECT_TRUE(fs::remove(folder.path() / "pages" / label));
+  }
+  make_disk_tier(folder.path(), 0)->forget({to_hex(TenantTag{}), {to_hex(keys[4].owner)}});
+  EXPECT_THAT(tier->find(keys), ::testing::ElementsAre(false, false, true, false, true));
+  EXPECT_TRUE(fs::exists(folder.path() / "pages/0000000000000000.deleted"));
+
+  EXPECT_FALSE(write(*tier, keys[0]));
+  EXPECT_FALSE(has(*tier, keys[0]));
+  EXPECT_TRUE(write(*tier, keys[2]));
+  keys[0].arrival = system_clock().calendar();
+  EXPECT_TRUE(write(*tier, keys[0]));
 }
 
 TEST(DiskTier, AFolderThatIsDeletedIsMadeAgainAndIsPrivate) {

@@ -1,6 +1,8 @@
 #include "engine/transfers/outside.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -19,29 +21,24 @@ void add_traffic(const tiers::Traffic& traffic, TierStats& stats) {
   stats.skipped_restores += traffic.skipped_restores;
 }
 
+/// A tier that cannot delete may be unable to note that too, so it has a journal in the user's folder for state.
+/// `address` tells it from other tiers.
+std::vector<tiers::DeletionJournal> journals_for(const std::string& address) {
+  const std::string name = to_hex(sha256(address)).substr(0, tiers::kTagLetters);
+  for (const auto& [variable, below] :
+       {std::pair("XDG_STATE_HOME", "quire"), std::pair("HOME", ".local/state/quire")}) {
+    const char* folder = std::getenv(variable);
+    if (folder == nullptr || *folder != '/') continue;
+    return {tiers::DeletionJournal(std::filesystem::path(folder) / below / "deletions" / name)};
+  }
+  return {};
+}
+
 }  // namespace
 
-void Shelf::condemn(const tiers::Owner& owner) {
-  const std::lock_guard lock(mutex_);
-  condemned_.insert(owner);
-}
-
-bool Shelf::is_condemned(const tiers::Owner& owner) const {
-  const std::lock_guard lock(mutex_);
-  return condemned_.contains(owner);
-}
-
-bool Shelf::settle(const tiers::Owner& owner) {
-  if (!is_condemned(owner)) return true;
-  if (!health_.attempt(tiers::Health::Work::writing, [&] { tier_->forget(owner); })) return false;
-  const std::lock_guard lock(mutex_);
-  condemned_.erase(owner);
-  return true;
-}
-
 void Outside::check(const TierOptions& options) {
-  if (options.cache_dir) tiers::make_disk_tier(*options.cache_dir, options.cache_dir_size);
-  if (options.cache_dir_size < kSmallestFolder) {
+  if (options.cache_dir) tiers::check_cache_dir(*options.cache_dir);
+  if (options.cache_dir_size != 0 && options.cache_dir_size < kSmallestFolder) {
     fail(ErrorKind::bad_setting, "--cache-dir-size is {}, but must be at least {}", format_size(options.cache_dir_size),
          format_size(kSmallestFolder));
   }
@@ -57,25 +54,38 @@ void Outside::check(const TierOptions& options) {
 
 bool Outside::is_wanted(const EngineOptions& options) {
   const TierOptions& tiers = options.tiers;
-  return !tiers.peer_key.empty() || (options.prefix_cache && (tiers.cache_dir || tiers.cache_store));
+  return !tiers.peer_key.empty() || tiers.cache_dir || tiers.cache_store;
 }
 
 Outside::Outside(const EngineOptions& options, const Digest& digest) : model(digest) {
   const TierOptions& chosen = options.tiers;
-  if (options.prefix_cache && chosen.cache_dir) {
-    shelves.emplace_back("disk", "the disk cache (--cache-dir)",
-                         tiers::make_disk_tier(*chosen.cache_dir, chosen.cache_dir_size));
+  std::deque<Shelf>& made = options.prefix_cache ? shelves : unused_shelves;
+  if (chosen.cache_dir) {
+    std::error_code ignored;
+    const std::filesystem::path journal =
+        (std::filesystem::absolute(*chosen.cache_dir, ignored) / "deletions").lexically_normal();
+    std::vector<tiers::DeletionJournal> journals = journals_for(journal.string());
+    journals.emplace_back(journal);
+    made.emplace_back("disk", "the disk cache (--cache-dir)",
+                      tiers::make_disk_tier(*chosen.cache_dir, chosen.cache_dir_size), std::move(journals));
   }
-  if (options.prefix_cache && chosen.cache_store) {
+  if (chosen.cache_store) {
     tiers::StoreAddress address = tiers::parse_store_address(*chosen.cache_store);
     if (address.password.empty()) address.password = chosen.store_password;
-    shelves.emplace_back(
+    made.emplace_back(
         "store", fmt::format("the store {} (--cache-store)", address.text()),
-        tiers::make_store_tier(address, std::chrono::ceil<std::chrono::milliseconds>(chosen.cache_store_expiry)));
+        tiers::make_store_tier(address, std::chrono::ceil<std::chrono::milliseconds>(chosen.cache_store_expiry)),
+        journals_for(fmt::format("redis://{}/{}", address.text(), address.database)));
   }
   for (const std::string& peer : chosen.peers) {
     neighbours.emplace_back(tiers::parse_peer_address(peer), chosen.peer_key, model);
   }
+}
+
+std::vector<tiers::Deleter*> Outside::deleters() {
+  std::vector<tiers::Deleter*> all;
+  for (Shelf& shelf : shelves.empty() ? unused_shelves : shelves) all.push_back(&shelf.deleter());
+  return all;
 }
 
 std::vector<TierStats> Outside::stats() {

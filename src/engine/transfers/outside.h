@@ -2,40 +2,36 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "engine/engine.h"
+#include "tiers/deleter.h"
 #include "tiers/health.h"
 #include "tiers/peer.h"
 
 namespace quire {
 
-/// A tier, and how it is doing. Any thread may use it.
+/// A tier, how it is doing, and what it has yet to delete. Any thread may use it.
 class Shelf {
  public:
-  Shelf(std::string name, std::string label, std::unique_ptr<tiers::Tier> tier)
-      : name_(std::move(name)), tier_(std::move(tier)), health_(std::move(label)) {}
+  Shelf(std::string name, std::string label, std::unique_ptr<tiers::Tier> tier,
+        std::vector<tiers::DeletionJournal> journals)
+      : name_(std::move(name)),
+        tier_(std::move(tier)),
+        health_(std::move(label)),
+        deleter_(*tier_, health_, std::move(journals)) {}
 
   const std::string& name() const { return name_; }
   tiers::Tier& tier() const { return *tier_; }
   tiers::Health& health() { return health_; }
-
-  /// From now until `settle` succeeds, none of this owner's records is used.
-  void condemn(const tiers::Owner& owner);
-  bool is_condemned(const tiers::Owner& owner) const;
-
-  /// Deletes the records of a condemned owner. Gives whether none is left to delete.
-  bool settle(const tiers::Owner& owner);
+  tiers::Deleter& deleter() { return deleter_; }
 
  private:
   std::string name_;
   std::unique_ptr<tiers::Tier> tier_;
   tiers::Health health_;
-  mutable std::mutex mutex_;
-  std::set<tiers::Owner> condemned_;
+  tiers::Deleter deleter_;
 };
 
 struct Neighbour {
@@ -51,7 +47,7 @@ struct Outside {
   /// Throws Error(bad_setting) for what could never work, without touching any of them.
   static void check(const TierOptions& options);
 
-  /// Whether there is any use for keys.
+  /// Whether the options name any of them.
   static bool is_wanted(const EngineOptions& options);
 
   /// `digest` is of the weights and the numeric settings.
@@ -59,8 +55,12 @@ struct Outside {
 
   std::vector<TierStats> stats();
 
+  /// Of every tier.
+  std::vector<tiers::Deleter*> deleters();
+
   Digest model;
-  std::deque<Shelf> shelves;  ///< The quickest first.
+  std::deque<Shelf> shelves;         ///< The quickest first.
+  std::deque<Shelf> unused_shelves;  ///< In their place without the prefix cache: only deletions reach them.
   std::deque<Neighbour> neighbours;
   tiers::Health strangers{"a handover"};  ///< Takes the faults of pulls when there is no peer.
 };

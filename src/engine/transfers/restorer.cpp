@@ -23,7 +23,7 @@ bool Restorer::search(Sequence& sequence) {
 
   std::vector<Fetch::Origin> origins;
   for (Shelf& shelf : outside_.shelves) {
-    if (!shelf.health().is_usable() || shelf.is_condemned(keys.owner())) continue;
+    if (!shelf.health().is_usable() || shelf.deleter().is_pending(keys.tenant())) continue;
     origins.push_back({{std::shared_ptr<void>(), &shelf.tier()}, shelf.health()});
   }
   const std::vector<Neighbour*> prefillers = prefillers_of(job);

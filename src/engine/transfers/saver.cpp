@@ -1,6 +1,7 @@
 #include "engine/transfers/saver.h"
 
 #include <algorithm>
+#include <future>
 
 #include "base/memory.h"
 
@@ -21,14 +22,14 @@ constexpr std::size_t kCaughtUpBytes = std::size_t{1} << 20;
 
 constexpr std::size_t kMostPendingParts = 1 << 17;
 
-/// What a shelf lacks of one owner's items, which renews the rest. Nothing if the shelf cannot say.
+/// What a shelf lacks of one sequence's items, which renews the rest. Nothing if the shelf cannot say.
 template <typename Item>
 std::vector<const Item*> lacking_on(Shelf& shelf, const std::vector<Item>& items) {
   std::vector<tiers::Key> keys;
   keys.reserve(items.size());
   for (const Item& item : items) keys.push_back(item.key);
   std::vector<bool> found;
-  if (!shelf.settle(keys.front().owner)) return {};
+  if (shelf.deleter().is_pending(keys.front().tenant)) return {};
   if (!shelf.health().attempt(tiers::Health::Work::finding, [&] { found = shelf.tier().find(keys); })) return {};
   std::vector<const Item*> lacking;
   for (std::size_t item = 0; item < items.size(); ++item) {
@@ -142,7 +143,9 @@ void Saver::write(const std::vector<tiers::Record>& records) {
   for (Shelf& shelf : shelves_) {
     const std::vector<const tiers::Record*> lacking = lacking_on(shelf, records);
     if (lacking.empty()) continue;
-    if (!shelf.health().attempt(tiers::Health::Work::writing, [&] { shelf.tier().write(lacking); })) continue;
+    bool is_written = false;
+    shelf.health().attempt(tiers::Health::Work::writing, [&] { is_written = shelf.tier().write(lacking); });
+    if (!is_written) continue;
     for (const tiers::Record* record : lacking) shelf.health().note_written(record->bytes.size());
   }
 }
@@ -174,23 +177,6 @@ void Saver::finish(std::size_t wishes, std::size_t staged_bytes) {
   }
   pending_ -= wishes;
   wake_();
-}
-
-std::future<bool> Saver::forget(const tiers::Owner& owner) {
-  for (Shelf& shelf : shelves_) shelf.condemn(owner);
-  const auto result = std::make_shared<std::promise<bool>>();
-  std::future<bool> future = result->get_future();
-  stager_.post([this, owner, result] {
-    writer_.post([this, owner, result] {
-      bool all = true;
-      for (Shelf& shelf : shelves_) {
-        shelf.condemn(owner);  // An earlier write may have settled it, and then added to it.
-        all = shelf.settle(owner) && all;
-      }
-      result->set_value(all);
-    });
-  });
-  return future;
 }
 
 }  // namespace quire

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <deque>
 #include <functional>
-#include <future>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -32,9 +31,6 @@ class Saver {
 
   /// The parts that have yet to be written, renewed or given up.
   std::size_t pending() const { return pending_; }
-
-  /// Deletes an owner's records, after all earlier writes. The result says whether every tier did.
-  std::future<bool> forget(const tiers::Owner& owner);
 
  private:
   struct Wish {

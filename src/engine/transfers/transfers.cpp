@@ -40,11 +40,6 @@ void Transfers::job_ended(Job& job) {
   handovers_.add(job, *job.offer);
 }
 
-std::future<bool> Transfers::forget(TenantId tenant, std::string_view name) {
-  handovers_.forget(tenant);
-  return saver_.forget(tiers::owner_of(model(), name));
-}
-
 void Transfers::add_stats(EngineStats& stats) {
   stats.tiers = outside_.stats();
   stats.pending_writes = pending_writes();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <future>
 #include <optional>
 
 #include "engine/transfers/handovers.h"
@@ -33,13 +32,13 @@ class Transfers {
   /// After the scheduler has let go of it.
   void job_ended(Job& job);
 
-  /// The result says whether every tier has forgotten too.
-  std::future<bool> forget(TenantId tenant, std::string_view name);
+  void forget_handovers(TenantId tenant) { handovers_.forget(tenant); }
 
   // For any thread.
 
   const Digest& model() const { return outside_.model; }
   Handovers& handovers() { return handovers_; }
+  std::vector<tiers::Deleter*> deleters() { return outside_.deleters(); }
   std::size_t pending_writes() const { return saver_.pending(); }
   void add_stats(EngineStats& stats);
 
