@@ -24,6 +24,14 @@ enum class Format { text, json };
 void set_format(Format format);
 Format format();
 
+/// From here on a thread of its own writes the lines, so that no caller waits for whoever reads them. Of more than
+/// 4,096 lines that wait, the oldest are dropped. It is called once.
+void write_in_background();
+std::uint64_t dropped_lines();
+
+/// Gives false if lines still wait after `longest`. The process must then end by `_Exit`, since `exit` would wait.
+[[nodiscard]] bool flush(Duration longest);
+
 /// In text it follows the message as NAME=VALUE. In JSON it is a member, and a duration's name ends in `_seconds`.
 struct Field {
   std::string_view name;
