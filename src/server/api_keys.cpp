@@ -20,11 +20,26 @@ std::string_view bearer_token(std::string_view authorization) {
   return authorization.substr(std::min(authorization.find_first_not_of(' ', kScheme.size()), authorization.size()));
 }
 
+/// Whether it is what a template leaves when nothing fills it in, or the flag after an --api-key that got no value.
+/// Anyone could guess such a key.
+bool is_placeholder(std::string_view key) {
+  const bool is_variable = key.size() > 1 && key.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789", 1) >=
+                                                 key.size() - (key.ends_with('%') ? 1 : 0);
+  const auto has = [key](std::string_view opening) { return key.find(opening) != std::string_view::npos; };
+  return has("${") || has("$(") || has("{{") || key.starts_with("--") ||
+         ((key.starts_with('$') || key.starts_with('%')) && is_variable);
+}
+
 }  // namespace
 
 void ApiKeys::add(std::string_view key, std::string_view tenant, std::string_view source) {
-  if (key.empty() || !std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; })) {
+  if (key.empty()) fail(ErrorKind::bad_setting, "{} is empty; give a key, or leave it out for an open server", source);
+  if (!std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; })) {
     fail(ErrorKind::bad_setting, "{}: a key must be one or more printable ASCII characters, without spaces", source);
+  }
+  if (is_placeholder(key)) {
+    fail(ErrorKind::bad_setting,
+         "{}: the key looks like a variable or a flag; Quire expands no variables, but reads QUIRE_API_KEY", source);
   }
   Entry entry{sha256(key), {fmt::format("name:{}", tenant), std::string(tenant)}};
   if (tenant.empty()) {
@@ -57,6 +72,13 @@ void ApiKeys::add_file(const std::filesystem::path& file) {
     found = true;
   }
   if (!found) fail(ErrorKind::bad_setting, "--api-key-file {} holds no key; write one on each line", file.string());
+}
+
+std::vector<std::string> ApiKeys::tenant_ids() const {
+  std::vector<std::string> ids;
+  ids.reserve(entries_.size());
+  for (const Entry& entry : entries_) ids.push_back(entry.tenant.id);
+  return ids;
 }
 
 std::optional<Tenant> ApiKeys::identify(const http::RequestHead& head) const {

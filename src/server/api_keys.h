@@ -27,6 +27,7 @@ class ApiKeys {
   void add_file(const std::filesystem::path& file);
 
   bool empty() const { return entries_.empty(); }
+  std::vector<std::string> tenant_ids() const;
 
   /// Whose key is in `Authorization: Bearer` or `x-api-key`, in time that tells nothing of any key. With no keys,
   /// everyone is the one unnamed tenant.

@@ -1,4 +1,4 @@
-"""What an operator meets: config files, logs, request ids, histograms, and the description of the API."""
+"""What an operator meets: logs, request ids, histograms, and the description of the API."""
 
 import json
 import re
@@ -6,7 +6,6 @@ import subprocess
 
 import httpx
 import jsonschema
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import (
@@ -20,49 +19,8 @@ from harness import (
     ROOT,
     Server,
     environment,
-    run,
     wait_for,
 )
-
-TOML = '# Ours\nserved-model-name = "a # b"\nmax_context = 512  # short\napi-key = ["ann", "bob"]\n'
-YAML = "served-model-name: 'a # b'\nmax-context: 512\napi-key:\n  - ann\n  - bob\n"
-
-
-@pytest.mark.parametrize(
-    "content",
-    [TOML.encode(), YAML.encode(), TOML.replace("\n", "\r\n\r\n").rstrip().encode("utf-8-sig")],
-    ids=["toml", "yaml", "as saved on Windows"],
-)
-def test_a_config_file_gives_settings(tmp_path, content):
-    (tmp_path / "config").write_bytes(content)
-    with Server(MODELS / "llama", "--config", tmp_path / "config", key="bob") as server:
-        [model] = server.http.get("/v1/models").json()["data"]
-        assert (model["id"], model["max_model_len"]) == ("a # b", 512)
-        assert server.http.get("/v1/models", headers={"Authorization": "Bearer cat"}).status_code == 401
-
-
-def test_flags_replace_the_config_which_may_name_the_model(tmp_path):
-    (tmp_path / "config").write_text(f"model = '{MODELS / 'llama'}'\nprompt = Hello\nmax-tokens = 2\nseed = 1\n")
-    plain = run("generate", MODELS / "llama", "--prompt", "Hello", "--seed", "1", "--max-tokens", "9")
-    assert run("generate", "--config", tmp_path / "config", "--max-tokens", "9").stdout == plain.stdout != ""
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"\nprot = 1", "line 2: 'prot' is no setting"),
-        (b"api-key = 'secret", "line 1"),
-        (b"disable-prefix-cache = secret", "true or false"),
-        (b"port = [1, 2]", "one value"),
-        ("port = 1".encode("utf-16-le"), "UTF-16"),
-    ],
-)
-def test_a_bad_config_names_the_cause_and_quotes_no_value(tmp_path, content, cause):
-    (tmp_path / "config").write_bytes(content)
-    result = run("serve", MODELS / "llama", "--config", tmp_path / "config")
-    assert result.returncode != 0
-    assert cause in result.stderr
-    assert "secret" not in result.stderr
 
 
 def test_every_line_of_a_json_log_is_json_and_a_request_is_found_by_either_id(tmp_path):

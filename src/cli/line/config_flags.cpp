@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "cli/config_file.h"
+#include "cli/line/flags.h"
 
 namespace quire::cli {
 namespace {
@@ -17,7 +18,7 @@ std::optional<std::string> config_path(const std::vector<std::string>& arguments
     if (arguments[at - 1] == "--config") path = arguments[at];
     if (arguments[at].starts_with(kJoined)) path = arguments[at].substr(kJoined.size());
   }
-  return path;
+  return path ? std::optional(with_home_folder(*path)) : std::nullopt;
 }
 
 void add_config_entry(CLI::App& command, const ConfigEntry& entry, const std::string& path,
@@ -27,19 +28,30 @@ void add_config_entry(CLI::App& command, const ConfigEntry& entry, const std::st
   };
   const bool is_model = entry.name == "model";
   CLI::Option* flag = command.get_option_no_throw(is_model ? "MODEL" : "--" + entry.name);
-  if (flag == nullptr || entry.name == "config")
+  if (flag == nullptr || entry.name == "config" || flag == command.get_help_ptr())
     refuse(fmt::format("is no setting; see 'quire {} --help'", command.get_name()));
+  const std::string type = flag->get_type_name();
+  // A list may be empty, unless that would leave the server open.
+  if (entry.kind == ConfigEntry::Kind::nothing || (entry.values.empty() && type == "KEY")) {
+    refuse("has no value; give it one, or leave it out");
+  }
+  if (entry.kind == ConfigEntry::Kind::table && type != "JSON") refuse("cannot hold further settings");
   if (flag->get_expected_max() <= 1 && entry.values.size() != 1) refuse("takes one value");
+  for (const std::string& value : entry.values) {
+    if (value.empty()) refuse("has an empty value");
+    if (value.find("${") != std::string::npos && type != "TEXT" && type != "JSON") {
+      refuse("holds a variable, and a config file's variables are not expanded");
+    }
+  }
+
   if (is_model) {
     flag->required(false)->default_val(entry.values.front());
   } else if (flag->get_expected_min() > 0) {
-    for (const std::string& value : entry.values) {
-      if (value.empty()) refuse("has an empty value");
-      flags.push_back(fmt::format("--{}={}", entry.name, value));
-    }
-  } else if (entry.values.front() == "true") {
+    for (const std::string& value : entry.values) flags.push_back(fmt::format("--{}={}", entry.name, value));
+  } else if (const std::string word = CLI::detail::to_lower(entry.values.front());
+             word == "true" || word == "yes" || word == "on") {
     flags.push_back("--" + entry.name);
-  } else if (entry.values.front() != "false") {
+  } else if (word != "false" && word != "no" && word != "off") {
     refuse("must be true or false");
   }
 }

@@ -39,7 +39,7 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
 
 void add_tier_flags(CLI::App& command, TierOptions& options) {
   Flags flags(command, "Beyond one process");
-  flags.text("--cache-dir,--ssd-cache-dir", "FOLDER", options.cache_dir, "Keep the cache on disk too, across restarts");
+  flags.path("--cache-dir,--ssd-cache-dir", "FOLDER", options.cache_dir, "Keep the cache on disk too, across restarts");
   CLI::Option* size =
       flags.size("--cache-dir-size", options.cache_dir_size, "For the whole folder [as before, or 10GiB]");
   flags
@@ -76,7 +76,7 @@ void add_peer_flags(CLI::App& command, TierOptions& options) {
 
 void add_projector_flags(CLI::App& command, EngineOptions& options) {
   CLI::Option* named = Flags(command, "GGUF")
-                           .text("--mmproj", "FILE", options.mmproj,
+                           .path("--mmproj", "FILE", options.mmproj,
                                  "The projector, which lets the model see images [the one beside it]");
   command
       .add_flag_callback(
@@ -123,7 +123,7 @@ void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions
   flags.number("--top-k", sampling.top_k, -1, kMaxInt, "Draw from this many likeliest tokens; 0 is all");
   flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "Leave out tokens below this share of the likeliest one");
   flags.number("--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F, "Above 1, discourages repeats");
-  flags.text("--chat-template", "FILE", chat.file, "A Jinja chat template")->check(CLI::ExistingPath.description(""));
+  flags.path("--chat-template", "FILE", chat.file, "A Jinja chat template")->check(CLI::ExistingPath.description(""));
   flags.text("--chat-template-kwargs", "JSON", chat.variables, "An object of variables for the template");
 }
 
@@ -134,7 +134,7 @@ void add_limit_flags(CLI::App& command, http::Limits& limits, int& max_queue) {
   };
   size("--max-body-size", limits.max_body_size, "A request's body");
   size("--max-reply-size", limits.max_reply_size, "A reply that is not streamed");
-  size("--max-buffered", limits.max_buffered, "All such bodies and replies together");
+  size("--max-buffered", limits.max_buffered, "The memory of all open requests together");
   flags.count("--max-connections", limits.max_connections, fmt::format("Open at once [{}]", limits.max_connections));
   flags.number("--max-queue", max_queue, 0, 1 << 20, fmt::format("Sequences that may wait [{}]", max_queue));
   flags.seconds("--receive-timeout", limits.receive_timeout, "Drop a client whose request stalls or trickles");

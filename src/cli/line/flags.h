@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <functional>
 #include <limits>
 #include <string>
@@ -19,6 +20,14 @@ namespace quire::cli {
 
 inline constexpr int kMaxInt = std::numeric_limits<int>::max();
 
+/// A shell does this for a whole word, but not after `--flag=`, and nothing does it for a config file.
+inline std::string with_home_folder(std::string path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || *home == '\0') fail(ErrorKind::bad_setting, "{} starts with ~, but HOME is not set", path);
+  return path.replace(0, 1, home);
+}
+
 /// Adds flags to one section of a command's help. A bad value is an Error that names its flag and what it may be.
 class Flags {
  public:
@@ -27,6 +36,11 @@ class Flags {
   template <typename Target>
   CLI::Option* text(const std::string& names, const char* type, Target& target, const std::string& help) {
     return add(names, type, help, [&target](const std::string& /*flag*/, const std::string& value) { target = value; });
+  }
+
+  template <typename Target>
+  CLI::Option* path(const std::string& names, const char* type, Target& target, const std::string& help) {
+    return text(names, type, target, help)->transform(with_home_folder);
   }
 
   CLI::Option* list(const std::string& names, const char* type, std::vector<std::string>& target, const char* help) {
