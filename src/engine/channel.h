@@ -13,6 +13,8 @@ namespace quire {
 /// Carries one request's tokens from the engine's thread to its reader, and the reader's wishes back.
 class Channel {
  public:
+  static constexpr std::size_t kMostUnreadTokens = 1024;
+
   /// `on_update` tells the reader that there is news. `alert` tells the engine that the reader has cancelled, or has
   /// caught up; it is called with no lock held.
   Channel(std::function<void()> on_update, std::function<void()> alert)
@@ -33,8 +35,6 @@ class Channel {
   void close();
 
  private:
-  static constexpr std::size_t kMostUnreadTokens = 1024;
-
   mutable std::mutex mutex_;
   std::condition_variable updated_;
   StreamUpdate unread_;

@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "base/random.h"
+#include "engine/channel.h"
+#include "server/text_offsets.h"
 #include "text/reply/reader.h"
 
 namespace quire {
@@ -17,33 +20,6 @@ constexpr std::size_t kMaxCopiedTokens = std::size_t{16} << 20;
 /// Bounds what one poll buffers, and how long it keeps its thread from other requests.
 constexpr std::size_t kTokensPerPoll = 512;
 
-std::size_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
-/// Where in a text each of its tokens starts, in characters.
-class TextOffsets {
- public:
-  TextOffsets(const Tokenizer& tokenizer, ReplyTextOptions options, std::size_t start)
-      : tokenizer_(tokenizer), text_(tokenizer, std::move(options)), end_(start) {}
-
-  std::size_t push(TokenId token) {
-    const std::string settled = text_.push(token);
-    const std::size_t before = std::exchange(end_, end_ + count_characters(settled));
-    // What a token settles can start with a broken character of the tokens before it.
-    const std::string_view own = tokenizer_.bytes(token);
-    const bool is_whole = !own.empty() && (own.front() & 0xC0) != 0x80 && settled.ends_with(own);
-    return is_whole ? end_ - count_characters(own) : before;
-  }
-
-  std::size_t end() const { return end_; }
-
- private:
-  const Tokenizer& tokenizer_;
-  ReplyText text_;
-  std::size_t end_;
-};
-
 std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const GenerationOptions& options) {
   std::vector<Request> requests;
   std::size_t copied = 0;
@@ -53,6 +29,7 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
       fail_field("n", "times the prompt's tokens is over the limit of {}", kMaxCopiedTokens);
     }
     for (int choice = 0; choice < options.choices; ++choice) {
+      check_interrupts(prompt.tokens.size() * sizeof(TokenId));
       Request& request = requests.emplace_back(options.request);
       request.prompt = prompt.tokens;
       request.chat = prompt.chat;
@@ -62,6 +39,13 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
     }
   }
   return requests;
+}
+
+std::size_t unread_bytes_of(const Prompt& prompt, const GenerationOptions& options) {
+  const Request& request = options.request;
+  const std::size_t scored = options.echo && request.logprobs ? prompt.tokens.size() : 0;
+  const std::size_t tokens = std::min(scored + request.max_tokens.value_or(kUnlimited), Channel::kMostUnreadTokens);
+  return tokens * (sizeof(TokenEvent) + request.logprobs.value_or(0) * sizeof(TokenLogprob));
 }
 
 }  // namespace
@@ -82,28 +66,27 @@ Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& mo
 /// Turns one stream's tokens into deltas.
 class Generation::Choice {
  public:
-  Choice(int index, Stream stream, const Prompt& prompt, const GenerationOptions& options, const Tokenizer& tokenizer)
+  Choice(int index, Stream stream, const Prompt& prompt, std::span<const std::size_t> echo_offsets,
+         const GenerationOptions& options, const Tokenizer& tokenizer)
       : index_(index),
         stream_(std::move(stream)),
         prompt_(prompt),
         options_(options),
-        tokenizer_(tokenizer),
         reader_(tokenizer, options.reply, options.text, random_bits()),
-        echo_pending_(options.echo),
-        echo_characters_(count_characters(prompt.echo)) {
+        echo_offsets_(echo_offsets),
+        echo_pending_(options.echo) {
     if (!options.request.logprobs) return;
-    if (options.echo) prompt_offsets_.emplace(tokenizer, ReplyTextOptions{.skip_special = false}, 0);
-    const ReplyTextOptions uncut{.skip_special = options.text.skip_special,
-                                 .continues_text = options.text.continues_text};
-    reply_offsets_.emplace(tokenizer, uncut, echo_characters_);
+    const DetokenizerOptions uncut{options.text.skip_special, options.text.continues_text};
+    reply_offsets_.emplace(tokenizer, uncut, count_characters(prompt.echo));
   }
 
-  /// Gives the number of tokens read.
+  /// Gives the number of tokens read, an echoed prompt's included.
   std::size_t poll(std::vector<Delta>& deltas) {
     StreamUpdate update = stream_.poll();
     if (update.tokens.empty() && !update.finish) return 0;
     cached_tokens_ = update.cached_tokens;
 
+    const std::size_t echoed = echo_pending_ ? prompt_.tokens.size() : 0;
     const auto reply = std::ranges::find(update.tokens, false, &TokenEvent::in_prompt);
     if (echo_pending_ || reply != update.tokens.begin()) deltas.push_back(echo({update.tokens.begin(), reply}));
     for (auto event = reply; event != update.tokens.end() && !reader_.stopped(); ++event) {
@@ -115,7 +98,7 @@ class Generation::Choice {
     } else if (reader_.stopped()) {
       cancel();
     }
-    return update.tokens.size();
+    return echoed + update.tokens.size();
   }
 
   void cancel() const { stream_.cancel(); }
@@ -130,25 +113,23 @@ class Generation::Choice {
     if (std::exchange(echo_pending_, false)) {
       delta.events.push_back({ReplyEvent::Kind::content, prompt_.echo});
       const TokenEvent first{.token = prompt_.tokens.front(), .in_prompt = true};
-      if (prompt_offsets_) delta.tokens.push_back({first, false, prompt_offset(first.token)});
+      if (options_.request.logprobs) delta.tokens.push_back({first, false, echo_offsets_[echoed_tokens_++]});
     }
-    for (TokenEvent& event : scored) {
-      const std::size_t offset = prompt_offset(event.token);
-      delta.tokens.push_back({std::move(event), true, offset});
-    }
+    for (TokenEvent& event : scored) delta.tokens.push_back({std::move(event), true, echo_offsets_[echoed_tokens_++]});
     return delta;
   }
 
-  std::size_t prompt_offset(TokenId token) {
-    const bool added_by_tokenizer = prompt_offsets_->end() == 0 && tokenizer_.is_special(token) &&
-                                    !prompt_.echo.starts_with(tokenizer_.bytes(token));
-    return added_by_tokenizer ? 0 : std::min(prompt_offsets_->push(token), echo_characters_);
+  ReplyEvents shown(ReplyEvents events) const {
+    if (!options_.include_reasoning) {
+      std::erase_if(events, [](const ReplyEvent& event) { return event.kind == ReplyEvent::Kind::reasoning; });
+    }
+    return events;
   }
 
   Delta generated(TokenEvent event) {
     ++generated_tokens_;
     Delta delta{.choice = index_};
-    if (!event.ends_reply || options_.text.include_stop) delta.events = reader_.push(event.token);
+    if (!event.ends_reply || options_.text.include_stop) delta.events = shown(reader_.push(event.token));
     const std::size_t offset = reply_offsets_ ? reply_offsets_->push(event.token) : 0;
     delta.tokens.push_back({std::move(event), true, offset});
     return delta;
@@ -157,7 +138,7 @@ class Generation::Choice {
   Delta end(FinishReason reason) {
     ended_ = true;
     Delta delta{.choice = index_};
-    if (!reader_.stopped()) delta.events = reader_.finish(reason != FinishReason::stop);
+    if (!reader_.stopped()) delta.events = shown(reader_.finish(reason != FinishReason::stop));
     delta.finish = reader_.stopped() ? FinishReason::stop : reason;
     delta.calls_tools = delta.finish == FinishReason::stop && reader_.called_tools();
     delta.stop_string = reader_.stopped_by();
@@ -168,12 +149,11 @@ class Generation::Choice {
   Stream stream_;
   const Prompt& prompt_;
   const GenerationOptions& options_;
-  const Tokenizer& tokenizer_;
   ReplyReader reader_;
-  std::optional<TextOffsets> prompt_offsets_;
+  std::span<const std::size_t> echo_offsets_;
+  std::size_t echoed_tokens_ = 0;
   std::optional<TextOffsets> reply_offsets_;
   bool echo_pending_;
-  std::size_t echo_characters_;
   int cached_tokens_ = 0;
   int generated_tokens_ = 0;
   bool ended_ = false;
@@ -183,11 +163,20 @@ Generation::Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOp
                        std::function<void()> wake)
     : prompts_(std::move(prompts)), options_(std::move(options)), wake_(std::move(wake)) {
   options_.text.min_tokens = options_.request.min_tokens;
+  const Tokenizer& tokenizer = engine.tokenizer();
+  for (const Prompt& prompt : prompts_) {
+    check_interrupts();
+    const bool is_scored = options_.echo && options_.request.logprobs;
+    echo_offsets_.push_back(is_scored ? prompt_offsets(tokenizer, prompt.tokens, prompt.echo)
+                                      : std::vector<std::size_t>());
+    most_unread_bytes_ += options_.choices * unread_bytes_of(prompt, options_);
+  }
   std::vector<Stream> streams = engine.submit(make_requests(prompts_, options_), wake_);
   choices_.reserve(streams.size());
   for (Stream& stream : streams) {
-    choices_.emplace_back(open_, std::move(stream), prompts_[open_ / options_.choices], options_, engine.tokenizer());
-    ++open_;
+    check_interrupts();
+    const int prompt = open_ / options_.choices;
+    choices_.emplace_back(open_++, std::move(stream), prompts_[prompt], echo_offsets_[prompt], options_, tokenizer);
   }
 }
 

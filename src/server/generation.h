@@ -41,6 +41,7 @@ struct GenerationOptions {
   ReplyTextOptions text;
   ReplySpec reply;
   bool echo = false;  ///< Each choice starts with its prompt, scored if there are logprobs.
+  bool include_reasoning = true;
 };
 
 struct ReplyToken {
@@ -76,13 +77,17 @@ class Generation {
   Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOptions options, std::function<void()> wake);
   ~Generation();
 
-  /// Takes a bounded amount of what is there, without waiting.
+  /// Takes a bounded amount of what is there, without waiting. Throws Error(bad_request) for a value that breaks its
+  /// schema.
   std::vector<Delta> poll();
 
   bool done() const { return open_ == 0; }
   Usage usage() const;
   int choice_count() const;
   const std::vector<TokenId>& prompt_of(int choice) const { return prompts_[choice / options_.choices].tokens; }
+
+  /// The memory that tokens can take while they wait for `poll`.
+  std::size_t most_unread_bytes() const { return most_unread_bytes_; }
 
   /// Each open choice then ends as `cancelled`. Any thread may call this.
   void cancel() const;
@@ -93,6 +98,8 @@ class Generation {
   std::vector<Prompt> prompts_;
   GenerationOptions options_;
   std::function<void()> wake_;
+  std::vector<std::vector<std::size_t>> echo_offsets_;  ///< For each prompt, where in its text each token starts.
+  std::size_t most_unread_bytes_ = 0;
   std::vector<Choice> choices_;
   std::size_t next_ = 0;  ///< The choice to poll first.
   int open_ = 0;
