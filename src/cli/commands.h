@@ -43,7 +43,7 @@ struct TalkSettings {
   Detail detail = Detail::automatic;
   media::PictureOptions pictures;
   std::optional<int> max_tokens;
-  std::optional<std::int64_t> seed;
+  std::int64_t seed = -1;  ///< That one means none.
   TemplateOptions chat;
   SamplingFlags sampling;
 };
@@ -54,6 +54,8 @@ struct GenerateSettings : TalkSettings {
   bool raw = false;
   std::optional<std::filesystem::path> input;
   std::optional<std::filesystem::path> output;
+  bool resume = false;
+  bool overwrite = false;
 };
 
 struct BenchSettings {

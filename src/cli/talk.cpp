@@ -56,7 +56,7 @@ media::PictureFile Talker::open_picture(const std::string& path) const {
 GenerationOptions Talker::options() const {
   GenerationOptions chosen;
   chosen.request.sampling = default_sampling(settings_.sampling, engine_.info().generation);
-  chosen.request.sampling.seed = settings_.seed ? static_cast<std::uint64_t>(*settings_.seed) : random_bits();
+  chosen.request.sampling.seed = settings_.seed != -1 ? static_cast<std::uint64_t>(settings_.seed) : random_bits();
   chosen.request.max_tokens = settings_.max_tokens;
   return chosen;
 }

@@ -19,43 +19,23 @@ constexpr std::size_t kMaxShortString = 1024;  ///< Bytes of a stop string or a 
 
 constexpr std::array kEfforts{"minimal", "low", "medium", "high", "xhigh", "max"};
 
-constexpr auto kUnsupported = std::to_array<Unsupported>({
-    {"allowed_token_ids"},
-    {"audio"},
-    {"bad_words", {"[]"}},
-    {"function_call", {R"("none")", R"("auto")"}},
-    {"grammar", {R"("")"}},
-    {"guided_choice"},
-    {"guided_grammar"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"json_schema"},
-    {"length_penalty", {"1"}},
-    {"logits_processors", {"[]"}},
-    {"mirostat", {"0"}},
-    {"modalities", {R"(["text"])"}},
-    {"prediction"},
-    {"prompt_embeds"},
-    {"prompt_logprobs"},
-    {"structured_outputs"},
-    {"suffix", {R"("")"}},
-    {"truncate_prompt_tokens"},
-    {"typical_p", {"1"}},
-    {"use_beam_search", {"false"}},
-    {"web_search_options"},
-});
-
-constexpr auto kUnsupportedInConversations = std::to_array<Unsupported>({
-    {"chat_template"},
-    {"documents", {"[]"}},
-    {"echo", {"false"}},
-    {"functions", {"[]"}},
-});
-
 const std::string& short_string(const Field& field) {
   const std::string& text = field.string();
   if (text.size() > kMaxShortString) field.reject(fmt::format("is longer than the limit of {} bytes", kMaxShortString));
   return text;
+}
+
+std::vector<std::string> read_stops(const Field& field) {
+  std::vector<std::string> stops;
+  for (const Field& stop : field.parts(kMaxStops)) {
+    if (!short_string(stop).empty()) stops.push_back(stop.string());
+  }
+  return stops;
+}
+
+/// Other servers' clients write -1 for a setting that is not given.
+bool is_set(const Field& field) {
+  return field && !field.equals("-1");
 }
 
 std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
@@ -72,17 +52,20 @@ std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
 }
 
 Sampling read_sampling(const Field& body, Sampling sampling) {
-  const auto read = [&body](std::string_view name, float& setting) { setting = body[name].number().value_or(setting); };
-  read("temperature", sampling.temperature);
-  read("top_p", sampling.top_p);
-  read("min_p", sampling.min_p);
-  read("repetition_penalty", sampling.repetition_penalty);
-  read("presence_penalty", sampling.presence_penalty);
-  read("frequency_penalty", sampling.frequency_penalty);
+  const auto read = [&body](std::initializer_list<std::string_view> spellings, float& setting) {
+    setting = first_given(body, spellings).number().value_or(setting);
+  };
+  read({"temperature"}, sampling.temperature);
+  read({"top_p"}, sampling.top_p);
+  read({"min_p"}, sampling.min_p);
+  read({"repetition_penalty", "repeat_penalty", "rep_pen"}, sampling.repetition_penalty);
+  read({"presence_penalty"}, sampling.presence_penalty);
+  read({"frequency_penalty"}, sampling.frequency_penalty);
+  if (body["do_sample"].boolean() == false) sampling.temperature = 0;
   sampling.top_k = body["top_k"].ceiling(-1).value_or(sampling.top_k);
   sampling.logit_bias = read_logit_bias(body["logit_bias"]);
-  const std::optional<std::uint64_t> seed = body["seed"].bits();
-  sampling.seed = seed ? *seed : random_bits();
+  const Field seed = first_given(body, {"seed", "random_seed", "sampling_seed"});
+  sampling.seed = is_set(seed) ? *seed.bits() : random_bits();
   return sampling;
 }
 
@@ -98,15 +81,20 @@ std::optional<bool> read_thinking_switch(const Field& type) {
 /// Every server spells these settings in its own way, and clients send the spelling that they were written for.
 ThinkingOptions read_thinking(const Field& body) {
   ThinkingOptions thinking;
-  const Field effort = body["reasoning_effort"] ? body["reasoning_effort"] : body["reasoning"]["effort"];
+  // Ollama's `think` is a switch or an effort.
+  const Field think = body["think"];
+  Field effort = body["reasoning_effort"] ? body["reasoning_effort"] : body["reasoning"]["effort"];
+  if (!effort && think.is_string()) effort = think;
   thinking.effort = read_effort(effort);
   if (effort) thinking.enabled = effort.string() != "none";
+  if (think && !think.is_string()) thinking.enabled = think.boolean();
   if (const auto enabled = body["reasoning"]["enabled"].boolean()) thinking.enabled = enabled;
   if (const auto enabled = read_thinking_switch(body["thinking"]["type"])) thinking.enabled = enabled;
   if (const auto enabled = body["enable_thinking"].boolean()) thinking.enabled = enabled;
-  for (const Field& budget : {body["chat_template_kwargs"]["thinking_budget"], body["reasoning"]["max_tokens"],
-                              body["thinking"]["budget_tokens"], body["thinking_budget_tokens"],
-                              body["thinking_token_budget"], body["thinking_budget"]}) {
+  for (const Field& budget :
+       {body["chat_template_kwargs"]["thinking_budget"], body["reasoning"]["max_tokens"],
+        body["thinking"]["budget_tokens"], body["reasoning_budget"], body["reasoning_budget_tokens"],
+        body["thinking_budget_tokens"], body["thinking_token_budget"], body["thinking_budget"]}) {
     if (const int tokens = budget.ceiling(-1).value_or(-1); tokens >= 0) thinking.budget = tokens;
   }
   return thinking;
@@ -122,37 +110,31 @@ ToolChoice::Mode read_tool_mode(const Field& field) {
 
 }  // namespace
 
-void refuse_unsupported(const Field& object, std::span<const Unsupported> table) {
-  for (const auto& [name, harmless] : table) {
-    const Field field = object[name];
-    const auto matches = [&field](std::string_view json) { return !json.empty() && field.equals(json); };
-    if (!field || std::ranges::any_of(harmless, matches)) continue;
-    field.reject(harmless[0].empty() ? "is not supported; leave it out"
-                                     : fmt::format("is not supported with this value; use {}", harmless[0]));
-  }
-}
-
 void refuse_type(const Field& type, std::string_view supported) {
   type.reject(fmt::format(R"(is "{:.64}", which is not supported; use {})", type.string(), supported));
 }
 
 GenerationOptions read_generation(const Field& body, const Sampling& defaults, int least_max_tokens) {
-  refuse_unsupported(body, kUnsupported);
   GenerationOptions options;
-  options.choices = body["n"].integer(1, kMaxChoices).value_or(1);
+  options.choices = first_given(body, {"n", "n_cmpl"}).integer(1, kMaxChoices).value_or(1);
   if (const int best_of = body["best_of"].integer(1).value_or(1); best_of != 1 && best_of != options.choices) {
     body["best_of"].reject("is not supported; use 'n', and choose by the logprobs");
   }
-  options.text.stop = read_stops(body["stop"]);
-  options.text.include_stop = body["include_stop_str_in_output"].boolean().value_or(false);
+  options.text.stop = read_stops(first_given(body, {"stop_sequences", "stop", "stop_strings"}));
+  options.text.include_stop =
+      first_given(body, {"include_stop_str_in_output", "no_stop_trim"}).boolean().value_or(false);
   options.text.skip_special = body["skip_special_tokens"].boolean().value_or(true);
+  options.include_reasoning =
+      body["include_reasoning"].boolean().value_or(true) && !body["reasoning"]["exclude"].boolean().value_or(false);
 
   Request& request = options.request;
   request.sampling = read_sampling(body, defaults);
-  request.max_tokens = body["max_tokens"].ceiling(least_max_tokens);
-  if (const auto newer = body["max_completion_tokens"].ceiling(least_max_tokens)) request.max_tokens = newer;
-  request.min_tokens = body["min_tokens"].integer(0).value_or(0);
-  request.ignore_eos = body["ignore_eos"].boolean().value_or(false);
+  const Sampling& sampling = request.sampling;
+  refuse_foreign_generation(
+      body, sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0);
+  if (const Field most = max_tokens_field(body); is_set(most)) request.max_tokens = most.ceiling(least_max_tokens);
+  request.min_tokens = first_given(body, {"min_tokens", "min_new_tokens"}).integer(0).value_or(0);
+  request.ignore_eos = first_given(body, {"ignore_eos", "ban_eos_token"}).boolean().value_or(false);
   request.stop_tokens = body["stop_token_ids"].token_ids();
   if (request.stop_tokens.size() > kMaxStopTokens) {
     body["stop_token_ids"].reject(fmt::format("has more than the limit of {} items", kMaxStopTokens));
@@ -163,16 +145,13 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults, i
   return options;
 }
 
-std::vector<std::string> read_stops(const Field& field) {
-  std::vector<std::string> stops;
-  for (const Field& stop : field.parts(kMaxStops)) {
-    if (!short_string(stop).empty()) stops.push_back(stop.string());
-  }
-  return stops;
+Field max_tokens_field(const Field& body) {
+  return first_given(
+      body, {"max_output_tokens", "max_completion_tokens", "max_tokens", "max_new_tokens", "n_predict", "num_predict"});
 }
 
 Conversation read_chat_settings(const Field& body) {
-  refuse_unsupported(body, kUnsupportedInConversations);
+  refuse_foreign_chat(body);
   Conversation conversation;
   conversation.variables = body["chat_template_kwargs"].object();
   conversation.thinking = read_thinking(body);

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "server/conversation.h"
 #include "server/field.h"
+#include "server/foreign_fields.h"
 #include "server/generation.h"
 
 // The fields that dialects share. These check types and limits, and throw Error(bad_request) naming the field. The
@@ -20,21 +19,14 @@ namespace quire {
 
 inline constexpr std::size_t kMaxItems = 65536;  ///< Messages, parts of a message, tools, or calls of a message.
 
-/// A field of a dialect or of another server that would change the reply, so that it cannot be ignored.
-struct Unsupported {
-  std::string_view name;
-  std::array<std::string_view, 2> harmless;  ///< The values, as JSON, that ask for nothing.
-};
-
-void refuse_unsupported(const Field& object, std::span<const Unsupported> table);
-
 /// For a `type` that is none of those which `supported` lists.
 [[noreturn]] void refuse_type(const Field& type, std::string_view supported);
 
 /// Sampling, stops, limits and the cache's settings.
 GenerationOptions read_generation(const Field& body, const Sampling& defaults, int least_max_tokens);
 
-std::vector<std::string> read_stops(const Field& field);
+/// The ceiling on a reply's tokens, under any of its names. It may be -1, for none.
+Field max_tokens_field(const Field& body);
 
 /// A conversation with its template's and thinking's settings, and no messages yet.
 Conversation read_chat_settings(const Field& body);

@@ -12,9 +12,14 @@ namespace {
 
 constexpr auto kUnsupportedFields = std::to_array<Unsupported>({
     {"container"},
+    {"instructions", {}, "'system'"},
+    {"logprobs", {"false"}},
     {"mcp_servers", {"[]"}},
     {"n", {"1"}},
-    {"response_format", {R"({"type": "text"})"}},
+    {"n_cmpl", {"1"}},
+    {"parallel_tool_calls", {"true"}, "'tool_choice.disable_parallel_tool_use'"},
+    {"response_format", {R"({"type": "text"})"}, "'output_config.format'"},
+    {"return_token_ids", {"false"}},
     {"thread"},
 });
 
@@ -197,7 +202,6 @@ Conversation read_conversation(const Field& body) {
 ChatRequest read_request(const Field& body, const Sampling& defaults) {
   ChatRequest chat{read_conversation(body), read_generation(body, defaults, 0)};
   body["max_tokens"].required();
-  if (const Field stops = body["stop_sequences"]) chat.generation.text.stop = read_stops(stops);
   chat.make_writer = [stream = body["stream"].boolean().value_or(false)](ReplySetup setup) {
     return message_writer(std::move(setup), stream);
   };

@@ -16,13 +16,32 @@ constexpr int kDefaultCompletionTokens = 16;
 constexpr auto kUnsupportedInReplies =
     std::to_array<Unsupported>({{"store", {"false"}}, {"verbosity", {R"("medium")"}}});
 
-constexpr auto kUnsupportedInCompletions = std::to_array<Unsupported>({
-    {"reasoning_effort", {R"("medium")"}},
-    {"response_format", {R"({"type": "text"})"}},
-    {"tool_choice", {R"("auto")", R"("none")"}},
+constexpr auto kUnsupportedInChats = std::to_array<Unsupported>({
+    {"instructions", {}, "a message with the role system"},
+    {"output_config", {}, "'reasoning_effort' and 'response_format'"},
+    {"system", {}, "a message with the role system"},
 });
 
-constexpr auto kUnsupportedInMessages = std::to_array<Unsupported>({{"audio"}, {"function_call"}});
+constexpr std::string_view kChatRoute = "/v1/chat/completions";
+
+constexpr auto kUnsupportedInCompletions = std::to_array<Unsupported>({
+    {"images", {"[]"}, kChatRoute},
+    {"messages", {}, kChatRoute},
+    {"reasoning_effort", {R"("medium")"}, kChatRoute},
+    {"response_format", {R"({"type": "text"})"}, kChatRoute},
+    {"system", {}, kChatRoute},
+    {"tool_choice", {R"("auto")", R"("none")"}, kChatRoute},
+    {"tools", {"[]"}, kChatRoute},
+    {"top_logprobs", {"0"}, "'logprobs', as a number"},
+});
+
+constexpr auto kUnsupportedInMessages = std::to_array<Unsupported>({
+    {"audio"},
+    {"function_call", {}, "'tool_calls'"},
+    {"images", {"[]"}, "a part of the type image_url"},
+    {"partial", {"false"}, "'continue_final_message'"},
+    {"prefix", {"false"}, "'continue_final_message'"},
+});
 
 void require_function(const Field& type) {
   if (type && type.string() != "function") refuse_type(type, "function");
@@ -62,10 +81,12 @@ void read_message(const Field& field, Conversation& conversation) {
   Message& message = conversation.messages.emplace_back(Message{.role = read_role(field["role"])});
   if (message.role != Role::assistant) field["content"].required();
   read_content(field["content"], conversation);
+  append_text(conversation, field["refusal"].optional_string().value_or(""));
   message.name = field["name"].optional_string();
   message.tool_call_id = field["tool_call_id"].optional_string();
   message.reasoning = field["reasoning_content"].optional_string();
-  if (!message.reasoning && field["reasoning"].is_string()) message.reasoning = field["reasoning"].string();
+  const Field thoughts = first_given(field, {"reasoning", "thinking"});
+  if (!message.reasoning && thoughts.is_string()) message.reasoning = thoughts.string();
   for (const Field& call : field["tool_calls"].items(kMaxItems)) message.tool_calls.push_back(read_tool_call(call));
 }
 
@@ -99,6 +120,7 @@ CompletionRequest::TextOrTokens read_prompt(const Field& field) {
 }  // namespace
 
 Conversation read_conversation(const Field& body) {
+  refuse_unsupported(body, kUnsupportedInChats);
   Conversation conversation = read_chat_settings(body);
   for (const Field& message : body["messages"].required().items(kMaxItems)) read_message(message, conversation);
   if (conversation.messages.empty()) body["messages"].reject("must hold at least one message");
@@ -143,7 +165,7 @@ CompletionRequest read_completion_request(const Field& body, const Sampling& def
   options.echo = body["echo"].boolean().value_or(false);
   options.text.continues_text = true;
   options.request.logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
-  if (!options.request.max_tokens) {
+  if (!max_tokens_field(body)) {
     options.request.max_tokens = std::max(kDefaultCompletionTokens, options.request.min_tokens);
   }
   completion.reply = read_reply_options(body, options.request);

@@ -14,9 +14,14 @@ namespace {
 constexpr auto kUnsupportedFields = std::to_array<Unsupported>({
     {"background", {"false"}},
     {"context_management", {"[]"}},
+    {"logprobs", {"false"}, "'include' with \"message.output_text.logprobs\""},
+    {"messages", {}, "'input'"},
     {"n", {"1"}},
+    {"n_cmpl", {"1"}},
     {"prompt"},
-    {"response_format", {R"({"type": "text"})"}},
+    {"response_format", {R"({"type": "text"})"}, "'text.format'"},
+    {"return_token_ids", {"false"}},
+    {"system", {}, "'instructions'"},
     {"truncation", {R"("disabled")"}},
 });
 
@@ -151,7 +156,6 @@ ChatRequest read_request(const Field& body, const Sampling& defaults) {
   const Tools tools = read_tools(body);
   ChatRequest chat{read_with_tools(body, tools), read_generation(body, defaults, 1)};
   Request& request = chat.generation.request;
-  if (const auto limit = body["max_output_tokens"].ceiling(1)) request.max_tokens = limit;
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   const auto asks_for_logprobs = [](const Field& name) { return name.string() == "message.output_text.logprobs"; };
   if (alternatives > 0 || std::ranges::any_of(body["include"].items(kMaxItems), asks_for_logprobs)) {
@@ -160,6 +164,7 @@ ChatRequest read_request(const Field& body, const Sampling& defaults) {
   ReplyOptions options{.stream = body["stream"].boolean().value_or(false),
                        .logprobs = request.logprobs.has_value(),
                        .settings = echo_settings(body, request),
+                       .brief_settings = echo_settings(Field::parse("{}"), request),
                        .tools = tools.client_tools()};
   chat.make_writer = [options = std::move(options)](ReplySetup setup) {
     return response_writer(std::move(setup), options);
