@@ -1,9 +1,7 @@
-#include <atomic>
-#include <csignal>
-
 #include "base/utf8.h"
 #include "cli/line_reader.h"
 #include "cli/load.h"
+#include "cli/signals.h"
 #include "cli/talk.h"
 
 namespace quire::cli {
@@ -15,18 +13,6 @@ constexpr std::string_view kChatHelp = R"(Ctrl-C stops a reply, and Ctrl-D ends 
   /clear       starts a new chat
   /exit
 )";
-
-std::atomic<bool>& interrupted() {
-  static constinit std::atomic<bool> flag = false;
-  return flag;
-}
-
-/// Without SA_RESTART, so that it also ends the wait for a line.
-void catch_interrupts() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted() = true; };
-  ::sigaction(SIGINT, &action, nullptr);
-}
 
 class TerminalChat {
  public:
@@ -117,7 +103,7 @@ void chat(const TalkSettings& settings) {
   TerminalChat session(settings);
   LineReader reader;
   if (reader.is_terminal()) {
-    catch_interrupts();
+    note_signal(SIGINT);
     fmt::print(stderr, "\n{}\n", kChatHelp);
   }
   std::string message;

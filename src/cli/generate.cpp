@@ -1,12 +1,12 @@
-#include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <system_error>
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/utf8.h"
+#include "cli/batch_results.h"
 #include "cli/load.h"
+#include "cli/signals.h"
 #include "cli/talk.h"
 #include "server/batch.h"
 
@@ -34,67 +34,62 @@ void generate_one(const GenerateSettings& settings, const std::string& prompt) {
             to_seconds(answer.in_all));
 }
 
-/// Standard output, or a file. That is tried at once, and emptied only by `begin`, when the model has loaded.
-class RowWriter {
- public:
-  explicit RowWriter(const std::optional<std::filesystem::path>& path) : path_(path) {
-    if (path) open("ae");
-  }
-
-  void begin() {
-    if (path_) open("we");
-  }
-
-  void write(std::string_view row) const {
-    std::FILE* stream = file_ ? file_.get() : stdout;
-    if (std::fwrite(row.data(), 1, row.size(), stream) != row.size() || std::fputc('\n', stream) == EOF ||
-        std::fflush(stream) != 0) {
-      give_up();
-    }
-  }
-
- private:
-  void open(const char* mode) {
-    file_.reset(std::fopen(path_->c_str(), mode));
-    if (!file_) give_up();
-  }
-
-  [[noreturn]] void give_up() const {
-    fail(ErrorKind::io, "cannot write to {}: {}", path_ ? path_->string() : "standard output",
-         std::generic_category().message(errno));
-  }
-
-  std::optional<std::filesystem::path> path_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
-};
+BatchResults::IfNotEmpty if_not_empty(const GenerateSettings& settings) {
+  using enum BatchResults::IfNotEmpty;
+  return settings.resume ? resume : settings.overwrite ? overwrite : refuse;
+}
 
 void generate_batch(const GenerateSettings& settings, const std::filesystem::path& input) {
   const std::string lines = read_text_file(input == "-" ? "/dev/stdin" : input, kMaxBatchBytes);
   if (std::error_code ignored; settings.output && std::filesystem::equivalent(input, *settings.output, ignored)) {
     fail(ErrorKind::bad_setting, "--output {} is the input; name another file", settings.output->string());
   }
-  RowWriter output(settings.output);
+  const std::vector<BatchRequest> requests = read_batch(lines);
+  BatchResults results(settings.output, if_not_empty(settings), requests);
+  return_large_buffers();
   const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = ChatFormat::load(path, settings.chat);
   Engine engine(path, settings.model.engine);
   const Prompter prompter(engine.tokenizer(), std::move(format), engine.info().vision);
 
-  output.begin();
-  Duration shown = system_clock().elapsed();
-  BatchProgress last;
-  const auto report = [&] {
-    log::info("{} of {} requests are done, and {} of those failed", last.done, last.total, last.failed);
+  std::size_t done = 0;
+  std::size_t failed = 0;
+  for (std::size_t index = 0; index < requests.size(); ++index) done += results.has_row(index) ? 1 : 0;
+  if (settings.resume) log::info("{} of {} rows are kept from the earlier run", done, requests.size());
+  const auto progress = [&] {
+    return fmt::format("{} of {} requests are done, and {} of those failed", done, requests.size(), failed);
   };
+  std::size_t shown = done;
+  Duration shown_at = system_clock().elapsed();
+  const BatchHooks hooks{.is_answered = [&](std::size_t index) { return results.has_row(index); },
+                         .save =
+                             [&](std::size_t index, std::string_view row, bool has_failed) {
+                               results.save(index, row);
+                               ++done;
+                               failed += has_failed ? 1 : 0;
+                             },
+                         .goes_on =
+                             [&] {
+                               if (done > shown && system_clock().elapsed() - shown_at >= std::chrono::seconds(1)) {
+                                 log::info("{}", progress());
+                                 shown = done;
+                                 shown_at = system_clock().elapsed();
+                               }
+                               return !interrupted();
+                             }};
+  // A second signal ends the process at once.
+  for (const int signal : {SIGINT, SIGTERM}) note_signal(signal, SA_RESTART | SA_RESETHAND);
+  results.begin();
   run_batch(engine, prompter,
-            {.model_name = settings.model.name, .sampling = settings.sampling, .pictures = settings.pictures}, lines,
-            [&](std::string_view row, const BatchProgress& progress) {
-              output.write(row);
-              last = progress;
-              if (last.done == last.total || system_clock().elapsed() - shown < std::chrono::seconds(1)) return;
-              shown = system_clock().elapsed();
-              report();
-            });
-  report();
+            {.model_name = settings.model.name, .sampling = settings.sampling, .pictures = settings.pictures}, requests,
+            hooks);
+  results.finish();
+  if (done < requests.size()) {
+    fail(ErrorKind::unavailable, "stopped when {}{}", progress(),
+         settings.output ? "; --resume goes on from there" : "");
+  }
+  if (failed > 0) fail(ErrorKind::bad_request, "{}; their rows say why", progress());
+  log::info("{}", progress());
 }
 
 }  // namespace

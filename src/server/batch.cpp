@@ -1,13 +1,14 @@
 #include "server/batch.h"
 
 #include <algorithm>
-#include <deque>
+#include <list>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
 #include "base/bell.h"
+#include "base/hash.h"
 #include "base/lines.h"
-#include "base/random.h"
 #include "server/exchange.h"
 #include "server/field.h"
 #include "server/routes.h"
@@ -16,36 +17,42 @@
 namespace quire {
 namespace {
 
-/// Finished rows wait for the earlier ones, up to this many for each sequence that can run.
-constexpr int kRowsPerSequence = 16;
+/// A change to what is hashed needs a new version, so that no old row is taken for another request's.
+constexpr std::string_view kRowIdPrefix = "batch_req_v1_";
+constexpr std::size_t kRowIdBytes = 16;
 
 /// One line, from its request to its row.
 class BatchLine {
  public:
-  BatchLine(int number, std::string_view text, std::size_t most_bytes) : number_(number) {
+  BatchLine(std::size_t index, const BatchRequest& request, std::size_t most_bytes) : index_(index), request_(request) {
     try {
-      if (text.size() > most_bytes) fail(ErrorKind::bad_request, "the request is larger than {} bytes", most_bytes);
-      read(Field::parse(text));
+      if (request.text.size() > most_bytes)
+        fail(ErrorKind::bad_request, "the request is larger than {} bytes", most_bytes);
+      read(Field::parse(request.text));
     } catch (const Error& error) {
       error_ = {400, error.what(), error.field(), "invalid_request"};
     }
   }
 
+  std::size_t index() const { return index_; }
   bool is_done() const { return error_ || response_; }
   bool has_failed() const { return error_.has_value(); }
   bool is_open() const { return exchange_ != nullptr; }
 
-  void start(Service& service, Budget& budget, const http::Wake& wake) {
-    exchange_ = open_exchange(service, head_, budget);
+  /// `is_alone` says that no other line is open, nor will be opened before this one ends.
+  void start(Service& service, const http::Wake& wake, bool is_alone) {
+    is_alone_ = is_alone;
+    exchange_ = open_exchange(service, head_);
+    if (std::optional<Failure> failure = exchange_->charge_body(body_.size())) exchange_->fail(*std::move(failure));
     if (exchange_->wants_body()) exchange_->start(body_, wake);
   }
 
-  /// A line that found the queue full is left to be started again, if `may_wait`.
-  void poll(bool may_wait) {
+  /// A line that found no room beside others is left to be started again.
+  void poll() {
     std::optional<http::Response> response = exchange_->poll();
     if (!response) return;
     exchange_.reset();
-    if (response->status == 429 && may_wait) return;
+    if (response->status == 429 && !is_alone_) return;
     response_ = std::move(response);
     if (response_->status == 200) return;
     const Field error = Field::parse(response_->body)["error"];
@@ -56,7 +63,7 @@ class BatchLine {
   std::string row() const {
     JsonWriter json;
     json.object([&] {
-      json.member("id", random_id("batch_req_")).member("custom_id", custom_id_).key("response");
+      json.member("id", request_.row_id).member("custom_id", request_.custom_id).key("response");
       !response_ ? json.value(nullptr) : json.object([&] {
         const auto id = std::ranges::find(response_->headers, "X-Request-Id", &http::Headers::value_type::first);
         json.member("status_code", response_->status)
@@ -66,7 +73,7 @@ class BatchLine {
       });
       json.key("error");
       !error_ ? json.value(nullptr) : json.object([&] {
-        json.member("code", error_->code).member("message", error_->message).member("line", number_);
+        json.member("code", error_->code).member("message", error_->message).member("line", request_.line);
       });
     });
     return json.take();
@@ -74,7 +81,7 @@ class BatchLine {
 
  private:
   void read(const Field& line) {
-    custom_id_ = line["custom_id"].optional_string();
+    line["custom_id"].optional_string();
     head_ = {line["method"].optional_string().value_or("POST"), line["url"].string()};
     const Route* route = find_route(head_.path).route;
     if (route == nullptr || route->method != "POST" || route->pattern.find('{') != std::string_view::npos) {
@@ -86,8 +93,9 @@ class BatchLine {
     body_ = body.dump();
   }
 
-  int number_;
-  std::optional<std::string> custom_id_;
+  std::size_t index_;
+  const BatchRequest& request_;
+  bool is_alone_ = false;
   http::RequestHead head_;
   std::string body_;
   std::unique_ptr<http::Exchange> exchange_;
@@ -95,48 +103,65 @@ class BatchLine {
   std::optional<Failure> error_;
 };
 
-/// Those that are not blank, each with its number.
-std::vector<std::pair<int, std::string_view>> split_lines(std::string_view text) {
-  std::vector<std::pair<int, std::string_view>> lines;
-  for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = take_line(text);
-    if (line.find_first_not_of(" \t\r") != std::string_view::npos) lines.emplace_back(number, line);
-  }
-  return lines;
-}
-
 }  // namespace
 
-void run_batch(Engine& engine, const Prompter& prompter, ServerOptions options, std::string_view lines,
-               const std::function<void(std::string_view, const BatchProgress&)>& write) {
-  // The service's errands use these two until it has gone.
-  Bell bell;
-  Budget budget(options.limits.max_buffered);
+std::vector<BatchRequest> read_batch(std::string_view text) {
+  std::vector<BatchRequest> requests;
+  std::map<Digest, int> repeats;
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = take_line(text);
+    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    BatchRequest& request = requests.emplace_back(BatchRequest{number, line});
+    Digest content{};
+    try {
+      const Field fields = Field::parse(line);
+      request.custom_id = fields["custom_id"].optional_string();
+      TaggedHasher hasher;
+      for (const char* name : {"custom_id", "method", "url", "body"}) hasher.add(name, fields[name].dump());
+      content = hasher.finish();
+    } catch (const Error&) {
+      content = sha256(line);  // Its row will say what is wrong with it.
+    }
+    const Digest name =
+        TaggedHasher().add("request", content).add("repeat", fmt::to_string(repeats[content]++)).finish();
+    request.row_id = fmt::format("{}{}", kRowIdPrefix, to_hex(std::span(name).first(kRowIdBytes)));
+  }
+  return requests;
+}
+
+void run_batch(Engine& engine, const Prompter& prompter, ServerOptions options, std::span<const BatchRequest> requests,
+               const BatchHooks& hooks) {
+  Bell bell;  // The service's workers ring it until they have gone.
   Service service(engine, prompter, std::move(options), true);
 
-  const std::vector<std::pair<int, std::string_view>> all = split_lines(lines);
-  const int sequences = engine.info().max_num_seqs;
-  BatchProgress progress{static_cast<int>(all.size())};
-  std::deque<BatchLine> window;
-  while (progress.done < progress.total) {
-    auto open = std::ranges::count_if(window, &BatchLine::is_open);
-    for (int at = 0; open < 2 * sequences && at < kRowsPerSequence * sequences && progress.done + at < progress.total;
-         ++at) {
-      const auto& [number, text] = all[progress.done + at];
-      if (at == std::ssize(window)) window.emplace_back(number, text, service.options.limits.max_body_size);
-      if (window[at].is_done() || window[at].is_open()) continue;
-      window[at].start(service, budget, [&bell] { bell.ring(); });
+  // Fewer lines are opened at once after one has found no room, and more again as others end.
+  const int most_open = 2 * engine.info().max_num_seqs;
+  int room = most_open;
+  int open = 0;
+  std::list<BatchLine> lines;
+  for (std::size_t next = 0; (next < requests.size() || !lines.empty()) && hooks.goes_on();) {
+    for (; next < requests.size() && std::ssize(lines) < room; ++next) {
+      if (!hooks.is_answered(next)) lines.emplace_back(next, requests[next], service.options.limits.max_body_size);
+    }
+    for (BatchLine& line : lines) {
+      if (open >= room || line.is_open() || line.is_done()) continue;
+      line.start(service, [&bell] { bell.ring(); }, room == 1);
       ++open;
     }
-    for (BatchLine& line : window) {
-      if (line.is_open()) line.poll(open > 1);
+    bool has_changed = lines.empty();
+    for (auto line = lines.begin(); line != lines.end();) {
+      const bool was_open = line->is_open();
+      if (was_open) line->poll();
+      if (was_open && !line->is_open()) {
+        --open;
+        room = line->is_done() ? std::min(room + 1, most_open) : std::max(open, 1);
+        has_changed = true;
+      }
+      if (line->is_done()) hooks.save(line->index(), line->row(), line->has_failed());
+      has_changed = has_changed || line->is_done();
+      line = line->is_done() ? lines.erase(line) : std::next(line);
     }
-    if (!window.front().is_done()) bell.wait_for(std::chrono::milliseconds(100));
-    for (; !window.empty() && window.front().is_done(); window.pop_front()) {
-      ++progress.done;
-      progress.failed += window.front().has_failed() ? 1 : 0;
-      write(window.front().row(), progress);
-    }
+    if (!has_changed) bell.wait_for(std::chrono::milliseconds(100));
   }
 }
 

@@ -62,7 +62,7 @@ def test_a_broken_line_gets_an_error_row_and_the_rest_go_on(cold, tmp_path):
         b'{"custom_id": "\xff"}',
         b"[1]",
         b'{"custom_id": "route", "url": "/metrics", "body": {}}',
-        b'{"custom_id": "field", "url": "/v1/completions", "body": {"prompt": "a", "max_tokens": -1}}',
+        b'{"custom_id": "field", "url": "/v1/completions", "body": {"prompt": "a", "max_tokens": -2}}',
     ]
     result, rows = answer(tmp_path, b"\n".join([line(0).encode(), *broken, line(1).encode()]))
     assert choices([rows[0], rows[-1]]) == expected(cold, 2)
@@ -70,6 +70,7 @@ def test_a_broken_line_gets_an_error_row_and_the_rest_go_on(cold, tmp_path):
     assert "url" in rows[4]["error"]["message"]
     assert (rows[5]["custom_id"], rows[5]["response"]["status_code"]) == ("field", 400)
     assert "max_tokens" in rows[5]["error"]["message"]
+    assert result.returncode == 1
     assert "5" in result.stderr.splitlines()[-1]
 
 
