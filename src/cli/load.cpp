@@ -72,7 +72,8 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
   if (!options.prefix_cache && (tiers.cache_dir || tiers.cache_store)) {
     log::warning("with --disable-prefix-cache, nothing is read from or written to --cache-dir or --cache-store");
   } else if (tiers.cache_dir) {
-    log::info("disk: a cache of up to {} in {}", format_size(tiers.cache_dir_size), *tiers.cache_dir);
+    log::info("disk: a cache{} in {}", tiers.cache_dir_size > 0 ? " of up to " + format_size(tiers.cache_dir_size) : "",
+              *tiers.cache_dir);
   }
   if (options.max_kv_size) {
     log::info("the model sees only a sequence's first {} tokens and its latest {}; it forgets those between",

@@ -1,10 +1,12 @@
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <optional>
+#include <thread>
+#include <tuple>
 #include <utility>
 
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -15,11 +17,32 @@
 namespace quire::cli {
 namespace {
 
-/// Tokenizing a huge prompt cannot be interrupted, and is not worth waiting for once clients have had their answers.
-constexpr unsigned kShutdownSeconds = 3;
+using namespace std::chrono_literals;
+
+/// Clients get a second to read their last answers, and workers stop at their next check.
+constexpr Duration kStopLimit = 3s;
 
 /// The engine flushes for less than this, but then waits for any call to a disk that hangs.
-constexpr unsigned kFlushSeconds = 15;
+constexpr Duration kFlushLimit = 15s;
+
+constexpr Duration kLogLimit = 500ms;
+
+/// Ends the process with a failure, unless it is destroyed in time.
+class ShutdownDeadline {
+ public:
+  ShutdownDeadline(Duration limit, const char* task)
+      : watcher_([limit, task, finished = finished_.get_future()] {
+          if (finished.wait_for(limit) == std::future_status::ready) return;
+          log::error("the shutdown was cut short after {} s, while it waited for {}", to_seconds(limit), task);
+          std::ignore = log::flush(kLogLimit);
+          std::_Exit(EXIT_FAILURE);
+        }) {}
+  ~ShutdownDeadline() { finished_.set_value(); }
+
+ private:
+  std::promise<void> finished_;
+  std::jthread watcher_;
+};
 
 media::PictureOptions picture_options(const ServeSettings& settings) {
   media::PictureOptions options = settings.pictures;
@@ -37,9 +60,7 @@ ServerOptions server_options(const ServeSettings& settings) {
                         .limits = settings.limits,
                         .pictures = picture_options(settings)};
   for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");
-  if (const char* key = std::getenv("QUIRE_API_KEY"); key != nullptr && *key != '\0') {
-    options.keys.add(key, "", "QUIRE_API_KEY");
-  }
+  if (const char* key = std::getenv("QUIRE_API_KEY")) options.keys.add(key, "", "QUIRE_API_KEY");
   if (settings.key_file) options.keys.add_file(*settings.key_file);
   if (const std::string& key = settings.model.engine.tiers.peer_key; !key.empty()) {
     options.peer_key.add(key, "", "QUIRE_PEER_KEY");
@@ -58,7 +79,7 @@ void allow_more_open_files() {
 
 /// While no request is open there is nothing to finish: a cut download resumes.
 void exit_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGALRM}) std::signal(signal, [](int) { std::_Exit(EXIT_SUCCESS); });
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { std::_Exit(EXIT_SUCCESS); });
 }
 
 }  // namespace
@@ -75,6 +96,7 @@ void serve(const ServeSettings& settings) {
   const std::filesystem::path path = fetch(settings.model);
   ChatFormat format = ChatFormat::load(path, settings.chat);
   std::optional<Engine> engine(std::in_place, path, settings.model.engine);
+  std::optional<ShutdownDeadline> deadline;
   {
     const Prompter prompter(engine->tokenizer(), std::move(format), engine->info().vision);
     describe(settings.model, engine->info());
@@ -83,15 +105,17 @@ void serve(const ServeSettings& settings) {
       log::warning("anyone who can reach this port can use the server; --api-key prevents that");
     }
     Server server(*engine, prompter, listener, std::move(options));
-    server.stop_on_signals([] { alarm(kShutdownSeconds); });
+    server.stop_on_signals([&deadline] { deadline.emplace(kStopLimit, "open requests"); });
+    log::write_in_background();
     log::info("the page is at {}/, and the API at {}/v1", listener.url(), listener.url());
     log::info("listening on {}", listener.url());
     server.run();
   }
   exit_on_signals();
-  alarm(kFlushSeconds);
+  deadline.emplace(kFlushLimit, "the cache's disk or store");
   engine.reset();
   log::info("stopped");
+  if (!log::flush(kLogLimit)) std::_Exit(EXIT_SUCCESS);
 }
 
 }  // namespace quire::cli

@@ -1,9 +1,8 @@
 #include "server/exchange.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cctype>
-#include <exception>
+#include <list>
 #include <utility>
 
 #include "base/log.h"
@@ -11,13 +10,14 @@
 #include "base/units.h"
 #include "server/anthropic/reply.h"
 #include "server/openai/reply.h"
-#include "server/routes.h"
+#include "server/preparation.h"
 #include "server/service.h"
 
 namespace quire {
 namespace {
 
-/// nginx's status for a client that left before its reply ended. It appears only in the log and the metrics.
+/// nginx's status for a client that left before its reply ended. It also answers a request that was cancelled by its id
+/// before it reached the engine.
 constexpr int kClientLeft = 499;
 
 /// The client's own name for a request, if it is fit for a header, a path and a line of the log.
@@ -29,98 +29,52 @@ std::string client_id_in(const http::RequestHead& head) {
   return std::string(id.size() <= 200 && std::ranges::all_of(id, is_plain) ? id : "");
 }
 
-/// What came of a route's work: a failure, a response, or a generation with its writer.
-struct Outcome {
-  std::optional<Failure> failure;
-  std::optional<http::Response> response;
-  std::unique_ptr<Generation> generation;
-  std::unique_ptr<ReplyWriter> writer;
-};
-
-/// What it takes to settle a request, on a thread that may outlive its exchange.
-struct Settler {
-  /// Runs `work`, which gives a Result or nothing, and submits what is to be generated.
-  Outcome settle(const auto& work) const {
-    Outcome outcome;
-    try {
-      std::optional<Result> result = work();
-      if (!result) return outcome;
-      if (auto* response = std::get_if<http::Response>(&*result)) outcome.response = std::move(*response);
-      if (auto* failure = std::get_if<Failure>(&*result)) outcome.failure = std::move(*failure);
-      if (auto* plan = std::get_if<ReplyPlan>(&*result)) {
-        plan->options.request.tenant = tenant;
-        plan->options.request.label = id;
-        outcome.generation =
-            std::make_unique<Generation>(engine, std::move(plan->prompts), std::move(plan->options), wake);
-        outcome.writer = std::move(plan->writer);
-      }
-    } catch (const Error& error) {
-      outcome.failure = to_failure(error);
-      name_prompt_field(*outcome.failure);
-    } catch (const std::exception& error) {
-      log::error("{} failed: {}", id, error.what());
-      outcome.failure = {500, "the server could not handle the request; its log says why"};
-    }
-    return outcome;
-  }
-
-  /// The engine and the prompter each have one name for what they are given, and a route may have another.
-  void name_prompt_field(Failure& failure) const {
-    if (route.prompt_field == "prompt" || (failure.field != "prompt" && failure.field != "messages")) return;
-    if (failure.message.starts_with(fmt::format("'{}'", failure.field))) {
-      failure.message.replace(1, failure.field.size(), route.prompt_field);
-    }
-    failure.field = route.prompt_field;
-  }
-
-  Engine& engine;
-  const Route& route;
-  std::string id;
-  std::string tenant;
-  http::Wake wake;
-};
-
-/// Shared with an errand, which writes the outcome and then says so.
-struct Handover {
-  Outcome outcome;
-  std::atomic<bool> ready = false;
-};
-
 class ApiExchange final : public http::Exchange {
  public:
-  ApiExchange(Service& service, const http::RequestHead& head, Budget& budget)
-      : service_(service), head_(head), match_(find_route(head.path)), budget_(budget), charge_(budget) {
+  ApiExchange(Service& service, const http::RequestHead& head)
+      : service_(service), head_(head), match_(find_route(head.path)) {
     id_ = random_id(match_.route ? match_.route->id_prefix : "req-");
     failure_ = service.options.origins.screen(head, service.exposure);
     if (!failure_ && Origins::is_preflight(head)) response_ = {.status = 204};
     if (!failure_ && !response_) failure_ = admit();
   }
 
-  ~ApiExchange() override { errand_.request_stop(); }
+  ~ApiExchange() override {
+    on_cancel_.reset();
+    stop_.request_stop();
+  }
 
   bool wants_body() const override { return !failure_ && !response_; }
+  bool is_preparing() const override { return preparation_ != nullptr; }
 
-  void start(std::string_view body, const http::Wake& wake) override {
-    const Settler settler{service_.engine, *match_.route, id_, tenant_.id, wake};
-    adopt(settler.settle([&]() -> std::optional<Result> {
-      Answer answer =
-          match_.route->handle(service_, {id_, tenant_.id, match_.argument, body, head_.header("host").value_or("")});
-      if (auto* result = std::get_if<Result>(&answer)) return std::move(*result);
-      defer(std::get<Deferred>(std::move(answer)), body.size(), settler);
+  std::optional<Failure> charge_body(std::size_t bytes) override {
+    try {
+      memory_->set_buffers(bytes);
       return std::nullopt;
-    }));
+    } catch (const Error& error) {
+      return to_failure(error);
+    }
+  }
+
+  void start(std::string body, http::Wake wake) override {
+    if (match_.route->pool == Pool::compute) accept_cancels(wake);
+    Call call{id_, tenant_.id, std::string(match_.argument), std::move(body),
+              std::string(head_.header("host").value_or(""))};
+    preparation_ = std::make_shared<Preparation>(service_, *match_.route, std::move(call), std::move(memory_),
+                                                 stop_.get_token(), std::move(wake));
+    preparation_->start();
   }
 
   void fail(Failure failure) override { failure_ = std::move(failure); }
 
   std::optional<http::Response> poll() override {
-    if (handover_ && !failure_) {
-      if (!handover_->ready) return std::nullopt;
-      adopt(std::move(std::exchange(handover_, nullptr)->outcome));
+    std::optional<http::Response> part;
+    try {
+      if (!failure_ && preparation_) await_preparation();
+      if (!failure_ && !preparation_) part = next_part();
+    } catch (const Error& error) {
+      failure_ = to_failure(error);
     }
-    std::optional<http::Response> part = std::exchange(response_, std::nullopt);
-    if (part) hold(part->body.size());
-    if (!part && !failure_) part = advance();
     if (failure_) part = report(*failure_);
     if (part && !std::exchange(head_sent_, true)) add_headers(*part);
     return part;
@@ -200,55 +154,57 @@ class ApiExchange final : public http::Exchange {
     return std::nullopt;
   }
 
-  void defer(Deferred deferred, std::size_t body_bytes, const Settler& settler) {
-    // The work keeps the parsed body, which the transport no longer counts.
-    const auto body = std::make_shared<Budget::Charge>(budget_);
-    if (!body->resize(body_bytes)) throw Error(ErrorKind::queue_full, std::string(Budget::kSpent));
-    auto handover = std::make_shared<Handover>();
-    errand_ = deferred.errands.start(
-        [settler, handover, body, &budget = budget_, finish = std::move(deferred.finish)](const std::stop_token& stop) {
-          handover->outcome = settler.settle([&] {
-            Budget::Charge files(budget);
-            return finish(files, stop);
-          });
-          handover->ready = true;
-          settler.wake();
-        });
-    handover_ = std::move(handover);
+  void accept_cancels(const http::Wake& wake) {
+    entries_.emplace_back(service_.requests, OpenRequests::Key{tenant_.id, id_}, stop_);
+    if (!client_id_.empty()) entries_.emplace_back(service_.requests, OpenRequests::Key{tenant_.id, client_id_}, stop_);
+    on_cancel_.emplace(stop_.get_token(), [this, wake] { generation_ ? generation_->cancel() : wake(); });
+  }
+
+  void await_preparation() {
+    const bool is_ready = preparation_->is_ready();
+    if (is_ready) adopt(preparation_->take_outcome());
+    if (stop_.stop_requested() && generation_) {
+      generation_->cancel();
+    } else if (stop_.stop_requested()) {
+      failure_ = {kClientLeft, "the request was cancelled before its reply began", {}, "request_cancelled"};
+    }
+    if (is_ready || failure_) preparation_.reset();
   }
 
   void adopt(Outcome outcome) {
+    memory_ = std::move(outcome.memory);
     failure_ = std::move(outcome.failure);
     response_ = std::move(outcome.response);
     generation_ = std::move(outcome.generation);
     writer_ = std::move(outcome.writer);
-    if (!generation_) return;
-    entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, id_}, *generation_);
-    if (!client_id_.empty())
-      client_entry_.emplace(service_.generations, OpenGenerations::Key{tenant_.id, client_id_}, *generation_);
-    std::string opening;
-    writer_->begin(*generation_, opening);
-    if (writer_->streams()) {
-      // The second header keeps nginx from buffering the events.
-      response_ = {.content_type = "text/event-stream; charset=utf-8",
-                   .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
-                   .body = std::move(opening),
-                   .continues = true};
-    }
+    if (response_ && match_.route->pool != Pool::none) require_reply_within_limit(response_->body.size());
+    if (!writer_ || !writer_->streams()) return;
+    // The second header keeps nginx from buffering the events.
+    response_ = {.content_type = "text/event-stream; charset=utf-8",
+                 .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+                 .body = std::move(outcome.opening),
+                 .continues = true};
   }
 
-  /// What the generation has gained, if any of it can be sent yet.
+  /// What can be sent now, if anything.
+  std::optional<http::Response> next_part() {
+    if (!response_) return advance();
+    if (generation_) charge_reply();
+    return std::exchange(response_, std::nullopt);
+  }
+
   std::optional<http::Response> advance() {
     for (const Delta& delta : generation_->poll()) {
       if (!first_token_after_ && !delta.tokens.empty())
         service_.metrics.count_first_token(first_token_after_.emplace(age()));
       if (delta.finish) note_finish(delta);
-      if (failure_) return std::nullopt;
       writer_->add(delta, unsent_);
     }
-    hold(writer_->held_bytes());
-    if (failure_) return std::nullopt;
-    if (generation_->done()) writer_->end(unsent_);
+    charge_reply();
+    if (generation_->done()) {
+      writer_->end(unsent_);
+      if (!writer_->streams()) require_reply_within_limit(unsent_.size());
+    }
     if (unsent_.empty()) return std::nullopt;
     return http::Response{.body = std::exchange(unsent_, {}), .continues = !generation_->done()};
   }
@@ -256,23 +212,23 @@ class ApiExchange final : public http::Exchange {
   void note_finish(const Delta& last) {
     finish_reason_ = openai::finish_name(last);
     service_.metrics.count_finish(finish_reason_);
-    try {
-      require_success(*last.finish);
-    } catch (const Error& error) {
-      failure_ = to_failure(error);
-    }
+    require_success(*last.finish);
   }
 
-  /// Charges a reply that has to be kept whole, or fails the request.
-  void hold(std::size_t bytes) {
-    if (const std::size_t limit = service_.options.limits.max_reply_size; bytes > limit) {
-      failure_ = {400,
-                  fmt::format("the reply is larger than the limit of {} (--max-reply-size); stream it, or ask for less",
-                              format_size(limit)),
-                  generation_ ? "stream" : ""};
-    } else if (!charge_.resize(bytes)) {
-      failure_ = {429, std::string(Budget::kSpent)};
-    }
+  /// Tokens pile up only behind a client that reads its stream slowly.
+  void charge_reply() {
+    const std::size_t held = writer_->held_bytes();
+    require_reply_within_limit(held);
+    memory_->set_buffers(held + unsent_.size() + (writer_->streams() ? generation_->most_unread_bytes() : 0));
+  }
+
+  void require_reply_within_limit(std::size_t bytes) const {
+    const std::size_t limit = service_.options.limits.max_reply_size;
+    if (bytes <= limit) return;
+    throw Error(ErrorKind::bad_request,
+                fmt::format("the reply is larger than the limit of {} (--max-reply-size); stream it, or ask for less",
+                            format_size(limit)),
+                generation_ ? "stream" : "");
   }
 
   http::Response report(const Failure& failure) {
@@ -281,6 +237,7 @@ class ApiExchange final : public http::Exchange {
       writer_->fail(failure, unsent_);
       return {.body = std::move(unsent_)};
     }
+    std::string().swap(unsent_);
     http::Response response{
         .status = failure.status,
         .body = speaks_anthropic() ? anthropic::error_body(failure, id_) : openai::error_body(failure)};
@@ -301,19 +258,19 @@ class ApiExchange final : public http::Exchange {
   Service& service_;
   const http::RequestHead& head_;
   RouteMatch match_;
-  Budget& budget_;
-  Budget::Charge charge_;
+  std::unique_ptr<MemoryAccount> memory_ =
+      std::make_unique<MemoryAccount>(service_.memory);  ///< Or its preparation has it.
   std::string id_;
   std::string client_id_ = client_id_in(head_);
   Tenant tenant_;
 
   std::optional<Failure> failure_;
   std::optional<http::Response> response_;  ///< Ready for the next poll.
-  std::shared_ptr<Handover> handover_;      ///< While an errand runs.
-  std::stop_source errand_{std::nostopstate};
+  std::shared_ptr<Preparation> preparation_;
+  std::stop_source stop_;
+  std::optional<std::stop_callback<std::function<void()>>> on_cancel_;
+  std::list<OpenRequests::Entry> entries_;
   std::unique_ptr<Generation> generation_;
-  std::optional<OpenGenerations::Entry> entry_;
-  std::optional<OpenGenerations::Entry> client_entry_;
   std::unique_ptr<ReplyWriter> writer_;
   std::string unsent_;
   bool head_sent_ = false;
@@ -326,8 +283,8 @@ class ApiExchange final : public http::Exchange {
 
 }  // namespace
 
-std::unique_ptr<http::Exchange> open_exchange(Service& service, const http::RequestHead& head, Budget& budget) {
-  return std::make_unique<ApiExchange>(service, head, budget);
+std::unique_ptr<http::Exchange> open_exchange(Service& service, const http::RequestHead& head) {
+  return std::make_unique<ApiExchange>(service, head);
 }
 
 }  // namespace quire

@@ -5,6 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
+
 namespace quire {
 
 Field::Field(std::shared_ptr<const Json> value, std::string path)
@@ -35,6 +37,7 @@ bool Field::equals(std::string_view json) const {
 }
 
 Field Field::operator[](std::string_view key) const {
+  check_interrupts();
   std::string path = path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
   if (object()) {
     if (const auto found = value_->find(key); found != value_->end()) return child(*found, std::move(path));
@@ -47,6 +50,7 @@ std::vector<Field> Field::items(std::size_t max_count) const {
   if (!value_) return items;
   expect(is_list(), "a list");
   if (value_->size() > max_count) reject(fmt::format("has {} items; the limit is {}", value_->size(), max_count));
+  check_interrupts(value_->size() * (sizeof(Field) + path_.size()));
   for (const Json& item : *value_) items.push_back(child(item, fmt::format("{}[{}]", path_, items.size())));
   return items;
 }

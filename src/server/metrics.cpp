@@ -9,6 +9,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "base/log.h"
+
 namespace quire {
 
 struct Metrics::Parts {
@@ -62,7 +64,8 @@ void Metrics::count_finish(std::string_view reason) {
   parts_->finishes.Add({{"finished_reason", std::string(reason)}}).Increment();
 }
 
-std::string Metrics::render(const EngineStats& stats, const media::PictureStats& pictures) const {
+std::string Metrics::render(const EngineStats& stats, const ServerStats& server) const {
+  const media::PictureStats& pictures = server.pictures;
   std::vector<prometheus::MetricFamily> families = parts_->registry.Collect();
   const auto add_family = [&](std::string_view name, const char* help) {
     const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
@@ -119,6 +122,9 @@ std::string Metrics::render(const EngineStats& stats, const media::PictureStats&
   add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");
   add("quire_image_cached_bytes", pictures.remembered_bytes, "Pixels kept for reuse.");
   add("quire_image_requests_waiting", pictures.waiting, "Requests that wait for memory for their images.");
+  add("quire_buffered_bytes", server.buffered_bytes, "What open requests are charged against --max-buffered.");
+  add("quire_requests_waiting_for_workers", server.waiting_for_workers, "Requests that wait to be parsed.");
+  add("quire_log_dropped_lines_total", log::dropped_lines(), "Lines of the log that nothing read in time.");
   const auto add_histogram = [&](const char* name, const Histogram& histogram, const char* help) {
     families.push_back(describe_histogram(name, help, histogram, parts_->model_name));
   };

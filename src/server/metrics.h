@@ -9,6 +9,12 @@
 
 namespace quire {
 
+struct ServerStats {
+  media::PictureStats pictures;
+  std::size_t buffered_bytes = 0;
+  std::size_t waiting_for_workers = 0;
+};
+
 /// What /metrics reports. Any thread may use it.
 class Metrics {
  public:
@@ -21,7 +27,7 @@ class Metrics {
   void count_finish(std::string_view reason);
 
   /// In Prometheus's text format.
-  std::string render(const EngineStats& stats, const media::PictureStats& pictures) const;
+  std::string render(const EngineStats& stats, const ServerStats& server) const;
 
  private:
   struct Parts;

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/interrupts.h"
 #include "base/json_writer.h"
 #include "base/log.h"
 #include "engine/validate.h"
@@ -40,46 +41,80 @@ ReplySetup reply_setup(Service& service, const Call& call, const Request& reques
           request.hands_over ? describe_handover(call.id, call.host, has_key) : ""};
 }
 
-/// Calls `finish` with a conversation, the files of its pictures, and a stop token: at once if it has no pictures.
+/// Throws Error(context_length), in the words that a dialect's clients look for.
+using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
+
+/// Calls `encode` with the most tokens that a prompt may have, and refuses a longer one.
+auto within_context(const EngineInfo& info, LengthCheck check_length, const auto& encode) {
+  std::size_t counted = 0;
+  try {
+    auto prompt = encode(info.max_context);
+    check_length(prompt.tokens.size(), info);
+    return prompt;
+  } catch (const TooManyTokens& many) {
+    counted = many.at_least;
+  }
+  try {
+    check_length(counted, info);
+  } catch (const Error& error) {
+    throw Error(error.kind(), fmt::format("{} (The rest of the prompt was not counted.)", error.what()), error.field());
+  }
+  panic("a tokenizer gives up only past the context");
+}
+
+using PictureFiles = std::vector<media::PictureFile>;
+
+/// Calls `finish` with a conversation and the files of its pictures: at once, unless some must be downloaded.
 Answer with_pictures(Service& service, Conversation conversation, auto finish) {
   service.pictures.admit(conversation.pictures);
-  if (conversation.pictures.empty()) return finish(conversation, {}, {});
   const auto is_data = [](const PicturePart& part) { return media::is_data_url(*part.url); };
-  Errands& errands = std::ranges::all_of(conversation.pictures, is_data) ? service.decodings : service.downloads;
-  return Deferred{errands,
-                  [&service, conversation = std::move(conversation), finish = std::move(finish)](
-                      Budget::Charge& charge, const std::stop_token& stop) -> Result {
-                    return finish(conversation, service.pictures.fetch(conversation.pictures, charge, stop), stop);
+  if (std::ranges::all_of(conversation.pictures, is_data)) {
+    return finish(conversation, service.pictures.fetch(conversation.pictures, {}));
+  }
+  return Deferred{Pool::downloads,
+                  [&service, chat = std::move(conversation),
+                   finish = std::move(finish)](const std::stop_token& stop) mutable -> Answer {
+                    PictureFiles fetched = service.pictures.fetch(chat.pictures, stop);
+                    return Deferred{Pool::compute,
+                                    [whole = std::move(chat), files = std::move(fetched), rest = std::move(finish)](
+                                        const std::stop_token&) mutable { return rest(whole, std::move(files)); }};
                   }};
 }
 
-using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
+/// The stage that adds the pixels to a plan's one prompt.
+Deferred decode_pictures(Service& service, ReplyPlan plan, PictureFiles files, const std::string& tenant) {
+  media::PictureOwner owner{tenant, plan.options.request.cache_salt};
+  return {Pool::decoding,
+          [&service, plan = std::make_shared<ReplyPlan>(std::move(plan)), files = std::move(files),
+           owner = std::move(owner)](const std::stop_token& stop) -> Answer {
+            plan->prompts.back().pictures = service.pictures.prepare(files, owner, stop);
+            return std::move(*plan);
+          }};
+}
 
 Answer reply_to(Service& service, const Call& call, ChatRequest request,
                 LengthCheck check_length = require_within_context) {
   std::optional<int>& budget = request.conversation.thinking.budget;
   if (!budget) budget = service.options.reasoning_budget;
-  const media::PictureOwner owner{call.tenant, request.generation.request.cache_salt};
   const ReplySetup setup = reply_setup(service, call, request.generation.request);
-  auto make_plan = [&service, owner, check_length, setup, options = std::move(request.generation),
+  auto make_plan = [&service, tenant = call.tenant, check_length, setup, options = std::move(request.generation),
                     make_writer = std::move(request.make_writer)](const Conversation& conversation,
-                                                                  std::span<const media::PictureFile> files,
-                                                                  const std::stop_token& stop) {
-    ChatPrompt prompt = service.prompter.prepare(conversation, media::shapes_of(files));
-    check_length(prompt.tokens.size(), service.engine.info());
+                                                                  PictureFiles files) -> Answer {
+    ChatPrompt prompt = within_context(service.engine.info(), check_length, [&](std::size_t most_tokens) {
+      return service.prompter.prepare(conversation, media::shapes_of(files), most_tokens);
+    });
     ReplyPlan plan{{}, options, make_writer(setup)};
     plan.options.text.continues_text = conversation.continue_final_message;
     plan.prompts.push_back(std::move(prompt).open(plan.options));
-    plan.prompts.back().pictures = service.pictures.prepare(files, owner, stop);
-    return plan;
+    if (files.empty()) return plan;
+    return decode_pictures(service, std::move(plan), std::move(files), tenant);
   };
   return with_pictures(service, std::move(request.conversation), std::move(make_plan));
 }
 
 /// Calls `describe` with the tokens of a conversation's prompt.
 Answer with_tokens(Service& service, Conversation conversation, auto describe) {
-  const auto finish = [&service, describe](const Conversation& whole, std::span<const media::PictureFile> files,
-                                           const std::stop_token& /*stop*/) {
+  const auto finish = [&service, describe](const Conversation& whole, const PictureFiles& files) -> Answer {
     return describe(service.prompter.encode(whole, media::shapes_of(files)).tokens);
   };
   return with_pictures(service, std::move(conversation), finish);
@@ -116,10 +151,13 @@ Answer complete(Service& service, const Call& call) {
   openai::CompletionRequest request = openai::read_completion_request(read_body(service, call), service.sampling);
   const ReplySetup setup = reply_setup(service, call, request.generation.request);
   ReplyPlan plan{{}, std::move(request.generation), openai::completion_writer(setup, request.reply)};
+  const EngineInfo& info = service.engine.info();
   for (auto& given : request.prompts) {
     Prompt& prompt = plan.prompts.emplace_back();
     if (auto* text = std::get_if<std::string>(&given)) {
-      prompt.tokens = service.prompter.encode(*text, request.add_special_tokens);
+      prompt = within_context(info, require_within_context, [&](std::size_t most_tokens) {
+        return Prompt{service.prompter.encode(*text, request.add_special_tokens, most_tokens)};
+      });
       if (plan.options.echo) prompt.echo = std::move(*text);
     } else {
       prompt.tokens = std::move(std::get<std::vector<TokenId>>(given));
@@ -135,7 +173,10 @@ http::Response list_tokens(const Service& service, const std::vector<TokenId>& t
     json.key("tokens").array_of(tokens);
     if (!spelled) return;
     json.key("token_strs").array([&] {
-      for (const TokenId token : tokens) json.value(service.engine.tokenizer().bytes(token));
+      for (const TokenId token : tokens) {
+        check_interrupts();
+        json.value(service.engine.tokenizer().bytes(token));
+      }
     });
   });
 }
@@ -186,12 +227,19 @@ Answer answer_peer(Service& service, const Call& call) {
   return http::Response{.content_type = "application/octet-stream", .body = *std::move(answer)};
 }
 
-constexpr Route open_route(std::string_view pattern, Answer (*handle)(Service&, const Call&)) {
-  return {.method = "GET", .pattern = pattern, .handle = handle, .access = Access::anyone};
+using Handler = Answer (*)(Service&, const Call&);
+
+constexpr Route status_route(std::string_view method, std::string_view pattern, Handler handle,
+                             Pool pool = Pool::none) {
+  return {.method = method, .pattern = pattern, .handle = handle, .pool = pool};
 }
 
-constexpr Route peer_route(std::string_view pattern, Answer (*handle)(Service&, const Call&)) {
-  return {.method = "POST", .pattern = pattern, .handle = handle, .access = Access::peers};
+constexpr Route open_route(std::string_view pattern, Handler handle) {
+  return {.method = "GET", .pattern = pattern, .handle = handle, .access = Access::anyone, .pool = Pool::none};
+}
+
+constexpr Route peer_route(std::string_view pattern, Handler handle) {
+  return {.method = "POST", .pattern = pattern, .handle = handle, .access = Access::peers, .pool = Pool::engine};
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -204,18 +252,18 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", tokenizer_info},
-    {"GET", "/v1/models", status_routes::models},
-    {"GET", "/v1/models/{id}", status_routes::model},
+    status_route("GET", "/v1/models", status_routes::models),
+    status_route("GET", "/v1/models/{id}", status_routes::model),
     open_route("/health", status_routes::health),
     open_route("/", status_routes::page),
     open_route("/page/{id}", status_routes::page),
     open_route("/openapi.json", status_routes::openapi),
-    {"GET", "/version", status_routes::version},
-    {"GET", "/metrics", status_routes::metrics},
-    {"GET", "/v1/cache/stats", status_routes::cache_stats},
-    {"GET", "/v1/cache/view", status_routes::cache_view},
-    {"DELETE", "/v1/cache", status_routes::clear_cache},
-    {"POST", "/v1/requests/{id}/cancel", status_routes::cancel},
+    status_route("GET", "/version", status_routes::version),
+    status_route("GET", "/metrics", status_routes::metrics),
+    status_route("GET", "/v1/cache/stats", status_routes::cache_stats),
+    status_route("GET", "/v1/cache/view", status_routes::cache_view, Pool::engine),
+    status_route("DELETE", "/v1/cache", status_routes::clear_cache, Pool::engine),
+    status_route("POST", "/v1/requests/{id}/cancel", status_routes::cancel),
     peer_route("/v1/handovers/{id}/find", answer_peer<HandoverQuery::find>),
     peer_route("/v1/handovers/{id}/read", answer_peer<HandoverQuery::read>),
     peer_route("/v1/handovers/{id}/release", answer_peer<HandoverQuery::release>),

@@ -11,24 +11,23 @@
 #include <vector>
 
 #include "base/json_writer.h"
-#include "server/budget.h"
 #include "server/failure.h"
 #include "server/generation.h"
 #include "server/http/message.h"
 #include "server/reply_writer.h"
+#include "server/workers.h"
 
 namespace quire {
 
-class Errands;
 struct Service;
 
 /// A request that has passed the checks of origin and key.
 struct Call {
-  const std::string& id;
-  const std::string& tenant;
-  std::string_view argument;  ///< What stood for `{id}` in the path.
-  std::string_view body;
-  std::string_view host;  ///< The header.
+  std::string id;
+  std::string tenant;
+  std::string argument;  ///< What stood for `{id}` in the path.
+  std::string body;      ///< Kept only for the route's first stage.
+  std::string host;      ///< The header.
 };
 
 /// Text to generate, and the dialect to say it in.
@@ -38,17 +37,14 @@ struct ReplyPlan {
   std::unique_ptr<ReplyWriter> writer;
 };
 
-using Result = std::variant<http::Response, Failure, ReplyPlan>;
+struct Deferred;
+using Answer = std::variant<http::Response, Failure, ReplyPlan, Deferred>;
 
-/// The rest of a route's work, which may wait for long and so runs as an errand. It may outlive its call.
+/// A further stage of a route's work.
 struct Deferred {
-  Errands& errands;
-
-  /// `files` is for what it loads. May throw Error.
-  std::function<Result(Budget::Charge& files, const std::stop_token& stop)> finish;
+  Pool pool = Pool::none;
+  std::function<Answer(const std::stop_token& stop)> work;  ///< May throw Error.
 };
-
-using Answer = std::variant<Result, Deferred>;
 
 /// `fill` writes the members.
 http::Response json_object(const auto& fill) {
@@ -65,11 +61,12 @@ enum class Access { anyone, clients, peers };
 struct Route {
   std::string_view method;
   std::string_view pattern;
-  Answer (*handle)(Service&, const Call&);  ///< Runs on a worker thread, and may throw Error.
+  Answer (*handle)(Service&, const Call&);  ///< Its first stage, which may throw Error.
   std::string_view id_prefix = "req-";
   std::string_view prompt_field = "prompt";  ///< Its name for what the engine's errors call "prompt".
   Vendor vendor = Vendor::openai;
   Access access = Access::clients;
+  Pool pool = Pool::compute;  ///< Where `handle` runs.
 };
 
 struct RouteMatch {

@@ -9,15 +9,13 @@ namespace quire {
 
 Server::Server(Engine& engine, const Prompter& prompter, http::Listener& listener, ServerOptions options)
     : service_(std::make_unique<Service>(engine, prompter, std::move(options), listener.is_loopback())),
-      transport_(listener, service_->options.limits, [this](const http::RequestHead& head, Budget& budget) {
-        return open_exchange(*service_, head, budget);
-      }) {}
+      transport_(listener, service_->options.limits,
+                 [this](const http::RequestHead& head) { return open_exchange(*service_, head); }) {
+  for (const std::string& tenant : service_->options.keys.tenant_ids()) engine.enroll(tenant);
+}
 
 Server::~Server() {
-  // They use the transport's budget, and wake its thread.
-  service_->downloads.stop();
-  service_->decodings.stop();
-  service_->looks.stop();
+  service_->workers.stop();  // They wake the transport's thread.
 }
 
 }  // namespace quire

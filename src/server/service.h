@@ -5,21 +5,25 @@
 #include <utility>
 
 #include "engine/engine.h"
-#include "server/errands.h"
+#include "server/memory_account.h"
 #include "server/metrics.h"
-#include "server/open_generations.h"
+#include "server/open_requests.h"
 #include "server/prompter.h"
 #include "server/server.h"
+#include "server/workers.h"
 
 namespace quire {
 
-/// What all of a server's requests share. Any thread may use it.
+/// What all of a server's requests share. Any thread may use it, unless a member says otherwise.
 struct Service {
   Service(Engine& loaded, const Prompter& prompts, ServerOptions chosen, bool loopback_only)
       : engine(loaded),
         prompter(prompts),
         options(std::move(chosen)),
         exposure{.has_keys = !options.keys.empty(), .loopback_only = loopback_only} {}
+
+  /// All at once, since a stage in one pool hands its request to another.
+  ~Service() { workers.stop(); }
 
   Engine& engine;
   const Prompter& prompter;
@@ -29,15 +33,12 @@ struct Service {
   const Sampling sampling = default_sampling(options.sampling, engine.info().generation);
   const std::time_t started = system_clock().unix_time();
   Metrics metrics{options.model_name};
-  OpenGenerations generations;
+  OpenRequests requests;
   std::atomic<bool> warned_of_model_name = false;
   std::atomic<bool> warned_of_peer_key = false;
-
-  /// Requests that download are counted apart, so that slow hosts leave room for pictures that came as data.
   media::PictureLoader pictures{engine.info().vision, options.pictures};
-  Errands downloads{64, "downloading images"};
-  Errands decodings{256, "waiting to decode images"};
-  Errands looks{64, "waiting to see the cache"};
+  MemoryBudget memory{options.limits.max_buffered};
+  Workers workers;
 };
 
 }  // namespace quire

@@ -20,7 +20,7 @@ std::string media_type_of(std::string_view file) {
   return fmt::format("text/{}; charset=utf-8", ending == "js" ? "javascript" : ending);
 }
 
-Result serve_file(std::string_view name) {
+Answer serve_file(std::string_view name) {
   const std::optional<std::string_view> content = embedded_file(name);
   if (!content) return Failure{404, "the page has no such file"};
   return http::Response{.content_type = media_type_of(name),
@@ -85,8 +85,10 @@ Answer version(Service& /*service*/, const Call& /*call*/) {
 }
 
 Answer metrics(Service& service, const Call& /*call*/) {
+  ServerStats stats{service.pictures.stats(), service.memory.used_bytes(), service.workers[Pool::compute].waiting()};
+  stats.pictures.waiting += service.workers[Pool::decoding].waiting();
   return http::Response{.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                        .body = service.metrics.render(service.engine.stats(), service.pictures.stats())};
+                        .body = service.metrics.render(service.engine.stats(), stats)};
 }
 
 Answer cache_stats(Service& service, const Call& /*call*/) {
@@ -118,29 +120,30 @@ Answer cache_stats(Service& service, const Call& /*call*/) {
 Answer clear_cache(Service& service, const Call& call) {
   service.pictures.forget(call.tenant);
   const ClearedCache cleared = service.engine.clear_cache(call.tenant);
-  return json_object([&](JsonWriter& json) {
-    json.member("freed_bytes", cleared.freed_bytes);
-    if (!cleared.tiers_cleared) json.member("tiers_cleared", false);
-  });
+  if (!cleared.tiers_cleared) {
+    return Failure{503,
+                   "your cached state is no longer used, but the disk or the store has yet to delete it; send the "
+                   "request again until it succeeds",
+                   {},
+                   "tiers_not_cleared"};
+  }
+  return json_object([&](JsonWriter& json) { json.member("freed_bytes", cleared.freed_bytes); });
 }
 
 Answer cancel(Service& service, const Call& call) {
-  if (!service.generations.cancel({call.tenant, std::string(call.argument)})) {
+  if (!service.requests.cancel({call.tenant, call.argument})) {
     return Failure{404, "you have no open request with this id", "id", "request_not_found"};
   }
   return json_object([&](JsonWriter& json) { json.member("id", call.argument).member("cancelled", true); });
 }
 
 Answer cache_view(Service& service, const Call& call) {
-  return Deferred{
-      service.looks, [&service, tenant = call.tenant](Budget::Charge& /*files*/, const std::stop_token& /*stop*/) {
-        const EngineInfo& info = service.engine.info();
-        return json_object([&](JsonWriter& json) {
-          json.member("total_bytes", info.cache_bytes).member("page_bytes", info.bytes_per_token * kPageTokens);
-          json.member("shared", !service.options.keys.empty()).member("takes_images", info.vision.has_value());
-          describe_view(service.engine.view(tenant), json);
-        });
-      }};
+  const EngineInfo& info = service.engine.info();
+  return json_object([&](JsonWriter& json) {
+    json.member("total_bytes", info.cache_bytes).member("page_bytes", info.bytes_per_token * kPageTokens);
+    json.member("shared", !service.options.keys.empty()).member("takes_images", info.vision.has_value());
+    describe_view(service.engine.view(call.tenant), json);
+  });
 }
 
 Answer page(Service& /*service*/, const Call& call) {

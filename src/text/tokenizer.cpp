@@ -127,7 +127,10 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special) const {
   Detokenizer detokenizer(*this, {.skip_special = skip_special});
   std::string text;
-  for (const TokenId token : tokens) detokenizer.push(token, text);
+  for (const TokenId token : tokens) {
+    check_interrupts();
+    detokenizer.push(token, text);
+  }
   detokenizer.finish(text);
   return text;
 }

@@ -11,6 +11,13 @@ def binary_is_built():
     assert BINARY.is_file(), f"{BINARY} is missing: run `make build`, or set QUIRE_BUILD_DIR"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_stays_out_of_the_home_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny():
     """A tiny Llama with a context of 2,048 tokens."""

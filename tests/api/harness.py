@@ -15,6 +15,8 @@ import httpx
 import openai
 import pytest
 
+from needs import missing
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
 UNDER_ASAN = BINARY.parent.name == "asan"
@@ -40,12 +42,12 @@ def run(*arguments, env=None, timeout=PATIENCE):
 
 
 def pull(model):
-    """Downloads a real model, or skips the test."""
+    """Downloads a real model."""
     if UNDER_ASAN:
         pytest.skip(f"{model} takes minutes for a reply under AddressSanitizer")
     pulled = run("pull", model, env=dict(os.environ), timeout=600)
     if pulled.returncode != 0:
-        pytest.skip(f"{model} cannot be had: {pulled.stderr.strip()}")
+        missing(f"{model} cannot be had: {pulled.stderr.strip()}")
     return model
 
 
@@ -176,6 +178,9 @@ class Server:
     def stats(self):
         return self.http.get("/v1/cache/stats").json()
 
+    def metric(self, name):
+        return float(re.search(rf"^{name}{{.*}} (\S+)$", self.http.get("/metrics").text, re.MULTILINE)[1])
+
     def wait_until_idle(self):
         wait_for(lambda: not any(map(self.stats().get, ("running", "waiting", "used_bytes"))))
 
@@ -185,6 +190,9 @@ class Server:
 
     def resident_bytes(self):
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    def peak_resident_bytes(self):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) << 10
 
     def __enter__(self):
         return self

@@ -3,7 +3,6 @@
 
 #include <gmock/gmock.h>
 
-#include "server/errands.h"
 #include "server/media/picture_memo.h"
 #include "server/media/quota.h"
 #include "support/support.h"
@@ -36,23 +35,6 @@ TEST(Quota, ASmallShareDoesNotOvertakeALargeOneUnlessThatIsStopped) {
   held.shrink(2);
   const Quota::Share last = rest.get();
   EXPECT_EQ(quota.used(), 10);
-}
-
-TEST(Errands, AreLimitedAndStopOneByOneOrTogether) {
-  Quota quota(1);
-  const Quota::Share held = quota.take(1, {});
-  const auto wait = [&quota](const std::stop_token& stop) { error_of([&] { quota.take(1, stop); }); };
-  Errands errands(2, "waiting");
-  std::stop_source first = errands.start(wait);
-  errands.start(wait);
-  EXPECT_THAT(error_of([&] { errands.start(wait); }), HasSubstr("too many requests are waiting"));
-  wait_for_line(quota, 2);
-
-  first.request_stop();
-  while (error_of([&] { errands.start(wait); }) != "no error") std::this_thread::yield();
-  wait_for_line(quota, 2);
-  errands.stop();
-  EXPECT_EQ(quota.waiting(), 0);
 }
 
 TEST(PictureMemo, KeepsThoseUsedLastThatFit) {

@@ -3,6 +3,8 @@
 #include <exception>
 #include <new>
 
+#include <sysexits.h>
+
 #include "cli/line/config_flags.h"
 #include "cli/line/flag_groups.h"
 #include "cli/line/manual.h"
@@ -18,9 +20,10 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, std:
   command
       .add_option("MODEL", model, "A folder, a .gguf file, or a Hugging Face name: owner/name, or owner/name:Q4_K_M")
       ->required()
+      ->transform(with_home_folder)
       ->type_name("");
   Flags(command, "Options")
-      .add("--config", "FILE", "Read settings from lines of name = value; flags replace them", [](auto&, auto&) {});
+      .add("--config", "FILE", "Read settings from TOML or YAML; flags replace them", [](auto&, auto&) {});
   command.footer(fmt::format("Example:\n  quire {} HuggingFaceTB/SmolLM2-360M-Instruct{}", name, example));
   return command;
 }
@@ -33,7 +36,7 @@ void add_serve(CLI::App& app, ServeSettings& settings) {
   flags.number("--port", settings.port, 0, 65535, "0 picks a free one [8000]");
   flags.text("--served-model-name", "NAME", settings.served_name, "What replies call the model [MODEL]");
   flags.list("--api-key", "KEY", settings.keys, "Repeatable; each key has a cache of its own. Also QUIRE_API_KEY");
-  flags.text("--api-key-file", "FILE", settings.key_file, "Lines of KEY or KEY TENANT; a tenant's keys share a cache");
+  flags.path("--api-key-file", "FILE", settings.key_file, "Lines of KEY or KEY TENANT; a tenant's keys share a cache");
   flags.list("--allowed-origins", "ORIGIN,...", settings.origins, "Web pages that may call the server, or * [none]")
       ->delimiter(',');
   add_engine_flags(command, settings.model.engine);
@@ -88,11 +91,17 @@ void add_generate(CLI::App& app, GenerateSettings& settings) {
   CLI::Option* raw = flags.toggle("--raw", settings.raw, "Continue the prompt as it is, without the chat template");
   Flags batch(command, "Batch");
   CLI::Option* input =
-      batch.text("--input", "FILE", settings.input, "Requests in OpenAI's batch format, or - for standard input");
-  batch.text("--output", "FILE", settings.output, "For their results [standard output]")->needs(input);
+      batch.path("--input", "FILE", settings.input, "Requests in OpenAI's batch format, or - for standard input");
+  CLI::Option* output =
+      batch.path("--output", "FILE", settings.output, "For their results [standard output]")->needs(input);
+  CLI::Option* resume =
+      batch.toggle("--resume", settings.resume, "Keep the output's rows that succeeded, and answer the rest")
+          ->needs(output);
+  batch.toggle("--overwrite", settings.overwrite, "Replace what the output holds")->needs(output)->excludes(resume);
   CLI::Option* image =
       Flags(command, "Images")
-          .list("--image", "FILE", settings.images, "A JPEG, PNG or WebP file, before the prompt; repeatable");
+          .list("--image", "FILE", settings.images, "A JPEG, PNG or WebP file, before the prompt; repeatable")
+          ->transform(with_home_folder);
   for (CLI::Option* flag : add_talk_flags(command, settings)) input->excludes(flag);
   input->excludes(prompt, raw, image);
   raw->excludes(image)->excludes("--system");
@@ -132,7 +141,7 @@ void add_plan(CLI::App& app, PlanSettings& settings) {
 
 void add_bench(CLI::App& app, BenchSettings& settings) {
   CLI::App& command = add_command(app, "bench", "Measure prefill, decode and batched decode speed", settings.model.name,
-                                  " --quantize q4_0 --threads 4");
+                                  " --quantize q4 --threads 4");
   Flags flags(command, "Work");
   flags.count("--prompt-tokens", settings.prompt_tokens, "Tokens to prefill [512]");
   flags.number("--reply-tokens", settings.reply_tokens, 1, 1 << 20, "Tokens to decode in each stream [128]");
@@ -147,7 +156,7 @@ void add_perplexity(CLI::App& app, PerplexitySettings& settings) {
   CLI::App& command = add_command(app, "perplexity", "Measure the quality of these settings on a text; lower is better",
                                   settings.model.name, " --file book.txt --kv-bits 4");
   Flags flags(command, "Text");
-  flags.text("--file", "FILE", settings.file, "UTF-8 text")->required();
+  flags.path("--file", "FILE", settings.file, "UTF-8 text")->required();
   CLI::Option* context = flags.number("--context", settings.context, 2, kMaxInt,
                                       "Tokens in each window [--max-context if given, else at most 2048]");
   flags
@@ -168,6 +177,11 @@ std::string describe_extras(const CLI::App& app) {
   if (flag != extras.end()) return "there is no flag " + flag->substr(0, flag->find('='));
   if (app.get_subcommands().empty() && !extras.empty()) return "there is no command " + extras.front();
   return "there are more arguments than MODEL and one value for each flag";
+}
+
+void report(const std::exception& error) {
+  if (log::format() == log::Format::json) return log::write(log::Level::error, error.what());
+  std::fprintf(stderr, "quire: %s\n", error.what());
 }
 
 int run(int count, char** arguments) {
@@ -208,6 +222,11 @@ int run(int count, char** arguments) {
                dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr ? describe_extras(app) : error.what(),
                commands.empty() ? "" : commands.front()->get_name() + " ");
     return kUsageError;
+  } catch (const Error& error) {
+    // A supervisor should start a server again after a fault of the network or the disk, but not after a bad setting.
+    if (error.kind() != ErrorKind::io || !app.got_subcommand("serve")) throw;
+    report(error);
+    return EX_TEMPFAIL;
   }
   if (!app.get_subcommands().empty()) return EXIT_SUCCESS;
   fmt::print(stderr, "{}", app.help());
@@ -223,13 +242,9 @@ int main(int count, char** arguments) {
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
     std::fputs("quire: cannot write to standard output\n", stderr);
   } catch (const std::bad_alloc&) {
-    std::fputs("quire: out of memory; try --quantize q4_0, a smaller --cache-memory or a smaller model\n", stderr);
+    std::fputs("quire: out of memory; try --quantize q4, a smaller --cache-memory or a smaller model\n", stderr);
   } catch (const std::exception& error) {
-    if (quire::log::format() == quire::log::Format::json) {
-      quire::log::write(quire::log::Level::error, error.what());
-    } else {
-      std::fprintf(stderr, "quire: %s\n", error.what());
-    }
+    quire::cli::report(error);
   }
   return EXIT_FAILURE;
 }

@@ -8,6 +8,7 @@
 namespace quire::http {
 
 inline constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 10;
+inline constexpr std::size_t kMaxHeaders = 256;
 
 /// A request that arrives more slowly than this falls behind, and is dropped once it is `receive_timeout` behind.
 inline constexpr std::size_t kMinReceiveBytesPerSecond = 4096;
@@ -16,7 +17,7 @@ inline constexpr std::size_t kMinReceiveBytesPerSecond = 4096;
 struct Limits {
   std::size_t max_body_size = std::size_t{128} << 20;
   std::size_t max_reply_size = std::size_t{256} << 20;  ///< Of a reply that is not streamed.
-  std::size_t max_buffered = std::size_t{1} << 30;      ///< All such bodies and replies together.
+  std::size_t max_buffered = std::size_t{1} << 30;      ///< All that open requests hold, together.
   int max_connections = 4096;
 
   Duration receive_timeout = std::chrono::seconds(30);

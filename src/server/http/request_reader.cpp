@@ -24,7 +24,8 @@ std::string_view path_of(std::string_view target) {
 }
 
 Failure headers_too_large() {
-  return {431, fmt::format("the request's headers are larger than the limit of {}", format_size(kMaxHeaderBytes))};
+  return {431, fmt::format("the request's headers are larger than the limit of {}, or more than {}",
+                           format_size(kMaxHeaderBytes), kMaxHeaders)};
 }
 
 }  // namespace
@@ -89,8 +90,10 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
     version = number;
   }
 
-  void on_field_impl(beast::http::field /*field*/, Text name, Text value, Code& /*error*/) override {
-    if (!is_header_done()) head.headers.emplace_back(lower_case(name), value);
+  void on_field_impl(beast::http::field /*field*/, Text name, Text value, Code& error) override {
+    if (is_header_done()) return;
+    if (head.headers.size() == kMaxHeaders) error = beast::http::error::header_limit;
+    if (!error) head.headers.emplace_back(lower_case(name), value);
   }
 
   std::size_t on_body_impl(Text bytes, Code& /*error*/) override {

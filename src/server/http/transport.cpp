@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <csignal>
 #include <unordered_set>
 #include <utility>
@@ -14,7 +13,6 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
 #include "base/log.h"
@@ -33,12 +31,20 @@ using boost::system::error_code;
 using Stage = RequestReader::Stage;
 using Time = std::chrono::steady_clock;
 
-/// Bodies above this size have workers of their own, so that no number of them delays an ordinary request.
 constexpr std::size_t kLargeBody = std::size_t{256} << 10;
 constexpr int kMaxUnsentBytes = 128 << 10;
 constexpr Duration kLinger = 5s;
 constexpr Duration kShutdownGrace = 1s;
 constexpr Duration kAcceptRetry = 100ms;
+
+/// A client that has closed only its sending side may still want a quick answer, and looks just like one that has left.
+constexpr Duration kHalfCloseGrace = 250ms;
+
+/// Some clients take no response before they have sent a request, so a refusal waits this long for its first byte.
+constexpr Duration kRefusalDelay = 100ms;
+
+/// While this many connections are being refused, further ones wait in the kernel's backlog.
+constexpr int kMaxRefusals = 256;
 
 auto errors_to(error_code& error) {
   return asio::redirect_error(asio::use_awaitable, error);
@@ -52,11 +58,8 @@ Failure shutting_down() {
 struct Shared {
   Limits limits;
   Handler handler;
-  Budget budget{limits.max_buffered};
-  std::atomic<bool> stopping = false;
+  bool stopping = false;
   asio::io_context io{1};
-  asio::thread_pool workers{4};
-  asio::thread_pool large_body_workers{2};
 };
 
 class Connection : public std::enable_shared_from_this<Connection> {
@@ -68,15 +71,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
     setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMaxUnsentBytes, sizeof kMaxUnsentBytes);
   }
 
-  /// One that is not `admitted` only says so.
-  awaitable<void> serve(bool admitted) {
+  awaitable<void> serve() {
     read_ahead();
     for (bool reusable = true; reusable;) {
-      const Time::time_point deadline = Time::now() + (admitted ? shared_.limits.idle_timeout : kLinger);
-      while (inbox_.empty() && can_wait(deadline)) co_await wait(deadline);
+      co_await wait_for_input(shared_.limits.idle_timeout);
       if (inbox_.empty()) co_return;
-      reusable = co_await answer(admitted);
+      reusable = co_await answer();
     }
+    co_await linger();
+  }
+
+  /// For a connection past the limit. Nothing that it sends is parsed or kept.
+  awaitable<void> refuse() {
+    co_await wait_for_input(kRefusalDelay);
+    const RequestReader unread(0);
+    const std::unique_ptr<Exchange> exchange = shared_.handler(unread.head());
+    exchange->fail({429, "the server has reached its limit of connections (--max-connections)"});
+    bool keep_alive = false;
+    const bool delivered = co_await deliver(*exchange, unread, keep_alive);
+    exchange->finish(delivered);
     co_await linger();
   }
 
@@ -114,23 +127,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_await timer_.async_wait(errors_to(ignored));
   }
 
+  awaitable<void> wait_for_input(Duration longest) {
+    const Time::time_point deadline = Time::now() + longest;
+    while (inbox_.empty() && can_wait(deadline)) co_await wait(deadline);
+  }
+
   /// Serves one request, and says whether the connection can take another.
-  awaitable<bool> answer(bool admitted) {
+  awaitable<bool> answer() {
     RequestReader reader(shared_.limits.max_body_size);
     receive_by_ = Time::now() + shared_.limits.receive_timeout;
-    std::optional<Budget::Charge> charge(std::in_place, shared_.budget);
-    std::optional<Failure> failure = co_await receive(reader, Stage::head, *charge);
+    std::optional<Failure> failure = co_await receive(reader, nullptr);
     if (failure && inbox_.empty() && reader.head().method.empty()) co_return false;  // Only line breaks came.
-    if (!admitted) failure = Failure{429, "the server has reached its limit of connections (--max-connections)"};
 
-    const std::unique_ptr<Exchange> exchange = shared_.handler(reader.head(), shared_.budget);
+    const std::unique_ptr<Exchange> exchange = shared_.handler(reader.head());
     if (!failure && exchange->wants_body()) {
       if (reader.expects_continue()) co_await send("HTTP/1.1 100 Continue\r\n\r\n");
-      failure = co_await receive(reader, Stage::body, *charge);
-      if (!failure) failure = co_await start(*exchange, reader.body());
+      failure = co_await receive(reader, exchange.get());
+      if (!failure) start(*exchange, std::move(reader.body()));
     }
     std::string().swap(reader.body());
-    charge.reset();
 
     bool keep_alive = !failure && reader.stage() == Stage::complete && reader.keep_alive();
     if (failure) exchange->fail(*std::move(failure));
@@ -139,12 +154,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_return delivered&& keep_alive;
   }
 
-  /// Reads to the end of `stage`.
-  awaitable<std::optional<Failure>> receive(RequestReader& reader, Stage stage, Budget::Charge& charge) {
+  /// Reads a request's head; or, for its exchange, its body.
+  awaitable<std::optional<Failure>> receive(RequestReader& reader, Exchange* exchange) {
+    const Stage stage = exchange == nullptr ? Stage::head : Stage::body;
     while (reader.stage() == stage) {
       const std::size_t before = reader.body().size();
-      if (std::optional<Failure> failure = reader.feed(inbox_)) co_return failure;
-      if (!charge.resize(reader.body().size())) co_return Failure{429, std::string(Budget::kSpent)};
+      std::optional<Failure> failure = reader.feed(inbox_);
+      if (!failure && exchange != nullptr) failure = exchange->charge_body(reader.body().size());
+      if (failure) co_return failure;
       if (reader.stage() != stage) break;
 
       const Duration earned = Duration(1s) * (reader.body().size() - before) / kMinReceiveBytesPerSecond;
@@ -157,23 +174,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_return std::nullopt;
   }
 
-  awaitable<std::optional<Failure>> start(Exchange& exchange, std::string_view body) {
-    asio::thread_pool& workers = body.size() > kLargeBody ? shared_.large_body_workers : shared_.workers;
-    awaitable<bool> task = start_on_worker(exchange, body);
-    const bool started = co_await asio::co_spawn(workers, std::move(task), asio::use_awaitable);
-    if (started) co_return std::nullopt;
-    co_return shared_.stopping ? shutting_down() : Failure{400, "the connection was closed before the reply"};
-  }
-
-  awaitable<bool> start_on_worker(Exchange& exchange, std::string_view body) {
-    // A client that has closed only its sending side may still want a quick answer.
-    if (shared_.stopping || (hung_up_ && body.size() > kLargeBody)) co_return false;
-    exchange.start(body, [&io = shared_.io, weak = weak_from_this()] {
+  void start(Exchange& exchange, std::string body) {
+    exchange.start(std::move(body), [&io = shared_.io, weak = weak_from_this()] {
       asio::post(io, [weak] {
         if (const auto self = weak.lock()) self->notify();
       });
     });
-    co_return true;
   }
 
   /// Sends the response as it comes, and says whether all of it went. Clears `keep_alive` if it has to.
@@ -207,13 +213,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Nothing if the client has left.
   awaitable<std::optional<Response>> next_part(Exchange& exchange, Time::time_point heartbeat_at) {
+    Time::time_point give_up_at = Time::time_point::max();
     while (true) {
       if (shared_.stopping) exchange.fail(shutting_down());
       std::optional<Response> part = exchange.poll();
-      if (hung_up_ && (!part || part->continues)) co_return std::nullopt;
+      if (hung_up_ && (!part || part->continues)) {
+        give_up_at = std::min(give_up_at, Time::now() + kHalfCloseGrace);
+        if (!exchange.is_preparing() || Time::now() >= give_up_at) co_return std::nullopt;
+      }
       if (!part && Time::now() >= heartbeat_at) part = Response{.body = exchange.heartbeat(), .continues = true};
       if (part) co_return part;
-      co_await wait(heartbeat_at);
+      co_await wait(std::min(heartbeat_at, give_up_at));
     }
   }
 
@@ -256,7 +266,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Time::time_point receive_by_;
   std::string inbox_;  ///< Received, and not yet parsed.
   bool reading_ = false;
-  std::atomic<bool> hung_up_ = false;
+  bool hung_up_ = false;
   std::array<char, std::size_t{16} << 10> arrivals_;
 };
 
@@ -297,6 +307,10 @@ class Transport::Loop {
  private:
   awaitable<void> accept_until_stopped() {
     for (bool failing = false; !shared_.stopping;) {
+      if (admitted_ == shared_.limits.max_connections && std::ssize(connections_) - admitted_ >= kMaxRefusals) {
+        co_await pause(kAcceptRetry);
+        continue;
+      }
       error_code error;
       tcp::socket socket(shared_.io);
       co_await acceptor_.async_accept(socket, errors_to(error));
@@ -323,7 +337,8 @@ class Transport::Loop {
     const bool admitted = admitted_ < shared_.limits.max_connections;
     if (admitted) ++admitted_;
     connections_.insert(connection.get());
-    asio::co_spawn(shared_.io, connection->serve(admitted), [=, this](const std::exception_ptr& thrown) {
+    awaitable<void> life = admitted ? connection->serve() : connection->refuse();
+    asio::co_spawn(shared_.io, std::move(life), [=, this](const std::exception_ptr& thrown) {
       if (thrown) log::error("a connection was dropped after an internal error");
       connection->close();
       connections_.erase(connection.get());

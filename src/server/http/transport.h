@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "server/budget.h"
 #include "server/failure.h"
 #include "server/http/limits.h"
 #include "server/http/listener.h"
@@ -17,8 +16,8 @@ namespace quire::http {
 /// Says that an exchange has more to give. Any thread may call it, and it returns at once.
 using Wake = std::function<void()>;
 
-/// The application's side of one request. Its members are never called at the same time. All but `start` run on the
-/// I/O thread, and must not block. Destroying it abandons its work.
+/// The application's side of one request. Its members run on the I/O thread, and must not block. Destroying it abandons
+/// its work.
 class Exchange {
  public:
   virtual ~Exchange() = default;
@@ -26,8 +25,13 @@ class Exchange {
   /// False once the answer is settled: then no body is read, and `start` is not called.
   virtual bool wants_body() const = 0;
 
-  /// Runs on a worker thread, and may take its time.
-  virtual void start(std::string_view body, const Wake& wake) = 0;
+  /// Is told the body's size so far, and may refuse it.
+  virtual std::optional<Failure> charge_body(std::size_t bytes) = 0;
+
+  virtual void start(std::string body, Wake wake) = 0;
+
+  /// Whether it has been started, and has yet to find out what it will answer with.
+  virtual bool is_preparing() const = 0;
 
   /// Makes `failure` the answer, or the end of a stream that has begun.
   virtual void fail(Failure failure) = 0;
@@ -42,10 +46,10 @@ class Exchange {
   virtual void finish(bool delivered) = 0;
 };
 
-/// Gets each request's head, or what there is of a malformed one. A large reply is charged to `budget`.
-using Handler = std::function<std::unique_ptr<Exchange>(const RequestHead& head, Budget& budget)>;
+/// Gets each request's head, or what there is of a malformed one.
+using Handler = std::function<std::unique_ptr<Exchange>(const RequestHead& head)>;
 
-/// HTTP/1.1 on one I/O thread, with a few workers beside it.
+/// HTTP/1.1 on one I/O thread.
 class Transport {
  public:
   /// Starts to listen. Throws Error(bad_setting).
@@ -58,8 +62,7 @@ class Transport {
   /// Serves on the calling thread, until stopped.
   void run();
 
-  /// Fails open requests with a 503, gives clients a moment to read that, and makes `run` return once the workers have
-  /// finished what they had begun. For any thread.
+  /// Fails open requests with a 503, gives clients a moment to read that, and makes `run` return. For any thread.
   void stop();
 
  private:

@@ -7,6 +7,7 @@
 #include <curl/curl.h>
 
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "base/utf8.h"
 #include "server/media/data_url.h"
 
@@ -18,8 +19,7 @@ constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 10;
 /// One transfer, under a multi handle so that another thread can wake it.
 class Transfer {
  public:
-  Transfer(const Address& address, const DownloadOptions& options)
-      : max_bytes_(options.max_bytes), reserve_(options.reserve) {
+  Transfer(const Address& address, const DownloadOptions& options) : max_bytes_(options.max_bytes) {
     CURL* curl = easy_.get();
     if (curl == nullptr || multi_ == nullptr) fail(ErrorKind::io, "libcurl cannot start");
     const long milliseconds = std::chrono::ceil<std::chrono::milliseconds>(options.timeout).count();
@@ -88,7 +88,7 @@ class Transfer {
     if (expected > max_bytes_) fail_too_large(max_bytes_);
     if (expected > body_.capacity()) {
       const std::size_t capacity = std::max(expected, 2 * body_.capacity());
-      if (reserve_) reserve_(capacity + body_.capacity());
+      check_interrupts(capacity);
       body_.reserve(capacity);
     }
     body_ += bytes;
@@ -111,7 +111,6 @@ class Transfer {
   }
 
   std::size_t max_bytes_;
-  Reserve reserve_;
   std::size_t header_bytes_ = 0;
   std::string body_;
   bool body_declined_ = false;

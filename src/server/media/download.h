@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <stop_token>
 #include <string>
 
@@ -10,15 +9,11 @@
 
 namespace quire::media {
 
-/// Is told the memory that a file is about to take in all, and throws to refuse it.
-using Reserve = std::function<void(std::size_t bytes)>;
-
 struct DownloadOptions {
   std::size_t max_bytes = 0;
   Duration timeout{};
   std::string ca_file;  ///< Empty for the system's authorities.
   std::string ca_folder;
-  Reserve reserve;  ///< May be empty.
 };
 
 struct Download {

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/heap.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "image/prepare.h"
@@ -84,16 +85,11 @@ PictureFile PictureLoader::measure(std::string bytes, Detail detail, std::string
   return {std::move(bytes), header, detail, shape, std::move(field)};
 }
 
-std::vector<PictureFile> PictureLoader::fetch(std::span<const PicturePart> parts, Budget::Charge& charge,
-                                              const std::stop_token& stop) const {
+std::vector<PictureFile> PictureLoader::fetch(std::span<const PicturePart> parts, const std::stop_token& stop) const {
   std::vector<PictureFile> files;
   std::size_t held = 0;
-  const Reserve reserve = [&](std::size_t bytes) {
-    if (!charge.resize(held + bytes)) throw Error(ErrorKind::queue_full, std::string(Budget::kSpent));
-  };
   for (const PicturePart& part : parts) {
-    std::string bytes = blaming(part.field, [&] { return sources_.load(*part.url, stop, reserve); });
-    reserve(bytes.capacity());
+    std::string bytes = blaming(part.field, [&] { return sources_.load(*part.url, stop); });
     held += bytes.capacity();
     if (held > kMaxFileBytes) {
       fail_field(part.field, "is past the limit of {} of images in a request", format_size(kMaxFileBytes));
@@ -107,6 +103,7 @@ std::vector<std::shared_ptr<const Picture>> PictureLoader::prepare(std::span<con
                                                                    const PictureOwner& owner,
                                                                    const std::stop_token& stop) {
   if (files.empty()) return {};  // Text never queues behind pictures.
+  const UncountedScope charged_to_the_quota;
 
   // All at once, since requests that waited for more while they held some could wait for one another. What is
   // remembered counts too: it may be forgotten meanwhile.

@@ -12,7 +12,6 @@
 
 #include "base/vision.h"
 #include "image/decode.h"
-#include "server/budget.h"
 #include "server/conversation.h"
 #include "server/media/picture_memo.h"
 #include "server/media/quota.h"
@@ -69,10 +68,8 @@ class PictureLoader {
   /// Reads a file's header.
   PictureFile measure(std::string bytes, Detail detail, std::string field) const;
 
-  /// Loads and measures each, which blocks while it downloads. Throws Error(queue_full) if `charge` cannot grow to hold
-  /// the files.
-  std::vector<PictureFile> fetch(std::span<const PicturePart> parts, Budget::Charge& charge,
-                                 const std::stop_token& stop) const;
+  /// Loads and measures each, which blocks while it downloads.
+  std::vector<PictureFile> fetch(std::span<const PicturePart> parts, const std::stop_token& stop) const;
 
   /// Waits for memory, which is held until the last of the pictures is dropped, and decodes.
   std::vector<std::shared_ptr<const Picture>> prepare(std::span<const PictureFile> files, const PictureOwner& owner,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "base/utf8.h"
 #include "server/media/address.h"
 #include "server/media/data_url.h"
@@ -52,21 +53,18 @@ void Sources::require_allowed(const Address& address) const {
        utf8::repair(host.substr(0, kLongestName)), port);
 }
 
-std::string Sources::load(std::string_view url, const std::stop_token& stop, const Reserve& reserve) const {
+std::string Sources::load(std::string_view url, const std::stop_token& stop) const {
   if (is_data_url(url)) {
     // Percent signs are decoded into a copy first.
     const std::size_t copy = url.find('%') == std::string_view::npos ? 0 : url.size();
-    if (reserve) reserve(copy + url.size());
+    check_interrupts(copy + url.size());
     return decode_data_url(url, options_.max_bytes);
   }
 
   Address address(url);
   require_allowed(address);
   const Duration deadline = system_clock().elapsed() + options_.timeout;
-  DownloadOptions limits{.max_bytes = options_.max_bytes,
-                         .ca_file = options_.ca_file,
-                         .ca_folder = options_.ca_folder,
-                         .reserve = reserve};
+  DownloadOptions limits{.max_bytes = options_.max_bytes, .ca_file = options_.ca_file, .ca_folder = options_.ca_folder};
   for (int redirects = 0; redirects <= options_.max_redirects; ++redirects) {
     limits.timeout = deadline - system_clock().elapsed();
     Download reply = download(address, limits, stop);

@@ -33,7 +33,7 @@ class Sources {
 
   /// Decodes a `data:` URL, or downloads an `http` or `https` one, which blocks. Nothing else is ever read. Throws
   /// Error(bad_request), with no field, or Error(unavailable) if `stop` ends a download.
-  std::string load(std::string_view url, const std::stop_token& stop = {}, const Reserve& reserve = {}) const;
+  std::string load(std::string_view url, const std::stop_token& stop = {}) const;
 
  private:
   struct Allowed {

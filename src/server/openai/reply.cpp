@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "base/random.h"
 #include "base/utf8.h"
 
@@ -28,6 +29,12 @@ std::span<const unsigned char> as_numbers(std::string_view bytes) {
 
 std::string spell_token(TokenId token, const Tokenizer& tokenizer, bool as_id) {
   return as_id ? fmt::format("token_id:{}", token) : std::string(tokenizer.bytes(token));
+}
+
+std::size_t size_as_json(std::span<const TokenId> tokens) {
+  std::size_t bytes = 0;
+  for (const TokenId token : tokens) bytes += fmt::format_int(token).size() + 1;
+  return bytes;
 }
 
 /// A call, or in a stream a further piece of one, which has no id or name.
@@ -88,8 +95,11 @@ class Writer : public ReplyWriter {
     generation_ = &generation;
     pending_.resize(generation.choice_count());
     call_counts_.resize(pending_.size());
-    if (!streams()) return;
-    for (int choice = 0; choice < generation.choice_count(); ++choice) write_chunk(choice, true, out);
+    for (int choice = 0; choice < generation.choice_count(); ++choice) {
+      check_interrupts();
+      if (streams()) write_chunk(choice, true, out);
+      if (!streams() && shows_prompt_ids(choice)) held_bytes_ += size_as_json(generation.prompt_of(choice));
+    }
   }
 
   void add(const Delta& delta, std::string& out) final {
@@ -150,11 +160,13 @@ class Writer : public ReplyWriter {
   /// Members beside `choices`, in a whole reply or a stream's first chunk.
   virtual void write_extras(JsonWriter& /*json*/) const {}
 
+  virtual bool shows_prompt_ids(int /*choice*/) const { return options().token_ids; }
+
   const ReplyOptions& options() const { return options_; }
   const Tokenizer& tokenizer() const { return setup_.tokenizer; }
 
   void write_prompt_ids(int choice, JsonWriter& json) const {
-    if (options().token_ids) json.key("prompt_token_ids").array_of(generation_->prompt_of(choice));
+    if (shows_prompt_ids(choice)) json.key("prompt_token_ids").array_of(generation_->prompt_of(choice));
   }
 
   static void write_list(std::string_view name, const JsonWriter& items, JsonWriter& json) {
@@ -250,6 +262,7 @@ class ChatWriter final : public Writer {
   }
 
   void write_extras(JsonWriter& json) const override { write_prompt_ids(0, json); }
+  bool shows_prompt_ids(int choice) const override { return options().token_ids && choice == 0; }
 };
 
 class CompletionWriter final : public Writer {

@@ -28,7 +28,7 @@ class ResponseWriter final : public BlockWriter {
   void begin(const Generation& generation, std::string& out) override {
     generation_ = &generation;
     write_state("response.created", "in_progress", out);
-    heartbeat(out);
+    write_state("response.in_progress", "in_progress", out);
   }
 
   void add(const Delta& delta, std::string& out) override {
@@ -46,12 +46,17 @@ class ResponseWriter final : public BlockWriter {
       write_state(completed ? "response.completed" : "response.incomplete", status, out);
     } else {
       JsonWriter json;
-      write_response(status, json);
+      write_response(status, closed_blocks(), options_.settings, json);
       out = json.take();
     }
   }
 
-  void heartbeat(std::string& out) override { write_state("response.in_progress", "in_progress", out); }
+  /// Codex waits for events, and does not count a comment as one.
+  void heartbeat(std::string& out) override {
+    write_numbered("response.in_progress", out, [&](JsonWriter& json) {
+      write_response("in_progress", "", options_.brief_settings, json.key("response"));
+    });
+  }
 
   /// The SDKs raise on the first of these events, and Codex reads only the second.
   void fail(const Failure& failure, std::string& out) override {
@@ -64,7 +69,7 @@ class ResponseWriter final : public BlockWriter {
   }
 
   std::size_t held_bytes() const override {
-    return BlockWriter::held_bytes() + options_.settings.size() + logprobs_.text().size() + new_logprobs_.text().size();
+    return BlockWriter::held_bytes() + logprobs_.text().size() + new_logprobs_.text().size();
   }
 
  private:
@@ -167,10 +172,13 @@ class ResponseWriter final : public BlockWriter {
   }
 
   void write_state(std::string_view type, std::string_view status, std::string& out) {
-    write_numbered(type, out, [&](JsonWriter& json) { write_response(status, json.key("response")); });
+    write_numbered(type, out, [&](JsonWriter& json) {
+      write_response(status, closed_blocks(), options_.settings, json.key("response"));
+    });
   }
 
-  void write_response(std::string_view status, JsonWriter& json) const {
+  void write_response(std::string_view status, std::string_view output, std::string_view settings,
+                      JsonWriter& json) const {
     json.object([&] {
       json.member("id", setup_.id).member("object", "response").member("created_at", created_);
       json.member("model", setup_.model).member("status", status);
@@ -178,8 +186,8 @@ class ResponseWriter final : public BlockWriter {
       json.key("error");
       failure_ ? json.object([&] { write_failure(json); }) : json.value(nullptr);
       json.key("incomplete_details").splice(status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null");
-      json.key("output").array([&] { json.splice(closed_blocks()); });
-      json.splice(options_.settings).splice(setup_.handover).key("usage");
+      json.key("output").array([&] { json.splice(output); });
+      json.splice(settings).splice(setup_.handover).key("usage");
       status == "in_progress" ? json.value(nullptr) : json.object([&] { write_usage(json); });
     });
   }

@@ -13,6 +13,7 @@ struct ReplyOptions {
   bool stream = false;
   bool logprobs = false;
   std::string settings;                     ///< The members that repeat the request, as JSON.
+  std::string brief_settings;               ///< The same, with none of those that can be long.
   std::map<std::string, ClientTool> tools;  ///< By the names that the model calls them.
 };
 
