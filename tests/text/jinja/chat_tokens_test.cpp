@@ -83,12 +83,13 @@ TEST(ChatOffsets, AreFoundInAChatOfTwentyThousandMessages) {
             19'999);
 }
 
-TEST(ChatOffsets, InEveryPublishedTemplateOneLiesBetweenEachTwoMessagesAndTheNextTurnReachesTheLast) {
-  const auto samples = testing::samples();
-  if (!samples) GTEST_SKIP() << "QUIRE_SAMPLES names no folder of samples";
+TEST(ChatOffsets, InEverySampleTemplateOneLiesBetweenEachTwoMessagesAndTheNextTurnReachesTheLast) {
+  using Folder = std::filesystem::directory_iterator;
+  std::vector<std::filesystem::directory_entry> files(Folder(testing::fixture("templates")), Folder{});
+  if (const auto samples = testing::samples()) files.insert(files.end(), Folder(*samples / "templates"), Folder{});
   const Tokenizer tokenizer = tiny_tokenizer();
   const std::vector<std::string> texts{"Be careful.", "Question one?", "Answer one.", "Question two?"};
-  for (const auto& file : std::filesystem::directory_iterator(*samples / "templates")) {
+  for (const auto& file : files) {
     SCOPED_TRACE(file.path().filename().string());
     const ChatTemplate chat_template = ChatTemplate::parse(
         read_text_file(file.path(), 1 << 20), "t.jinja", {{"bos_token", "<|endoftext|>"}, {"eos_token", "<|im_end|>"}});

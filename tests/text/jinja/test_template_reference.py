@@ -114,13 +114,13 @@ def assert_same_on_all_chats(render, tokenizer, **template):
 
 
 def sample_templates():
-    if not SAMPLES:
-        return [pytest.param(None, marks=pytest.mark.skip(reason="QUIRE_SAMPLES names no folder of samples"))]
-    return [pytest.param(path, id=path.stem) for path in sorted(Path(SAMPLES, "templates").glob("*.jinja"))]
+    own = sorted((HERE.parents[1] / "fixtures/templates").glob("*.jinja"))
+    published = sorted(Path(SAMPLES, "templates").glob("*.jinja")) if SAMPLES else []
+    return [pytest.param(path, id=path.stem) for path in own + published]
 
 
 @pytest.mark.parametrize("path", sample_templates())
-def test_published_template_renders_as_in_transformers(render, path):
+def test_sample_template_renders_as_in_transformers(render, path):
     source = path.read_text(encoding="utf-8")
     assert_same_on_all_chats(render, tiny_tokenizer(source), source=source)
 
