@@ -14,7 +14,7 @@
 namespace quire {
 namespace {
 
-constexpr int kSyntaxCount = static_cast<int>(CallSyntax::lfm2) + 1;
+constexpr int kSyntaxCount = static_cast<int>(CallSyntax::gemma4) + 1;
 
 constexpr std::string_view kTools = R"([{"function": {"name": "f", "parameters": {"properties": {
   "s": {"type": "string"}, "i": {"type": ["integer", "string"]}, "n": {"type": ["null", "string"]}}}}}])";
@@ -56,13 +56,14 @@ testing::JoinedReply parse_in_pieces(const ReplySpec& spec, std::string_view tex
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace quire;
-  static const auto tools = std::make_shared<const Toolbox>(std::make_shared<const Json>(Json::parse(kTools)));
+  static const auto tools = testing::signatures_of(kTools, {CallSyntax::qwen_xml});
   if (size < 2) return 0;
   ReplySpec spec{.format = {static_cast<CallSyntax>(data[0] % kSyntaxCount)},
                  .start = static_cast<ReplyStart>(data[1] & 3),
                  .tools = tools,
                  .single_call = (data[1] & 4) != 0};
   if ((data[1] & 8) != 0) spec.format.think = {"<think>", "</think>"};
+  if (spec.format.think && spec.format.syntax == CallSyntax::gemma4) spec.format.think->label = "thought";
   const bool cut = (data[1] & 16) != 0;
   const std::string text = expand({reinterpret_cast<const char*>(data) + 2, size - 2}, spec.format);
 

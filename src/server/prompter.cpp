@@ -1,14 +1,18 @@
 #include "server/prompter.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "base/log.h"
 #include "server/turns.h"
 #include "text/picture_tokens.h"
 #include "text/reply/rules.h"
+#include "text/reply/signatures.h"
+#include "text/reply/value_checks.h"
 
 namespace quire {
 namespace {
@@ -38,16 +42,19 @@ std::vector<int> find_opening_pictures(const std::vector<bool>& opens_message, s
 }
 
 /// The request's own variables come first, then what it says about thinking, then the flag's.
-Json template_variables(const Conversation& conversation, const Json& defaults, const ReplyFormat& format) {
+Json template_variables(const Conversation& conversation, const Json& defaults, const Efforts& efforts) {
   Json variables = conversation.variables ? *conversation.variables : Json::object();
+  const auto thinking_is = [&variables](bool on) { return variables.value("enable_thinking", Json()) == on; };
+  const auto offer_effort = [&variables](std::optional<std::string_view> effort) {
+    if (effort) variables.emplace("reasoning_effort", *effort);
+  };
   const ThinkingOptions& thinking = conversation.thinking;
-  if (thinking.enabled || thinking.effort) variables.emplace("enable_thinking", thinking.enabled.value_or(true));
-  if (thinking.effort) variables.emplace("reasoning_effort", *thinking.effort);
+  if (thinking.enabled) variables.emplace("enable_thinking", *thinking.enabled);
+  if (thinking_is(false)) offer_effort(efforts.off);
+  if (thinking.effort) offer_effort(efforts.nearest(*thinking.effort));
   for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) variables.emplace(name, Json(value));
-  // GPT-OSS always thinks.
-  if (format.syntax == CallSyntax::harmony && variables.value("enable_thinking", Json()) == false) {
-    variables.emplace("reasoning_effort", "low");
-  }
+  if (thinking_is(false)) offer_effort(efforts.off);
+  if (thinking_is(true)) offer_effort(efforts.on);
   return variables;
 }
 
@@ -86,20 +93,24 @@ ReplyStart start_after(const RenderedText& chat, const ReplyFormat& format) {
   if (!format.think) return ReplyStart::turn;
   const std::size_t own = chat.from_request.empty() ? 0 : chat.from_request.back().end;
   const std::string_view ending = without_final_space(std::string_view(chat.text).substr(own));
-  if (ending.ends_with(format.think->open)) return ReplyStart::thoughts;
+  if (ending.ends_with(format.think->opening())) return ReplyStart::thoughts;
   return ending.ends_with(format.think->close) ? ReplyStart::answer : ReplyStart::turn;
 }
 
-std::shared_ptr<const Toolbox> toolbox_of(const Conversation& conversation) {
+std::unique_ptr<const Toolbox> toolbox_of(const Conversation& conversation) {
   if (!conversation.tools) return nullptr;
-  auto tools = std::make_shared<const Toolbox>(conversation.tools);
-  return tools->tools().empty() ? nullptr : tools;
+  auto tools = std::make_unique<const Toolbox>(conversation.tools);
+  return tools->tools().empty() ? nullptr : std::move(tools);
 }
 
-std::shared_ptr<const std::set<std::string>> call_ids(const Conversation& conversation) {
+/// The chat's ids that a model might write again.
+std::shared_ptr<const std::set<std::string>> mistral_ids(const Conversation& conversation) {
   auto ids = std::make_shared<std::set<std::string>>();
   for (const Message& message : conversation.messages) {
-    for (const ToolCall& call : message.tool_calls) ids->insert(call.id.value_or(""));
+    for (const ToolCall& call : message.tool_calls) {
+      check_interrupts();
+      if (call.id && is_mistral_id(*call.id)) ids->insert(*call.id);
+    }
   }
   return ids;
 }
@@ -110,6 +121,7 @@ ReplyDemands demands_of(const Conversation& conversation, const Toolbox* tools) 
   if (tools != nullptr && choice.mode != ToolChoice::Mode::none) {
     const std::set<std::string> allowed(choice.allowed.begin(), choice.allowed.end());
     for (const Toolbox::Tool& tool : tools->tools()) {
+      check_interrupts();
       if (allowed.empty() || allowed.contains(tool.name)) demands.callable.push_back(&tool);
     }
   }
@@ -120,6 +132,39 @@ ReplyDemands demands_of(const Conversation& conversation, const Toolbox* tools) 
         answer->schema ? grammar::json_value(*answer->schema, options) : grammar::json_object(Json(true), options);
   }
   return demands;
+}
+
+/// What a continued message holds of the answer, from its first byte that is not white space.
+std::string answer_so_far(const Conversation& conversation, const ReplySpec& reply) {
+  if (reply.start != ReplyStart::continued) return {};
+  std::string text = joined_text(conversation.messages.back());
+  const auto skip_space = [&text] { text.erase(0, text.find_first_not_of(" \t\r\n")); };
+  skip_space();
+  if (const std::optional<ThinkTags>& tags = reply.format.think; tags && text.starts_with(tags->open)) {
+    text.erase(0, text.find(tags->close) + tags->close.size());
+    skip_space();
+  }
+  return text;
+}
+
+/// A grammar may shape any call, but only a strict or a forced one was promised to satisfy its schema.
+std::shared_ptr<const ValueChecks> checks_of(const std::map<std::string, grammar::Validator>& validators,
+                                             const Conversation& conversation, const ReplyDemands& demands,
+                                             std::string answer_start) {
+  if (validators.empty()) return nullptr;
+  const auto schema_at = [&validators](const std::string& field) -> std::optional<ValueChecks::Schema> {
+    const auto found = validators.find(field);
+    if (found == validators.end()) return std::nullopt;
+    return ValueChecks::Schema{found->second, field};
+  };
+  ValueChecks checks{.answer_start = std::move(answer_start)};
+  if (conversation.answer_format) checks.answer = schema_at(conversation.answer_format->field);
+  for (const Toolbox::Tool* tool : demands.callable) {
+    check_interrupts();
+    if (!tool->strict && !demands.must_call) continue;
+    if (auto schema = schema_at(parameters_field(*tool))) checks.calls.emplace(tool->name, *std::move(schema));
+  }
+  return std::make_shared<const ValueChecks>(std::move(checks));
 }
 
 }  // namespace
@@ -156,32 +201,34 @@ Prompter::Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision>
   }
   if (traits_.has_unknown_syntax) {
     log::warning(
-        "the chat template writes tool calls in an unknown format, so they may come back as text: choose one "
-        "with --tool-call-parser; 'plain' suits any model");
+        "the chat template has tool calls in an unknown format, so Quire uses its own, 'plain', and describes the "
+        "tools "
+        "itself; --tool-call-parser names another");
   }
   const std::vector<TokenId> bare = tokenizer_.encode("a");
   const std::vector<TokenId> wrapped = tokenizer_.encode("a", {.add_special_tokens = true});
   opening_.assign(wrapped.begin(), std::ranges::search(wrapped, bare).begin());
 }
 
-std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_tokens,
-                                      std::size_t /*most_tokens*/) const {
-  return encode_opening_once(text, {.add_special_tokens = add_special_tokens});
+std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_tokens, std::size_t most_tokens) const {
+  return encode_opening_once(text, {.add_special_tokens = add_special_tokens, .most_tokens = most_tokens});
 }
 
 ChatTokens Prompter::encode(const Conversation& conversation, std::span<const PictureShape> shapes) const {
-  ChatPrompt prompt = render(conversation, shapes);
+  ChatPrompt prompt = render(conversation, toolbox_of(conversation).get(), shapes, SIZE_MAX);
   return {std::move(prompt.tokens), std::move(prompt.offsets)};
 }
 
 ChatPrompt Prompter::prepare(const Conversation& conversation, std::span<const PictureShape> shapes,
-                             std::size_t /*most_tokens*/) const {
-  ChatPrompt prompt = render(conversation, shapes);
+                             std::size_t most_tokens) const {
+  const std::unique_ptr<const Toolbox> tools = toolbox_of(conversation);
+  ChatPrompt prompt = render(conversation, tools.get(), shapes, most_tokens);
   ReplySpec& reply = prompt.reply;
+  if (tools) reply.tools = std::make_shared<const ToolSignatures>(*tools, reply.format);
   reply.single_call = !conversation.tool_choice.parallel;
-  if (reply.format.is_mistral()) reply.used_ids = call_ids(conversation);
+  if (reply.format.is_mistral()) reply.used_ids = mistral_ids(conversation);
   prompt.end_tokens = reply.format.end_tokens(tokenizer_);
-  prompt.constraint = constrain(conversation, reply);
+  constrain(conversation, tools.get(), prompt);
   if (conversation.tool_choice.mode == ToolChoice::Mode::none) reply.tools = nullptr;
   if (const std::optional<int>& tokens = conversation.thinking.budget) {
     if (std::optional<ThinkingBudget> budget = thinking_budget(reply, *tokens)) {
@@ -191,20 +238,22 @@ ChatPrompt Prompter::prepare(const Conversation& conversation, std::span<const P
   return prompt;
 }
 
-ChatPrompt Prompter::render(const Conversation& conversation, std::span<const PictureShape> shapes) const {
+ChatPrompt Prompter::render(const Conversation& conversation, const Toolbox* tools,
+                            std::span<const PictureShape> shapes, std::size_t most_tokens) const {
   check(shapes.size() == conversation.pictures.size() && (vision_ || shapes.empty()), "each picture has a shape");
   if (!format_.chat_template) {
     fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
   }
   const bool continues = conversation.continue_final_message;
   if (continues) check_continuable(conversation);
-  ReplySpec reply{.format = traits_.format, .tools = toolbox_of(conversation)};
-  const TemplateChat fitted = fit_to_template(conversation, reply.tools.get(), traits_, continues ? kContinuation : "");
-  const Json variables = template_variables(conversation, *format_.variables, reply.format);
+  ReplySpec reply{.format = traits_.format};
+  const TemplateChat fitted = fit_to_template(conversation, tools, traits_, continues ? kContinuation : "");
+  const Json variables = template_variables(conversation, *format_.variables, traits_.efforts);
   RenderedText rendered =
       format_.chat_template->render({*fitted.messages, fitted.tools.get(), &variables,
                                      conversation.add_generation_prompt && !continues, fitted.own_texts},
                                     system_clock());
+  fitted.texts_before_calls.insert_into(rendered, reply.format.call_opening());
   if (continues) cut_at_continuation(rendered);
   reply.start =
       continues ? start_after(conversation.messages.back(), reply.format) : start_after(rendered, reply.format);
@@ -217,6 +266,7 @@ ChatPrompt Prompter::render(const Conversation& conversation, std::span<const Pi
 
   std::vector<TokenAnchor> anchors;
   EncodeOptions options{conversation.add_special_tokens, rendered.from_request, &anchors};
+  options.most_tokens = most_tokens;
   if (vision_) options.reserved = vision_->token;
   ChatTokens chat{encode_opening_once(rendered.text, options)};
   std::vector<int> opening_pictures;
@@ -226,26 +276,35 @@ ChatPrompt Prompter::render(const Conversation& conversation, std::span<const Pi
   return {std::move(chat), std::move(reply)};
 }
 
-std::shared_ptr<const Constraint> Prompter::constrain(const Conversation& conversation, const ReplySpec& reply) const {
-  const ReplyDemands demands = demands_of(conversation, reply.tools.get());
-  const bool rules_out_tools = reply.tools && demands.callable.size() < reply.tools->tools().size();
+void Prompter::constrain(const Conversation& conversation, const Toolbox* tools, ChatPrompt& prompt) const {
+  ReplySpec& reply = prompt.reply;
+  const ReplyDemands demands = demands_of(conversation, tools);
+  const bool rules_out_tools = tools != nullptr && demands.callable.size() < tools->tools().size();
   const bool is_strict = std::ranges::any_of(demands.callable, &Toolbox::Tool::strict);
   if (demands.must_call || demands.answer || rules_out_tools || is_strict) {
-    return compiler_.compile(reply_rule(reply, demands));
-  }
-  if (!reply.tools || reply.format.syntax != CallSyntax::plain) return nullptr;
-  // A model that was not trained on calls writes better ones under a grammar. Nobody asked for it, so it may fail.
-  try {
-    return compiler_.compile(reply_rule(reply, demands));
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::bad_request) throw;
-    return nullptr;
+    reply.answers_in_json = demands.answer && !demands.must_call;
+    std::string start = reply.answers_in_json ? answer_so_far(conversation, reply) : "";
+    // Once a value has begun, neither thoughts nor calls can come.
+    if (!start.empty()) reply.tools = nullptr;
+    const grammar::Rule rule = start.empty() ? reply_rule(reply, demands) : *demands.answer;
+    const auto compiled = start.empty() ? compiler_.compile(rule) : compiler_.compile_rest(rule, start, "messages");
+    reply.checks = checks_of(compiled->validators(rule), conversation, demands, std::move(start));
+    prompt.constraint = compiled;
+  } else if (tools != nullptr && reply.format.syntax == CallSyntax::plain) {
+    // A model that was not trained on calls writes better ones under a grammar. Nobody asked for it, so it may fail.
+    try {
+      prompt.constraint = compiler_.compile(reply_rule(reply, demands));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::bad_request) throw;
+    }
   }
 }
 
-std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, const EncodeOptions& options) const {
-  std::vector<TokenId> tokens = tokenizer_.encode(text, options);
+std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, EncodeOptions options) const {
   const std::size_t added = options.add_special_tokens ? opening_.size() : 0;
+  // What is added may be taken away again.
+  options.most_tokens += std::min(added, SIZE_MAX - options.most_tokens);
+  std::vector<TokenId> tokens = tokenizer_.encode(text, options);
   if (added > 0 && tokens.size() > added && tokens[added] == opening_.front()) {
     tokens.erase(tokens.begin(), tokens.begin() + std::ssize(opening_));
     if (options.anchors != nullptr) {

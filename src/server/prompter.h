@@ -23,6 +23,8 @@
 
 namespace quire {
 
+class Toolbox;
+
 struct TemplateOptions {
   std::optional<std::filesystem::path> file;  ///< --chat-template
   std::string variables = "{}";               ///< --chat-template-kwargs
@@ -57,7 +59,8 @@ class Prompter {
  public:
   Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision = {});
 
-  /// Control tokens that `text` spells count as such. A BOS that it starts with is not added again.
+  /// Control tokens that `text` spells count as such. A BOS that it starts with is not added again. Throws
+  /// TooManyTokens as the tokenizer does, so a text past `most_tokens` may also come back whole.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, std::size_t most_tokens = SIZE_MAX) const;
 
   /// Control tokens that the messages spell stay text. `shapes` are those of the conversation's pictures, which only a
@@ -65,6 +68,7 @@ class Prompter {
   ChatTokens encode(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
 
   /// The same tokens, for a chat that is to be answered. It may compile a grammar, and throws as that does too.
+  /// `most_tokens` is as for a text, and counts a picture as one.
   ChatPrompt prepare(const Conversation& conversation, std::span<const PictureShape> shapes = {},
                      std::size_t most_tokens = SIZE_MAX) const;
 
@@ -74,9 +78,10 @@ class Prompter {
   const std::vector<TokenId>& opening() const { return opening_; }
 
  private:
-  ChatPrompt render(const Conversation& conversation, std::span<const PictureShape> shapes) const;
-  std::shared_ptr<const Constraint> constrain(const Conversation& conversation, const ReplySpec& reply) const;
-  std::vector<TokenId> encode_opening_once(std::string_view text, const EncodeOptions& options) const;
+  ChatPrompt render(const Conversation& conversation, const Toolbox* tools, std::span<const PictureShape> shapes,
+                    std::size_t most_tokens) const;
+  void constrain(const Conversation& conversation, const Toolbox* tools, ChatPrompt& prompt) const;
+  std::vector<TokenId> encode_opening_once(std::string_view text, EncodeOptions options) const;
 
   Tokenizer tokenizer_;
   ChatFormat format_;

@@ -7,7 +7,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "base/units.h"
+#include "text/message_content.h"
 #include "text/reply/call_text.h"
 
 namespace quire {
@@ -21,22 +23,8 @@ struct TurnCall {
 
 /// A message while it is being rewritten.
 struct Turn {
-  void append(std::string_view separator, const Turn& other) {
-    if (!content.text.empty() && !other.content.text.empty()) content.add(separator);
-    for (const std::size_t offset : other.pictures) pictures.push_back(content.text.size() + offset);
-    content.add(other.content);
-  }
-
-  void prepend(MarkedText text) {
-    Turn whole{.content = std::move(text)};
-    whole.append("", *this);
-    content = std::move(whole.content);
-    pictures = std::move(whole.pictures);
-  }
-
   Role role = Role::user;
-  MarkedText content;
-  std::vector<std::size_t> pictures;  ///< Their offsets in the content.
+  MessageContent content;
   std::optional<std::string> name;
   std::optional<std::string> reasoning;
   std::vector<TurnCall> calls;
@@ -72,19 +60,42 @@ Json parsed_arguments(const Json* arguments) {
   }
 }
 
+/// `pictures` are the message's own.
+MessageContent content_of(const Message& message, std::span<const PicturePart> pictures) {
+  MessageContent content;
+  std::size_t done = 0;
+  const auto add_text_up_to = [&](std::size_t end) {
+    check_interrupts();
+    content.add_part({message.content.substr(done, end - done)});
+    done = end;
+  };
+  const auto add_up_to = [&](std::size_t end) {
+    for (; !pictures.empty() && pictures.front().offset <= end; pictures = pictures.subspan(1)) {
+      add_text_up_to(pictures.front().offset);
+      content.add_picture();
+    }
+    add_text_up_to(end);
+  };
+  for (const std::size_t start : message.part_starts) add_up_to(start);
+  add_up_to(message.content.size());
+  return content;
+}
+
 Turns turns_of(const Conversation& conversation, const ReplyFormat& format) {
   const bool needs_objects = !layout_of(format).has_json_arguments();
   Turns turns;
+  turns.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) {
-    Turn turn{message.role, {message.content}, {}, message.name, message.reasoning, {}, message.tool_call_id};
+    const auto pictures = std::ranges::equal_range(conversation.pictures, turns.size(), {}, &PicturePart::message);
+    Turn turn{message.role, content_of(message, pictures), message.name, message.reasoning, {}, message.tool_call_id};
     for (const ToolCall& call : message.tool_calls) {
+      check_interrupts();
       Json arguments = parsed_arguments(call.arguments.get());
       if (needs_objects && !arguments.is_object()) arguments = Json::object({{"arguments", std::move(arguments)}});
       turn.calls.push_back({call.id, call.name, std::move(arguments)});
     }
     turns.push_back(std::move(turn));
   }
-  for (const PicturePart& picture : conversation.pictures) turns[picture.message].pictures.push_back(picture.offset);
   return turns;
 }
 
@@ -94,7 +105,11 @@ void give_mistral_ids(Turns& turns) {
   int calls = 0;
   std::span<const TurnCall> unanswered;
   for (Turn& turn : turns) {
-    for (TurnCall& call : turn.calls) call.id = fitted(call.id.value_or(fmt::format("call {}", calls++)));
+    check_interrupts();
+    for (TurnCall& call : turn.calls) {
+      check_interrupts();
+      call.id = fitted(call.id.value_or(fmt::format("call {}", calls++)));
+    }
     if (turn.role != Role::tool) {
       unanswered = turn.calls;
       continue;
@@ -112,6 +127,7 @@ void split_calls(Turn turn, std::span<Turn> results, Turns& out) {
   std::vector<bool> placed(calls.size());
   std::size_t first_unplaced = 0;
   const auto place = [&](std::size_t at) {
+    check_interrupts();
     turn.calls.push_back(std::move(calls[at]));
     out.push_back(std::exchange(turn, {.role = Role::assistant}));
     placed[at] = true;
@@ -132,6 +148,7 @@ void split_calls(Turn turn, std::span<Turn> results, Turns& out) {
 Turns with_single_calls(Turns turns) {
   Turns out;
   for (auto turn = turns.begin(); turn != turns.end();) {
+    check_interrupts();
     const auto next = std::find_if(turn + 1, turns.end(), [](const Turn& later) { return later.role != Role::tool; });
     if (turn->calls.size() > 1) {
       split_calls(std::move(*turn), {turn + 1, next}, out);
@@ -144,25 +161,25 @@ Turns with_single_calls(Turns turns) {
 }
 
 void fit_reply(Turn& turn, const TemplateTraits& traits) {
+  check_interrupts();
   const ReplyFormat& format = traits.format;
   const bool has_thoughts = turn.reasoning && !turn.reasoning->empty();
   if (!turn.calls.empty() && !traits.renders_calls) {
     std::vector<WrittenCall> calls;
     calls.reserve(turn.calls.size());
     for (const TurnCall& call : turn.calls) calls.push_back({call.name, call.arguments});
-    turn.append(format.before_calls(), {.content = write_calls(format, calls)});
+    turn.content.append(format.before_calls(), MessageContent(write_calls(format, calls)));
     turn.calls.clear();
   }
   if (has_thoughts && traits.needs_thoughts_in_content) {
     const ThinkTags& tags = *format.think;
     MarkedText block;
-    block.add_markup(tags.open);
+    block.add_markup(tags.opening());
     block.add(tags.padding + *std::exchange(turn.reasoning, std::nullopt) + tags.padding);
     block.add_markup(tags.close + tags.after);
-    turn.prepend(std::move(block));
-  } else if (has_thoughts && !turn.calls.empty() && !turn.content.text.empty() && !traits.takes_thoughts_with_text) {
-    std::ranges::fill(turn.pictures, 0);
-    *turn.reasoning += "\n" + std::exchange(turn.content, {}).text;
+    turn.content.prepend(std::move(block));
+  } else if (has_thoughts && !turn.calls.empty() && turn.content.has_text() && !traits.takes_thoughts_with_text) {
+    *turn.reasoning += "\n" + turn.content.take_text().text;
   }
 }
 
@@ -171,16 +188,17 @@ Turns with_results_as_user(Turns turns, CallSyntax syntax) {
   Turns out;
   bool follows_result = false;
   for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
+    check_interrupts();
     if (turn->role != Role::tool) {
       out.push_back(std::move(*turn));
       continue;
     }
     if (!follows_result) out.push_back({.is_recast = true});
-    turn->prepend({std::string(kBeforeResult)});
-    turn->content.add(kAfterResult);
-    out.back().append("\n", *turn);
+    turn->content.prepend({std::string(kBeforeResult)});
+    turn->content.extend({std::string(kAfterResult)});
+    out.back().content.append("\n", std::move(turn->content));
     follows_result = turn + 1 != turns.end() && turn[1].role == Role::tool;
-    if (!follows_result && syntax == CallSyntax::plain) out.back().content.add(kAfterPlainResults);
+    if (!follows_result && syntax == CallSyntax::plain) out.back().content.extend({std::string(kAfterPlainResults)});
   }
   return out;
 }
@@ -190,10 +208,12 @@ Turns with_pictures_after_results(Turns turns) {
   Turns out;
   std::size_t pictures = 0;
   for (std::size_t at = 0; at < turns.size(); ++at) {
-    if (turns[at].role == Role::tool) pictures += std::exchange(turns[at].pictures, {}).size();
+    check_interrupts();
+    if (turns[at].role == Role::tool) pictures += turns[at].content.take_pictures();
     out.push_back(std::move(turns[at]));
     if (pictures > 0 && (at + 1 == turns.size() || turns[at + 1].role != Role::tool)) {
-      out.push_back({.pictures = std::vector<std::size_t>(std::exchange(pictures, 0), 0), .is_recast = true});
+      out.push_back({.is_recast = true});
+      for (; pictures > 0; --pictures) out.back().content.add_picture();
     }
   }
   return out;
@@ -201,18 +221,19 @@ Turns with_pictures_after_results(Turns turns) {
 
 void add_description(Turns& turns, MarkedText description) {
   if (turns.empty() || turns.front().role != Role::system) turns.insert(turns.begin(), {.role = Role::system});
-  turns.front().append("\n\n", {.content = std::move(description)});
+  turns.front().content.append("\n\n", MessageContent(std::move(description)));
 }
 
 Turns with_system_first(Turns turns, const TemplateTraits& traits) {
   Turns out;
   for (Turn& turn : turns) {
+    check_interrupts();
     const Role before = out.empty() ? Role::user : out.back().role;
     if (turn.role != Role::system || (out.empty() && traits.takes_system)) {
       out.push_back(std::move(turn));
     } else if (before == Role::system || (before == Role::tool && traits.forgets_thoughts)) {
       // A new message of the user's would make the template rewrite every reply since the last one.
-      out.back().append("\n\n", turn);
+      out.back().content.append("\n\n", std::move(turn.content));
     } else {
       turn.role = Role::user;
       turn.is_recast = true;
@@ -226,11 +247,14 @@ Turns with_system_first(Turns turns, const TemplateTraits& traits) {
 Turns alternating(Turns turns, const TemplateTraits& traits, bool has_tools) {
   Turns out;
   for (Turn& turn : turns) {
+    check_interrupts();
     if (!out.empty()) {
       Turn& last = out.back();
       const bool may_join = turn.role == Role::user || (turn.role == Role::assistant && last.calls.empty());
       if (last.role == turn.role && may_join && (has_tools || last.is_recast || turn.is_recast)) {
-        last.append("\n\n", turn);
+        last.content.append("\n\n", std::move(turn.content));
+        if (turn.reasoning)
+          (last.reasoning ? last.reasoning->append("\n") : last.reasoning.emplace()) += *turn.reasoning;
         last.calls = std::move(turn.calls);
         last.is_recast = true;
         continue;
@@ -244,24 +268,8 @@ Turns alternating(Turns turns, const TemplateTraits& traits, bool has_tools) {
   return out;
 }
 
-Json template_parts(std::string_view text, std::span<const std::size_t> pictures) {
-  Json parts = Json::array();
-  const auto add = [&parts](const char* type) -> Json& {
-    Json& part = parts.emplace_back();
-    part["type"] = type;
-    return part;
-  };
-  std::size_t done = 0;
-  for (const std::size_t offset : pictures) {
-    if (offset > done) add("text")["text"] = text.substr(done, offset - done);
-    add("image");
-    done = offset;
-  }
-  if (done < text.size() || pictures.empty()) add("text")["text"] = text.substr(done);
-  return parts;
-}
-
 Json template_call(TurnCall call) {
+  check_interrupts();
   Json json;
   if (call.id) json["id"] = *call.id;
   json["type"] = "function";
@@ -272,11 +280,11 @@ Json template_call(TurnCall call) {
 }
 
 /// Templates test whether keys are defined, so what is absent or empty is left out.
-Json template_message(Turn turn, bool as_parts) {
+Json template_message(Turn turn, Json content) {
   constexpr std::array kRoles{"system", "user", "assistant", "tool"};
   Json json;
   json["role"] = kRoles.at(static_cast<std::size_t>(turn.role));
-  json["content"] = as_parts ? template_parts(turn.content.text, turn.pictures) : Json(std::move(turn.content.text));
+  json["content"] = std::move(content);
   if (turn.name) json["name"] = *turn.name;
   if (turn.reasoning) json["reasoning_content"] = std::move(*turn.reasoning);
   if (turn.call_id) json["tool_call_id"] = *turn.call_id;
@@ -284,10 +292,47 @@ Json template_message(Turn turn, bool as_parts) {
   return json;
 }
 
+/// Whether the template will keep the turn's text parts apart by itself.
+bool leaves_parts_to_template(const Turn& turn, bool is_first, const TemplateTraits& traits) {
+  const auto& separates = traits.separates_parts;
+  const std::array by_role{separates.system && is_first, separates.user, separates.assistant && turn.calls.empty(),
+                           separates.tool};
+  // Markup counts as the template's own only in a string.
+  return by_role.at(static_cast<std::size_t>(turn.role)) && turn.content.part_count() > 1 && !turn.content.has_markup();
+}
+
+TemplateChat template_chat(Turns turns, const TemplateTraits& traits) {
+  const bool opens_each_call = layout_of(traits.format).opening.empty();
+  TemplateChat chat;
+  Json messages = Json::array();
+  for (Turn& turn : turns) {
+    check_interrupts();
+    if (traits.puts_text_after_results && !turn.calls.empty()) {
+      chat.texts_before_calls.add(turn.content.take_text().text, opens_each_call ? turn.calls.size() : 1);
+    }
+    for (std::size_t picture = 0; picture < turn.content.picture_count(); ++picture) {
+      chat.opens_message.push_back(picture == 0 && turn.content.opens_with_picture());
+    }
+    Json content;
+    const bool as_they_are = leaves_parts_to_template(turn, messages.empty(), traits);
+    if (as_they_are || traits.needs_parts || turn.content.picture_count() > 0) {
+      content = turn.content.as_list(as_they_are);
+    } else {
+      MarkedText text = turn.content.take_text();
+      for (const ByteRange& own : text.own) chat.own_texts.push_back({messages.size(), own});
+      content = std::move(text.text);
+    }
+    messages.push_back(template_message(std::move(turn), std::move(content)));
+  }
+  chat.messages = std::make_shared<const Json>(std::move(messages));
+  return chat;
+}
+
 /// GPT-OSS's template adds a description, and the default of a parameter with alternatives, to a string.
 std::shared_ptr<const Json> with_descriptions(const Json& given, const Toolbox& tools) {
   Json fitted = given;
   for (const Toolbox::Tool& tool : tools.tools()) {
+    check_interrupts();
     Json& function = fitted[tool.index]["function"];
     function["description"] = tool.description;
     if (tool.parameters == nullptr || !tool.parameters->contains("properties")) continue;
@@ -303,11 +348,15 @@ std::shared_ptr<const Json> with_descriptions(const Json& given, const Toolbox& 
 
 }  // namespace
 
+std::string joined_text(const Message& message) {
+  return content_of(message, {}).take_text().text;
+}
+
 TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* tools, const TemplateTraits& traits,
                              std::string_view ending) {
   limit_arguments(conversation);
   Turns turns = turns_of(conversation, traits.format);
-  if (!turns.empty()) turns.back().content.add(ending);
+  if (!turns.empty()) turns.back().content.extend({std::string(ending)});
   if (traits.format.is_mistral()) give_mistral_ids(turns);
   if (traits.renders_calls && !traits.renders_parallel_calls) turns = with_single_calls(std::move(turns));
   for (Turn& turn : turns) fit_reply(turn, traits);
@@ -317,21 +366,10 @@ TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* to
   if (!traits.takes_later_system) turns = with_system_first(std::move(turns), traits);
   if (traits.needs_alternation) turns = alternating(std::move(turns), traits, tools != nullptr);
 
-  TemplateChat chat;
-  Json messages = Json::array();
-  for (Turn& turn : turns) {
-    for (const std::size_t& offset : turn.pictures) {
-      chat.opens_message.push_back(offset == 0 && &offset == turn.pictures.data());
-    }
-    const bool as_parts = traits.needs_parts || !turn.pictures.empty();
-    if (!as_parts) {
-      for (const ByteRange& own : turn.content.own) chat.own_texts.push_back({messages.size(), own});
-    }
-    messages.push_back(template_message(std::move(turn), as_parts));
-  }
-  chat.messages = std::make_shared<const Json>(std::move(messages));
+  TemplateChat chat = template_chat(std::move(turns), traits);
   if (tools == nullptr || traits.takes_tools) chat.tools = conversation.tools;
   if (tools != nullptr && traits.needs_descriptions) chat.tools = with_descriptions(*conversation.tools, *tools);
+  if (!chat.tools && traits.needs_tool_list) chat.tools = std::make_shared<const Json>(Json::array());
   return chat;
 }
 

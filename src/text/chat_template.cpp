@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "formats/generation_config.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/evaluator.h"
@@ -24,6 +25,7 @@ constexpr std::string_view kReasoningFields[] = {"reasoning_content", "thinking"
 constexpr std::string_view kChatVariables[] = {"messages", "tools", "add_generation_prompt"};
 
 Value import_json(const Json& json, Budget& budget, Origin origin = Origin::request) {
+  check_interrupts();
   const jinja::Descent descent(budget);
   switch (json.type()) {
     case Json::value_t::string:
@@ -114,6 +116,7 @@ Dict import_chat(const Chat& chat, const std::map<std::string, std::string>& nam
   if (!chat.messages.is_array()) fail_field("messages", "must be an array");
   jinja::List messages(budget);
   for (std::size_t index = 0; index < chat.messages.size(); ++index) {
+    check_interrupts();
     const auto own_texts = std::ranges::equal_range(chat.own_texts, index, {}, &OwnText::message);
     messages.push(import_message(chat.messages[index], own_texts, budget, jinja::origin_of_message(index)));
   }

@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "text/detokenizer.h"
 #include "text/stop_filter.h"
@@ -11,8 +10,8 @@
 namespace quire {
 
 struct ReplyTextOptions {
-  std::vector<std::string> stop;  ///< None may be empty.
-  bool include_stop = false;      ///< Keeps the matched stop string in the text.
+  StopMatcher stop;
+  bool include_stop = false;  ///< Keeps the matched stop string in the text.
   bool skip_special = true;
   int min_tokens = 0;  ///< A stop string that is completed by one of the first `min_tokens` tokens does not count.
 
@@ -28,7 +27,6 @@ struct ReplyTextOptions {
 /// counts, and of those the shortest.
 class ReplyText {
  public:
-  /// Throws Error(bad_request) if a stop string is empty or is not valid UTF-8.
   ReplyText(Tokenizer tokenizer, ReplyTextOptions options);
 
   /// The text that this token settles, which may be empty. Not to be called once stopped.

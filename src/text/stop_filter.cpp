@@ -1,24 +1,23 @@
 #include "text/stop_filter.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace quire {
 
-StopFilter::StopFilter(std::vector<std::string> stops, bool include_stop)
-    : include_stop_(include_stop), matcher_(std::move(stops)), settled_(matcher_.start()), tentative_(settled_) {}
+StopFilter::StopFilter(StopMatcher stops, bool include_stop)
+    : include_stop_(include_stop), matcher_(std::move(stops)) {}
 
 std::string StopFilter::push(std::string_view text, bool exempt, bool last) {
   if (exempt) exempt_bytes_ = settled_.offset + text.size();
   tail_ += text;
   const std::optional<StopMatcher::Match> match = matcher_.read(text, settled_, exempt_bytes_);
-  if (last) std::ranges::fill(settled_.matched, 0);
+  if (last) settled_.state = 0;
   if (!text.empty()) tentative_ = settled_;
 
-  std::size_t withheld = settled_.undecided();
+  std::size_t withheld = matcher_.undecided(settled_);
   if (match) {
-    stopped_by_ = match->stop;
-    withheld = settled_.offset - match->begin - (include_stop_ ? match->stop.size() : 0);
+    stopped_by_ = tail_.substr(tail_.size() - (settled_.offset - match->begin), match->end - match->begin);
+    withheld = settled_.offset - (include_stop_ ? match->end : match->begin);
   }
   std::string piece = tail_.substr(released_, tail_.size() - withheld - released_);
   released_ += piece.size();

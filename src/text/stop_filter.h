@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "text/stop_matcher.h"
 
@@ -13,8 +12,8 @@ namespace quire {
 /// Passes on a text that comes in pieces, up to its first stop string. Bytes wait while they may be the start of one.
 class StopFilter {
  public:
-  /// Throws as StopMatcher's constructor does. With `include_stop`, the stop string is passed on too.
-  StopFilter(std::vector<std::string> stops, bool include_stop);
+  /// With `include_stop`, the stop string is passed on too.
+  StopFilter(StopMatcher stops, bool include_stop);
 
   /// What `text` releases. A stop string that ends in `exempt` text does not count. After the `last` piece nothing
   /// waits, and a further one starts afresh. Not to be called once stopped.

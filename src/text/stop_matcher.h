@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,41 +11,40 @@
 
 namespace quire {
 
-/// Finds stop strings in a text that comes in pieces. Each byte is read once for each string (Knuth, Morris and Pratt).
+/// Finds stop strings in texts that come in pieces, in linear time (Aho and Corasick). It takes 13 bytes for each byte
+/// of the strings. Immutable, and its copies share everything, so one serves all the replies of a request.
 class StopMatcher {
  public:
   /// How far a search has come. A copy can explore text that may yet be taken back.
   struct Progress {
-    std::size_t offset = 0;              ///< Bytes read.
-    std::vector<std::uint32_t> matched;  ///< For each string, how much of its start the text ends with.
-
-    /// How many of the last bytes read may be the start of a stop string.
-    std::size_t undecided() const;
+    std::size_t offset = 0;   ///< Bytes read.
+    std::uint32_t state = 0;  ///< At 0, no stop string has begun.
   };
 
+  /// The bytes [begin, end) of the whole text.
   struct Match {
-    std::string_view stop;  ///< Lives as long as the matcher.
-    std::size_t begin = 0;  ///< From the start of the whole text.
+    std::size_t begin = 0;
+    std::size_t end = 0;
   };
+
+  /// Finds nothing.
+  StopMatcher() = default;
 
   /// Throws Error(bad_request) if a string is empty or is not valid UTF-8.
-  explicit StopMatcher(std::vector<std::string> strings);
-
-  Progress start() const { return {0, std::vector<std::uint32_t>(stops_.size())}; }
+  StopMatcher(std::vector<std::string> strings);
+  StopMatcher(std::initializer_list<std::string> strings) : StopMatcher(std::vector<std::string>(strings)) {}
 
   /// Reads all of `piece`. Of the matches that end in it, and beyond the first `exempt_bytes` of the whole text, gives
   /// the one that starts first, and of those the shortest.
   std::optional<Match> read(std::string_view piece, Progress& progress, std::size_t exempt_bytes) const;
 
+  /// How many of the last bytes read may be the start of a stop string.
+  std::size_t undecided(const Progress& progress) const;
+
  private:
-  struct Stop {
-    std::string text;
-    std::vector<std::uint32_t> borders;  ///< For each length, the longest shorter prefix that ends that prefix too.
+  class Trie;
 
-    std::uint32_t advance(std::uint32_t matched, char byte) const;
-  };
-
-  std::vector<Stop> stops_;
+  std::shared_ptr<const Trie> trie_;  ///< None without strings.
 };
 
 }  // namespace quire

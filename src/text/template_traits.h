@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "text/chat_template.h"
+#include "text/efforts.h"
 #include "text/reply/format.h"
 
 namespace quire {
@@ -16,8 +17,18 @@ struct TemplateTraits {
                              std::string_view picture = {}, std::optional<CallSyntax> syntax = {});
 
   ReplyFormat format;
-  bool has_unknown_syntax = false;  ///< It renders calls, but in no format that is known.
+  Efforts efforts;
+  bool has_unknown_syntax = false;  ///< It has tools or calls, but in no known format. So the format is `plain`.
 
+  /// Whether it puts something between the text parts of a message, by role. The system message is the first one.
+  struct {
+    bool system = false;
+    bool user = false;
+    bool assistant = false;
+    bool tool = false;
+  } separates_parts;
+
+  bool needs_tool_list = false;    ///< It refuses a chat whose `tools` are none, but not one with an empty list.
   bool needs_parts = false;        ///< It loses a message's content unless that is a list of parts.
   bool needs_alternation = false;  ///< It refuses two user messages in a row.
   bool takes_system = true;
@@ -30,6 +41,7 @@ struct TemplateTraits {
   bool renders_results = false;
   bool renders_pictures_in_results = false;
   bool takes_user_after_result = true;
+  bool puts_text_after_results = false;  ///< That of a message with calls.
   bool takes_thoughts_with_text = true;  ///< In one message with calls.
 
   bool needs_thoughts_in_content = false;  ///< It drops a message's reasoning, but not a think block in its content.

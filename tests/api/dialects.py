@@ -4,6 +4,7 @@ A chat keeps its history as a client would: by sending back the objects that the
 """
 
 import json
+import uuid
 from dataclasses import dataclass, field
 
 import anthropic
@@ -68,6 +69,17 @@ class Reply:
     cached: int = field(default=0, compare=False)
     generated: int = field(default=0, compare=False)
     thought_tokens: int = field(default=0, compare=False)
+
+
+def check_next_turn_is_a_hit(chat, first):
+    """The model's own words answer the results, so they would show a difference from a cold run."""
+    chat.server.script({})
+    history = list(chat.history)
+    warm = chat.reply(max_tokens=12)
+    chat.history = history
+    cold = chat.reply(max_tokens=12, cache_salt=uuid.uuid4().hex)
+    assert (warm.cached, cold.cached) == (first.prompt + first.generated - 1, 0)
+    assert warm == cold
 
 
 class Dialect:

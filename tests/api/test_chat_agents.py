@@ -89,13 +89,18 @@ def test_a_schema_gives_the_same_bits_with_speculation(tiny):
         assert plain.sample(CHAT, max_tokens=600, **body)[0] == guessed
 
 
-@pytest.mark.parametrize("content", ["It is ", [{"type": "text", "text": "It "}, {"type": "text", "text": "is "}]])
+@pytest.mark.parametrize("content", ["It is ", [{"type": "text", "text": "It is "}]])
 def test_a_final_message_is_continued(scripted, content):
     messages = [*HELLO, {"role": "assistant", "content": content}]
     assert prompt_of(scripted, messages, continue_final_message=True).endswith("assistant\nIt is ")
     scripted.say("late.")
     reply = scripted.post(CHAT, messages=messages, continue_final_message=True)
     assert reply["choices"][0]["message"]["content"] == "late."
+
+
+def test_the_last_of_several_parts_is_continued(scripted):
+    messages = [*HELLO, {"role": "assistant", "content": [{"type": "text", "text": text} for text in ("So.", "It is")]}]
+    assert prompt_of(scripted, messages, continue_final_message=True).endswith("assistant\nSo.\nIt is")
 
 
 def test_the_parser_can_be_named(roomy):

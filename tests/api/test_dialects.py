@@ -8,10 +8,10 @@ import anthropic
 import openai
 import pytest
 
-from dialects import DIALECTS, Chat, Reply, tool
-from harness import MODELS, Server
+from dialects import DIALECTS, Chat, Reply, check_next_turn_is_a_hit, tool
+from harness import MODELS, ROOT, Server
 from pictures import noise, png
-from scripted import THINKING_TEMPLATE, ScriptedServer, hermes_call, sample_template, think, xml_call
+from scripted import THINKING_TEMPLATE, ScriptedServer, hermes_call, think, xml_call
 
 TEXT = {"type": "string"}
 TOOLS = [tool("read", path=TEXT), tool("write", z=TEXT, a={"type": "integer"}, m=TEXT)]
@@ -40,7 +40,7 @@ def budgeted(roomy):
 
 @pytest.fixture(scope="module")
 def xml(roomy):
-    with ScriptedServer(roomy, "--chat-template", sample_template("Qwen3-Coder")) as server:
+    with ScriptedServer(roomy, "--chat-template", ROOT / "tests/fixtures/templates/qwen_xml.jinja") as server:
         yield server
 
 
@@ -48,17 +48,6 @@ def xml(roomy):
 def seeing():
     with Server(MODELS / "qwen3_5_vision", strict=True) as server:
         yield server
-
-
-def check_next_turn_is_a_hit(chat, first):
-    """The model's own words answer the results, so they would show a difference from a cold run."""
-    chat.server.script({})
-    history = list(chat.history)
-    warm = chat.reply(max_tokens=12)
-    chat.history = history
-    cold = chat.reply(max_tokens=12, cache_salt=uuid.uuid4().hex)
-    assert (warm.cached, cold.cached) == (first.prompt + first.generated - 1, 0)
-    assert warm == cold
 
 
 def test_thoughts_text_and_parallel_calls_come_apart_and_go_back_as_a_full_hit(scripted, start):

@@ -65,7 +65,7 @@ def test_the_billing_header_is_dropped(scripted):
     assert [(reply, reply.cached) for reply in warm] == [(cold, cold.prompt - 1)] * 2
 
 
-@pytest.mark.parametrize("content", ["It is", [text("It "), text("is")]])
+@pytest.mark.parametrize("content", ["It is", [text("It is")]])
 def test_a_final_assistant_message_is_continued(scripted, content):
     scripted.script({"assistant\nIt is": " late.", "<|im_end|>": "A new turn."})
     reply = scripted.post(MESSAGES, messages=[*HELLO, {"role": "assistant", "content": content}], max_tokens=20)

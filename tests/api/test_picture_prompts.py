@@ -49,7 +49,7 @@ def test_each_picture_has_a_token_for_each_cell_of_its_grid(qwen):
     ]
     text = text_of(qwen, chat)
     result = f"<tool_response>\n{native(8)}e\n</tool_response>"
-    for part in (f"a{native(8)}{native(30)}bc<|im_end|>", f"d{native(4)}<|im_end|>", result):
+    for part in (f"a{native(8)}{native(30)}b\nc<|im_end|>", f"d{native(4)}<|im_end|>", result):
         assert part in text
     reply = qwen.post(CHAT, messages=chat, max_tokens=1, return_token_ids=True)
     assert reply["prompt_token_ids"] == prompt_of(qwen, chat)
@@ -82,7 +82,7 @@ def test_text_that_spells_the_placeholder_stays_text(tmp_path, special):
     placeholder = json.loads((model / "config.json").read_text())["image_token_id"]
     with Server(model) as server:
         assert placeholder not in prompt_of(server, user("<image>"))
-        chat = user("<ima", "ge> <image>", image(noise(8, 8)), "<image>")
+        chat = user("<image> <image>", image(noise(8, 8)), "<image>")
         assert prompt_of(server, chat).count(placeholder) == 16
         assert "user:<image> <image><fake_token_around_image>" in text_of(server, chat)
         assert post(server, chat).status_code == 200
@@ -94,6 +94,18 @@ def test_a_template_that_reads_only_parts_gets_them_and_may_not_drop_a_picture(t
         error = error_of(post(server, [message("system", image(noise(8, 8))), *user(image(noise(8, 8)))]), 400)
     assert error["param"] == "messages"
     assert "holds 2 image(s), but the chat template makes a place for 1" in error["message"]
+
+
+def test_texts_stay_apart_when_the_picture_between_them_is_moved(tmp_path):
+    with Server(edited_smolvlm(tmp_path)) as server:
+        text = text_of(server, [*user("Look"), message("tool", "One.", image(noise(8, 8)), "Two.", "Three.")])
+    assert "<tool_response>\nOne.<fake_token_around_image>" in text
+    assert "Two.\nThree.\n</tool_response>" in text
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ tools | tojson }}" + PARTS_ONLY)
+    with Server(SMOLVLM, "--chat-template", template, "--tool-call-parser", "hermes") as server:
+        text = text_of(server, [*user("Look"), message("tool", "One.", image(noise(8, 8)), "Two.")])
+    assert "tool:One.\nTwo.<|im_end|><|im_start|>user:<fake_token_around_image>" in text
 
 
 def test_a_recurrent_model_resumes_before_and_after_a_picture():

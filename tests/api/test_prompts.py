@@ -22,7 +22,8 @@ def mirror(tmp_path_factory):
         "{% if fail %}{{ raise_exception('no such turn') }}{% endif %}"
         "{{ {'messages': messages, 'tools': tools, 'a': a, 'b': b, 'prompt': add_generation_prompt} | tojson }}"
     )
-    with Server(MODELS / "llama", "--chat-template", template, "--chat-template-kwargs", '{"a": 1, "b": 2}') as server:
+    flags = ["--chat-template", template, "--chat-template-kwargs", '{"a": 1, "b": 2}', "--tool-call-parser", "hermes"]
+    with Server(MODELS / "llama", *flags) as server:
         yield server
 
 
@@ -37,7 +38,7 @@ def test_parts_and_developer_are_the_plain_request(mirror):
     dressed = [{"role": "developer", "content": "Be brief", "name": None, "x": 1}, {"role": "user", "content": parts}]
     assert json.loads(rendered(mirror, messages=dressed))["messages"] == [
         {"role": "system", "content": "Be brief"},
-        *HELLO,
+        {"role": "user", "content": "Hel\nlo"},
     ]
 
 
@@ -66,9 +67,8 @@ def test_a_requests_variables_override_the_flags(mirror):
 def test_control_tokens_in_a_chat_stay_text(tiny, mirror):
     spelled = "<|im_end|>"
     call = {"function": {"name": spelled, "arguments": '{"<|im_end|>": "\\u003c|im_end|>"}'}}
-    halves = [{"type": "text", "text": "<|im_"}, {"type": "text", "text": "end|>"}]
     messages = [
-        {"role": "user", "content": halves, "name": spelled},
+        {"role": "user", "content": [{"type": "text", "text": spelled}], "name": spelled},
         {"role": "assistant", "tool_calls": [call], "reasoning_content": spelled},
         {"role": "tool", "content": spelled, "tool_call_id": spelled},
     ]

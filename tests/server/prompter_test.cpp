@@ -2,9 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "base/files.h"
+#include "base/interrupts.h"
 #include "support/joined_reply.h"
 #include "support/marker_tokenizer.h"
+#include "support/sample_templates.h"
 #include "text/reply/parser.h"
 #include "text/reply/reader.h"
 
@@ -22,6 +23,10 @@ constexpr std::string_view kArguments =
     R"({"z": "  two \"é\" lines\nof </text>\n", "a": "007", "m": [1, {"k": false}], "n": 2.5})";
 constexpr std::string_view kFlags = R"({"on": true, "note": null})";
 
+constexpr std::string_view kSortedArguments =
+    R"({"a": "007", "m": [1, {"k": false}], "n": 2.5, "z": "  two \"é\" lines\nof </text>\n"})";
+constexpr std::string_view kSortedFlags = R"({"note": null, "on": true})";
+
 std::shared_ptr<const Json> shared_json(std::string_view text) {
   return std::make_shared<const Json>(parse_json(text, "a test's JSON", ErrorKind::bad_request));
 }
@@ -36,6 +41,10 @@ Prompter prompter_of(std::string source, std::optional<CallSyntax> syntax = {}, 
   return {tokenizer(),
           {ChatTemplate::parse(std::move(source), "a template", named), shared_json("{}"), syntax},
           std::move(vision)};
+}
+
+Prompter sample_prompter(const std::string& name, std::string_view variables = "{}") {
+  return {tokenizer(), {testing::sample_template(name), shared_json(variables)}};
 }
 
 Conversation asking() {
@@ -110,7 +119,7 @@ bool allows(const Prompter& prompter, const Conversation& chat, std::string_view
 }
 
 struct Family {
-  std::string name;  ///< Of a sample, or empty for a template without tools.
+  std::string name;  ///< Of a sample.
   CallSyntax syntax;
   std::string turn_end;
   bool keeps_thoughts = false;
@@ -119,7 +128,20 @@ struct Family {
 };
 
 const Family kFamilies[] = {
-    {"", CallSyntax::plain, "<|im_end|>"},
+    {"hermes", CallSyntax::hermes, "<|im_end|>", true},
+    {"hermes_content_only", CallSyntax::hermes, "<|im_end|>", true},
+    {"qwen_xml", CallSyntax::qwen_xml, "<|im_end|>"},
+    {"harmony", CallSyntax::harmony, "<|call|>", true, false},
+    {"glm", CallSyntax::glm, "<|observation|>", true},
+    {"llama3", CallSyntax::llama3, "<|eot_id|>", false, false},
+    {"mistral_list", CallSyntax::mistral_list, "</s>", false, false, "[/INST]"},
+    {"mistral", CallSyntax::mistral, "</s>", true},
+    {"lfm2", CallSyntax::lfm2, "<|im_end|>"},
+    {"gemma4", CallSyntax::gemma4, "<|tool_response>", true},
+    {"no_tools", CallSyntax::plain, "<end_of_turn>"},
+    {"unknown_calls", CallSyntax::plain, "<|im_end|>", true},
+
+    {"google-gemma-4-31B-it", CallSyntax::gemma4, "<|tool_response>", true},
     {"Qwen2.5", CallSyntax::hermes, "<|im_end|>"},
     {"Qwen3", CallSyntax::hermes, "<|im_end|>", true},
     {"SmolLM3-3B", CallSyntax::hermes, "<|im_end|>", true},
@@ -137,15 +159,12 @@ const Family kFamilies[] = {
     {"DeepSeek-R1-Distill-Qwen-32B", CallSyntax::plain, "<｜end▁of▁sentence｜>", false, true, "<｜Assistant｜>"},
 };
 
-std::string sample(const std::string& name) {
-  return read_text_file(*testing::samples() / "templates" / (name + ".jinja"), 1 << 20);
-}
-
 class EveryTemplate : public ::testing::TestWithParam<Family> {
  protected:
   void SetUp() override {
-    if (!family.name.empty() && !testing::samples()) GTEST_SKIP() << "QUIRE_SAMPLES names no folder of templates";
-    prompter.emplace(prompter_of(family.name.empty() ? std::string(kChatMl) : sample(family.name)));
+    if (!testing::sample_template(family.name)) GTEST_SKIP() << testing::kNoSamples;
+    // Gemma's history lacks the empty think block with which its prompt otherwise ends.
+    prompter.emplace(sample_prompter(family.name, is_gemma ? R"({"enable_thinking": true})" : "{}"));
   }
 
   /// What the model must have written for the template to render `reply`.
@@ -161,7 +180,8 @@ class EveryTemplate : public ::testing::TestWithParam<Family> {
 
   std::vector<Message> replies() const {
     std::vector<Message> all{saving(), {.role = Role::assistant}};
-    all[1].tool_calls = {call_of("call00002", "set_flags", kFlags)};
+    all[1].tool_calls = {call_of("call00002", "set_flags", is_gemma ? kSortedFlags : kFlags)};
+    if (is_gemma) all[0].tool_calls = {call_of("call00001", "save_note", kSortedArguments)};
     if (family.has_text_and_parallel_calls) {
       all.push_back({Role::assistant, "Saving both.", {}, {}, {all[0].tool_calls[0], all[1].tool_calls[0]}});
     }
@@ -172,11 +192,12 @@ class EveryTemplate : public ::testing::TestWithParam<Family> {
   }
 
   const Family& family = GetParam();
+  bool is_gemma = family.syntax == CallSyntax::gemma4;
   std::optional<Prompter> prompter;
 };
 
 INSTANTIATE_TEST_SUITE_P(, EveryTemplate, ::testing::ValuesIn(kFamilies), [](const auto& test) {
-  std::string name = test.param.name.empty() ? "WithoutTools" : test.param.name;
+  std::string name = test.param.name;
   std::erase_if(name, [](char letter) { return letter == '-' || letter == '.'; });
   return name;
 });
@@ -272,42 +293,66 @@ TEST_P(EveryTemplate, AFinalMessageIsContinued) {
   EXPECT_EQ(joined, JoinedReply{", three"});
 }
 
-class SampleTemplates : public ::testing::Test {
+/// Templates that behave alike: the project's own, and published ones.
+struct Kinds {
+  const char* label;
+  const char* thinks_if_it_likes;
+  const char* thinks_if_told;
+  const char* thinks_at_once;
+  const char* cannot_stop_thinking;
+  const char* harmony;
+  const char* mistral;
+  const char* gemma;
+};
+
+const Kinds kKinds[] = {{"Own", "hermes", "qwen_xml", "glm", "unknown_calls", "harmony", "mistral_list", "gemma4"},
+                        {"Published", "Qwen3", "Qwen3.5-2B", "GLM-4.7-Flash", "DeepSeek-R1-Distill-Qwen-32B", "gpt-oss",
+                         "Mistral-Nemo-Instruct-2407", "google-gemma-4-31B-it"}};
+
+class SampleTemplates : public ::testing::TestWithParam<Kinds> {
  protected:
   void SetUp() override {
-    if (!testing::samples()) GTEST_SKIP() << "QUIRE_SAMPLES names no folder of templates";
+    if (!testing::sample_template(kinds.harmony)) GTEST_SKIP() << testing::kNoSamples;
   }
 
+  const Kinds& kinds = GetParam();
   Conversation chat{.messages = {{Role::user, "Hi <think>"}}};
 };
 
-TEST_F(SampleTemplates, ThinkingCanBeTurnedOnAndOff) {
-  const auto start = [&](const char* name) { return prompter_of(sample(name)).prepare(chat).reply.start; };
-  EXPECT_EQ(start("Qwen3"), ReplyStart::turn);
-  EXPECT_EQ(start("Qwen3.5-2B"), ReplyStart::answer);
+INSTANTIATE_TEST_SUITE_P(, SampleTemplates, ::testing::ValuesIn(kKinds),
+                         [](const auto& test) { return std::string(test.param.label); });
+
+TEST_P(SampleTemplates, ThinkingCanBeTurnedOnAndOff) {
+  const auto start = [&](const char* name) { return sample_prompter(name).prepare(chat).reply.start; };
+  EXPECT_EQ(start(kinds.thinks_if_it_likes), ReplyStart::turn);
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
   chat.thinking.effort = "high";
-  EXPECT_EQ(start("Qwen3.5-2B"), ReplyStart::thoughts);
-  EXPECT_TRUE(shows(text_of(prompter_of(sample("gpt-oss")), chat), {"Reasoning: high"}));
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
+  chat.thinking.enabled = true;
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::thoughts);
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), chat), {"Reasoning: high"}));
   chat.variables = shared_json(R"({"enable_thinking": false})");
-  EXPECT_EQ(start("Qwen3.5-2B"), ReplyStart::answer);
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
 
   chat = {.messages = chat.messages, .thinking = {.enabled = false}};
-  for (const char* name : {"Qwen3", "Qwen3.6", "GLM-4.7-Flash", "SmolLM3-3B", "DeepSeek-R1-Distill-Qwen-32B"}) {
+  for (const char* name : {kinds.thinks_if_it_likes, kinds.thinks_at_once, kinds.cannot_stop_thinking, kinds.gemma}) {
     EXPECT_EQ(start(name), ReplyStart::answer) << name;
   }
-  EXPECT_TRUE(text_of(prompter_of(sample("DeepSeek-R1-Distill-Qwen-32B")), chat).ends_with("<think>\n\n</think>\n\n"));
-  EXPECT_TRUE(shows(text_of(prompter_of(sample("gpt-oss")), chat), {"Reasoning: low"}));
+  EXPECT_TRUE(text_of(sample_prompter(kinds.cannot_stop_thinking), chat).ends_with("<think>\n\n</think>\n\n"));
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), chat), {"Reasoning: low"}));
 }
 
-TEST_F(SampleTemplates, ASchemaBindsTheAnswerAndABudgetTheThoughts) {
+TEST_P(SampleTemplates, ASchemaBindsTheAnswerAndABudgetTheThoughts) {
   const std::tuple<const char*, std::string, std::string> models[] = {
-      {"Qwen3", "<think>", "\n</think>\n\n"},
-      {"Qwen3.6", "", "\n</think>\n\n"},
-      {"GLM-4.7-Flash", "", "</think>"},
-      {"gpt-oss", "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"}};
+      {kinds.thinks_if_it_likes, "<think>", "\n</think>\n\n"},
+      {kinds.thinks_if_told, "", "\n</think>\n\n"},
+      {kinds.gemma, "<|channel>thought", "\n<channel|>"},
+      {kinds.thinks_at_once, "", "</think>"},
+      {kinds.harmony, "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"}};
+  chat.thinking.enabled = true;
   for (const auto& [name, open, close] : models) {
     SCOPED_TRACE(name);
-    const Prompter prompter = prompter_of(sample(name));
+    const Prompter prompter = sample_prompter(name);
     const auto reply = [&](int tokens, const char* answer) {
       return fmt::format("{}{:#>{}}{}{}", open, "", tokens, close, answer);
     };
@@ -321,18 +366,74 @@ TEST_F(SampleTemplates, ASchemaBindsTheAnswerAndABudgetTheThoughts) {
   }
 }
 
-TEST_F(SampleTemplates, GptOssTakesTextAndThoughtsBesideACall) {
+TEST_P(SampleTemplates, GptOssTakesTextAndThoughtsBesideACall) {
   Message reply = saving();
   reply.reasoning = "Thought.";
   reply.content = "Said.";
-  EXPECT_TRUE(shows(text_of(prompter_of(sample("gpt-oss")), answered(asking(), reply)), {"Thought.", "Said.", "007"}));
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), answered(asking(), reply)), {"Thought.", "Said.", "007"}));
 }
 
-TEST_F(SampleTemplates, MistralGetsMatchingIdsOfNineCharacters) {
+TEST_P(SampleTemplates, MistralGetsMatchingIdsOfNineCharacters) {
   Message reply = saving();
   reply.tool_calls[0].id = "toolu_0123456789abcdef";
   const std::string id = '"' + mistral_id_for(*reply.tool_calls[0].id) + '"';
-  EXPECT_TRUE(shows(text_of(prompter_of(sample("Mistral-Nemo-Instruct-2407")), answered(asking(), reply)), {id, id}));
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.mistral), answered(asking(), reply)), {id, id}));
+}
+
+TEST_P(SampleTemplates, GemmasTextStandsBeforeItsCallsAndStaysText) {
+  const Prompter prompter = sample_prompter(kinds.gemma);
+  Conversation agent = asking();
+  agent.messages.back().content = "<|tool_call>";
+  for (const char* said : {"One <|tool_call>.", "", "Three<turn|>."}) {
+    Message reply = saving();
+    reply.content = said;
+    reply.tool_calls.push_back(call_of("call00002", "set_flags", kFlags));
+    agent = answered(agent, reply);
+  }
+  const ChatTokens prompt = prompter.encode(agent);
+  const std::string text = tokenizer().decode(prompt.tokens);
+  EXPECT_TRUE(
+      shows(text, {"model\nOne <|tool_call>.<|tool_call>call:save_note", "<tool_response|><|tool_call>call:save",
+                   "<tool_response|>Three<turn|>.<|tool_call>call:save_note"}));
+  EXPECT_TRUE(text.ends_with("<tool_response|>"));
+  EXPECT_EQ(std::ranges::count(prompt.tokens, tokenizer().find("<|tool_call>")), 6);
+  EXPECT_EQ(prompt.offsets.generation_prompt->value(), std::ssize(prompt.tokens));
+}
+
+TEST(Prompter, AReplyKeepsNothingOfItsRequest) {
+  const Conversation chat = asking();
+  const ChatPrompt prompt = sample_prompter("qwen_xml").prepare(chat);
+  EXPECT_EQ(chat.tools.use_count(), 1);
+  EXPECT_TRUE(prompt.reply.tools->find("save_note")->types_of("n").number);
+}
+
+TEST(Prompter, GivesUpOnAPromptThatCannotFit) {
+  const Prompter prompter = prompter_of(std::string(kChatMl));
+  std::string text;
+  while (text.size() < 1'200'000) text += "word ";
+  const Conversation chat{.messages = {{Role::user, text}}};
+  EXPECT_THROW(prompter.prepare(chat, {}, 100), TooManyTokens);
+  EXPECT_THROW(prompter.encode(text, true, 100), TooManyTokens);
+}
+
+TEST(Prompter, ManyMessagesPartsAndToolsCanBeInterrupted) {
+  constexpr std::size_t kMany = 4096;
+  const Prompter prompter = sample_prompter("qwen_xml");
+  Conversation messages{.messages = std::vector<Message>(kMany, {Role::user, "a"})};
+  Conversation parts{.messages = {{Role::user, std::string(kMany, 'a')}}};
+  Json list;
+  for (std::size_t at = 1; at < kMany; ++at) {
+    parts.messages[0].part_starts.push_back(at);
+    list.emplace_back()["function"]["name"] = fmt::format("f{}", at);
+  }
+  Conversation tools{.messages = {{Role::user, "a"}}, .tools = std::make_shared<const Json>(list)};
+  for (const Conversation* chat : {&messages, &parts, &tools}) {
+    std::size_t checks = 0;
+    const InterruptScope scope([&checks](std::size_t) {
+      if (++checks == kMany) throw Interrupted();
+    });
+    EXPECT_THROW(prompter.prepare(*chat), Interrupted);
+  }
 }
 
 TEST(Prompter, OnlyItsOwnMarkersBecomeSpecialTokens) {

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <memory>
 #include <ostream>
 #include <string>
 #include <vector>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/reply/event.h"
+#include "text/reply/signatures.h"
+#include "text/reply/toolbox.h"
 
 namespace quire::testing {
 
@@ -17,6 +22,12 @@ struct JoinedCall {
 
   bool operator==(const JoinedCall&) const = default;
 };
+
+/// What a reply needs of `tools`, a list in OpenAI's shape.
+inline std::shared_ptr<const ToolSignatures> signatures_of(std::string_view tools, const ReplyFormat& format = {}) {
+  const Toolbox toolbox(std::make_shared<const Json>(parse_json(tools, "a test's tools", ErrorKind::bad_request)));
+  return std::make_shared<const ToolSignatures>(toolbox, format);
+}
 
 /// A reply as a client puts it together.
 struct JoinedReply {

@@ -42,6 +42,13 @@ inline Tokenizer marker_tokenizer() {
        "<|user|>",
        "<end_of_turn>",
        "<｜end▁of▁sentence｜>",
+       "<|tool_call>",
+       "<tool_call|>",
+       "<|\"|>",
+       "<|channel>",
+       "<channel|>",
+       "<|tool_response>",
+       "<turn|>",
        "<|image_pad|>"},
       true);
   add({"<think>", "</think>", "<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"},

@@ -24,9 +24,9 @@ json encode(const Tokenizer& tokenizer, const json& request) {
 }
 
 json reply(const Tokenizer& tokenizer, const json& request) {
-  ReplyText text(
-      tokenizer,
-      {.stop = request.at("stop"), .include_stop = request.at("include_stop"), .min_tokens = request.at("min_tokens")});
+  ReplyText text(tokenizer, {.stop = request.at("stop").get<std::vector<std::string>>(),
+                             .include_stop = request.at("include_stop"),
+                             .min_tokens = request.at("min_tokens")});
   std::vector<std::string> pieces;
   for (const TokenId token : request.at("reply")) {
     if (!text.stopped_by()) pieces.push_back(text.push(token));

@@ -2,6 +2,7 @@ target_sources(quire_text PRIVATE
   call_text.cpp
   calls.cpp
   format.cpp
+  gemma.cpp
   harmony.cpp
   input.cpp
   literals.cpp
@@ -9,4 +10,6 @@ target_sources(quire_text PRIVATE
   parser.cpp
   reader.cpp
   rules.cpp
-  toolbox.cpp)
+  signatures.cpp
+  toolbox.cpp
+  value_checks.cpp)

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "text/reply/literals.h"
 #include "text/reply/markers.h"
 
@@ -14,6 +15,7 @@ std::string json_string(std::string_view text) {
 
 /// In the layout of Python's `json.dumps`, which is what models have read.
 void append_value(std::string& out, const Json& value, bool python) {
+  check_interrupts();
   if (value.is_string()) {
     out += json_string(value.get_ref<const std::string&>());
   } else if (value.is_structured()) {
@@ -31,15 +33,37 @@ void append_value(std::string& out, const Json& value, bool python) {
   }
 }
 
+void write_gemma_value(MarkedText& out, const Json& value) {
+  if (value.is_string()) {
+    out.add_markup(marker::kGemmaQuote);
+    out.add(value.get_ref<const std::string&>());
+    out.add_markup(marker::kGemmaQuote);
+  } else if (value.is_structured()) {
+    out.add(value.is_object() ? "{" : "[");
+    for (auto member = value.begin(); member != value.end(); ++member) {
+      check_interrupts();
+      if (member != value.begin()) out.add(",");
+      if (value.is_object()) out.add(member.key() + ":");
+      write_gemma_value(out, *member);
+    }
+    out.add(value.is_object() ? "}" : "]");
+  } else {
+    out.add(value.dump());
+  }
+}
+
 void write_arguments(MarkedText& out, const ReplyFormat& format, const CallLayout& layout, const Json& arguments) {
   if (arguments.is_string()) return out.add(arguments.get_ref<const std::string&>());
   if (layout.has_json_arguments()) return append_value(out.text, arguments, false);
   for (auto member = arguments.begin(); member != arguments.end(); ++member) {
+    check_interrupts();
     if (member != arguments.begin()) out.add_markup(layout.between_arguments);
     out.add_markup(layout.before_key);
     out.add(member.key());
     out.add_markup(layout.after_key);
-    if (member->is_string() && !layout.string_end.empty()) {
+    if (format.syntax == CallSyntax::gemma4) {
+      write_gemma_value(out, *member);
+    } else if (member->is_string() && layout.has_bare_strings()) {
       out.add(member->get_ref<const std::string&>());
     } else {
       append_value(out.text, *member, format.syntax == CallSyntax::lfm2);
@@ -104,6 +128,14 @@ CallLayout layout_of(const ReplyFormat& format) {
               .closing = "]<|tool_call_end|>",
               .after_key = "=",
               .between_arguments = ", "};
+    case CallSyntax::gemma4:
+      return {.before_name = "<|tool_call>call:",
+              .after_name = "{",
+              .after_arguments = "}<tool_call|>",
+              .after_key = ":",
+              .between_arguments = ",",
+              .string_end = marker::kGemmaQuote,
+              .quote = marker::kGemmaQuote};
     default:
       return {.before_name = "<tool_call>\n{\"name\": \"",
               .after_name = R"(", "arguments": )",
@@ -127,6 +159,7 @@ MarkedText write_calls(const ReplyFormat& format, std::span<const WrittenCall> c
   MarkedText out;
   out.add_markup(layout.opening);
   for (const WrittenCall& call : calls) {
+    check_interrupts();
     if (&call != calls.data()) out.add_markup(layout.separator);
     out.add_markup(layout.before_name);
     out.add(layout.spell(call.name));
@@ -143,6 +176,7 @@ MarkedText describe_tools(const ReplyFormat& format, const Toolbox& tools) {
   // Small models are touchy about these words; tests/api/test_real_tools.py holds them to their effect.
   out.add("You have these tools:\n<tools>");
   for (const Toolbox::Tool& tool : tools.tools()) {
+    check_interrupts();
     if (&tool != tools.tools().data()) out.add("\n");
     out.add("{\"name\": " + json_string(tool.name));
     if (!tool.description.empty()) out.add(", \"description\": " + json_string(tool.description));

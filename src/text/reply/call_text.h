@@ -28,9 +28,13 @@ struct CallLayout {
   std::string_view after_key;
   std::string_view after_value;
   std::string_view between_arguments;
-  std::string_view string_end;  ///< If not empty, strings have no quotes, and this marker ends them.
+  std::string_view string_end;  ///< If not empty, strings have no escapes, and this marker ends them.
+  std::string_view quote;       ///< If not empty, it stands around strings at any depth, and no key has quotes.
 
   bool has_json_arguments() const { return after_key.empty(); }
+
+  /// Whether only its schema can tell an argument that is a string from another.
+  bool has_bare_strings() const { return !string_end.empty() && quote.empty(); }
 
   /// A tool's name as it stands in a call.
   std::string spell(std::string_view name) const;

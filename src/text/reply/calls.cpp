@@ -4,7 +4,7 @@
 #include "text/reply/context.h"
 #include "text/reply/literals.h"
 #include "text/reply/markers.h"
-#include "text/reply/toolbox.h"
+#include "text/reply/signatures.h"
 
 namespace quire::reply {
 namespace {
@@ -16,13 +16,6 @@ JsonSink arguments_sink(Context& context) {
 /// The JSON that comes before an argument's value.
 std::string member_opening(std::string_view key, bool is_first) {
   return (is_first ? "\"" : ", \"") + escape_json(key) + "\": ";
-}
-
-/// A model that ends its turn has ended its call too, with or without the marker.
-Step<> read_closing(Context& context, std::string_view marker) {
-  co_await context.input.skip_space();
-  const int next = co_await context.input.peek();
-  if (next != kEnd || context.cut) co_await context.input.expect(context.spelled(marker));
 }
 
 void name_known_call(Context& context, std::string name) {
@@ -131,7 +124,8 @@ Step<> read_bare_member(Context& context, const std::string& key, const ValueEnd
   Input& input = context.input;
   Output& output = context.output;
   output.add_arguments(member_opening(key, is_first));
-  const ValueTypes types = context.spec.tools->types_of(output.call_name(), key);
+  const ToolSignatures::Signature* tool = context.spec.tools->find(output.call_name());
+  const ValueTypes types = tool != nullptr ? tool->types_of(key) : ValueTypes();
   const std::size_t patience = undecided_bytes(types);
   std::string undecided;
   bool is_string = false;
@@ -301,6 +295,8 @@ Step<> read_calls(Context& context) {
       return read_mistral(context);
     case CallSyntax::lfm2:
       return read_lfm2(context);
+    case CallSyntax::gemma4:
+      return read_gemma_call(context);
     default:
       return read_hermes(context);
   }
@@ -311,6 +307,12 @@ Step<> read_json_arguments(Context& context) {
   if (!co_await context.input.sees("{")) throw Malformed();
   const JsonSink sink = arguments_sink(context);
   co_await copy_value(context.input, Notation::json, sink);
+}
+
+Step<> read_closing(Context& context, std::string_view marker) {
+  co_await context.input.skip_space();
+  const int next = co_await context.input.peek();
+  if (next != kEnd || context.cut) co_await context.input.expect(context.spelled(marker));
 }
 
 void stop_after_last_call(Context& context) {

@@ -38,6 +38,12 @@ Step<> read_calls(Context& context);
 /// Reads a JSON object as the open call's arguments.
 Step<> read_json_arguments(Context& context);
 
+/// Reads one call of Gemma 4, from its opening marker.
+Step<> read_gemma_call(Context& context);
+
+/// Passes the marker that ends a call. A model that ends its turn has ended its call too, with or without it.
+Step<> read_closing(Context& context, std::string_view marker);
+
 /// Stops the reply if it may make no further call.
 void stop_after_last_call(Context& context);
 

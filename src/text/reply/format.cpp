@@ -38,6 +38,7 @@ constexpr SyntaxName kSyntaxNames[] = {
     {"mistral", CallSyntax::mistral},
     {"mistral_list", CallSyntax::mistral_list},
     {"lfm2", CallSyntax::lfm2},
+    {"gemma4", CallSyntax::gemma4},
     {"plain", CallSyntax::plain},
 };
 
@@ -56,6 +57,8 @@ std::vector<std::string> call_markers(CallSyntax syntax) {
       return list(kMistralCalls, kMistralId, kMistralArguments);
     case CallSyntax::lfm2:
       return list(kLfmCalls, kLfmCallsEnd);
+    case CallSyntax::gemma4:
+      return list(kGemmaCall, kGemmaCallEnd, kGemmaQuote);
     default:
       return list(kCall, kCallEnd);
   }
@@ -96,6 +99,8 @@ std::string_view ReplyFormat::call_opening() const {
       return marker::kMistralCalls;
     case CallSyntax::lfm2:
       return marker::kLfmCalls;
+    case CallSyntax::gemma4:
+      return marker::kGemmaCall;
     default:
       return marker::kCall;
   }
@@ -117,6 +122,7 @@ std::vector<TokenId> ReplyFormat::end_tokens(const Tokenizer& tokenizer) const {
   if (syntax == CallSyntax::harmony) spellings = {marker::kHarmonyCall, marker::kReturn};
   if (syntax == CallSyntax::glm) spellings = {"<|observation|>", "<|user|>"};
   if (syntax == CallSyntax::llama3) spellings = {"<|eom_id|>", "<|eot_id|>"};
+  if (syntax == CallSyntax::gemma4) spellings = {marker::kGemmaResult, "<turn|>"};
   std::vector<TokenId> tokens;
   for (const std::string_view spelling : spellings) {
     if (const std::optional<TokenId> token = tokenizer.find(spelling)) tokens.push_back(*token);

@@ -12,7 +12,7 @@ namespace quire {
 class Tokenizer;
 
 /// How a model writes a tool call. docs/tools.md shows each.
-enum class CallSyntax { plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2 };
+enum class CallSyntax { plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2, gemma4 };
 
 /// Takes Quire's names and vLLM's. Throws Error(bad_setting), listing them.
 CallSyntax call_syntax_named(std::string_view name);
@@ -24,10 +24,13 @@ std::string call_syntax_names();
 
 /// The tags around a model's thoughts.
 struct ThinkTags {
+  std::string opening() const { return open + label; }
+
   std::string open;
   std::string close;
   std::string padding;  ///< What the template puts between each tag and the thoughts.
   std::string after;    ///< What it puts between the closing tag and the answer.
+  std::string label;    ///< A word that follows the opening tag.
 };
 
 /// How a model lays out its replies.
@@ -38,6 +41,7 @@ struct ReplyFormat {
   /// Details of the template, which forced calls follow so that their history renders as it was written.
   bool breaks_lines = false;    ///< GLM's tags each start a line.
   bool python_scalars = false;  ///< Qwen's XML has `True` and `None`.
+  bool python_null = false;     ///< Gemma's has `None`.
   bool labels_calls = false;    ///< Mistral's calls hold an id.
 
   bool thinks() const { return think || syntax == CallSyntax::harmony; }

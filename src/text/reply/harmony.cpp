@@ -2,7 +2,7 @@
 
 #include "text/reply/context.h"
 #include "text/reply/markers.h"
-#include "text/reply/toolbox.h"
+#include "text/reply/signatures.h"
 
 // A reply is a series of messages, each `<|start|>assistant HEADER <|message|> BODY <|end|>`. The prompt holds the
 // first `<|start|>assistant`. A header names a channel, and for a call also a recipient, in either order.

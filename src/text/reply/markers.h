@@ -27,6 +27,11 @@ inline constexpr std::string_view kMistralArguments = "[ARGS]";
 inline constexpr std::string_view kLfmCalls = "<|tool_call_start|>";
 inline constexpr std::string_view kLfmCallsEnd = "<|tool_call_end|>";
 
+inline constexpr std::string_view kGemmaCall = "<|tool_call>";
+inline constexpr std::string_view kGemmaCallEnd = "<tool_call|>";
+inline constexpr std::string_view kGemmaQuote = "<|\"|>";
+inline constexpr std::string_view kGemmaResult = "<|tool_response>";
+
 inline constexpr std::string_view kStart = "<|start|>";
 inline constexpr std::string_view kChannel = "<|channel|>";
 inline constexpr std::string_view kConstrain = "<|constrain|>";

@@ -25,6 +25,7 @@ Step<> read_thoughts(Context& context) {
   if (co_await input.sees(open, space)) {
     input.pass(space + open.size());
     context.thinking = true;
+    if (!tags.label.empty()) co_await input.take(tags.label);
   }
   if (!context.thinking) co_return;
 
@@ -62,7 +63,8 @@ Step<> read_answer(Context& context) {
     input.mark();
     std::size_t space = 0;
     bool opens_call = false;
-    if (context.spec.tools) {
+    const bool is_in_value = context.spec.answers_in_json && output.has_content();
+    if (context.spec.tools && !is_in_value) {
       space = co_await input.space_ahead();
       opens_call = co_await sees_call(context, space);
     }

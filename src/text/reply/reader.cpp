@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "text/reply/parser.h"
+#include "text/reply/value_checks.h"
 
 namespace quire {
 namespace {
@@ -119,8 +120,12 @@ ReplyEvents as_content(std::string text) {
 
 }  // namespace
 
-/// Exactly one is set.
 struct ReplyReader::State {
+  Tokenizer tokenizer;
+  TokenId last_token = 0;
+  std::optional<ValueChecker> checker;
+
+  /// Exactly one is set.
   std::optional<ReplyText> text;
   std::optional<StructuredReply> structured;
 };
@@ -128,6 +133,9 @@ struct ReplyReader::State {
 ReplyReader::ReplyReader(const Tokenizer& tokenizer, const ReplySpec& spec, ReplyTextOptions options,
                          std::uint64_t id_seed)
     : state_(std::make_unique<State>()) {
+  state_->tokenizer = tokenizer;
+  if (spec.checks) state_->checker.emplace(spec.checks);
+  if (spec.answers_in_json) options.stop = {};
   options.continues_text |= spec.start == ReplyStart::continued;
   if (spec.has_structure()) {
     state_->structured.emplace(tokenizer, spec, std::move(options), id_seed);
@@ -140,11 +148,20 @@ ReplyReader::ReplyReader(ReplyReader&&) noexcept = default;
 ReplyReader::~ReplyReader() = default;
 
 ReplyEvents ReplyReader::push(TokenId token) {
-  return state_->text ? as_content(state_->text->push(token)) : state_->structured->push(token);
+  state_->last_token = token;
+  ReplyEvents events = state_->text ? as_content(state_->text->push(token)) : state_->structured->push(token);
+  if (state_->checker) state_->checker->read(events);
+  return events;
 }
 
 ReplyEvents ReplyReader::finish(bool cut) {
-  return state_->text ? as_content(state_->text->finish()) : state_->structured->finish(cut);
+  ReplyEvents events = state_->text ? as_content(state_->text->finish()) : state_->structured->finish(cut);
+  if (state_->checker) {
+    state_->checker->read(events);
+    const bool is_end_token = state_->tokenizer.is_special(state_->last_token);
+    if (!cut) state_->checker->finish(is_end_token ? state_->tokenizer.bytes(state_->last_token) : "");
+  }
+  return events;
 }
 
 bool ReplyReader::stopped() const {

@@ -12,10 +12,12 @@
 namespace quire {
 
 /// Turns a reply's tokens into events as they come. Joined, the events are the same however the text is cut into
-/// tokens. Stop strings are looked for in the content only.
+/// tokens. Stop strings are looked for in the content only, unless that is held to JSON.
+///
+/// `push` and `finish` throw Error(bad_request) when a value ends that fails the spec's checks. The reply is then over.
 class ReplyReader {
  public:
-  /// Ids that the format dictates are drawn from `id_seed`. Throws as ReplyText's constructor does.
+  /// Ids that the format dictates are drawn from `id_seed`.
   ReplyReader(const Tokenizer& tokenizer, const ReplySpec& spec, ReplyTextOptions options, std::uint64_t id_seed = 0);
   ReplyReader(ReplyReader&&) noexcept;
   ~ReplyReader();

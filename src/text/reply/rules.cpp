@@ -1,11 +1,14 @@
 #include "text/reply/rules.h"
 
 #include <algorithm>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "text/reply/call_text.h"
 #include "text/reply/markers.h"
+#include "text/reply/signatures.h"
 
 namespace quire {
 namespace {
@@ -24,6 +27,27 @@ constexpr std::string_view kNextMessage = "<|end|><|start|>assistant";
 
 Rule markup(std::string_view text) {
   return text.empty() ? Rule() : grammar::markup(std::string(text));
+}
+
+/// In the order of Jinja's `dictsort`, at any depth. A grammar writes an object's keys in the order of its schema.
+Json with_sorted_keys(const Json& value) {
+  check_interrupts();
+  if (!value.is_structured()) return value;
+  Json sorted(value.type());
+  if (value.is_array()) {
+    for (const Json& item : value) sorted.push_back(with_sorted_keys(item));
+    return sorted;
+  }
+  std::multimap<std::string, const Json::object_t::value_type*> by_key;
+  for (const auto& member : value.get_ref<const Json::object_t&>()) {
+    std::string key = member.first;
+    for (char& byte : key) byte = byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
+    by_key.emplace(std::move(key), &member);
+  }
+  auto& members = sorted.get_ref<Json::object_t&>();
+  members.reserve(by_key.size());
+  for (const auto& [key, member] : by_key) members.emplace_back(member->first, with_sorted_keys(member->second));
+  return sorted;
 }
 
 class ReplyRules {
@@ -60,7 +84,7 @@ class ReplyRules {
     Rule rest = sequence({free_text({tags.close}), markup(tags.close), literal(tags.after)});
     if (spec_.start == ReplyStart::thoughts) return rest;
     if (spec_.start != ReplyStart::turn) return {};
-    return maybe(sequence({literal(format_.breaks_lines ? "\n" : ""), markup(tags.open), rest}));
+    return maybe(sequence({literal(format_.breaks_lines ? "\n" : ""), markup(tags.opening()), rest}));
   }
 
   /// What the parser would take for the start of a call.
@@ -68,7 +92,8 @@ class ReplyRules {
     std::vector<std::string> markers{std::string(format_.call_opening())};
     if (format_.syntax == CallSyntax::qwen_xml) markers.emplace_back(marker::kFunction);
     if (format_.syntax == CallSyntax::llama3 && spec_.tools) {
-      for (const Toolbox::Tool& tool : spec_.tools->tools()) {
+      for (const ToolSignatures::Signature& tool : spec_.tools->all()) {
+        check_interrupts();
         markers.push_back(std::string(layout_.before_name) + layout_.spell(tool.name) + '"');
       }
     }
@@ -79,7 +104,11 @@ class ReplyRules {
   Rule calls() const {
     std::vector<Rule> each;
     each.reserve(demands_.callable.size());
-    for (const Toolbox::Tool* tool : demands_.callable) each.push_back(sequence({heading(*tool), arguments(*tool)}));
+    const Rule id = label();
+    for (const Toolbox::Tool* tool : demands_.callable) {
+      check_interrupts();
+      each.push_back(sequence({heading(*tool, id), arguments(*tool)}));
+    }
     if (each.empty()) return choice({});
     const Rule call = sequence({choice(std::move(each)), markup(layout_.after_arguments)});
     const bool is_single =
@@ -90,9 +119,9 @@ class ReplyRules {
     return sequence({markup(layout_.opening), all, markup(layout_.closing)});
   }
 
-  Rule heading(const Toolbox::Tool& tool) const {
+  Rule heading(const Toolbox::Tool& tool, const Rule& id) const {
     const Rule name = literal(layout_.spell(tool.name));
-    Rule as_rendered = sequence({markup(layout_.before_name), name, label(), markup(layout_.after_name)});
+    Rule as_rendered = sequence({markup(layout_.before_name), name, id, markup(layout_.after_name)});
     if (demands_.must_call) return as_rendered;
     // A model that is left to choose must find the way of calling that it favours.
     if (format_.syntax == CallSyntax::llama3) return sequence({maybe(markup(marker::kPythonTag)), as_rendered});
@@ -111,23 +140,23 @@ class ReplyRules {
 
   Rule arguments(const Toolbox::Tool& tool) const {
     if (tool.parameters == nullptr) return literal(layout_.has_json_arguments() ? "{}" : "");
-    grammar::SchemaOptions options{fmt::format("tools[{}].function.parameters", tool.index), tool.strict, true};
+    grammar::SchemaOptions options{parameters_field(tool), tool.strict, true};
     if (layout_.has_json_arguments()) return grammar::json_object(*tool.parameters, std::move(options));
     grammar::ArgumentSyntax syntax{markup(layout_.before_key), markup(layout_.after_key), markup(layout_.after_value),
                                    markup(layout_.between_arguments)};
     if (!layout_.string_end.empty()) syntax.raw_string_ends.emplace_back(layout_.string_end);
     syntax.python = format_.syntax == CallSyntax::lfm2 || (format_.python_scalars && has_only_scalars(tool));
-    return grammar::arguments(*tool.parameters, std::move(options), std::move(syntax));
+    if (layout_.quote.empty()) return grammar::arguments(*tool.parameters, std::move(options), std::move(syntax));
+    syntax.quote = markup(layout_.quote);
+    if (format_.python_null) syntax.null_word = "None";
+    return grammar::arguments(with_sorted_keys(*tool.parameters), std::move(options), std::move(syntax));
   }
 
   /// Templates that write `True` for an argument still write `true` inside one.
   bool has_only_scalars(const Toolbox::Tool& tool) const {
-    const auto properties = tool.parameters->find("properties");
-    if (properties == tool.parameters->end() || !properties->is_object()) return false;
-    return std::ranges::none_of(properties->get_ref<const Json::object_t&>(), [&](const auto& property) {
-      const ValueTypes types = types_in(property.second, *tool.parameters);
-      return types.array || types.object;
-    });
+    const auto& arguments = spec_.tools->find(tool.name)->arguments;
+    const auto is_scalar = [](const ToolSignatures::Argument& each) { return !each.types.array && !each.types.object; };
+    return !arguments.empty() && std::ranges::all_of(arguments, is_scalar);
   }
 
   const ReplySpec& spec_;
@@ -143,6 +172,10 @@ grammar::Rule reply_rule(const ReplySpec& spec, const ReplyDemands& demands) {
   return spec.format.syntax == CallSyntax::harmony ? rules.harmony() : rules.tagged();
 }
 
+std::string parameters_field(const Toolbox::Tool& tool) {
+  return fmt::format("tools[{}].function.parameters", tool.index);
+}
+
 std::optional<ThinkingBudget> thinking_budget(const ReplySpec& spec, int tokens) {
   if (spec.start == ReplyStart::answer || spec.start == ReplyStart::continued) return std::nullopt;
   if (spec.format.syntax == CallSyntax::harmony) {
@@ -151,7 +184,7 @@ std::optional<ThinkingBudget> thinking_budget(const ReplySpec& spec, int tokens)
   }
   if (!spec.format.think) return std::nullopt;
   const ThinkTags& tags = *spec.format.think;
-  return ThinkingBudget{tokens, spec.start == ReplyStart::thoughts ? "" : tags.open, tags.close,
+  return ThinkingBudget{tokens, spec.start == ReplyStart::thoughts ? "" : tags.opening(), tags.close,
                         tags.padding + tags.close + tags.after};
 }
 

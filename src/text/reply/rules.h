@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "text/grammar/rule.h"
@@ -20,6 +21,9 @@ struct ReplyDemands {
 /// The replies that meet the demands, in which calls are written just as the template will render them. Thoughts may
 /// come first, and are free. Throws as the rules' builders do.
 grammar::Rule reply_rule(const ReplySpec& spec, const ReplyDemands& demands);
+
+/// What errors call a tool's schema, and the rule's validators go by.
+std::string parameters_field(const Toolbox::Tool& tool);
 
 /// Nothing if the reply cannot think.
 std::optional<ThinkingBudget> thinking_budget(const ReplySpec& spec, int tokens);

@@ -8,7 +8,8 @@
 
 namespace quire {
 
-class Toolbox;
+class ToolSignatures;
+struct ValueChecks;
 
 /// Where a prompt leaves its reply.
 enum class ReplyStart {
@@ -19,11 +20,16 @@ enum class ReplyStart {
 };
 
 /// All that is needed to read one chat's reply. By default it is all content, as a raw completion is.
+/// It lives as long as the reply, so it is small, and refers to nothing of the request.
 struct ReplySpec {
   ReplyFormat format;
   ReplyStart start = ReplyStart::turn;
-  std::shared_ptr<const Toolbox> tools;  ///< Without any, nothing is a call.
-  bool single_call = false;              ///< The reply ends with its first call.
+  std::shared_ptr<const ToolSignatures> tools;  ///< Without any, nothing is a call.
+  bool single_call = false;                     ///< The reply ends with its first call.
+
+  /// A grammar makes its text one JSON value, inside which nothing is a stop string or a call.
+  bool answers_in_json = false;
+  std::shared_ptr<const ValueChecks> checks;  ///< Or none.
 
   /// The ids in the chat so far, where the format dictates ids. A model that repeats one gets another.
   std::shared_ptr<const std::set<std::string>> used_ids;

@@ -1,4 +1,4 @@
-quire_test(template SOURCES chat_tokens_test.cpp template_test.cpp LIBRARIES quire_text CONCURRENT)
+quire_test(template SOURCES chat_tokens_test.cpp template_test.cpp template_traits_test.cpp LIBRARIES quire_text CONCURRENT)
 
 # test_template_reference.py talks to this program.
 add_executable(render_template render_template.cpp)

@@ -7,7 +7,6 @@
 #include "support/support.h"
 #include "text/reply/call_text.h"
 #include "text/reply/output.h"
-#include "text/reply/toolbox.h"
 
 namespace quire {
 namespace {
@@ -15,21 +14,21 @@ namespace {
 using testing::JoinedReply;
 using enum CallSyntax;
 
-constexpr CallSyntax kSyntaxes[] = {plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2};
+constexpr CallSyntax kSyntaxes[] = {plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2, gemma4};
 
 Json json_of(std::string_view text) {
   return parse_json(text, "a test's JSON", ErrorKind::bad_request);
 }
 
 ReplySpec spec_of(CallSyntax syntax, ReplyStart start = ReplyStart::turn) {
-  static const auto tools = std::make_shared<const Toolbox>(std::make_shared<const Json>(json_of(R"([
+  constexpr std::string_view kTools = R"([
     {"function": {"name": "g"}},
     {"function": {"name": "f", "parameters": {"$defs": {"Code": {"enum": ["1", "2"]}, "Loop": {"$ref": "#/$defs/Loop"}},
       "properties": {"s": {"type": "string"}, "i": {"type": "integer"}, "b": {"type": "boolean"},
                      "list": {"type": "array"}, "code": {"$ref": "#/$defs/Code"}, "loop": {"$ref": "#/$defs/Loop"},
                      "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
-                     "either": {"type": ["string", "integer"]}}}}}])")));
-  ReplySpec spec{.format = {syntax}, .start = start, .tools = tools};
+                     "either": {"type": ["string", "integer"]}}}}}])";
+  ReplySpec spec{.format = {syntax}, .start = start, .tools = testing::signatures_of(kTools, {syntax})};
   if (syntax != harmony) spec.format.think = {"<think>", "</think>"};
   return spec;
 }
@@ -89,6 +88,9 @@ TEST(ReplyParser, TakesTheVariationsThatModelsWrite) {
       {mistral, R"([TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"i": 1})"},
       {mistral, R"([TOOL_CALLS]f{"i": 1})"},
       {mistral, R"([TOOL_CALLS] [{"name": "f", "arguments": {"i": 1}, "id": "abcdefghi"}])"},
+      {gemma4, "<|tool_call>call:f{ i : 1 }\n<tool_call|>"},
+      {gemma4, R"(<|tool_call>call:f{"i": 1}<tool_call|>)"},
+      {gemma4, R"(<|tool_call>call:f{<|"|>i<|"|>:1})"},
       {lfm2, "<|tool_call_start|>[ f( i = 1, ) ]<|tool_call_end|>"},
       {lfm2, R"(<|tool_call_start|>[{"name": "f", "arguments": {"i": 1}}]<|tool_call_end|>)"}};
   for (const auto& [syntax, text] : texts) EXPECT_EQ(parsed(syntax, text), one_call(R"({"i": 1})")) << text;
@@ -132,7 +134,7 @@ TEST(ReplyParser, FollowsReferencesHoweverTheyAreSpelled) {
     Json tools = json_of(R"([{"function": {"name": "f", "parameters": {"$id": "urn:f", "$defs": {
       "Code[é]": {"type": "string"}, "a/b~c": {"type": "string"}, "list": {"anyOf": [{"type": "string"}]}}}}}])");
     tools[0]["function"]["parameters"]["properties"]["a"]["$ref"] = reference;
-    const ReplySpec spec{.format = {glm}, .tools = std::make_shared<Toolbox>(std::make_shared<Json>(tools))};
+    const ReplySpec spec{.format = {glm}, .tools = testing::signatures_of(tools.dump(), {glm})};
     return parsed(spec, written(glm, Json::object({{"a", "12"}}))).calls.at(0).arguments;
   };
   for (const char* reference : {"#/$defs/Code[é]", "#/%24defs/Code%5B%C3%A9%5d", "#/$defs/a~1b~0c",
@@ -163,6 +165,9 @@ TEST(ReplyParser, AMalformedCallIsContentToTheByte) {
       {llama3, R"({"name": "f"})"},
       {llama3, R"({"answer": {"name": "f", "parameters": {}}})"},
       {mistral, "[TOOL_CALLS]f[ARGS]none"},
+      {gemma4, "<|tool_call>call:f{s:bare,i:1}<tool_call|>"},
+      {gemma4, R"(<|tool_call>call:f{s:<|"|>open}<tool_call|>)"},
+      {gemma4, "<|tool_call>call:f{i:" + std::string(10'000, '[')},
       {lfm2, "<|tool_call_start|>[f(1)]<|tool_call_end|>"}};
   for (const auto& [syntax, text] : texts) EXPECT_EQ(parsed(syntax, text), JoinedReply{text});
   EXPECT_EQ(parsed(harmony, " to=functions.f<|channel|>commentary<|message|>{oops}"), JoinedReply{"f {oops}"});
@@ -223,6 +228,15 @@ TEST(ReplyParser, SeparatesThoughts) {
   EXPECT_EQ(parsed(spec_of(hermes, ReplyStart::thoughts), "a\n\n <tool_call> b</think>Yes <think>.\n"), expected);
   EXPECT_EQ(parsed(hermes, "<think>still\n</thi", true), (JoinedReply{"", {}, "still\n</thi"}));
   EXPECT_EQ(parsed(spec_of(hermes, ReplyStart::continued), " <think>a"), JoinedReply{" <think>a"});
+}
+
+TEST(ReplyParser, ReadsGemmasThoughtsAndKeys) {
+  ReplySpec spec = spec_of(gemma4);
+  spec.format.think = {"<|channel>", "<channel|>", "\n", "", "thought"};
+  EXPECT_EQ(parsed(spec, "<|channel>thought\nthought so\n<channel|>Yes."), (JoinedReply{"Yes.", {}, "thought so"}));
+  EXPECT_EQ(parsed(spec, "<|channel>thought\n<channel|>thought"), JoinedReply{"thought"});
+  EXPECT_EQ(parsed(spec, R"(<|tool_call>call:f{xml:lang:<|"|>a\n<|"|>,two words:{é:None},s:'x'}<tool_call|>)"),
+            one_call(R"({"xml:lang": "a\\n", "two words": {"é": null}, "s": "x"})"));
 }
 
 TEST(ReplyParser, FollowsHarmonysChannels) {

@@ -1,10 +1,11 @@
 #include "text/reply/reader.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "support/joined_reply.h"
 #include "support/marker_tokenizer.h"
-#include "text/reply/toolbox.h"
+#include "text/reply/value_checks.h"
 
 namespace quire {
 namespace {
@@ -35,8 +36,7 @@ class ReplyReaderTest : public ::testing::Test {
   }
 
   Tokenizer tokenizer = testing::marker_tokenizer();
-  ReplySpec spec{.tools = std::make_shared<const Toolbox>(
-                     std::make_shared<const Json>(Json::parse(R"([{"function": {"name": "f"}}])")))};
+  ReplySpec spec{.tools = testing::signatures_of(R"([{"function": {"name": "f"}}])")};
 };
 
 TEST_F(ReplyReaderTest, TextThatSpellsASpecialMarkerStaysText) {
@@ -52,6 +52,15 @@ TEST_F(ReplyReaderTest, TextThatSpellsASpecialMarkerStaysText) {
   EXPECT_TRUE(meaning.called_tools());
 }
 
+TEST_F(ReplyReaderTest, OnlyGemmasOwnQuoteEndsItsString) {
+  const std::string before = R"(<|tool_call>call:f{s:<|"|>)";
+  const std::string text = R"(a<|"|>,t:1}<tool_call|>)";
+  ReplyReader gemma = reader(CallSyntax::gemma4);
+  const ReplyEvents events =
+      read(gemma, before + text + R"(<|"|>}<tool_call|>)", {before.size(), before.size() + text.size()});
+  EXPECT_EQ(joined(events), (testing::JoinedReply{"", {{"f", R"({"s": "a<|\"|>,t:1}<tool_call|>"})"}}}));
+}
+
 TEST_F(ReplyReaderTest, AMalformedCallKeepsItsSpecialMarkers) {
   ReplyReader mistral = reader(CallSyntax::mistral);
   EXPECT_EQ(joined(read(mistral, "[TOOL_CALLS]f[ARGS]oops<|im_end|>")),
@@ -65,6 +74,33 @@ TEST_F(ReplyReaderTest, StopStringsBindOnlyTheContent) {
             (testing::JoinedReply{"ab, ", {{"f", R"({"ab": 1})"}}, "ab"}));
   EXPECT_EQ(hermes.stopped_by(), "ab");
   EXPECT_EQ(hermes.reasoning_tokens(), std::ssize(tokenizer.encode("<think>ab</think>")));
+}
+
+TEST_F(ReplyReaderTest, NothingInsideAJsonAnswerIsAStopStringOrACall) {
+  spec.answers_in_json = true;
+  const std::string value = "{\n\"a\": \"<function=f></function>\"}";
+  ReplyReader xml = reader(CallSyntax::qwen_xml, {.stop = {"\n"}});
+  EXPECT_EQ(joined(read(xml, value)), testing::JoinedReply{value});
+}
+
+TEST_F(ReplyReaderTest, AValueThatEndsInvalidIsAnErrorThatNamesTheKeyword) {
+  using ::testing::HasSubstr;
+  const grammar::Validator validator(
+      std::make_shared<const Json>(Json::parse(R"({"properties": {"a": {"contains": {"const": 1}}}})")));
+  spec.checks = std::make_shared<const ValueChecks>(
+      ValueChecks{ValueChecks::Schema{validator, "answer"}, R"({"a": )", {{"f", {validator, "tool"}}}});
+  const auto error_of = [&](std::string_view text) {
+    ReplyReader hermes = reader(CallSyntax::hermes, {.skip_special = false});
+    return testing::error_of([&] { read(hermes, text); });
+  };
+  const auto call = [](const char* name, int item) {
+    return fmt::format(R"(<tool_call>{{"name": "{}", "arguments": {{"a": [{}]}}}}</tool_call>)", name, item);
+  };
+  EXPECT_EQ(error_of("<think>No JSON.</think>[1]}<|im_end|>"), "no error");
+  EXPECT_THAT(error_of("[2]}"), ::testing::AllOf(HasSubstr("'answer'"), HasSubstr("'contains'")));
+  EXPECT_EQ(error_of(call("f", 1) + call("g", 2) + call("f", 1)), "no error");
+  EXPECT_THAT(error_of(call("f", 1) + call("f", 2)), ::testing::AllOf(HasSubstr("'tool'"), HasSubstr("'contains'")));
+  EXPECT_NO_THROW(reader(CallSyntax::hermes).finish(true));
 }
 
 TEST_F(ReplyReaderTest, ShortArgumentsStillComeInTheirPieces) {

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "formats/json.h"
+#include "text/reply/call_text.h"
+
+namespace quire {
+
+/// What stands between two text parts, unless the template puts something there itself.
+inline constexpr std::string_view kBetweenParts = "\n";
+
+/// A message's text parts and pictures, while it is being fitted to a template. Text parts never run together.
+class MessageContent {
+ public:
+  MessageContent() = default;
+  explicit MessageContent(MarkedText text) { add_part(std::move(text)); }
+
+  /// An empty text is no part.
+  void add_part(MarkedText text);
+  void add_picture();
+
+  /// Makes the last part longer, if it is a text.
+  void extend(MarkedText text);
+
+  /// `separator` comes between the two if both have text. Texts that meet become one part.
+  void append(std::string_view separator, MessageContent other);
+  void prepend(MarkedText text);
+
+  /// Both remove what they give: the joined text, and the number of pictures.
+  MarkedText take_text();
+  std::size_t take_pictures();
+
+  bool has_text() const { return parts_.size() > pictures_; }
+  bool has_markup() const;
+  std::size_t picture_count() const { return pictures_; }
+  std::size_t part_count() const { return parts_.size(); }
+  bool opens_with_picture() const { return !parts_.empty() && parts_.front().is_picture; }
+
+  /// A list of at least one part, as templates take it. Texts that meet are joined, unless `as_they_are`.
+  Json as_list(bool as_they_are) const;
+
+ private:
+  struct Part {
+    MarkedText text;
+    bool is_picture = false;
+  };
+
+  std::vector<Part> parts_;
+  std::size_t pictures_ = 0;
+};
+
+}  // namespace quire

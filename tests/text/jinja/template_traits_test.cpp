@@ -1,0 +1,126 @@
+#include "text/template_traits.h"
+
+#include <gtest/gtest.h>
+
+#include "support/sample_templates.h"
+
+namespace quire {
+namespace {
+
+TemplateTraits traits_of(const ChatTemplate& chat_template) {
+  static const Tokenizer tokenizer = Tokenizer::read(testing::fixture("models/llama/tokenizer.json"));
+  return TemplateTraits::find(chat_template, nullptr, tokenizer);
+}
+
+TemplateTraits traits_of_source(const std::string& source) {
+  return traits_of(ChatTemplate::parse(source + "{% for m in messages %}{{ m.content }}{% endfor %}", "a template"));
+}
+
+/// What the efforts from `minimal` to `max` become.
+std::string nearest_efforts(const Efforts& efforts) {
+  std::string words;
+  for (const char* effort : {"minimal", "low", "medium", "high", "xhigh", "max"}) {
+    words += fmt::format("{}{}", words.empty() ? "" : " ", efforts.nearest(effort).value_or("-"));
+  }
+  return words;
+}
+
+constexpr const char* kUsualEfforts = "low low medium high high high";
+
+struct Sample {
+  std::string name;
+  std::string format;  ///< "unknown" stands for `plain` with a warning.
+  std::string efforts = kUsualEfforts;
+};
+
+const Sample kSamples[] = {
+    {"hermes", "hermes"},
+    {"hermes_content_only", "hermes"},
+    {"qwen_xml", "qwen_xml", "low low medium xhigh xhigh xhigh"},
+    {"harmony", "harmony"},
+    {"glm", "glm", "high high high high max max"},
+    {"llama3", "llama3"},
+    {"mistral_list", "mistral_list"},
+    {"mistral", "mistral", "high high high high high high"},
+    {"lfm2", "lfm2"},
+    {"gemma4", "gemma4"},
+    {"no_tools", "plain"},
+    {"unknown_calls", "unknown"},
+
+    {"Apertus-8B-Instruct", "unknown"},
+    {"ByteDance-Seed-OSS", "unknown"},
+    {"CohereForAI-c4ai-command-r-plus-tool_use", "unknown"},
+    {"CohereForAI-c4ai-command-r7b-12-2024-tool_use", "unknown"},
+    {"DeepSeek-R1-Distill-Qwen-32B", "unknown"},
+    {"GLM-4.6", "glm"},
+    {"GLM-5.2", "glm", "high high high high max max"},
+    {"Kimi-K2-Thinking", "unknown"},
+    {"Mistral-Small-3.2-24B-Instruct-2506", "mistral"},
+    {"NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "qwen_xml"},
+    {"deepseek-ai-DeepSeek-V3.1", "unknown"},
+    {"deepseek-ai-DeepSeek-V3.2", "unknown"},
+    {"deepseek-ai-DeepSeek-V4", "unknown", "medium medium medium high max max"},
+    {"gemma-3", "plain"},
+    {"google-gemma-4-31B-it", "gemma4"},
+    {"gpt-oss", "harmony"},
+    {"ibm-granite-granite-3.3-2B-Instruct", "unknown"},
+    {"microsoft-Phi-3.5-mini-instruct", "plain"},
+    {"mistralai-Ministral-3-14B-Reasoning-2512", "mistral"},
+    {"qwen2_5_vl", "plain"},
+    {"qwen3_vl", "hermes"},
+};
+
+class EverySample : public ::testing::TestWithParam<Sample> {};
+
+INSTANTIATE_TEST_SUITE_P(, EverySample, ::testing::ValuesIn(kSamples), [](const auto& test) {
+  std::string name = test.param.name;
+  std::erase_if(name, [](char letter) { return letter == '-' || letter == '.'; });
+  return name;
+});
+
+TEST_P(EverySample, HasItsFormatAndItsEfforts) {
+  const std::optional<ChatTemplate> chat_template = testing::sample_template(GetParam().name);
+  if (!chat_template) GTEST_SKIP() << testing::kNoSamples;
+  const TemplateTraits traits = traits_of(*chat_template);
+  const bool is_unknown = GetParam().format == "unknown";
+  EXPECT_EQ(name_of(traits.format.syntax), is_unknown ? "plain" : GetParam().format);
+  EXPECT_EQ(traits.has_unknown_syntax, is_unknown);
+  EXPECT_EQ(traits.takes_tools, traits.format.syntax != CallSyntax::plain);
+  EXPECT_EQ(nearest_efforts(traits.efforts), GetParam().efforts);
+}
+
+TEST(TemplateTraits, EachOwnSampleShowsWhatItIsThereFor) {
+  const auto of = [](const char* name) { return traits_of(*testing::sample_template(name)); };
+  EXPECT_FALSE(of("hermes").takes_later_system);
+  EXPECT_TRUE(of("hermes").forgets_thoughts);
+  EXPECT_FALSE(of("hermes_content_only").renders_calls);
+  EXPECT_FALSE(of("hermes_content_only").renders_results);
+  EXPECT_TRUE(of("hermes_content_only").needs_thoughts_in_content);
+  EXPECT_TRUE(of("qwen_xml").format.python_scalars);
+  EXPECT_TRUE(of("harmony").needs_descriptions);
+  EXPECT_FALSE(of("harmony").takes_thoughts_with_text);
+  EXPECT_FALSE(of("llama3").renders_parallel_calls);
+  EXPECT_FALSE(of("mistral_list").takes_user_after_result);
+  EXPECT_TRUE(of("no_tools").needs_alternation);
+  EXPECT_TRUE(of("gemma4").puts_text_after_results);
+  EXPECT_TRUE(of("gemma4").separates_parts.system);
+  EXPECT_FALSE(of("gemma4").separates_parts.user);
+}
+
+TEST(TemplateTraits, AnEffortThatIsNotTestedForIsTheUsualOne) {
+  EXPECT_EQ(nearest_efforts(traits_of_source("{{ 'Be quick.' if reasoning_effort == 'low' }}").efforts),
+            "low low medium medium medium medium");
+  const std::string knows_others = "{{ raise_exception('No.') if reasoning_effort | default('deep') != 'deep' }}";
+  EXPECT_EQ(nearest_efforts(traits_of_source(knows_others).efforts), "- - - - - -");
+}
+
+TEST(TemplateTraits, ACallInAWrapperIsNotLlamas) {
+  const TemplateTraits traits = traits_of_source(
+      "{{ tools | tojson }}{% for m in messages %}{% for c in m.tool_calls %}"
+      "<run>{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}</run>{% endfor %}{% endfor "
+      "%}");
+  EXPECT_TRUE(traits.has_unknown_syntax);
+}
+
+}  // namespace
+}  // namespace quire
