@@ -1,7 +1,9 @@
 #include "text/grammar/instance.h"
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -118,6 +120,16 @@ Instance Instance::of(const Json& value, Allowance& allowance) {
   }
   if (value.is_object()) sort_members(container);
   return container;
+}
+
+bool Instance::round_numbers() {
+  bool changed = false;
+  for (Instance& item : items) changed = item.round_numbers() || changed;
+  if (type != Type::number || text.find_first_of(".eE") == std::string::npos) return changed;
+  double rounded = 0;
+  std::from_chars(text.data(), text.data() + text.size(), rounded);
+  const std::string written = std::exchange(text, fmt::format("{}", rounded));
+  return Decimal::parse(written) != Decimal::parse(text);
 }
 
 std::optional<std::size_t> Instance::find(std::string_view key) const {

@@ -25,6 +25,9 @@ struct Instance {
   static std::optional<Instance> parse(std::string_view text, Allowance& allowance);
   static Instance of(const Json& value, Allowance& allowance);
 
+  /// Rounds each number with a point or an exponent to a double, as most readers do. Says whether one changed.
+  bool round_numbers();
+
   /// The position of an object's member.
   std::optional<std::size_t> find(std::string_view key) const;
 

@@ -39,7 +39,10 @@ std::optional<Violation> Validator::check(std::string_view text) const {
     return Violation{.doubt = "it is too large, or nested too deeply"};
   }
   if (!value) return Violation();
-  const Verdict verdict = Evaluation(*schema_, allowance).run(*root_, *value);
+  Evaluation evaluation(*schema_, allowance);
+  Verdict verdict = evaluation.run(*root_, *value);
+  // 12345678901234567.5 is an integer to most readers.
+  if (verdict.is_valid() && value->round_numbers()) verdict = evaluation.run(*root_, *value);
   if (verdict.is_valid()) return std::nullopt;
   std::string pointer;
   prepend_value_pointer(*value, verdict.value, pointer);

@@ -52,7 +52,7 @@ def groups(draft):
 
 def reference(draft, schema):
     """jsonschema's validator, with the suite's remote schemas."""
-    # Its unevaluatedProperties for 2019-09 overlooks an additionalProperties that is a schema. The drafts agree on that.
+    # Its unevaluatedProperties for 2019-09 overlooks an additionalProperties that is a schema.
     if (
         draft == "draft2019-09"
         and schema is not True

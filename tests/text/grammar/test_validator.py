@@ -32,6 +32,7 @@ def test_it_passes_all_that_the_masks_allow(ask, name):
         ({"additionalProperties": False}, "{}", '{"a/b": 1}', "'additionalProperties' at # (at #/a~1b in the value)"),
         ({"multipleOf": 0.01}, "19.99", "19.990000000000000001", "'multipleOf'"),
         ({"multipleOf": 7}, "-9999999999999999997", "-9999999999999999998", "'multipleOf'"),
+        ({"not": INTEGER}, "0.12345678901234567891", "12345678901234567.5", "'not'"),
         ({"minimum": 1, "exclusiveMinimum": True}, "1.01", "1.0", "'minimum'"),
         ({"items": [INTEGER], "additionalItems": False}, "[1]", "[1, 2]", "'additionalItems'"),
         ({"dependencies": {"a": ["b"]}}, '{"b": 1}', '{"a": 1}', "'dependencies'"),
