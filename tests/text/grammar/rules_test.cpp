@@ -133,7 +133,7 @@ TEST_F(Rules, ACompilationMayBeInterruptedAtAnyPointAndHoldsUpNoOther) {
   int interruptions = 0;
   for (bool is_done = false; !is_done;) {
     int checks = 0;
-    const InterruptScope scope([&] {
+    const InterruptScope scope([&](std::size_t /*bytes*/) {
       if (++checks <= interruptions) return;
       std::async(std::launch::async, [&] { compiler_.compile(literal(std::to_string(checks))); }).get();
       throw Interrupted();
