@@ -64,6 +64,55 @@ def exif(orientation: int) -> bytes:
     return b"Exif\0\0" + signature + struct.pack(order + "IH", 8, 2) + b"".join(entries) + bytes(4)
 
 
+def xmp(orientation: int) -> bytes:
+    """Even orientations are an attribute, and odd ones an element."""
+    forms = [b'<rdf:Description tiff:Orientation="%d"/>', b"<tiff:Orientation>%d</tiff:Orientation>"]
+    return b'<x:xmpmeta xmlns:x="adobe:ns:meta/">' + forms[orientation % 2] % orientation + b"</x:xmpmeta>"
+
+
+def before_pixels(png: bytes, *chunks: bytes) -> bytes:
+    at = png.index(b"IDAT") - 4
+    return png[:at] + b"".join(chunks) + png[at:]
+
+
+def app1(content: bytes) -> bytes:
+    return b"\xff\xe1" + struct.pack(">H", len(content) + 2) + content
+
+
+def metadata_files(rgb: Any) -> Iterator[tuple[str, bytes]]:
+    """An orientation in each further place where Pillow looks, or does not, and the contests among them."""
+    keyword, png = b"XML:com.adobe.xmp\0", save(rgb, "png")
+    plain_xmp = chunk(b"iTXt", keyword + b"\0\0\0\0" + xmp(6))
+    untagged = exif(3).replace(b"\x01\x12", b"\x01\x13")
+    for name, block in {"xmp": b"", "xmp_and_exif": exif(1), "xmp_and_untagged_exif": untagged}.items():
+        for extension in ("jpg", "webp"):
+            yield f"{name}.{extension}", save(rgb, extension, xmp=xmp(6), exif=block)
+        yield f"{name}.png", before_pixels(save(rgb, "png", exif=block), plain_xmp)
+
+    profile = b"\nexif\n%8d\n%s\n" % (len(exif(7)), exif(7).hex("\n", 18).encode())
+    hex_exif = chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(profile))
+    yield "xmp_text.png", before_pixels(png, chunk(b"tEXt", keyword + xmp(2)))
+    yield "xmp_deflated.png", before_pixels(png, chunk(b"zTXt", keyword + b"\0" + zlib.compress(xmp(3))))
+    yield (
+        "xmp_twice.png",
+        before_pixels(png, plain_xmp, chunk(b"iTXt", keyword + b"\1\0en\0X\0" + zlib.compress(xmp(5)))),
+    )
+    yield "xmp_damaged.png", before_pixels(png, chunk(b"zTXt", keyword + b"\0" + xmp(6)))
+    yield "late_xmp.png", png[:-12] + plain_xmp + png[-12:]
+    animated = save(rgb, "png", save_all=True, append_images=[rgb.rotate(180)])
+    yield "xmp_after_frames.png", animated[:-12] + plain_xmp + animated[-12:]
+    yield "exif_text.png", before_pixels(png, chunk(b"tEXt", b"exif\0" + exif(4)))
+    yield "exif_hex.png", before_pixels(png, hex_exif, plain_xmp)
+    yield "exif_and_hex.png", before_pixels(png, chunk(b"eXIf", exif(8)[6:]), hex_exif)
+
+    jpeg, packet = save(rgb, "jpg"), b"http://ns.adobe.com/xap/1.0/\0"
+    yield "xmp_twice.jpg", jpeg[:2] + app1(packet + xmp(6)) + app1(packet + xmp(3)) + jpeg[2:]
+    yield "late_xmp.jpg", jpeg[:-2] + app1(packet + xmp(6)) + jpeg[-2:]
+    yield "split_exif.jpg", jpeg[:2] + app1(exif(8)[:20]) + app1(b"Exif\0\0" + exif(8)[20:]) + jpeg[2:]
+    webp = save(rgb, "webp", xmp=xmp(6), exif=exif(3))
+    yield "unflagged.webp", webp[:20] + b"\0" + webp[21:]
+
+
 def files() -> Iterator[tuple[str, bytes]]:
     rgb = Image.fromarray(noise(WIDTH, HEIGHT))
     pixels = noise(WIDTH, HEIGHT, 4)
@@ -75,6 +124,7 @@ def files() -> Iterator[tuple[str, bytes]]:
         yield f"plain.{extension}", save(rgb, extension)
         yield f"grey.{extension}", save(rgb.convert("L"), extension)
 
+    yield from metadata_files(rgb)
     yield "progressive.jpg", save(rgb, "jpg", progressive=True)
     yield "restarts.jpg", save(rgb, "jpg", subsampling=0, restart_marker_blocks=1)
     yield "thumbnail.jpg", save(rgb, "jpg", exif=exif(6) + save(rgb.resize((4, 4)), "jpg"))

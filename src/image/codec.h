@@ -8,14 +8,18 @@
 #include <string_view>
 
 #include "base/picture.h"
+#include "image/orientation.h"
 
 namespace quire::codec {
+
+/// Of an EXIF block or XMP packet that must be inflated or joined, only so much is read.
+inline constexpr std::size_t kMostMetadataBytes = std::size_t{1} << 20;
 
 /// What a file's framing declares. Nothing in it has met the limits yet.
 struct Outline {
   std::int64_t width = 0;  ///< As stored, before orientation.
   std::int64_t height = 0;
-  std::string_view exif;
+  Orientation orientation;
   int scans = 1;
   int bytes_per_pixel = 0;  ///< The most that the decoder and its library hold together.
 };

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "image/codec.h"
-#include "image/orientation.h"
 
 namespace quire {
 namespace {
@@ -107,7 +106,7 @@ void codec::flatten_on_white(Bitmap& bitmap) {
 ImageHeader read_image_header(std::string_view file, const ImageLimits& limits) {
   const codec::Outline outline = format_of(file).outline(file);
   const Extent stored = admitted_size(outline, limits);
-  const Orientation orientation = Orientation::from_exif(outline.exif);
+  const Orientation orientation = outline.orientation;
   // Turning copies three bytes a pixel from a vector that may have held four.
   const int bytes_per_pixel = std::max(outline.bytes_per_pixel, orientation.is_upright() ? 0 : 7);
   const std::size_t padded = Extent{stored.width + kSpareLines, stored.height + kSpareLines}.pixels();
@@ -117,7 +116,7 @@ ImageHeader read_image_header(std::string_view file, const ImageLimits& limits) 
 Bitmap decode_image(std::string_view file, const ImageLimits& limits) {
   const Format format = format_of(file);
   const codec::Outline outline = format.outline(file);
-  return Orientation::from_exif(outline.exif).upright(format.decode(file, admitted_size(outline, limits)));
+  return outline.orientation.upright(format.decode(file, admitted_size(outline, limits)));
 }
 
 }  // namespace quire

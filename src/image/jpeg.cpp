@@ -1,5 +1,6 @@
 #include <array>
 #include <cstdio>
+#include <string>
 #include <vector>
 
 // clang-format off: jerror.h depends on the configuration that jpeglib.h brings in.
@@ -18,7 +19,7 @@ constexpr std::string_view kJpegName = "JPEG";
 
 constexpr int kEndOfImage = 0xD9;
 constexpr int kStartOfScan = 0xDA;
-constexpr int kExifSegment = 0xE1;
+constexpr int kMetadataSegment = 0xE1;
 
 bool starts_frame(int marker) {
   return (marker & 0xF0) == 0xC0 && marker != 0xC4 && marker != 0xC8 && marker != 0xCC;
@@ -46,6 +47,18 @@ std::string_view take_segment(std::string_view& rest) {
   rest.remove_prefix(length);
   return segment;
 }
+
+/// As in Pillow, EXIF may go on over several segments, and the last XMP packet counts.
+struct JpegMetadata {
+  void add(std::string_view segment) {
+    constexpr std::string_view kExif = "Exif\0\0"sv;
+    if (segment.starts_with(kExif)) exif += segment.substr(kExif.size(), kMostMetadataBytes - exif.size());
+    if (segment.starts_with("http://ns.adobe.com/xap/1.0/\0"sv)) xmp = segment;
+  }
+
+  std::string exif;
+  std::string_view xmp;
+};
 
 /// libjpeg's state, with errors that jump to `escape`.
 struct Decompressor {
@@ -99,18 +112,20 @@ Outline outline_jpeg(std::string_view file) {
   Outline outline{.scans = 0};
   std::string_view frame;  // Precision 1, height 2, width 2, components 1.
   bool progressive = false;
+  JpegMetadata metadata;
   std::string_view rest = file.substr(2);
   for (int marker = take_marker(rest); marker != kEndOfImage; marker = take_marker(rest)) {
     if (!has_segment(marker)) continue;
     const std::string_view segment = take_segment(rest);
     if (marker == kStartOfScan) ++outline.scans;
-    if (marker == kExifSegment && outline.exif.empty() && segment.starts_with("Exif\0\0"sv)) outline.exif = segment;
+    if (marker == kMetadataSegment && outline.scans == 0) metadata.add(segment);
     if (starts_frame(marker) && frame.empty()) {
       frame = segment;
       progressive = (marker & 3) == 2;
     }
   }
   if (frame.size() < 6 || outline.scans == 0) fail_damaged(kJpegName, "it holds no picture");
+  outline.orientation = Orientation::read(metadata.exif, metadata.xmp);
   outline.height = big_endian(frame.substr(1, 2));
   outline.width = big_endian(frame.substr(3, 2));
   // With several scans, libjpeg keeps every coefficient until the last.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "image/codec.h"
 
@@ -10,13 +11,17 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// The orientation tag in the first directory of a TIFF structure, or 0.
-std::uint32_t orientation_tag(std::string_view tiff) {
+/// The orientation tag in the first directory of a TIFF structure. One that is not an integer reads as 0.
+std::optional<std::uint32_t> exif_orientation(std::string_view tiff) {
+  constexpr std::string_view kPrefix = "Exif\0\0"sv;
   constexpr std::uint32_t kOrientation = 0x0112;
   constexpr std::uint32_t kShort = 3;
   constexpr std::uint32_t kLong = 4;
+  constexpr std::uint32_t kSignedShort = 8;
+  constexpr std::uint32_t kSignedLong = 9;
+  while (tiff.starts_with(kPrefix)) tiff.remove_prefix(kPrefix.size());
   const bool little = tiff.starts_with("II*\0"sv);
-  if (!little && !tiff.starts_with("MM\0*"sv)) return 0;
+  if (!little && !tiff.starts_with("MM\0*"sv)) return std::nullopt;
   const auto number = [&](std::uint64_t at, std::size_t size) -> std::uint32_t {
     if (at + size > tiff.size()) return 0;
     return little ? codec::little_endian(tiff.substr(at, size)) : codec::big_endian(tiff.substr(at, size));
@@ -28,17 +33,30 @@ std::uint32_t orientation_tag(std::string_view tiff) {
     const std::uint64_t entry = directory + 2 + 12 * index;  // Tag 2, type 2, count 4, value 4.
     if (number(entry, 2) != kOrientation) continue;
     const std::uint32_t type = number(entry + 2, 2);
-    return type == kShort || type == kLong ? number(entry + 8, type == kShort ? 2 : 4) : 0;
+    if (type == kShort || type == kSignedShort) return number(entry + 8, 2);
+    return type == kLong || type == kSignedLong ? number(entry + 8, 4) : 0;
+  }
+  return std::nullopt;
+}
+
+/// The first digit that is the value of a `tiff:Orientation` attribute or element, or 0.
+std::uint32_t xmp_orientation(std::string_view xmp) {
+  constexpr std::string_view kName = "tiff:Orientation";
+  for (std::size_t at = xmp.find(kName); at != std::string_view::npos; at = xmp.find(kName)) {
+    xmp.remove_prefix(at + kName.size());
+    for (const std::string_view opening : {R"(=")", ">"}) {
+      const char digit = xmp.starts_with(opening) && xmp.size() > opening.size() ? xmp[opening.size()] : ' ';
+      if (digit >= '0' && digit <= '9') return digit - '0';
+    }
   }
   return 0;
 }
 
 }  // namespace
 
-Orientation Orientation::from_exif(std::string_view exif) {
-  constexpr std::string_view kPrefix = "Exif\0\0"sv;
-  while (exif.starts_with(kPrefix)) exif.remove_prefix(kPrefix.size());
-  const std::uint32_t tag = orientation_tag(exif);
+Orientation Orientation::read(std::string_view exif, std::string_view xmp) {
+  const std::optional<std::uint32_t> in_exif = exif_orientation(exif);
+  const std::uint32_t tag = in_exif ? *in_exif : xmp_orientation(xmp);
   return {.mirror_x = tag == 2 || tag == 3 || tag == 7 || tag == 8,
           .mirror_y = tag == 3 || tag == 4 || tag == 6 || tag == 7,
           .transpose = tag >= 5 && tag <= 8};

@@ -12,8 +12,9 @@ struct Orientation {
   bool mirror_y = false;
   bool transpose = false;
 
-  /// Reads an EXIF block, with or without its `Exif` prefix. One that is empty or malformed means upright.
-  static Orientation from_exif(std::string_view exif);
+  /// As Pillow has it: the tag of an EXIF block, with or without its `Exif` prefix; or else that of an XMP packet.
+  /// Either may be empty or malformed. Without a tag from 2 to 8, the image is upright.
+  static Orientation read(std::string_view exif, std::string_view xmp);
 
   bool is_upright() const { return !mirror_x && !mirror_y && !transpose; }
 

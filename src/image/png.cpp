@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "image/codec.h"
+#include "image/png_metadata.h"
 
 namespace quire::codec {
 namespace {
@@ -58,6 +59,7 @@ struct Reader {
 Outline outline_png(std::string_view file) {
   constexpr std::size_t kFraming = 12;  // Length 4, type 4, and after the content a checksum of 4.
   Outline outline{.bytes_per_pixel = 4};
+  PngMetadata metadata;
   std::string_view rest = file.substr(8);
   for (bool first = true;; first = false) {
     const std::size_t length = big_endian(rest.substr(0, 4));
@@ -70,10 +72,12 @@ Outline outline_png(std::string_view file) {
       outline.width = big_endian(content.substr(0, 4));
       outline.height = big_endian(content.substr(4, 4));
     }
-    // Some programs put this after the pixels, where libpng would find it too late.
-    if (type == "eXIf" && outline.exif.empty()) outline.exif = content;
-    if (type == "IEND") return outline;
+    if (type == "IEND") break;
+    // Some programs put it after the pixels, where libpng would find it too late.
+    metadata.add(type, content);
   }
+  outline.orientation = metadata.orientation();
+  return outline;
 }
 
 Bitmap decode_png(std::string_view file, Extent size) {

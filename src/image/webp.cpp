@@ -16,6 +16,7 @@ struct Contents {
   int left = 0;
   int top = 0;
   std::string_view exif;
+  std::string_view xmp;
 };
 
 const std::uint8_t* bytes_of(std::string_view text) {
@@ -33,19 +34,24 @@ WebPBitstreamFeatures features_of(std::string_view data) {
 Contents contents_of(std::string_view file) {
   constexpr std::size_t kChunkHeader = 8;   // Type 4, length 4.
   constexpr std::size_t kFrameHeader = 16;  // Half of left 3, half of top 3, then size, duration and flags.
+  constexpr std::uint32_t kHasXmp = 4;
+  constexpr std::uint32_t kHasExif = 8;
   const std::size_t declared = kChunkHeader + little_endian(file.substr(4, 4));
   if (file.size() < declared) fail_cut(kWebpName);
   file = file.substr(0, declared);
 
   Contents contents;
   std::string_view first_frame;
+  std::uint32_t flags = 0;
   for (std::size_t at = 12; at + kChunkHeader <= file.size();) {
     const std::string_view type = file.substr(at, 4);
     const std::size_t length = little_endian(file.substr(at + 4, 4));
     const std::string_view content = file.substr(at + kChunkHeader, length);
-    if (type == "EXIF" && contents.exif.empty()) contents.exif = content;
+    if (type == "EXIF" && (flags & kHasExif) != 0 && contents.exif.empty()) contents.exif = content;
+    if (type == "XMP " && (flags & kHasXmp) != 0 && contents.xmp.empty()) contents.xmp = content;
     if (type == "ANMF" && first_frame.empty()) first_frame = content;
     if (type == "VP8X" && at == 12 && content.size() >= 10) {
+      flags = little_endian(content.substr(0, 1));
       contents.canvas = {1 + static_cast<int>(little_endian(content.substr(4, 3))),
                          1 + static_cast<int>(little_endian(content.substr(7, 3)))};
     }
@@ -70,8 +76,10 @@ Contents contents_of(std::string_view file) {
 Outline outline_webp(std::string_view file) {
   const Contents contents = contents_of(file);
   // Beside the result, libwebp may hold a lossless picture of four bytes a pixel, a plane of alpha, and their tables.
-  return {
-      .width = contents.canvas.width, .height = contents.canvas.height, .exif = contents.exif, .bytes_per_pixel = 10};
+  return {.width = contents.canvas.width,
+          .height = contents.canvas.height,
+          .orientation = Orientation::read(contents.exif, contents.xmp),
+          .bytes_per_pixel = 10};
 }
 
 Bitmap decode_webp(std::string_view file, Extent size) {

@@ -8,6 +8,7 @@
 
 #include "image/orientation.h"
 #include "image/pictures.h"
+#include "image/png_metadata.h"
 
 namespace quire {
 namespace {
@@ -175,10 +176,32 @@ TEST(DecodeImage, OtherFormatsAreNamed) {
 
 TEST(Orientation, MalformedExifMeansUpright) {
   const std::string start = "MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01"s;
-  EXPECT_TRUE(Orientation::from_exif(start + "\0\x06"s).transpose);
+  EXPECT_TRUE(Orientation::read(start + "\0\x06"s, "").transpose);
   for (const std::string& exif : {start, start + "\0\x09"s, "MM\0*\xFF\xFF\xFF\xFF"s, "MM\0*\0\0\0\x08\xFF\xFF"s}) {
-    EXPECT_TRUE(Orientation::from_exif(exif).is_upright());
+    EXPECT_TRUE(Orientation::read(exif, "").is_upright());
   }
+}
+
+TEST(Orientation, XmpWithoutAValueMeansUpright) {
+  EXPECT_TRUE(Orientation::read("", R"(<tiff:Orientation/> tiff:Orientation="6")").transpose);
+  for (const char* xmp : {"tiff:Orientation", "tiff:Orientation=\"", "<tiff:Orientation>x", "exif:Orientation>6"}) {
+    EXPECT_TRUE(Orientation::read("", xmp).is_upright()) << xmp;
+  }
+}
+
+TEST(Orientation, OnlyTheFirstMebibyteOfDeflatedTextIsRead) {
+  const auto turns_after = [](std::size_t spaces) {
+    const std::string xmp = std::string(spaces, ' ') + "<tiff:Orientation>6" + std::string(2 << 20, ' ');
+    std::string deflated(xmp.size(), '\0');
+    uLongf size = deflated.size();
+    compress(reinterpret_cast<Bytef*>(deflated.data()), &size, reinterpret_cast<const Bytef*>(xmp.data()), xmp.size());
+    const std::string content = "XML:com.adobe.xmp\0\0"s + deflated.substr(0, size);
+    codec::PngMetadata metadata;
+    metadata.add("zTXt", content);
+    return metadata.orientation().transpose;
+  };
+  EXPECT_TRUE(turns_after((1 << 20) - 100));
+  EXPECT_FALSE(turns_after(1 << 20));
 }
 
 TEST(Orientation, TurnsAPictureOfSeveralStrips) {
