@@ -18,7 +18,7 @@ namespace quire {
 /// A request in the engine: its sequence, and the rules that turn its logits into a reply.
 class Job : public Sequence {
  public:
-  /// The request must be valid. `kept_tokens` is the KV bound.
+  /// The request must be valid, and `info` must outlive the job. `kept_tokens` is the KV bound.
   Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
   std::uint64_t id = 0;
@@ -51,6 +51,7 @@ class Job : public Sequence {
   bool draw(TokenIndex index, TokenEvent& event, Sampler& sampler);
 
   Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
+  const GenerationConfig& generation_;
   TokenCounts counts_;
   std::optional<tiers::KeyChain> keys_;
   std::optional<Lookup> lookup_;

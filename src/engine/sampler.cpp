@@ -13,7 +13,7 @@ namespace {
 /// Below this temperature, sampling is greedy in all but name, and its inverse may overflow.
 constexpr float kColdest = 1e-5F;
 
-/// Penalties never take a logit beyond this, and a ban takes it further down.
+/// Penalties never take a logit beyond this, and suppression and a ban take it further down, in that order.
 constexpr float kExtreme = 1e30F;
 
 /// SplitMix64's output function.
@@ -70,8 +70,10 @@ bool Sampler::load(std::span<const float> logits) {
 
 std::span<const float> Sampler::adjusted(const Draw& draw) {
   const Sampling& sampling = draw.sampling;
-  if (sampling.logit_bias.empty() && draw.counts.counts().empty() && draw.forbidden.empty() && draw.allowed.empty())
+  if (sampling.logit_bias.empty() && draw.counts.counts().empty() && draw.forbidden.empty() && draw.allowed.empty() &&
+      draw.suppressed.empty()) {
     return logits_;
+  }
   adjusted_.assign(logits_.begin(), logits_.end());
   for (const auto& [token, bias] : sampling.logit_bias) adjusted_[token] += bias;
   for (const auto& [token, count] : draw.counts.counts()) {
@@ -79,6 +81,9 @@ std::span<const float> Sampler::adjusted(const Draw& draw) {
     logit = logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty;
     logit -= sampling.frequency_penalty * count + (count > 0 ? sampling.presence_penalty : 0);
     logit = std::clamp(logit, -kExtreme, kExtreme);
+  }
+  for (const TokenId token : draw.suppressed) {
+    if (token >= 0 && token < std::ssize(adjusted_)) adjusted_[token] = -1.5F * kExtreme;
   }
   for (const TokenId token : draw.forbidden) adjusted_[token] = -2 * kExtreme;
   if (!draw.allowed.empty()) replace_unmasked(adjusted_, draw.allowed, -2 * kExtreme);

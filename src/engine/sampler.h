@@ -35,6 +35,7 @@ class Sampler {
     TokenIndex index;                    ///< Of the token to draw. With the seed, it alone decides the random number.
     std::span<const TokenId> forbidden;  ///< Ids within the vocabulary.
     std::span<const std::uint64_t> allowed;  ///< A mask over the vocabulary, or empty to allow all.
+    std::span<const TokenId> suppressed;     ///< Any ids. One is drawn only if the two above leave nothing else.
   };
 
   /// Starts on a row, which must outlive its use. Gives false if the row is not all finite.

@@ -1,9 +1,11 @@
 #include "engine/stored_model.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/log.h"
+#include "formats/generation_config.h"
 #include "formats/gguf/names.h"
 #include "formats/gguf/projector_file.h"
 #include "models/gguf/model.h"
@@ -48,11 +50,12 @@ StoredModel::StoredModel(const gguf::Files& files, const gguf::Files* projector)
   if (projector == nullptr) {
     model_ = describe_model(gguf::read_config(files));
     tensors_ = std::make_unique<gguf::Tensors>(files);
-    return;
+  } else {
+    const gguf::Projector encoder(files, *projector);
+    model_ = describe_model(gguf::read_config(files, &encoder), encoder.preprocessor());
+    tensors_ = std::make_unique<gguf::Tensors>(files, &encoder);
   }
-  const gguf::Projector encoder(files, *projector);
-  model_ = describe_model(gguf::read_config(files, &encoder), encoder.preprocessor());
-  tensors_ = std::make_unique<gguf::Tensors>(files, &encoder);
+  std::ranges::move(gguf::unapplied_keys(files, projector), std::back_inserter(model_.unapplied));
 }
 
 StoredModel StoredModel::with_projector(const gguf::Files& files, const fs::path& projector,
@@ -82,14 +85,20 @@ StoredModel StoredModel::open_gguf(const fs::path& file, gguf::Files::Extent ext
   return stored;
 }
 
-StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options) {
-  if (const std::optional<fs::path> file = gguf::locate(path))
-    return open_gguf(*file, gguf::Files::Extent::whole, options);
-  refuse_mmproj(path, options);
-  StoredModel stored(describe_model(Config::read(path / "config.json"), read_preprocessor(path)));
-  const auto files = std::make_shared<const WeightFiles>(path);
+StoredModel StoredModel::open_folder(const fs::path& folder) {
+  StoredModel stored(describe_model(Config::read(folder / "config.json"), read_preprocessor(folder)));
+  const auto files = std::make_shared<const WeightFiles>(folder);
   stored.files_.push_back(files);
   stored.tensors_ = std::make_unique<SafetensorsSource>(*files);
+  return stored;
+}
+
+StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options) {
+  const std::optional<fs::path> file = gguf::locate(path);
+  if (!file) refuse_mmproj(path, options);
+  StoredModel stored = file ? open_gguf(*file, gguf::Files::Extent::whole, options) : open_folder(path);
+  for (const UnreadKeys& keys : stored.model_.unapplied) keys.warn();
+  read_generation_config(path).unapplied.warn();
   return stored;
 }
 
@@ -110,7 +119,7 @@ StoredModel StoredModel::from_outline(const Outline& outline, const EngineOption
   };
   if (!fs::is_directory(path, ignored)) return assumed(path);
   try {
-    return open(path);
+    return open_folder(path);
   } catch (const Error&) {
     // The weights are absent, or have not all arrived. A fault of the config is met again.
     return assumed(path / "config.json");
@@ -119,7 +128,9 @@ StoredModel StoredModel::from_outline(const Outline& outline, const EngineOption
 
 WeightCount StoredModel::count(const LoadOptions& options) const {
   WeightCounter counter;
-  const WeightFormat format = load(counter, options).format;
+  LoadOptions counting = options;
+  counting.counts_only = true;
+  const WeightFormat format = load(counter, counting).format;
   return {counter.weight_bytes(), format};
 }
 
@@ -127,6 +138,7 @@ Digest StoredModel::digest(ThreadPool& threads) const {
   const TensorSource::Conventions conventions = tensors_->conventions();
   TaggedHasher hasher;
   hasher.add("config", model_.config);
+  if (model_.revision != 0) hasher.add("revision", std::array{model_.revision});
   hasher.add("conventions", std::array{conventions.norms_hold_offset, conventions.decay_is_negated_exp,
                                        conventions.value_heads_tiled, conventions.rotary_pairs_adjacent});
   for (const std::string& name : tensors_->names()) {

@@ -22,8 +22,9 @@ struct WeightCount {
 /// A model and its tensors, whatever kind of file they lie in. Every failure is an Error(bad_file).
 class StoredModel {
  public:
-  /// A model's folder or GGUF file, whole. A projector that was only found, and cannot be used, costs a warning. One
-  /// that is named for safetensors is an Error(bad_setting).
+  /// A model's folder or GGUF file, whole. Keys that could change a reply and are not applied cost a warning, and so
+  /// does a projector that was only found and cannot be used. One that is named for safetensors is an
+  /// Error(bad_setting).
   static StoredModel open(const std::filesystem::path& path, const EngineOptions& options = {});
 
   /// Enough to count the weights: where there are none, they are taken to be as the config says. `outline` must
@@ -40,12 +41,13 @@ class StoredModel {
 
   LoadedModel load(WeightSink& backend, const LoadOptions& options) const;
 
-  /// Of the config and of every tensor's content. It reads them all.
+  /// Of the config, the revision and every tensor's content. It reads them all.
   Digest digest(ThreadPool& threads) const;
 
  private:
   explicit StoredModel(Model model) : model_(std::move(model)) {}
 
+  static StoredModel open_folder(const std::filesystem::path& folder);
   static StoredModel open_gguf(const std::filesystem::path& file, gguf::Files::Extent extent,
                                const EngineOptions& options);
   static StoredModel with_projector(const gguf::Files& files, const std::filesystem::path& projector,
@@ -55,7 +57,7 @@ class StoredModel {
   std::vector<std::shared_ptr<const void>> files_;  ///< What the tensors point into, if this object opened it.
   std::unique_ptr<TensorSource> tensors_;
 
-  /// A GGUF file's keys are not all read, so a tensor that is left over is the sign of a model that is not understood.
+  /// Variants share a GGUF architecture's name, so a tensor that is left over marks a model that is not understood.
   bool must_use_all_ = false;
 };
 

@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <set>
 #include <type_traits>
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
@@ -97,19 +99,58 @@ struct Reader<std::vector<Element>> {
   }
 };
 
+/// As `UnreadKeys` has a value. A list that repeats one string, for each layer say, is that string.
+std::string plain_text(const Json& value) {
+  if (value.is_number()) return fmt::to_string(value.get<double>());
+  if (value.is_string()) return value.get<std::string>();
+  const auto repeats = [&](const Json& item) { return item.is_string() && item == value.front(); };
+  const bool uniform = value.is_array() && !value.empty() && std::all_of(value.begin(), value.end(), repeats);
+  return uniform ? plain_text(value.front()) : describe(value);
+}
+
 }  // namespace
 
-Config::Config(std::shared_ptr<const Json> object, std::string source, std::string prefix)
-    : object_(std::move(object)), source_(std::move(source)), prefix_(std::move(prefix)) {}
+struct Config::Document {
+  Json root;
+  std::string source;
+  std::set<const Json*> used;                          ///< Values that were read or ignored.
+  std::set<const Json*> opened;                        ///< Sections, whose members count one by one.
+  std::set<std::pair<std::string, std::string>> read;  ///< Names, with their values as `plain_text`.
+
+  bool says_nothing_new(const std::string& name, const Json& value) const {
+    if (!value.is_object()) return value.is_null() || read.contains({name, plain_text(value)});
+    for (const auto& member : value.items()) {
+      if (!says_nothing_new(member.key(), member.value())) return false;
+    }
+    return true;
+  }
+
+  void list_unread(const Json& object, const std::string& prefix, std::vector<UnreadKeys::Key>& keys) const {
+    for (const auto& member : object.items()) {
+      const Json& value = member.value();
+      if (used.contains(&value)) continue;
+      if (opened.contains(&value)) {
+        list_unread(value, prefix + member.key() + ".", keys);
+      } else if (!says_nothing_new(member.key(), value)) {
+        keys.push_back({prefix + member.key(), plain_text(value)});
+      }
+    }
+  }
+};
+
+Config::Config(std::shared_ptr<Document> document, const Json& object, std::string prefix)
+    : document_(std::move(document)), object_(&object), prefix_(std::move(prefix)) {}
 
 Config Config::read(const std::filesystem::path& file) {
   return parse(read_text_file(file, JsonLimits{}.max_bytes), file.string());
 }
 
 Config Config::parse(std::string_view text, std::string_view source) {
-  auto root = std::make_shared<const Json>(parse_json(without_python_numbers(text), source, ErrorKind::bad_file));
-  if (!root->is_object()) fail(ErrorKind::bad_file, "{} must hold a JSON object, not {}", source, describe(*root));
-  return {std::move(root), std::string(source), ""};
+  const auto document = std::make_shared<Document>();
+  const Json& root = document->root = parse_json(without_python_numbers(text), source, ErrorKind::bad_file);
+  if (!root.is_object()) fail(ErrorKind::bad_file, "{} must hold a JSON object, not {}", source, describe(root));
+  document->source = source;
+  return {document, root, ""};
 }
 
 const Json* Config::lookup(std::string_view key) const {
@@ -123,6 +164,8 @@ std::optional<Value> Config::find(std::string_view key) const {
   if (written == nullptr) return std::nullopt;
   std::optional<Value> value = Reader<Value>::from(*written);
   if (!value) reject(key, fmt::format("must be {}, not {}", Reader<Value>::kExpected, describe(*written)));
+  document_->used.insert(written);
+  document_->read.emplace(key, plain_text(*written));
   return value;
 }
 
@@ -162,11 +205,22 @@ std::optional<Config> Config::section(std::string_view key) const {
   const Json* written = lookup(key);
   if (written == nullptr) return std::nullopt;
   if (!written->is_object()) reject(key, fmt::format("must be an object, not {}", describe(*written)));
-  return Config(std::shared_ptr<const Json>(object_, written), source_, fmt::format("{}{}.", prefix_, key));
+  document_->opened.insert(written);
+  return Config(document_, *written, fmt::format("{}{}.", prefix_, key));
+}
+
+void Config::ignore(std::initializer_list<std::string_view> keys) const {
+  for (const std::string_view key : keys) document_->used.insert(lookup(key));
+}
+
+UnreadKeys Config::unread() const {
+  UnreadKeys result{document_->source};
+  document_->list_unread(*object_, prefix_, result.keys);
+  return result;
 }
 
 void Config::reject(std::string_view key, std::string_view reason) const {
-  fail(ErrorKind::bad_file, "{}: '{}{}' {}", source_, prefix_, key, reason);
+  fail(ErrorKind::bad_file, "{}: '{}{}' {}", document_->source, prefix_, key, reason);
 }
 
 }  // namespace quire

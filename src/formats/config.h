@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,11 +9,13 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "formats/unread_keys.h"
 
 namespace quire {
 
 /// One object of a model's JSON configuration, with typed access. Null counts as absent. Every failure is an
-/// Error(bad_file) that names the file and the key. Copies are cheap and share the document.
+/// Error(bad_file) that names the file and the key. Copies are cheap. They share the document and
+/// the record of what has been read from it, so one thread uses them at a time.
 ///
 /// `Value` is one of bool, int, double and std::string, or a std::vector of one of the last three. A lone value
 /// reads as a list of one, and a whole number written as 4096.0 reads as an int. Of the words that Python adds to JSON,
@@ -53,17 +56,26 @@ class Config {
   /// The object under `key`.
   std::optional<Config> section(std::string_view key) const;
 
+  /// Counts keys as read, where other keys have made them moot.
+  void ignore(std::initializer_list<std::string_view> keys) const;
+
+  /// The keys here and below whose values nothing has asked for. A section that was never opened is one key. Left out
+  /// are nulls, and keys that repeat the name and value of one that was read.
+  UnreadKeys unread() const;
+
   /// Throws "<file>: '<key>' <reason>".
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
 
  private:
-  Config(std::shared_ptr<const Json> object, std::string source, std::string prefix);
+  struct Document;
+
+  Config(std::shared_ptr<Document> document, const Json& object, std::string prefix);
 
   /// Null if the key is absent or null.
   const Json* lookup(std::string_view key) const;
 
-  std::shared_ptr<const Json> object_;
-  std::string source_;
+  std::shared_ptr<Document> document_;
+  const Json* object_;
   std::string prefix_;  ///< The keys above this object, each followed by a dot.
 };
 

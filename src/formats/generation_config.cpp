@@ -1,6 +1,8 @@
 #include "formats/generation_config.h"
 
 #include <algorithm>
+#include <array>
+#include <iterator>
 #include <limits>
 
 #include "formats/config.h"
@@ -12,6 +14,56 @@ namespace quire {
 namespace {
 
 using NamedTokens = std::map<std::string, std::string>;
+
+constexpr auto kHarmlessGenerationKeys = std::to_array<HarmlessKey>({
+    // Settings, with the values at which they do nothing.
+    {"forced_*_token_id", {"[]"}},
+    {"temperature", {"1"}},
+    {"top_k", {"0", "50"}},
+    {"top_p", {"1"}},
+    {"top_h", {"1"}},
+    {"typical_p", {"1"}},
+    {"*repetition_penalty", {"1"}},
+    {"guidance_scale", {"1"}},
+    {"num_beams", {"1"}},
+    // These only qualify a beam search, or a setting that would be named itself.
+    {"num_beam_groups"},
+    {"diversity_penalty"},
+    {"length_penalty"},
+    {"early_stopping"},
+    {"renormalize_logits"},
+    {"remove_invalid_values"},
+    // A request decides these. `max_length` restates the context.
+    {"do_sample"},
+    {"max_length"},
+    {"num_return_sequences"},
+    {"output_attentions"},
+    {"output_hidden_states"},
+    {"output_logits"},
+    {"output_scores"},
+    {"return_dict*"},
+    // Speed and memory.
+    {"use_cache"},
+    {"cache_implementation"},
+    {"cache_config"},
+    {"max_cache_len"},
+    {"*compile*"},
+    {"attn_implementation"},
+    {"continuous_batching_config"},
+    {"prefill_chunk_size"},
+    {"low_memory"},
+    {"*assistant*"},
+    {"*mtp*"},
+    {"target_lookbehind"},
+    {"prompt_lookup_num_tokens"},
+    {"max_matching_ngram_size"},
+    {"speculation_type"},
+    // Bookkeeping. The tokenizer and the template place the special tokens.
+    {"_*"},
+    {"*_version"},
+    {"*_token_id"},
+    {"trust_remote_code"},
+});
 
 /// A file that is not there reads as empty; a link to nothing is an error.
 Config read_if_present(const std::filesystem::path& file) {
@@ -30,10 +82,14 @@ std::optional<float> find_within(const Config& config, std::string_view key, dou
 void read_sampling(const Config& config, GenerationConfig& result) {
   constexpr double kAnyFloat = std::numeric_limits<float>::max();
   result.temperature = config.get("do_sample", true) ? find_within(config, "temperature", kAnyFloat) : 0.0F;
+  config.ignore({"temperature"});
   result.top_p = find_within(config, "top_p", 1);
   result.top_k = config.find<int>("top_k");
   result.min_p = find_within(config, "min_p", 1);
   result.repetition_penalty = find_within(config, "repetition_penalty", kAnyFloat);
+  result.suppressed_tokens = config.get<std::vector<int>>("suppress_tokens", {});
+  result.suppressed_first_tokens = config.get<std::vector<int>>("begin_suppress_tokens", {});
+  std::ranges::copy(result.suppressed_tokens, std::back_inserter(result.suppressed_first_tokens));
 }
 
 void add_end_tokens(const Config& config, std::vector<TokenId>& tokens) {
@@ -76,10 +132,15 @@ GenerationConfig read_folder(const std::filesystem::path& folder) {
   if (const std::optional<Config> text = model.section("text_config")) add_end_tokens(*text, result.end_tokens);
   add_end_tokens(generation, result.end_tokens);
   result.named_tokens = read_named_tokens(folder);
+  result.unapplied = generation.unread().without({kHarmlessGenerationKeys});
   return result;
 }
 
 }  // namespace
+
+std::span<const HarmlessKey> harmless_generation_keys() {
+  return kHarmlessGenerationKeys;
+}
 
 GenerationConfig read_generation_config(const std::filesystem::path& model) {
   const std::optional<std::filesystem::path> file = gguf::locate(model);

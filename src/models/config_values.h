@@ -9,6 +9,7 @@ namespace quire {
 inline constexpr int kLargestSize = 1 << 22;
 inline constexpr int kMostHeads = 4096;
 inline constexpr int kMostLayers = 4096;
+inline constexpr int kLongestContext = 1 << 30;
 
 /// A whole number from 1 to `most`. It is required if `fallback` is 0.
 int read_size(const Config& config, std::string_view key, int fallback, int most = kLargestSize);

@@ -8,8 +8,6 @@
 namespace quire {
 namespace {
 
-constexpr int kLongestContext = 1 << 30;
-
 Gating::Kind read_gating(const Config& config, Gating::Kind usual) {
   const std::string_view key = usual == Gating::Kind::gelu_tanh ? "hidden_activation" : "hidden_act";
   const std::optional<std::string> name = config.find<std::string>(key);
@@ -22,6 +20,11 @@ Gating::Kind read_gating(const Config& config, Gating::Kind usual) {
 }  // namespace
 
 void Decoder::read(const Config& config) {
+  read_without_rope(config);
+  read_rope(config);
+}
+
+void Decoder::read_without_rope(const Config& config) {
   vocabulary = read_size(config, "vocab_size", vocabulary);
   hidden = read_size(config, "hidden_size", hidden);
   intermediate = read_size(config, "intermediate_size", intermediate);
@@ -38,12 +41,14 @@ void Decoder::read(const Config& config) {
   tied_embeddings = config.get("tie_word_embeddings", tied_embeddings);
   gating.kind = read_gating(config, gating.kind);
   attention_scale = 1 / std::sqrt(static_cast<float>(head_dim));
+  layers.assign(layer_count, {.kv = {{kv_heads, head_dim}}});
+}
 
+void Decoder::read_rope(const Config& config) {
   rope_share = read_positive(config, "partial_rotary_factor", rope_share);
   if (rope_share > 1) config.reject("partial_rotary_factor", "must be at most 1");
   rope_theta = read_positive(config, "rope_theta", rope_theta);
   rope = window_rope = Rope::read(rope_section(config), {rope_theta, head_dim, context, rope_share});
-  layers.assign(layer_count, {.kv = {{kv_heads, head_dim}}});
 }
 
 void Decoder::read_windows(const Config& config, int default_window, const std::function<bool(int layer)>& slides) {

@@ -52,6 +52,10 @@ struct Decoder {
   /// Reads the keys that all families share. Every layer starts with full attention.
   void read(const Config& config);
 
+  /// Its two halves, for families whose ropes lie elsewhere. A key that is read counts as applied.
+  void read_without_rope(const Config& config);
+  void read_rope(const Config& config);
+
   /// Gives `sliding_window` to the layers that `layer_types` names, or without that key to those that `slides` picks.
   void read_windows(const Config& config, int default_window, const std::function<bool(int layer)>& slides);
 

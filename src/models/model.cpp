@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "models/families.h"
+#include "models/harmless_keys.h"
 #include "models/recipe.h"
 #include "models/recorder.h"
 
@@ -60,7 +61,11 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
   model.family = type;
   model.config = config.canonical_text();
   model.quantization = Quantization::read(config);
-  if (model.encoder && preprocessor) read_recipe(*preprocessor, model.encoder->vision);
+  model.unapplied = {unapplied_model_keys(config)};
+  if (model.encoder && preprocessor) {
+    read_recipe(*preprocessor, model.encoder->vision);
+    model.unapplied.push_back(unapplied_preprocessor_keys(*preprocessor));
+  }
   return model;
 }
 

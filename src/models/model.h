@@ -28,7 +28,12 @@ struct Encoder {
 /// What a model's config says about it, in terms that name no architecture.
 struct Model {
   std::string family;
-  std::string config;  ///< The text of all that it was described from.
+  std::string config;                 ///< The text of all that it was described from.
+  std::vector<UnreadKeys> unapplied;  ///< Of that, the keys that could change a reply and are not acted on.
+
+  /// Raised for the configs whose state a correction has changed, so that what earlier versions stored is not found.
+  int revision = 0;
+
   int vocabulary = 0;
   int context = 0;
   std::vector<LayerState> layers;
@@ -45,8 +50,9 @@ struct Model {
 Model describe_model(const Config& config, const std::optional<Config>& preprocessor = std::nullopt);
 
 struct LoadOptions {
-  std::optional<WeightFormat> quantize;  ///< For matrices that are stored in a wider format.
+  std::optional<WeightFormat> quantize;  ///< As `MatrixSource::quantize`, for most matrices.
   KvBound bound;
+  bool counts_only = false;  ///< The backend will read no matrix's weights.
 };
 
 /// A table of sines and cosines that the host fills for each step.

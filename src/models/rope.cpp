@@ -51,8 +51,13 @@ void scale_as_yarn(Rope& rope, const Config& parameters, double theta, int conte
   const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
   const double own = parameters.get("mscale", 0.0);
   const double overall = parameters.get("mscale_all_dim", 0.0);
-  rope.magnitude =
-      read_positive(parameters, "attention_factor", own != 0 && overall != 0 ? gain(own) / gain(overall) : gain(1));
+  // YaRN's own code has `attn_factor`, which multiplies the gain; `transformers` has one that replaces it.
+  const double multiplier =
+      parameters.find<double>("attention_factor") ? 1 : read_positive(parameters, "attn_factor", 1);
+  const double usual = own != 0 && overall != 0 ? gain(own) / gain(overall) : gain(1);
+  rope.magnitude = read_positive(parameters, "attention_factor", usual) * multiplier;
+  if (multiplier != 1) rope.revision = 1;
+  rope.extended_context = static_cast<int>(std::min<double>(std::round(original * factor), kLongestContext));
 }
 
 }  // namespace
@@ -73,6 +78,7 @@ Rope Rope::read(const std::optional<Config>& parameters, const Defaults& default
     rope.frequencies.push_back(dim < turning ? std::pow(theta, -static_cast<double>(dim) / paired) : 0);
   }
   if (!parameters) return rope;
+  parameters->ignore({"type"});
 
   if (type == "linear" || type == "proportional") {
     const double factor = read_positive(*parameters, "factor", type == "linear" ? 0 : 1);
@@ -81,7 +87,9 @@ Rope Rope::read(const std::optional<Config>& parameters, const Defaults& default
     scale_as_llama3(rope, *parameters, defaults.context);
   } else if (type == "yarn") {
     scale_as_yarn(rope, *parameters, theta, defaults.context);
-  } else if (type != "default" && type != "dynamic") {  // Dynamic scaling starts only beyond the model's context.
+  } else if (type == "dynamic") {
+    parameters->ignore({"factor"});  // It starts to act only beyond the model's context.
+  } else if (type != "default") {
     parameters->reject(
         key,
         fmt::format("is '{}', but the supported rope types are default, dynamic, linear, llama3, proportional and yarn",

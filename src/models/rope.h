@@ -13,7 +13,9 @@ namespace quire {
 struct Rope {
   std::vector<double> frequencies;
   double magnitude = 1;
-  std::vector<int> axes;  ///< For each pair, the axis of a Place that turns it. Empty for the first alone.
+  std::vector<int> axes;     ///< For each pair, the axis of a Place that turns it. Empty for the first alone.
+  int extended_context = 0;  ///< The context that YaRN stretches the original one to, or 0.
+  int revision = 0;          ///< As `Model::revision`.
 
   struct Defaults {
     double theta = 10000;

@@ -1,5 +1,7 @@
 // What lies around a decoder's layers.
 
+#include <algorithm>
+
 #include "models/layers.h"
 
 namespace quire {
@@ -71,7 +73,9 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
 }  // namespace
 
 Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs) {
-  Model model{.vocabulary = decoder.vocabulary, .context = decoder.context};
+  Model model{.revision = std::max(decoder.rope.revision, decoder.window_rope.revision),
+              .vocabulary = decoder.vocabulary,
+              .context = std::max(decoder.context, decoder.rope.extended_context)};
   for (const auto& [kv, recurrent] : decoder.layers) {
     model.layers.insert(model.layers.end(), kv.begin(), kv.end());
     model.recurrent.insert(model.recurrent.end(), recurrent.begin(), recurrent.end());

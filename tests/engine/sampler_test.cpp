@@ -60,6 +60,21 @@ TEST(Sampler, FiltersKeepJustTheLikeliest) {
   expect_shares({.top_k = 3, .top_p = 0.75}, {0, 4, 3, 0});
 }
 
+TEST(Sampler, ASuppressedTokenIsDrawnOnlyWhereNothingElseIsAllowed) {
+  const std::vector<float> row = logits();
+  const Sampling sampling{.temperature = 0, .logit_bias = {{300, 100}}};
+  const TokenCounts counts(sampling, {});
+  const std::vector<TokenId> suppressed{-1, 300, 600, 1000};
+  std::vector<std::uint64_t> allowed(mask_words(1000));
+  Sampler sampler;
+  ASSERT_TRUE(sampler.load(row));
+  EXPECT_EQ(sampler.draw({sampling, counts, {}, {}, {}, suppressed}), 900);
+  set_token(allowed, 600, true);
+  EXPECT_EQ(sampler.draw({sampling, counts, {}, {}, allowed, suppressed}), 600);
+  set_token(allowed, 7, true);
+  EXPECT_EQ(sampler.draw({sampling, counts, {}, {}, allowed, suppressed}), 7);
+}
+
 TEST(Sampler, PenaltiesAndBiasShiftTheLogits) {
   const double e = std::exp(1);
   expect_shares({.presence_penalty = 1}, {1, 4 / e, 3, 2}, {600}, {300, 300});

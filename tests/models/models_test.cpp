@@ -72,6 +72,49 @@ TEST_F(Samples, HybridAndLatentModelsKeepWhatTheirPapersSay) {
   EXPECT_EQ(kept("zai-org--GLM-5"), std::pair(78 * (512 + 64 + 128), 0));
 }
 
+std::vector<std::string> unapplied_in(const Config& config) {
+  std::vector<std::string> names;
+  for (const UnreadKeys& file : describe_model(config).unapplied) {
+    for (const UnreadKeys::Key& key : file.keys) names.push_back(key.name);
+  }
+  return names;
+}
+
+TEST_F(Samples, PublishedConfigsHaveNoKeyToWarnOf) {
+  std::vector<std::filesystem::path> files{*samples() / "more-configs/google--gemma-4-26B-A4B/config.json"};
+  for (const auto& file : std::filesystem::directory_iterator(*samples() / "configs")) files.push_back(file.path());
+  for (const auto& file : files) EXPECT_THAT(unapplied_in(Config::read(file)), ::testing::IsEmpty()) << file;
+}
+
+TEST(Configs, AKeyThatCouldChangeAReplyIsNamed) {
+  for (const auto& [more, name] :
+       {std::pair{R"(, "logits_scaling": 8)", "logits_scaling"},
+        {R"(, "sliding_window": 16)", "sliding_window"},
+        {R"(, "is_causal": false)", "is_causal"},
+        {R"(, "top_p": 0.5)", "top_p"},
+        {R"(, "forced_bos_token_id": 0)", "forced_bos_token_id"},
+        {R"(, "layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
+        {R"(, "llama_4_scaling": {"beta": 0.1})", "llama_4_scaling"},
+        {R"(, "rope_scaling": {"factor": 4})", "rope_scaling.factor"},
+        {R"(, "rope_scaling": {"type": "dynamic", "factor": 2, "alpha": 1000})", "rope_scaling.alpha"},
+        {R"(, "rope_scaling": {}, "rope_parameters": {"rope_theta": 5})", "rope_parameters"},
+        {R"(, "model_type": "gemma4_text", "rope_scaling": {"type": "linear", "factor": 2})", "rope_scaling"},
+        {R"(, "model_type": "gemma3_text", "attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+        {R"(, "model_type": "gpt_oss", "num_key_value_heads": 2, "swiglu_alpha": 1)", "swiglu_alpha"},
+        {R"(, "model_type": "glm_moe_dsa", "rope_interleave": false)", "rope_interleave"},
+        {R"(, "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"})",
+         "quantization_config.activation_scheme"}}) {
+    EXPECT_THAT(unapplied_in(small_llama(more)), ::testing::ElementsAre(name));
+  }
+}
+
+TEST(Configs, KeysThatAreOffHarmlessOrRepeatedAreNot) {
+  EXPECT_THAT(unapplied_in(small_llama(R"(, "novel": false, "other": null, "top_p": 1.0, "attention_dropout": 0.1,
+      "layer_types": ["full_attention", "full_attention"], "rope_scaling": {"type": "linear", "factor": 2},
+      "rope_parameters": {"type": "linear", "factor": 2.0})")),
+              ::testing::IsEmpty());
+}
+
 TEST(Configs, AnotherArchitectureIsRefusedByName) {
   EXPECT_THAT(error_of([] { describe_model(small_llama(R"(, "model_type": "mamba2")")); }),
               AllOf(HasSubstr("mamba2"), HasSubstr("llama, mistral")));

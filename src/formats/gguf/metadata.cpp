@@ -6,6 +6,8 @@
 #include <limits>
 #include <type_traits>
 
+#include <fmt/format.h>
+
 #include "base/error.h"
 
 namespace quire::gguf {
@@ -74,6 +76,14 @@ Value take(const Metadata& metadata, std::string_view key, ValueType type, std::
   }
 }
 
+/// As `UnreadKeys` has a value.
+std::string text_of(const Metadata::Stored& values) {
+  if (values.count != 1) return values.count == 0 ? "[]" : "[...]";
+  if (values.type == ValueType::string) return shown(values.bytes.substr(sizeof(std::uint64_t)));
+  const double number = load_number(values.type, values.bytes);
+  return values.type == ValueType::boolean ? fmt::to_string(number != 0) : fmt::to_string(number);
+}
+
 }  // namespace
 
 std::size_t size_of(ValueType type) {
@@ -89,6 +99,7 @@ template <typename Value>
 std::optional<Value> Metadata::find(std::string_view key) const {
   const auto found = values_.find(key);
   if (found == values_.end()) return std::nullopt;
+  read_.insert(found->first);
   auto [type, count, bytes] = found->second;
   if constexpr (requires(Value list) { list.reserve(0); }) {
     Value list(count);
@@ -107,6 +118,14 @@ template std::optional<std::string_view> Metadata::find(std::string_view) const;
 template std::optional<std::vector<int>> Metadata::find(std::string_view) const;
 template std::optional<std::vector<double>> Metadata::find(std::string_view) const;
 template std::optional<std::vector<std::string_view>> Metadata::find(std::string_view) const;
+
+UnreadKeys Metadata::unread(std::string_view prefix) const {
+  UnreadKeys result{source_};
+  for (const auto& [key, values] : values_) {
+    if (key.starts_with(prefix) && !read_.contains(key)) result.keys.push_back({shown(key), text_of(values)});
+  }
+  return result;
+}
 
 void Metadata::reject(std::string_view key, std::string_view reason) const {
   fail(ErrorKind::bad_file, "{}: '{}' {}", source_, key, reason);

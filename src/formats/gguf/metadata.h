@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "formats/unread_keys.h"
 
 namespace quire::gguf {
 
@@ -18,7 +21,8 @@ enum class ValueType : std::uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean,
 std::size_t size_of(ValueType type);
 
 /// A GGUF file's keys, with typed access. Values stay in the file's bytes, which must outlive this object and the
-/// strings that it gives. Every failure is an Error(bad_file) that names the file and the key.
+/// strings that it gives. Every failure is an Error(bad_file) that names the file and the key. It notes what is read,
+/// so one thread uses it at a time.
 ///
 /// `Value` is bool, int, double or std::string_view, or a std::vector of one of the last three. A lone value reads as
 /// a list of one, and a boolean as a number. A 32-bit float reads as the shortest decimal that rounds to it, which is
@@ -57,12 +61,16 @@ class Metadata {
     return find<Value>(key).value_or(std::move(fallback));
   }
 
+  /// The keys that start with `prefix`, and whose values nothing has asked for.
+  UnreadKeys unread(std::string_view prefix) const;
+
   /// Throws "<file>: '<key>' <reason>".
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
 
  private:
   std::string source_;
   std::map<std::string_view, Stored> values_;
+  mutable std::set<std::string_view> read_;
 };
 
 /// The start of a text from a file, in printable ASCII.

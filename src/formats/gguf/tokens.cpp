@@ -17,6 +17,11 @@ constexpr auto kEndSpellings =
                                      "<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>",
                                      "<|end|>", "</s>", "<EOT>", "<end_of_utterance>", "<｜end▁of▁sentence｜>"});
 
+/// The first three only qualify settings that would be named themselves. Quire's penalty has no window.
+constexpr auto kHarmlessSamplingKeys =
+    std::to_array<HarmlessKey>({{"xtc_threshold"}, {"mirostat_tau"}, {"mirostat_eta"}, {"penalty_last_n", {"-1"}}});
+constexpr std::array kMootWithoutPenalty{HarmlessKey{"penalty_last_n"}};
+
 std::optional<float> find_within(const Metadata& metadata, std::string_view name, double most) {
   const std::string key = fmt::format("general.sampling.{}", name);
   const std::optional<double> value = metadata.find<double>(key);
@@ -92,6 +97,10 @@ GenerationConfig read_generation_config(const Metadata& metadata) {
     const std::optional<TokenId> id = find_role(metadata, role, tokens.size());
     if (id && tokens[*id].kind != TokenKind::unused) result.named_tokens.emplace(name, tokens[*id].spelling);
   }
+  result.suppressed_tokens = metadata.get<std::vector<int>>("tokenizer.ggml.suppress_tokens", {});
+  result.suppressed_first_tokens = result.suppressed_tokens;
+  result.unapplied = metadata.unread("general.sampling.").without({kHarmlessSamplingKeys});
+  if (result.repetition_penalty.value_or(1) == 1) result.unapplied = result.unapplied.without({kMootWithoutPenalty});
   return result;
 }
 

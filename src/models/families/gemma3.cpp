@@ -21,7 +21,10 @@ void read_ropes(const Config& config, Decoder& decoder) {
   const std::optional<Config> by_type = config.section("rope_parameters");
   const auto section = [&](std::string_view type) { return by_type ? by_type->section(type) : std::nullopt; };
   if (const std::optional<Config> full = section("full_attention")) {
-    decoder.rope = Rope::read(full, {decoder.rope_theta, decoder.head_dim, decoder.context});
+    const double theta = read_positive(config, "rope_theta", decoder.rope_theta);
+    decoder.rope = Rope::read(full, {theta, decoder.head_dim, decoder.context});
+  } else {
+    decoder.read_rope(config);
   }
   const double local_theta = read_positive(config, "rope_local_base_freq", 10000);
   decoder.window_rope = Rope::read(section("sliding_attention"), {local_theta, decoder.head_dim, decoder.context});
@@ -45,7 +48,7 @@ Model gemma3(const Config& config) {
                   .gating = {Gating::Kind::gelu_tanh},
                   .head_norms = true,
                   .norm_offset = 1};
-  decoder.read(text);
+  decoder.read_without_rope(text);
   read_ropes(text, decoder);
   const int period = read_size(text, "sliding_window_pattern", 6);
   decoder.read_windows(text, 4096, [&](int layer) { return (layer + 1) % period != 0; });

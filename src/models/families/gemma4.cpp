@@ -150,7 +150,7 @@ Model gemma4_model(const Config& config, const Variant& variant) {
                   .tied_embeddings = config.get("tie_word_embeddings", true),
                   .gating = {Gating::Kind::gelu_tanh},
                   .head_norms = true};
-  decoder.read(text);
+  decoder.read_without_rope(text);
   decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
   decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
   decoder.attention_scale = 1;

@@ -126,6 +126,7 @@ Model glm_moe_dsa(const Config& config) {
                                          read_size(config, "index_topk", 2048, 1 << 20)};
   if (indexer.head_dim < glm.attention.rotary_dim) config.reject("index_head_dim", "is less than qk_rope_head_dim");
   glm.attention.indexer = indexer;
+  config.ignore({"layer_types"});  // They all have one type.
   const std::vector<bool> shared = read_shared_indexers(config, glm.decoder.layer_count);
   return glm_model(config, std::move(glm), shared);
 }

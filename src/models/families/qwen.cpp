@@ -17,12 +17,14 @@ Model qwen(const Config& config, Decoder decoder) {
     const int full_layers = config.get("max_window_layers", 28);
     decoder.read_windows(config, 4096, [&](int layer) { return layer >= full_layers; });
   }
+  config.ignore({"sliding_window", "max_window_layers"});
   return stack(std::move(decoder), pre_norm_layer);
 }
 
 }  // namespace
 
 Model qwen2(const Config& config) {
+  config.ignore({"attention_bias"});
   return qwen(config, {.qkv_bias = true});
 }
 
@@ -49,6 +51,7 @@ Model qwen3_moe(const Config& config) {
       .intermediate = 6144, .kv_heads = 4, .context = 32768, .qkv_bias = bias, .output_bias = bias, .head_norms = true};
   decoder.read(config);
   if (config.get("use_sliding_window", false)) decoder.read_windows(config, 4096, [](int /*layer*/) { return true; });
+  config.ignore({"sliding_window", "max_window_layers"});
   Mixture mixture{read_size(config, "num_experts", config.get("num_local_experts", 128), kMostExperts),
                   read_size(config, "moe_intermediate_size", 768)};
   mixture.routing = {.chosen = read_size(config, "num_experts_per_tok", 8, mixture.count),

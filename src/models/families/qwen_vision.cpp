@@ -46,6 +46,7 @@ std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId us
   if (const int width = own.get("out_hidden_size", 3584); width != hidden) {
     log::warning("pictures are off: the encoder's out_hidden_size is {}, but the text model's width is {}", width,
                  hidden);
+    config.ignore({"vision_config"});
     return std::nullopt;
   }
   VisionTransformer tower{.names = {.prefixes = {"model.visual.", "vision_tower.", "visual."},

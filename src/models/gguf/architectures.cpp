@@ -17,9 +17,17 @@ constexpr std::string_view kKvHeads = "attention.head_count_kv";
 constexpr std::string_view kWindow = "attention.sliding_window";
 constexpr std::string_view kWindowPattern = "attention.sliding_window_pattern";
 
-int head_dim(const Translation& model) {
-  const int heads = std::max(model.in_all_layers("attention.head_count"), 1);
-  return model.find<int>("attention.key_length").value_or(model.get<int>("embedding_length") / heads);
+/// The converter writes either of two keys as `yarn_attn_factor`: `attention_factor`, which replaces the gain that YaRN
+/// works out, or `attn_factor`, which multiplies it. A gain sharpens attention, so only a value above 1 is taken for
+/// one.
+void translate_yarn_gain(Translation& model, const std::string& section) {
+  const double stated = model.find<double>("rope.scaling.yarn_attn_factor").value_or(1);
+  const double value = stated * model.find<double>("rope.scaling.attn_factor").value_or(1);
+  if (stated > 1) {
+    model.set(section + ".attention_factor", value);
+  } else if (value != 1) {
+    model.set(section + ".attn_factor", value);
+  }
 }
 
 /// Llama 3's scaling is not among these: it comes as the tensor `rope_freqs`.
@@ -36,7 +44,7 @@ void translate_rope(Translation& model, const std::string& section, double usual
   model.set_text(key("rope_type"), type);
   model.set(key("factor"), factor);
   model.copy_if_present("rope.scaling.original_context_length", key("original_max_position_embeddings"));
-  model.copy_if_present("rope.scaling.yarn_attn_factor", key("attention_factor"));
+  if (type == "yarn") translate_yarn_gain(model, section);
   model.copy_if_present("rope.scaling.yarn_beta_fast", key("beta_fast"));
   model.copy_if_present("rope.scaling.yarn_beta_slow", key("beta_slow"));
   model.set(key("truncate"), model.find<bool>("rope.scaling.yarn_truncate").value_or(true));
@@ -59,7 +67,7 @@ void translate_outline(Translation& model) {
 }
 
 void translate_sizes(Translation& model) {
-  model.set("head_dim", head_dim(model));
+  model.set("head_dim", model.head_dim());
   if (model.contains(kKvHeads)) model.set("num_key_value_heads", model.in_all_layers(kKvHeads));
   if (model.contains("feed_forward_length")) model.set("intermediate_size", model.in_all_layers("feed_forward_length"));
 }
@@ -97,7 +105,7 @@ void plain(Translation& model) {
 void llama(Translation& model) {
   if (model.find<int>("expert_count").value_or(0) > 0)
     model.reject("expert_count", "marks Mixtral, which is not supported");
-  if (model.find<int>("rope.dimension_count").value_or(head_dim(model)) != head_dim(model)) {
+  if (model.find<int>("rope.dimension_count").value_or(model.head_dim()) != model.head_dim()) {
     model.reject("rope.dimension_count", "must be the size of a head");
   }
   plain(model);
@@ -129,7 +137,7 @@ void qwen3_vl(Translation& model) {
 
 void qwen3_5(Translation& model) {
   qwen3_vl(model);
-  model.set("partial_rotary_factor", model.get<double>("rope.dimension_count") / std::max(head_dim(model), 1));
+  model.set("partial_rotary_factor", model.get<double>("rope.dimension_count") / std::max(model.head_dim(), 1));
   model.copy("ssm.conv_kernel", "linear_conv_kernel_dim");
   model.copy("ssm.state_size", "linear_key_head_dim");
   model.copy("ssm.group_count", "linear_num_key_heads");
@@ -170,7 +178,7 @@ void gemma3(Translation& model) {
   // The converter drops this number. It is the size of a head in all published models but the 27B, with its 62 layers.
   const int heads = std::max(model.in_all_layers("attention.head_count"), 1);
   model.set("query_pre_attn_scalar",
-            model.layers() == 62 ? model.get<int>("embedding_length") / heads : head_dim(model));
+            model.layers() == 62 ? model.get<int>("embedding_length") / heads : model.head_dim());
   if (const double scale = model.find<double>("attention.scale").value_or(0); scale > 0) {
     model.set("query_pre_attn_scalar", 1 / (scale * scale));
   }

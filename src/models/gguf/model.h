@@ -17,6 +17,9 @@ class Projector;
 
 Config read_config(const Files& files, const Projector* projector = nullptr);
 
+/// The keys that could change a reply, and that are still unread once the config and the preprocessor have been made.
+std::vector<UnreadKeys> unapplied_keys(const Files& files, const Files* projector = nullptr);
+
 /// `files`, and the projector's, must outlive it. A tensor that has no other name keeps its own.
 class Tensors final : public TensorSource {
  public:

@@ -48,6 +48,11 @@ int Translation::in_all_layers(std::string_view key) const {
   return value;
 }
 
+int Translation::head_dim() const {
+  const int heads = std::max(in_all_layers("attention.head_count"), 1);
+  return find<int>("attention.key_length").value_or(get<int>("embedding_length") / heads);
+}
+
 void Translation::reject(std::string_view key, std::string_view reason) const {
   files_.metadata().reject(whole(key), reason);
 }

@@ -37,6 +37,8 @@ class Translation {
   /// The same, where the layers that have a value other than 0 must agree on it.
   int in_all_layers(std::string_view key) const;
 
+  int head_dim() const;
+
   bool contains(std::string_view key) const { return files_.metadata().contains(whole(key)); }
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
 
