@@ -7,6 +7,7 @@
 
 #include "base/dequantize.h"
 #include "base/half.h"
+#include "base/weight_search.h"
 
 namespace quire {
 namespace {
@@ -24,8 +25,9 @@ void store(void* bytes, std::size_t index, Element element) {
 }
 
 PackedForm form_of(const StoredRows& part, std::optional<WeightFormat> quantize) {
-  const WeightFormat format = packed_format(part.format, quantize);
-  if (is_float(format) || format != part.format) return {format};
+  const WeightFormat format = packed_format(part, quantize);
+  if (is_float(format)) return {format};
+  if (format != part.format) return {format, Scaling::of({.format = format})};
   if (format == WeightFormat::fp8) return {format, {Scaling::Type::f32, part.grid.tile_columns}};
   return {format, Scaling::of(part)};
 }
@@ -207,8 +209,9 @@ class Lane {
   int block_bytes_;
 };
 
-/// Packs all of `part` into a panel, from lane `first` on.
-void put_rows(const StoredRows& part, int columns, const Panel& panel, int first) {
+/// Packs all of `part`, which is of `source`, into a panel, from lane `first` on.
+void put_rows(const MatrixSource& source, const StoredRows& part, const Panel& panel, int first) {
+  const int columns = source.columns;
   const WeightFormat format = panel.form.format;
   if (is_float(format)) {
     const auto put = format == WeightFormat::f32 ? put_floats<float> : put_floats<std::uint16_t>;
@@ -219,12 +222,20 @@ void put_rows(const StoredRows& part, int columns, const Panel& panel, int first
   const bool kept = format == part.format;
   RowCodes codes(format, kept ? Scaling::of(part) : panel.form.scaling, columns);
   std::vector<float> values(kept ? 0 : codes.codes.size());
+  std::vector<float> importance = source.importance.empty() ? std::vector<float>(columns, 1) : source.importance;
+  importance.resize(values.size());
   for (int row = 0; row < part.count; ++row) {
     if (kept) {
       codes.read(part, row);
     } else {
       dequantize_row(part, row, columns, values.data());
-      (format == WeightFormat::q4_0 ? quantize<WeightFormat::q4_0> : quantize<WeightFormat::q8_0>)(values, codes);
+      if (format == WeightFormat::q8_0) {
+        quantize<WeightFormat::q8_0>(values, codes);
+      } else if (format == WeightFormat::q4_0) {
+        quantize<WeightFormat::q4_0>(values, codes);
+      } else {
+        search_codes(values, importance, codes);
+      }
     }
     const Lane lane(panel, first + row);
     is_coded(format) ? lane.put_codes(codes) : lane.put_fp8(codes);
@@ -273,7 +284,7 @@ void pack_panel(const MatrixSource& source, const Panel& panel) {
   for (const StoredRows& part : source.parts) {
     const int first = std::max(start, panel.first_row);
     const int end = std::min(start + part.count, panel.first_row + panel.rows);
-    if (first < end) put_rows(part.take(first - start, end - first), source.columns, panel, first - panel.first_row);
+    if (first < end) put_rows(source, part.take(first - start, end - first), panel, first - panel.first_row);
     start += part.count;
   }
 }

@@ -12,6 +12,7 @@ namespace quire {
 /// different rows. So each output is summed in column order whatever the vector's width or the number of tokens.
 ///
 /// The blocks of each span of columns follow a header, which floats lack. A word is 32 bits for each of the 32 rows.
+/// The last span may have fewer blocks than the others.
 ///
 ///     header          scales [32 rows], offsets [32 rows], then words that hold each row's factors as a stream of bits
 ///     floats, fp8     [32 columns][32 rows]

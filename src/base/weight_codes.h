@@ -88,9 +88,12 @@ constexpr Coding coding_of(WeightFormat format) {
   }
 }
 
-/// The format that a part ends in. Codes that are no wider than those of `quantize` are kept as they are.
-constexpr WeightFormat packed_format(WeightFormat stored, std::optional<WeightFormat> quantize) {
-  return quantize && (!is_coded(stored) || coding_of(stored).bits > coding_of(*quantize).bits) ? *quantize : stored;
+/// The format that a part ends in. Codes that are no wider than those it would get are kept as they are.
+constexpr WeightFormat packed_format(const StoredRows& part, std::optional<WeightFormat> quantize) {
+  using enum WeightFormat;
+  if (!quantize) return part.format;
+  const WeightFormat wanted = quantize == q4_k ? std::array{q4_k, q5_k, q6_k}[part.extra_bits] : *quantize;
+  return is_coded(part.format) && coding_of(part.format).bits <= coding_of(wanted).bits ? part.format : wanted;
 }
 
 /// How scales and offsets are stored, and the columns that each spans.

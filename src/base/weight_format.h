@@ -92,6 +92,8 @@ struct StoredRows {
   int step = 1;
   int count = 0;
 
+  int extra_bits = 0;  ///< Where the matrix is quantised to q4_k, 1 makes these rows q5_k, and 2 q6_k.
+
   /// The number in the stored matrix of one of these rows.
   std::size_t row(int index) const { return first + static_cast<std::size_t>(index) * step; }
 
@@ -109,8 +111,9 @@ struct StoredRows {
 struct MatrixSource {
   std::vector<StoredRows> parts;
   int columns = 0;
-  std::optional<WeightFormat> quantize;  ///< q8_0 or q4_0. `packed_format` says which parts it changes.
+  std::optional<WeightFormat> quantize;  ///< q8_0, q4_0 or q4_k. `packed_format` says which parts it changes.
   std::vector<float> bias;               ///< One for each row, or none.
+  std::vector<float> importance;         ///< For q4_k, one for each column; or none, if all count alike.
 };
 
 }  // namespace quire

@@ -31,6 +31,12 @@ int checked(std::string_view flag, int value, int lowest, int highest) {
   return value;
 }
 
+std::optional<WeightFormat> quantized_format(Quantize quantize) {
+  if (quantize == Quantize::as_stored) return std::nullopt;
+  if (quantize == Quantize::q8_0) return WeightFormat::q8_0;
+  return quantize == Quantize::q4 ? WeightFormat::q4_k : WeightFormat::q4_0;
+}
+
 KvBound settle_bound(const EngineOptions& options) {
   checked("--keep", options.keep, 0, kMostTokens);
   if (!options.max_kv_size) return {};
@@ -85,9 +91,7 @@ Settings settle(const EngineOptions& options, const Model& model) {
   Settings settings;
   settings.threads = checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
   settings.load.bound = settle_bound(options);
-  if (options.quantize != Quantize::as_stored) {
-    settings.load.quantize = options.quantize == Quantize::q8_0 ? WeightFormat::q8_0 : WeightFormat::q4_0;
-  }
+  settings.load.quantize = quantized_format(options.quantize);
 
   SchedulerLimits& limits = settings.limits;
   limits.sequences = checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultSequences), 1, 4096);

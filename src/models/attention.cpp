@@ -24,8 +24,10 @@ std::vector<Projection> read_inputs(const Layer& layer, const LayerState& state,
   if (options.alias_of) {
     for (const char* own : {"k_", "v_"}) layer.recorder.weights().skip(layer.prefix + "self_attn." + own);
   } else {
-    append_rotary(linear("k_proj", state.kv_heads));
-    if (!options.keys_as_values) parts.push_back(linear("v_proj", state.kv_heads));
+    // A head that several queries share is both cheaper to keep precise and more harmful to round.
+    const int bits = state.kv_heads < decoder.heads ? 2 : 1;
+    append_rotary(linear("k_proj", state.kv_heads).with_extra_bits(bits));
+    if (!options.keys_as_values) parts.push_back(linear("v_proj", state.kv_heads).with_extra_bits(bits));
   }
   for (int head = 0; options.gated && head < decoder.heads; ++head) {
     parts.push_back(queries.take((2 * head + 1) * dim, dim));

@@ -121,7 +121,7 @@ void LatentAttention::record(const Layer& layer, BufferId in) const {
   const auto linear = [&](const std::string& name, int rows) {
     return layer.linear("self_attn." + name, rows, decoder.hidden, decoder.qkv_bias);
   };
-  const Projection row = linear("kv_a_proj_with_mqa", kv_rank + rotary_dim);
+  const Projection row = linear("kv_a_proj_with_mqa", kv_rank + rotary_dim).with_extra_bits(2);
   std::vector<Projection> parts{row.take(0, kv_rank)};
   append_rotary(*this, row.take(kv_rank, rotary_dim), parts);
   if (query_rank != 0) parts.push_back(linear("q_a_proj", query_rank));

@@ -31,7 +31,8 @@ void Layer::mlp(BufferId in, BufferId out, const MlpOptions& options) const {
   const View inner = recorder.whole(recorder.buffer("inner", width));
   recorder.add(op::GatedMatMul{in, matrix(options.gate), matrix(options.up), decoder.gating, inner.buffer});
   if (options.sigmoid_of) recorder.add(op::Multiply{*options.sigmoid_of, Activation::sigmoid, inner, inner});
-  output(name(options.down), inner.buffer, out, decoder.mlp_bias);
+  const Projection down = linear(name(options.down), decoder.hidden, width, decoder.mlp_bias).with_extra_bits(1);
+  recorder.add(op::MatMul{inner.buffer, recorder.matrix({down}, width), out, out == hidden});
 }
 
 BufferId Layer::convolve(View in, const Convolution& convolution) const {

@@ -58,7 +58,7 @@ std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::str
   for (int expert = 0; expert < mixture.count; ++expert) {
     experts[expert] = {recorder.matrix({gates[expert]}, layer.decoder.hidden),
                        recorder.matrix({ups[expert]}, layer.decoder.hidden),
-                       recorder.matrix({downs[expert]}, mixture.inner)};
+                       recorder.matrix({downs[expert].with_extra_bits(1)}, mixture.inner)};
   }
   return experts;
 }

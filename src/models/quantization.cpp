@@ -83,7 +83,7 @@ Quantization Quantization::read(const Config& config) {
     quantization.method = Method::mxfp4_experts;
   } else {
     section->reject("quant_method", fmt::format("is '{}', which is not supported; use a GGUF, MLX, FP8 or MXFP4 model, "
-                                                "or the unquantised one with --quantize q8_0 or q4_0",
+                                                "or the unquantised one with --quantize q8_0 or q4",
                                                 method.value_or("")));
   }
   return quantization;

@@ -4,22 +4,37 @@
 
 #include "base/dequantize.h"
 #include "base/weight_codes.h"
+#include "base/weight_search.h"
 
 namespace quire {
+namespace {
+
+/// Only K-quants come with 6 bits.
+std::optional<WeightFormat> narrowest(Recorder::Precision precision, std::optional<WeightFormat> quantize) {
+  using enum Recorder::Precision;
+  if (!quantize || precision == as_stored) return std::nullopt;
+  const bool allowed = precision == any || (precision == at_least_6_bits && quantize == WeightFormat::q4_k);
+  return allowed ? quantize : WeightFormat::q8_0;
+}
+
+}  // namespace
 
 MatrixId Recorder::matrix(const std::vector<Projection>& parts, int columns, Precision precision) {
-  MatrixSource source{.columns = columns};
-  if (options_.quantize && precision != Precision::as_stored) {
-    source.quantize = precision == Precision::at_least_8_bits ? WeightFormat::q8_0 : *options_.quantize;
-  }
+  MatrixSource source{.columns = columns, .quantize = narrowest(precision, options_.quantize)};
   const bool biased = std::ranges::any_of(parts, [](const Projection& part) { return !part.bias.empty(); });
   for (const auto& [rows, bias] : parts) {
     if (rows.count == 0) continue;
     source.parts.push_back(rows);
+    if (precision == Precision::at_least_6_bits) source.parts.back().extra_bits = 2;
     source.bias.insert(source.bias.end(), bias.begin(), bias.end());
     if (biased && bias.empty()) source.bias.insert(source.bias.end(), rows.count, 0);
     if (precision != Precision::any) continue;
-    weights_by_format_[packed_format(rows.format, source.quantize)] += std::int64_t{rows.count} * columns;
+    weights_by_format_[packed_format(rows, source.quantize)] += std::int64_t{rows.count} * columns;
+  }
+  const auto is_searched = [&](const StoredRows& part) { return packed_format(part, source.quantize) != part.format; };
+  if (!options_.counts_only && source.quantize == WeightFormat::q4_k &&
+      std::ranges::any_of(source.parts, is_searched)) {
+    source.importance = estimate_importance(source.parts, columns);
   }
   const MatrixId id = backend_.add_matrix(source);
   weights_.drop_resident();

@@ -16,7 +16,7 @@ namespace quire {
 class Recorder {
  public:
   /// How far `--quantize` may take a matrix.
-  enum class Precision { any, at_least_8_bits, as_stored };
+  enum class Precision { any, at_least_6_bits, at_least_8_bits, as_stored };
 
   Recorder(Weights& weights, WeightSink& backend, const LoadOptions& options)
       : weights_(weights), backend_(backend), options_(options) {}

@@ -43,7 +43,7 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
   apply_stored_rope(weights, decoder.rope);
   const auto token_matrix = [&](const std::string& name) {
     return recorder.matrix({weights.linear(name, decoder.vocabulary, decoder.hidden)}, decoder.hidden,
-                           Recorder::Precision::at_least_8_bits);
+                           Recorder::Precision::at_least_6_bits);
   };
   const MatrixId embedding = token_matrix(body + "embed_tokens");
   const Layer whole{recorder, decoder, 0, body, recorder.buffer("hidden", decoder.hidden)};

@@ -50,6 +50,12 @@ Projection Projection::take(int from, int count, int stride) const {
   return some;
 }
 
+Projection Projection::with_extra_bits(int bits) const {
+  Projection finer = *this;
+  finer.rows.extra_bits = bits;
+  return finer;
+}
+
 Weights::Found Weights::get(const std::string& name, const StoredTensor& expected) {
   used_.insert(name);
   return {source_.get(name, expected), name};

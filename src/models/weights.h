@@ -17,6 +17,9 @@ struct Projection {
 
   /// `count` of these rows: every `stride`th, from row `from`.
   Projection take(int from, int count, int stride = 1) const;
+
+  /// For rows whose errors do more harm than others'. See `StoredRows::extra_bits`.
+  Projection with_extra_bits(int bits) const;
 };
 
 /// Reads a model's tensors in whatever form they are stored, checks their types and shapes, and notes which were read.

@@ -57,3 +57,16 @@ def test_tensors_that_the_model_does_not_read_are_named(tmp_path):
     done = run("generate", folder, "--prompt", "Hello", "--max-tokens", "1")
     assert done.returncode == 0
     assert "does not use 6 of its tensors, such as model.layers.0.mlp.down_proj.bias" in done.stderr
+
+
+def test_q4_is_planned_and_has_a_cache_of_its_own(tmp_path):
+    model, prompt = MODELS / "llama", token_ids(65, 1)
+    assert json.loads(run("plan", model, "--json", "--quantize", "q4").stdout)["weights"] == "q4_k"
+    with Server(model, "--quantize", "q4_0", "--cache-dir", tmp_path) as server:
+        other, _ = server.sample(prompt=prompt)
+    with Server(model, "--quantize", "q4", "--cache-dir", tmp_path) as server:
+        cold, cached = server.sample(prompt=prompt)
+    assert cached == 0
+    assert cold != other
+    with Server(model, "--quantize", "q4", "--cache-dir", tmp_path) as server:
+        assert server.sample(prompt=prompt) == (cold, 64)

@@ -1,4 +1,4 @@
-add_library(quire_dense_model STATIC dense_model.cpp)
+add_library(quire_dense_model STATIC dense_model.cpp rounded_model.cpp)
 target_link_libraries(quire_dense_model PUBLIC quire_models quire_test_support)
 
 quire_test(engine

@@ -37,7 +37,8 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(std::pair{"llama_odd", Quantize::as_stored}, std::pair{"mistral", Quantize::as_stored},
                       std::pair{"qwen3", Quantize::as_stored}, std::pair{"qwen2", Quantize::q8_0},
                       std::pair{"llama_odd", Quantize::q4_0}, std::pair{"gpt_oss_mxfp4", Quantize::as_stored},
-                      std::pair{"qwen3_5_moe", Quantize::q8_0}, std::pair{"glm_moe_dsa", Quantize::as_stored}),
+                      std::pair{"qwen3_5_moe", Quantize::q8_0}, std::pair{"qwen3_moe_odd", Quantize::q4},
+                      std::pair{"glm_moe_dsa", Quantize::as_stored}),
     [](const auto& test) { return fmt::format("{}_{}", test.param.first, test.index); });
 
 /// A model, its KV bits, and whether it is bounded.

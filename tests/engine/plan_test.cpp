@@ -50,7 +50,7 @@ TEST_P(Plan, BytesForEachTokenAreWhatThePoolCharges) {
 }
 
 TEST_P(Plan, WeightsAreWhatTheBackendHolds) {
-  for (const Quantize quantize : {Quantize::as_stored, Quantize::q4_0}) {
+  for (const Quantize quantize : {Quantize::as_stored, Quantize::q4_0, Quantize::q4}) {
     const EngineOptions options{.threads = 1, .quantize = quantize};
     const Engine engine(tiny_model(GetParam()), options);
     // The backend aligns each vector, which shows in so small a model. A config does not say all about a quantised one.

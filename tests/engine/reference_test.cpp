@@ -1,5 +1,5 @@
-// Logprobs against those of fp32 `transformers`, which tools/make_tiny_models.py stored beside each model, and against
-// a plain model with a dense mask.
+// Logprobs against those of fp32 `transformers`, which tools/make_tiny_models.py stored beside each model; against
+// float models with the weights that quantising gives; and against a plain model with a dense mask.
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +9,7 @@
 
 #include "engine/dense_model.h"
 #include "engine/harness.h"
+#include "engine/rounded_model.h"
 #include "support/vulkan.h"
 
 namespace quire::testing {
@@ -19,17 +20,29 @@ struct Errors {
   double worst = 0;
 };
 
-Errors compare(const std::string& name, const EngineOptions& options) {
-  const Json reference = read_json_file(tiny_model(name) / "reference.json");
-  Engine engine(tiny_model(name), options);
-  const StreamUpdate scored = run(engine, scoring(reference["tokens"]));
-  const std::vector<double> expected = reference["logprobs"];
-  EXPECT_EQ(scored.tokens.size(), expected.size());
+Json reference_of(const std::string& name) {
+  return read_json_file(tiny_model(name) / "reference.json");
+}
 
+std::vector<double> logprobs_of(Engine& engine, const std::vector<TokenId>& tokens) {
+  const StreamUpdate scored = run(engine, scoring(tokens));
+  std::vector<double> logprobs(scored.tokens.size());
+  std::ranges::transform(scored.tokens, logprobs.begin(), &TokenEvent::logprob);
+  return logprobs;
+}
+
+Errors errors_between(const std::vector<double>& got, const std::vector<double>& expected) {
+  EXPECT_EQ(got.size(), expected.size());
   std::vector<double> errors(expected.size());
-  for (std::size_t at = 0; at < errors.size(); ++at) errors[at] = std::abs(scored.tokens.at(at).logprob - expected[at]);
+  for (std::size_t at = 0; at < errors.size(); ++at) errors[at] = std::abs(got.at(at) - expected[at]);
   std::ranges::sort(errors);
-  const Errors result{errors[errors.size() / 2], errors.back()};
+  return {errors[errors.size() / 2], errors.back()};
+}
+
+Errors compare(const std::string& name, const EngineOptions& options) {
+  const Json reference = reference_of(name);
+  Engine engine(tiny_model(name), options);
+  const Errors result = errors_between(logprobs_of(engine, reference["tokens"]), reference["logprobs"]);
   fmt::print("{}, {} weights, {}-bit KV: median error {:.5f}, worst {:.5f}\n", name, engine.info().weight_format,
              options.kv_bits, result.median, result.worst);
   return result;
@@ -59,10 +72,8 @@ TEST_P(Reference, LogprobsMatchTransformersOnVulkan) {
 }
 
 // These models' logprobs spread over several nats, and are made to be sensitive. A wrong layout is off by that much.
-TEST_P(Reference, SmallerFormatsStayClose) {
+TEST_P(Reference, SmallerKvStaysClose) {
   const double flips = has_indexer(GetParam()) ? 0.5 : 0;
-  EXPECT_LT(compare(GetParam(), {.quantize = Quantize::q8_0}).median, 0.3 + flips);
-  EXPECT_LT(compare(GetParam(), {.quantize = Quantize::q4_0}).median, 1.4 + flips);
   EXPECT_LT(compare(GetParam(), {.kv_bits = 8}).median, 0.04 + flips);
   EXPECT_LT(compare(GetParam(), {.kv_bits = 4}).median, 0.45 + flips);
 }
@@ -72,6 +83,64 @@ INSTANTIATE_TEST_SUITE_P(Families, Reference,
                                            "gpt_oss", "gpt_oss_mxfp4", "qwen3_moe", "qwen3_moe_odd", "qwen3_5",
                                            "qwen3_5_moe", "qwen3_5_odd", "lfm2", "glm4_moe_lite", "glm_odd",
                                            "glm_moe_dsa", "glm_moe_dsa_fp8", "gemma4", "gemma4_moe"),
+                         [](const auto& test) { return test.param; });
+
+class SameWeights : public ::testing::TestWithParam<std::string> {
+ protected:
+  std::vector<double> score(const std::filesystem::path& model, EngineOptions options) const {
+    options.threads = 1;
+    Engine engine(model, options);
+    return logprobs_of(engine, tokens_);
+  }
+
+  std::vector<double> score_rounded(WeightFormat format, const EngineOptions& options, float gain = 1) const {
+    const ScratchFolder folder;
+    write_rounded_model(tiny_model(GetParam()), format, folder, gain);
+    return score(folder.path(), options);
+  }
+
+  /// The same comparison must notice scales that are off by the factor `mistake`.
+  void expect_within(double tolerance, float mistake, DeviceChoice device) const {
+    for (const auto& [quantize, format] : {std::pair{Quantize::q8_0, WeightFormat::q8_0},
+                                           {Quantize::q4_0, WeightFormat::q4_0},
+                                           {Quantize::q4, WeightFormat::q4_k}}) {
+      const std::vector<double> got = score(tiny_model(GetParam()), {.device = device, .quantize = quantize});
+      const double error = errors_between(got, score_rounded(format, {})).median;
+      const double planted = errors_between(got, score_rounded(format, {}, mistake)).median;
+      fmt::print("{}, {}: median error {:.5f}, and {:.5f} with the mistake\n", GetParam(), name_of(format), error,
+                 planted);
+      EXPECT_LT(error, tolerance) << name_of(format);
+      EXPECT_GT(planted, tolerance) << name_of(format);
+    }
+  }
+
+ private:
+  std::vector<TokenId> tokens_ = reference_of(GetParam())["tokens"];
+};
+
+// Only 8-bit activations separate the two. An indexer's choices and a delta net's state magnify their error.
+TEST_P(SameWeights, QuantisedMatchFloats) {
+  expect_within(has_indexer(GetParam()) || GetParam().starts_with("qwen3_5") ? 0.25 : 0.1, 1.0625F, {});
+}
+
+TEST_P(SameWeights, QuantisedMatchFloatsOnVulkan) {
+  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
+  expect_within(0.001, 1 + 1.0F / 127, kVulkan);
+}
+
+// Weights that lie on the grid already get the same codes again, so any other rounding shows in the bits.
+TEST_P(SameWeights, RoundingIsThatOfTheDefinitions) {
+  for (const auto& [quantize, format] :
+       {std::pair{Quantize::q8_0, WeightFormat::q8_0}, {Quantize::q4_0, WeightFormat::q4_0}}) {
+    EXPECT_EQ(score(tiny_model(GetParam()), {.quantize = quantize}), score_rounded(format, {.quantize = quantize}))
+        << name_of(format);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SameWeights,
+                         ::testing::Values("llama", "llama_odd", "mistral", "qwen2", "qwen3", "gemma3", "gpt_oss",
+                                           "qwen3_moe", "qwen3_moe_odd", "qwen3_5", "qwen3_5_moe", "qwen3_5_odd",
+                                           "lfm2", "glm4_moe_lite", "glm_odd", "glm_moe_dsa", "gemma4", "gemma4_moe"),
                          [](const auto& test) { return test.param; });
 
 // The reference is mlx-lm on the same codes, with fp32 activations. Rounding those must cost less than rounding both

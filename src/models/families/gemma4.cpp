@@ -77,7 +77,7 @@ void record_layer_inputs(const Layer& model, const Gemma4& gemma) {
   const Decoder& decoder = model.decoder;
   const View inputs = recorder.whole(layer_inputs(model, gemma));
   const MatrixId table = recorder.matrix({model.linear("embed_tokens_per_layer", gemma.input_vocabulary, inputs.width)},
-                                         inputs.width, Recorder::Precision::at_least_8_bits);
+                                         inputs.width, Recorder::Precision::at_least_6_bits);
   recorder.add(op::Embed{table, std::sqrt(static_cast<float>(gemma.input_width)), inputs.buffer});
   const View projected = recorder.whole(recorder.project(
       model.hidden, {model.linear("per_layer_model_projection", inputs.width, decoder.hidden)}, "projected"));

@@ -46,7 +46,7 @@ std::vector<op::Experts::Expert> load_gpt_oss_experts(const Layer& layer, const 
   for (int expert = 0; expert < mixture.count; ++expert) {
     experts[expert] = {recorder.matrix({both[expert].take(0, mixture.inner, 2)}, hidden),
                        recorder.matrix({both[expert].take(1, mixture.inner, 2)}, hidden),
-                       recorder.matrix({downs[expert]}, mixture.inner)};
+                       recorder.matrix({downs[expert].with_extra_bits(1)}, mixture.inner)};
   }
   return experts;
 }
