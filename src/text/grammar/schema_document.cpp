@@ -77,7 +77,7 @@ Verdict::Kind SchemaDocument::judge(const Json& schema, const Json& value) {
 }
 
 void SchemaDocument::cannot_enforce(const Json& schema, std::string_view keyword, std::string_view reason) {
-  ask_for_check();
+  needs_check_ = true;
   if (!options_.strict) return;
   fail_field(options_.field,
              "is strict, but its keyword '{}' at {} cannot be enforced{}{}. Remove it, or turn 'strict' off", keyword,

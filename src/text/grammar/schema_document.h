@@ -48,9 +48,8 @@ class SchemaDocument {
   /// Throws if the schema is strict. Otherwise the keyword is left to the check.
   void cannot_enforce(const Json& schema, std::string_view keyword, std::string_view reason = {});
 
-  /// Whether finished values must be checked against the schema.
+  /// Whether some keyword was left to the check.
   bool needs_check() const { return needs_check_; }
-  void ask_for_check() { needs_check_ = true; }
 
   [[noreturn]] void malformed(const Json& schema, std::string_view keyword, std::string_view reason) const;
 

@@ -40,7 +40,8 @@ class SchemaWriter {
         network_.skip(routine, shape_routine(std::move(shape), value.raw));
       }
     }
-    return {start, document_.needs_check()};
+    // Among unique items, the masks take an object that has a key twice for a new one.
+    return {start, document_.needs_check() || (has_unique_arrays_ && has_unnamed_keys_)};
   }
 
  private:
@@ -204,8 +205,7 @@ class SchemaWriter {
       refuse(shape, {"uniqueItems"}, false, "this model does not write its arguments as JSON");
       return false;
     }
-    // The masks take an object that has a key twice for a new one.
-    document_.ask_for_check();
+    has_unique_arrays_ = true;
     return true;
   }
 
@@ -263,6 +263,7 @@ class SchemaWriter {
     }
     if (reader_.takes_other_keys(shape)) patterns.push_back({});
     if (patterns.empty()) return std::nullopt;
+    has_unnamed_keys_ = true;
 
     std::vector<std::u32string> names;
     for (const std::string_view name : reader_.named_keys(shape)) names.push_back(code_points(name));
@@ -316,6 +317,8 @@ class SchemaWriter {
   ShapeReader reader_;
   Notation notation_;
   std::deque<Json> constants_;  ///< Values that shapes point to, and the schema does not hold.
+  bool has_unique_arrays_ = false;
+  bool has_unnamed_keys_ = false;
   ValueRoutines values_;
   std::deque<ValueRoutines::iterator> waiting_;
   std::map<std::pair<Shape, bool>, NodeId> shapes_;

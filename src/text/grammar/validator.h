@@ -30,8 +30,8 @@ class Validator {
   /// checked is a Violation of each value that depends on it.
   explicit Validator(std::shared_ptr<const Json> schema);
 
-  /// Nothing if `text` is JSON that satisfies the schema, with its numbers exact and also as doubles. Its work is
-  /// limited to some tens of milliseconds, and a usual value takes microseconds.
+  /// Nothing if `text` is JSON that satisfies the schema, with its numbers exact and also as doubles. A usual value
+  /// takes microseconds, and none more than about a tenth of a second.
   std::optional<Violation> check(std::string_view text) const;
 
  private:

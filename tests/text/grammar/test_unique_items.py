@@ -96,3 +96,9 @@ def test_only_the_arrays_that_ask_for_it_are_held_to_it(ask):
 )
 def test_too_few_values_for_the_items_are_refused(ask, items):
     assert "no value" in ask(unique(items, minItems=3))["error"]
+
+
+def test_the_finished_value_is_checked_only_where_an_object_could_repeat_a_key(ask):
+    assert not ask(unique(record(a=string())))["checked"]
+    assert ask(unique({"type": "object"}))["checked"]
+    assert "'uniqueItems'" in ask(unique(), values=['[{"a":1},{"a":2,"a":1}]'])["violations"][0]
