@@ -14,7 +14,10 @@ constexpr int kReservedTokens = 1 << 16;
 }  // namespace
 
 Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens)
-    : request_(std::move(request)), generation_(info.generation), counts_(request_.sampling, request_.prompt) {
+    : request_(std::move(request)),
+      suppressed_(info.generation.suppressed_tokens),
+      suppressed_first_(info.generation.suppressed_first_tokens),
+      counts_(request_.sampling, request_.prompt) {
   if (info.speculates) lookup_.emplace(kept_tokens);
   if (request_.constraint) steering_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
   scope = cache_scope;
@@ -64,8 +67,7 @@ bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
   if (update.finish) return false;
 
   const std::span<const TokenId> forbidden = too_early && choices.allowed.empty() ? stops : stops.first(0);
-  const std::span<const TokenId> suppressed =
-      generated() == 0 ? generation_.suppressed_first_tokens : generation_.suppressed_tokens;
+  const std::span<const TokenId> suppressed = generated() == 0 ? suppressed_first_ : suppressed_;
   event.token = sampler.draw({request_.sampling, counts_, index, forbidden, choices.allowed, suppressed});
   event.ends_reply = choices.ends_reply || (!too_early && std::ranges::binary_search(stops, event.token));
   if (steering_ && !event.ends_reply) steering_->advance(event.token);

@@ -18,7 +18,7 @@ namespace quire {
 /// A request in the engine: its sequence, and the rules that turn its logits into a reply.
 class Job : public Sequence {
  public:
-  /// The request must be valid, and `info` must outlive the job. `kept_tokens` is the KV bound.
+  /// The request must be valid, and `info`'s lists must outlive the job. `kept_tokens` is the KV bound.
   Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
   std::uint64_t id = 0;
@@ -51,7 +51,8 @@ class Job : public Sequence {
   bool draw(TokenIndex index, TokenEvent& event, Sampler& sampler);
 
   Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
-  const GenerationConfig& generation_;
+  std::span<const TokenId> suppressed_;        ///< The model's,
+  std::span<const TokenId> suppressed_first_;  ///< and those for the reply's first token.
   TokenCounts counts_;
   std::optional<tiers::KeyChain> keys_;
   std::optional<Lookup> lookup_;
