@@ -21,7 +21,7 @@ def test_a_gguf_files_templates_get_its_named_tokens(tmp_path):
     with_tools = "{{ eos_token }}{{ tools | tojson }}{{ messages | tojson }}"
     file.keys |= {"tokenizer.chat_template": "{{ bos_token }}", "tokenizer.chat_template.tool_use": with_tools}
     tools = [{"type": "function", "function": {"name": "look"}}]
-    with Server(file.write(tmp_path / "m.gguf")) as server:
+    with Server(file.write(tmp_path / "m.gguf"), "--tool-call-parser", "hermes") as server:
         assert server.post("/tokenize", messages=HELLO)["tokens"] == [1]
         assert server.post("/tokenize", messages=HELLO, tools=tools)["tokens"][0] == 2
 
