@@ -38,7 +38,9 @@ std::uint32_t Device::choose_families() {
     const auto fits = [&](const auto& family) { return (family.queueFlags & (wanted | unwanted)) == wanted; };
     return static_cast<std::uint32_t>(std::ranges::find_if(families, fits) - families.begin());
   };
-  const std::uint32_t computing = first_with(VK_QUEUE_COMPUTE_BIT, 0);
+  // Long work on a queue that also draws would hold up the desktop.
+  std::uint32_t computing = first_with(VK_QUEUE_COMPUTE_BIT, VK_QUEUE_GRAPHICS_BIT);
+  if (computing == count) computing = first_with(VK_QUEUE_COMPUTE_BIT, 0);
   if (computing == count) fail(ErrorKind::bad_setting, "{} has no queue for compute; use --device cpu", physical_.name);
   timestamp_bits_ = families[computing].timestampValidBits;
 
