@@ -16,13 +16,14 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 install := @scripts/install-packages
 venv := .venv/bin
 cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o -name '*.h')
+slow_cpp_tests := Simulation|Endurance|[Vv]ulkan|InFlight|Product
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help run build package test test-page test-tools test-clients test-asan test-tsan test-neon fuzz lint format bench soak clean
+.PHONY: help run build package test test-page test-tools test-clients test-asan test-asan-quick test-tsan test-neon fuzz lint format bench soak clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
 
 run: build ## Serve MODEL, with the flags in ARGS
 	build/release/quire serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
@@ -38,13 +39,13 @@ package: build ## Make a Debian package in build/release
 	cmake --build --preset release --target installables
 	cd build/release && cpack
 
-# $(call test_preset,NAME) builds all of a preset, and runs its C++ tests and then the Python tests.
+# $(call test_preset,NAME[,CTEST_FLAGS,PYTEST_FLAGS]) builds all of a preset, and runs its C++ and then its Python tests.
 define test_preset
 	$(install) build test
 	cmake --preset $(1) $(CMAKE_FLAGS)
 	cmake --build --preset $(1)
-	ctest --preset $(1)
-	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
+	ctest --preset $(1) $(2)
+	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest -n $(JOBS) --dist loadfile $(3) $(ARGS)
 endef
 
 test: .venv/ready ## Run the C++ and Python tests; ARGS go to pytest
@@ -68,6 +69,9 @@ test-clients: build/clients/ready ## Run Claude Code, Codex and two agent framew
 
 test-asan: .venv/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call test_preset,asan)
+
+test-asan-quick: .venv/ready ## Those of them that take little time
+	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',-m 'not slow')
 
 test-tsan: ## Run the concurrent tests under ThreadSanitizer
 	$(install) build test

@@ -23,6 +23,7 @@ from harness import (
     error_of,
     wait_for,
 )
+from scripted import ScriptedServer
 
 # With `spin`, rendering goes on to its limit of steps, which takes many seconds.
 SPINNING = "{% for a in range(spin or 0) %}{% for b in range(spin) %}{% endfor %}{% endfor %}{{ messages[0].content }}"
@@ -141,3 +142,15 @@ def test_a_log_that_nobody_reads_drops_lines_and_counts_them():
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
+
+
+def test_a_shutdown_that_passes_its_deadline_is_a_failure():
+    server = ScriptedServer(MODELS / "llama")
+    try:
+        os.mkfifo(server.script_file)  # A worker that reads the script never returns.
+        with server.connect().send(encode_request(COMPLETIONS, {"prompt": "a"})), server.script_file.open("w"):
+            server.process.terminate()
+            assert server.process.wait(PATIENCE) == 1
+        assert "cut short" in server.log()
+    finally:
+        server.process.kill()

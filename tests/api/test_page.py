@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import MODELS, PATIENCE, ROOT, Server
+from needs import missing
 from scripted import think
 
 SIGN = ROOT / "tests/fixtures/sign.png"
@@ -35,7 +36,7 @@ expect.set_options(timeout=PATIENCE * 1000)
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed; `make test-page` installs it")
+        missing("chromium is not installed; `make test-page` installs it")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
