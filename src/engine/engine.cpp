@@ -10,6 +10,7 @@
 #include "engine/loop.h"
 #include "engine/stored_model.h"
 #include "engine/validate.h"
+#include "base/interrupts.h"
 
 namespace quire {
 namespace {
@@ -150,6 +151,7 @@ const Tokenizer& Engine::tokenizer() const {
 std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::function<void()>& on_update) {
   std::vector<Mail::Arrival> arrivals;
   for (Request& request : requests) {
+    check_interrupts();
     validate(request, info());
     const CacheScope scope{.salt = digest_salt(request.cache_salt)};
     request.hands_over = request.hands_over && parts_->hands_over;

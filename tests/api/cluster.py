@@ -82,7 +82,7 @@ class Program:
 class Redis(Program):
     def __init__(self, *flags, password=None):
         if not shutil.which("redis-server"):
-            pytest.skip("redis-server is not installed")
+            missing("redis-server is not installed")
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.flags = [*flags, *(["--requirepass", password] if password else [])]

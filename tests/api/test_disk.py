@@ -197,9 +197,7 @@ def test_the_memory_of_a_backlog_is_given_back(tmp_path):
             deadline = time.monotonic() + 1.5  # After two seconds the disk counts as failed.
             while (grown := server.resident_bytes() - before) < 24 << 20 and time.monotonic() < deadline:
                 ask()
-        if grown < 8 << 20:
-            pytest.skip(f"this machine is too slow to make a backlog: it made {grown >> 20} MiB")
-        assert flushed(server).resident_bytes() - before < grown / 2
+        wait_for(lambda: flushed(server).resident_bytes() - before < max(grown / 2, 2 << 20))
 
 
 def test_a_read_only_folder_still_gives_what_it_has(tmp_path, cold):
