@@ -15,6 +15,7 @@ import httpx
 import pytest
 
 from harness import BINARY, COMPLETIONS, UNDER_ASAN, Server, environment, wait_for
+from needs import missing
 
 PEER_KEY = "the-workers-secret"
 

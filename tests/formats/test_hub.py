@@ -16,6 +16,7 @@ import huggingface_hub
 import pytest
 
 from mock_hub import REPOSITORY, Fault, MockHub, etag_of
+from needs import missing
 
 ROOT = Path(__file__).resolve().parents[2]
 QUIRE = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
@@ -324,7 +325,7 @@ def test_a_name_that_is_no_folder_and_no_repository_sends_nothing(hub, user, mod
 
 def test_a_certificate_is_trusted_only_through_the_usual_variables(tmp_path):
     if not shutil.which("openssl"):
-        pytest.skip("the openssl command, which makes the certificate, is not installed")
+        missing("the openssl command, which makes the certificate, is not installed")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "req -x509 -newkey ed25519 -nodes -subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools"))
+from needs import missing
 from tokenizer_families import FAMILIES, MARK, added, byte_level, metaspace, replace, split, step, template, train  # noqa: E402
 
 MULTILINGUAL = (ROOT / "tests/fixtures/bpe/corpus.txt").read_text(encoding="utf-8")
@@ -80,7 +81,7 @@ def published():
     try:
         return json.loads(Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")).read_bytes())
     except OSError as error:
-        return pytest.skip(f"SmolLM2's tokenizer cannot be downloaded: {error}")
+        return missing(f"SmolLM2's tokenizer cannot be downloaded: {error}")
 
 
 @pytest.fixture(params=[*FAMILIES, "published smollm2"])

@@ -14,6 +14,8 @@ from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
+from needs import missing
+
 HERE = Path(__file__).parent
 BUILD = Path(os.environ.get("QUIRE_BUILD_DIR") or HERE.parents[2] / "build" / "release")
 SAMPLES = os.environ.get("QUIRE_SAMPLES")
@@ -129,7 +131,7 @@ def test_real_model_folder_renders_as_in_transformers(render):
     try:
         folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*token*", "config.json"])
     except OSError as error:
-        pytest.skip(f"SmolLM2 is neither cached nor downloadable: {error}")
+        missing(f"SmolLM2 is neither cached nor downloadable: {error}")
     assert_same_on_all_chats(render, AutoTokenizer.from_pretrained(folder), folder=folder)
 
 
