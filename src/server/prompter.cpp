@@ -134,7 +134,13 @@ ReplyDemands demands_of(const Conversation& conversation, const Toolbox* tools) 
   return demands;
 }
 
-/// What a continued message holds of the answer, from its first byte that is not white space.
+bool may_start_json(std::string_view text) {
+  const auto is_start_of = [text](std::string_view word) { return word.starts_with(without_final_space(text)); };
+  return text.find_first_of("{[\"-0123456789") == 0 ||
+         std::ranges::any_of(std::array{"true", "false", "null"}, is_start_of);
+}
+
+/// What a continued message holds of the answer. After prose or a code fence, that starts at the first bracket.
 std::string answer_so_far(const Conversation& conversation, const ReplySpec& reply) {
   if (reply.start != ReplyStart::continued) return {};
   std::string text = joined_text(conversation.messages.back());
@@ -144,6 +150,7 @@ std::string answer_so_far(const Conversation& conversation, const ReplySpec& rep
     text.erase(0, text.find(tags->close) + tags->close.size());
     skip_space();
   }
+  if (!may_start_json(text)) text.erase(0, text.find_first_of("{["));
   return text;
 }
 
@@ -202,8 +209,7 @@ Prompter::Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision>
   if (traits_.has_unknown_syntax) {
     log::warning(
         "the chat template has tool calls in an unknown format, so Quire uses its own, 'plain', and describes the "
-        "tools "
-        "itself; --tool-call-parser names another");
+        "tools itself; --tool-call-parser names another");
   }
   const std::vector<TokenId> bare = tokenizer_.encode("a");
   const std::vector<TokenId> wrapped = tokenizer_.encode("a", {.add_special_tokens = true});

@@ -2,7 +2,6 @@
 
 import base64
 import http.server
-import re
 import struct
 import threading
 import zlib
@@ -69,10 +68,6 @@ def post(server, messages, **body):
     return server.http.post(CHAT, json={"messages": messages, "max_tokens": 1} | body)
 
 
-def metric(server, name):
-    return float(re.search(rf"^{name}{{.*}} (\S+)$", server.http.get("/metrics").text, re.MULTILINE)[1])
-
-
 def check_together_equals_alone(server, chats, **options):
     """For a server under BOUNDED."""
     alone = [reply_to(server, chat, **options) for chat in chats]
@@ -85,7 +80,7 @@ def check_together_equals_alone(server, chats, **options):
     stats = server.stats()
     assert stats["steps"] - steps_alone < steps_alone, "no two requests shared a step"
     assert (stats["used_bytes"], stats["cached_bytes"], stats["free_bytes"]) == (0, 0, stats["total_bytes"])
-    assert metric(server, "quire_image_cached_bytes") == 0
+    assert server.metric("quire_image_cached_bytes") == 0
 
 
 class Site(http.server.ThreadingHTTPServer):

@@ -46,6 +46,13 @@ def test_a_continued_value_goes_on(scripted, start):
     assert list(json.loads(start.removeprefix(think("Hm.")) + text)) == ["name", "ok"]
 
 
+@pytest.mark.parametrize(("prose", "start"), [("Here it is:", ""), ("the JSON:\n```json\n", '{"name": "A')])
+def test_the_value_starts_after_a_continued_messages_prose(scripted, prose, start):
+    scripted.script({})
+    text, finish = outcome(scripted, **continuing(prose + start), **held_to(PAIR))
+    assert (list(json.loads(start + text)), finish) == (["name", "ok"], "stop")
+
+
 def test_anthropics_prefill_is_the_start_of_the_value(scripted):
     scripted.say('l", "ok": true}')
     messages = [*HELLO, {"role": "assistant", "content": '{"name": "A'}]

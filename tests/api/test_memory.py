@@ -66,9 +66,8 @@ def long_stops(mark=0):
 @measures_memory
 def test_stop_strings_are_held_once_for_all_choices(roomy):
     with Watched(roomy) as server:
-        assert (
-            len(server.post(COMPLETIONS, prompt=["a"] * 8, n=128, stop=long_stops(), max_tokens=1)["choices"]) == 1024
-        )
+        reply = server.post(COMPLETIONS, prompt=["a"] * 8, n=128, stop=long_stops(), max_tokens=1)
+        assert len(reply["choices"]) == 1024
         assert server.peak_growth() < 16 * MIB
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import CHAT, HELLO, MODELS, UNDER_ASAN, Server, encode_request, wait_for
-from pictures import BOUNDED, check_together_equals_alone, image, message, metric, noise, post, reply_to, user
+from pictures import BOUNDED, check_together_equals_alone, image, message, noise, post, reply_to, user
 
 QWEN = MODELS / "qwen3_5_vision"
 DECODED = "quire_decoded_images_total"
@@ -18,8 +18,8 @@ def test_a_bounded_quantised_cache_serves_pictures_and_text_at_once(bound):
     chats += [HELLO, user("Count to ten. " * 9), user("Why?")]
     with Server(QWEN, *BOUNDED.format(bound).split()) as server:
         check_together_equals_alone(server, chats, max_tokens=200)
-        assert metric(server, ENCODED) == metric(server, DECODED) == 12
-        wait_for(lambda: metric(server, "quire_image_used_bytes") == 0)
+        assert server.metric(ENCODED) == server.metric(DECODED) == 12
+        wait_for(lambda: server.metric("quire_image_used_bytes") == 0)
 
 
 @pytest.mark.parametrize(("model", "views"), [("qwen3_5_vision", 1), ("qwen3_vl", 1), ("smolvlm", 10)])
@@ -30,8 +30,8 @@ def test_reuse_stops_at_the_first_picture_that_differs(model, views):
         replies, cached = zip(*(reply_to(warm, chat) for chat in chats), strict=True)
         assert list(replies) == [reply_to(cold, chat)[0] for chat in chats]
         assert len(set(map(str, replies))) == 5
-        assert metric(warm, DECODED) == 2
-        assert metric(warm, ENCODED) == 2 * views
+        assert warm.metric(DECODED) == 2
+        assert warm.metric(ENCODED) == 2 * views
         pieces = warm.post("/tokenize", messages=chats[2], return_token_strs=True)["token_strs"]
     places = [at for at, piece in enumerate(pieces) if piece in ("<image>", "<|image_pad|>")]
     first_end, second_start = places[len(places) // 2 - 1] + 1, places[len(places) // 2]
@@ -48,15 +48,15 @@ def test_a_long_chat_decodes_and_encodes_each_picture_once():
             reply, cached = reply_to(warm, chat, n=2)
             assert reply == reply_to(cold, chat, n=2)[0]
             assert cached >= 48 * (turn - 1)
-            assert metric(warm, DECODED) == metric(warm, ENCODED) == turn
+            assert warm.metric(DECODED) == warm.metric(ENCODED) == turn
             chat.append(message("assistant", "Noise."))
 
 
 def test_tenants_and_salts_share_no_picture_and_clearing_forgets_ones_own():
     def work_for(key, **body):
-        before = [metric(server, name) for name in (DECODED, ENCODED)]
+        before = [server.metric(name) for name in (DECODED, ENCODED)]
         server.post(CHAT, {"Authorization": f"Bearer {key}"}, messages=user(image(noise(64, 64))), max_tokens=1, **body)
-        return [metric(server, name) - count for name, count in zip((DECODED, ENCODED), before, strict=True)]
+        return [server.metric(name) - count for name, count in zip((DECODED, ENCODED), before, strict=True)]
 
     with Server(QWEN, "--api-key", "ann", "--api-key", "bob", key="ann") as server:
         assert work_for("ann") == work_for("bob") == work_for("ann", cache_salt="s") == [1, 1]
@@ -70,7 +70,7 @@ def test_memory_levels_off_over_300_pictures():
     def show(seeds):
         for seed in seeds:
             assert post(server, user(image(noise(128, 128, seed)))).status_code == 200
-        return server.resident_bytes(), metric(server, "quire_image_cached_bytes")
+        return server.resident_bytes(), server.metric("quire_image_cached_bytes")
 
     with Server(MODELS / "smolvlm", "--cache-memory", "2MiB") as server:
         early, late = show(range(100)), show(range(100, 300))
@@ -86,7 +86,7 @@ def test_a_client_that_leaves_stops_the_encoder():
     with Server(QWEN, "--max-kv-size", 2048, "--max-context", 100_000) as server:
         with server.connect() as client:
             client.send(encode_request(CHAT, {"messages": chat}))
-            wait_for(lambda: metric(server, ENCODED) > 0)
-        wait_for(lambda: " 499 " in server.log() and metric(server, "quire_image_used_bytes") == 0)
+            wait_for(lambda: server.metric(ENCODED) > 0)
+        wait_for(lambda: " 499 " in server.log() and server.metric("quire_image_used_bytes") == 0)
         server.wait_until_idle()
-        assert metric(server, ENCODED) < 200
+        assert server.metric(ENCODED) < 200

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from harness import CHAT, HELLO, MODELS, ROOT, Server, encode_request, environment, error_of, wait_for
-from pictures import Site, image, message, metric, noise, png, png_of_rows, post, reply_to, user
+from pictures import Site, image, message, noise, png, png_of_rows, post, reply_to, user
 
 QWEN = MODELS / "qwen3_5_vision"
 FILES = ROOT / "tests/fixtures/images"
@@ -88,7 +88,7 @@ def test_a_file_of_any_kind_is_seen_as_its_rgb_copy(server):
 )
 def test_a_bad_picture_is_refused_with_its_field_and_cause(server, source, cause):
     assert cause in refusal(server, image(source))
-    assert metric(server, "quire_image_used_bytes") == 0
+    assert server.metric("quire_image_used_bytes") == 0
 
 
 def test_a_malformed_part_is_refused(server):
@@ -102,14 +102,14 @@ def test_a_text_model_says_that_it_sees_no_pictures(tiny):
 
 
 def test_too_many_pictures_or_tokens_are_refused_before_any_is_decoded(server):
-    before = metric(server, DECODED)
+    before = server.metric(DECODED)
     error = error_of(post(server, [message("user", *[image(noise(8, 8, 9))] * 7)] * 2), 400)
     assert error["param"] == "messages[1].content[5].image_url"
     assert "limit of 12 images" in error["message"]
     error = error_of(post(server, user(*[image(noise(128, 128, 9))] * 8)), 400)
     assert (error["code"], error["param"]) == ("context_length_exceeded", "messages")
     assert server.post("/tokenize", messages=user(image(noise(128, 128, 9))))["count"] > 256
-    assert metric(server, DECODED) == before
+    assert server.metric(DECODED) == before
 
 
 def test_a_photo_of_50_megapixels_and_50_megabytes_is_admitted(server):
@@ -182,13 +182,13 @@ def test_requests_wait_for_memory_for_their_pixels():
         with server.connect() as holder:
             holder.send(encode_request(CHAT, {"messages": chat(15), "ignore_eos": True}))
             wait_for(lambda: server.stats()["running"] == 1)
-            assert metric(server, "quire_image_used_bytes") == 15 * 128 * 128 * 3
+            assert server.metric("quire_image_used_bytes") == 15 * 128 * 128 * 3
             with server.connect() as impatient:
                 impatient.send(encode_request(CHAT, {"messages": chat(15)}))
-                wait_for(lambda: metric(server, "quire_image_requests_waiting") == 1)
-            wait_for(lambda: metric(server, "quire_image_requests_waiting") == 0)
+                wait_for(lambda: server.metric("quire_image_requests_waiting") == 1)
+            wait_for(lambda: server.metric("quire_image_requests_waiting") == 0)
             patient = pool.submit(post, server, chat(15))
-            wait_for(lambda: metric(server, "quire_image_requests_waiting") == 1)
+            wait_for(lambda: server.metric("quire_image_requests_waiting") == 1)
             assert post(server, HELLO).status_code == 200
         assert patient.result().status_code == 200
-        wait_for(lambda: metric(server, "quire_image_used_bytes") == 0)
+        wait_for(lambda: server.metric("quire_image_used_bytes") == 0)

@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from harness import HELLO, ROOT, Server, pull, wait_for
-from pictures import BOUNDED, check_together_equals_alone, image, message, metric, noise, user
+from pictures import BOUNDED, check_together_equals_alone, image, message, noise, user
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIGN = (ROOT / "tests/fixtures/sign.png").read_bytes()
@@ -57,9 +57,9 @@ def test_it_reads_a_sign_and_names_its_colour(server, detail):
         return ask(server, user(image(SIGN, detail=detail), question), max_tokens=16).choices[0].message.content.lower()
 
     assert "bakery" in answer("What word is on the sign?")
-    encoded = metric(server, ENCODED)
+    encoded = server.metric(ENCODED)
     assert "red" in answer("What color is the background of the sign?")
-    assert metric(server, ENCODED) == encoded
+    assert server.metric(ENCODED) == encoded
 
 
 def test_cancelling_stops_the_encoder_within_a_view(server):

@@ -51,7 +51,7 @@ def test_a_reply_restored_from_each_tier_equals_cold(kind, bits, redis, tmp_path
             reply, cached = later.sample(**body, max_tokens=40)
             assert (reply, cached >= least) == (cold, True), (source, cached)
             assert later.stats()["encoded_views"] == 0
-            assert metric(later, "quire_tier_read_bytes_total") == traffic(later, source)["read_bytes"] > 0
+            assert later.metric("quire_tier_read_bytes_total") == traffic(later, source)["read_bytes"] > 0
             assert warnings(later) == []
 
     with worker(*model) as prefiller, worker(*model, peers=[prefiller]) as decoder:
@@ -85,7 +85,7 @@ def test_requests_that_arrive_together_restore_their_prefix_once(tier, cold):
         first.sample(prompt=token_ids(640, 4))
     with Server(TINY, *tier) as later:
         assert later.sample(prompt=prompts) == (cold.sample(prompt=prompts)[0], 8 * 640)
-        assert metric(later, "quire_tier_read_bytes_total") < 1.1 * 640 * later.stats()["bytes_per_token"]
+        assert later.metric("quire_tier_read_bytes_total") < 1.1 * 640 * later.stats()["bytes_per_token"]
 
 
 def test_tenants_and_salts_stay_apart_and_clearing_reaches_the_tier(tier, cold):

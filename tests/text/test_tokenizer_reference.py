@@ -15,9 +15,10 @@ import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, pre_tokenizers
 
+from needs import missing
+
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools"))
-from needs import missing
 from tokenizer_families import FAMILIES, MARK, added, byte_level, metaspace, replace, split, step, template, train  # noqa: E402
 
 MULTILINGUAL = (ROOT / "tests/fixtures/bpe/corpus.txt").read_text(encoding="utf-8")
