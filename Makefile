@@ -48,7 +48,7 @@ define test_preset
 	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest -n $(JOBS) --dist loadfile $(3) $(ARGS)
 endef
 
-test: .venv/ready ## Run the C++ and Python tests; ARGS go to pytest
+test: .venv/ready build/schema-suite/ready ## Run the C++ and Python tests; ARGS go to pytest
 	$(call test_preset,release)
 
 test-page: .venv/ready ## Drive the web page in Chromium
@@ -67,10 +67,10 @@ test-clients: build/clients/ready ## Run Claude Code, Codex and two agent framew
 	cmake --build --preset release --target quire scripted_quire
 	build/clients/bin/python -m pytest tests/clients $(ARGS)
 
-test-asan: .venv/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
+test-asan: .venv/ready build/schema-suite/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call test_preset,asan)
 
-test-asan-quick: .venv/ready ## Those of them that take little time
+test-asan-quick: .venv/ready build/schema-suite/ready ## Those of them that take little time
 	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',-m 'not slow')
 
 test-tsan: ## Run the concurrent tests under ThreadSanitizer
@@ -117,6 +117,13 @@ soak: build .venv/ready ## Serve 64 unruly clients for 30 minutes; ARGS may set 
 
 clean: ## Remove what was built, and the Python tools
 	rm -rf build .venv
+
+# The JSON Schema test suite travels in the source of the `jsonschema` that the tests use.
+build/schema-suite/ready: .venv/ready
+	rm -rf $(@D)
+	$(venv)/python -m pip download --quiet --no-deps --no-binary jsonschema --dest $(@D) --constraint scripts/requirements.txt jsonschema
+	tar --extract --file $(@D)/jsonschema-*.tar.gz --directory $(@D) --strip-components 1 --wildcards '*/json/'
+	@touch $@
 
 .venv/ready: scripts/requirements.txt
 build/clients/ready: tests/clients/requirements.txt

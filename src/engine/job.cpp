@@ -8,7 +8,8 @@
 namespace quire {
 namespace {
 
-/// Room for a reply of this length is reserved up front. It costs no memory until it is written.
+/// Room for a reply of this length is reserved with its first token, so that no later step allocates. It costs no
+/// memory until it is written.
 constexpr int kReservedTokens = 1 << 16;
 
 }  // namespace
@@ -33,7 +34,6 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info,
   prompt_length = end().value();
   logits_from = request_.score_prompt ? TokenIndex(0) : end() - 1;
   most_generated_ = std::min(request_.max_tokens.value_or(kUnlimited), info.max_context - prompt_length);
-  tokens.reserve(prompt_length + std::min(most_generated_, kReservedTokens));
 
   std::vector<TokenId>& stops = request_.stop_tokens;
   if (!request_.ignore_eos) {
@@ -71,6 +71,7 @@ bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
   event.token = sampler.draw({request_.sampling, counts_, index, forbidden, choices.allowed, suppressed});
   event.ends_reply = choices.ends_reply || (!too_early && std::ranges::binary_search(stops, event.token));
   if (steering_ && !event.ends_reply) steering_->advance(event.token);
+  if (generated() == 0) tokens.reserve(prompt_length + std::min(most_generated_, kReservedTokens));
   tokens.push_back(event.token);
   counts_.add_generated(event.token);
   return true;

@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/heap.h"
 #include "base/units.h"
 #include "text/grammar/assemble.h"
 #include "text/grammar/continuation.h"
@@ -14,6 +15,7 @@ namespace quire {
 namespace {
 
 constexpr std::size_t kLearntBytesOfAGrammar = 8 << 20;
+constexpr std::size_t kLearntBytesOfAllGrammars = 80 << 20;  ///< More than the kept ones alone can take.
 constexpr std::size_t kBytesOfKeptGrammars = 64 << 20;
 constexpr std::size_t kMostKeptGrammars = 128;
 
@@ -29,10 +31,13 @@ class GrammarCompiler::Cache {
   std::shared_ptr<const grammar::TokenGrammar> get(const grammar::Rule& rule) {
     if (Grammar known = use(rule.digest(), nullptr)) return known;
     grammar::Assembly assembly = grammar::assemble(rule, tokenizer_);
-    std::call_once(trie_built_, [&] { trie_ = std::make_shared<grammar::TokenTrie>(tokenizer_); });
+    std::call_once(trie_built_, [&] {
+      const UncountedScope serves_all_requests;
+      trie_ = std::make_shared<grammar::TokenTrie>(tokenizer_);
+    });
 
     const std::size_t bytes = assembly.network.bytes();
-    auto made = std::make_unique<grammar::TokenGrammar>(std::move(assembly), tokenizer_, trie_, kLearntBytesOfAGrammar);
+    auto made = std::make_unique<grammar::TokenGrammar>(std::move(assembly), tokenizer_, trie_, learnt_);
     const bool fits = (*network_bytes_ += bytes) <= kBytesOfAllNetworks;
     Grammar charged(made.release(), [bytes, total = network_bytes_](const grammar::TokenGrammar* unused) {
       delete unused;
@@ -73,6 +78,8 @@ class GrammarCompiler::Cache {
   std::once_flag trie_built_;
   std::shared_ptr<const grammar::TokenTrie> trie_;
   std::shared_ptr<std::atomic<std::size_t>> network_bytes_ = std::make_shared<std::atomic<std::size_t>>(0);
+  std::shared_ptr<grammar::LearntMemory> learnt_ =
+      std::make_shared<grammar::LearntMemory>(kLearntBytesOfAGrammar, kLearntBytesOfAllGrammars);
 
   std::mutex mutex_;
   std::list<Entry> kept_;  ///< The last used is first.

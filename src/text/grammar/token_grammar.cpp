@@ -37,14 +37,18 @@ class TokenGrammar::Cursor final : public ConstraintCursor {
 };
 
 TokenGrammar::TokenGrammar(Assembly assembly, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie,
-                           std::size_t memory)
+                           std::shared_ptr<LearntMemory> memory)
     : Grammar(std::move(assembly.unenforced)),
       network_(std::move(assembly.network)),
       tokenizer_(std::move(tokenizer)),
       trie_(std::move(trie)),
-      memory_(memory),
+      memory_(std::move(memory)),
       machine_(network_),
       scratch_(mask_words(tokenizer_.size())) {}
+
+TokenGrammar::~TokenGrammar() {
+  note_learnt(0);
+}
 
 std::unique_ptr<ConstraintCursor> TokenGrammar::start() const {
   return std::make_unique<Cursor>(*this, nullptr);
@@ -70,8 +74,13 @@ void TokenGrammar::work(Place& place, const Action& action) const {
   } catch (const Exhausted&) {
     place = {.overworked = true};
   }
-  learnt_bytes_ = machine_.bytes() + plain_masks_.bytes + masks_.size() * std::span(scratch_).size_bytes();
-  if (learnt_bytes_ > kept_bytes_ + memory_) forget();
+  note_learnt(machine_.bytes() + plain_masks_.bytes + masks_.size() * std::span(scratch_).size_bytes());
+  const std::size_t allowed = memory_->used > memory_->for_all ? memory_->for_one / 64 : memory_->for_one;
+  if (learnt_bytes_ > kept_bytes_ + allowed) forget();
+}
+
+void TokenGrammar::note_learnt(std::size_t bytes) const {
+  memory_->used += bytes - learnt_bytes_.exchange(bytes);
 }
 
 void TokenGrammar::forget() const {
@@ -86,7 +95,8 @@ void TokenGrammar::forget() const {
   machine_ = std::move(fresh);
   masks_.clear();
   plain_masks_ = {};
-  learnt_bytes_ = kept_bytes_ = machine_.bytes();
+  kept_bytes_ = machine_.bytes();
+  note_learnt(kept_bytes_);
 }
 
 ConstraintCursor::Next TokenGrammar::next(Place& place, TokenMask mask) const {

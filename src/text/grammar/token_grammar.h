@@ -18,6 +18,13 @@
 
 namespace quire::grammar {
 
+/// The bytes of states and masks that grammars may remember.
+struct LearntMemory {
+  std::size_t for_one = 0;
+  std::size_t for_all = SIZE_MAX;  ///< Past it, each grammar keeps only a sixty-fourth of `for_one`.
+  std::atomic<std::size_t> used = 0;
+};
+
 /// A network as a constraint on tokens. Its cursors share one machine and the masks of its states, and take turns.
 class TokenGrammar final : public Grammar {
  public:
@@ -29,8 +36,10 @@ class TokenGrammar final : public Grammar {
     bool ends_scalar = false;  ///< What comes next must not lengthen a number or a word.
   };
 
-  /// Once it has learnt `memory` bytes of states and masks, it forgets all but the states that its cursors are in.
-  TokenGrammar(Assembly assembly, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie, std::size_t memory);
+  /// Once it has learnt all that `memory` allows, it forgets all but the states that its cursors are in.
+  TokenGrammar(Assembly assembly, Tokenizer tokenizer, std::shared_ptr<const TokenTrie> trie,
+               std::shared_ptr<LearntMemory> memory);
+  ~TokenGrammar() override;
 
   std::unique_ptr<ConstraintCursor> start() const override;
 
@@ -61,11 +70,12 @@ class TokenGrammar final : public Grammar {
   void work(Place& place, const Action& action) const;
 
   void forget() const;
+  void note_learnt(std::size_t bytes) const;
 
   Network network_;
   Tokenizer tokenizer_;
   std::shared_ptr<const TokenTrie> trie_;
-  std::size_t memory_;
+  std::shared_ptr<LearntMemory> memory_;
 
   mutable std::mutex mutex_;
   mutable Machine machine_;

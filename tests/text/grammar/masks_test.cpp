@@ -66,7 +66,9 @@ TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
   for (const Rule& rule : varied_rules()) {
     const Assembly assembly = assemble(rule, tokenizer);
     const Network& network = assembly.network;
-    for (const std::size_t memory : {20'000, 8'000'000}) {
+    // With the last limits, it is the memory of all grammars that runs out.
+    for (const auto& [for_one, for_all] : {std::pair(20'000, 8'000'000), {8'000'000, 8'000'000}, {1'280'000, 20'000}}) {
+      const auto memory = std::make_shared<LearntMemory>(for_one, for_all);
       const TokenGrammar grammar(assembly, tokenizer, trie, memory);
       const auto compare = [&](unsigned seed) {
         std::mt19937 random(seed);
@@ -86,7 +88,8 @@ TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
       compare(2);
       compare(3);
       beside.wait();
-      EXPECT_LT(grammar.bytes(), network.bytes() + memory + 10'000);
+      EXPECT_LT(grammar.bytes(), network.bytes() + std::min(for_one, for_all) + 10'000);
+      EXPECT_EQ(memory->used, grammar.bytes() - network.bytes());
     }
   }
 }
@@ -99,7 +102,7 @@ TEST(Masks, OfUniqueItemsEqualThoseOfTryingEachToken) {
         R"({"type": "array", "maxItems": 2, "uniqueItems": true, "items": {"enum": [1, ""]}})"}) {
     const Json schema{{"type", "array"}, {"uniqueItems", true}, {"minItems", 3}, {"items", Json::parse(items)}};
     const Assembly assembly = assemble(json_value(schema, {.strict = true}), tokenizer);
-    const TokenGrammar grammar(assembly, tokenizer, trie, 20'000);
+    const TokenGrammar grammar(assembly, tokenizer, trie, std::make_shared<LearntMemory>(20'000));
     std::mt19937 random(1);
     Allowance allowance(1'000'000'000);
     Machine machine(assembly.network);

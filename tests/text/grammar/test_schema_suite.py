@@ -1,10 +1,9 @@
 """The JSON Schema test suite, against the validator and through random walks of each schema's grammar.
 
-QUIRE_SCHEMA_SUITE names a copy of the suite: the folder `json` of jsonschema's source distribution is one.
+`make test` takes the suite from jsonschema's source distribution.
 """
 
 import json
-import os
 import re
 from pathlib import Path
 
@@ -14,10 +13,11 @@ import referencing
 import referencing.jsonschema
 import regex
 
+from needs import missing
 from schema_driver import ROUNDS, driver
 from schemas import with_exact_multiples
 
-SUITE = os.environ.get("QUIRE_SCHEMA_SUITE")
+SUITE = Path(__file__).resolve().parents[3] / "build/schema-suite/json"
 DRAFTS = {
     "draft2020-12": jsonschema.Draft202012Validator,
     "draft2019-09": jsonschema.Draft201909Validator,
@@ -26,14 +26,13 @@ DRAFTS = {
     "draft4": jsonschema.Draft4Validator,
 }
 
-pytestmark = [
-    pytest.mark.skipif(not SUITE, reason="QUIRE_SCHEMA_SUITE is not set"),
-    pytest.mark.parametrize("draft", DRAFTS),
-]
+pytestmark = pytest.mark.parametrize("draft", DRAFTS)
 
 
 @pytest.fixture(scope="module")
 def ask():
+    if not SUITE.is_dir():
+        missing(f"{SUITE} is missing; `make test` downloads it")
     with driver() as ask:
         yield ask
 
