@@ -6,15 +6,19 @@
 namespace quire::tiers {
 namespace {
 
-constexpr std::chrono::seconds kBetweenTries{1};
+constexpr Duration kBetweenTries = std::chrono::seconds(1);
 
 }  // namespace
 
 Deleter::Deleter(Tier& tier, Health& health, std::vector<DeletionJournal> journals)
     : tier_(tier), health_(health), journals_(std::move(journals)) {
   std::vector<std::string> tenants;
-  for (const DeletionJournal& journal : journals_) std::ranges::move(journal.tenants(), std::back_inserter(tenants));
-  for (const std::string& tenant : tenants) pending_[tenant] = {std::make_shared<Deletion>(Deletion{tenant})};
+  for (const DeletionJournal& journal : journals_) {
+    for (const Deletion& deletion : journal.deletions()) {
+      tenants.push_back(deletion.tenant);
+      pending_[deletion.tenant] = {std::make_shared<Deletion>(deletion)};
+    }
+  }
   worker_.post([this] { work(); });
   const Duration deadline = system_clock().elapsed() + 2 * kLongestSilence;
   for (const std::string& tenant : tenants) await(tenant, deadline);
@@ -29,7 +33,7 @@ Deleter::~Deleter() {
 
 void Deleter::start(const Deletion& deletion) {
   const std::lock_guard journaling(journal_mutex_);
-  for (const DeletionJournal& journal : journals_) journal.add(deletion.tenant);
+  for (const DeletionJournal& journal : journals_) journal.add(deletion);
   Pending pending{std::make_shared<Deletion>(deletion)};
   const std::lock_guard lock(mutex_);
   std::swap(pending_[deletion.tenant], pending);
@@ -53,9 +57,10 @@ void Deleter::work() {
     return is_stopping_ || std::ranges::any_of(pending_, [](const auto& entry) { return !entry.second.has_failed; });
   };
   std::unique_lock lock(mutex_);
+  Duration last_round{};  // A try that fails may have read through the whole tier, so slow ones come less often.
   for (bool is_last = false; !is_last;) {
     changed_.wait(lock, [&] { return is_stopping_ || !pending_.empty(); });
-    changed_.wait_for(lock, kBetweenTries, has_news);
+    changed_.wait_for(lock, std::max(kBetweenTries, last_round), has_news);
     is_last = is_stopping_;
     std::vector<Pending> round;
     for (const auto& [tenant, pending] : pending_) round.push_back(pending);
@@ -63,9 +68,11 @@ void Deleter::work() {
     // A tier that has failed one would fail the rest, so after that only new ones are tried, for those who await them.
     std::ranges::stable_partition(round, std::not_fn(&Pending::has_failed));
     bool is_failing = false;
+    const Duration start = system_clock().elapsed();
     for (const Pending& pending : round) {
       if (!is_failing || !pending.has_failed) is_failing = !attempt(pending.deletion);
     }
+    last_round = system_clock().elapsed() - start;
     lock.lock();
   }
   has_stopped_ = true;

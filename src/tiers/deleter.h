@@ -14,8 +14,8 @@
 
 namespace quire::tiers {
 
-/// Sees one tier's deletions through, on a thread of its own. Each is entered in the journals, and then tried every
-/// second until it is complete, by this process or the next. Any thread may use it.
+/// Sees one tier's deletions through, on a thread of its own. Each is entered in the journals, and then tried
+/// again and again until it is complete, by this process or the next. Any thread may use it.
 class Deleter {
  public:
   /// Takes up what the journals hold, and waits a little for the first try at that.

@@ -1,30 +1,38 @@
 #include "tiers/deletion_journal.h"
 
+#include <fstream>
+#include <iterator>
+
 #include "base/log.h"
-#include "tiers/deletion.h"
 #include "tiers/descriptor.h"
 
 namespace quire::tiers {
 
-std::vector<std::string> DeletionJournal::tenants() const {
-  std::vector<std::string> tenants;
-  attempt([&tenants, folder = folder_](Watchdog::Call& call) {
+std::vector<Deletion> DeletionJournal::deletions() const {
+  std::vector<Deletion> deletions;
+  attempt([&deletions, folder = folder_](Watchdog::Call& call) {
     std::error_code error;
     for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {
       const std::string name = entry->path().filename().string();
-      if (name.size() == kTagLetters) call.with_caller([&] { tenants.push_back(name); });
+      if (name.size() != kTagLetters) continue;
+      std::ifstream file(entry->path());
+      const Deletion deletion{name, {std::istream_iterator<std::string>(file), std::istream_iterator<std::string>()}};
+      call.with_caller([&] { deletions.push_back(deletion); });
     }
   });
-  return tenants;
+  return deletions;
 }
 
-void DeletionJournal::add(const std::string& tenant) const {
-  attempt([folder = folder_, tenant](Watchdog::Call& /*call*/) {
+void DeletionJournal::add(const Deletion& deletion) const {
+  attempt([folder = folder_, deletion](Watchdog::Call& /*call*/) {
     std::error_code ignored;
     std::filesystem::create_directories(folder.parent_path(), ignored);
     ::mkdir(folder.c_str(), S_IRWXU);
-    if (!touch(folder / tenant)) fail_on("write to", folder);
+    if (!touch(folder / deletion.tenant)) fail_on("write to", folder);
+    // If these are lost, the deletion only spares less.
+    std::ofstream file(folder / deletion.tenant);
+    for (const std::string& owner : deletion.owners_of_others) file << owner << '\n';
     sync_folder(folder);
   });
 }

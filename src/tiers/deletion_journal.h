@@ -5,18 +5,20 @@
 #include <utility>
 #include <vector>
 
+#include "tiers/deletion.h"
 #include "tiers/watchdog.h"
 
 namespace quire::tiers {
 
-/// The tenants whose deletion from one tier is not complete, kept for the next process: an empty file for each, named
-/// by its tag. A folder that cannot be used is passed over, since a deletion is reported only once it is complete.
+/// The deletions from one tier that are not complete, kept for the next process: a file for each, named by its tenant's
+/// tag, with the owners to spare on its lines. A folder that cannot be used is passed over, since a deletion is
+/// reported only once it is complete.
 class DeletionJournal {
  public:
   explicit DeletionJournal(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  std::vector<std::string> tenants() const;
-  void add(const std::string& tenant) const;
+  std::vector<Deletion> deletions() const;
+  void add(const Deletion& deletion) const;
   void remove(const std::string& tenant) const;
 
  private:

@@ -29,15 +29,19 @@ bool Health::fails_at(Work work) const {
 }
 
 bool Health::attempt(Work work, const std::function<void()>& call) {
-  return is_usable() && insist(work, call);
+  return is_usable() && run(work, call, true);
 }
 
 bool Health::insist(Work work, const std::function<void()>& call) {
+  return run(work, call, false);
+}
+
+bool Health::run(Work work, const std::function<void()>& call, bool may_rest) {
   const Duration start = clock_.elapsed();
   try {
     call();
   } catch (const Error& error) {
-    note_fault(work, error.what(), clock_.elapsed() - start);
+    note_fault(work, error.what(), may_rest ? clock_.elapsed() - start : Duration());
     return false;
   }
   const std::lock_guard lock(mutex_);

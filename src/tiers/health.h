@@ -36,7 +36,7 @@ class Health {
   /// Runs `call` if the tier is usable, and says whether it ran without throwing Error.
   bool attempt(Work work, const std::function<void()>& call);
 
-  /// The same, even while the tier rests.
+  /// The same, even while the tier rests. A fault starts no rest, so work that keeps failing holds up no other.
   bool insist(Work work, const std::function<void()>& call);
 
   void note_fault(Work work, std::string_view cause, Duration took);
@@ -55,6 +55,8 @@ class Health {
 
  private:
   static unsigned bit(Work work) { return 1U << static_cast<int>(work); }
+
+  bool run(Work work, const std::function<void()>& call, bool may_rest);
 
   const std::string label_;
   const Clock& clock_;

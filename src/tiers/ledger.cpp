@@ -25,6 +25,9 @@ constexpr Usage kAmpleReserve{std::uint64_t{1} << 30, 1 << 14};
 
 constexpr off_t kUsageOffset = 0;
 constexpr off_t kSizeOffset = 32;
+constexpr off_t kNotFreedOffset = 48;
+
+constexpr std::time_t kSecondsToAwaitSpace = 3600;
 
 /// Stands for what a file system does not count.
 constexpr std::uint64_t kPlenty = std::uint64_t{1} << 62;
@@ -88,6 +91,16 @@ std::optional<std::uint64_t> Ledger::size() const {
 
 void Ledger::set_size(std::uint64_t bytes) const {
   store<1>(kSizeOffset, {bytes});
+}
+
+bool Ledger::awaits_freed_space() const {
+  const auto values = load<2>(kNotFreedOffset);
+  return values && free_space().bytes <= values->front() &&
+         system_clock().unix_time() < static_cast<std::time_t>(values->back()) + kSecondsToAwaitSpace;
+}
+
+void Ledger::note_space_not_freed() const {
+  store<2>(kNotFreedOffset, {free_space().bytes, static_cast<std::uint64_t>(system_clock().unix_time())});
 }
 
 Usage Ledger::free_space() const {

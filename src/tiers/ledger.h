@@ -42,6 +42,11 @@ class Ledger {
   std::optional<std::uint64_t> size() const;
   void set_size(std::uint64_t bytes) const;
 
+  /// Whether records were deleted lately to no avail: the disk has no more free space than it had then. So it is under
+  /// a snapshot, or until a file system commits.
+  bool awaits_freed_space() const;
+  void note_space_not_freed() const;
+
   /// On the folder's disk.
   Usage free_space() const;
 

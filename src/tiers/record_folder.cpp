@@ -105,6 +105,8 @@ bool RecordFolder::write(const Record& record) const {
   const std::optional<Usage> usage = ledger.usage();
   if (usage && (*usage + extra).within(limit_for(size(ledger), *usage + free))) {
     ledger.set_usage(*usage + extra);
+  } else if (ledger.awaits_freed_space()) {
+    fail_on("write to", path_, ENOSPC);
   } else {
     make_room(ledger, extra, free);
   }
@@ -118,11 +120,17 @@ bool RecordFolder::write(const Record& record) const {
   return true;
 }
 
-/// Under the lock, every write comes either before the listing or after the tombstone.
+/// Under the lock, every write comes either before the listing or after the tombstone. The files are deleted without
+/// it, since that can take longer than other writers wait.
 void RecordFolder::forget(const Deletion& deletion) const {
   require_private_folder();
-  const Ledger ledger(path_);
+  const fs::path tombstone = tombstone_of(deletion.tenant);
+  const auto mark = [&] { return touch(tombstone) && set_stamp(tombstone, system_clock().calendar()); };
+  std::optional<Ledger> ledger(std::in_place, path_);
+  remove({kUnfinishedFile});
   const Listing listing = list();
+  if (mark()) ledger.reset();  // On a full disk, there is room for it only afterwards.
+
   std::map<std::string_view, std::string_view> labels;
   for (const File& label : listing.labels) {
     const std::string_view name = label.name;
@@ -137,10 +145,7 @@ void RecordFolder::forget(const Deletion& deletion) const {
   for (const File& label : listing.labels) {
     if (label.name.find(deletion.tenant) == kTagLetters + 1) remove(label);
   }
-  remove({kUnfinishedFile});
-
-  const fs::path tombstone = tombstone_of(deletion.tenant);
-  if (!touch(tombstone) || !set_stamp(tombstone, system_clock().calendar())) fail_on("write", tombstone);
+  if (ledger && !mark()) fail_on("write", tombstone);
   sync_folder(path_);
 }
 
@@ -212,10 +217,17 @@ void RecordFolder::make_room(const Ledger& ledger, const Usage& extra, const Usa
   }
 
   // A folder's list does not shrink when its files go.
-  if (struct stat status{}; ::stat(path_.c_str(), &status) == 0) usage.bytes += status.st_size;
+  if (const std::optional<struct stat> folder = status_of(path_)) {
+    const std::uint64_t counted = Usage::of_folder().bytes + usage.files * Usage::of_file(0).bytes;
+    usage.bytes += std::max<std::uint64_t>(folder->st_size, counted) - counted;
+  }
   const Usage limit = limit_for(most_bytes, usage + free);
   if (!(Usage::of_folder() + extra).within(limit)) fail_on("write to", path_, ENOSPC);
   if (!(usage + extra).within(limit)) {
+    const bool lacks_room = limit.bytes < most_bytes && usage.bytes + extra.bytes > limit.bytes;
+    if (lacks_room && ledger.awaits_freed_space()) fail_on("write to", path_, ENOSPC);
+    const std::uint64_t usage_and_free = usage.bytes + ledger.free_space().bytes;
+    const std::uint64_t usage_before = usage.bytes;
     // A writer frees a tenth at a time, which makes the look at the whole folder rare.
     Usage goal = limit - extra;
     if (extra.files > 0) goal = goal - Usage{goal.bytes / 10, goal.files / 10};
@@ -224,6 +236,10 @@ void RecordFolder::make_room(const Ledger& ledger, const Usage& extra, const Usa
       if (usage.within(goal)) break;
       remove(record);
       usage = usage - Usage::of_file(record.size);
+    }
+    // Or each further write would find the disk as full, and delete another tenth.
+    if (lacks_room && usage.bytes + ledger.free_space().bytes + (usage_before - usage.bytes) / 2 < usage_and_free) {
+      ledger.note_space_not_freed();
     }
   }
   ledger.set_usage(usage + extra);

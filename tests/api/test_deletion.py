@@ -119,6 +119,7 @@ def test_records_without_a_label_stay_if_they_are_another_keys_of_the_same_weigh
 def test_a_deletion_from_a_read_only_disk_is_finished_after_a_restart(disk):
     reply, _ = fill(disk, TINY)
     _, of_bob = fill(disk, TINY, key="bob")
+    disk.drop_labels()  # As 0.1.0 left them, so the journal must tell whose to spare.
     read_only = mounted('mount --bind -o ro "$0"', disk.pages.parent)
     with Server(TINY, *disk.flags, *KEYS, key="ann", program=read_only) as server:
         status = delete(server)

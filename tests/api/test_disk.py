@@ -161,6 +161,27 @@ def test_a_small_disk_keeps_room_and_the_newest_records(scarce, tmp_path, cold):
             assert other.sample(prompt=token_ids(300, 0))[1] == 0
 
 
+def test_a_disk_on_which_deleting_frees_nothing_keeps_its_records(tmp_path):
+    """Second links to the records stand for a snapshot."""
+    with Server(TINY, "--cache-dir", tmp_path, program=mounted("mount -t tmpfs -o size=2m none", tmp_path)) as server:
+        disk = Path(f"/proc/{server.process.pid}/root{tmp_path}")
+
+        def store(seeds):
+            for seed in seeds:
+                server.sample(prompt=token_ids(300, seed))
+                flushed(server)
+            return set(disk.glob("pages/*.kv"))
+
+        before = store(range(30))
+        snapshot = [disk / record.name for record in before]
+        for link in snapshot:
+            link.hardlink_to(disk / "pages" / link.name)
+        assert len(store(range(30, 60)) & before) > len(before) * 0.7
+        for link in snapshot:
+            link.unlink()
+        assert len(store(range(60, 63)) - before) > 20
+
+
 def test_requests_and_the_store_go_on_while_the_disk_hangs(tmp_path, cold):
     folder, prompts = tmp_path / "cache", [token_ids(300, seed) for seed in range(14)]
     env = with_faulty_disk(folder, XDG_STATE_HOME=str(tmp_path / "state"))
