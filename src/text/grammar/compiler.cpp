@@ -65,6 +65,7 @@ class GrammarCompiler::Cache {
       return nullptr;
     }
     // Grammars grow as they are used, so they are weighed anew each time.
+    const UncountedScope not_this_requests_memory;
     std::size_t bytes = 0;
     for (const Entry& entry : kept_) bytes += entry.second->bytes();
     while (kept_.size() > 1 && (bytes > kBytesOfKeptGrammars || kept_.size() > kMostKeptGrammars)) {

@@ -58,7 +58,7 @@ class CompactStart {
     const std::size_t first = text_.size() - 1;
     while (!rest.empty() && rest.front() != '"') {
       const char plain = needlessly_escaped(rest);
-      const std::size_t size = rest.front() != '\\' ? 1 : plain != '\0' && plain == rest[1] ? 2 : plain != '\0' ? 6 : 2;
+      const std::size_t size = rest.front() != '\\' ? 1 : plain != '\0' && rest[1] == 'u' ? 6 : 2;
       text_ += plain != '\0' ? std::string_view(&plain, 1) : rest.substr(0, size);
       rest.remove_prefix(std::min(size, rest.size()));
     }

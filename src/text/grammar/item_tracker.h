@@ -42,6 +42,9 @@ class ItemTracker {
   /// The same for two texts that mean the same, and went on from one tracker.
   std::uint64_t fingerprint() const;
 
+  /// What a copy takes, but for a few recent entries.
+  std::size_t bytes() const { return levels_.size() * sizeof(Level) + scalar_.size(); }
+
  private:
   struct Level {
     bool is_array;

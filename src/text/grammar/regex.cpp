@@ -27,17 +27,24 @@ struct Translation {
   std::size_t longest_scan = 0;
 };
 
+bool starts_with_class_escape(std::string_view text) {
+  return text.size() > 1 && text[0] == '\\' && std::string_view("dDsSwWpP").find(text[1]) != std::string_view::npos;
+}
+
 /// Respells what PCRE2 has no option for.
 Translation translate_for_pcre2(std::string_view pattern) {
   constexpr std::string_view kSpaces = R"(\t-\r\uFEFF\p{Z})";
   Translation result;
   bool in_class = false;
+  bool after_class_escape = false;
   for (std::size_t size = 0; !pattern.empty(); pattern.remove_prefix(size)) {
     const char letter = pattern[0] == '\\' && pattern.size() > 1 ? pattern[1] : '\0';
     size = letter != '\0' ? 2 : 1;
     std::string item(pattern.substr(0, size));
     if (letter == 's' || (letter == 'S' && !in_class)) {
       item = in_class ? kSpaces : std::string(letter == 's' ? "[" : "[^").append(kSpaces).append("]");
+    } else if (item == "-" && in_class && (after_class_escape || starts_with_class_escape(pattern.substr(1)))) {
+      item = R"(\-)";  // No range can start or end there, so in JavaScript it stands for itself.
     } else if (letter == 'v') {
       item = R"(\x0B)";
     } else if ((letter == 'p' || letter == 'P') && pattern.substr(2).starts_with('{')) {
@@ -53,6 +60,7 @@ Translation translate_for_pcre2(std::string_view pattern) {
       in_class = item == "[";
     }
     result.pattern += item;
+    after_class_escape = starts_with_class_escape(pattern);
   }
   return result;
 }

@@ -16,8 +16,10 @@ constexpr std::size_t kStepsWorthKeeping = 2000;
 class TokenGrammar::Cursor final : public ConstraintCursor {
  public:
   Cursor(const TokenGrammar& grammar, const Origin* origin) : grammar_(grammar) {
+    Place place{.origin = origin};
+    if (origin != nullptr) place.items = origin->items;  // Here, where the copy is charged to its request.
     const std::lock_guard lock(grammar_.mutex_);
-    place_ = grammar_.places_.insert(grammar_.places_.end(), Place{.origin = origin});
+    place_ = grammar_.places_.insert(grammar_.places_.end(), std::move(place));
   }
 
   ~Cursor() override {
@@ -65,10 +67,8 @@ void TokenGrammar::work(Place& place, const Action& action) const {
   try {
     // A state may have a reading for each case of a large `oneOf`.
     Allowance allowance(kStepsForAMask + network_.bytes() / 8);
-    if (!place.state && place.origin != nullptr) {
+    if (!place.state && place.origin != nullptr)
       place.state = machine_.adopt(place.origin->machine, place.origin->state);
-      place.items = place.origin->items;
-    }
     if (!place.state) place.state = machine_.start(allowance);
     action(*place.state, allowance);
   } catch (const Exhausted&) {

@@ -8,6 +8,10 @@
 namespace quire::grammar {
 namespace {
 
+/// A tracker is small unless a value is very deep or long. The search keeps its copies, and the walk over tokens few.
+constexpr std::size_t kBytesKeptInAStep = 32;
+constexpr std::size_t kBytesCopiedInAStep = 256;
+
 struct TrackedState {
   Machine::State state = Machine::kDead;
   ItemTracker tracker;
@@ -43,6 +47,7 @@ class ItemSearch {
     TrackedState next;
     const auto leads_on = [&](std::uint8_t byte) {
       if (machine_.step(from.state, byte, allowance_) == Machine::kDead) return false;
+      allowance_.spend(from.tracker.bytes() / kBytesKeptInAStep);
       next.tracker = from.tracker;
       next.state = step(from.state, next.tracker, byte);
       return next.state != Machine::kDead && (next.tracker.has_ended_last_doubt() || finds_way(next, depth + 1));
@@ -107,6 +112,7 @@ void UniqueItems::prune(Machine& machine, Machine::State state, const TokenTrie&
       needed.emplace_back();
     }
     TrackedState& next = path[depth + 1];
+    allowance.spend(path[depth].tracker.bytes() / kBytesCopiedInAStep);
     next.tracker = path[depth].tracker;
     next.state = search.step(path[depth].state, next.tracker, byte);
     needed[depth + 1] = unsettling_punctuation(next.tracker);

@@ -32,6 +32,7 @@ def test_a_valid_text_can_be_cut_anywhere_whatever_its_white_space(ask, name):
     [
         ('{"name": "Al', ['ice", "age": 3}', '","age":3}'], ['berta", "age": 3}', '{"name": "Al", "age": 3}']),
         (r'{"n\u0061me": "\u003c\/', ['","age":3}'], []),
+        (r'{"name": "r\u0075', ['n","age":3}'], ['nner","age":3}']),
         ('{"name": "", "age": 1', ["2}", "}"], []),
         ('{"name": "", "age": 1 ', ["}", ', "tags": []}'], ["2}"]),
         ('{"age": 1, "name": "', ['"}'], ['", "age": 1}']),
@@ -62,3 +63,8 @@ def test_a_start_that_leads_to_no_valid_value_is_refused(ask, start):
 
 def test_a_long_start_is_read_in_bounded_memory(ask):
     assert accepted(ask, string(maxLength=100_001), ['a"', 'aa"'], start='"' + "a" * 100_000) == ['a"']
+
+
+def test_the_work_on_a_deep_start_with_unique_items_is_bounded(ask):
+    schema = {"type": "array", "uniqueItems": True, "items": string(pattern="^a*$")}
+    assert "too complex" in ask(schema, start=f'["{"a" * 102_000}","{"a" * 100_000}')["error"]

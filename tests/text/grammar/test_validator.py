@@ -37,6 +37,7 @@ def test_it_passes_all_that_the_masks_allow(ask, name):
         ({"items": [INTEGER], "additionalItems": False}, "[1]", "[1, 2]", "'additionalItems'"),
         ({"dependencies": {"a": ["b"]}}, '{"b": 1}', '{"a": 1}', "'dependencies'"),
         (string(pattern=r"^(\w)\s\1\b(?<!b)$"), '"a\u00a0a"', '"b b"', "'pattern'"),
+        (string(pattern=r"^[\w-\.]+[.-\d]$"), '"a-b.-"', '"a/b1"', "'pattern'"),
         (string(pattern="^a$"), '"a"', r'"a\n"', "'pattern'"),
         ({"then": {"format": "date"}, "if": True}, '"2024-02-29"', '"2023-02-29"', "'format' at #/then"),
         ({"anyOf": [{"$ref": "a.json"}, INTEGER]}, "1", "null", "cannot be checked against '$ref' at #/anyOf/0"),
