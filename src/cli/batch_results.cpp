@@ -15,6 +15,7 @@
 
 #include "base/files.h"
 #include "base/lines.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "formats/json.h"
 
@@ -82,8 +83,12 @@ void BatchResults::find_rows(std::span<const BatchRequest> requests) {
     is_related = is_related || custom_ids.contains(row["custom_id"]);
     if (!row["error"].is_null()) continue;
     has_results = true;
-    if (const auto found = indices.find(row["id"].get_ref<const std::string&>()); found != indices.end()) {
-      places_[found->second] = Place{static_cast<std::size_t>(line.data() - file.as<const char>()), line.size()};
+    const Place place{static_cast<std::size_t>(line.data() - file.as<const char>()), line.size()};
+    const auto found = indices.find(row["id"].get_ref<const std::string&>());
+    if (found == indices.end()) {
+      outdated_.push_back(place);
+    } else {
+      places_[found->second] = place;
     }
   }
   if (has_results && !is_related) {
@@ -93,6 +98,14 @@ void BatchResults::find_rows(std::span<const BatchRequest> requests) {
 }
 
 void BatchResults::begin() {
+  if (!outdated_.empty()) {
+    const std::string name = path_->string() + ".old";
+    const File old = own(std::fopen(name.c_str(), "ae"));
+    std::filesystem::permissions(name, std::filesystem::status(*path_).permissions());
+    for (const Place place : outdated_) write(read(place), old.get());
+    require(::fsync(::fileno(old.get())) == 0);
+    log::warning("{} rows answer no request of this input, and have moved to {}", outdated_.size(), name);
+  }
   if (!stream_) put_in_order();
 }
 
@@ -127,26 +140,39 @@ void BatchResults::put_in_order() {
   }
   if (size == 0) {
     require(::ftruncate(::fileno(journal_.get()), 0) == 0);
-  } else if (has_moved || size != journal_size_) {
-    // The file is replaced only by a whole copy, with its own permissions.
-    const std::filesystem::path target = std::filesystem::canonical(*path_);
-    const std::filesystem::path draft = target.parent_path() / random_id(".quire-");
-    File copy = own(std::fopen(draft.c_str(), "a+xe"));
-    try {
-      lock(copy.get());
-      std::filesystem::permissions(draft, std::filesystem::status(target).permissions());
-      for (const std::optional<Place>& place : places_) {
-        if (place) write(read(*place), copy.get());
-      }
-      require(::fsync(::fileno(copy.get())) == 0 && std::rename(draft.c_str(), target.c_str()) == 0);
-    } catch (const std::exception&) {
-      std::remove(draft.c_str());
-      throw;
-    }
-    journal_ = std::move(copy);
+  } else if ((has_moved || size != journal_size_) && !replace_by_ordered_copy()) {
+    // The file is a mount point, or its folder is not ours.
+    File rewritten = own(std::tmpfile());
+    copy_rows_to(rewritten.get());
+    journal_.swap(rewritten);
+    places_ = ordered;
+    require(::ftruncate(::fileno(rewritten.get()), 0) == 0);
+    copy_rows_to(rewritten.get());
+    journal_.swap(rewritten);
   }
   places_ = std::move(ordered);
   journal_size_ = size;
+}
+
+bool BatchResults::replace_by_ordered_copy() {
+  const std::filesystem::path target = std::filesystem::canonical(*path_);
+  const std::string draft = target.parent_path() / random_id(".quire-");
+  File copy(std::fopen(draft.c_str(), "a+xe"), std::fclose);
+  if (!copy) return false;
+  const std::unique_ptr<const char, int (*)(const char*)> unless_renamed(draft.c_str(), std::remove);
+  lock(copy.get());
+  std::filesystem::permissions(draft, std::filesystem::status(target).permissions());
+  copy_rows_to(copy.get());
+  require(::fsync(::fileno(copy.get())) == 0);
+  if (std::rename(draft.c_str(), target.c_str()) != 0) return false;
+  journal_ = std::move(copy);
+  return true;
+}
+
+void BatchResults::copy_rows_to(std::FILE* file) const {
+  for (const std::optional<Place>& place : places_) {
+    if (place) write(read(*place), file);
+  }
 }
 
 BatchResults::File BatchResults::own(std::FILE* file) const {

@@ -27,7 +27,8 @@ class BatchResults {
 
   bool has_row(std::size_t index) const { return places_[index].has_value(); }
 
-  /// Drops all that the file holds but the rows that are resumed.
+  /// Drops all that the file holds but the rows that are resumed. Other rows that had succeeded are first added to
+  /// FILE.old.
   void begin();
   void save(std::size_t index, std::string_view row);
 
@@ -47,6 +48,8 @@ class BatchResults {
   void lock(std::FILE* file) const;
   void find_rows(std::span<const BatchRequest> requests);
   void put_in_order();
+  bool replace_by_ordered_copy();
+  void copy_rows_to(std::FILE* file) const;
   std::string read(Place place) const;
   void write(std::string_view row, std::FILE* file) const;
   void require(bool succeeded) const;
@@ -56,6 +59,7 @@ class BatchResults {
   File stream_{nullptr, std::fclose};
   std::size_t journal_size_ = 0;
   std::vector<std::optional<Place>> places_;  ///< By request.
+  std::vector<Place> outdated_;               ///< Rows that had succeeded, for requests that have changed or gone.
   std::size_t streamed_ = 0;                  ///< The requests before this one have gone to the stream.
 };
 

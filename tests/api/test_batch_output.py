@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from cluster import mounted
 from harness import BINARY, COMPLETIONS, ENDLESS, MODELS, PATIENCE, ROOT, environment, run, wait_for
 
 FIXTURE = ROOT / "tests/fixtures/batch_v1"
@@ -120,7 +121,16 @@ def test_a_resume_answers_what_failed_changed_or_was_cut_and_keeps_the_rest(requ
     assert [row in before for row in after] == [False, True, True, False, False, False]
     assert len({row["id"] for row in after}) == 6
     assert (results.is_symlink(), results.stat().st_mode & 0o777) == (True, 0o600)
-    assert {file.name for file in tmp_path.iterdir()} == {"in.jsonl", "out.jsonl", "target"}
+    assert {file.name for file in tmp_path.iterdir()} == {"in.jsonl", "out.jsonl", "out.jsonl.old", "target"}
+    assert rows_in((tmp_path / "out.jsonl.old").read_text()) == before[3:5]
+
+
+def test_a_file_that_is_a_mount_point_is_put_in_order_too(requests, results):
+    requests.write_text(line("long", max_tokens=500, ignore_eos=True) + line("short"))
+    results.touch()
+    command = [*mounted('mount --bind "$0"', results), "generate", MODELS / "llama"]
+    subprocess.run([*command, "--input", requests, "--output", results], env=environment(), check=True)
+    assert names(rows_in(results.read_text())) == ["long", "short"]
 
 
 def test_results_of_version_1_are_resumed(results):
