@@ -63,6 +63,7 @@ std::vector<ConfigEntry> read_toml(std::string_view text) {
         std::ostringstream json;
         json << toml::json_formatter(node);
         entry.values = {json.str()};
+        for (const auto& member : *node.as_table()) entry.members.emplace_back(member.first.str());
       } else {
         entry.values = {toml_scalar(node)};
       }
@@ -148,6 +149,7 @@ ConfigEntry read_yaml_entry(const YAML::Node& name, const YAML::Node& value) {
     write_yaml_as_json(value, json);
     entry.kind = Kind::table;
     entry.values = {json.take()};
+    for (const auto& member : value) entry.members.push_back(member.first.Scalar());
   }
   return entry;
 }
@@ -168,6 +170,11 @@ std::vector<ConfigEntry> read_yaml(const std::string& text) {
   return entries;
 }
 
+void spell_as_flag(std::string& name) {
+  for (char& letter : name) letter = letter == '_' ? '-' : std::tolower(static_cast<unsigned char>(letter));
+  name.erase(0, name.find_first_not_of('-'));
+}
+
 bool is_yaml(std::string_view text) {
   while (!text.empty()) {
     std::string_view line = take_line(text);
@@ -185,8 +192,8 @@ std::vector<ConfigEntry> parse_config(std::string_view text, std::string_view so
     std::ranges::stable_sort(entries, {}, &ConfigEntry::line);
     std::set<std::string_view> names;
     for (ConfigEntry& entry : entries) {
-      for (char& letter : entry.name) letter = letter == '_' ? '-' : std::tolower(static_cast<unsigned char>(letter));
-      entry.name.erase(0, entry.name.find_first_not_of('-'));
+      spell_as_flag(entry.name);
+      std::ranges::for_each(entry.members, spell_as_flag);
       // What is not a name may be a key that has lost its place.
       if (entry.name.empty() ||
           entry.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {

@@ -21,6 +21,7 @@ struct ConfigEntry {
   Kind kind = Kind::nothing;
   std::vector<std::string> values;
   int line = 0;
+  std::vector<std::string> members;  ///< The names in a table, spelt as `name` is.
 };
 
 /// Reads TOML, or YAML if the first setting is written `name: value`. Entries come in the order of their lines, and no

@@ -80,6 +80,8 @@ def test_the_templates_variables_may_be_a_table(config, tmp_path, content):
         (b"port: 1\nPort: 2", "line 2: 'port' is set twice"),
         (b"[server]\napi-key = 'secret'", "'server' is no setting"),
         (b"api-key:\n  secret: ann", "further settings"),
+        (b"[chat-template-kwargs]\na = 1\napi_key = 'secret'", "holds the setting 'api-key'"),
+        (b"chat-template-kwargs:\n  a: 1\n  api-key: secret", "holds the setting 'api-key'"),
         (b"port: 1\n---\napi-key: secret", "line 2: a second document"),
         (b"  port: 1\napi-key: secret", "line 2"),
         (b"host: &a secret\napi-key: *a", "line 2: aliases"),
@@ -89,7 +91,7 @@ def test_the_templates_variables_may_be_a_table(config, tmp_path, content):
         (b"a" + b".a" * 400_000 + b" = 1", "dots"),
         ("port = 1".encode("utf-16-le"), "UTF-16"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_a_bad_config_names_the_cause_and_quotes_no_value(config, content, cause):
     result = serve("--config", config(content))
@@ -139,6 +141,10 @@ def test_an_odd_key_is_a_key(config, key):
     with Server(MODELS / "llama", "--config", config(f"api-key: '{key}'"), key=key) as server:
         assert server.http.get("/v1/models").status_code == 200
         assert server.http.get("/v1/models", headers={"Authorization": ""}).status_code == 401
+
+
+def test_a_second_config_does_not_silently_replace_the_first(config):
+    assert "twice" in serve("--config", config("api-key = 'k'"), "--config=/dev/null").stderr
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

@@ -15,8 +15,10 @@ std::optional<std::string> config_path(const std::vector<std::string>& arguments
   constexpr std::string_view kJoined = "--config=";
   std::optional<std::string> path;
   for (std::size_t at = 1; at < arguments.size(); ++at) {
-    if (arguments[at - 1] == "--config") path = arguments[at];
-    if (arguments[at].starts_with(kJoined)) path = arguments[at].substr(kJoined.size());
+    const bool is_joined = arguments[at].starts_with(kJoined);
+    if (!is_joined && arguments[at - 1] != "--config") continue;
+    if (path) fail(ErrorKind::bad_setting, "--config is given twice, but only one file is read");
+    path = arguments[at].substr(is_joined ? kJoined.size() : 0);
   }
   return path ? std::optional(with_home_folder(*path)) : std::nullopt;
 }
@@ -36,6 +38,11 @@ void add_config_entry(CLI::App& command, const ConfigEntry& entry, const std::st
     refuse("has no value; give it one, or leave it out");
   }
   if (entry.kind == ConfigEntry::Kind::table && type != "JSON") refuse("cannot hold further settings");
+  // A line that is added after a TOML section, or indented too far, would silently become a part of the table.
+  for (const std::string& member : entry.members) {
+    if (command.get_option_no_throw("--" + member) == nullptr) continue;
+    refuse(fmt::format("holds the setting '{}'; move that out, or write the table as a string of JSON", member));
+  }
   if (flag->get_expected_max() <= 1 && entry.values.size() != 1) refuse("takes one value");
   for (const std::string& value : entry.values) {
     if (value.empty()) refuse("has an empty value");
