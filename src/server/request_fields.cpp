@@ -25,10 +25,12 @@ const std::string& short_string(const Field& field) {
   return text;
 }
 
-std::vector<std::string> read_stops(const Field& field) {
+std::vector<std::string> read_stops(const Field& body) {
   std::vector<std::string> stops;
-  for (const Field& stop : field.parts(kMaxStops)) {
-    if (!short_string(stop).empty()) stops.push_back(stop.string());
+  for (const char* spelling : {"stop", "stop_sequences", "stop_strings"}) {
+    for (const Field& stop : body[spelling].parts(kMaxStops)) {
+      if (!short_string(stop).empty()) stops.push_back(stop.string());
+    }
   }
   return stops;
 }
@@ -120,7 +122,7 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults, i
   if (const int best_of = body["best_of"].integer(1).value_or(1); best_of != 1 && best_of != options.choices) {
     body["best_of"].reject("is not supported; use 'n', and choose by the logprobs");
   }
-  options.text.stop = read_stops(first_given(body, {"stop_sequences", "stop", "stop_strings"}));
+  options.text.stop = read_stops(body);
   options.text.include_stop =
       first_given(body, {"include_stop_str_in_output", "no_stop_trim"}).boolean().value_or(false);
   options.text.skip_special = body["skip_special_tokens"].boolean().value_or(true);
@@ -147,7 +149,7 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults, i
 
 Field max_tokens_field(const Field& body) {
   return first_given(
-      body, {"max_output_tokens", "max_completion_tokens", "max_tokens", "max_new_tokens", "n_predict", "num_predict"});
+      body, {"max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"});
 }
 
 Conversation read_chat_settings(const Field& body) {
@@ -155,6 +157,12 @@ Conversation read_chat_settings(const Field& body) {
   Conversation conversation;
   conversation.variables = body["chat_template_kwargs"].object();
   conversation.thinking = read_thinking(body);
+  // Gateways pass Anthropic's `output_config` on to every kind of server.
+  const Field output = body["output_config"];
+  if (output["effort"]) conversation.thinking.effort = read_effort(output["effort"]);
+  const Field format = output["format"] ? output["format"] : body["output_format"];
+  conversation.answer_format = read_answer_format(format, format);
+  if (conversation.answer_format) conversation.answer_format->strict = format["strict"].boolean().value_or(true);
   conversation.continue_final_message = body["continue_final_message"].boolean().value_or(false);
   conversation.add_generation_prompt =
       body["add_generation_prompt"].boolean().value_or(!conversation.continue_final_message);

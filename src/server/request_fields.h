@@ -28,7 +28,7 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults, i
 /// The ceiling on a reply's tokens, under any of its names. It may be -1, for none.
 Field max_tokens_field(const Field& body);
 
-/// A conversation with its template's and thinking's settings, and no messages yet.
+/// A conversation with its template's and thinking's settings, any `output_config`, and no messages yet.
 Conversation read_chat_settings(const Field& body);
 
 Role read_role(const Field& field);

@@ -91,6 +91,17 @@ def test_a_field_of_another_route_is_not_dropped(tiny, path, fields, param):
     assert error_of(tiny.http.post(path, json=PROMPTS[path] | {"max_tokens": 2} | fields), 400)["param"] == param
 
 
+def test_anthropics_output_config_acts_in_a_chat(tiny):
+    output = {"effort": "high", "format": {"type": "json_schema", "schema": {"const": 7}}}
+    assert tiny.post(CHAT, messages=HELLO, output_config=output)["choices"][0]["message"]["content"].strip() == "7"
+
+
+def test_a_routes_own_spelling_wins(tiny):
+    both = {"max_tokens": 3, "max_output_tokens": 5, "ignore_eos": True}
+    assert tiny.post(CHAT, messages=HELLO, **both)["usage"]["completion_tokens"] == 3
+    assert tiny.post(RESPONSES, input="Hello", **both)["usage"]["output_tokens"] == 5
+
+
 def test_thoughts_can_be_left_out_of_a_reply(scripted):
     scripted.say(think("Hm.") + "Yes.")
     for fields, thoughts in [

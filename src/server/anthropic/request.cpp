@@ -190,12 +190,6 @@ Conversation read_conversation(const Field& body) {
   continue_prefill(conversation);
   name_tool_results(conversation);
   read_tools(body, conversation);
-
-  const Field output = body["output_config"];
-  if (output["effort"]) conversation.thinking.effort = read_effort(output["effort"]);
-  const Field format = output["format"] ? output["format"] : body["output_format"];
-  conversation.answer_format = read_answer_format(format, format);
-  if (conversation.answer_format) conversation.answer_format->strict = format["strict"].boolean().value_or(true);
   return conversation;
 }
 

@@ -18,7 +18,6 @@ constexpr auto kUnsupportedInReplies =
 
 constexpr auto kUnsupportedInChats = std::to_array<Unsupported>({
     {"instructions", {}, "a message with the role system"},
-    {"output_config", {}, "'reasoning_effort' and 'response_format'"},
     {"system", {}, "a message with the role system"},
 });
 
@@ -126,7 +125,8 @@ Conversation read_conversation(const Field& body) {
   if (conversation.messages.empty()) body["messages"].reject("must hold at least one message");
   name_tool_results(conversation);
   read_tools(body, conversation);
-  conversation.answer_format = read_answer_format(body["response_format"], body["response_format"]["json_schema"]);
+  if (const Field format = body["response_format"])
+    conversation.answer_format = read_answer_format(format, format["json_schema"]);
   return conversation;
 }
 

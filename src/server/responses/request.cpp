@@ -123,7 +123,7 @@ Conversation read_with_tools(const Field& body, const Tools& tools) {
   conversation.tools = tools.functions();
   conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr,
                                               [&tools](const Field& reference) { return tools.find(reference); });
-  conversation.answer_format = read_answer_format(body["text"]["format"], body["text"]["format"]);
+  if (const Field format = body["text"]["format"]) conversation.answer_format = read_answer_format(format, format);
   return conversation;
 }
 
@@ -156,6 +156,7 @@ ChatRequest read_request(const Field& body, const Sampling& defaults) {
   const Tools tools = read_tools(body);
   ChatRequest chat{read_with_tools(body, tools), read_generation(body, defaults, 1)};
   Request& request = chat.generation.request;
+  if (const Field own = body["max_output_tokens"]; own && !own.equals("-1")) request.max_tokens = own.ceiling(1);
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   const auto asks_for_logprobs = [](const Field& name) { return name.string() == "message.output_text.logprobs"; };
   if (alternatives > 0 || std::ranges::any_of(body["include"].items(kMaxItems), asks_for_logprobs)) {
