@@ -6,7 +6,7 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 
 quire_layer(server
   SOURCES api_keys.cpp batch.cpp exchange.cpp failure.cpp generation.cpp memory_account.cpp metrics.cpp origins.cpp
-          preparation.cpp routes.cpp server.cpp status_routes.cpp text_offsets.cpp worker_pool.cpp
+          preparation.cpp reply_check.cpp routes.cpp server.cpp status_routes.cpp text_offsets.cpp worker_pool.cpp
           field.cpp foreign_fields.cpp handover.cpp prompter.cpp turns.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
           media/address.cpp media/data_url.cpp media/download.cpp media/picture_loader.cpp media/picture_memo.cpp

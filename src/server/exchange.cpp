@@ -11,6 +11,7 @@
 #include "server/anthropic/reply.h"
 #include "server/openai/reply.h"
 #include "server/preparation.h"
+#include "server/reply_check.h"
 #include "server/service.h"
 
 namespace quire {
@@ -42,6 +43,7 @@ class ApiExchange final : public http::Exchange {
   ~ApiExchange() override {
     on_cancel_.reset();
     stop_.request_stop();
+    if (check_) check_->abandon();
   }
 
   bool wants_body() const override { return !failure_ && !response_; }
@@ -57,11 +59,12 @@ class ApiExchange final : public http::Exchange {
   }
 
   void start(std::string body, http::Wake wake) override {
-    if (match_.route->pool == Pool::compute) accept_cancels(wake);
+    wake_ = std::move(wake);
+    if (match_.route->pool == Pool::compute) accept_cancels();
     Call call{id_, tenant_.id, std::string(match_.argument), std::move(body),
               std::string(head_.header("host").value_or(""))};
     preparation_ = std::make_shared<Preparation>(service_, *match_.route, std::move(call), std::move(memory_),
-                                                 stop_.get_token(), std::move(wake));
+                                                 stop_.get_token(), wake_);
     preparation_->start();
   }
 
@@ -154,10 +157,10 @@ class ApiExchange final : public http::Exchange {
     return std::nullopt;
   }
 
-  void accept_cancels(const http::Wake& wake) {
+  void accept_cancels() {
     entries_.emplace_back(service_.requests, OpenRequests::Key{tenant_.id, id_}, stop_);
     if (!client_id_.empty()) entries_.emplace_back(service_.requests, OpenRequests::Key{tenant_.id, client_id_}, stop_);
-    on_cancel_.emplace(stop_.get_token(), [this, wake] { generation_ ? generation_->cancel() : wake(); });
+    on_cancel_.emplace(stop_.get_token(), [this] { generation_ ? generation_->cancel() : wake_(); });
   }
 
   void await_preparation() {
@@ -193,8 +196,23 @@ class ApiExchange final : public http::Exchange {
     return std::exchange(response_, std::nullopt);
   }
 
+  /// What the generation has gained; or nothing, while its values are being checked.
+  std::optional<std::vector<Delta>> poll_checked() {
+    if (!check_) {
+      std::vector<Delta> deltas = generation_->poll();
+      if (std::ranges::all_of(deltas, [](const Delta& delta) { return delta.unchecked.empty(); })) return deltas;
+      check_ = std::make_shared<ReplyCheck>(std::move(deltas), wake_);
+      service_.workers[Pool::compute].submit(Workers::queue_for(tenant_.id), check_);
+    }
+    if (!check_->is_ready()) return std::nullopt;
+    wake_();  // Tokens that came meanwhile have had their wake-up.
+    return std::exchange(check_, nullptr)->take_deltas();
+  }
+
   std::optional<http::Response> advance() {
-    for (const Delta& delta : generation_->poll()) {
+    const std::optional<std::vector<Delta>> deltas = poll_checked();
+    if (!deltas) return std::nullopt;
+    for (const Delta& delta : *deltas) {
       if (!first_token_after_ && !delta.tokens.empty())
         service_.metrics.count_first_token(first_token_after_.emplace(age()));
       if (delta.finish) note_finish(delta);
@@ -266,7 +284,9 @@ class ApiExchange final : public http::Exchange {
 
   std::optional<Failure> failure_;
   std::optional<http::Response> response_;  ///< Ready for the next poll.
+  http::Wake wake_;
   std::shared_ptr<Preparation> preparation_;
+  std::shared_ptr<ReplyCheck> check_;
   std::stop_source stop_;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel_;
   std::list<OpenRequests::Entry> entries_;

@@ -130,6 +130,7 @@ class Generation::Choice {
     ++generated_tokens_;
     Delta delta{.choice = index_};
     if (!event.ends_reply || options_.text.include_stop) delta.events = shown(reader_.push(event.token));
+    delta.unchecked = reader_.take_values();
     const std::size_t offset = reply_offsets_ ? reply_offsets_->push(event.token) : 0;
     delta.tokens.push_back({std::move(event), true, offset});
     return delta;
@@ -139,6 +140,7 @@ class Generation::Choice {
     ended_ = true;
     Delta delta{.choice = index_};
     if (!reader_.stopped()) delta.events = shown(reader_.finish(reason != FinishReason::stop));
+    delta.unchecked = reader_.take_values();
     delta.finish = reader_.stopped() ? FinishReason::stop : reason;
     delta.calls_tools = delta.finish == FinishReason::stop && reader_.called_tools();
     delta.stop_string = reader_.stopped_by();

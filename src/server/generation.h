@@ -12,6 +12,7 @@
 #include "engine/engine.h"
 #include "text/reply/event.h"
 #include "text/reply/spec.h"
+#include "text/reply/value_checks.h"
 #include "text/reply_text.h"
 
 namespace quire {
@@ -61,6 +62,8 @@ struct Delta {
   /// With `finish`.
   bool calls_tools = false;  ///< The reply ended by itself, and waits for the results of its calls.
   std::optional<std::string> stop_string;
+
+  std::vector<FinishedValue> unchecked;  ///< Values that end here. They must pass before this is shown.
 };
 
 struct Usage {
@@ -77,8 +80,7 @@ class Generation {
   Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOptions options, std::function<void()> wake);
   ~Generation();
 
-  /// Takes a bounded amount of what is there, without waiting. Throws Error(bad_request) for a value that breaks its
-  /// schema.
+  /// Takes a bounded amount of what is there, without waiting.
   std::vector<Delta> poll();
 
   bool done() const { return open_ == 0; }

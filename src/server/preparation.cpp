@@ -7,12 +7,6 @@
 #include "server/service.h"
 
 namespace quire {
-namespace {
-
-/// Bodies above this size queue apart, so that no number of them delays their own tenant's ordinary requests.
-constexpr std::size_t kLargeRequestBytes = std::size_t{256} << 10;
-
-}  // namespace
 
 Preparation::Preparation(Service& service, const Route& route, Call call, std::unique_ptr<MemoryAccount> memory,
                          std::stop_token stop, http::Wake wake)
@@ -20,7 +14,7 @@ Preparation::Preparation(Service& service, const Route& route, Call call, std::u
       route_(route),
       outcome_{.memory = std::move(memory)},
       call_(std::move(call)),
-      queue_((call_.body.size() > kLargeRequestBytes ? "large " : "small ") + call_.tenant),
+      queue_(Workers::queue_for(call_.tenant, call_.body.size())),
       stop_(std::move(stop)),
       wake_(std::move(wake)),
       stage_{route.pool, [this](const std::stop_token& /*stop*/) { return route_.handle(service_, call_); }} {}

@@ -1,6 +1,7 @@
 #include "server/worker_pool.h"
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -26,7 +27,15 @@ void WorkerPool::submit(const std::string& queue, std::weak_ptr<Task> task) {
 
   int runnable = 0;
   for (const auto& [name, other] : queues_) runnable += std::min(size_of(other), limits_.threads_per_queue);
-  if (std::ssize(threads_) < std::min(runnable, limits_.threads)) threads_.emplace_back([this] { work(); });
+  try {
+    if (std::ssize(threads_) < std::min(runnable, limits_.threads)) threads_.emplace_back([this] { work(); });
+  } catch (const std::system_error&) {
+    // The system's limit on threads is reached, so the task waits for one of those that there are.
+    if (threads_.empty()) {
+      own.waiting.pop_back();
+      fail(ErrorKind::queue_full, "the server cannot start a thread");
+    }
+  }
   changed_.notify_one();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
 
 #include "base/system.h"
 #include "server/worker_pool.h"
@@ -10,7 +11,7 @@ namespace quire {
 
 /// Where a stage of a request runs. Work that waits for one thing never takes the threads of work that needs another.
 enum class Pool {
-  compute,    ///< Parsing, rendering, tokenizing and compiling.
+  compute,    ///< Parsing, rendering, tokenizing, compiling and validating.
   downloads,  ///< Waits for other hosts.
   decoding,   ///< Waits for memory for pixels.
   engine,     ///< Waits for a step or a tier.
@@ -20,6 +21,12 @@ enum class Pool {
 /// A server's pools. Each tenant has queues of its own in them.
 class Workers {
  public:
+  /// Large bodies queue apart, so that no number of them delays their own tenant's ordinary requests.
+  static std::string queue_for(const std::string& tenant, std::size_t body_bytes = 0) {
+    constexpr std::size_t kLargeBodyBytes = std::size_t{256} << 10;
+    return (body_bytes > kLargeBodyBytes ? "large " : "small ") + tenant;
+  }
+
   WorkerPool& operator[](Pool pool) { return pools_.at(static_cast<std::size_t>(pool)); }
 
   void stop() {

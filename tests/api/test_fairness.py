@@ -53,6 +53,22 @@ def costly_schema(number):
     return {"messages": HELLO, "max_tokens": 1, "response_format": {"type": "json_object", "schema": schema}}
 
 
+def costly_check(_):
+    levels = {f"d{at}": {"allOf": [{"$ref": f"#/$defs/d{at + 1}"}] * 2} for at in range(15)} | {"d15": {}}
+    schema = {"const": 1, "if": {"$ref": "#/$defs/d0"}, "then": {"minimum": 0}, "$defs": levels}
+    return {"messages": HELLO, "n": 8, "response_format": {"type": "json_object", "schema": schema}}
+
+
+def test_finished_values_are_checked_on_the_workers(server):
+    with ExitStack() as stack:
+        costly = flood(server, stack, map(costly_check, range(12)))
+        wait_for(
+            lambda: server.stats()["generated_tokens"] >= 12 * 8 and server.metric("quire_requests_waiting_for_workers")
+        )
+        assert server.http.get("/health").status_code == 200
+        assert len(costly[0].read_response().json()["choices"]) == 8
+
+
 @pytest.mark.parametrize("make", [costly_schema, lambda _: SLOW], ids=["patterns", "templates"])
 def test_health_and_other_tenants_overtake_a_flood(server, make):
     with ExitStack() as stack:

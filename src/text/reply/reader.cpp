@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "text/reply/parser.h"
-#include "text/reply/value_checks.h"
 
 namespace quire {
 namespace {
@@ -123,7 +122,7 @@ ReplyEvents as_content(std::string text) {
 struct ReplyReader::State {
   Tokenizer tokenizer;
   TokenId last_token = 0;
-  std::optional<ValueChecker> checker;
+  std::optional<ValueCollector> values;
 
   /// Exactly one is set.
   std::optional<ReplyText> text;
@@ -134,7 +133,7 @@ ReplyReader::ReplyReader(const Tokenizer& tokenizer, const ReplySpec& spec, Repl
                          std::uint64_t id_seed)
     : state_(std::make_unique<State>()) {
   state_->tokenizer = tokenizer;
-  if (spec.checks) state_->checker.emplace(spec.checks);
+  if (spec.checks) state_->values.emplace(spec.checks);
   if (spec.answers_in_json) options.stop = {};
   options.continues_text |= spec.start == ReplyStart::continued;
   if (spec.has_structure()) {
@@ -150,18 +149,22 @@ ReplyReader::~ReplyReader() = default;
 ReplyEvents ReplyReader::push(TokenId token) {
   state_->last_token = token;
   ReplyEvents events = state_->text ? as_content(state_->text->push(token)) : state_->structured->push(token);
-  if (state_->checker) state_->checker->read(events);
+  if (state_->values) state_->values->read(events);
   return events;
 }
 
 ReplyEvents ReplyReader::finish(bool cut) {
   ReplyEvents events = state_->text ? as_content(state_->text->finish()) : state_->structured->finish(cut);
-  if (state_->checker) {
-    state_->checker->read(events);
+  if (state_->values) {
+    state_->values->read(events);
     const bool is_end_token = state_->tokenizer.is_special(state_->last_token);
-    if (!cut) state_->checker->finish(is_end_token ? state_->tokenizer.bytes(state_->last_token) : "");
+    if (!cut) state_->values->finish(is_end_token ? state_->tokenizer.bytes(state_->last_token) : "");
   }
   return events;
+}
+
+std::vector<FinishedValue> ReplyReader::take_values() {
+  return state_->values ? state_->values->take() : std::vector<FinishedValue>();
 }
 
 bool ReplyReader::stopped() const {

@@ -4,17 +4,17 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "text/reply/event.h"
 #include "text/reply/spec.h"
+#include "text/reply/value_checks.h"
 #include "text/reply_text.h"
 
 namespace quire {
 
 /// Turns a reply's tokens into events as they come. Joined, the events are the same however the text is cut into
 /// tokens. Stop strings are looked for in the content only, unless that is held to JSON.
-///
-/// `push` and `finish` throw Error(bad_request) when a value ends that fails the spec's checks. The reply is then over.
 class ReplyReader {
  public:
   /// Ids that the format dictates are drawn from `id_seed`.
@@ -27,6 +27,9 @@ class ReplyReader {
 
   /// Ends the reply, and gives what was still waiting. It is `cut` unless the model itself ended it.
   ReplyEvents finish(bool cut);
+
+  /// The values that have ended since the last call, and that the spec wants checked.
+  std::vector<FinishedValue> take_values();
 
   /// Whether the reply is over though the model would go on: at a stop string, or after the last call that it may make.
   bool stopped() const;

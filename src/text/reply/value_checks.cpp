@@ -3,17 +3,14 @@
 #include "base/error.h"
 
 namespace quire {
-namespace {
 
-void require_valid(const ValueChecks::Schema& schema, std::string_view value) {
-  if (const std::optional<grammar::Violation> violation = schema.validator.check(value)) {
-    fail_field(schema.field, "could not be enforced: the model's value {}", violation->message());
+void FinishedValue::require_valid() const {
+  if (const std::optional<grammar::Violation> violation = schema->validator.check(text)) {
+    fail_field(schema->field, "could not be enforced: the model's value {}", violation->message());
   }
 }
 
-}  // namespace
-
-void ValueChecker::read(const ReplyEvents& events) {
+void ValueCollector::read(const ReplyEvents& events) {
   for (const ReplyEvent& event : events) {
     if (event.kind == ReplyEvent::Kind::content && checks_->answer) answer_ += event.text;
     if (event.kind == ReplyEvent::Kind::call_begin) {
@@ -24,15 +21,16 @@ void ValueChecker::read(const ReplyEvents& events) {
     }
     if (call_ == nullptr) continue;
     if (event.kind == ReplyEvent::Kind::call_arguments) arguments_ += event.text;
-    if (event.kind == ReplyEvent::Kind::call_end) require_valid(*call_, arguments_);
+    if (event.kind == ReplyEvent::Kind::call_end)
+      finished_.push_back({{checks_, call_}, std::exchange(arguments_, {})});
   }
 }
 
-void ValueChecker::finish(std::string_view end_token) const {
+void ValueCollector::finish(std::string_view end_token) {
   if (!checks_->answer || has_calls_) return;
   std::string value = checks_->answer_start + answer_;
   if (value.ends_with(end_token)) value.resize(value.size() - end_token.size());
-  require_valid(*checks_->answer, value);
+  finished_.push_back({{checks_, &*checks_->answer}, std::move(value)});
 }
 
 }  // namespace quire

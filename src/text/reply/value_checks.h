@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "text/grammar/validator.h"
 #include "text/reply/event.h"
@@ -24,15 +25,26 @@ struct ValueChecks {
   std::map<std::string, Schema, std::less<>> calls;  ///< By the tool's name.
 };
 
-/// Follows one reply. It throws Error(bad_request), naming the keyword, when a value ends that breaks its schema.
-class ValueChecker {
+/// A value that has ended, and has yet to be checked.
+struct FinishedValue {
+  /// May take a tenth of a second. Throws Error(bad_request), naming the keyword that the value breaks.
+  void require_valid() const;
+
+  std::shared_ptr<const ValueChecks::Schema> schema;
+  std::string text;
+};
+
+/// Follows one reply, and gathers those of its values that need a check.
+class ValueCollector {
  public:
-  explicit ValueChecker(std::shared_ptr<const ValueChecks> checks) : checks_(std::move(checks)) {}
+  explicit ValueCollector(std::shared_ptr<const ValueChecks> checks) : checks_(std::move(checks)) {}
 
   void read(const ReplyEvents& events);
 
   /// The model has ended its reply. `end_token` is the spelling of its last token, if the text may show that.
-  void finish(std::string_view end_token) const;
+  void finish(std::string_view end_token);
+
+  std::vector<FinishedValue> take() { return std::exchange(finished_, {}); }
 
  private:
   std::shared_ptr<const ValueChecks> checks_;
@@ -40,6 +52,7 @@ class ValueChecker {
   bool has_calls_ = false;
   const ValueChecks::Schema* call_ = nullptr;  ///< That of the last call, if it is checked.
   std::string arguments_;
+  std::vector<FinishedValue> finished_;
 };
 
 }  // namespace quire

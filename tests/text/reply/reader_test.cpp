@@ -91,7 +91,8 @@ TEST_F(ReplyReaderTest, AValueThatEndsInvalidIsAnErrorThatNamesTheKeyword) {
       ValueChecks{ValueChecks::Schema{validator, "answer"}, R"({"a": )", {{"f", {validator, "tool"}}}});
   const auto error_of = [&](std::string_view text) {
     ReplyReader hermes = reader(CallSyntax::hermes, {.skip_special = false});
-    return testing::error_of([&] { read(hermes, text); });
+    read(hermes, text);
+    return testing::error_of([&] { std::ranges::for_each(hermes.take_values(), &FinishedValue::require_valid); });
   };
   const auto call = [](const char* name, int item) {
     return fmt::format(R"(<tool_call>{{"name": "{}", "arguments": {{"a": [{}]}}}}</tool_call>)", name, item);
@@ -100,7 +101,9 @@ TEST_F(ReplyReaderTest, AValueThatEndsInvalidIsAnErrorThatNamesTheKeyword) {
   EXPECT_THAT(error_of("[2]}"), ::testing::AllOf(HasSubstr("'answer'"), HasSubstr("'contains'")));
   EXPECT_EQ(error_of(call("f", 1) + call("g", 2) + call("f", 1)), "no error");
   EXPECT_THAT(error_of(call("f", 1) + call("f", 2)), ::testing::AllOf(HasSubstr("'tool'"), HasSubstr("'contains'")));
-  EXPECT_NO_THROW(reader(CallSyntax::hermes).finish(true));
+  ReplyReader cut = reader(CallSyntax::hermes);
+  cut.finish(true);
+  EXPECT_TRUE(cut.take_values().empty());
 }
 
 TEST_F(ReplyReaderTest, ShortArgumentsStillComeInTheirPieces) {
