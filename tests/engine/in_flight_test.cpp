@@ -121,13 +121,14 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
   std::mt19937 random(1);
   for (int round = 0; round < rounds && report.changed == 0; ++round) {
     std::vector<std::size_t> numbers(5);
-    std::vector<std::unique_ptr<Job>> jobs;
+    std::vector<Mail::Arrival> arrivals;
     for (std::size_t& number : numbers) {
       number = random() % requests.size();
-      jobs.push_back(std::make_unique<Job>(requests[number], CacheScope(), EngineInfo{.max_context = 110}, kUnlimited));
-      jobs.back()->make_keys({});
+      arrivals.push_back(
+          {.job = std::make_unique<Job>(requests[number], CacheScope(), EngineInfo{.max_context = 110}, kUnlimited)});
+      arrivals.back().job->make_keys({});
     }
-    std::vector<Stream> streams = loop.submit(std::move(jobs), {});
+    std::vector<Stream> streams = loop.submit(std::move(arrivals), {});
     for (int cancels = 0; cancels < 2; ++cancels) {
       std::this_thread::sleep_for(std::chrono::microseconds(random() % 20'000));
       streams[random() % streams.size()].cancel();
