@@ -16,7 +16,9 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 install := @scripts/install-packages
 venv := .venv/bin
 cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o -name '*.h')
-slow_cpp_tests := Simulation|Endurance|[Vv]ulkan|InFlight|Product
+slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights
+slow_python_tests = $(wildcard tests/api/test_page.py tests/api/test_vulkan.py tests/text/test_*_reference.py \
+  tests/text/*/test_*_reference.py tests/text/grammar/test_schema_suite.py)
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -70,8 +72,8 @@ test-clients: build/clients/ready ## Run Claude Code, Codex and two agent framew
 test-asan: .venv/ready build/schema-suite/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call test_preset,asan)
 
-test-asan-quick: .venv/ready build/schema-suite/ready ## Those of them that take little time
-	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',-m 'not slow')
+test-asan-quick: .venv/ready ## Those of them that take little time
+	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',$(slow_python_tests:%=--ignore=%))
 
 test-tsan: ## Run the concurrent tests under ThreadSanitizer
 	$(install) build test

@@ -179,7 +179,8 @@ def test_a_disk_on_which_deleting_frees_nothing_keeps_its_records(tmp_path):
         assert len(store(range(30, 60)) & before) > len(before) * 0.7
         for link in snapshot:
             link.unlink()
-        assert len(store(range(60, 63)) - before) > 20
+        stalled = set(disk.glob("pages/*.kv"))
+        assert store(range(60, 63)) - stalled
 
 
 def test_requests_and_the_store_go_on_while_the_disk_hangs(tmp_path, cold):

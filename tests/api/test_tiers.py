@@ -4,7 +4,7 @@ import pytest
 
 from cluster import Redis, flushed, prefill, traffic, warnings, worker
 from harness import CHAT, COMPLETIONS, MODELS, Server, copy_model, token_ids
-from pictures import image, metric, noise, user
+from pictures import image, noise, user
 
 PROMPT = {"path": COMPLETIONS, "prompt": token_ids(300, 1)}
 PICTURES = {"path": CHAT, "messages": user(image(noise(96, 96)), "and", image(noise(64, 128)), "What? " * 9)}

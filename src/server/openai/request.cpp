@@ -25,7 +25,6 @@ constexpr std::string_view kChatRoute = "/v1/chat/completions";
 
 constexpr auto kUnsupportedInCompletions = std::to_array<Unsupported>({
     {"images", {"[]"}, kChatRoute},
-    {"messages", {}, kChatRoute},
     {"reasoning_effort", {R"("medium")"}, kChatRoute},
     {"response_format", {R"({"type": "text"})"}, kChatRoute},
     {"system", {}, kChatRoute},

@@ -15,7 +15,6 @@ constexpr auto kUnsupportedFields = std::to_array<Unsupported>({
     {"background", {"false"}},
     {"context_management", {"[]"}},
     {"logprobs", {"false"}, "'include' with \"message.output_text.logprobs\""},
-    {"messages", {}, "'input'"},
     {"n", {"1"}},
     {"n_cmpl", {"1"}},
     {"prompt"},

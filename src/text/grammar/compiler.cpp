@@ -15,8 +15,8 @@ namespace quire {
 namespace {
 
 constexpr std::size_t kLearntBytesOfAGrammar = 8 << 20;
-constexpr std::size_t kLearntBytesOfAllGrammars = 80 << 20;  ///< More than the kept ones alone can take.
-constexpr std::size_t kBytesOfKeptGrammars = 64 << 20;
+constexpr std::size_t kLearntBytesOfAllGrammars = 32 << 20;  ///< More than the kept ones alone can take.
+constexpr std::size_t kBytesOfKeptGrammars = 24 << 20;
 constexpr std::size_t kMostKeptGrammars = 128;
 
 /// For the networks of all grammars, whether they are kept or a request holds them.
@@ -59,6 +59,8 @@ class GrammarCompiler::Cache {
     const std::lock_guard lock(mutex_);
     if (const auto found = std::ranges::find(kept_, digest, &Entry::first); found != kept_.end()) {
       kept_.splice(kept_.begin(), kept_, found);
+    } else if (made && made->bytes() > kBytesOfKeptGrammars / 2) {
+      return made;  // It would push out all the others.
     } else if (made) {
       kept_.emplace_front(digest, std::move(made));
     } else {

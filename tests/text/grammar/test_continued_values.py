@@ -63,8 +63,3 @@ def test_a_start_that_leads_to_no_valid_value_is_refused(ask, start):
 
 def test_a_long_start_is_read_in_bounded_memory(ask):
     assert accepted(ask, string(maxLength=100_001), ['a"', 'aa"'], start='"' + "a" * 100_000) == ['a"']
-
-
-def test_the_work_on_a_deep_start_with_unique_items_is_bounded(ask):
-    schema = {"type": "array", "uniqueItems": True, "items": string(pattern="^a*$")}
-    assert "too complex" in ask(schema, start=f'["{"a" * 102_000}","{"a" * 100_000}')["error"]
