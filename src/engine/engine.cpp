@@ -4,13 +4,13 @@
 #include <bit>
 
 #include "base/hash.h"
+#include "base/interrupts.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "engine/devices.h"
 #include "engine/loop.h"
 #include "engine/stored_model.h"
 #include "engine/validate.h"
-#include "base/interrupts.h"
 
 namespace quire {
 namespace {

@@ -76,7 +76,7 @@ def test_what_a_small_pool_evicts_comes_back(name, tier):
         cold = [(flushed(server).sample(prompt=prompt)[0], 199) for prompt in prompts]
         assert server.stats()["evicted_bytes"] > 0
         assert [server.sample(prompt=prompt) for prompt in prompts] == cold
-        assert metric(flushed(server), "quire_tier_read_bytes_total") > 0
+        assert flushed(server).metric("quire_tier_read_bytes_total") > 0
 
 
 def test_requests_that_arrive_together_restore_their_prefix_once(tier, cold):
