@@ -73,7 +73,7 @@ void PrefixIndex::find(const CacheScope& scope, std::span<const TokenId> tokens,
 PrefixIndex::Closest PrefixIndex::closest_whole_child(const Node* parent, std::span<const TokenId> tokens) const {
   Closest best;
   // Children share less with the tokens the further they lie from where those would go.
-  const auto search = [&](auto node, auto end) {
+  const auto search = [&](auto node, const auto& end) {
     for (; node != end && node->parent == parent; ++node) {
       const int length = common_length(node->tokens(), tokens);
       if (length <= best.length) return;

@@ -24,7 +24,7 @@ class InterruptibleInput {
   using pointer = const char*;
   using reference = const char&;
 
-  explicit InterruptibleInput(const char* at) : at_(at) {}
+  explicit InterruptibleInput(std::string_view::iterator at) : at_(at) {}
 
   const char& operator*() const { return *at_; }
   bool operator==(const InterruptibleInput& other) const { return at_ == other.at_; }
@@ -37,7 +37,7 @@ class InterruptibleInput {
   }
 
  private:
-  const char* at_;
+  std::string_view::iterator at_;
   std::size_t taken_ = 0;
 };
 
@@ -133,7 +133,7 @@ Json parse_json(std::string_view text, std::string_view source, ErrorKind kind, 
     fail(kind, "{} is larger than the limit of {}", source, format_size(limits.max_bytes));
   }
   Builder builder(source, kind, limits);
-  Json::sax_parse(InterruptibleInput(text.data()), InterruptibleInput(text.data() + text.size()), &builder);
+  Json::sax_parse(InterruptibleInput(text.begin()), InterruptibleInput(text.end()), &builder);
   return builder.take();
 }
 

@@ -63,6 +63,7 @@ void Deleter::work() {
     changed_.wait_for(lock, std::max(kBetweenTries, last_round), has_news);
     is_last = is_stopping_;
     std::vector<Pending> round;
+    round.reserve(pending_.size());
     for (const auto& [tenant, pending] : pending_) round.push_back(pending);
     lock.unlock();
     // A tier that has failed one would fail the rest, so after that only new ones are tried, for those who await them.
