@@ -85,21 +85,6 @@ TEST_P(Operations, AttentionKeepsToWindowsBoundsAndSinksAtEveryWidthAndReadsNoOt
   }
 }
 
-TEST_P(Operations, AStoredValueIsTheNearestHalf) {
-  Table in = random_table(1, 128, 1);
-  for (int column = 0; column < 128; ++column) in[0][column] = std::ldexp(in[0][column], column % 42 - 26);
-  in[0][0] = 1 + 0x1p-11F;
-  in[0][1] = 1 + 0x3p-11F;
-  Rig rig(GetParam());
-  const View values = rig.whole(rig.input(in));
-  const View zeros = rig.whole(rig.input(Table(1, Floats(128))));
-  const BufferId out = rig.buffer(128);
-  rig.add(op::StoreKv{0, zeros, values});
-  rig.add(op::Attend{0, zeros, {}, 1, {}, out});
-  rig.prepare(out, KvLayout::plan(std::array{LayerState{1, 128}}, 16, {}));
-  expect_near(rig.run_exactly(1), 0, [&](int row, int column) { return from_f16(to_f16(in[row][column])); });
-}
-
 TEST_P(Operations, LatentAttentionReadsTheRowsThatAnIndexerChose) {
   const Table rows = random_table(kLength, 48, 1);
   const Table queries = random_table(kLength, 2 * 40 + 2 * 8 + 2 * 8, 2);

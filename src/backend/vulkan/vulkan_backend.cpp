@@ -52,7 +52,7 @@ class VulkanBackend final : public Backend {
   /// Drivers differ in their `exp`, their division and their rounding.
   std::string numerics() const override {
     const VkPhysicalDeviceProperties& device = device_.physical().properties;
-    return fmt::format("vulkan 2 {:x} {:x} {:x} {}", device.vendorID, device.deviceID, device.driverVersion,
+    return fmt::format("vulkan 1 {:x} {:x} {:x} {}", device.vendorID, device.deviceID, device.driverVersion,
                        device_.physical().name);
   }
 

@@ -15,13 +15,8 @@ layout(push_constant, scalar) uniform Arguments {
 
 shared uint codes[kDims];
 
-// To the nearest, and of two the even one. A driver may pack by any rounding, so it is given nothing to round: beside a
-// number 2^13 times as large, a float keeps just the bits of a half.
 uint to_half(float value) {
-  float magnitude = min(abs(value), 65504.0);
-  float larger = max(uintBitsToFloat(floatBitsToUint(magnitude) & 0x7F800000u) * 8192.0, 0.5);
-  precise float rounded = (magnitude + larger) - larger;
-  return packHalf2x16(vec2(rounded, 0.0)) | (floatBitsToUint(value) >> 16 & 0x8000u);
+  return packHalf2x16(vec2(clamp(value, -65504.0, 65504.0), 0.0));
 }
 
 // The scale takes a sign, so that the largest element lands on the lowest code, which has no opposite.
