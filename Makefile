@@ -16,9 +16,11 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 install := @scripts/install-packages
 venv := .venv/bin
 cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o -name '*.h')
-slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights
-slow_python_tests = $(wildcard tests/api/test_page.py tests/api/test_vulkan.py tests/text/test_*_reference.py \
-  tests/text/*/test_*_reference.py tests/text/grammar/test_schema_suite.py)
+# For test-asan-quick.
+slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
+quick_api_tests := access bad_requests batch_files batch_output config constrained_values deletion dialects foreign_fields \
+  http image_orientation messages operations raw_prompts replies responses structured_output
+quick_python_tests := $(quick_api_tests:%=tests/api/test_%.py) tests/text/grammar/test_validator.py
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -73,7 +75,7 @@ test-asan: .venv/ready build/schema-suite/ready ## The same under AddressSanitiz
 	$(call test_preset,asan)
 
 test-asan-quick: .venv/ready ## Those of them that take little time
-	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',$(slow_python_tests:%=--ignore=%))
+	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',$(quick_python_tests))
 
 test-tsan: ## Run the concurrent tests under ThreadSanitizer
 	$(install) build test

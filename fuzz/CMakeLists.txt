@@ -1,4 +1,4 @@
-# Each NAME_fuzz.cpp is a libFuzzer program under the preset `fuzz`. Test builds only compile them, so that they are
+# Each NAME_fuzz.cpp is a libFuzzer program under the preset `fuzz`. The plain test build only compiles them, so that they are
 # linted and keep up with the code.
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
@@ -15,7 +15,7 @@ if(QUIRE_FUZZ)
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers ${name})
   endforeach()
-else()
+elseif(NOT QUIRE_SANITIZE)
   add_library(fuzz_sources OBJECT ${fuzz_sources})
   set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
   target_compile_options(fuzz_sources PRIVATE -O0)
