@@ -1,6 +1,7 @@
 #include "base/heap.h"
 
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "base/memory.h"
@@ -12,20 +13,24 @@ std::int64_t& thread_heap_bytes() {
   return bytes;
 }
 
-void HeapTrimmer::request() {
+void HeapTrimmer::request(bool at_once) {
   // The engine lets go of a cancelled request only after its step, which may be later than the first round.
   constexpr int kRounds = 5;
+  constexpr int kQuickRounds = 20;
   const std::lock_guard lock(mutex_);
-  if (std::exchange(rounds_left_, kRounds) == 0) requested_.notify_one();
+  if (at_once) quick_rounds_left_ = kQuickRounds;
+  if (std::exchange(rounds_left_, kRounds) == 0 || at_once) requested_.notify_one();
 }
 
 void HeapTrimmer::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested() && requested_.wait(lock, stop, [this] { return rounds_left_ > 0; })) {
-    requested_.wait_for(lock, stop, std::chrono::seconds(1), [] { return false; });
-    --rounds_left_;
+    const bool is_quick =
+        requested_.wait_for(lock, stop, std::chrono::seconds(1), [this] { return quick_rounds_left_ > 0; });
+    --(is_quick ? quick_rounds_left_ : rounds_left_);
     lock.unlock();
     return_free_memory();
+    if (is_quick) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     lock.lock();
   }
 }

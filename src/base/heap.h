@@ -24,11 +24,12 @@ class UncountedScope {
   std::int64_t before_ = thread_heap_bytes();
 };
 
-/// Gives the allocator's free pages back to the system, on a thread of its own, at most once a second.
+/// Gives the allocator's free pages back to the system, on a thread of its own.
 class HeapTrimmer {
  public:
-  /// Says that memory has been freed, or soon will be. Any thread may call it, and it returns at once.
-  void request();
+  /// Says that memory has been freed, or soon will be. It goes back within a second, or if `at_once` a few
+  /// milliseconds. Any thread may call this, and it never waits.
+  void request(bool at_once = false);
 
  private:
   void run(const std::stop_token& stop);
@@ -36,6 +37,7 @@ class HeapTrimmer {
   std::mutex mutex_;
   std::condition_variable_any requested_;
   int rounds_left_ = 0;
+  int quick_rounds_left_ = 0;
   std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
 };
 

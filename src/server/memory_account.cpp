@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 
 #include "base/error.h"
 #include "base/interrupts.h"
+#include "base/memory.h"
 #include "base/units.h"
 
 namespace quire {
@@ -17,6 +19,9 @@ constexpr std::size_t kUnchargedWorkingBytes = std::size_t{256} << 10;
 
 /// Work is charged in whole steps of this size, so that most checks touch nothing that threads share.
 constexpr std::size_t kChargeStep = std::size_t{64} << 10;
+
+/// This much goes back to the system before other requests take its place in the budget.
+constexpr std::size_t kTrimmedAtOnceBytes = std::size_t{4} << 20;
 
 /// Brings `share` to `wanted`. If `free` cannot cover that, it takes what there is, or with `whole` nothing.
 void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_t wanted, bool whole) {
@@ -35,7 +40,7 @@ void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_
 MemoryAccount::~MemoryAccount() {
   budget_.free_ += charged_;
   budget_.free_scratch_ += scratch_;
-  budget_.trimmer_.request();
+  budget_.trimmer_.request(charged_ > kTrimmedAtOnceBytes);
 }
 
 void MemoryAccount::set_buffers(std::size_t bytes) {
@@ -47,12 +52,22 @@ void MemoryAccount::measure(const std::stop_token& stop, const std::function<voi
   const std::int64_t zero = thread_heap_bytes() - static_cast<std::int64_t>(built_);
   const auto held = [&] { return static_cast<std::size_t>(std::max<std::int64_t>(thread_heap_bytes() - zero, 0)); };
   std::size_t needed = 0;
+  std::size_t most_held = 0;
+  std::exception_ptr thrown;
   try {
     const InterruptScope scope([&](std::size_t bytes_to_allocate) {
+      most_held = std::max(most_held, held());
       needed = buffers_ + held() + bytes_to_allocate;
       if (stop.stop_requested() || !hold_while_working(needed)) throw Interrupted();
     });
     work();
+  } catch (const std::exception&) {
+    thrown = std::current_exception();
+  }
+  // Before another worker may take that much, since each thread's allocator would keep its own.
+  if (most_held > held() + kTrimmedAtOnceBytes) return_free_memory();
+  try {
+    if (thrown) std::rethrow_exception(thrown);
   } catch (const Interrupted&) {
     if (stop.stop_requested()) fail(ErrorKind::unavailable, "the request was cancelled");
     refuse(needed);

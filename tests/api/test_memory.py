@@ -201,6 +201,6 @@ def test_any_mix_of_greedy_requests_stays_within_the_budgets(roomy, seed):
         print(f"peak {server.peak_growth() / MIB:.0f} MiB")
         assert server.peak_growth() < (64 + 8 + 100) * MIB
         wait_for(lambda: server.metric("quire_buffered_bytes") == 0)
-        server.wait_until_within((8 + 32) * MIB)
+        server.wait_until_within((8 + 24 + 16) * MIB)  # The pool and the kept grammars stay.
         print(f"afterwards {(server.resident_bytes() - server.warm) / MIB:.0f} MiB")
         server.post(CHAT, messages=HELLO, max_tokens=1)
