@@ -13,6 +13,7 @@
 #include "formats/gguf/names.h"
 #include "text/bpe/gguf_pipeline.h"
 #include "text/bpe/json_pipeline.h"
+#include "text/bpe/unicode.h"
 #include "text/detokenizer.h"
 
 namespace quire {
@@ -33,6 +34,19 @@ std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window)
         {std::max(range.begin, window.begin) - window.begin, std::min(range.end, window.end) - window.begin});
   }
   return clipped;
+}
+
+/// Some steps of the pipeline read a whole text before they give its first token, so a huge one is first tried by its
+/// start. What follows a cut changes only the last few tokens, unless the cut follows white space that could be
+/// stripped.
+void refuse_by_start(const Tokenizer& tokenizer, std::string_view text, const EncodeOptions& options) {
+  constexpr std::size_t kTokensNearACut = 256;
+  if (options.most_tokens == SIZE_MAX || text.size() / 3 <= kAlwaysCountedBytes) return;
+  std::size_t cut = text.size() / 3;
+  while (cut > 0 && (text[cut] & 0xC0) == 0x80) --cut;
+  cut -= bpe::trailing_space(text.substr(0, cut));
+  const std::vector<ByteRange> literal = clip(options.literal, {0, cut});
+  tokenizer.encode(text.substr(0, cut), {.literal = literal, .most_tokens = options.most_tokens + kTokensNearACut});
 }
 
 /// Some of Gemma 4's published tokenizers leave BOS to the chat template, but without it the model writes nonsense.
@@ -85,6 +99,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
     fail(ErrorKind::bad_request, "the text is larger than the limit of {}", format_size(kMaxTextBytes));
   }
   if (!utf8::is_valid(text)) fail(ErrorKind::bad_request, "the text is not valid UTF-8");
+  refuse_by_start(*this, text, options);
 
   const bpe::Pipeline& pipeline = *pipeline_;
   std::vector<TokenId> tokens;

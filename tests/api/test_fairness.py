@@ -120,7 +120,7 @@ def test_a_client_that_has_closed_its_sending_side_gets_a_quick_answer(tiny):
 @pytest.mark.parametrize("filler", ["word ", "a"], ids=["words", "one word"])
 @pytest.mark.parametrize("path", [COMPLETIONS, CHAT, "/v1/messages"])
 def test_a_prompt_that_cannot_fit_is_not_counted_to_its_end(tiny, path, filler):
-    text = filler * (3_000_000 // len(filler))
+    text = filler * (4_000_000 // len(filler))
     body = {"prompt": text} if path == COMPLETIONS else {"messages": [{"role": "user", "content": text}]}
     response = tiny.http.post(path, json=body | {"max_tokens": 1})
     assert response.status_code == 400
