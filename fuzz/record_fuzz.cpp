@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "tiers/addresses.h"
-#include "tiers/record.h"
+#include "kv_transfer/tiers/addresses.h"
+#include "kv_transfer/tiers/record.h"
 
 namespace {
 

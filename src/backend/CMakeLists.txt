@@ -4,7 +4,7 @@ include(cpu/sources.cmake)
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
     cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/views.cpp capacity.cpp
-  USES base
+  USES spec
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 # The plain loops among the kernels rely on the vectoriser.
 target_compile_options(quire_backend PRIVATE $<$<CONFIG:Release>:-O3>)

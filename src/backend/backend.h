@@ -8,10 +8,10 @@
 
 #include "backend/capacity.h"
 #include "backend/program.h"
-#include "base/device_usage.h"
-#include "base/kv_layout.h"
-#include "base/step.h"
-#include "base/weight_format.h"
+#include "spec/device_usage.h"
+#include "spec/kv_layout.h"
+#include "spec/step.h"
+#include "spec/weight_format.h"
 
 namespace quire {
 

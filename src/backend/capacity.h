@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "backend/program.h"
-#include "base/step.h"
+#include "spec/step.h"
 
 namespace quire {
 

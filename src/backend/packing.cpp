@@ -5,9 +5,9 @@
 #include <limits>
 #include <span>
 
-#include "base/dequantize.h"
 #include "base/half.h"
-#include "base/weight_search.h"
+#include "spec/dequantize.h"
+#include "spec/weight_search.h"
 
 namespace quire {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/index.h"
-#include "base/weight_codes.h"
+#include "spec/weight_codes.h"
 
 namespace quire {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/index.h"
-#include "base/kv_layout.h"
+#include "spec/kv_layout.h"
 
 namespace quire {
 

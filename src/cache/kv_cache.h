@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "base/step.h"
 #include "cache/checkpoint_index.h"
 #include "cache/feature_index.h"
 #include "cache/offers.h"
@@ -14,6 +13,7 @@
 #include "cache/prefix_index.h"
 #include "cache/ranking.h"
 #include "cache/resume_points.h"
+#include "spec/step.h"
 
 namespace quire {
 

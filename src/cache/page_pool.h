@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/kv_layout.h"
 #include "cache/eviction_queue.h"
+#include "spec/kv_layout.h"
 
 namespace quire {
 

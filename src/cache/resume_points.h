@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "base/chat_offsets.h"
-#include "base/kv_layout.h"
-#include "base/vision.h"
+#include "spec/chat_offsets.h"
+#include "spec/kv_layout.h"
+#include "spec/vision.h"
 
 namespace quire {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/vision.h"
+#include "spec/vision.h"
 
 namespace quire {
 

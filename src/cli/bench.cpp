@@ -7,7 +7,7 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/load.h"
-#include "engine/devices.h"
+#include "engine/setup/devices.h"
 
 namespace quire::cli {
 namespace {

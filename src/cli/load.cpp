@@ -4,8 +4,8 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "cli/progress.h"
-#include "engine/devices.h"
-#include "engine/stored_model.h"
+#include "engine/setup/devices.h"
+#include "engine/setup/stored_model.h"
 #include "models/gguf/projector.h"
 
 namespace quire::cli {

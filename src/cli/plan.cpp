@@ -1,4 +1,4 @@
-#include "engine/plan.h"
+#include "engine/setup/plan.h"
 
 #include "base/json_writer.h"
 #include "base/units.h"

@@ -7,9 +7,9 @@
 #include "base/interrupts.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "engine/devices.h"
 #include "engine/loop.h"
-#include "engine/stored_model.h"
+#include "engine/setup/devices.h"
+#include "engine/setup/stored_model.h"
 #include "engine/validate.h"
 
 namespace quire {

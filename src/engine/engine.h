@@ -9,15 +9,15 @@
 #include <string_view>
 #include <vector>
 
-#include "base/device_usage.h"
 #include "base/histogram.h"
-#include "base/vision.h"
 #include "engine/request.h"
 #include "engine/stream.h"
 #include "engine/tenant_view.h"
 #include "formats/config.h"
 #include "formats/generation_config.h"
 #include "quire/options.h"
+#include "spec/device_usage.h"
+#include "spec/vision.h"
 #include "text/tokenizer.h"
 
 namespace quire {

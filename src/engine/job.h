@@ -10,8 +10,8 @@
 #include "engine/lookup.h"
 #include "engine/sampler.h"
 #include "engine/steering.h"
+#include "kv_transfer/tiers/keys.h"
 #include "scheduler/sequence.h"
-#include "tiers/keys.h"
 
 namespace quire {
 

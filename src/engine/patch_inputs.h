@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/step.h"
+#include "spec/step.h"
 
 namespace quire {
 

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "base/chat_offsets.h"
-#include "base/constraint.h"
 #include "base/index.h"
-#include "base/picture.h"
+#include "spec/chat_offsets.h"
+#include "spec/constraint.h"
+#include "spec/picture.h"
 
 namespace quire {
 

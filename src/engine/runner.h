@@ -8,7 +8,7 @@
 #include "backend/backend.h"
 #include "base/memory.h"
 #include "engine/patch_inputs.h"
-#include "engine/settings.h"
+#include "engine/setup/settings.h"
 
 namespace quire {
 

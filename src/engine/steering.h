@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "base/constraint.h"
 #include "engine/request.h"
+#include "spec/constraint.h"
 
 namespace quire {
 

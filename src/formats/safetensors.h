@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/tensor.h"
+#include "spec/tensor.h"
 
 namespace quire {
 

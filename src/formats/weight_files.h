@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "base/tensor.h"
+#include "spec/tensor.h"
 
 namespace quire {
 

@@ -5,7 +5,7 @@ pkg_check_modules(webp REQUIRED IMPORTED_TARGET GLOBAL libwebp)
 
 quire_layer(image
   SOURCES decode.cpp jpeg.cpp orientation.cpp png.cpp png_metadata.cpp prepare.cpp resample.cpp webp.cpp
-  USES base
+  USES spec
   PRIVATE JPEG::JPEG PNG::PNG PkgConfig::webp ZLIB::ZLIB)
 # The loops over pixels rely on the vectoriser.
 target_compile_options(quire_image PRIVATE $<$<CONFIG:Release>:-O3>)

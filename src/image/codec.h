@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/picture.h"
 #include "image/orientation.h"
+#include "spec/picture.h"
 
 namespace quire::codec {
 

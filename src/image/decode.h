@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/picture.h"
+#include "spec/picture.h"
 
 namespace quire {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/picture.h"
+#include "spec/picture.h"
 
 namespace quire {
 

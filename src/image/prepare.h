@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "base/picture.h"
 #include "image/decode.h"
+#include "spec/picture.h"
 
 namespace quire {
 

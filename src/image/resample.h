@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/picture.h"
+#include "spec/picture.h"
 
 namespace quire {
 

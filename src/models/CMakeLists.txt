@@ -6,4 +6,4 @@ quire_layer(models
     families/qwen.cpp families/qwen3_5.cpp families/qwen_vision.cpp families/smolvlm.cpp
     recipe.cpp vision_transformer.cpp
     gguf/architectures.cpp gguf/projector.cpp gguf/tensors.cpp gguf/translation.cpp gguf/unapplied_keys.cpp
-  USES base formats backend)
+  USES spec formats backend)

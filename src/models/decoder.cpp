@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/kv_format.h"
 #include "models/config_values.h"
+#include "spec/kv_format.h"
 
 namespace quire {
 namespace {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "backend/program.h"
-#include "base/reach.h"
 #include "formats/config.h"
 #include "models/rope.h"
+#include "spec/reach.h"
 
 namespace quire {
 

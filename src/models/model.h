@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "base/vision.h"
 #include "formats/config.h"
 #include "models/quantization.h"
 #include "models/rope.h"
 #include "models/tensor_source.h"
+#include "spec/vision.h"
 
 namespace quire {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/weight_format.h"
 #include "formats/config.h"
+#include "spec/weight_format.h"
 
 namespace quire {
 

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "base/vision.h"
 #include "formats/config.h"
+#include "spec/vision.h"
 
 namespace quire {
 

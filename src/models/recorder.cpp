@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/dequantize.h"
-#include "base/weight_codes.h"
-#include "base/weight_search.h"
+#include "spec/dequantize.h"
+#include "spec/weight_codes.h"
+#include "spec/weight_search.h"
 
 namespace quire {
 namespace {

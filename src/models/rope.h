@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "base/step.h"
 #include "formats/config.h"
+#include "spec/step.h"
 
 namespace quire {
 

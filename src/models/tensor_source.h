@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/tensor.h"
+#include "spec/tensor.h"
 
 namespace quire {
 

@@ -6,9 +6,9 @@
 
 #include <fmt/format.h>
 
-#include "base/dequantize.h"
 #include "base/error.h"
 #include "base/index.h"
+#include "spec/dequantize.h"
 
 namespace quire {
 namespace {

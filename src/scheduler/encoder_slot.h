@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "base/step.h"
 #include "cache/feature_index.h"
+#include "spec/step.h"
 
 namespace quire {
 

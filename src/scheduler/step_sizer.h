@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/step.h"
+#include "spec/step.h"
 
 namespace quire {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/picture.h"
 #include "formats/json.h"
+#include "spec/picture.h"
 
 namespace quire {
 

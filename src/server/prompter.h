@@ -10,10 +10,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/vision.h"
 #include "engine/request.h"
 #include "server/conversation.h"
 #include "server/generation.h"
+#include "spec/vision.h"
 #include "text/chat_template.h"
 #include "text/chat_tokens.h"
 #include "text/grammar/compiler.h"

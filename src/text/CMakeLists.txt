@@ -9,7 +9,7 @@ quire_layer(text
           bpe/added_tokens.cpp bpe/byte_alphabet.cpp bpe/decoder.cpp bpe/gguf_pipeline.cpp bpe/gguf_words.cpp
           bpe/json_pipeline.cpp bpe/merges.cpp bpe/model.cpp bpe/normalizer.cpp bpe/pattern.cpp bpe/pipeline.cpp
           bpe/pre_tokenizer.cpp bpe/regex_dialect.cpp bpe/unicode.cpp bpe/vocabulary.cpp
-  USES base formats
+  USES spec formats
   PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
 
 add_subdirectory(grammar)

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "base/chat_offsets.h"
+#include "spec/chat_offsets.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "base/vision.h"
+#include "spec/vision.h"
 #include "text/chat_tokens.h"
 #include "text/tokenizer.h"
 

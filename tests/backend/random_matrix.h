@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "backend/packing.h"
-#include "base/dequantize.h"
 #include "base/half.h"
+#include "spec/dequantize.h"
 
 namespace quire::testing {
 

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/constraint.h"
 #include "engine/engine.h"
+#include "spec/constraint.h"
 
 namespace quire {
 namespace {

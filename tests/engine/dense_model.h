@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "base/reach.h"
+#include "spec/reach.h"
 
 namespace quire::testing {
 

@@ -9,7 +9,7 @@
 #include "backend/vulkan/memory.h"
 #include "engine/harness.h"
 #include "engine/loop.h"
-#include "engine/stored_model.h"
+#include "engine/setup/stored_model.h"
 #include "support/vulkan.h"
 
 namespace quire::testing {

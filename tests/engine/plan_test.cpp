@@ -1,13 +1,13 @@
 // A plan against the engine that then starts, and against what its pool charges.
 
-#include "engine/plan.h"
+#include "engine/setup/plan.h"
 
 #include <set>
 
 #include <gtest/gtest.h>
 
-#include "base/reach.h"
 #include "engine/harness.h"
+#include "spec/reach.h"
 
 namespace quire::testing {
 namespace {

@@ -6,11 +6,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/dequantize.h"
 #include "base/half.h"
-#include "base/weight_search.h"
 #include "formats/weight_files.h"
 #include "models/model.h"
+#include "spec/dequantize.h"
+#include "spec/weight_search.h"
 
 namespace quire::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/weight_format.h"
+#include "spec/weight_format.h"
 #include "support/support.h"
 
 namespace quire::testing {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "base/step.h"
 #include "scheduler/fake_encoder.h"
+#include "spec/step.h"
 
 namespace quire::testing {
 

@@ -9,8 +9,8 @@
 #include "backend/cpu/pool.h"
 #include "backend/cpu/rows.h"
 #include "base/memory.h"
-#include "base/step.h"
 #include "base/thread_pool.h"
+#include "spec/step.h"
 
 namespace quire::cpu {
 

@@ -9,7 +9,7 @@
 #include "backend/cpu/state_jobs.h"
 #include "backend/packing.h"
 #include "backend/program.h"
-#include "base/kv_format.h"
+#include "spec/kv_format.h"
 
 namespace quire::cpu {
 

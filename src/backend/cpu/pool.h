@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "base/memory.h"
-#include "base/step.h"
 #include "base/thread_pool.h"
+#include "spec/step.h"
 
 namespace quire::cpu {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/step.h"
+#include "spec/step.h"
 
 namespace quire::cpu {
 

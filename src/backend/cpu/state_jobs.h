@@ -6,7 +6,7 @@
 #include <span>
 
 #include "backend/program.h"
-#include "base/kv_format.h"
+#include "spec/kv_format.h"
 
 namespace quire::cpu {
 

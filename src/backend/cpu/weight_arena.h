@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "base/step.h"
+#include "spec/step.h"
 
 namespace quire::cpu {
 

@@ -22,4 +22,4 @@ add_library(quire_vulkan OBJECT
   ${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp)
 target_include_directories(quire_vulkan SYSTEM PRIVATE ${QUIRE_VULKAN_HEADERS})
 target_compile_definitions(quire_vulkan PRIVATE VK_NO_PROTOTYPES)
-target_link_libraries(quire_vulkan PRIVATE quire_base)
+target_link_libraries(quire_vulkan PRIVATE quire_spec)

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "engine/transfers/page_copier.h"
-#include "tiers/health.h"
-#include "tiers/search.h"
-#include "tiers/tier.h"
+#include "kv_transfer/tiers/health.h"
+#include "kv_transfer/tiers/search.h"
+#include "kv_transfer/tiers/tier.h"
 
 namespace quire {
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/lines.h"
-#include "tiers/tier.h"
+#include "kv_transfer/tiers/tier.h"
 
 namespace quire {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "tiers/disk_tier.h"
-#include "tiers/store_tier.h"
+#include "kv_transfer/tiers/disk_tier.h"
+#include "kv_transfer/tiers/store_tier.h"
 
 namespace quire {
 namespace {

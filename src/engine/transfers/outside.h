@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "tiers/deleter.h"
-#include "tiers/health.h"
-#include "tiers/peer.h"
+#include "kv_transfer/tiers/deleter.h"
+#include "kv_transfer/tiers/health.h"
+#include "kv_transfer/tiers/peer.h"
 
 namespace quire {
 

@@ -6,8 +6,8 @@
 
 #include "backend/backend.h"
 #include "cache/offers.h"
-#include "tiers/page_format.h"
-#include "tiers/record.h"
+#include "kv_transfer/tiers/page_format.h"
+#include "kv_transfer/tiers/record.h"
 
 namespace quire {
 

@@ -8,8 +8,8 @@
 #include "engine/job.h"
 #include "engine/transfers/fetch.h"
 #include "engine/transfers/outside.h"
+#include "kv_transfer/tiers/workers.h"
 #include "scheduler/scheduler.h"
-#include "tiers/workers.h"
 
 namespace quire {
 

@@ -10,7 +10,7 @@
 #include "cache/kv_cache.h"
 #include "engine/transfers/outside.h"
 #include "engine/transfers/page_copier.h"
-#include "tiers/workers.h"
+#include "kv_transfer/tiers/workers.h"
 
 namespace quire {
 

@@ -9,7 +9,7 @@
 
 #include "base/index.h"
 #include "base/units.h"
-#include "base/weight_format.h"
+#include "spec/weight_format.h"
 
 namespace quire::gguf {
 namespace {

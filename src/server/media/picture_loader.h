@@ -10,12 +10,12 @@
 #include <string>
 #include <vector>
 
-#include "base/vision.h"
 #include "image/decode.h"
 #include "server/conversation.h"
 #include "server/media/picture_memo.h"
 #include "server/media/quota.h"
 #include "server/media/sources.h"
+#include "spec/vision.h"
 
 namespace quire::media {
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/hash.h"
-#include "base/picture.h"
+#include "spec/picture.h"
 
 namespace quire::media {
 

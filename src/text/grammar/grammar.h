@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "base/constraint.h"
+#include "spec/constraint.h"
 #include "text/grammar/rule.h"
 #include "text/grammar/validator.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "base/constraint.h"
+#include "spec/constraint.h"
 #include "text/tokenizer.h"
 
 namespace quire {

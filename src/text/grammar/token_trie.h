@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/constraint.h"
+#include "spec/constraint.h"
 #include "text/grammar/machine.h"
 #include "text/tokenizer.h"
 

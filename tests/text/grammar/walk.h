@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "base/constraint.h"
 #include "base/error.h"
+#include "spec/constraint.h"
 #include "text/tokenizer.h"
 
 namespace quire::testing {

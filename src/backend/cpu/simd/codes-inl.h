@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "backend/cpu/simd/vector-inl.h"
-#include "base/kv_format.h"
+#include "spec/kv_format.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {

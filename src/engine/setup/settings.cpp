@@ -1,0 +1,136 @@
+#include "engine/setup/settings.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/system.h"
+#include "base/units.h"
+#include "engine/transfers/outside.h"
+
+namespace quire {
+namespace {
+
+constexpr int kDefaultSequences = 64;
+constexpr int kDefaultPromptTokens = 512;
+
+/// Rows of logits in a step for scoring prompts, beyond one for each sequence.
+constexpr int kScoringRows = 64;
+
+/// A step's buffers are sized for its prompt tokens. More than this would never fit a step's time.
+constexpr int kMostPromptTokens = 8192;
+
+constexpr int kMostTokens = 1 << 30;
+constexpr std::size_t kMostBlocks = 1 << 30;
+constexpr std::size_t kSmallestDefaultPool = std::size_t{64} << 20;
+constexpr std::size_t kRoomForSteps = std::size_t{2} << 30;
+
+int checked(std::string_view flag, int value, int lowest, int highest) {
+  if (value < lowest || value > highest) {
+    fail(ErrorKind::bad_setting, "{} is {}, but must be from {} to {}", flag, value, lowest, highest);
+  }
+  return value;
+}
+
+std::optional<WeightFormat> quantized_format(Quantize quantize) {
+  if (quantize == Quantize::as_stored) return std::nullopt;
+  if (quantize == Quantize::q8_0) return WeightFormat::q8_0;
+  return quantize == Quantize::q4 ? WeightFormat::q4_k : WeightFormat::q4_0;
+}
+
+KvBound settle_bound(const EngineOptions& options) {
+  checked("--keep", options.keep, 0, kMostTokens);
+  if (!options.max_kv_size) return {};
+  checked("--max-kv-size", *options.max_kv_size, 1, kMostTokens);
+  if (options.keep >= *options.max_kv_size) {
+    fail(ErrorKind::bad_setting, "--keep {} must be below --max-kv-size {}, which counts the kept tokens too",
+         options.keep, *options.max_kv_size);
+  }
+  return {*options.max_kv_size, options.keep};
+}
+
+std::size_t settle_pool_bytes(const EngineOptions& options, const Room& room) {
+  if (options.cache_memory > std::max(room.bytes, room.default_pool_bytes())) {
+    fail(ErrorKind::bad_setting, "--cache-memory is {}, but only {} of {} is free beside the weights; lower it",
+         format_size(*options.cache_memory), format_size(room.bytes), room.name());
+  }
+  return options.cache_memory.value_or(room.default_pool_bytes());
+}
+
+int wanted_context(const EngineOptions& options, const Model& model, KvBound bound) {
+  const int wanted = checked("--max-context", options.max_context.value_or(model.context), 1, kMostTokens);
+  if (wanted > model.context && bound.size > model.context) {
+    fail(ErrorKind::bad_setting,
+         "--max-context {} is more than the model's context of {} tokens; lower it, or add a --max-kv-size of at most "
+         "{}",
+         wanted, model.context, model.context);
+  }
+  return wanted;
+}
+
+int settle_context(const EngineOptions& options, int wanted, const KvLayout& layout, std::size_t pool_bytes) {
+  const int fitting = longest_fitting(layout, count_blocks(layout, pool_bytes), wanted);
+  if (fitting == wanted || (fitting > 0 && !options.max_context)) return fitting;
+
+  const int length = options.max_context.value_or(std::min(wanted, kPageTokens));
+  const std::size_t needed = layout.pool_blocks_for(length) * layout.block_bytes;
+  fail(ErrorKind::bad_setting,
+       "a pool of {} ({} bytes) holds a request of at most {} tokens, but one of {} tokens needs {} ({} bytes); raise "
+       "--cache-memory to {}KiB, {}or use --kv-bits or --max-kv-size",
+       format_size(pool_bytes), pool_bytes, fitting, length, format_size(needed), needed,
+       divide_up<std::size_t>(needed, 1024),
+       fitting > 0 ? fmt::format("lower --max-context to {}, ", fitting) : "since no --max-context would fit, ");
+}
+
+}  // namespace
+
+Settings settle(const EngineOptions& options, const Model& model) {
+  if (options.kv_bits != 16 && options.kv_bits != 8 && options.kv_bits != 4) {
+    fail(ErrorKind::bad_setting, "--kv-bits is {}, but must be 16, 8 or 4", options.kv_bits);
+  }
+  Outside::check(options.tiers);
+  Settings settings;
+  settings.threads = checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
+  settings.load.bound = settle_bound(options);
+  settings.load.quantize = quantized_format(options.quantize);
+
+  SchedulerLimits& limits = settings.limits;
+  limits.sequences = checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultSequences), 1, 4096);
+  limits.prompt_tokens =
+      checked("--prefill-step-size", options.prefill_step_size.value_or(kDefaultPromptTokens), 1, kMostTokens);
+  limits.prompt_tokens = std::min(limits.prompt_tokens, kMostPromptTokens);
+  checked("--max-queue", options.max_queue, 0, 1 << 20);
+  limits.outputs = limits.sequences + kScoringRows;
+
+  settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);
+  settings.max_context = wanted_context(options, model, settings.load.bound);
+  return settings;
+}
+
+void settle_pool(Settings& settings, const EngineOptions& options, const Room& room) {
+  const std::size_t pool_bytes = settle_pool_bytes(options, room);
+  settings.max_context = settle_context(options, settings.max_context, settings.layout, pool_bytes);
+  settings.pool_blocks = count_blocks(settings.layout, pool_bytes);
+}
+
+Room Room::on(const Backend& backend) {
+  const std::optional<std::size_t> on_device = backend.free_device_bytes();
+  return {on_device ? *on_device : available_memory(), on_device.has_value()};
+}
+
+/// Other programs need the host's memory, and only a step's buffers need the device's.
+std::size_t Room::default_pool_bytes() const {
+  if (!on_device) return std::max(bytes / 2, kSmallestDefaultPool);
+  return bytes - std::max(bytes / 8, std::min(bytes / 4 * 3, kRoomForSteps));
+}
+
+std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes) {
+  return std::min(pool_bytes / layout.block_bytes, kMostBlocks);
+}
+
+int longest_fitting(const KvLayout& layout, std::size_t pool_blocks, int wanted) {
+  const auto lengths = std::views::iota(1, wanted + 1);
+  const auto fits = [&](int length) { return layout.pool_blocks_for(length) <= pool_blocks; };
+  return static_cast<int>(std::ranges::partition_point(lengths, fits) - lengths.begin());
+}
+
+}  // namespace quire

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "base/hash.h"
+#include "formats/weight_files.h"
+#include "models/model.h"
+#include "quire/options.h"
+#include "scheduler/scheduler.h"
+#include "spec/kv_layout.h"
+
+namespace quire {
+
+/// An engine's options, checked against the model and the machine, with every choice made.
+struct Settings {
+  int threads = 1;
+  LoadOptions load;
+  KvLayout layout;
+  std::size_t pool_blocks = 0;
+  int max_context = 0;
+  SchedulerLimits limits;
+  std::optional<Vision> vision;  ///< Known once the weights are loaded.
+
+  /// Of the weights and of every setting that the cache's bits depend on. Only tiers and peers need it.
+  std::optional<Digest> digest;
+  PoolProbe probe;
+};
+
+/// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws
+/// Error(bad_setting) for an impossible setting, with the numbers and the way out.
+Settings settle(const EngineOptions& options, const Model& model);
+
+/// Free memory where a backend keeps its weights and pool.
+struct Room {
+  std::size_t bytes = 0;
+  bool on_device = false;
+
+  static Room on(const Backend& backend);
+
+  Room less(std::size_t taken) const { return {bytes - std::min(bytes, taken), on_device}; }
+  const char* name() const { return on_device ? "the device's memory" : "memory"; }
+  std::size_t default_pool_bytes() const;
+};
+
+/// Makes the rest, and throws likewise. `room` is what will be left once the weights are loaded.
+void settle_pool(Settings& settings, const EngineOptions& options, const Room& room);
+
+std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes);
+
+/// The longest sequence, of at most `wanted` tokens, that a pool serves. It may be 0.
+int longest_fitting(const KvLayout& layout, std::size_t pool_blocks, int wanted);
+
+}  // namespace quire

@@ -1,0 +1,167 @@
+#include "engine/setup/stored_model.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/log.h"
+#include "formats/generation_config.h"
+#include "formats/gguf/names.h"
+#include "formats/gguf/projector_file.h"
+#include "models/gguf/model.h"
+#include "models/gguf/projector.h"
+#include "models/recipe.h"
+#include "models/safetensors_source.h"
+
+namespace quire {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Tensors are hashed in pieces, so that all threads can share the work. Stored keys depend on this size.
+constexpr std::size_t kHashedPieceBytes = std::size_t{256} << 10;
+
+class WeightCounter final : public WeightSink {
+ public:
+  MatrixId add_matrix(const MatrixSource& source) override {
+    bytes_ += cpu_matrix_bytes(source);
+    return {};
+  }
+
+  VectorId add_vector(const std::vector<float>& values) override {
+    bytes_ += values.size() * sizeof(float);
+    return {};
+  }
+
+  std::size_t weight_bytes() const override { return bytes_; }
+
+ private:
+  std::size_t bytes_ = 0;
+};
+
+void refuse_mmproj(const fs::path& path, const EngineOptions& options) {
+  if (!options.mmproj) return;
+  fail(ErrorKind::bad_setting, "--mmproj is for GGUF models, and {} is none; leave the flag out", path.string());
+}
+
+}  // namespace
+
+StoredModel::StoredModel(const gguf::Files& files, const gguf::Files* projector) : must_use_all_(true) {
+  if (projector == nullptr) {
+    model_ = describe_model(gguf::read_config(files));
+    tensors_ = std::make_unique<gguf::Tensors>(files);
+  } else {
+    const gguf::Projector encoder(files, *projector);
+    model_ = describe_model(gguf::read_config(files, &encoder), encoder.preprocessor());
+    tensors_ = std::make_unique<gguf::Tensors>(files, &encoder);
+  }
+  std::ranges::move(gguf::unapplied_keys(files, projector), std::back_inserter(model_.unapplied));
+}
+
+StoredModel StoredModel::with_projector(const gguf::Files& files, const fs::path& projector,
+                                        gguf::Files::Extent extent) {
+  const auto opened = std::make_shared<const gguf::Files>(projector, extent);
+  StoredModel stored(files, opened.get());
+  stored.files_.push_back(opened);
+  return stored;
+}
+
+StoredModel StoredModel::open_gguf(const fs::path& file, gguf::Files::Extent extent, const EngineOptions& options) {
+  const auto files = std::make_shared<const gguf::Files>(file, extent);
+  StoredModel stored = options.mmproj ? with_projector(*files, *options.mmproj, extent) : StoredModel(*files);
+  const bool looks = options.find_mmproj && !options.mmproj;
+  if (const std::optional<fs::path> found = looks ? gguf::projector_beside(file) : std::nullopt) {
+    try {
+      StoredModel seeing = with_projector(*files, *found, extent);
+      seeing.count({});
+      stored = std::move(seeing);
+      log::info("pictures go through {}", found->string());
+    } catch (const Error& error) {
+      stored.count({});  // The fault may be the model's own.
+      gguf::warn_of_text_only(error.what());
+    }
+  }
+  stored.files_.push_back(files);
+  return stored;
+}
+
+StoredModel StoredModel::open_folder(const fs::path& folder) {
+  StoredModel stored(describe_model(Config::read(folder / "config.json"), read_preprocessor(folder)));
+  const auto files = std::make_shared<const WeightFiles>(folder);
+  stored.files_.push_back(files);
+  stored.tensors_ = std::make_unique<SafetensorsSource>(*files);
+  return stored;
+}
+
+StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options) {
+  const std::optional<fs::path> file = gguf::locate(path);
+  if (!file) refuse_mmproj(path, options);
+  StoredModel stored = file ? open_gguf(*file, gguf::Files::Extent::whole, options) : open_folder(path);
+  for (const UnreadKeys& keys : stored.model_.unapplied) keys.warn();
+  read_generation_config(path).unapplied.warn();
+  return stored;
+}
+
+StoredModel StoredModel::from_outline(const Outline& outline, const EngineOptions& options) {
+  constexpr auto kExtent = gguf::Files::Extent::headers;
+  if (const auto* headers = std::get_if<GgufHeaders>(&outline)) {
+    if (options.mmproj) return with_projector(headers->model, *options.mmproj, kExtent);
+    return StoredModel(headers->model, headers->projector && options.find_mmproj ? &*headers->projector : nullptr);
+  }
+  const auto& path = std::get<fs::path>(outline);
+  if (const std::optional<fs::path> file = gguf::locate(path)) return open_gguf(*file, kExtent, options);
+  refuse_mmproj(path, options);
+  std::error_code ignored;
+  const auto assumed = [](const fs::path& config) {
+    StoredModel stored(describe_model(Config::read(config)));
+    stored.tensors_ = std::make_unique<AssumedTensors>();
+    return stored;
+  };
+  if (!fs::is_directory(path, ignored)) return assumed(path);
+  try {
+    return open_folder(path);
+  } catch (const Error&) {
+    // The weights are absent, or have not all arrived. A fault of the config is met again.
+    return assumed(path / "config.json");
+  }
+}
+
+WeightCount StoredModel::count(const LoadOptions& options) const {
+  WeightCounter counter;
+  LoadOptions counting = options;
+  counting.counts_only = true;
+  const WeightFormat format = load(counter, counting).format;
+  return {counter.weight_bytes(), format};
+}
+
+Digest StoredModel::digest(ThreadPool& threads) const {
+  const TensorSource::Conventions conventions = tensors_->conventions();
+  TaggedHasher hasher;
+  hasher.add("config", model_.config);
+  if (model_.revision != 0) hasher.add("revision", std::array{model_.revision});
+  hasher.add("conventions", std::array{conventions.norms_hold_offset, conventions.decay_is_negated_exp,
+                                       conventions.value_heads_tiled, conventions.rotary_pairs_adjacent});
+  for (const std::string& name : tensors_->names()) {
+    const StoredTensor tensor = tensors_->get(name, {}).tensor;
+    std::vector<Digest> pieces(divide_up(tensor.bytes.size(), kHashedPieceBytes));
+    threads.for_each(static_cast<int>(pieces.size()), 1, [&](int piece) {
+      const std::span<const std::byte> rest = tensor.bytes.subspan(piece * kHashedPieceBytes);
+      pieces[piece] = TaggedHasher().add("bytes", rest.first(std::min(rest.size(), kHashedPieceBytes))).finish();
+    });
+    hasher.add("tensor", name).add("type", tensor.type).add("shape", tensor.shape).add("pieces", pieces);
+    tensors_->drop_resident();
+  }
+  return hasher.finish();
+}
+
+LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {
+  LoadedModel loaded = load_model(model_, *tensors_, backend, options);
+  if (must_use_all_ && !loaded.unused.empty()) {
+    fail(ErrorKind::bad_file,
+         "{} holds the tensor {}, which a {} model does not have, so it is a variant that is not supported",
+         tensors_->get(loaded.unused.front(), {}).file, gguf::shown(loaded.unused.front()), model_.family);
+  }
+  return loaded;
+}
+
+}  // namespace quire

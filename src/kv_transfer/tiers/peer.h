@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "kv_transfer/tiers/addresses.h"
+#include "kv_transfer/tiers/idle_connections.h"
+#include "kv_transfer/tiers/tier.h"
+
+namespace quire::tiers {
+
+/// Another worker, from which this one may pull the state that it has prefilled. Any thread may use it.
+class Peer {
+ public:
+  /// `model` is the digest of this worker's weights and numeric settings.
+  Peer(Address address, const std::string& secret, const Digest& model);
+
+  const Address& address() const { return address_; }
+
+  /// What it holds of a prompt, by the digest of all but the prompt's last token. The peer must outlive the source.
+  /// If `expected`, it is a fault for the peer to hold nothing.
+  std::unique_ptr<Source> handover(const Digest& name, bool expected);
+
+  /// Tells it that a handover is no longer needed. Throws Error(io).
+  void release(const Digest& name);
+
+ private:
+  class Handover;
+
+  struct CloseHandle {
+    void operator()(void* handle) const;
+  };
+  using Handle = std::unique_ptr<void, CloseHandle>;
+
+  /// Gets the answer in pieces, and says whether to go on. It must not throw.
+  using Receive = std::function<bool(std::string_view piece)>;
+
+  /// Gives false if it has no such handover.
+  bool post(const Digest& name, std::string_view verb, std::string_view keys, const Receive& receive);
+
+  Address address_;
+  std::string authorization_;
+  std::string model_;
+  IdleConnections<Handle> idle_;
+};
+
+}  // namespace quire::tiers

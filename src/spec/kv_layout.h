@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "spec/kv_format.h"
+#include "spec/reach.h"
+
+namespace quire {
+
+/// What a layer keeps for each token: a key and a value for each head, or else one latent row. A layer that aliases
+/// another keeps nothing, and one with an indexer keeps two of these.
+struct LayerState {
+  int kv_heads = 0;  ///< 0 for a latent row.
+  int head_dim = 0;  ///< Of a latent row, the dimensions that serve as both key and value.
+  int window = kUnlimited;
+  int key_only_dim = 0;  ///< A latent row's further dimensions.
+};
+
+/// What a layer keeps for a whole sequence, whatever its length: equal pieces, of which none straddles two blocks.
+struct RecurrentState {
+  int pieces = 0;
+  std::size_t piece_bytes = 0;
+};
+
+/// Layers that keep the same kind of state, and so share a page table.
+struct KvGroup {
+  Reach reach;
+  KvFormat format;
+  int kv_heads = 0;
+  RowFormat rows;  ///< In place of heads, for latent layers.
+  int blocks_per_page = 0;
+
+  /// One layer's part of a page: a tile for each head, or a row for each slot.
+  std::size_t layer_bytes() const { return kv_heads * format.tile_bytes() + kPageTokens * rows.row_bytes(); }
+};
+
+/// Where a recurrent layer's pieces lie within a sequence's state. Layers with pieces of one size share blocks.
+struct RecurrentPlace {
+  std::size_t piece_bytes = 0;
+  int pieces_per_block = 0;
+  int first_block = 0;  ///< Of all pieces of this size.
+  int first_piece = 0;  ///< Among those.
+  int pieces = 0;
+
+  int block(int piece) const { return first_block + (first_piece + piece) / pieces_per_block; }
+  std::size_t offset(int piece) const { return (first_piece + piece) % pieces_per_block * piece_bytes; }
+};
+
+/// Where a layer's tiles lie within each page of its group.
+struct LayerPlace {
+  int group = 0;
+  int block = 0;
+  std::size_t offset = 0;
+};
+
+/// How a model's state is cut into the pool's blocks. A block holds the largest layer's part of a page; smaller
+/// layers share one.
+struct KvLayout {
+  std::size_t block_bytes = 0;
+  std::vector<KvGroup> groups;
+  std::vector<LayerPlace> layers;
+
+  /// The state of all recurrent layers is one list of blocks, live or as a checkpoint. There are none without such
+  /// layers.
+  int state_blocks = 0;
+  std::vector<RecurrentPlace> recurrent;
+
+  static KvLayout plan(std::span<const LayerState> layers, int bits, KvBound bound,
+                       std::span<const RecurrentState> recurrent = {});
+
+  std::size_t bytes_per_token() const;
+
+  /// The blocks of one page of each group.
+  std::size_t page_blocks() const;
+
+  /// The most blocks that a sequence of `length` tokens needs at once, with its recurrent state.
+  std::size_t peak_blocks(int length) const;
+
+  /// The smallest pool that serves a sequence of `length` tokens: its peak, and a page of each group to copy from.
+  std::size_t pool_blocks_for(int length) const;
+};
+
+}  // namespace quire

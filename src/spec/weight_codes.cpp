@@ -1,0 +1,218 @@
+#include "spec/weight_codes.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "base/half.h"
+#include "base/index.h"
+
+namespace quire {
+namespace {
+
+using Byte = std::uint8_t;
+using enum WeightFormat;
+
+std::uint32_t load_bits(const void* from, int bytes) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, from, bytes);
+  return bits;
+}
+
+/// Adds `kCount` fields of `kBits` to `out`, from bit `kAt` up. GGUF deals fields out in runs of `kRun` bytes: first to
+/// the lowest bits of each byte in the run, then to the next bits of each, and so on.
+template <int kBits, int kRun, int kCount, int kAt = 0>
+void deal(const Byte* __restrict from, Byte* __restrict out) {
+  for (int run = 0; run < kCount * kBits / 8; run += kRun) {
+#pragma GCC unroll 8
+    for (int shift = 0; shift < 8; shift += kBits, out += kRun) {
+      for (int at = 0; at < kRun; ++at) {
+        out[at] = (kAt == 0 ? 0 : out[at]) | (from[run + at] >> shift & ((1 << kBits) - 1)) << kAt;
+      }
+    }
+  }
+}
+
+/// Adds bit `i` of four bytes to code `i`, as its fifth. A product moves each of four bits to a byte of its own.
+void add_fifth_bits(const Byte* from, Byte* codes) {
+  const std::uint32_t bits = load_bits(from, 4);
+  std::array<std::uint32_t, 8> fours;
+  std::memcpy(fours.data(), codes, sizeof fours);
+  for (int at = 0; at < 8; ++at) fours[at] |= (bits >> 4 * at & 15) * 0x02040810U & 0x10101010U;
+  std::memcpy(codes, fours.data(), sizeof fours);
+}
+
+/// Signed bytes, plus 128.
+template <int kCount>
+void make_unsigned(const Byte* __restrict from, Byte* __restrict out) {
+  for (int at = 0; at < kCount; ++at) out[at] = from[at] ^ 0x80;
+}
+
+/// Twelve bytes hold eight scales and eight offsets of 6 bits. The last four of each borrow the top bits of the first.
+void read_six_bit_factors(const Byte* from, Byte* out) {
+  for (int at = 0; at < 4; ++at) {
+    out[at] = from[at] & 63;
+    out[at + 4] = (from[at + 8] & 15) | from[at] >> 6 << 4;
+    out[at + 8] = from[at + 4] & 63;
+    out[at + 12] = from[at + 8] >> 4 | from[at + 4] >> 6 << 4;
+  }
+}
+
+/// Takes apart the block of a GGUF format that is one span of a row.
+void read_block(const Byte* block, int span, RowCodes& row) {
+  Byte* codes = &row.codes[span * row.scaling.columns];
+  Byte* factors = row.factors.data() + span * (row.factors.size() / row.scales.size());
+  const auto scale_at = [&](int at) { row.scales[span] = load_bits(block + at, 2); };
+  const auto offset_at = [&](int at) { row.offsets[span] = load_bits(block + at, 2); };
+  const auto minimum_at = [&](int at) { row.offsets[span] = load_bits(block + at, 2) ^ 0x8000; };  // It is subtracted.
+  switch (row.format) {
+    case q8_0:
+      make_unsigned<32>(block + 2, codes);
+      return scale_at(0);
+    case q4_0:
+    case iq4_nl:
+      deal<4, 16, 32>(block + 2, codes);
+      return scale_at(0);
+    case q4_1:
+      deal<4, 16, 32>(block + 4, codes);
+      offset_at(2);
+      return scale_at(0);
+    case q5_0:
+      deal<4, 16, 32>(block + 6, codes);
+      add_fifth_bits(block + 2, codes);
+      return scale_at(0);
+    case q5_1:
+      deal<4, 16, 32>(block + 8, codes);
+      add_fifth_bits(block + 4, codes);
+      offset_at(2);
+      return scale_at(0);
+    case q2_k:
+      deal<4, 16, 32>(block, factors);
+      deal<2, 32, 256>(block + 16, codes);
+      minimum_at(82);
+      return scale_at(80);
+    case q3_k:
+      deal<2, 32, 256>(block + 32, codes);
+      deal<1, 32, 256, 2>(block, codes);
+      deal<4, 8, 16>(block + 96, factors);
+      deal<2, 4, 16, 4>(block + 104, factors);
+      return scale_at(108);
+    case q4_k:
+      read_six_bit_factors(block + 4, factors);
+      deal<4, 32, 256>(block + 16, codes);
+      minimum_at(2);
+      return scale_at(0);
+    case q5_k:
+      read_six_bit_factors(block + 4, factors);
+      deal<4, 32, 256>(block + 48, codes);
+      deal<1, 32, 256, 4>(block + 16, codes);
+      minimum_at(2);
+      return scale_at(0);
+    case q6_k:
+      deal<4, 64, 256>(block, codes);
+      deal<2, 32, 256, 4>(block + 128, codes);
+      make_unsigned<16>(block + 192, factors);
+      return scale_at(208);
+    case iq4_xs:
+      deal<4, 1, 8>(block + 4, factors);
+      deal<2, 1, 8, 4>(block + 2, factors);
+      deal<4, 16, 256>(block + 8, codes);
+      return scale_at(0);
+    default:
+      deal<4, 16, 32>(block + 1, codes);
+      row.scales[span] = block[0];
+  }
+}
+
+/// Codes that follow one another, from the lowest bit up.
+void read_stream(const Byte* __restrict from, int bits, int count, Byte* __restrict codes) {
+  if (bits == 8) {
+    std::copy_n(from, count, codes);
+  } else if (bits == 4) {
+    for (int at = 0; at < count; at += 32) deal<4, 1, 32>(from + at / 2, codes + at);
+  } else {
+    for (int at = 0; at < count; at += 4, from += 3) {
+      const std::uint32_t four = from[0] | from[1] << 8 | from[2] << 16;
+      for (int code = 0; code < 4; ++code) codes[at + code] = four >> 6 * code & 63;
+    }
+  }
+}
+
+constexpr bool has_grid(WeightFormat format) {
+  return format >= mxfp4;
+}
+
+float from_e4m3(Byte code) {
+  if ((code & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
+  return from_f16((code & 0x80) << 8 | (code & 0x7F) << 7) * 256;
+}
+
+}  // namespace
+
+Scaling Scaling::of(const StoredRows& rows) {
+  if (rows.format == mxfp4 || rows.format == gguf_mxfp4) return {Type::exponent, 32};
+  if (!has_grid(rows.format)) return {Type::f16, facts_of(rows.format).columns};
+  return {rows.grid.format == f32   ? Type::f32
+          : rows.grid.format == f16 ? Type::f16
+                                    : Type::bf16,
+          rows.grid.tile_columns};
+}
+
+float Scaling::value(std::uint32_t bits) const {
+  if (type == Type::f16) return from_f16(bits);
+  if (type == Type::bf16) return from_bf16(bits);
+  if (type == Type::f32) return std::bit_cast<float>(bits);
+  return std::bit_cast<float>(bits < 2 ? 0x200000U << bits : (bits - 1) << 23);  // The two smallest are subnormal.
+}
+
+RowCodes::RowCodes(WeightFormat row_format, Scaling row_scaling, int row_columns)
+    : format(row_format),
+      scaling(row_scaling),
+      columns(row_columns),
+      codes(round_up(columns, std::max(32, facts_of(format).columns))),
+      scales(divide_up<std::size_t>(columns, scaling.columns)),
+      offsets(scales.size()),
+      factors(scales.size() * coding_of(format).factors()) {}
+
+void RowCodes::read(const StoredRows& rows, int index) {
+  const FormatFacts facts = facts_of(format);
+  const Byte* data =
+      reinterpret_cast<const Byte*>(rows.data) + rows.row(index) * (rows.row_stride / facts.columns) * facts.bytes;
+  if (!has_grid(format)) {
+    for (int span = 0; span < spans(); ++span) read_block(data + span * facts.bytes, span, *this);
+    return;
+  }
+  const Coding coding = coding_of(format);
+  read_stream(data, coding.bits, columns, codes.data());
+  const std::size_t first =
+      rows.row(index) / rows.grid.tile_rows * divide_up<std::size_t>(rows.row_stride, scaling.columns);
+  for (int span = 0; span < spans(); ++span) {
+    const std::size_t at = (first + span) * scaling.bytes();
+    scales[span] = load_bits(rows.grid.scales + at, scaling.bytes());
+    if (coding.offsets) offsets[span] = load_bits(rows.grid.offsets + at, scaling.bytes());
+  }
+}
+
+void RowCodes::evaluate(float* out) const {
+  const Coding coding = coding_of(format);
+  const std::array<Byte, 16> table = coding.table();
+  const int groups = Coding::kFactorSpan / coding.group_columns;
+  for (int first = 0; first < columns; first += coding.group_columns) {
+    const int span = first / scaling.columns;
+    float scale = scaling.value(scales[span]);
+    float offset = scaling.value(offsets[span]);
+    if (coding.factor_bits != 0) {
+      const Byte* factor = &factors[span * coding.factors() + first % scaling.columns / coding.group_columns];
+      scale *= factor[0] - coding.factor_zero;
+      if (coding.offsets) offset *= factor[groups];
+    }
+    for (int column = first; column < std::min(columns, first + coding.group_columns); ++column) {
+      const Byte code = codes[column];
+      const int level = (coding.levels == Coding::Levels::even ? code : table[code]) - coding.zero;
+      const float scaled = scale * (format == fp8 ? from_e4m3(code) : static_cast<float>(level));
+      out[column] = coding.offsets ? scaled + offset : scaled;
+    }
+  }
+}
+
+}  // namespace quire

@@ -1,0 +1,79 @@
+#include "spec/dequantize.h"
+
+#include <cmath>
+#include <fstream>
+#include <set>
+#include <string>
+
+#include <gtest/gtest.h>
+
+#include "spec/weight_codes.h"
+#include "support/support.h"
+
+namespace quire {
+namespace {
+
+/// Two formats are called mxfp4, so the fixture gives GGUF's another name.
+WeightFormat format_named(const std::string& name) {
+  for (int index = kWeightFormats - 1; index >= 0; --index) {
+    if (name_of(static_cast<WeightFormat>(index)) == name) return static_cast<WeightFormat>(index);
+  }
+  EXPECT_EQ(name, "gguf_mxfp4");
+  return WeightFormat::gguf_mxfp4;
+}
+
+template <typename Element>
+std::vector<Element> read(std::istream& file, std::size_t count) {
+  std::vector<Element> elements(count);
+  file.read(reinterpret_cast<char*>(elements.data()), count * sizeof(Element));
+  return elements;
+}
+
+TEST(Dequantize, EveryFormatGivesTheWeightsOfItsOwnTools) {
+  std::ifstream file(testing::fixture("weight_formats.bin"), std::ios::binary);
+  std::set<WeightFormat> seen;
+  for (std::string name, scale_type; file >> name >> scale_type;) {
+    StoredRows rows{.format = format_named(name), .grid = {.format = format_named(scale_type)}};
+    std::array<std::size_t, 3> sizes{};
+    file >> rows.count >> rows.row_stride >> rows.grid.tile_rows >> rows.grid.tile_columns;
+    (file >> sizes[0] >> sizes[1] >> sizes[2]).ignore();
+    const auto codes = read<std::byte>(file, sizes[0]);
+    const auto scales = read<std::byte>(file, sizes[1]);
+    const auto offsets = read<std::byte>(file, sizes[2]);
+    rows.data = codes.data();
+    rows.grid.scales = scales.data();
+    rows.grid.offsets = offsets.data();
+    seen.insert(rows.format);
+
+    const int columns = static_cast<int>(rows.row_stride);
+    for (int row = 0; row < rows.count; ++row) {
+      const auto expected = read<float>(file, columns);
+      std::vector<float> weights(columns);
+      dequantize_row(rows.take(row % 2, rows.count / 2 + 1, 2), row / 2, columns, weights.data());
+      for (int at = 0; at < columns; ++at) {
+        ASSERT_TRUE(weights[at] == expected[at] || (std::isnan(weights[at]) && std::isnan(expected[at])))
+            << name << ' ' << scale_type << " at " << row << ", " << at << ": " << weights[at] << " for "
+            << expected[at];
+      }
+    }
+  }
+  EXPECT_EQ(seen.size(), kWeightFormats - 3);  // All but the floats.
+}
+
+TEST(Dequantize, FloatsMayBeTransposed) {
+  const std::array<std::uint16_t, 4> stored{0x3C00, 0x4000, 0xC200, 0xC040};
+  StoredRows rows{.format = WeightFormat::f16,
+                  .data = reinterpret_cast<const std::byte*>(stored.data()),
+                  .row_stride = 1,
+                  .column_stride = 2,
+                  .count = 2};
+  std::array<float, 2> row{};
+  dequantize_row(rows, 0, 2, row.data());
+  EXPECT_EQ(row, (std::array{1.0F, -3.0F}));
+  rows.format = WeightFormat::bf16;
+  dequantize_row(rows, 1, 2, row.data());
+  EXPECT_EQ(row, (std::array{2.0F, -3.0F}));
+}
+
+}  // namespace
+}  // namespace quire

@@ -1,1 +1,0 @@
-quire_test(tiers SOURCES disk_tier_test.cpp tiers_test.cpp watchdog_test.cpp LIBRARIES quire_tiers)
