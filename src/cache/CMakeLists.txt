@@ -1,4 +1,4 @@
 quire_layer(cache
-  SOURCES checkpoint_index.cpp eviction_queue.cpp feature_index.cpp kv_cache.cpp kv_cache_eviction.cpp kv_cache_features.cpp
-          kv_cache_state.cpp kv_cache_tiers.cpp offers.cpp page_pool.cpp prefix_index.cpp resume_points.cpp view_names.cpp
+  SOURCES checkpoint_index.cpp eviction_queue.cpp feature_cache.cpp feature_index.cpp kv_cache.cpp offers.cpp
+          page_allocator.cpp page_pool.cpp prefix_index.cpp resume_points.cpp state_cache.cpp tile_names.cpp write_back.cpp
   USES spec)

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cache/prefix_index.h"
-#include "cache/view_names.h"
+#include "cache/tile_names.h"
 
 namespace quire {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cache/page_pool.h"
-#include "cache/view_names.h"
+#include "cache/tile_names.h"
 
 namespace quire {
 

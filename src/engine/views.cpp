@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "cache/view_names.h"
+#include "cache/tile_names.h"
 
 namespace quire {
 namespace {

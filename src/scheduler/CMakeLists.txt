@@ -1,3 +1,3 @@
 quire_layer(scheduler
-  SOURCES draft_sizer.cpp scheduler.cpp scheduler_tiers.cpp scheduler_views.cpp step_sizer.cpp waiting_room.cpp
+  SOURCES draft_sizer.cpp encoder_scheduler.cpp scheduler.cpp step_sizer.cpp transfer_scheduler.cpp waiting_room.cpp
   USES spec cache)

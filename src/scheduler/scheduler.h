@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "scheduler/draft_sizer.h"
-#include "scheduler/encoder_slot.h"
+#include "scheduler/encoder_workspace.h"
 #include "scheduler/sequence.h"
 #include "scheduler/step_sizer.h"
 #include "scheduler/waiting_room.h"

@@ -1,4 +1,4 @@
-#include "cache/view_names.h"
+#include "cache/tile_names.h"
 
 #include <algorithm>
 
