@@ -30,7 +30,7 @@ class CheckpointIndex {
     TokenIndex end() const { return start_of_page(parent->depth + 1) + count; }
   };
 
-  CheckpointIndex(PagePool& pool, ViewNames& names, PrefixIndex& index) : pool_(pool), names_(names), index_(index) {}
+  CheckpointIndex(PagePool& pool, TileNames& names, PrefixIndex& index) : pool_(pool), names_(names), index_(index) {}
 
   std::size_t size() const { return checkpoints_.size(); }
 
@@ -67,7 +67,7 @@ class CheckpointIndex {
   const Checkpoint* latest_under(const Node* parent, std::span<const TokenId> tokens) const;
 
   PagePool& pool_;
-  ViewNames& names_;
+  TileNames& names_;
   PrefixIndex& index_;
   std::set<Checkpoint, Order> checkpoints_;
   std::vector<const Checkpoint*> owners_;  ///< By page.

@@ -5,44 +5,44 @@
 namespace quire {
 
 bool FeatureIndex::has(const FeatureKey& key) const {
-  const auto view = views_.find(key);
-  return view != views_.end() && view->second.is_written;
+  const auto tile = tiles_.find(key);
+  return tile != tiles_.end() && tile->second.is_written;
 }
 
 FeatureIndex::Features* FeatureIndex::find(const FeatureKey& key) {
-  const auto view = views_.find(key);
-  return view == views_.end() ? nullptr : &view->second;
+  const auto tile = tiles_.find(key);
+  return tile == tiles_.end() ? nullptr : &tile->second;
 }
 
 FeatureIndex::Features& FeatureIndex::add(const FeatureKey& key, std::vector<PageId> pages) {
-  const auto [view, is_new] = views_.emplace(key, Features{std::move(pages)});
-  check(is_new, "a view whose features are cached is not encoded");
-  for (const PageId page : view->second.pages) {
-    owners_.emplace(page, view);
+  const auto [tile, is_new] = tiles_.emplace(key, Features{std::move(pages)});
+  check(is_new, "a tile whose features are cached is not encoded");
+  for (const PageId page : tile->second.pages) {
+    owners_.emplace(page, tile);
     pool_.cache(page, key.scope.tenant);
   }
-  return view->second;
+  return tile->second;
 }
 
 std::size_t FeatureIndex::evict(PageId page) {
-  const Views::iterator view = owners_.at(page);
-  const std::size_t blocks = view->second.pages.size() * pool_.blocks(page).size();
-  erase(view);
+  const Tiles::iterator tile = owners_.at(page);
+  const std::size_t blocks = tile->second.pages.size() * pool_.blocks(page).size();
+  erase(tile);
   return blocks;
 }
 
 void FeatureIndex::forget(TenantId tenant) {
-  for (auto view = views_.begin(); view != views_.end();) {
-    view = view->first.scope.tenant == tenant ? erase(view) : std::next(view);
+  for (auto tile = tiles_.begin(); tile != tiles_.end();) {
+    tile = tile->first.scope.tenant == tenant ? erase(tile) : std::next(tile);
   }
 }
 
-FeatureIndex::Views::iterator FeatureIndex::erase(Views::iterator view) {
-  for (const PageId page : view->second.pages) {
+FeatureIndex::Tiles::iterator FeatureIndex::erase(Tiles::iterator tile) {
+  for (const PageId page : tile->second.pages) {
     owners_.erase(page);
     pool_.uncache(page);
   }
-  return views_.erase(view);
+  return tiles_.erase(tile);
 }
 
 }  // namespace quire

@@ -8,15 +8,15 @@
 
 namespace quire {
 
-/// What a view's features are found by, whatever tokens come before it.
+/// What a tile's features are found by, whatever tokens come before it.
 struct FeatureKey {
   CacheScope scope;
-  ViewDigest digest{};
+  TileDigest digest{};
 
   auto operator<=>(const FeatureKey&) const = default;
 };
 
-/// Finds the pages of views' features. An encoder cannot make part of a view, so its pages are evicted together.
+/// Finds the pages of tiles' features. An encoder cannot make part of a tile, so its pages are evicted together.
 class FeatureIndex {
  public:
   struct Features {
@@ -27,32 +27,32 @@ class FeatureIndex {
 
   explicit FeatureIndex(PagePool& pool) : pool_(pool) {}
 
-  std::size_t size() const { return views_.size(); }
+  std::size_t size() const { return tiles_.size(); }
 
-  /// Whether a view's features are here, and written.
+  /// Whether a tile's features are here, and written.
   bool has(const FeatureKey& key) const;
 
-  /// Null for a view that is not here.
+  /// Null for a tile that is not here.
   Features* find(const FeatureKey& key);
 
-  /// The view must not be here.
+  /// The tile must not be here.
   Features& add(const FeatureKey& key, std::vector<PageId> pages);
 
   bool owns(PageId page) const { return owners_.contains(page); }
 
-  /// Takes the view that has this page out of the cache, and gives the blocks that it had.
+  /// Takes the tile that has this page out of the cache, and gives the blocks that it had.
   std::size_t evict(PageId page);
 
   void forget(TenantId tenant);
 
  private:
-  using Views = std::map<FeatureKey, Features>;
+  using Tiles = std::map<FeatureKey, Features>;
 
-  Views::iterator erase(Views::iterator view);
+  Tiles::iterator erase(Tiles::iterator tile);
 
   PagePool& pool_;
-  Views views_;
-  std::map<PageId, Views::iterator> owners_;
+  Tiles tiles_;
+  std::map<PageId, Tiles::iterator> owners_;
 };
 
 }  // namespace quire

@@ -84,6 +84,12 @@ std::span<const BlockId> PagePool::blocks(PageId page) const {
   return std::span(page_blocks_).subspan(record(page).first_block, groups_[record(page).group].blocks_per_page);
 }
 
+std::size_t PagePool::list_blocks(PageId page, std::vector<BlockId>& list) const {
+  const std::span<const BlockId> own = blocks(page);
+  list.insert(list.end(), own.begin(), own.end());
+  return list.size() - own.size();
+}
+
 void PagePool::cache(PageId page, TenantId tenant) {
   evictable_.charge(tenant, std::ssize(blocks(page)));
   update(page, [&](Page& changed) {

@@ -71,12 +71,18 @@ class PagePool {
   /// Every page that there has been comes before this one.
   PageId end_of_ids() const { return PageId(static_cast<int>(pages_.size())); }
 
+  int state_group() const { return feature_group() - 1; }
+  int feature_group() const { return static_cast<int>(groups_.size()) - 1; }
   std::size_t blocks_per_page(int group) const { return groups_[group].blocks_per_page; }
 
   /// There must be enough free blocks.
   PageHold allocate(int group);
 
   std::span<const BlockId> blocks(PageId page) const;
+
+  /// Appends a page's blocks, and gives where they start.
+  std::size_t list_blocks(PageId page, std::vector<BlockId>& list) const;
+
   bool has_claim(PageId page, ClaimKind kind) const { return record(page).claims[static_cast<int>(kind)] > 0; }
 
   /// Of all kinds.

@@ -173,9 +173,12 @@ void PrefixIndex::evict(PageId page) {
 }
 
 void PrefixIndex::forget(TenantId tenant) {
+  // By page, since the order of nodes depends on their addresses, and that of free blocks must not.
+  for (const Node* owner : owners_) {
+    if (owner != nullptr && owner->tenant == tenant) drop_pages(*owner);
+  }
   std::erase_if(nodes_, [&](const Node& node) {
     if (node.tenant != tenant) return false;
-    drop_pages(node);
     count_idle(tenant, -1);
     if (node.parent != nullptr) names_.release(node.tokens());
     return true;

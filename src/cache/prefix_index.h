@@ -62,7 +62,7 @@ class PrefixIndex {
     const Node* tail = nullptr;    ///< Its own partial page.
   };
 
-  PrefixIndex(PagePool& pool, ViewNames& names, int groups) : pool_(pool), names_(names), groups_(groups) {}
+  PrefixIndex(PagePool& pool, TileNames& names, int groups) : pool_(pool), names_(names), groups_(groups) {}
 
   std::size_t size() const { return nodes_.size(); }
 
@@ -138,7 +138,7 @@ class PrefixIndex {
   void prune(const Node* node);
 
   PagePool& pool_;
-  ViewNames& names_;
+  TileNames& names_;
   int groups_;
   Nodes nodes_;
   std::uint64_t serials_ = 0;

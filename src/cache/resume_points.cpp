@@ -33,27 +33,26 @@ PointSpacing PointSpacing::of(const KvLayout& layout) {
   return {.messages = std::max(interval / kMessagesInInterval, kLeast), .interval = interval};
 }
 
-void ResumePoints::plan(const ChatOffsets& chat, std::span<const ViewSpan> views, int prompt_length, TokenIndex from,
-                        PointSpacing spacing) {
+void ResumePoints::plan(const ChatOffsets& chat, std::span<const ViewSpan> tiles, int prompt_length, TokenIndex from) {
   from_ = from;
-  interval_ = spacing.interval;
+  interval_ = spacing_.interval;
 
   // A repeat of the prompt needs the logits of its last token, so it resumes before that.
   const TokenIndex last_token(prompt_length - 1);
   likely_.assign(1, std::min(chat.generation_prompt.value_or(last_token), last_token));
   if (!chat.messages.empty()) likely_.push_back(chat.messages.front());
-  if (!views.empty()) likely_.push_back(std::min(views.back().tokens.end, last_token));
+  if (!tiles.empty()) likely_.push_back(std::min(tiles.back().tokens.end, last_token));
 
   // Each candidate has the least distance from the point before it at which it is worth having.
   std::vector<std::pair<TokenIndex, int>> candidates;
   candidates.reserve(likely_.size() + forks_.size() + chat.messages.size());
   for (const TokenIndex point : likely_) candidates.emplace_back(point, 1);
-  for (std::size_t next = 1; next < views.size(); ++next) {
-    if (views[next].view == 0) candidates.emplace_back(views[next - 1].tokens.end, 1);  // A picture ends here.
+  for (std::size_t next = 1; next < tiles.size(); ++next) {
+    if (tiles[next].view == 0) candidates.emplace_back(tiles[next - 1].tokens.end, 1);  // An image ends here.
   }
   for (const TokenIndex point : forks_) candidates.emplace_back(point, PointSpacing::kLeast);
   for (const TokenIndex point : chat.messages) {
-    candidates.emplace_back(point, point == chat.messages.back() ? PointSpacing::kLeast : spacing.messages);
+    candidates.emplace_back(point, point == chat.messages.back() ? PointSpacing::kLeast : spacing_.messages);
   }
   std::ranges::sort(candidates);
   points_.clear();

@@ -24,9 +24,11 @@ struct PointSpacing {
 /// windows that end there are kept.
 class ResumePoints {
  public:
+  /// It counts from the next `plan`.
+  void set_spacing(PointSpacing spacing) { spacing_ = spacing; }
+
   /// Chooses the points for a sequence that starts to compute at `from`. Forks stay from earlier calls.
-  void plan(const ChatOffsets& chat, std::span<const ViewSpan> views, int prompt_length, TokenIndex from,
-            PointSpacing spacing);
+  void plan(const ChatOffsets& chat, std::span<const ViewSpan> tiles, int prompt_length, TokenIndex from);
 
   /// Notes that another sequence's tokens part from this one's here. It counts from the next `plan`.
   void add_fork(TokenIndex point);
@@ -38,12 +40,13 @@ class ResumePoints {
 
   bool contains(TokenIndex point) const { return point > TokenIndex(0) && after(point - 1) == point; }
 
-  /// The points that are used most: the system prompt's end, the last picture's, forks, and the last one in the prompt.
+  /// The points that are used most: the system prompt's end, the last image's, forks, and the last one in the prompt.
   /// Ascending.
   const std::vector<TokenIndex>& likely() const { return likely_; }
   bool is_likely(TokenIndex point) const;
 
  private:
+  PointSpacing spacing_;
   TokenIndex from_;
   int interval_ = kUnlimited;
   std::vector<TokenIndex> forks_;

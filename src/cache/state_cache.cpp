@@ -1,97 +1,47 @@
-// The part of KvCache that serves recurrent layers: a sequence's live state, and the checkpoints that it leaves.
-
-#include <algorithm>
-
-#include "cache/kv_cache.h"
+#include "cache/state_cache.h"
 
 namespace quire {
-namespace {
 
-std::span<const TokenId> tokens_before(const CachedSequence& sequence, TokenIndex end) {
-  return std::span(sequence.tokens).first(end.value());
+void StateCache::resume(CachedSequence& sequence, const Checkpoint& checkpoint, Reuse reuse) {
+  sequence.state.borrowed_.emplace(pool_, checkpoint.state);
+  if (reuse == Reuse::own) return;
+  sequence.state.resumed_at_ = checkpoint.end();
+  if (reuse == Reuse::branch) checkpoint.branches = std::min(checkpoint.branches + 1, Ranking::kMostHits);
+  rank(sequence, checkpoint, std::max(checkpoint.branches, 1));
 }
 
-}  // namespace
-
-const KvCache::Checkpoint* KvCache::usable_checkpoint(std::span<const TokenId> tokens) {
-  // With no paged layers, the index forgets a partial page as soon as its sequence has left.
-  if (!layout_.groups.empty()) tokens = tokens.first(path_.end.value());
-  const Checkpoint* checkpoint = checkpoints_.latest(path_.last_full, tokens);
-  while (checkpoint != nullptr && !layout_.groups.empty()) {
-    const TokenIndex paged = paged_point(checkpoint->end());
-    if (paged == checkpoint->end()) break;
-    checkpoint = checkpoints_.latest(checkpoint->parent, tokens.first(paged.value()));
+bool StateCache::reserve(CachedSequence& sequence, Evict evict) {
+  SequenceState& state = sequence.state;
+  if (missing_blocks(sequence) == 0) return true;
+  if (allocator_.available_blocks(sequence, evict) >= blocks()) {
+    state.live_ = allocator_.allocate(pool_.state_group());
+  } else if (state.borrowed_ && allocator_.take_over(state.borrowed_->page())) {
+    state.live_ = std::exchange(state.borrowed_, std::nullopt);
   }
-  return checkpoint;
+  return state.live_.has_value();
 }
 
-void KvCache::resume_from(CachedSequence& sequence, const Checkpoint& checkpoint, bool is_repeat) {
-  sequence.borrowed_state_.emplace(pool_, checkpoint.state);
-  if (checkpoint.end() <= sequence.furthest_) return;
-  sequence.resumed_at_ = checkpoint.end();
-  if (!is_repeat) checkpoint.branches = std::min(checkpoint.branches + 1, Ranking::kMostHits);
-  rank(sequence, checkpoint, std::max(checkpoint.branches, 1), Penalty::none);
-
-  // The conversations that branch here each have a copy of the partial page, so none counts all of the reuses.
-  if (checkpoint.count > 0 && !layout_.groups.empty()) {
-    int& hits = path_.nodes[page_of(checkpoint.end())]->hits;
-    hits = std::max(hits, checkpoint.branches);
-  }
+bool StateCache::waits_for_lease(const CachedSequence& sequence) const {
+  const SequenceState& state = sequence.state;
+  return !state.live_ && state.borrowed_ && pool_.has_claim(state.borrowed_->page(), ClaimKind::lease);
 }
 
-bool KvCache::own_state(CachedSequence& sequence, Evict evict) {
-  if (!lacks_state(sequence)) return true;
-  if (std::cmp_greater_equal(available_blocks(sequence, evict), layout_.state_blocks)) {
-    sequence.live_state_ = allocate(state_group());
-    return true;
-  }
-  // With no room for both, the checkpoint itself becomes the live state.
-  if (!sequence.borrowed_state_) return false;
-  while (pool_.has_claim(sequence.borrowed_state_->page(), ClaimKind::offer)) offers_.withdraw_oldest();
-  if (pool_.claims(sequence.borrowed_state_->page()) > 1) return false;
-  if (checkpoints_.owner(sequence.borrowed_state_->page()) != nullptr) evict_page(sequence.borrowed_state_->page());
-  sequence.live_state_ = std::exchange(sequence.borrowed_state_, std::nullopt);
-  return true;
+void StateCache::reserve_snapshot(CachedSequence& sequence, TokenIndex draft_token) {
+  if (blocks() > 0) sequence.state.snapshots_.push_back({draft_token, allocator_.allocate(pool_.state_group())});
 }
 
-bool KvCache::waits_for_lease(const CachedSequence& sequence) const {
-  return lacks_state(sequence) && sequence.borrowed_state_ &&
-         pool_.has_claim(sequence.borrowed_state_->page(), ClaimKind::lease);
-}
-
-Penalty KvCache::penalty_at(const CachedSequence& sequence, TokenIndex point) const {
-  if (sequence.points_.is_likely(point) || !sequence.points_.contains(point)) return Penalty::none;
-  const TokenIndex end = std::max(TokenIndex(sequence.prompt_length), point);
-  const int new_pages = TokenRange{sequence.points_.from(), end}.size() / kPageTokens;
-  return new_pages * layout_.page_blocks() > ranking_.one_off_blocks() ? Penalty::one_off : Penalty::unlikely_point;
-}
-
-std::optional<PageHold> KvCache::allocate_checkpoint(const CachedSequence& sequence, TokenIndex point, Evict evict) {
-  if (std::cmp_less(available_blocks(sequence, evict), layout_.state_blocks)) return std::nullopt;
-  // An unlikely point displaces nothing that would have outlasted it.
-  const Penalty penalty = penalty_at(sequence, point);
-  while (penalty != Penalty::none && std::cmp_less(pool_.usage().free, layout_.state_blocks)) {
-    const std::optional<PageId> victim = pool_.evictable().victim();
-    if (!victim) return std::nullopt;
-    const PageRank rank = pool_.rank(*victim).value_or(PageRank{});
-    if (rank.priority <= sequence.priority && rank.score > ranking_.score(0, penalty)) return std::nullopt;
-    evict_page(*victim);
-  }
-  return allocate(state_group());
-}
-
-void KvCache::describe_runs(CachedSequence& sequence, Evict evict, Batch& batch, std::vector<PageLease>& leases) {
-  const auto list = [&](const PageHold& state) {
-    const std::span<const BlockId> blocks = pool_.blocks(state.page());
-    batch.blocks.insert(batch.blocks.end(), blocks.begin(), blocks.end());
-    leases.emplace_back(pool_, state.page());
-    return batch.blocks.size() - blocks.size();
+void StateCache::describe(CachedSequence& sequence, Evict evict, Batch& batch, std::vector<PageLease>& leases) {
+  if (blocks() == 0) return;
+  SequenceState& state = sequence.state;
+  const auto list = [&](const PageHold& hold) {
+    leases.emplace_back(pool_, hold.page());
+    return pool_.list_blocks(hold.page(), batch.blocks);
   };
-  const std::size_t live = list(*sequence.live_state_);
+  const std::size_t live = list(*state.live_);
   std::optional<std::size_t> from;
-  if (sequence.computed_ > TokenIndex(0)) from = sequence.borrowed_state_ ? list(*sequence.borrowed_state_) : live;
-  sequence.borrowed_state_.reset();
-  sequence.state_in_step_ = true;
+  if (sequence.computed() > TokenIndex(0)) from = state.borrowed_ ? list(*state.borrowed_) : live;
+  state.borrowed_.reset();
+  state.is_being_written_ = true;
 
   BatchEntry& entry = batch.entries.back();
   entry.first_run = static_cast<int>(batch.runs.size());
@@ -102,83 +52,94 @@ void KvCache::describe_runs(CachedSequence& sequence, Evict evict, Batch& batch,
     begin = end;
     from = to;
   };
-  if (sequence.saved_states_.empty()) {
-    for (TokenIndex point = next_checkpoint(sequence, begin); point < entry.tokens.end;
-         point = next_checkpoint(sequence, point)) {
-      std::optional<PageHold> state = allocate_checkpoint(sequence, point, evict);
-      if (state) sequence.saved_states_.push_back({point, *std::move(state)});
+  if (state.snapshots_.empty()) {
+    for (TokenIndex point = sequence.next_checkpoint(begin); point < entry.tokens.end;
+         point = sequence.next_checkpoint(point)) {
+      if (allocator_.available_blocks(sequence, evict) < blocks()) break;
+      std::optional<PageHold> hold = allocator_.allocate_if_worth_it(pool_.state_group(), sequence.priority,
+                                                                     allocator_.penalty_at(sequence, point));
+      if (hold) state.snapshots_.push_back({point, *std::move(hold)});
     }
   }
-  for (const auto& [end, state] : sequence.saved_states_) run_until(end, list(state));
+  for (const auto& [end, hold] : state.snapshots_) run_until(end, list(hold));
   run_until(entry.tokens.end, live);
 }
 
-TokenIndex KvCache::next_checkpoint(const CachedSequence& sequence, TokenIndex after) {
-  return sequence.cursor_.parent != nullptr ? sequence.points_.after(after) : TokenIndex(kUnlimited);
+void StateCache::commit(CachedSequence& sequence) {
+  SequenceState& state = sequence.state;
+  state.is_being_written_ = false;
+  for (auto& [end, hold] : state.snapshots_) {
+    if (end < sequence.computed() && sequence.points.contains(end)) add_checkpoint(sequence, end, hold.page());
+    if (end == sequence.computed()) state.live_ = std::move(hold);  // The draft token after it was wrong.
+  }
+  state.snapshots_.clear();
+  if (sequence.points.contains(sequence.computed())) checkpoint(sequence);
 }
 
-bool KvCache::add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId state) {
-  if (sequence.cursor_.parent == nullptr) return false;
-  const Checkpoint* added = checkpoints_.add(sequence.cursor_.parent, tokens_before(sequence, end), state);
+void StateCache::checkpoint(CachedSequence& sequence) {
+  SequenceState& state = sequence.state;
+  const bool is_current =
+      state.live_ && !state.borrowed_ && !state.is_being_written_ && sequence.computed() > TokenIndex(0);
+  if (is_current && add_checkpoint(sequence, sequence.computed(), state.live_->page())) {
+    state.borrowed_ = std::exchange(state.live_, std::nullopt);
+    write_back_.flush(sequence);
+  }
+}
+
+bool StateCache::add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId state) {
+  if (!sequence.is_listed()) return false;
+  const Checkpoint* added = index_.add(sequence.pages.node(), sequence.tokens_before(end), state);
   if (added == nullptr) return false;
-  const Penalty penalty = penalty_at(sequence, end);
+  const Penalty penalty = allocator_.penalty_at(sequence, end);
   rank(sequence, *added, 0, penalty);
-  if (penalty == Penalty::none) sequence.checkpoint_blocks_ += layout_.state_blocks;
-  if (keeper_) kept_.push_back({state_group(), end, pool_.ref(state)});
+  if (penalty == Penalty::none) sequence.state.checkpoint_blocks_ += blocks();
+  write_back_.add(pool_.state_group(), end, state);
   return true;
 }
 
-void KvCache::commit_state(CachedSequence& sequence) {
-  sequence.state_in_step_ = false;
-  for (auto& [end, state] : sequence.saved_states_) {
-    if (end < sequence.computed_ && sequence.points_.contains(end)) add_checkpoint(sequence, end, state.page());
-    if (end == sequence.computed_) sequence.live_state_ = std::move(state);  // The guess after it was wrong.
-  }
-  sequence.saved_states_.clear();
-  if (sequence.points_.contains(sequence.computed_)) checkpoint(sequence);
+PageId StateCache::freeze(CachedSequence& sequence) {
+  checkpoint(sequence);
+  if (!sequence.state.borrowed_) sequence.state.borrowed_ = std::exchange(sequence.state.live_, std::nullopt);
+  return sequence.state.borrowed_->page();
 }
 
-void KvCache::checkpoint(CachedSequence& sequence) {
-  const bool is_current = sequence.live_state_ && !sequence.borrowed_state_ && !sequence.state_in_step_ &&
-                          sequence.computed_ > TokenIndex(0);
-  if (is_current && add_checkpoint(sequence, sequence.computed_, sequence.live_state_->page())) {
-    sequence.borrowed_state_ = std::exchange(sequence.live_state_, std::nullopt);
-    tell_keeper(sequence, true);
-  }
+PageId StateCache::begin_restore(CachedSequence& sequence) {
+  sequence.state.is_being_written_ = true;
+  return sequence.state.live_.emplace(allocator_.allocate(pool_.state_group())).page();
 }
 
-void KvCache::expect_fork(CachedSequence& sequence, TokenIndex point) {
-  if (point <= sequence.computed_) return;
-  sequence.points_.add_fork(point);
-  sequence.points_.plan(sequence.chat, sequence.views, sequence.prompt_length, sequence.points_.from(), spacing_);
+void StateCache::discard(CachedSequence& sequence) {
+  sequence.state.live_.reset();
+  sequence.state.borrowed_.reset();
+  sequence.state.snapshots_.clear();
+  sequence.state.is_being_written_ = false;
 }
 
-void KvCache::release_state(CachedSequence& sequence, bool one_off) {
-  for (const Checkpoint* found =
-           checkpoints_.latest(sequence.cursor_.parent, tokens_before(sequence, sequence.computed_));
-       found != nullptr; found = checkpoints_.latest(found->parent, tokens_before(sequence, found->end() - 1))) {
+void StateCache::release(CachedSequence& sequence, bool one_off) {
+  if (blocks() == 0) return;
+  const TokenIndex resumed_at = sequence.state.resumed_at_;
+  for (const Checkpoint* found = index_.latest(sequence.pages.node(), sequence.tokens_before(sequence.computed()));
+       found != nullptr; found = index_.latest(found->parent, sequence.tokens_before(found->end() - 1))) {
     const TokenIndex end = found->end();
     if (!sequence.chat.messages.empty() && end == sequence.chat.messages.front()) found->ends_system_prompt = true;
-    if (end == sequence.resumed_at_ || (end < sequence.resumed_at_ && sequence.points_.is_likely(end))) {
-      rank(sequence, *found, std::max(found->branches, 1), Penalty::none);
-    } else if (end > sequence.resumed_at_ && one_off && found->branches == 0) {
-      pool_.limit_score(found->state, ranking_.score(0, Penalty::one_off));
-    } else if (end == sequence.computed_ || sequence.points_.is_likely(end)) {
-      rank(sequence, *found, found->branches, Penalty::none);
+    if (end == resumed_at || (end < resumed_at && sequence.points.is_likely(end))) {
+      rank(sequence, *found, std::max(found->branches, 1));
+    } else if (end > resumed_at && one_off && found->branches == 0) {
+      pool_.limit_score(found->state, allocator_.ranking().score(0, Penalty::one_off));
+    } else if (end == sequence.computed() || sequence.points.is_likely(end)) {
+      rank(sequence, *found, found->branches);
     } else if (found->branches < 2 && !found->ends_system_prompt) {
       // Only one conversation has gone on from here, and it now has a later checkpoint.
-      pool_.limit_score(found->state, ranking_.score(0, Penalty::unlikely_point));
+      pool_.limit_score(found->state, allocator_.ranking().score(0, Penalty::unlikely_point));
     }
   }
-  sequence.live_state_.reset();
-  sequence.borrowed_state_.reset();
-  sequence.saved_states_.clear();
-  sequence.state_in_step_ = false;
+  discard(sequence);
 }
 
-void KvCache::rank(const CachedSequence& sequence, const Checkpoint& checkpoint, int hits, Penalty penalty) {
+void StateCache::rank(const CachedSequence& sequence, const Checkpoint& checkpoint, int hits, Penalty penalty) {
   // It is of no use without its pages, so it counts as deeper than any of them.
-  pool_.raise_rank(checkpoint.state, {sequence.priority, ranking_.score(hits, penalty), page_of(checkpoint.end()) + 1});
+  pool_.raise_rank(checkpoint.state,
+                   {sequence.priority, allocator_.ranking().score(hits, penalty), page_of(checkpoint.end()) + 1});
 }
 
 }  // namespace quire

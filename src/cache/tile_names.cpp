@@ -6,30 +6,33 @@
 
 namespace quire {
 
-void ViewNames::name(const ViewDigest& digest, std::span<TokenId> tokens) {
-  const auto [place, is_new] = names_.try_emplace(digest);
-  if (is_new) {
-    if (spare_.empty()) {
-      spare_.push_back(~static_cast<TokenId>(entries_.size()));
-      entries_.emplace_back();
+void TileNames::name(std::span<const ViewSpan> tiles, std::span<TokenId> tokens) {
+  for (const ViewSpan& tile : tiles) {
+    const auto [place, is_new] = names_.try_emplace(tile.digest);
+    if (is_new) {
+      if (spare_.empty()) {
+        spare_.push_back(~static_cast<TokenId>(entries_.size()));
+        entries_.emplace_back();
+      }
+      place->second = spare_.back();
+      spare_.pop_back();
+      entries_[~place->second].place = place;
     }
-    place->second = spare_.back();
-    spare_.pop_back();
-    entries_[~place->second].place = place;
+    const std::span<TokenId> own = tokens.subspan(tile.tokens.begin.value(), tile.tokens.size());
+    std::ranges::fill(own, place->second);
+    retain(own);
   }
-  std::ranges::fill(tokens, place->second);
-  retain(tokens);
 }
 
-void ViewNames::retain(std::span<const TokenId> tokens) {
+void TileNames::retain(std::span<const TokenId> tokens) {
   for (const TokenId token : tokens) {
     if (!is_name(token)) continue;
-    check(~token < std::ssize(entries_), "a negative token is the name of a view");
+    check(~token < std::ssize(entries_), "a negative token is the name of a tile");
     ++entries_[~token].uses;
   }
 }
 
-void ViewNames::release(std::span<const TokenId> tokens) {
+void TileNames::release(std::span<const TokenId> tokens) {
   for (const TokenId token : tokens) {
     if (!is_name(token) || --entries_[~token].uses > 0) continue;
     names_.erase(entries_[~token].place);

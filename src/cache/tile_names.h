@@ -8,27 +8,27 @@
 
 namespace quire {
 
-using ViewDigest = decltype(ViewSpan::digest);
+using TileDigest = decltype(ViewSpan::digest);
 
-/// Names views, so that the cache's keys stay tokens: every token of a view is its name, a negative id. No two digests
+/// Names tiles, so that the cache's keys stay tokens: every token of a tile is its name, a negative id. No two digests
 /// have one name at the same time, so equal tokens still mean equal bits, wherever a page or a match ends.
 ///
 /// A name lasts while any token that has been retained spells it.
-class ViewNames {
+class TileNames {
  public:
   static constexpr bool is_name(TokenId token) { return token < 0; }
 
   std::size_t size() const { return names_.size(); }
 
-  /// Writes a view's name over its tokens, and retains them.
-  void name(const ViewDigest& digest, std::span<TokenId> tokens);
+  /// Writes each tile's name over its tokens, and retains them.
+  void name(std::span<const ViewSpan> tiles, std::span<TokenId> tokens);
 
   /// Both pass over ordinary tokens.
   void retain(std::span<const TokenId> tokens);
   void release(std::span<const TokenId> tokens);
 
  private:
-  using Names = std::map<ViewDigest, TokenId>;
+  using Names = std::map<TileDigest, TokenId>;
 
   struct Entry {
     Names::iterator place;

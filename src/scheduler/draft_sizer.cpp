@@ -14,7 +14,7 @@ constexpr double kAssumptionSpread = 8;
 /// The least share of a step's time that is put down to its rows, however the noise falls.
 constexpr double kLeastRowShare = 0.1;
 
-/// A guess must beat its cost by this chance, since both are only estimates.
+/// A draft token must beat its cost by this chance, since both are only estimates.
 constexpr double kChanceMargin = 0.05;
 
 }  // namespace
@@ -40,7 +40,7 @@ std::span<const int> DraftSizer::choose(std::span<Sequence* const> streams, int 
   auto tokens = static_cast<double>(streams.size());
   double seconds = mean_seconds_ + (tokens - mean_rows_) * row_seconds;
 
-  // The likeliest guess goes first, for as long as that raises the tokens to be expected for each second.
+  // The likeliest draft token goes first, for as long as that raises the tokens to be expected for each second.
   for (; rows > 0 && seconds > 0; --rows) {
     int* likeliest = nullptr;
     double chance = tokens / seconds * row_seconds + kChanceMargin;

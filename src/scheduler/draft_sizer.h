@@ -8,7 +8,7 @@
 namespace quire {
 
 /// Learns from past steps what one more row costs, and says which drafted tokens are worth theirs. A lone stream mostly
-/// waits for the weights, so a fair guess pays; among many, a row costs as much as a token, and none does.
+/// waits for the weights, so a fair draft token pays; among many, a row costs as much as a token, and none does.
 class DraftSizer {
  public:
   /// For each stream, how many tokens of its draft to try: at most `rows` in all. Valid until the next call.

@@ -6,26 +6,54 @@
 #include "base/error.h"
 
 namespace quire {
+namespace {
+
+/// Has `leader` leave a checkpoint where the tokens of `follower` part from its own. Gives that point.
+TokenIndex expect_fork(Sequence& leader, const Sequence& follower) {
+  if (leader.cached.scope != follower.cached.scope) return {};
+  const std::span<const TokenId> wanted = follower.cached.tokens_before(follower.logits_from);
+  const TokenIndex shared(static_cast<int>(std::ranges::mismatch(wanted, leader.cached.tokens).in1 - wanted.begin()));
+  if (shared > follower.computed()) leader.cached.expect_fork(shared);
+  return shared;
+}
+
+}  // namespace
 
 Scheduler::Scheduler(KvCache& cache, const SchedulerLimits& limits, Vision vision)
-    : cache_(cache),
-      limits_(limits),
-      vision_(std::move(vision)),
-      slot_(static_cast<int>(vision_.stages.size())),
-      sizer_(cache.layout(), vision_),
-      ring_(limits.steps_in_flight) {}
+    : cache_(cache), limits_(limits), vision_(std::move(vision)), ring_(limits.steps_in_flight) {}
+
+std::optional<double> Scheduler::seconds_for(const Sequence& sequence, TokenRange tokens) const {
+  const double seconds = sizer_.seconds(tokens);
+  if (seconds <= 0) return std::nullopt;
+  double encoding = 0;
+  for (const ViewSpan& tile : sequence.cached.tiles_in(tokens)) {
+    encoding += tile.tokens.size() * sizer_.relative_cost(tile);
+  }
+  return seconds * (1 + encoding / tokens.size());
+}
 
 void Scheduler::add(Sequence& sequence) {
+  CachedSequence& cached = sequence.cached;
+  check(cached.tiles.empty() || !vision_.stages.empty(), "only a model with an encoder is given images");
+  cache_.tile_names().name(cached.tiles, cached.tokens);
+  sequence.shifts_.assign(1, 0);
+  for (const ViewSpan& tile : cached.tiles) {
+    const int positions = vision_.grid_positions ? std::max(tile.grid.width, tile.grid.height) : tile.tokens.size();
+    sequence.shifts_.push_back(sequence.shifts_.back() + positions - tile.tokens.size());
+  }
   sequence.arrival_ = ++arrivals_;
-  place_views(sequence);
-  sequence.deadline_ = fair_time_ + work_from(sequence, cache_.match(sequence, sequence.logits_from).end);
+  encoder_.note_arrival(sequence);
+
+  // A patch that has to be encoded counts as a prompt token.
+  const TokenIndex start = cache_.match(cached, sequence.logits_from).end;
+  sequence.deadline_ = fair_time_ + (sequence.end() - start + encoder_.patches_from(sequence, start));
   enqueue(sequence);
 }
 
 void Scheduler::remove(Sequence& sequence) {
   if (sequence.state_ == Sequence::State::waiting) waiting_.remove(sequence);
   if (sequence.state_ == Sequence::State::running) stop_running(sequence);
-  if (sequence.state_ != Sequence::State::outside) cache_.release_names(sequence);
+  if (sequence.state_ != Sequence::State::outside) cache_.tile_names().release(sequence.cached.tokens);
   sequence.state_ = Sequence::State::outside;
 }
 
@@ -40,39 +68,38 @@ void Scheduler::resume(Sequence& sequence) {
 
 void Scheduler::forget(TenantId tenant) {
   for (Sequence* sequence : running_) {
-    if (sequence->scope.tenant == tenant) cache_.unlist(*sequence);
+    if (sequence->tenant() == tenant) cache_.unlist(sequence->cached);
   }
-  slot_.forget(tenant);
+  encoder_.forget(tenant);
   cache_.forget(tenant);
 }
 
 void Scheduler::retire(TenantId tenant) {
-  slot_.forget(tenant);
+  encoder_.forget(tenant);
   waiting_.retire(tenant);
 }
 
-Plan* Scheduler::plan() {
+Plan* Scheduler::schedule() {
   const auto plan = std::ranges::find(ring_, false, &Plan::in_flight);
   if (plan == ring_.end()) return nullptr;
   plan->batch.clear();
   plan->sequences.clear();
   plan->drafted = 0;
-  plan->uses_slot = false;
+  plan->uses_encoder = false;
   plan->has_prompts = false;
   plan->in_flight = true;
 
   for (Sequence* sequence : running_) {
-    const bool is_written = sequence->in_flight_ || sequence->fetch_ == Sequence::Fetch::restoring;
-    if (!is_written) cache_.catch_up(*sequence, sequence->logits_from);
+    const bool is_written = sequence->in_flight_ || sequence->fetch.is_restoring();
+    if (!is_written) cache_.catch_up(sequence->cached, sequence->logits_from);
   }
   admit();
-  start_restores();
-  make_offers();
+  transfers_.schedule();
   make_room();
   streams_.clear();
   prompts_.clear();
   for (Sequence* sequence : running_) {
-    if (!is_ready(*sequence)) continue;
+    if (!sequence->is_ready()) continue;
     if (!sequence->decoding()) {
       prompts_.push_back(sequence);
     } else if (grow(*sequence, 1) == 1) {
@@ -94,11 +121,11 @@ void Scheduler::commit(Plan& plan, const StepTiming& timing) {
     const int accepted = std::clamp(sequence->end() - 1 - known, 0, sequence->drafted_);
     drafted_tokens_ += sequence->drafted_;
     accepted_tokens_ += accepted;
-    cache_.commit(*sequence, known + accepted);
+    cache_.commit(sequence->cached, known + accepted);
     sequence->logits_from = std::max(sequence->logits_from, sequence->computed());
     sequence->in_flight_ = false;
   }
-  if (plan.batch.piece) commit_piece(plan);
+  encoder_.commit(plan);
   plan.leases.clear();
   plan.in_flight = false;
   StepTiming undrafted = timing;
@@ -126,9 +153,10 @@ Sequence* Scheduler::weakest(const Eligible& eligible) const {
               [&](const Sequence& sequence) {
                 return std::tuple(sequence.stalled_, waiting_.running(sequence), sequence.arrival_);
               });
-  return last_by(
-      [&](const Sequence& sequence) { return sequence.scope.tenant == of_tenant->scope.tenant; },
-      [](const Sequence& sequence) { return std::tuple(sequence.stalled_, sequence.priority, sequence.arrival_); });
+  return last_by([&](const Sequence& sequence) { return sequence.tenant() == of_tenant->tenant(); },
+                 [](const Sequence& sequence) {
+                   return std::tuple(sequence.stalled_, sequence.cached.priority, sequence.arrival_);
+                 });
 }
 
 /// Nobody passes the first in line, or a large request might never find room.
@@ -140,12 +168,12 @@ void Scheduler::admit() {
     }
     Sequence* displaced = weakest([&](const Sequence& other) {
       if (other.stalled_) return true;
-      if (other.scope.tenant == candidate->scope.tenant) return other.priority > candidate->priority;
+      if (other.tenant() == candidate->tenant()) return other.cached.priority > candidate->cached.priority;
       return waiting_.running(other) > waiting_.running(*candidate) + 1;
     });
     // Leased blocks are about to come free anyway.
     if (displaced == nullptr || cache_.pool().usage().leased > 0) return;
-    pause(*displaced);
+    preempt(*displaced);
   }
 }
 
@@ -153,7 +181,7 @@ void Scheduler::start_running(Sequence& sequence) {
   waiting_.remove(sequence);
   waiting_.count_running(sequence, 1);
   sequence.state_ = Sequence::State::running;
-  cache_.attach(sequence, sequence.logits_from);
+  cache_.attach(sequence.cached, sequence.logits_from);
 
   // Recurrent state can be shared only where it was saved, so sequences with one prefix must agree on that beforehand.
   if (cache_.reuses() && cache_.layout().state_blocks > 0) {
@@ -161,56 +189,39 @@ void Scheduler::start_running(Sequence& sequence) {
       expect_fork(sequence, *other);
       const TokenIndex shared = expect_fork(*other, sequence);
       const bool is_ahead = other->computed() - sequence.computed() >= PointSpacing::kLeast;
-      if (is_ahead && other->computed() <= shared) cache_.checkpoint(*other);
+      if (is_ahead && other->computed() <= shared) cache_.states().checkpoint(other->cached);
     }
     if (const Sequence* next = waiting_.next()) expect_fork(sequence, *next);
-    cache_.catch_up(sequence, sequence.logits_from);
+    cache_.catch_up(sequence.cached, sequence.logits_from);
   }
   running_.push_back(&sequence);
-  if (fetcher_ != nullptr && sequence.computed() < sequence.logits_from && fetcher_->search(sequence)) {
-    sequence.fetch_ = Sequence::Fetch::searching;
-  }
-}
-
-TokenIndex Scheduler::expect_fork(Sequence& leader, const Sequence& follower) {
-  if (leader.scope != follower.scope) return {};
-  const std::span<const TokenId> wanted = std::span(follower.tokens).first(follower.logits_from.value());
-  const TokenIndex shared(static_cast<int>(std::ranges::mismatch(wanted, leader.tokens).in1 - wanted.begin()));
-  if (shared > follower.computed()) cache_.expect_fork(leader, shared);
-  return shared;
+  transfers_.start(sequence);
 }
 
 /// Room is promised for the tokens that sequences have, never for those that they might generate.
 bool Scheduler::fits(const Sequence& candidate) {
   if (running_.empty()) return true;
-  std::size_t needed = cache_.missing_blocks(candidate);
-  for (const Sequence* sequence : running_) needed += cache_.missing_blocks(*sequence);
-  const std::size_t available = cache_.available_blocks(candidate, eviction_right(candidate));
-  return needed <= available || needed <= available + cache_.match(candidate, candidate.logits_from).held_blocks;
+  std::size_t needed = cache_.missing_blocks(candidate.cached);
+  for (const Sequence* sequence : running_) needed += cache_.missing_blocks(sequence->cached);
+  const std::size_t available =
+      cache_.allocator().available_blocks(candidate.cached, waiting_.eviction_right(candidate));
+  return needed <= available || needed <= available + cache_.match(candidate.cached, candidate.logits_from).held_blocks;
 }
 
-/// A tenant's only sequence must be able to end. But running more at once is no reason to evict others' conversations.
-KvCache::Evict Scheduler::eviction_right(const Sequence& sequence) const {
-  const int itself = sequence.state_ == Sequence::State::running ? 1 : 0;
-  return waiting_.running(sequence) == itself ? KvCache::Evict::anything : KvCache::Evict::sparingly;
-}
-
-bool Scheduler::is_ready(const Sequence& sequence) {
-  return !sequence.in_flight_ && !sequence.stalled_ && sequence.fetch_ == Sequence::Fetch::none;
-}
-
-/// Pauses sequences until each of the rest has room for at least one more token.
+/// Preempts sequences until each of the rest has room for at least one more token.
 void Scheduler::make_room() {
   while (true) {
     const auto stuck = std::ranges::find_if(
-        running_, [&](Sequence* sequence) { return is_ready(*sequence) && grow(*sequence, 1) == 0; });
-    if (stuck == running_.end() || cache_.pool().usage().leased > 0 || cache_.waits_for_lease(**stuck)) return;
+        running_, [&](Sequence* sequence) { return sequence->is_ready() && grow(*sequence, 1) == 0; });
+    if (stuck == running_.end()) return;
+    const CachedSequence& cached = (*stuck)->cached;
+    if (cache_.pool().usage().leased > 0 || cache_.states().waits_for_lease(cached)) return;
     check(running() > 1, "the pool holds any one sequence");
     // If it is only sparing others' pages, its own tenant gives way.
     const bool pool_is_spent =
-        cache_.available_blocks(**stuck, KvCache::Evict::anything) < cache_.blocks_for_next_token(**stuck);
-    const TenantId tenant = (*stuck)->scope.tenant;
-    pause(*weakest([&](const Sequence& other) { return pool_is_spent || other.scope.tenant == tenant; }));
+        cache_.allocator().available_blocks(cached, Evict::anything) < cache_.blocks_for_next_token(cached);
+    const TenantId tenant = (*stuck)->tenant();
+    preempt(*weakest([&](const Sequence& other) { return pool_is_spent || other.tenant() == tenant; }));
   }
 }
 
@@ -220,14 +231,14 @@ void Scheduler::add_streams(Plan& plan) {
   const std::span<const int> counts = draft_sizer_.choose(streams_, prompts_.empty() ? spare_rows : 0);
   for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
     Sequence& sequence = *streams_[stream];
-    add_entry(plan, sequence, 1 + cache_.grow_for_draft(sequence, counts[stream]));
+    add_entry(plan, sequence, 1 + cache_.grow_for_draft(sequence.cached, counts[stream]));
   }
 }
 
 void Scheduler::add_prompts(Plan& plan) {
   if (prompts_.empty()) return;
   std::ranges::sort(prompts_, {}, [&](const Sequence* sequence) {
-    return std::tuple(waiting_.served(*sequence), sequence->scope.tenant, sequence->turn());
+    return std::tuple(waiting_.served(*sequence), sequence->tenant(), sequence->turn());
   });
   const bool beside_streams =
       std::ranges::any_of(running_, [](const Sequence* s) { return s->decoding() && !s->stalled_; });
@@ -235,8 +246,8 @@ void Scheduler::add_prompts(Plan& plan) {
   for (Sequence* sequence : prompts_) {
     if (budget.spent()) break;
     if (computed_elsewhere(*sequence)) continue;
-    // One that waits for the slot gives its turn to the holder, which may be too far down the line to get its own.
-    Sequence* blocker = blocker_of(*sequence);
+    // One that waits for the encoder gives its turn to the holder, which may be too far down the line to get its own.
+    Sequence* blocker = encoder_.blocker_of(*sequence);
     if (blocker == nullptr || !computed_elsewhere(*blocker)) {
       add_prompt(plan, blocker == nullptr ? *sequence : *blocker, budget);
     }
@@ -245,20 +256,22 @@ void Scheduler::add_prompts(Plan& plan) {
 
 void Scheduler::add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget) {
   if (sequence.in_flight_) return;
-  add_piece(plan, sequence, budget);
+  if (const std::optional<double> patches = encoder_.add_piece(plan, sequence, budget))
+    count_served(sequence, *patches);
   const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
-  const TokenRange wanted{sequence.computed(), std::min(next_stop(sequence), sequence.logits_from + outputs_left)};
+  const TokenRange wanted{sequence.computed(),
+                          std::min(TransferScheduler::next_stop(sequence), sequence.logits_from + outputs_left)};
   if (wanted.empty() || budget.spent()) return;
 
   const std::ptrdiff_t leases = std::ssize(plan.leases);
-  const int ready = secure_features(plan, sequence, sizer_.fit(budget, wanted));
+  const int ready = encoder_.secure_features(plan, sequence, sizer_.fit(budget, wanted));
   const int count = ready == 0 ? 0 : grow(sequence, ready);
   if (count == 0) {
     plan.leases.erase(plan.leases.begin() + leases, plan.leases.end());
     return;
   }
   add_entry(plan, sequence, count);
-  add_features(plan, sequence);
+  encoder_.add_features(plan, sequence);
   plan.has_prompts = true;
   sizer_.spend(budget, plan.batch.entries.back().tokens);
   count_served(sequence, count);
@@ -273,12 +286,13 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
   const TokenIndex next = sequence.computed();
   if (!cache_.reuses() || next >= sequence.logits_from) return false;
   const auto serves = [&](const Sequence* other, TokenRange tokens) {
-    if (other == nullptr || other == &sequence || other->scope != sequence.scope || tokens.end <= next) return false;
+    if (other == nullptr || other == &sequence || other->cached.scope != sequence.cached.scope || tokens.end <= next)
+      return false;
     const bool is_recurrent = cache_.layout().state_blocks > 0;
     if (!is_recurrent && tokens.begin > next) return false;
-    const TokenIndex gain = is_recurrent ? KvCache::next_checkpoint(*other, std::max(tokens.begin, next)) : next + 1;
+    const TokenIndex gain = is_recurrent ? other->cached.next_checkpoint(std::max(tokens.begin, next)) : next + 1;
     return gain <= std::min(sequence.logits_from, other->end()) &&
-           std::equal(sequence.tokens.begin(), sequence.tokens.begin() + gain.value(), other->tokens.begin());
+           std::ranges::equal(sequence.cached.tokens_before(gain), other->cached.tokens_before(gain));
   };
   for (const Plan& plan : ring_) {
     if (!plan.in_flight) continue;
@@ -293,13 +307,13 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
 
 void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   Batch& batch = plan.batch;
-  cache_.describe(sequence, count, eviction_right(sequence), batch, plan.leases);
+  cache_.describe(sequence.cached, count, waiting_.eviction_right(sequence), batch, plan.leases);
   const TokenRange tokens = batch.entries.back().tokens;
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
     const TokenId token =
-        index < sequence.end() ? sequence.tokens[index.value()] : sequence.draft.tokens[index - sequence.end()];
-    batch.tokens.push_back(ViewNames::is_name(token) ? vision_.token : token);
+        index < sequence.end() ? sequence.cached.tokens[index.value()] : sequence.draft.tokens[index - sequence.end()];
+    batch.tokens.push_back(TileNames::is_name(token) ? vision_.token : token);
     batch.positions.push_back(place_of(sequence, index));
   }
   plan.sequences.push_back(&sequence);
@@ -308,8 +322,21 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   plan.drafted += sequence.drafted_;
 }
 
-void Scheduler::pause(Sequence& sequence) {
-  ++pauses_;
+Place Scheduler::place_of(const Sequence& sequence, TokenIndex index) const {
+  const std::vector<ViewSpan>& tiles = sequence.cached.tiles;
+  const auto tile = std::ranges::upper_bound(tiles, index, {}, [](auto& span) { return span.tokens.end; });
+  const int shift = sequence.shifts_[tile - tiles.begin()];
+  if (!vision_.grid_positions || tile == tiles.end() || index < tile->tokens.begin) {
+    const Position position(index.value() + shift);
+    return {position, position, position};
+  }
+  const Position start(tile->tokens.begin.value() + shift);
+  const int cell = index - tile->tokens.begin;
+  return {start, start + cell / tile->grid.width, start + cell % tile->grid.width};
+}
+
+void Scheduler::preempt(Sequence& sequence) {
+  ++preemptions_;
   stop_running(sequence);
   sequence.state_ = Sequence::State::parked;
   if (!sequence.stalled_) enqueue(sequence);
@@ -324,9 +351,8 @@ void Scheduler::stop_running(Sequence& sequence) {
   }
   std::erase(running_, &sequence);
   waiting_.count_running(sequence, -1);
-  if (sequence.fetch_ == Sequence::Fetch::none) cache_.keep(sequence);
-  abandon_fetch(sequence);
-  cache_.release(sequence);
+  transfers_.stop(sequence);
+  cache_.release(sequence.cached);
 }
 
 void Scheduler::enqueue(Sequence& sequence) {

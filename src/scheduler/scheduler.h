@@ -4,10 +4,8 @@
 #include <vector>
 
 #include "scheduler/draft_sizer.h"
-#include "scheduler/encoder_workspace.h"
-#include "scheduler/sequence.h"
-#include "scheduler/step_sizer.h"
-#include "scheduler/waiting_room.h"
+#include "scheduler/encoder_scheduler.h"
+#include "scheduler/transfer_scheduler.h"
 
 namespace quire {
 
@@ -20,41 +18,9 @@ struct SchedulerLimits {
   int rows() const { return sequences + prompt_tokens; }
 };
 
-/// One step, from a fixed ring.
-struct Plan {
-  Batch batch;
-  std::vector<Sequence*> sequences;  ///< For each entry; null once it has been paused or removed.
-  std::vector<PageLease> leases;
-  Sequence* encoding = nullptr;  ///< The one whose turn the piece took, until it is paused or removed.
-  int drafted = 0;               ///< Rows that are guesses.
-  bool uses_slot = false;
-  bool has_prompts = false;  ///< Among its rows.
-  bool in_flight = false;
-};
-
-/// Brings sequences' state from beyond the process. The scheduler calls it, and it must not call back before it
-/// returns.
-class Fetcher {
- public:
-  virtual ~Fetcher() = default;
-
-  /// Starts to look for what a sequence has not computed, and later calls `Scheduler::found`. Gives false if there is
-  /// nowhere to look.
-  virtual bool search(Sequence& sequence) = 0;
-
-  /// Starts to fill the pages, and later calls `Scheduler::restored`.
-  virtual void restore(Sequence& sequence, Restore restore) = 0;
-
-  /// The fetch is over, and its result is not wanted. Pages may still be written for as long as their leases live.
-  virtual void abandon(Sequence& sequence) = 0;
-};
-
 /// Decides what each step computes. There are no phases: a sequence has tokens known and tokens computed, and a step
 /// spends its budget on the gaps, decodes first. With no prompt to compute, it may try drafts. Integers only, and not
 /// thread-safe.
-///
-/// A token of a view needs features, from the pool or the encoder's slot. A sequence that has reached one without them
-/// spends its turns on the encoder.
 ///
 /// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`).
 class Scheduler {
@@ -64,19 +30,12 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
 
   int running() const { return static_cast<int>(running_.size()); }
-  std::uint64_t pauses() const { return pauses_; }
-  std::uint64_t encoded_views() const { return encoded_views_; }
+  std::uint64_t preemptions() const { return preemptions_; }
   std::uint64_t drafted_tokens() const { return drafted_tokens_; }
   std::uint64_t accepted_tokens() const { return accepted_tokens_; }
 
-  /// Each sequence that starts to run then asks it first. It must outlive them.
-  void set_fetcher(Fetcher& fetcher) { fetcher_ = &fetcher; }
-
-  /// Ends a search: the sequence can be restored up to `end`.
-  void found(Sequence& sequence, TokenIndex end);
-
-  /// Ends a restore, as `KvCache::end_restore` says.
-  void restored(Sequence& sequence, TokenIndex filled);
+  const EncoderScheduler& encoder() const { return encoder_; }
+  TransferScheduler& transfers() { return transfers_; }
 
   /// What it would take to compute these tokens, once that has been measured.
   std::optional<double> seconds_for(const Sequence& sequence, TokenRange tokens) const;
@@ -97,9 +56,9 @@ class Scheduler {
   void retire(TenantId tenant);
 
   /// The next step, or null if nothing can be done before a commit or another change.
-  Plan* plan();
+  Plan* schedule();
 
-  /// Records that a step has retired; steps may retire in any order. The plan stays readable until the next `plan`.
+  /// Records that a step has retired; steps may retire in any order. The plan stays readable until the next `schedule`.
   /// Before then, each of its sequences that has no gap left must be given its next token or be removed.
   ///
   /// One with drafted rows is given its tokens before the commit: that of its first row, and that of each next row for
@@ -111,26 +70,10 @@ class Scheduler {
   bool fits(const Sequence& candidate);
   void start_running(Sequence& sequence);
 
-  /// Has `leader` leave a checkpoint where the tokens of `follower` part from its own. Gives that point.
-  TokenIndex expect_fork(Sequence& leader, const Sequence& follower);
-
-  /// Whether a step could compute a running sequence.
-  static bool is_ready(const Sequence& sequence);
-
-  void start_restores();
-  void start_restore(Sequence& sequence);
-
-  /// Whether a restore that has begun brings some of what this sequence lacks.
-  bool restored_elsewhere(const Sequence& sequence) const;
-  void abandon_fetch(Sequence& sequence);
-
-  /// Where a sequence must stop for its offer to be made, or else its end.
-  static TokenIndex next_stop(const Sequence& sequence);
-  void make_offers();
-
   void make_room();
-  KvCache::Evict eviction_right(const Sequence& sequence) const;
-  int grow(Sequence& sequence, int count) { return cache_.grow(sequence, count, eviction_right(sequence)); }
+  int grow(Sequence& sequence, int count) {
+    return cache_.grow(sequence.cached, count, waiting_.eviction_right(sequence));
+  }
   void add_streams(Plan& plan);
   void add_prompts(Plan& plan);
   void add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
@@ -145,53 +88,27 @@ class Scheduler {
   template <typename Eligible>
   Sequence* weakest(const Eligible& eligible) const;
 
-  void pause(Sequence& sequence);
+  void preempt(Sequence& sequence);
   void stop_running(Sequence& sequence);
   void enqueue(Sequence& sequence);
 
-  void place_views(Sequence& sequence);
+  /// A token's rotary position.
   Place place_of(const Sequence& sequence, TokenIndex index) const;
 
-  /// What a sequence has to compute, in prompt tokens. A patch that has to be encoded counts as one.
-  double work_from(const Sequence& sequence, TokenIndex start) const;
-
-  bool slot_holds(const Sequence& sequence, const ViewSpan& view) const;
-  bool slot_is_in_flight(const Plan& besides) const;
-
-  /// A sequence that stands in the slot's view and keeps it from being replaced, or null.
-  Sequence* slot_holder() const;
-
-  /// The slot's holder, if this sequence cannot go on until the slot is free. Otherwise null.
-  Sequence* blocker_of(const Sequence& sequence) const;
-
-  /// Claims the slot too, unless it has a holder.
-  void use_slot(Plan& plan, const Sequence& sequence, const ViewSpan& view);
-
-  /// Adds a piece, if a sequence's next token needs the encoder and can have it.
-  void add_piece(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
-  void commit_piece(Plan& plan);
-
-  /// How many of a sequence's next `count` tokens have the features that they need. Leases those in the pool.
-  int secure_features(Plan& plan, const Sequence& sequence, int count);
-
-  /// For the batch's last entry.
-  void add_features(Plan& plan, const Sequence& sequence);
-
   KvCache& cache_;
-  Fetcher* fetcher_ = nullptr;
   SchedulerLimits limits_;
   Vision vision_;  ///< It has no stages for a model that reads only text.
-  EncoderSlot slot_;
-  StepSizer sizer_;
+  StepSizer sizer_{cache_.layout(), vision_};
   DraftSizer draft_sizer_;
   WaitingRoom waiting_;
   std::vector<Sequence*> running_;
+  EncoderScheduler encoder_{cache_, vision_, sizer_, running_};
+  TransferScheduler transfers_{cache_, waiting_, running_};
   std::vector<Sequence*> streams_;
   std::vector<Sequence*> prompts_;
   std::vector<Plan> ring_;
   std::uint64_t arrivals_ = 0;
-  std::uint64_t pauses_ = 0;
-  std::uint64_t encoded_views_ = 0;
+  std::uint64_t preemptions_ = 0;
   std::uint64_t drafted_tokens_ = 0;
   std::uint64_t accepted_tokens_ = 0;
   double fair_time_ = 0;  ///< The prompt tokens that each pending prompt would have had by now, sharing equally.

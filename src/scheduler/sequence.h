@@ -10,7 +10,7 @@
 
 namespace quire {
 
-/// Guesses at a sequence's next tokens.
+/// Tokens that may come next in a sequence.
 struct Draft {
   static constexpr int kMostTokens = 15;
 
@@ -19,9 +19,27 @@ struct Draft {
   std::array<float, kMostTokens> chances{};  ///< That a token and all before it are right.
 };
 
-/// One sequence to compute. Its owner fills in the public members, and keeps it in place while it is scheduled.
-class Sequence : public CachedSequence {
+/// How far a sequence's fetch from the tiers has come.
+class FetchProgress {
  public:
+  /// A running sequence computes nothing meanwhile.
+  bool is_open() const { return stage_ != Stage::none; }
+  bool is_restoring() const { return stage_ == Stage::restoring; }
+
+ private:
+  friend class TransferScheduler;
+
+  enum class Stage { none, searching, found, restoring };
+
+  Stage stage_ = Stage::none;
+  TokenIndex end_;  ///< What the search found.
+};
+
+/// One sequence to compute. Its owner fills in the public members, and keeps it in place while it is scheduled.
+class Sequence {
+ public:
+  CachedSequence cached;
+
   /// The first token whose logits are still wanted: the prompt's last, or its first if it is to be scored. Logits are
   /// not cached, so reuse ends here.
   TokenIndex logits_from;
@@ -33,16 +51,31 @@ class Sequence : public CachedSequence {
   bool hands_over = false;
   std::optional<OfferId> offer;
 
+  FetchProgress fetch;
+
+  TenantId tenant() const { return cached.scope.tenant; }
+  TokenIndex end() const { return cached.end(); }
+  TokenIndex computed() const { return cached.computed(); }
+
   /// Tokens that are known and not yet computed.
   int gap() const { return end() - computed(); }
 
   /// Whether all that it lacks is the token that it has just generated.
-  bool decoding() const { return gap() == 1 && end() > TokenIndex(prompt_length); }
+  bool decoding() const { return gap() == 1 && end() > TokenIndex(cached.prompt_length); }
 
   bool is_running() const { return state_ == State::running; }
 
+  /// Whether a running sequence waits for its reader or for a tier.
+  bool is_blocked() const { return stalled_ || fetch.is_open(); }
+
+  /// Whether a step could compute a running sequence.
+  bool is_ready() const { return !in_flight_ && !is_blocked(); }
+
+  /// Its number in the order of arrival.
+  std::uint64_t arrival() const { return arrival_; }
+
   /// The order of service within a tenant.
-  auto turn() const { return std::tuple(priority, deadline_, arrival_); }
+  auto turn() const { return std::tuple(cached.priority, deadline_, arrival_); }
 
  private:
   friend class Scheduler;
@@ -51,20 +84,15 @@ class Sequence : public CachedSequence {
     outside,
     waiting,
     running,  ///< It holds pages.
-    parked,   ///< Paused while stalled: it does not queue until it is resumed.
+    parked,   ///< Preempted while stalled: it does not queue until it is resumed.
   };
 
-  /// A running sequence computes nothing until this is back at `none`.
-  enum class Fetch { none, searching, found, restoring };
-
   State state_ = State::outside;
-  Fetch fetch_ = Fetch::none;
-  TokenIndex stored_end_;  ///< What the search found.
   bool stalled_ = false;
   bool in_flight_ = false;
   int drafted_ = 0;  ///< Rows of the step in flight.
   std::uint64_t arrival_ = 0;
-  std::vector<int> shifts_;  ///< A token's position less its index, after each number of views.
+  std::vector<int> shifts_;  ///< A token's position less its index, after each number of tiles.
 
   /// When its prompt would be done if all pending prompts shared the machine equally. Serving the earliest first lets a
   /// short prompt overtake a long one, though not for ever.

@@ -16,8 +16,8 @@ constexpr int kFewestBesideStreams = 4;
 
 constexpr double kFading = 0.75;
 
-double per_token(const EncoderStage& stage, const ViewSpan& view) {
-  return std::max(stage.per_token + stage.per_pair * view.tokens.size(), 1.0);
+double per_token(const EncoderStage& stage, const ViewSpan& tile) {
+  return std::max(stage.per_token + stage.per_pair * tile.tokens.size(), 1.0);
 }
 
 }  // namespace
@@ -72,9 +72,9 @@ double StepSizer::multiplications(const EncoderPiece& piece) const {
   return per_token(vision_.stages[piece.stage], piece.view);
 }
 
-double StepSizer::multiplications(const ViewSpan& view) const {
+double StepSizer::multiplications(const ViewSpan& tile) const {
   double all = 0;
-  for (const EncoderStage& stage : vision_.stages) all += per_token(stage, view);
+  for (const EncoderStage& stage : vision_.stages) all += per_token(stage, tile);
   return all;
 }
 
@@ -97,8 +97,8 @@ double StepSizer::share(const EncoderPiece& piece) const {
   return piece.count * multiplications(piece) / (piece.view.tokens.size() * multiplications(piece.view));
 }
 
-double StepSizer::relative_cost(const ViewSpan& view) const {
-  const double encoding = multiplications(view) * per_multiplication_.value();
+double StepSizer::relative_cost(const ViewSpan& tile) const {
+  const double encoding = multiplications(tile) * per_multiplication_.value();
   return encoding > 0 && per_token_.value() > 0 ? encoding / per_token_.value() : 1;
 }
 

@@ -33,11 +33,11 @@ class StepSizer {
 
   void spend(Budget& budget, const EncoderPiece& piece) const;
 
-  /// A piece's part of all the work on its view.
+  /// A piece's part of all the work on its tile.
   double share(const EncoderPiece& piece) const;
 
-  /// The time to encode one of a view's tokens, in prompt tokens. 1 until both have been measured.
-  double relative_cost(const ViewSpan& view) const;
+  /// The time to encode one of a tile's tokens, in prompt tokens. 1 until both have been measured.
+  double relative_cost(const ViewSpan& tile) const;
 
   /// `had_prompts` speaks of the rows alone.
   void observe(const Batch& batch, bool had_prompts, const StepTiming& timing);
@@ -55,9 +55,9 @@ class StepSizer {
   /// The keys that these tokens read, over all layers.
   double keys(TokenRange tokens) const;
 
-  /// For each of a view's tokens: in one stage, and in all.
+  /// For each of a tile's tokens: in one stage, and in all.
   double multiplications(const EncoderPiece& piece) const;
-  double multiplications(const ViewSpan& view) const;
+  double multiplications(const ViewSpan& tile) const;
 
   const KvLayout& layout_;
   const Vision& vision_;

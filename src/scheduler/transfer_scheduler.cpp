@@ -1,8 +1,6 @@
-// The part of Scheduler that serves what lies beyond the process: restores from there, and offers to another worker.
+#include "scheduler/transfer_scheduler.h"
 
 #include <algorithm>
-
-#include "scheduler/scheduler.h"
 
 namespace quire {
 namespace {
@@ -12,76 +10,79 @@ constexpr int kMostRestores = 4;
 
 }  // namespace
 
-void Scheduler::found(Sequence& sequence, TokenIndex end) {
-  sequence.fetch_ = Sequence::Fetch::found;
-  sequence.stored_end_ = end;
+void TransferScheduler::found(Sequence& sequence, TokenIndex end) {
+  sequence.fetch.stage_ = Stage::found;
+  sequence.fetch.end_ = end;
 }
 
-void Scheduler::restored(Sequence& sequence, TokenIndex filled) {
-  sequence.fetch_ = Sequence::Fetch::none;
-  if (!cache_.end_restore(sequence, sequence.stored_end_, filled)) cache_.attach(sequence, sequence.logits_from);
+void TransferScheduler::restored(Sequence& sequence, TokenIndex filled) {
+  sequence.fetch.stage_ = Stage::none;
+  if (!cache_.exchange().end_restore(sequence.cached, sequence.fetch.end_, filled)) {
+    cache_.attach(sequence.cached, sequence.logits_from);
+  }
 }
 
-std::optional<double> Scheduler::seconds_for(const Sequence& sequence, TokenRange tokens) const {
-  const double seconds = sizer_.seconds(tokens);
-  if (seconds <= 0) return std::nullopt;
-  double encoding = 0;
-  for (const ViewSpan& view : sequence.views_in(tokens)) encoding += view.tokens.size() * sizer_.relative_cost(view);
-  return seconds * (1 + encoding / tokens.size());
+void TransferScheduler::start(Sequence& sequence) {
+  if (fetcher_ != nullptr && sequence.computed() < sequence.logits_from && fetcher_->search(sequence)) {
+    sequence.fetch.stage_ = Stage::searching;
+  }
 }
 
-void Scheduler::start_restores() {
-  auto under_way = std::ranges::count(running_, Sequence::Fetch::restoring, &Sequence::fetch_);
+void TransferScheduler::stop(Sequence& sequence) {
+  if (sequence.fetch.is_open()) return abandon(sequence);
+  cache_.states().checkpoint(sequence.cached);
+  cache_.write_back().finish(sequence.cached);
+}
+
+void TransferScheduler::schedule() {
+  auto under_way = std::ranges::count_if(running_, [](const Sequence* other) { return other->fetch.is_restoring(); });
   for (Sequence* sequence : running_) {
-    if (sequence->fetch_ != Sequence::Fetch::found) continue;
-    if (sequence->stored_end_ <= sequence->computed()) {
-      abandon_fetch(*sequence);
+    if (sequence->fetch.stage_ != Stage::found) continue;
+    if (sequence->fetch.end_ <= sequence->computed()) {
+      abandon(*sequence);
     } else if (under_way < kMostRestores && !restored_elsewhere(*sequence)) {
       start_restore(*sequence);
-      if (sequence->fetch_ == Sequence::Fetch::restoring) ++under_way;
+      if (sequence->fetch.is_restoring()) ++under_way;
     }
   }
-}
-
-void Scheduler::start_restore(Sequence& sequence) {
-  const KvCache::Evict evict = eviction_right(sequence);
-  // Leased blocks are about to come free.
-  if (cache_.pool().usage().leased > 0 && cache_.missing_blocks(sequence) > cache_.available_blocks(sequence, evict)) {
-    return;
-  }
-  if (std::optional<Restore> restore = cache_.begin_restore(sequence, sequence.stored_end_, evict)) {
-    sequence.fetch_ = Sequence::Fetch::restoring;
-    fetcher_->restore(sequence, *std::move(restore));
-  } else {
-    abandon_fetch(sequence);
-    cache_.attach(sequence, sequence.logits_from);
+  for (Sequence* sequence : running_) {
+    const bool is_due = sequence->hands_over && !sequence->offer && sequence->computed() > TokenIndex(0) &&
+                        sequence->computed().value() == sequence->cached.prompt_length - 1;
+    if (is_due && sequence->is_ready()) sequence->offer = cache_.exchange().offer(sequence->cached);
   }
 }
 
-bool Scheduler::restored_elsewhere(const Sequence& sequence) const {
-  const TokenIndex gain = end_of_part(page_of(sequence.computed()), sequence.stored_end_);
-  return std::ranges::any_of(running_, [&](const Sequence* other) {
-    return other->fetch_ == Sequence::Fetch::restoring && KvCache::is_listed(*other) &&
-           other->scope == sequence.scope && other->stored_end_ >= gain &&
-           std::equal(sequence.tokens.begin(), sequence.tokens.begin() + gain.value(), other->tokens.begin());
-  });
-}
-
-void Scheduler::abandon_fetch(Sequence& sequence) {
-  if (std::exchange(sequence.fetch_, Sequence::Fetch::none) != Sequence::Fetch::none) fetcher_->abandon(sequence);
-}
-
-TokenIndex Scheduler::next_stop(const Sequence& sequence) {
-  const TokenIndex last_token(sequence.prompt_length - 1);
+TokenIndex TransferScheduler::next_stop(const Sequence& sequence) {
+  const TokenIndex last_token(sequence.cached.prompt_length - 1);
   return sequence.hands_over && !sequence.offer && sequence.computed() < last_token ? last_token : sequence.end();
 }
 
-void Scheduler::make_offers() {
-  for (Sequence* sequence : running_) {
-    const bool is_due = sequence->hands_over && !sequence->offer && sequence->computed() > TokenIndex(0) &&
-                        sequence->computed().value() == sequence->prompt_length - 1;
-    if (is_due && is_ready(*sequence)) sequence->offer = cache_.offer(*sequence);
+void TransferScheduler::start_restore(Sequence& sequence) {
+  CachedSequence& cached = sequence.cached;
+  const Evict evict = waiting_.eviction_right(sequence);
+  const bool lacks_room = cache_.missing_blocks(cached) > cache_.allocator().available_blocks(cached, evict);
+  if (lacks_room && cache_.pool().usage().leased > 0) return;  // Leased blocks are about to come free.
+  if (std::optional<Restore> restore = cache_.exchange().begin_restore(cached, sequence.fetch.end_, evict)) {
+    sequence.fetch.stage_ = Stage::restoring;
+    fetcher_->restore(sequence, *std::move(restore));
+  } else {
+    abandon(sequence);
+    cache_.attach(cached, sequence.logits_from);
   }
+}
+
+bool TransferScheduler::restored_elsewhere(const Sequence& sequence) const {
+  const TokenIndex gain = end_of_part(page_of(sequence.computed()), sequence.fetch.end_);
+  return std::ranges::any_of(running_, [&](const Sequence* other) {
+    return other->fetch.is_restoring() && other->cached.is_listed() && other->cached.scope == sequence.cached.scope &&
+           other->fetch.end_ >= gain &&
+           std::ranges::equal(sequence.cached.tokens_before(gain), other->cached.tokens_before(gain));
+  });
+}
+
+void TransferScheduler::abandon(Sequence& sequence) {
+  sequence.fetch.stage_ = Stage::none;
+  fetcher_->abandon(sequence);
 }
 
 }  // namespace quire

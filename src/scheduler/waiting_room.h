@@ -22,6 +22,11 @@ class WaitingRoom {
   int running(const Sequence& of_tenant) const { return tenant(of_tenant).running; }
   void count_running(const Sequence& of_tenant, int change) { tenants_[index(of_tenant)].running += change; }
 
+  /// A tenant's only sequence must be able to end. But running more at once is no reason to evict others' pages.
+  Evict eviction_right(const Sequence& sequence) const {
+    return running(sequence) == (sequence.is_running() ? 1 : 0) ? Evict::anything : Evict::sparingly;
+  }
+
   /// The prompt tokens that a tenant has been served. The tenant with the fewest goes first. Idling saves none up.
   std::int64_t served(const Sequence& of_tenant) const { return tenant(of_tenant).served; }
   void count_served(const Sequence& of_tenant, int tokens);
@@ -40,7 +45,7 @@ class WaitingRoom {
     std::int64_t served = 0;
   };
 
-  static std::size_t index(const Sequence& sequence) { return sequence.scope.tenant.value(); }
+  static std::size_t index(const Sequence& sequence) { return sequence.tenant().value(); }
   const Tenant& tenant(const Sequence& sequence) const { return tenants_[index(sequence)]; }
 
   std::vector<Tenant> tenants_;

@@ -124,7 +124,7 @@ TEST(Checkpoints, UnderPressureEachConversationKeepsItsLatestAndAllKeepTheSystem
       }
     }
   }
-  EXPECT_GT(cache.cache.evicted_blocks(), 1000);
+  EXPECT_GT(cache.cache.allocator().evicted_blocks(), 1000);
   EXPECT_EQ(Conversation(5).take_turn(cache), Conversation::kSystem);
 }
 
@@ -172,7 +172,7 @@ TEST(Checkpoints, WindowsThatEndAtAMessageOutlastThoseBetween) {
     const int message = 14 * kPageTokens + 5;
     cache.serve(pages_of(1, 24), {.chat = chat_at({100, message}, 24 * kPageTokens - 3)});
     cache.serve(pages_of(3, 6));
-    EXPECT_GT(cache.cache.evicted_blocks(), 5);
+    EXPECT_GT(cache.cache.allocator().evicted_blocks(), 5);
     EXPECT_EQ(cache.tokens_known(run_of(1, 100)), 100);
     EXPECT_EQ(cache.tokens_known(run_of(1, message)), message);
   }

@@ -50,7 +50,7 @@ TEST(Eviction, WindowsThatEndAtAPromptOutlastThoseBetween) {
   const Tokens chat = pages_of(2, 12, prompt);
   cache.serve(chat, {.reply_tokens = 12 * kPageTokens});
   cache.serve(pages_of(3, 9));
-  EXPECT_GT(cache.cache.evicted_blocks(), 10);
+  EXPECT_GT(cache.cache.allocator().evicted_blocks(), 10);
   EXPECT_EQ(cache.pages_known(chat), 24);
   EXPECT_EQ(cache.pages_known(prompt), 12);
 }
@@ -73,7 +73,7 @@ TEST(Eviction, ASequenceThatOutgrowsTheIndexFlushesNobodyElse) {
       for (TokenId chat = 0; chat < chats; ++chat) cache.serve(run_of(chat, 40));
       cache.serve(pages_of(100, kPages), owner);
       cache.serve(run_of(101, 40));
-      EXPECT_LT(cache.cache.index_nodes(), 66'000);
+      EXPECT_LT(cache.cache.index().size(), 66'000);
       for (TokenId chat = 0; chat < chats; ++chat) ASSERT_EQ(cache.tokens_known(run_of(chat, 40)), 40) << chat;
     }
   }
@@ -84,7 +84,7 @@ TEST(Eviction, TheTenantThatFillsTheIndexPaysForIt) {
   const Tokens longest = pages_of(1, 3000);
   cache.serve(longest, {.tenant = 1});
   for (TokenId chat = 0; chat < 70; ++chat) cache.serve(pages_of(chat, 1000));
-  EXPECT_LT(cache.cache.index_nodes(), 67'000);
+  EXPECT_LT(cache.cache.index().size(), 67'000);
   EXPECT_EQ(cache.pages_known(longest, 1), 3000);
   EXPECT_EQ(cache.pages_known(pages_of(69, 1000)), 1000);
   EXPECT_LT(cache.pages_known(pages_of(0, 1000)), 1000);

@@ -39,11 +39,11 @@ class Cache {
     cache.attach(sequence, TokenIndex(sequence.prompt_length - 1));
     while (sequence.computed() < sequence.end()) {
       const int count =
-          cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens), KvCache::Evict::anything);
+          cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens), Evict::anything);
       if (count == 0) throw std::logic_error("a sequence is stuck");
       Batch batch;
       std::vector<PageLease> leases;
-      cache.describe(sequence, count, KvCache::Evict::anything, batch, leases);
+      cache.describe(sequence, count, Evict::anything, batch, leases);
       cache.commit(sequence, sequence.computed() + count);
     }
     cache.release(sequence);

@@ -7,13 +7,13 @@
 namespace quire {
 namespace {
 
-/// Streams whose every guess is right with one chance, on a machine with known costs.
-struct Guessers {
+/// Streams whose every draft token is right with one chance, on a machine with known costs.
+struct Drafters {
   std::vector<Sequence> sequences;
   std::vector<Sequence*> streams;
   DraftSizer sizer;
 
-  explicit Guessers(const std::vector<float>& chances) : sequences(chances.size()) {
+  explicit Drafters(const std::vector<float>& chances) : sequences(chances.size()) {
     for (Sequence& sequence : sequences) {
       const float each = chances[streams.size()];
       sequence.draft.size = Draft::kMostTokens;
@@ -36,21 +36,21 @@ struct Guessers {
 };
 
 TEST(DraftSizer, DraftsGrowWithTheChanceThatTheyAreRight) {
-  EXPECT_EQ(Guessers({0.2F}).settle(0.012, 0.003)[0], 0);
-  EXPECT_EQ(Guessers({0.5F}).settle(0.012, 0.003)[0], 1);
-  EXPECT_EQ(Guessers({1}).settle(0.012, 0.003)[0], Draft::kMostTokens);
+  EXPECT_EQ(Drafters({0.2F}).settle(0.012, 0.003)[0], 0);
+  EXPECT_EQ(Drafters({0.5F}).settle(0.012, 0.003)[0], 1);
+  EXPECT_EQ(Drafters({1}).settle(0.012, 0.003)[0], Draft::kMostTokens);
 }
 
 TEST(DraftSizer, DraftsEndWhereARowCostsAsMuchAsAToken) {
-  EXPECT_THAT(Guessers(std::vector(32, 0.9F)).settle(0.012, 0.003), ::testing::Each(0));
+  EXPECT_THAT(Drafters(std::vector(32, 0.9F)).settle(0.012, 0.003), ::testing::Each(0));
 
-  Guessers lone({0.7F});
+  Drafters lone({0.7F});
   for (int rows = 1; rows <= 8; ++rows) lone.sizer.observe(rows, 0.0001 + rows * 0.003);
   EXPECT_EQ(lone.sizer.choose(lone.streams, 64)[0], 0);
 }
 
-TEST(DraftSizer, SpareRowsGoToTheLikeliestGuesses) {
-  EXPECT_EQ(Guessers({0.5F, 0.99F, 0.1F}).settle(0.1, 0.003, 4), (std::vector{0, 4, 0}));
+TEST(DraftSizer, SpareRowsGoToTheLikeliestDraftTokens) {
+  EXPECT_EQ(Drafters({0.5F, 0.99F, 0.1F}).settle(0.1, 0.003, 4), (std::vector{0, 4, 0}));
 }
 
 }  // namespace

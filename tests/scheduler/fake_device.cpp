@@ -126,17 +126,17 @@ void FakeDevice::run_attention(const Batch& batch, const BatchEntry& entry, cons
 }
 
 std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> tokens, std::uint64_t owner,
-                                                       std::span<const ViewSpan> views) const {
+                                                       std::span<const ViewSpan> tiles) const {
   std::vector<std::uint64_t> states;
   Position next;
   while (states.size() < tokens.size()) {
-    if (views.empty() || views.front().tokens.begin.value() > std::ssize(states)) {
+    if (tiles.empty() || tiles.front().tokens.begin.value() > std::ssize(states)) {
       states.push_back(embed(owner, tokens[states.size()], {next, next, next}));
       next = next + 1;
       continue;
     }
-    const Extent grid = views.front().grid;
-    const std::vector<std::uint64_t> features = encoder_.expected(views.front(), owner);
+    const Extent grid = tiles.front().grid;
+    const std::vector<std::uint64_t> features = encoder_.expected(tiles.front(), owner);
     const Position start = next;
     for (int row = 0; row < grid.height; ++row) {
       for (int column = 0; column < grid.width; ++column) {
@@ -146,15 +146,15 @@ std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> 
         next = std::max(next, std::ranges::max(place) + 1);
       }
     }
-    views = views.subspan(1);
+    tiles = tiles.subspan(1);
   }
   return states;
 }
 
 std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens, std::uint64_t owner,
-                                                std::span<const ViewSpan> views) const {
+                                                std::span<const ViewSpan> tiles) const {
   const int length = static_cast<int>(tokens.size());
-  std::vector<std::uint64_t> states = expected_inputs(tokens, owner, views);
+  std::vector<std::uint64_t> states = expected_inputs(tokens, owner, tiles);
   for (const RecurrentState& layer : recurrent_) {
     std::vector<std::uint64_t> pieces(layer.pieces);
     for (std::uint64_t& state : states) state = recur(pieces, state);

@@ -18,9 +18,9 @@ void FakeEncoder::run(const EncoderPiece& piece, std::uint64_t owner) {
   }
 }
 
-std::vector<std::uint64_t> FakeEncoder::expected(const ViewSpan& view, std::uint64_t owner) const {
+std::vector<std::uint64_t> FakeEncoder::expected(const ViewSpan& tile, std::uint64_t owner) const {
   FakeEncoder fresh(static_cast<int>(work_.size()));
-  for (int stage = 0; stage < std::ssize(work_); ++stage) fresh.run({view, stage, 0, view.tokens.size()}, owner);
+  for (int stage = 0; stage < std::ssize(work_); ++stage) fresh.run({tile, stage, 0, tile.tokens.size()}, owner);
   return fresh.work_.back();
 }
 

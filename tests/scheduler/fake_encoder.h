@@ -7,8 +7,8 @@
 
 namespace quire::testing {
 
-/// An encoder with one workspace, whose features are a hash of exactly the view and the stages that ran. Each token of
-/// a stage reads all of the stage before, so a piece that is missing, early or another view's changes every feature.
+/// An encoder with one workspace, whose features are a hash of exactly the tile and the stages that ran. Each token of
+/// a stage reads all of the stage before, so a piece that is missing, early or another tile's changes every feature.
 class FakeEncoder {
  public:
   explicit FakeEncoder(int stages) : work_(stages) {}
@@ -18,8 +18,8 @@ class FakeEncoder {
 
   std::uint64_t feature(int token) const { return work_.back().at(token); }
 
-  /// A view's features, from one piece for each stage on a new encoder.
-  std::vector<std::uint64_t> expected(const ViewSpan& view, std::uint64_t owner) const;
+  /// A tile's features, from one piece for each stage on a new encoder.
+  std::vector<std::uint64_t> expected(const ViewSpan& tile, std::uint64_t owner) const;
 
  private:
   std::vector<std::vector<std::uint64_t>> work_;  ///< [stages][tokens]

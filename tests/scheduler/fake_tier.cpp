@@ -5,20 +5,21 @@
 namespace quire::testing {
 
 FakeTier::FakeTier(const Parts& parts) : parts_(parts) {
-  parts_.scheduler.set_fetcher(*this);
-  parts_.cache.set_keeper([this](const CachedSequence& sequence, std::span<const StatePart> kept, bool fresh) {
-    const tiers::KeyChain keys = keys_of(sequence);
-    for (const StatePart& part : kept) {
-      const Name name = name_of(keys.key(part.group, part.end));
-      if (fresh || !records_.contains(name)) writes_.push_back({name, part.page});
-    }
-  });
+  parts_.scheduler.transfers().set_fetcher(*this);
+  parts_.cache.write_back().set_handler(
+      [this](const CachedSequence& sequence, std::span<const StatePart> kept, bool fresh) {
+        const tiers::KeyChain keys = keys_of(sequence);
+        for (const StatePart& part : kept) {
+          const Name name = name_of(keys.key(part.group, part.end));
+          if (fresh || !records_.contains(name)) writes_.push_back({name, part.page});
+        }
+      });
 }
 
 tiers::KeyChain FakeTier::keys_of(const CachedSequence& sequence) {
   const std::string tenant = std::to_string(sequence.scope.tenant.value());
   const std::string salt = std::to_string(sequence.scope.salt[0]);
-  tiers::KeyChain keys({{}, tenant, salt}, sequence.views);
+  tiers::KeyChain keys({{}, tenant, salt}, sequence.tiles);
   keys.extend(sequence.tokens);
   return keys;
 }
@@ -26,7 +27,7 @@ tiers::KeyChain FakeTier::keys_of(const CachedSequence& sequence) {
 void FakeTier::pull(const Sequence& sequence) {
   if (!sequence.offer) return;
   Offers& offers = parts_.cache.offers();
-  const tiers::KeyChain keys = keys_of(sequence);
+  const tiers::KeyChain keys = keys_of(sequence.cached);
   std::vector<PageLease> leases = offers.lease(*sequence.offer);
   auto lease = leases.begin();
   for (const StatePart& part : offers.parts(*sequence.offer)) {
@@ -67,7 +68,7 @@ void FakeTier::advance() {
 void FakeTier::advance_write() {
   const auto write = std::next(writes_.begin(), parts_.dice.below(std::min(static_cast<int>(writes_.size()), 4)));
   if (!write->lease) {
-    write->lease = parts_.cache.lease(write->page);
+    write->lease = parts_.cache.write_back().lease(write->page);
     if (write->lease) return;
   } else if (!parts_.dice.one_in(50)) {
     records_[write->name] = parts_.device.read(parts_.cache.pool().blocks(write->page.id));
@@ -78,14 +79,15 @@ void FakeTier::advance_write() {
 bool FakeTier::advance_fetch(Fetch& fetch) {
   if (!fetch.restore) {
     if (fetch.sequence == nullptr || fetch.finding) return fetch.sequence == nullptr;
-    fetch.finding = tiers::search(keys_of(*fetch.sequence), parts_.cache.layout(), fetch.lacking, [&](auto keys) {
-      std::vector<std::optional<int>> sources;
-      for (const tiers::Key& key : keys) {
-        sources.push_back(records_.contains(name_of(key)) ? std::optional(0) : std::nullopt);
-      }
-      return sources;
-    });
-    parts_.scheduler.found(*fetch.sequence, fetch.finding->end);
+    fetch.finding =
+        tiers::search(keys_of(fetch.sequence->cached), parts_.cache.layout(), fetch.lacking, [&](auto keys) {
+          std::vector<std::optional<int>> sources;
+          for (const tiers::Key& key : keys) {
+            sources.push_back(records_.contains(name_of(key)) ? std::optional(0) : std::nullopt);
+          }
+          return sources;
+        });
+    TransferScheduler::found(*fetch.sequence, fetch.finding->end);
     return false;
   }
   const std::vector<StatePart>& wanted = fetch.restore->parts;
@@ -93,8 +95,8 @@ bool FakeTier::advance_fetch(Fetch& fetch) {
   if (fetch.sequence == nullptr) return true;
   const bool is_whole = fetch.filled == wanted.size();
   ++(is_whole ? parts_.report.whole_restores : parts_.report.failed_restores);
-  parts_.scheduler.restored(*fetch.sequence,
-                            is_whole ? fetch.finding->end : start_of_page(pages_before(wanted[fetch.filled].end) - 1));
+  parts_.scheduler.transfers().restored(
+      *fetch.sequence, is_whole ? fetch.finding->end : start_of_page(pages_before(wanted[fetch.filled].end) - 1));
   return true;
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <list>
+#include <deque>
 #include <stdexcept>
 
 #include "scheduler/scheduler.h"
 
 namespace quire::testing {
 
-struct Client : Sequence {
+struct Client {
+  Sequence sequence;
   int length = 0;
   int tokens_computed = 0;
   Duration first_token{};
@@ -20,7 +21,7 @@ struct Client : Sequence {
 /// stages of 4 ms a token, and a page of features is one block.
 class Machine {
  public:
-  static constexpr int kViewTokens = 64;
+  static constexpr int kTileTokens = 64;
 
   explicit Machine(std::size_t pages, int sequences = 8, int steps_in_flight = 1,
                    const std::vector<RecurrentState>& recurrent = {})
@@ -29,7 +30,7 @@ class Machine {
                   {.merge = 4, .stages = std::vector(4, EncoderStage{1000})}) {}
 
   ~Machine() {
-    for (Client& client : clients_) scheduler.remove(client);
+    for (Client& client : clients_) scheduler.remove(client.sequence);
   }
 
   struct Ask {
@@ -38,31 +39,33 @@ class Machine {
     int tenant = 0;
     int priority = 0;
     int shared = 0;          ///< Tokens at its start that others with this much have too.
-    std::vector<int> views;  ///< They follow those, each with a token of text after it. Equal numbers are equal views.
+    std::vector<int> tiles;  ///< They follow those, each with a token of text after it. Equal numbers are equal tiles.
   };
 
   Client& add(const Ask& ask) {
     Client& client = clients_.emplace_back();
-    client.tokens.assign(ask.prompt, static_cast<TokenId>(clients_.size()));
-    std::fill_n(client.tokens.begin(), ask.shared, 0);
-    for (const int view : ask.views) {
-      const TokenIndex start(ask.shared + static_cast<int>(client.views.size()) * (kViewTokens + 1));
-      client.views.push_back({.tokens = {start, start + kViewTokens}, .grid = {8, 8}});
-      client.views.back().digest = {static_cast<std::uint8_t>(view), static_cast<std::uint8_t>(view >> 8)};
-      client.tokens.insert(client.tokens.begin() + start.value(), kViewTokens + 1, 0);
+    CachedSequence& cached = client.sequence.cached;
+    cached.id = clients_.size() - 1;
+    cached.tokens.assign(ask.prompt, static_cast<TokenId>(clients_.size()));
+    std::fill_n(cached.tokens.begin(), ask.shared, 0);
+    for (const int tile : ask.tiles) {
+      const TokenIndex start(ask.shared + static_cast<int>(cached.tiles.size()) * (kTileTokens + 1));
+      cached.tiles.push_back({.tokens = {start, start + kTileTokens}, .grid = {8, 8}});
+      cached.tiles.back().digest = {static_cast<std::uint8_t>(tile), static_cast<std::uint8_t>(tile >> 8)};
+      cached.tokens.insert(cached.tokens.begin() + start.value(), kTileTokens + 1, 0);
     }
-    client.scope.tenant = TenantId(ask.tenant);
-    client.priority = ask.priority;
-    client.prompt_length = client.end().value();
-    client.logits_from = client.end() - 1;
-    client.length = client.prompt_length + ask.reply;
+    cached.scope.tenant = TenantId(ask.tenant);
+    cached.priority = ask.priority;
+    cached.prompt_length = client.sequence.end().value();
+    client.sequence.logits_from = client.sequence.end() - 1;
+    client.length = cached.prompt_length + ask.reply;
     client.last_token = now;
-    scheduler.add(client);
+    scheduler.add(client.sequence);
     return client;
   }
 
   Duration step() {
-    Plan* plan = scheduler.plan();
+    Plan* plan = scheduler.schedule();
     if (plan == nullptr) throw std::logic_error("nothing to run");
     const Duration encoder = std::chrono::milliseconds(plan->batch.piece ? 4 * plan->batch.piece->count : 0);
     const Duration taken = std::chrono::milliseconds(5 + plan->batch.rows()) + encoder;
@@ -70,18 +73,18 @@ class Machine {
     now += taken;
     scheduler.commit(*plan, {taken, {}, encoder});
     for (std::size_t entry = 0; entry < plan->sequences.size(); ++entry) {
-      auto& client = static_cast<Client&>(*plan->sequences[entry]);
+      Client& client = clients_[plan->sequences[entry]->cached.id];
       client.tokens_computed += plan->batch.entries[entry].tokens.size();
-      if (client.gap() > 0) continue;
+      if (client.sequence.gap() > 0) continue;
       const Duration waited = now - std::exchange(client.last_token, now);
-      if (client.end() == TokenIndex(client.prompt_length)) {
+      if (client.sequence.end() == TokenIndex(client.sequence.cached.prompt_length)) {
         client.first_token = waited;
       } else {
         client.longest_wait = std::max(client.longest_wait, waited);
       }
-      client.tokens.push_back(7);
-      client.done = client.end() == TokenIndex(client.length);
-      if (client.done) scheduler.remove(client);
+      client.sequence.cached.tokens.push_back(7);
+      client.done = client.sequence.end() == TokenIndex(client.length);
+      if (client.done) scheduler.remove(client.sequence);
     }
     return taken;
   }
@@ -101,7 +104,7 @@ class Machine {
   Duration encoder_time{};
 
  private:
-  std::list<Client> clients_;
+  std::deque<Client> clients_;
 };
 
 /// With a recurrent state that is as large as 20 pages, and so is saved every 1,280 tokens.

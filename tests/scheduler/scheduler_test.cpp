@@ -22,30 +22,31 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
     total.requests += report.requests;
     total.reused_tokens += report.reused_tokens;
     total.reused_at_checkpoints += report.reused_at_checkpoints;
-    total.accepted_guesses += report.accepted_guesses;
-    total.wrong_guesses += report.wrong_guesses;
-    total.pauses += report.pauses;
+    total.accepted_drafts += report.accepted_drafts;
+    total.rejected_drafts += report.rejected_drafts;
+    total.preemptions += report.preemptions;
     total.evicted_blocks += report.evicted_blocks;
     total.cancels_in_flight += report.cancels_in_flight;
-    total.encoded_views += report.encoded_views;
+    total.encoded_tiles += report.encoded_tiles;
     total.runs_from_pages += report.runs_from_pages;
-    total.runs_from_slot += report.runs_from_slot;
+    total.runs_from_workspace += report.runs_from_workspace;
     total.whole_restores += report.whole_restores;
     total.failed_restores += report.failed_restores;
     total.abandoned_restores += report.abandoned_restores;
     total.handovers += report.handovers;
   }
   std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused ("
-            << total.reused_at_checkpoints << " at checkpoints), " << total.pauses << " pauses, "
+            << total.reused_at_checkpoints << " at checkpoints), " << total.preemptions << " preemptions, "
             << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight, "
-            << total.encoded_views << " views encoded, " << total.accepted_guesses << " right and "
-            << total.wrong_guesses << " wrong guesses, " << total.whole_restores << " whole, " << total.failed_restores
-            << " failed and " << total.abandoned_restores << " abandoned restores, " << total.handovers
-            << " handovers\n";
+            << total.encoded_tiles << " tiles encoded, " << total.accepted_drafts << " right and "
+            << total.rejected_drafts << " wrong draft tokens, " << total.whole_restores << " whole, "
+            << total.failed_restores << " failed and " << total.abandoned_restores << " abandoned restores, "
+            << total.handovers << " handovers\n";
   for (const std::uint64_t count :
-       {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints, total.pauses,
-        total.evicted_blocks, total.cancels_in_flight, total.encoded_views, total.runs_from_pages, total.runs_from_slot,
-        total.accepted_guesses, total.wrong_guesses, total.whole_restores, total.handovers}) {
+       {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints, total.preemptions,
+        total.evicted_blocks, total.cancels_in_flight, total.encoded_tiles, total.runs_from_pages,
+        total.runs_from_workspace, total.accepted_drafts, total.rejected_drafts, total.whole_restores,
+        total.handovers}) {
     EXPECT_GT(count, seeds);
   }
   EXPECT_GT(std::min(total.failed_restores, total.abandoned_restores), seeds / 10);
@@ -54,7 +55,7 @@ TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
 TEST(Scheduler, HasNothingToPlanWhenIdle) {
   Machine machine(10);
   machine.finish(machine.add({40, 3}));
-  EXPECT_EQ(machine.scheduler.plan(), nullptr);
+  EXPECT_EQ(machine.scheduler.schedule(), nullptr);
 }
 
 TEST(Scheduler, StepsWithoutStreamsTakeAboutATenthOfASecond) {
@@ -102,7 +103,7 @@ TEST(Scheduler, AnUrgentRequestOrAnotherTenantTakesAPlaceFromABulkJob) {
     for (int request = 0; request < 10; ++request) machine.add({.prompt = 10, .reply = 5000, .priority = 5});
     machine.steps(20);
     EXPECT_LT(machine.finish(machine.add(person)).first_token, microseconds(100'000));
-    EXPECT_EQ(machine.scheduler.pauses(), 1);
+    EXPECT_EQ(machine.scheduler.preemptions(), 1);
   }
 }
 
@@ -122,7 +123,7 @@ TEST(Scheduler, ABulkJobRunsFewerAtOnceRatherThanEvictAConversation) {
   }
 }
 
-TEST(Scheduler, UnderPressureTheLeastUrgentNewestWorkPauses) {
+TEST(Scheduler, UnderPressureTheLeastUrgentNewestWorkIsPreempted) {
   Machine machine(12);
   Client& relaxed = machine.add({.prompt = 10, .reply = 300, .priority = 1});
   Client& old = machine.add({10, 150});
@@ -145,7 +146,7 @@ TEST(Scheduler, ACancelledPrefillKeepsItsProgress) {
   Machine machine(1000);
   Client& first = machine.add({.prompt = 2000, .shared = 2000});
   machine.steps(5);
-  machine.scheduler.remove(first);
+  machine.scheduler.remove(first.sequence);
   EXPECT_EQ(machine.finish(machine.add({.prompt = 2000, .shared = 2000})).tokens_computed,
             2000 - first.tokens_computed);
 }
@@ -154,11 +155,11 @@ TEST(Scheduler, AStalledReaderKeepsItsPagesUntilSomebodyNeedsThem) {
   Machine machine(4);
   Client& slow = machine.add({70, 20});
   machine.steps(3);
-  machine.scheduler.stall(slow);
-  EXPECT_EQ(machine.scheduler.plan(), nullptr);
+  machine.scheduler.stall(slow.sequence);
+  EXPECT_EQ(machine.scheduler.schedule(), nullptr);
   EXPECT_EQ(machine.cache.pool().usage().held, 3);
   machine.finish(machine.add({90, 5}));
-  machine.scheduler.resume(slow);
+  machine.scheduler.resume(slow.sequence);
   EXPECT_TRUE(machine.finish(slow).done);
 }
 
@@ -188,25 +189,25 @@ TEST(RecurrentScheduler, ACancelledPrefillKeepsItsProgress) {
   Machine machine = hybrid(1000);
   Client& first = machine.add({.prompt = 2000, .shared = 2000});
   machine.steps(5);
-  machine.scheduler.remove(first);
+  machine.scheduler.remove(first.sequence);
   EXPECT_EQ(machine.finish(machine.add({.prompt = 2000, .shared = 2000})).tokens_computed,
             2000 - first.tokens_computed);
 }
 
-TEST(RecurrentScheduler, APausedStreamComputesNothingTwice) {
+TEST(RecurrentScheduler, APreemptedStreamComputesNothingTwice) {
   Machine machine = hybrid(1000, 1);
   Client& stream = machine.add({10, 100});
   machine.steps(50);
   machine.finish(machine.add({.prompt = 20, .priority = -1}));
-  EXPECT_EQ(machine.scheduler.pauses(), 1);
+  EXPECT_EQ(machine.scheduler.preemptions(), 1);
   EXPECT_EQ(machine.finish(stream).tokens_computed, 109);
 }
 
 TEST(RecurrentScheduler, CheckpointsDoNotCutAStepShort) {
   Machine machine = hybrid(1000);
   Client& chat = machine.add({60});
-  chat.chat = {{TokenIndex(10), TokenIndex(30)}, TokenIndex(55)};
-  const Batch& batch = machine.scheduler.plan()->batch;
+  chat.sequence.cached.chat = {{TokenIndex(10), TokenIndex(30)}, TokenIndex(55)};
+  const Batch& batch = machine.scheduler.schedule()->batch;
   EXPECT_EQ(batch.rows(), 60);
   EXPECT_EQ(batch.runs.size(), 4);
 }
@@ -215,25 +216,25 @@ TEST(RecurrentScheduler, AStateThatAStepIsWritingIsNeitherReusedNorKept) {
   Machine machine = hybrid(100, 8, 2);
   Client& cancelled = machine.add({20, 5});
   machine.step();
-  const std::size_t checkpoints = machine.cache.checkpoints();
-  Plan& late = *machine.scheduler.plan();
-  machine.scheduler.remove(cancelled);
+  const std::size_t checkpoints = machine.cache.states().checkpoints();
+  Plan& late = *machine.scheduler.schedule();
+  machine.scheduler.remove(cancelled.sequence);
   EXPECT_EQ(machine.cache.pool().usage().leased, 20 + 1);
   machine.scheduler.commit(late, {});
-  EXPECT_EQ(machine.cache.checkpoints(), checkpoints);
+  EXPECT_EQ(machine.cache.states().checkpoints(), checkpoints);
 }
 
 /// Failure 5.
 TEST(Scheduler, BlocksOfACancelledRequestAreNotReusedWhileItsStepIsInFlight) {
   Machine machine(2, 8, 2);
   Client& cancelled = machine.add({20});
-  Plan& late = *machine.scheduler.plan();
+  Plan& late = *machine.scheduler.schedule();
   const Batch frozen = late.batch;
-  machine.scheduler.remove(cancelled);
+  machine.scheduler.remove(cancelled.sequence);
   EXPECT_EQ(machine.cache.pool().usage().leased, 1);
 
   Client& survivor = machine.add({20, 5});
-  Plan& prompt = *machine.scheduler.plan();
+  Plan& prompt = *machine.scheduler.schedule();
   FakeDevice device(machine.cache.layout(), 2);
   device.run(prompt.batch, prompt.batch.entries[0], 1);
   machine.scheduler.commit(prompt, {});
@@ -245,9 +246,10 @@ TEST(Scheduler, BlocksOfACancelledRequestAreNotReusedWhileItsStepIsInFlight) {
   machine.scheduler.commit(late, {});
   EXPECT_EQ(machine.cache.pool().usage().free, 1);
 
-  survivor.tokens.push_back(7);
-  const Plan& decode = *machine.scheduler.plan();
-  EXPECT_EQ(device.run(decode.batch, decode.batch.entries[0], 1).back(), device.expected(survivor.tokens, 1).back());
+  survivor.sequence.cached.tokens.push_back(7);
+  const Plan& decode = *machine.scheduler.schedule();
+  EXPECT_EQ(device.run(decode.batch, decode.batch.entries[0], 1).back(),
+            device.expected(survivor.sequence.cached.tokens, 1).back());
 }
 
 }  // namespace

@@ -18,7 +18,9 @@ void require(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
 }
 
-struct Client : Sequence {
+struct Client {
+  Sequence sequence;
+  CachedSequence& cached = sequence.cached;
   int length = 0;  ///< At which it ends.
   int known = 0;   ///< Tokens that earlier requests left in a roomy cache.
   int first_output = 0;
@@ -28,11 +30,11 @@ struct Client : Sequence {
   std::vector<TokenRange> runs;  ///< The tokens that steps have computed for it.
   std::uint64_t owner = 0;       ///< Equal for those that may share.
 
-  /// Its tokens, with the views as a conversation spells them.
+  /// Its tokens, with the tiles as a conversation spells them.
   std::vector<TokenId> spelling() const {
-    std::vector<TokenId> spelled = tokens;
-    for (const ViewSpan& view : views) {
-      std::fill_n(spelled.begin() + view.tokens.begin.value(), view.tokens.size(), ~TokenId{view.digest.back()});
+    std::vector<TokenId> spelled = cached.tokens;
+    for (const ViewSpan& tile : cached.tiles) {
+      std::fill_n(spelled.begin() + tile.tokens.begin.value(), tile.tokens.size(), ~TokenId{tile.digest.back()});
     }
     return spelled;
   }
@@ -59,7 +61,7 @@ class Simulation {
   }
 
   ~Simulation() {
-    for (Client& client : clients_) scheduler_.remove(client);
+    for (Client& client : clients_) scheduler_.remove(client.sequence);
   }
 
   SimulationReport run(int requests) {
@@ -81,14 +83,14 @@ class Simulation {
     }
     require(world_.reuse || usage.cached == 0, "pages stay behind without a prefix cache");
     for (int tenant = 0; tenant < kTenants; ++tenant) scheduler_.forget(TenantId(tenant));
-    require(usage.free == world_.blocks && cache_.index_nodes() == 0 && cache_.checkpoints() == 0,
+    require(usage.free == world_.blocks && cache_.index().size() == 0 && cache_.states().checkpoints() == 0,
             "pages, nodes or checkpoints are lost");
-    require(cache_.named_views() == 0 && cache_.cached_views() == 0, "views are lost");
-    report_.encoded_views = scheduler_.encoded_views();
-    report_.accepted_guesses = scheduler_.accepted_tokens();
-    report_.wrong_guesses = scheduler_.drafted_tokens() - scheduler_.accepted_tokens();
-    report_.pauses = scheduler_.pauses();
-    report_.evicted_blocks = cache_.evicted_blocks();
+    require(cache_.tile_names().size() == 0 && cache_.features().size() == 0, "tiles are lost");
+    report_.encoded_tiles = scheduler_.encoder().encoded_tiles();
+    report_.accepted_drafts = scheduler_.accepted_tokens();
+    report_.rejected_drafts = scheduler_.drafted_tokens() - scheduler_.accepted_tokens();
+    report_.preemptions = scheduler_.preemptions();
+    report_.evicted_blocks = cache_.allocator().evicted_blocks();
     return report_;
   }
 
@@ -99,6 +101,10 @@ class Simulation {
     std::vector<int> checkpoints;
     std::vector<TokenRange> runs;
   };
+
+  Client& client_of(const Sequence& sequence) {
+    return *std::ranges::find(clients_, sequence.cached.id, [](const Client& client) { return client.cached.id; });
+  }
 
   bool is_busy() const { return !flights_.empty() || (tier_ && tier_->is_busy()); }
 
@@ -115,13 +121,13 @@ class Simulation {
     Conversation start{{TenantId(dice_.below(kTenants)), {static_cast<std::uint32_t>(dice_.one_in(5))}}, {}};
     const std::span<const Conversation> recent = std::span(history_).last(std::min<std::size_t>(history_.size(), 8));
     if (!recent.empty() && !dice_.one_in(4)) start = recent[dice_.below(static_cast<int>(recent.size()))];
-    if (!clients_.empty() && dice_.one_in(3)) start = {clients_.back().scope, clients_.back().spelling()};
+    if (!clients_.empty() && dice_.one_in(3)) start = {clients_.back().cached.scope, clients_.back().spelling()};
     if (dice_.one_in(8)) start.scope.tenant = TenantId(dice_.below(kTenants));
     if (dice_.one_in(2)) start.tokens.resize(dice_.below(static_cast<int>(start.tokens.size()) + 1));
     for (int more = dice_.one_of({0, 1, 10, 32, 90}); more > 0 || start.tokens.empty(); --more) {
       if (!world_.grids.empty() && dice_.one_in(more < 3 ? 3 : 12)) {
-        const int view = dice_.below(static_cast<int>(world_.grids.size()));
-        start.tokens.insert(start.tokens.end(), world_.grids[view].pixels(), ~view);
+        const int tile = dice_.below(static_cast<int>(world_.grids.size()));
+        start.tokens.insert(start.tokens.end(), world_.grids[tile].pixels(), ~tile);
       } else {
         start.tokens.push_back(dice_.below(world_.vocabulary));
       }
@@ -129,21 +135,23 @@ class Simulation {
     start.tokens.resize(std::min<std::size_t>(start.tokens.size(), world_.context));
 
     Client& client = clients_.emplace_back();
-    client.scope = start.scope;
-    client.hands_over = tier_ && dice_.one_in(4);
+    client.cached.id = report_.requests;
+    client.cached.scope = start.scope;
+    client.sequence.hands_over = tier_ && dice_.one_in(4);
     client.owner =
         1 + (world_.reuse || tier_ ? start.scope.tenant.value() * 2 + start.scope.salt[0] : report_.requests);
-    client.views = world_.find_views(start.tokens);
-    client.tokens = start.tokens;
-    client.priority = dice_.one_of({0, 0, 0, -1, 5});
-    client.prompt_length = client.end().value();
-    if (dice_.one_in(2)) client.chat = roll_chat(client.prompt_length);
-    client.first_output = dice_.one_in(10) ? 0 : client.prompt_length - 1;
-    client.logits_from = TokenIndex(client.first_output);
-    client.length = std::min(client.prompt_length + dice_.one_of({0, 1, 5, 33, 70}), world_.context);
+    client.cached.tiles = world_.find_tiles(start.tokens);
+    client.cached.tokens = start.tokens;
+    client.cached.priority = dice_.one_of({0, 0, 0, -1, 5});
+    client.cached.prompt_length = client.sequence.end().value();
+    if (dice_.one_in(2)) client.cached.chat = roll_chat(client.cached.prompt_length);
+    client.first_output = dice_.one_in(10) ? 0 : client.cached.prompt_length - 1;
+    client.sequence.logits_from = TokenIndex(client.first_output);
+    client.length = std::min(client.cached.prompt_length + dice_.one_of({0, 1, 5, 33, 70}), world_.context);
     for (const Conversation& earlier : history_) {
-      if (!world_.roomy || !world_.reuse || earlier.scope != client.scope) continue;
-      const auto shared = std::ranges::mismatch(client.tokens, earlier.tokens).in1 - client.tokens.begin();
+      if (!world_.roomy || !world_.reuse || earlier.scope != client.cached.scope) continue;
+      const auto shared =
+          std::ranges::mismatch(client.cached.tokens, earlier.tokens).in1 - client.cached.tokens.begin();
       const int usable = std::min<int>(shared, client.first_output);
       // A restore leaps to its point, so a conversation vouches for that and for what it has computed itself.
       for (const TokenRange run : earlier.runs) {
@@ -154,7 +162,7 @@ class Simulation {
         if (point <= usable) client.known = std::max(client.known, point);
       }
     }
-    scheduler_.add(client);
+    scheduler_.add(client.sequence);
     ++report_.requests;
   }
 
@@ -164,18 +172,18 @@ class Simulation {
     Client& client = *std::next(clients_.begin(), dice_.below(static_cast<int>(clients_.size())));
     if (client.lagging && dice_.one_in(10)) {
       client.lagging = false;
-      scheduler_.resume(client);
+      scheduler_.resume(client.sequence);
     }
     if (dice_.one_in(100)) {
       for (const Flight& flight : flights_) {
-        report_.cancels_in_flight += std::ranges::count(flight.plan->sequences, &client);
+        report_.cancels_in_flight += std::ranges::count(flight.plan->sequences, &client.sequence);
       }
       finish(client);
     }
   }
 
   void submit() {
-    Plan* plan = scheduler_.plan();
+    Plan* plan = scheduler_.schedule();
     if (plan == nullptr) {
       const bool waits_for_something = is_busy() || std::ranges::any_of(clients_, &Client::lagging);
       require(clients_.empty() || waits_for_something, "the scheduler sleeps on work that it has accepted");
@@ -185,17 +193,18 @@ class Simulation {
             "a step overflows its buffers");
     Flight& flight = flights_.emplace_back(Flight{plan});
     for (const Sequence* sequence : plan->sequences) {
-      flight.owners.push_back(static_cast<const Client*>(sequence)->owner);
+      flight.owners.push_back(client_of(*sequence).owner);
     }
     if (plan->batch.piece) {
-      flight.piece_owner = static_cast<const Client*>(plan->encoding)->owner;
+      flight.piece_owner = client_of(*plan->encoding).owner;
       note_piece(*plan->batch.piece, flight.piece_owner);
     }
-    for (const FeatureRun& run : plan->batch.features) ++(run.page ? report_.runs_from_pages : report_.runs_from_slot);
-    require(std::ranges::count_if(flights_, touches_slot) <= 1, "two steps in flight use the encoder's workspace");
+    for (const FeatureRun& run : plan->batch.features)
+      ++(run.page ? report_.runs_from_pages : report_.runs_from_workspace);
+    require(std::ranges::count_if(flights_, touches_workspace) <= 1, "two steps in flight use the encoder's workspace");
   }
 
-  static bool touches_slot(const Flight& flight) {
+  static bool touches_workspace(const Flight& flight) {
     const Batch& batch = flight.plan->batch;
     return batch.piece || !batch.saves.empty() ||
            std::ranges::any_of(batch.features, [](const FeatureRun& run) { return !run.page; });
@@ -206,7 +215,7 @@ class Simulation {
     if (piece.stage + 1 < std::ssize(world_.vision.stages) || piece.first + piece.count < piece.view.tokens.size())
       return;
     const bool is_new = encoded_.emplace(owner, piece.view.digest.back()).second;
-    require(is_new || !world_.roomy || !world_.reuse, "a view was encoded twice");
+    require(is_new || !world_.roomy || !world_.reuse, "a tile was encoded twice");
   }
 
   /// Lets any one step do some more of its work, and perhaps retire.
@@ -230,7 +239,7 @@ class Simulation {
     if (dice_.one_in(1000)) {
       for (std::size_t entry = 0; entry < batch.entries.size(); ++entry) {
         device_.run(batch, batch.entries[entry], 0);
-        if (plan.sequences[entry] != nullptr) finish(static_cast<Client&>(*plan.sequences[entry]));
+        if (plan.sequences[entry] != nullptr) finish(client_of(*plan.sequences[entry]));
       }
     }
     for (std::size_t index = 0; index < batch.entries.size(); ++index) {
@@ -243,9 +252,9 @@ class Simulation {
 
     for (std::size_t index = 0; index < batch.entries.size(); ++index) {
       if (plan.sequences[index] == nullptr) continue;
-      Client& client = static_cast<Client&>(*plan.sequences[index]);
+      Client& client = client_of(*plan.sequences[index]);
       note_checkpoints(client, batch.entries[index].tokens);
-      client.runs.push_back({batch.entries[index].tokens.begin, client.computed()});
+      client.runs.push_back({batch.entries[index].tokens.begin, client.sequence.computed()});
       react(client);
     }
     // The step's arrays are free now, so nothing may depend on them.
@@ -253,69 +262,72 @@ class Simulation {
     std::ranges::fill(batch.tokens, -1);
   }
 
-  /// Takes an entry's outputs up to its first wrong guess, and the tokens that they give.
-  void read_outputs(const Flight& flight, std::size_t index) const {
+  /// Takes an entry's outputs up to its first wrong draft token, and the tokens that they give.
+  void read_outputs(const Flight& flight, std::size_t index) {
     const Batch& batch = flight.plan->batch;
     const BatchEntry& entry = batch.entries[index];
-    Client& client = static_cast<Client&>(*flight.plan->sequences[index]);
+    Client& client = client_of(*flight.plan->sequences[index]);
     for (const int row : batch.output_rows) {
       if (row < entry.first_row || row >= entry.first_row + entry.tokens.size()) continue;
       const int at = entry.tokens.begin.value() + row - entry.first_row;
-      if (at >= client.prompt_length && batch.tokens[row] != client.tokens[at]) return;
+      if (at >= client.cached.prompt_length && batch.tokens[row] != client.cached.tokens[at]) return;
       client.outputs.push_back(flight.outputs[index][row - entry.first_row]);
-      if (at + 1 < client.end().value()) continue;
-      if (at + 1 < client.length) client.tokens.push_back(client.outputs.back() % world_.vocabulary);
-      if (client.end() == TokenIndex(client.length)) return;
+      if (at + 1 < client.sequence.end().value()) continue;
+      if (at + 1 < client.length) client.cached.tokens.push_back(client.outputs.back() % world_.vocabulary);
+      if (client.sequence.end() == TokenIndex(client.length)) return;
     }
   }
 
   /// A draft may run past the end of its reply, as before an end token, but not past the context.
-  void guess(Client& client) {
-    client.draft.size = std::min(dice_.one_of({0, 1, 3, Draft::kMostTokens}), world_.context - client.end().value());
-    for (TokenId& token : client.draft.tokens) token = dice_.below(world_.vocabulary);
-    client.draft.chances.fill(1);
+  void propose(Client& client) {
+    client.sequence.draft.size =
+        std::min(dice_.one_of({0, 1, 3, Draft::kMostTokens}), world_.context - client.sequence.end().value());
+    for (TokenId& token : client.sequence.draft.tokens) token = dice_.below(world_.vocabulary);
+    client.sequence.draft.chances.fill(1);
   }
 
   static void note_checkpoints(Client& client, TokenRange computed) {
-    const TokenIndex last_token(client.prompt_length - 1);
-    const TokenIndex last = std::min(client.chat.generation_prompt.value_or(last_token), last_token);
-    const TokenIndex after_views = client.views.empty() ? last : std::min(client.views.back().tokens.end, last_token);
+    const TokenIndex last_token(client.cached.prompt_length - 1);
+    const TokenIndex last = std::min(client.cached.chat.generation_prompt.value_or(last_token), last_token);
+    const TokenIndex after_tiles =
+        client.cached.tiles.empty() ? last : std::min(client.cached.tiles.back().tokens.end, last_token);
     for (const TokenIndex point :
-         {client.chat.messages.empty() ? last : client.chat.messages.front(), after_views, last}) {
+         {client.cached.chat.messages.empty() ? last : client.cached.chat.messages.front(), after_tiles, last}) {
       if (computed.contains(point - 1)) client.checkpoints.push_back(point.value());
     }
   }
 
   bool is_in_flight(const Client& client) const {
     return std::ranges::any_of(flights_, [&](const Flight& flight) {
-      return flight.plan->in_flight && std::ranges::count(flight.plan->sequences, &client) > 0;
+      return flight.plan->in_flight && std::ranges::count(flight.plan->sequences, &client.sequence) > 0;
     });
   }
 
   void react(Client& client) {
-    if (client.computed() >= TokenIndex(client.prompt_length)) {
-      require(client.reused_tokens() >= client.known, "tokens were computed twice");
-      if (client.end() == TokenIndex(client.length)) return finish(client);
-      if (world_.drafts) guess(client);
+    if (client.sequence.computed() >= TokenIndex(client.cached.prompt_length)) {
+      require(client.cached.reused_tokens() >= client.known, "tokens were computed twice");
+      if (client.sequence.end() == TokenIndex(client.length)) return finish(client);
+      if (world_.drafts) propose(client);
     }
     if (dice_.one_in(100)) {
       client.lagging = true;
-      scheduler_.stall(client);
+      scheduler_.stall(client.sequence);
     }
   }
 
   void finish(Client& client) {
-    const std::vector<std::uint64_t> expected = device_.expected(client.tokens, client.owner, client.views);
+    const std::vector<std::uint64_t> expected =
+        device_.expected(client.cached.tokens, client.owner, client.cached.tiles);
     require(client.first_output + client.outputs.size() <= expected.size() &&
                 std::equal(client.outputs.begin(), client.outputs.end(), expected.begin() + client.first_output),
             "a reply differs from its cold run");
-    report_.reused_tokens += client.reused_tokens();
-    if (!world_.recurrent.empty()) report_.reused_at_checkpoints += client.reused_tokens();
-    if (!is_in_flight(client)) client.checkpoints.push_back(client.computed().value());
-    history_.push_back({client.scope, client.spelling(), client.checkpoints, client.runs});
-    history_.back().tokens.resize(client.computed().value());
-    scheduler_.remove(client);
-    if (tier_) tier_->pull(client);
+    report_.reused_tokens += client.cached.reused_tokens();
+    if (!world_.recurrent.empty()) report_.reused_at_checkpoints += client.cached.reused_tokens();
+    if (!is_in_flight(client)) client.checkpoints.push_back(client.sequence.computed().value());
+    history_.push_back({client.cached.scope, client.spelling(), client.checkpoints, client.runs});
+    history_.back().tokens.resize(client.sequence.computed().value());
+    scheduler_.remove(client.sequence);
+    if (tier_) tier_->pull(client.sequence);
     clients_.remove_if([&](const Client& other) { return &other == &client; });
   }
 
@@ -336,7 +348,7 @@ class Simulation {
   std::list<Client> clients_;
   std::vector<Flight> flights_;
   std::vector<Conversation> history_;
-  std::set<std::pair<std::uint64_t, int>> encoded_;  ///< Owners and their views.
+  std::set<std::pair<std::uint64_t, int>> encoded_;  ///< Owners and their tiles.
   SimulationReport report_;
   std::optional<FakeTier> tier_;
 };

@@ -22,7 +22,7 @@ struct World {
   bool drafts = false;
   bool has_tier = false;
   Vision vision;
-  std::vector<Extent> grids;  ///< Of every view that there is. A conversation spells view `v` as tokens of `~v`.
+  std::vector<Extent> grids;  ///< Of every tile that there is. A conversation spells tile `v` as tokens of `~v`.
 
   void roll_vision(Dice& dice) {
     vision = {.merge = dice.one_of({1, 2, 8}), .token = 1, .grid_positions = dice.one_in(2)};
@@ -34,22 +34,22 @@ struct World {
     grids[1] = grids[0];
   }
 
-  /// What is left of a view that has been cut short becomes text.
-  std::vector<ViewSpan> find_views(std::span<TokenId> tokens) const {
-    std::vector<ViewSpan> views;
+  /// What is left of a tile that has been cut short becomes text.
+  std::vector<ViewSpan> find_tiles(std::span<TokenId> tokens) const {
+    std::vector<ViewSpan> tiles;
     for (int at = 0; at < std::ssize(tokens); ++at) {
       if (tokens[at] >= 0) continue;
-      const int view = ~tokens[at];
-      const int size = static_cast<int>(grids[view].pixels());
-      if (at + size > std::ssize(tokens) || std::ranges::count(tokens.subspan(at, size), ~view) < size) {
+      const int tile = ~tokens[at];
+      const int size = static_cast<int>(grids[tile].pixels());
+      if (at + size > std::ssize(tokens) || std::ranges::count(tokens.subspan(at, size), ~tile) < size) {
         tokens[at] = vision.token;
         continue;
       }
-      views.push_back({.tokens = {TokenIndex(at), TokenIndex(at + size)}, .grid = grids[view], .view = view % 2});
-      views.back().digest.back() = view;
+      tiles.push_back({.tokens = {TokenIndex(at), TokenIndex(at + size)}, .grid = grids[tile], .view = tile % 2});
+      tiles.back().digest.back() = tile;
       at += size - 1;
     }
-    return views;
+    return tiles;
   }
 
   static World roll(Dice& dice) {
@@ -75,7 +75,7 @@ struct World {
     world.limits.outputs = world.limits.sequences + dice.below(20);
     world.limits.steps_in_flight = 1 + dice.below(3);
     world.drafts = dice.one_in(2);
-    if (world.drafts && dice.one_in(3)) world.vocabulary = 1;  // Every guess is right.
+    if (world.drafts && dice.one_in(3)) world.vocabulary = 1;  // Every draft token is right.
     world.reuse = !dice.one_in(6);
     world.roomy = dice.one_in(8);
     const std::size_t smallest = world.layout.pool_blocks_for(world.context);
