@@ -7,10 +7,10 @@
 
 #include "engine/channel.h"
 #include "engine/engine.h"
-#include "engine/lookup.h"
 #include "engine/sampler.h"
-#include "engine/steering.h"
 #include "kv_transfer/tiers/keys.h"
+#include "sampling/grammar_mask.h"
+#include "sampling/ngram_proposer.h"
 #include "scheduler/sequence.h"
 
 namespace quire {

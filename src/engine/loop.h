@@ -11,9 +11,9 @@
 
 #include "base/thread_pool.h"
 #include "engine/inbox.h"
-#include "engine/runner.h"
 #include "engine/tenants.h"
-#include "engine/transfers/transfers.h"
+#include "executor/executor.h"
+#include "kv_transfer/tier_connector.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {

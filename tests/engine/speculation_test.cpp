@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "engine/harness.h"
-#include "engine/lookup.h"
+#include "sampling/ngram_proposer.h"
 
 namespace quire::testing {
 namespace {

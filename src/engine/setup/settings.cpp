@@ -5,7 +5,7 @@
 
 #include "base/system.h"
 #include "base/units.h"
-#include "engine/transfers/outside.h"
+#include "kv_transfer/tier_set.h"
 
 namespace quire {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/steering.h"
+#include "sampling/grammar_mask.h"
 
 #include <algorithm>
 

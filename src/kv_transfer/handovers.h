@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "engine/job.h"
-#include "engine/transfers/page_copier.h"
+#include "kv_transfer/page_copier.h"
 
 namespace quire {
 

@@ -1,4 +1,4 @@
-#include "engine/transfers/fetch.h"
+#include "kv_transfer/fetch.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "engine/transfers/page_copier.h"
+#include "kv_transfer/page_copier.h"
 
 namespace quire {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "cache/kv_cache.h"
-#include "engine/transfers/outside.h"
-#include "engine/transfers/page_copier.h"
+#include "kv_transfer/page_copier.h"
+#include "kv_transfer/tier_set.h"
 #include "kv_transfer/tiers/workers.h"
 
 namespace quire {

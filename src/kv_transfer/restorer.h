@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "engine/job.h"
-#include "engine/transfers/fetch.h"
-#include "engine/transfers/outside.h"
+#include "kv_transfer/fetch.h"
+#include "kv_transfer/tier_set.h"
 #include "kv_transfer/tiers/workers.h"
 #include "scheduler/scheduler.h"
 

@@ -3,9 +3,9 @@
 #include <functional>
 #include <optional>
 
-#include "engine/transfers/handovers.h"
-#include "engine/transfers/restorer.h"
-#include "engine/transfers/saver.h"
+#include "kv_transfer/handovers.h"
+#include "kv_transfer/restorer.h"
+#include "kv_transfer/saver.h"
 
 namespace quire {
 

@@ -1,4 +1,4 @@
-#include "engine/transfers/restorer.h"
+#include "kv_transfer/restorer.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/transfers/transfers.h"
+#include "kv_transfer/tier_connector.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/transfers/saver.h"
+#include "kv_transfer/saver.h"
 
 #include <algorithm>
 #include <future>

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/transfers/page_copier.h"
+#include "kv_transfer/page_copier.h"
 #include "kv_transfer/tiers/health.h"
 #include "kv_transfer/tiers/search.h"
 #include "kv_transfer/tiers/tier.h"

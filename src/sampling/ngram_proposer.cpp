@@ -1,4 +1,4 @@
-#include "engine/lookup.h"
+#include "sampling/ngram_proposer.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/transfers/outside.h"
+#include "kv_transfer/tier_set.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-#include "engine/transfers/handovers.h"
+#include "kv_transfer/handovers.h"
 
 #include <algorithm>
 #include <ranges>

@@ -7,8 +7,8 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
-#include "engine/patch_inputs.h"
 #include "engine/setup/settings.h"
+#include "executor/patch_inputs.h"
 
 namespace quire {
 

@@ -1,4 +1,4 @@
-#include "engine/patch_inputs.h"
+#include "executor/patch_inputs.h"
 
 #include <algorithm>
 

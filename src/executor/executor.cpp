@@ -1,4 +1,4 @@
-#include "engine/runner.h"
+#include "executor/executor.h"
 
 namespace quire {
 

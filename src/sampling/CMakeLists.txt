@@ -1,0 +1,1 @@
+quire_layer(sampling SOURCES grammar_mask.cpp ngram_proposer.cpp USES spec)
