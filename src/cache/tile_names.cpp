@@ -26,7 +26,7 @@ void TileNames::name(std::span<const ViewSpan> tiles, std::span<TokenId> tokens)
 
 void TileNames::retain(std::span<const TokenId> tokens) {
   for (const TokenId token : tokens) {
-    if (!is_name(token)) continue;
+    if (!is_tile_name(token)) continue;
     check(~token < std::ssize(entries_), "a negative token is the name of a tile");
     ++entries_[~token].uses;
   }
@@ -34,7 +34,7 @@ void TileNames::retain(std::span<const TokenId> tokens) {
 
 void TileNames::release(std::span<const TokenId> tokens) {
   for (const TokenId token : tokens) {
-    if (!is_name(token) || --entries_[~token].uses > 0) continue;
+    if (!is_tile_name(token) || --entries_[~token].uses > 0) continue;
     names_.erase(entries_[~token].place);
     spare_.push_back(token);
   }

@@ -16,8 +16,6 @@ using TileDigest = decltype(ViewSpan::digest);
 /// A name lasts while any token that has been retained spells it.
 class TileNames {
  public:
-  static constexpr bool is_name(TokenId token) { return token < 0; }
-
   std::size_t size() const { return names_.size(); }
 
   /// Writes each tile's name over its tokens, and retains them.

@@ -128,14 +128,16 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .vision = loaded.vision};
   parts_->kept_tokens = settings.load.bound.size;
   settings.vision = loaded.vision;
-  if (Outside::is_wanted(options)) {
+  if (TierSet::is_wanted(options)) {
     const ModelIdentity identity{stored.digest(threads), std::string(backend->numerics()), options.quantize,
                                  options.kv_bits, settings.load.bound};
     settings.digest = identity.digest();
     parts_->related_models = identity.related_digests();
   }
   parts_->hands_over = !options.tiers.peer_key.empty();
-  parts_->loop.emplace(Runner(std::move(backend), std::move(loaded), settings), threads, settings, options);
+  parts_->loop.emplace(
+      Executor(std::move(backend), std::move(loaded), settings.layout, settings.capacity(), settings.load.bound),
+      threads, settings, options);
 }
 
 Engine::~Engine() = default;
@@ -157,7 +159,7 @@ std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::fun
     request.hands_over = request.hands_over && parts_->hands_over;
     Mail::Arrival& arrival = arrivals.emplace_back(Mail::Arrival{request.tenant});
     arrival.job = std::make_unique<Job>(std::move(request), scope, info(), parts_->kept_tokens);
-    if (const Transfers* transfers = parts_->loop->transfers()) arrival.job->make_keys(transfers->model());
+    if (TierConnector* connector = parts_->loop->connector()) arrival.job->make_transfer(connector->tier_set().model);
   }
   return parts_->loop->submit(std::move(arrivals), on_update);
 }
@@ -189,14 +191,14 @@ ClearedCache Engine::clear_cache(const std::string& tenant) {
 }
 
 std::optional<std::string> Engine::answer_peer(HandoverQuery query, std::string_view handover, std::string_view body) {
-  Transfers* transfers = parts_->loop->transfers();
-  if (transfers == nullptr) return std::nullopt;
-  const std::string model = to_hex(transfers->model()) + '\n';
+  TierConnector* connector = parts_->loop->connector();
+  if (connector == nullptr) return std::nullopt;
+  const std::string model = to_hex(connector->tier_set().model) + '\n';
   if (!body.starts_with(model)) fail(ErrorKind::conflict, "this worker has other weights or numeric settings");
   body.remove_prefix(model.size());
-  if (query == HandoverQuery::find) return transfers->handovers().find(handover, body);
-  if (query == HandoverQuery::read) return transfers->handovers().read(handover, body);
-  return transfers->handovers().release(handover) ? std::optional("") : std::nullopt;
+  if (query == HandoverQuery::find) return connector->handovers().find(handover, body);
+  if (query == HandoverQuery::read) return connector->handovers().read(handover, body);
+  return connector->handovers().release(handover) ? std::optional("") : std::nullopt;
 }
 
 }  // namespace quire

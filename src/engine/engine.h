@@ -42,15 +42,6 @@ struct EngineInfo {
   std::optional<Vision> vision;     ///< None for a model that cannot see pictures.
 };
 
-/// Counts since start-up.
-struct TierStats {
-  std::string name;  ///< disk, store or peer.
-  std::uint64_t read_bytes = 0;
-  std::uint64_t written_bytes = 0;
-  std::uint64_t failures = 0;
-  std::uint64_t skipped_restores = 0;  ///< Because computing was quicker.
-};
-
 /// Its tally is that of all tenants.
 struct EngineStats : TokenTally {
   /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.

@@ -19,21 +19,21 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info,
       suppressed_(info.generation.suppressed_tokens),
       suppressed_first_(info.generation.suppressed_first_tokens),
       counts_(request_.sampling, request_.prompt) {
-  if (info.speculates) lookup_.emplace(kept_tokens);
-  if (request_.constraint) steering_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
-  scope = cache_scope;
-  priority = request_.priority;
+  if (info.speculates) proposer_.emplace(kept_tokens);
+  if (request_.constraint) grammar_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
+  CachedSequence& cached = sequence.cached;
+  cached.scope = cache_scope;
+  cached.priority = request_.priority;
   label = std::move(request_.label);
-  hands_over = request_.hands_over;
-  prefilled_by = std::move(request_.prefilled_by);
-  views = locate_views(request_, info);
+  sequence.hands_over = request_.hands_over;
+  cached.tiles = locate_views(request_, info);
   request_.pictures.clear();
   if (info.vision) picture_token_ = info.vision->token;
-  tokens = std::move(request_.prompt);
-  chat = std::move(request_.chat);
-  prompt_length = end().value();
-  logits_from = request_.score_prompt ? TokenIndex(0) : end() - 1;
-  most_generated_ = std::min(request_.max_tokens.value_or(kUnlimited), info.max_context - prompt_length);
+  cached.tokens = std::move(request_.prompt);
+  cached.chat = std::move(request_.chat);
+  cached.prompt_length = cached.end().value();
+  sequence.logits_from = request_.score_prompt ? TokenIndex(0) : cached.end() - 1;
+  most_generated_ = std::min(request_.max_tokens.value_or(kUnlimited), info.max_context - cached.prompt_length);
 
   std::vector<TokenId>& stops = request_.stop_tokens;
   if (!request_.ignore_eos) {
@@ -43,26 +43,21 @@ Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info,
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
 }
 
-void Job::make_keys(const Digest& model) {
-  keys_.emplace(tiers::KeyChain::Scope{model, request_.tenant, request_.cache_salt}, views).extend(tokens);
+void Job::make_transfer(const Digest& model) {
+  transfer.emplace(tiers::KeyChain::Scope{model, request_.tenant, request_.cache_salt}, sequence.cached,
+                   request_.prefilled_by);
 }
 
-tiers::KeyChain& Job::keys() {
-  if (!keys_) panic("a job that meets a tier has keys");
-  keys_->extend(tokens);
-  return *keys_;
-}
-
-void Job::guess() {
-  if (!lookup_ || update.finish || generated() == 0) return;
+void Job::propose() {
+  if (!proposer_ || update.finish || generated() == 0) return;
   // The reply's last token is drawn, but never computed.
-  lookup_->guess(tokens, most_generated_ - generated() - 1, draft);
+  proposer_->propose(sequence.cached.tokens, most_generated_ - generated() - 1, sequence.draft);
 }
 
 bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
   const std::span<const TokenId> stops = request_.stop_tokens;
   const bool too_early = generated() < request_.min_tokens;
-  const Steering::Choices choices = steering_ ? steering_->choices(stops, too_early) : Steering::Choices();
+  const GrammarMask::Choices choices = grammar_ ? grammar_->choices(stops, too_early) : GrammarMask::Choices();
   update.finish = choices.finish;
   if (update.finish) return false;
 
@@ -70,15 +65,17 @@ bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
   const std::span<const TokenId> suppressed = generated() == 0 ? suppressed_first_ : suppressed_;
   event.token = sampler.draw({request_.sampling, counts_, index, forbidden, choices.allowed, suppressed});
   event.ends_reply = choices.ends_reply || (!too_early && std::ranges::binary_search(stops, event.token));
-  if (steering_ && !event.ends_reply) steering_->advance(event.token);
-  if (generated() == 0) tokens.reserve(prompt_length + std::min(most_generated_, kReservedTokens));
-  tokens.push_back(event.token);
+  if (grammar_ && !event.ends_reply) grammar_->advance(event.token);
+  if (generated() == 0)
+    sequence.cached.tokens.reserve(sequence.cached.prompt_length + std::min(most_generated_, kReservedTokens));
+  sequence.cached.tokens.push_back(event.token);
   counts_.add_generated(event.token);
   return true;
 }
 
 void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler) {
-  const bool guessed_wrong = index >= end() || (index >= TokenIndex(prompt_length) && token != tokens[index.value()]);
+  const bool guessed_wrong = index >= sequence.end() || (index >= TokenIndex(sequence.cached.prompt_length) &&
+                                                         token != sequence.cached.tokens[index.value()]);
   if (update.finish || guessed_wrong) return;
   if (!sampler.load(logits)) {
     update.finish = FinishReason::failed;
@@ -86,16 +83,17 @@ void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits
   }
 
   const TokenIndex next = index + 1;
-  TokenEvent event{.in_prompt = next < end()};
+  TokenEvent event{.in_prompt = next < sequence.end()};
   if (event.in_prompt) {
-    event.token = ViewNames::is_name(tokens[next.value()]) ? picture_token_ : tokens[next.value()];
+    event.token =
+        is_tile_name(sequence.cached.tokens[next.value()]) ? picture_token_ : sequence.cached.tokens[next.value()];
   } else if (generated() < most_generated_ && !draw(next, event, sampler)) {
     return;
   }
   if (!event.in_prompt && (event.ends_reply || generated() == most_generated_)) {
     update.finish = event.ends_reply ? FinishReason::stop : FinishReason::length;
   }
-  if (next == end()) return;  // Nothing was to be generated.
+  if (next == sequence.end()) return;  // Nothing was to be generated.
   if (request_.logprobs) sampler.score(event, *request_.logprobs);
   update.tokens.push_back(std::move(event));
 }

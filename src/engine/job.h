@@ -8,7 +8,7 @@
 #include "engine/channel.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
-#include "kv_transfer/tiers/keys.h"
+#include "kv_transfer/connector.h"
 #include "sampling/grammar_mask.h"
 #include "sampling/ngram_proposer.h"
 #include "scheduler/sequence.h"
@@ -16,36 +16,32 @@
 namespace quire {
 
 /// A request in the engine: its sequence, and the rules that turn its logits into a reply.
-class Job : public Sequence {
+class Job {
  public:
   /// The request must be valid, and `info`'s lists must outlive the job. `kept_tokens` is the KV bound.
   Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
-  std::uint64_t id = 0;
+  Sequence sequence;
   std::string label;
   bool prompt_counted = false;
   std::optional<Duration> queued_since = system_clock().elapsed();  ///< Until its first step.
   std::optional<Duration> last_token_at;
   std::shared_ptr<Channel> channel;
-  StreamUpdate update;                        ///< What has not been published yet.
-  std::optional<WorkerAddress> prefilled_by;  ///< Until that worker has been told to let go.
+  StreamUpdate update;                       ///< What has not been published yet.
+  std::optional<SequenceTransfer> transfer;  ///< Until the connector takes it.
 
   /// Needed only where state leaves or enters the process. `model` is the digest of the weights and numeric settings.
-  void make_keys(const Digest& model);
-
-  /// For all the tokens that it has.
-  tiers::KeyChain& keys();
-  Digest handover_name() { return keys().digest(TokenIndex(prompt_length - 1)); }
+  void make_transfer(const Digest& model);
 
   /// Reads the logits of a row: `token` at `index`. They score the prompt's next token, or give the reply's. A row
   /// whose token was a wrong guess is passed over, and so are those after it.
   void consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler);
 
   /// After a step's rows: replaces the draft.
-  void guess();
+  void propose();
 
  private:
-  int generated() const { return end().value() - prompt_length; }
+  int generated() const { return sequence.end().value() - sequence.cached.prompt_length; }
 
   /// Draws the reply's token at `index`. Gives false if the reply has ended without one.
   bool draw(TokenIndex index, TokenEvent& event, Sampler& sampler);
@@ -54,9 +50,8 @@ class Job : public Sequence {
   std::span<const TokenId> suppressed_;        ///< The model's,
   std::span<const TokenId> suppressed_first_;  ///< and those for the reply's first token.
   TokenCounts counts_;
-  std::optional<tiers::KeyChain> keys_;
-  std::optional<Lookup> lookup_;
-  std::optional<Steering> steering_;
+  std::optional<NgramProposer> proposer_;
+  std::optional<GrammarMask> grammar_;
   int most_generated_;
   TokenId picture_token_ = 0;
 };

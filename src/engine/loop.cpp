@@ -20,8 +20,8 @@ constexpr std::chrono::seconds kLongestWaitForTiers{10};
 
 }  // namespace
 
-Loop::Loop(Runner runner, ThreadPool& threads, const Settings& settings, const EngineOptions& options)
-    : runner_(std::move(runner)),
+Loop::Loop(Executor executor, ThreadPool& threads, const Settings& settings, const EngineOptions& options)
+    : executor_(std::move(executor)),
       cache_(settings.layout, settings.pool_blocks, options.prefix_cache,
              settings.vision ? settings.vision->feature_page_blocks(settings.layout.block_bytes) : 0),
       scheduler_(cache_, settings.limits, settings.vision.value_or(Vision{})),
@@ -30,8 +30,8 @@ Loop::Loop(Runner runner, ThreadPool& threads, const Settings& settings, const E
       most_open_jobs_(settings.limits.sequences + options.max_queue) {
   cache_.set_probe(settings.probe);
   if (settings.digest) {
-    transfers_ = std::make_unique<Transfers>(Transfers::Parts{runner_.backend(), cache_, scheduler_}, options,
-                                             *settings.digest, [this] { inbox_->post([](Mail& /*mail*/) {}); });
+    connector_ = std::make_unique<TierConnector>(KvConnector::Parts{executor_.backend(), cache_, scheduler_}, options,
+                                                 *settings.digest, [this] { inbox_->post([](Mail& /*mail*/) {}); });
   }
   publish();
   thread_ = std::thread([this] { run(); });
@@ -49,8 +49,8 @@ void Loop::run() {
     read(std::move(mail));
     if (is_stopping_) return flush_writes();
 
-    tend_transfers();
-    Plan* plan = scheduler_.plan();
+    poll_connector();
+    Plan* plan = scheduler_.schedule();
     sleep = plan == nullptr ? longest_sleep() : Duration();
     if (plan != nullptr) step_start_ = start;
     publish();
@@ -74,13 +74,13 @@ void Loop::step(Plan& plan) {
 
 std::optional<StepTiming> Loop::run_on_device(const Batch& batch) {
   try {
-    runner_.start(batch);
-    while (!runner_.has_retired(kBetweenMails)) {
+    executor_.start(batch);
+    while (!executor_.has_retired(kBetweenMails)) {
       read(inbox_->take(Duration()));
-      tend_transfers();
+      poll_connector();
       publish();
     }
-    return runner_.finish();
+    return executor_.finish();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unavailable) log::error("{}", error.what());
     has_lost_device_ = true;
@@ -93,29 +93,30 @@ void Loop::end_all(FinishReason reason) {
   publish();
 }
 
-void Loop::tend_transfers() {
-  if (transfers_) transfers_->tend();
+void Loop::poll_connector() {
+  if (connector_) connector_->poll();
 }
 
 std::optional<Duration> Loop::longest_sleep() const {
-  const std::optional<Duration> due = transfers_ ? transfers_->due() : std::nullopt;
+  const std::optional<Duration> due = connector_ ? connector_->due() : std::nullopt;
   return due ? std::optional(*due - system_clock().elapsed()) : std::nullopt;
 }
 
 void Loop::flush_writes() {
   const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
-  for (tend_transfers(); transfers_ && transfers_->pending_writes() > 0; tend_transfers()) {
+  for (poll_connector(); connector_ && connector_->pending_writes() > 0; poll_connector()) {
     const Duration left = deadline - system_clock().elapsed();
-    if (left <= Duration()) return log::warning("{} pages were not written in time", transfers_->pending_writes());
+    if (left <= Duration()) return log::warning("{} pages were not written in time", connector_->pending_writes());
     inbox_->take(left);
   }
 }
 
 void Loop::read(Mail mail) {
   for (auto& [tenant, job] : mail.arrivals) {
-    job->scope.tenant = tenants_.id_of(tenant);
-    scheduler_.add(*job);
-    jobs_.emplace(job->id, std::move(job));
+    job->sequence.cached.scope.tenant = tenants_.id_of(tenant);
+    if (connector_) connector_->add(job->sequence, *std::move(job->transfer));
+    scheduler_.add(job->sequence);
+    jobs_.emplace(job->sequence.cached.id, std::move(job));
   }
   for (const std::uint64_t id : mail.alerts) {
     const auto found = jobs_.find(id);
@@ -124,7 +125,7 @@ void Loop::read(Mail mail) {
     if (job.channel->cancelled()) {
       end(job, FinishReason::cancelled);
     } else {
-      scheduler_.resume(job);
+      scheduler_.resume(job.sequence);
     }
   }
   is_stopping_ = is_stopping_ || mail.stop;
@@ -134,7 +135,7 @@ void Loop::read(Mail mail) {
     const TenantId tenant = tenants_.id_of(forget.tenant);
     const std::size_t free_before = cache_.pool().usage().free;
     scheduler_.forget(tenant);
-    if (transfers_) transfers_->forget_handovers(tenant);
+    if (connector_) connector_->forget(tenant);
     publish();
     forget.freed_bytes.set_value((cache_.pool().usage().free - free_before) * cache_.layout().block_bytes);
   }
@@ -143,7 +144,7 @@ void Loop::read(Mail mail) {
 
 void Loop::sweep_tenants() {
   std::set<TenantId> busy;
-  for (const auto& [id, job] : jobs_) busy.insert(job->scope.tenant);
+  for (const auto& [id, job] : jobs_) busy.insert(job->sequence.cached.scope.tenant);
   tenants_.sweep([&](TenantId tenant) {
     if (busy.contains(tenant) || cache_.holds_any_of(tenant)) return false;
     scheduler_.retire(tenant);
@@ -159,8 +160,11 @@ void Loop::end(Job& job, FinishReason reason) {
 }
 
 void Loop::remove(Job& job) {
-  scheduler_.remove(job);
-  if (transfers_) transfers_->job_ended(job);
+  scheduler_.remove(job.sequence);
+  if (job.update.finish == FinishReason::cancelled && job.sequence.offer) {
+    cache_.offers().withdraw(*std::exchange(job.sequence.offer, std::nullopt));
+  }
+  if (connector_) connector_->remove(job.sequence);
 }
 
 void Loop::sample(const Plan& plan) {
@@ -168,14 +172,14 @@ void Loop::sample(const Plan& plan) {
   threads_.run(static_cast<int>(batch.entries.size()), [&](int index, int thread) {
     if (plan.sequences[index] == nullptr) return;
     const BatchEntry& entry = batch.entries[index];
-    Job& job = static_cast<Job&>(*plan.sequences[index]);
+    Job& job = *jobs_.at(plan.sequences[index]->cached.id);
     const auto first = std::ranges::lower_bound(batch.output_rows, entry.first_row);
     const auto last = std::ranges::lower_bound(batch.output_rows, entry.first_row + entry.tokens.size());
     for (auto row = first; row != last; ++row) {
       job.consume(entry.tokens.begin + (*row - entry.first_row), batch.tokens[*row],
-                  runner_.logits(row - batch.output_rows.begin()), samplers_[thread]);
+                  executor_.logits(row - batch.output_rows.begin()), samplers_[thread]);
     }
-    if (first != last) job.guess();
+    if (first != last) job.propose();
   });
 }
 
@@ -183,8 +187,8 @@ void Loop::account(const Plan& plan) {
   ++counts_.steps;
   for (std::size_t index = 0; index < plan.sequences.size(); ++index) {
     if (plan.sequences[index] == nullptr) continue;
-    Job& job = static_cast<Job&>(*plan.sequences[index]);
-    counts_.computed_tokens += job.computed() - plan.batch.entries[index].tokens.begin;
+    Job& job = *jobs_.at(plan.sequences[index]->cached.id);
+    counts_.computed_tokens += job.sequence.computed() - plan.batch.entries[index].tokens.begin;
     account(job);
     if (job.update.finish) remove(job);
     if (job.update.finish || !job.update.tokens.empty()) updated_.push_back(&job);
@@ -198,13 +202,14 @@ void Loop::account(Job& job) {
   }
   const int generated = static_cast<int>(std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt));
   TokenTally gained{.generated_tokens = static_cast<std::uint64_t>(generated)};
-  if (job.computed() >= TokenIndex(job.prompt_length) && !std::exchange(job.prompt_counted, true)) {
-    gained.prompt_tokens = job.prompt_length;
-    gained.cached_tokens = job.reused_tokens();
-    if (transfers_) transfers_->prompt_done(job);
+  if (job.sequence.computed() >= TokenIndex(job.sequence.cached.prompt_length) &&
+      !std::exchange(job.prompt_counted, true)) {
+    gained.prompt_tokens = job.sequence.cached.prompt_length;
+    gained.cached_tokens = job.sequence.cached.reused_tokens();
+    if (connector_) connector_->prompt_done(job.sequence);
   }
   counts_.add(gained);
-  tenants_.tally(job.scope.tenant).add(gained);
+  tenants_.tally(job.sequence.cached.scope.tenant).add(gained);
   if (generated == 0) return;
   if (const std::optional<Duration> last = std::exchange(job.last_token_at, now)) {
     counts_.token_gaps.add(now - *last, generated);
@@ -214,7 +219,7 @@ void Loop::account(Job& job) {
 TenantView Loop::look_at(TenantId tenant) {
   std::vector<const Job*> own;
   for (const auto& [id, job] : jobs_) {
-    if (job->scope.tenant == tenant && !job->update.finish) own.push_back(job.get());
+    if (job->sequence.cached.scope.tenant == tenant && !job->update.finish) own.push_back(job.get());
   }
   TenantView view = survey(cache_, tenant, std::move(own));
   view.tally = tenants_.tally(tenant);
@@ -228,14 +233,14 @@ void Loop::publish() {
   counts_.used_bytes = (usage.held + usage.leased) * block_bytes;
   counts_.cached_bytes = usage.cached * block_bytes;
   counts_.free_bytes = usage.free * block_bytes;
-  counts_.checkpoints = cache_.checkpoints();
-  counts_.checkpoint_bytes = cache_.checkpoints() * cache_.layout().state_blocks * block_bytes;
-  counts_.evicted_bytes = cache_.evicted_blocks() * block_bytes;
+  counts_.checkpoints = cache_.states().checkpoints();
+  counts_.checkpoint_bytes = cache_.states().checkpoints() * cache_.layout().state_blocks * block_bytes;
+  counts_.evicted_bytes = cache_.allocator().evicted_blocks() * block_bytes;
   counts_.running = scheduler_.running();
-  counts_.pauses = scheduler_.pauses();
+  counts_.pauses = scheduler_.preemptions();
   counts_.drafted_tokens = scheduler_.drafted_tokens();
   counts_.accepted_tokens = scheduler_.accepted_tokens();
-  counts_.encoded_views = scheduler_.encoded_views();
+  counts_.encoded_views = scheduler_.encoder().encoded_tiles();
   {
     const std::lock_guard lock(mutex_);
     published_ = counts_;
@@ -243,17 +248,17 @@ void Loop::publish() {
     for (const Job* job : updated_) {
       if (!job->update.finish) continue;
       --open_jobs_;
-      open_prompt_tokens_ -= job->prompt_length;
+      open_prompt_tokens_ -= job->sequence.cached.prompt_length;
     }
   }
   for (Job* job : updated_) {
-    if (job->update.finish) job->views.clear();
-    job->update.cached_tokens = job->reused_tokens();
+    if (job->update.finish) job->sequence.cached.tiles.clear();
+    job->update.cached_tokens = job->sequence.cached.reused_tokens();
     const bool keeping_up = job->channel->publish(job->update);
     if (job->update.finish) {
-      jobs_.erase(std::uint64_t{job->id});
+      jobs_.erase(std::uint64_t{job->sequence.cached.id});
     } else if (!keeping_up) {
-      scheduler_.stall(*job);
+      scheduler_.stall(job->sequence);
     }
   }
   updated_.clear();
@@ -262,7 +267,7 @@ void Loop::publish() {
 std::vector<Stream> Loop::submit(std::vector<Mail::Arrival> arrivals, const std::function<void()>& on_update) {
   if (has_lost_device_) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   std::int64_t tokens = 0;
-  for (const auto& [tenant, job] : arrivals) tokens += job->prompt_length;
+  for (const auto& [tenant, job] : arrivals) tokens += job->sequence.cached.prompt_length;
   {
     const std::lock_guard lock(mutex_);
     const bool full =
@@ -273,12 +278,12 @@ std::vector<Stream> Loop::submit(std::vector<Mail::Arrival> arrivals, const std:
     }
     open_jobs_ += static_cast<int>(arrivals.size());
     open_prompt_tokens_ += tokens;
-    for (const auto& [tenant, job] : arrivals) job->id = ++last_id_;
+    for (const auto& [tenant, job] : arrivals) job->sequence.cached.id = ++last_id_;
   }
 
   std::vector<Stream> streams;
   for (const auto& [tenant, job] : arrivals) {
-    job->channel = std::make_shared<Channel>(on_update, [inbox = std::weak_ptr(inbox_), id = job->id] {
+    job->channel = std::make_shared<Channel>(on_update, [inbox = std::weak_ptr(inbox_), id = job->sequence.cached.id] {
       if (const std::shared_ptr<Inbox> open = inbox.lock()) open->post([&](Mail& mail) { mail.alerts.push_back(id); });
     });
     streams.emplace_back(job->channel);
@@ -290,7 +295,8 @@ std::vector<Stream> Loop::submit(std::vector<Mail::Arrival> arrivals, const std:
 /// The tiers come first, so that nothing is restored from them into the memory that has just been cleared.
 ClearedCache Loop::forget(const std::string& tenant, std::span<const Digest> models) {
   const tiers::Deletion deletion = tiers::Deletion::of(tenant, tenants_.enrolled(), models);
-  const std::vector<tiers::Deleter*> deleters = transfers_ ? transfers_->deleters() : std::vector<tiers::Deleter*>();
+  const std::vector<tiers::Deleter*> deleters =
+      connector_ ? connector_->tier_set().deleters() : std::vector<tiers::Deleter*>();
   for (tiers::Deleter* deleter : deleters) deleter->start(deletion);
 
   std::future<std::size_t> freed_bytes;
@@ -316,8 +322,11 @@ EngineStats Loop::stats() const {
   EngineStats stats = published_;
   stats.waiting = open_jobs_ - stats.running;
   lock.unlock();
-  stats.device = runner_.backend().device_usage();
-  if (transfers_) transfers_->add_stats(stats);
+  stats.device = executor_.backend().device_usage();
+  if (!connector_) return stats;
+  stats.tiers = connector_->tier_set().stats();
+  stats.pending_writes = connector_->pending_writes();
+  stats.handovers = connector_->handovers().size();
   return stats;
 }
 

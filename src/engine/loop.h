@@ -11,6 +11,7 @@
 
 #include "base/thread_pool.h"
 #include "engine/inbox.h"
+#include "engine/setup/settings.h"
 #include "engine/tenants.h"
 #include "executor/executor.h"
 #include "kv_transfer/tier_connector.h"
@@ -23,7 +24,7 @@ namespace quire {
 /// members may be called from any other thread.
 class Loop {
  public:
-  Loop(Runner runner, ThreadPool& threads, const Settings& settings, const EngineOptions& options);
+  Loop(Executor executor, ThreadPool& threads, const Settings& settings, const EngineOptions& options);
 
   /// Ends every open job as cancelled, and flushes the tiers' writes.
   ~Loop();
@@ -37,7 +38,7 @@ class Loop {
   ClearedCache forget(const std::string& tenant, std::span<const Digest> models);
 
   /// Null if no state leaves or enters the process.
-  Transfers* transfers() const { return transfers_.get(); }
+  TierConnector* connector() const { return connector_.get(); }
 
   EngineStats stats() const;
   TenantView view(const std::string& tenant);
@@ -56,7 +57,7 @@ class Loop {
   std::optional<StepTiming> run_on_device(const Batch& batch);
   void end_all(FinishReason reason);
 
-  void tend_transfers();
+  void poll_connector();
 
   /// Nothing for no limit.
   std::optional<Duration> longest_sleep() const;
@@ -73,7 +74,7 @@ class Loop {
   /// Publishes the figures and then the jobs' updates, so that a reader who sees an end also sees its effect.
   void publish();
 
-  Runner runner_;
+  Executor executor_;
   KvCache cache_;
   Scheduler scheduler_;
   ThreadPool& threads_;
@@ -88,7 +89,7 @@ class Loop {
 
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   const int most_open_jobs_;
-  std::unique_ptr<Transfers> transfers_;
+  std::unique_ptr<TierConnector> connector_;
 
   mutable std::mutex mutex_;  ///< For the members below.
   EngineStats published_;

@@ -16,13 +16,15 @@ const char* kind_of(const KvLayout& layout, std::size_t group) {
 TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Job*> jobs) {
   TenantView view;
   std::vector<PageId> held;
-  std::ranges::sort(jobs, {}, [](const Job* job) { return std::pair(!job->is_running(), job->id); });
+  std::ranges::sort(jobs, {},
+                    [](const Job* job) { return std::pair(!job->sequence.is_running(), job->sequence.cached.id); });
   for (const Job* job : jobs) {
-    job->list_pages(held);
-    ++(job->is_running() ? view.running : view.waiting);
+    job->sequence.cached.list_pages(held);
+    ++(job->sequence.is_running() ? view.running : view.waiting);
     if (view.sequences.size() == TenantView::kMostRequests) continue;
-    view.sequences.push_back({job->label, job->is_running(), job->prompt_length, job->computed().value(),
-                              job->end().value() - job->prompt_length});
+    view.sequences.push_back({job->label, job->sequence.is_running(), job->sequence.cached.prompt_length,
+                              job->sequence.computed().value(),
+                              job->sequence.end().value() - job->sequence.cached.prompt_length});
   }
 
   const KvLayout& layout = cache.layout();

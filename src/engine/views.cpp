@@ -43,13 +43,13 @@ void check_picture(const Picture* picture, int number, const Vision& vision) {
                  view.size.width, view.size.height, view.rgb.size(), number, shape.view.width, shape.view.height);
     }
   }
-  if (picture->digest == ViewDigest{}) fail_field("pictures", "has no digest for picture {}", number);
+  if (picture->digest == TileDigest{}) fail_field("pictures", "has no digest for picture {}", number);
 }
 
-ViewDigest digest_of(const Picture& picture, int view) {
+TileDigest digest_of(const Picture& picture, int view) {
   Hasher hasher;
   hasher.add(std::string(picture.digest.begin(), picture.digest.end()) + std::to_string(view));
-  ViewDigest digest{};
+  TileDigest digest{};
   std::ranges::copy(hasher.finish(), digest.begin());
   return digest;
 }

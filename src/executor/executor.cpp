@@ -2,21 +2,19 @@
 
 namespace quire {
 
-Runner::Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings)
+Executor::Executor(std::unique_ptr<Backend> backend, LoadedModel model, const KvLayout& layout,
+                   const Capacity& capacity, KvBound bound)
     : backend_(std::move(backend)),
       tables_(std::move(model.rotary_tables)),
-      bound_(settings.load.bound),
+      bound_(bound),
       vocabulary_(model.program.buffers[model.program.logits.value()].width),
       rotations_(tables_.size()),
-      logits_(Mapping::anonymous(sizeof(float) * settings.limits.outputs * padded_width(vocabulary_))),
+      logits_(Mapping::anonymous(sizeof(float) * capacity.outputs * padded_width(vocabulary_))),
       patches_(model.vision.value_or(Vision()), model.table_side) {
-  const int view_tokens = model.vision ? std::min(model.vision->most_view_tokens(), settings.max_context) : 0;
-  backend_->prepare(
-      std::move(model.program), settings.layout,
-      {settings.pool_blocks, settings.limits.rows(), settings.limits.outputs, settings.max_context, view_tokens});
+  backend_->prepare(std::move(model.program), layout, capacity);
 }
 
-void Runner::fill_rotations(const Batch& batch) {
+void Executor::fill_rotations(const Batch& batch) {
   for (std::size_t table = 0; table < tables_.size(); ++table) {
     const auto& [rope, at] = tables_[table];
     const std::span<const Place> places =
@@ -32,7 +30,7 @@ void Runner::fill_rotations(const Batch& batch) {
   }
 }
 
-void Runner::start(const Batch& batch) {
+void Executor::start(const Batch& batch) {
   patches_.fill(batch.piece);
   fill_rotations(batch);
   fence_ = backend_->submit(

@@ -7,16 +7,17 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
-#include "engine/setup/settings.h"
 #include "executor/patch_inputs.h"
+#include "models/model.h"
 
 namespace quire {
 
 /// Runs batches on a backend, one at a time. It owns what a step needs beside its batch: pixels, rotations and
 /// logits.
-class Runner {
+class Executor {
  public:
-  Runner(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings);
+  Executor(std::unique_ptr<Backend> backend, LoadedModel model, const KvLayout& layout, const Capacity& capacity,
+           KvBound bound);
 
   Backend& backend() const { return *backend_; }
 

@@ -173,7 +173,7 @@ bool Fetch::read_batch(std::span<const Item> batch) {
 
 bool Fetch::fill(const Item& item, std::string_view payload) {
   const std::lock_guard lock(mutex_);
-  if (is_shut_out_ || !copier_.fill_page(item.parcel, item.place.end, payload)) return false;
+  if (is_shut_out_ || !copier_.fill_page(item.location, item.place.end, payload)) return false;
   if (++filled_ < items_.size()) allow_time_for(items_[filled_]);
   return true;
 }

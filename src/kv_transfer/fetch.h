@@ -48,7 +48,7 @@ class Fetch {
 
  private:
   struct Item {
-    Parcel parcel;
+    PageLocation location;
     tiers::Finding::Place place;
     TokenIndex page_start;
   };

@@ -20,23 +20,23 @@ constexpr Duration kLeasedAfterUse = tiers::kLongestSilence;
 
 }  // namespace
 
-void Handovers::add(Job& job, OfferId offer) {
+void Handovers::add(const CachedSequence& sequence, SequenceTransfer& transfer, OfferId offer) {
   const Duration now = system_clock().elapsed();
-  Handover handover{.name = to_hex(job.handover_name()),
+  Handover handover{.name = to_hex(transfer.handover_name(sequence)),
                     .offer = offer,
-                    .tenant = job.scope.tenant,
+                    .tenant = sequence.scope.tenant,
                     .leases = offers_.lease(offer),
                     .expires = now + lifetime_,
                     .wanted_until = now + kLeasedAfterUse};
   for (const StatePart& part : offers_.parts(offer)) {
-    const tiers::Key key = job.keys().key(part.group, part.end);
+    const tiers::Key key = transfer.keys(sequence).key(part.group, part.end);
     handover.items[key.name()] = {key, copier_.locate(part)};
   }
   const std::lock_guard lock(mutex_);
   handovers_.push_back(std::move(handover));
 }
 
-void Handovers::tend() {
+void Handovers::poll() {
   const std::lock_guard lock(mutex_);
   const Duration now = system_clock().elapsed();
   due_.reset();
@@ -60,7 +60,7 @@ void Handovers::tend() {
     due_ = std::min(due_.value_or(due), due);
   }
   handovers_.remove_if([](const Handover& handover) { return handover.is_over && handover.readers == 0; });
-  tended_.notify_all();
+  polled_.notify_all();
 }
 
 void Handovers::forget(TenantId tenant) {
@@ -96,7 +96,7 @@ std::optional<std::string> Handovers::read(std::string_view name, std::string_vi
     wake_();
   };
   const std::unique_ptr<Handover, decltype(leave)> reading(handover, leave);
-  tended_.wait_for(lock, kLeasedAfterUse, [&] { return !handover->leases.empty() || handover->is_over; });
+  polled_.wait_for(lock, kLeasedAfterUse, [&] { return !handover->leases.empty() || handover->is_over; });
   if (handover->leases.empty()) return std::nullopt;
   lock.unlock();
   return copy_out(*handover, keys);
@@ -111,12 +111,12 @@ std::optional<std::string> Handovers::copy_out(const Handover& handover, std::st
     if (bytes > kMostAnswerBytes)
       fail(ErrorKind::bad_request, "ask for at most {} of these keys at once", items.size());
     items.push_back(&found->second);
-    bytes += copier_.record_bytes(found->second.parcel.group, TokenIndex(kPageTokens));
+    bytes += copier_.record_bytes(found->second.location.group, TokenIndex(kPageTokens));
   }
   std::string records;
   records.reserve(bytes);
   for (const Item* item : items) {
-    if (!copier_.append_record(item->parcel, item->key, records)) return std::nullopt;
+    if (!copier_.append_record(item->location, item->key, records)) return std::nullopt;
   }
   return records;
 }

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/job.h"
+#include "kv_transfer/connector.h"
 #include "kv_transfer/page_copier.h"
 
 namespace quire {
@@ -20,16 +20,16 @@ namespace quire {
 /// that it is only on offer, and can be evicted, until it is wanted again or expires.
 class Handovers {
  public:
-  /// `wake` asks for a call of `tend`, from any thread.
+  /// `wake` asks for a call of `poll`, from any thread.
   Handovers(Offers& offers, const PageCopier& copier, Duration lifetime, std::function<void()> wake)
       : offers_(offers), copier_(copier), lifetime_(lifetime), wake_(std::move(wake)) {}
 
   // For the engine's thread.
 
-  /// Takes over a finished job's offer.
-  void add(Job& job, OfferId offer);
+  /// Takes over a finished sequence's offer.
+  void add(const CachedSequence& sequence, SequenceTransfer& transfer, OfferId offer);
 
-  void tend();
+  void poll();
   std::optional<Duration> due() const { return due_; }
   void forget(TenantId tenant);
 
@@ -47,7 +47,7 @@ class Handovers {
  private:
   struct Item {
     tiers::Key key;
-    Parcel parcel;
+    PageLocation location;
   };
 
   struct Handover {
@@ -73,7 +73,7 @@ class Handovers {
   std::optional<Duration> due_;
 
   mutable std::mutex mutex_;
-  std::condition_variable tended_;
+  std::condition_variable polled_;
   std::list<Handover> handovers_;  ///< The oldest first.
 };
 

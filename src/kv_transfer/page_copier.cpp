@@ -13,32 +13,32 @@ std::size_t PageCopier::record_bytes(int group, TokenIndex end) const {
   return tiers::kHeaderBytes + format_.payload_bytes(group, tokens_in_last_page(end));
 }
 
-Parcel PageCopier::locate(const StatePart& part) const {
-  Parcel parcel{part.group, part.end};
+PageLocation PageCopier::locate(const StatePart& part) const {
+  PageLocation location{part.group, part.end};
   for (const BlockId block : pool_.blocks(part.page.id)) {
-    parcel.blocks.push_back({block, format_.filled_bytes(part.group)[parcel.blocks.size()]});
+    location.blocks.push_back({block, format_.filled_bytes(part.group)[location.blocks.size()]});
   }
-  return parcel;
+  return location;
 }
 
-bool PageCopier::append_record(const Parcel& parcel, const tiers::Key& key, std::string& out) const {
+bool PageCopier::append_record(const PageLocation& location, const tiers::Key& key, std::string& out) const {
   const std::size_t start = out.size();
-  out.resize(start + tiers::kHeaderBytes + format_.payload_bytes(parcel.group));
+  out.resize(start + tiers::kHeaderBytes + format_.payload_bytes(location.group));
   const std::span<char> page = std::span(out).subspan(start + tiers::kHeaderBytes);
-  if (!backend_.read_blocks(parcel.blocks, page.data())) return false;
-  format_.drop_unused_slots(parcel.group, tokens_in_last_page(parcel.end), page);
-  out.resize(start + record_bytes(parcel.group, parcel.end));
+  if (!backend_.read_blocks(location.blocks, page.data())) return false;
+  format_.drop_unused_slots(location.group, tokens_in_last_page(location.end), page);
+  out.resize(start + record_bytes(location.group, location.end));
   tiers::seal_record(key, std::span(out).subspan(start));
   return true;
 }
 
-bool PageCopier::fill_page(const Parcel& parcel, TokenIndex end, std::span<const char> payload) const {
-  const std::size_t whole = format_.payload_bytes(parcel.group);
-  if (payload.size() == whole) return backend_.write_blocks(parcel.blocks, payload.data());
+bool PageCopier::fill_page(const PageLocation& location, TokenIndex end, std::span<const char> payload) const {
+  const std::size_t whole = format_.payload_bytes(location.group);
+  if (payload.size() == whole) return backend_.write_blocks(location.blocks, payload.data());
   std::string page(payload.begin(), payload.end());
   page.resize(whole);
-  format_.add_unused_slots(parcel.group, tokens_in_last_page(end), page);
-  return backend_.write_blocks(parcel.blocks, page.data());
+  format_.add_unused_slots(location.group, tokens_in_last_page(end), page);
+  return backend_.write_blocks(location.blocks, page.data());
 }
 
 }  // namespace quire

@@ -12,7 +12,7 @@
 namespace quire {
 
 /// Where a part lies in the pool. It is good for as long as the page is leased.
-struct Parcel {
+struct PageLocation {
   int group = 0;
   TokenIndex end;
   std::vector<BlockBytes> blocks;
@@ -25,15 +25,15 @@ class PageCopier {
       : backend_(backend), pool_(pool), format_(layout) {}
 
   std::size_t record_bytes(int group, TokenIndex end) const;
-  Parcel locate(const StatePart& part) const;
+  PageLocation locate(const StatePart& part) const;
 
   /// These two give false if the device has been lost.
 
   /// Adds the record to `out`, which for a moment takes the room of a whole page's.
-  bool append_record(const Parcel& parcel, const tiers::Key& key, std::string& out) const;
+  bool append_record(const PageLocation& location, const tiers::Key& key, std::string& out) const;
 
-  /// `payload` is that of the same page as far as `end`, which may lie beyond the parcel's.
-  bool fill_page(const Parcel& parcel, TokenIndex end, std::span<const char> payload) const;
+  /// `payload` is that of the same page as far as `end`, which may lie beyond the location's.
+  bool fill_page(const PageLocation& location, TokenIndex end, std::span<const char> payload) const;
 
  private:
   Backend& backend_;

@@ -5,40 +5,41 @@
 namespace quire {
 
 /// A request only chooses among the operator's peers, so it cannot have the server call any other address.
-std::vector<Neighbour*> Restorer::prefillers_of(const Job& job) const {
-  if (!job.prefilled_by) return {};
-  std::vector<Neighbour*> all;
-  for (Neighbour& neighbour : outside_.neighbours) {
-    const tiers::Address& address = neighbour.peer.address();
-    if (address.host == job.prefilled_by->host && address.port == job.prefilled_by->port) return {&neighbour};
-    all.push_back(&neighbour);
+std::vector<OpenPeer*> Restorer::prefillers_of(const SequenceTransfer& transfer) const {
+  if (!transfer.prefilled_by) return {};
+  std::vector<OpenPeer*> all;
+  for (OpenPeer& peer : tier_set_.peers) {
+    const tiers::Address& address = peer.client.address();
+    if (address.host == transfer.prefilled_by->host && address.port == transfer.prefilled_by->port) return {&peer};
+    all.push_back(&peer);
   }
   return all;
 }
 
 bool Restorer::search(Sequence& sequence) {
-  Job& job = static_cast<Job&>(sequence);
-  tiers::KeyChain& keys = job.keys();
+  SequenceTransfer& transfer = sequences_.at(sequence.cached.id);
+  tiers::KeyChain& keys = transfer.keys(sequence.cached);
   keys.date(system_clock().calendar());
 
   std::vector<Fetch::Origin> origins;
-  for (Shelf& shelf : outside_.shelves) {
-    if (!shelf.health().is_usable() || shelf.deleter().is_pending(keys.tenant())) continue;
-    origins.push_back({{std::shared_ptr<void>(), &shelf.tier()}, shelf.health()});
+  for (OpenTier& tier : tier_set_.used) {
+    if (!tier.health().is_usable() || tier.deleter().is_pending(keys.tenant())) continue;
+    origins.push_back({{std::shared_ptr<void>(), &tier.storage()}, tier.health()});
   }
-  const std::vector<Neighbour*> prefillers = prefillers_of(job);
-  for (Neighbour* prefiller : prefillers) {
+  const std::vector<OpenPeer*> prefillers = prefillers_of(transfer);
+  for (OpenPeer* prefiller : prefillers) {
     if (!prefiller->health.is_usable()) continue;
-    origins.push_back({prefiller->peer.handover(job.handover_name(), prefillers.size() == 1), prefiller->health});
+    origins.push_back({prefiller->client.handover(transfer.handover_name(sequence.cached), prefillers.size() == 1),
+                       prefiller->health});
   }
-  if (job.prefilled_by && prefillers.empty()) {
-    outside_.strangers.note_fault(tiers::Health::Work::finding, "this worker has no --peer to pull from", {});
+  if (transfer.prefilled_by && prefillers.empty()) {
+    tier_set_.no_peer.note_fault(tiers::Health::Work::finding, "this worker has no --peer to pull from", {});
   }
   if (origins.empty()) return false;
 
-  const TokenRange lacking{job.computed(), job.logits_from};
+  const TokenRange lacking{sequence.computed(), sequence.logits_from};
   const auto fetch = std::make_shared<Fetch>(
-      copier_, layout_, Fetch::Terms{std::move(origins), keys, lacking, scheduler_.seconds_for(job, lacking)});
+      copier_, layout_, Fetch::Terms{std::move(origins), keys, lacking, scheduler_.seconds_for(sequence, lacking)});
   open_[&sequence] = {fetch};
   workers_.post([this, fetch] {
     fetch->search();
@@ -63,18 +64,18 @@ void Restorer::abandon(Sequence& sequence) {
   open_.erase(&sequence);
 }
 
-void Restorer::tend() {
+void Restorer::poll() {
   for (auto next = open_.begin(); next != open_.end();) {
     const auto current = next++;
     auto& [sequence, open] = *current;
     if (open.stage == Open::Stage::found || open.fetch->due() > system_clock().elapsed()) continue;
     if (open.stage == Open::Stage::searching) {
       open.stage = Open::Stage::found;
-      scheduler_.found(*sequence, open.fetch->end(true));
+      TransferScheduler::found(*sequence, open.fetch->end(true));
     } else {
       const TokenIndex filled = open.fetch->end(true);
       open.leases.clear();
-      scheduler_.restored(*sequence, filled);
+      scheduler_.transfers().restored(*sequence, filled);
       open_.erase(current);
     }
   }
@@ -88,14 +89,15 @@ std::optional<Duration> Restorer::due() const {
   return earliest;
 }
 
-void Restorer::release_handover(Job& job) {
-  for (Neighbour* prefiller : prefillers_of(job)) {
-    releaser_.post([prefiller, name = job.handover_name()] {
+void Restorer::release_handover(const CachedSequence& sequence) {
+  SequenceTransfer& transfer = sequences_.at(sequence.id);
+  for (OpenPeer* prefiller : prefillers_of(transfer)) {
+    releaser_.post([prefiller, name = transfer.handover_name(sequence)] {
       if (prefiller->health.fails_at(tiers::Health::Work::finding)) return;  // What it holds will expire.
-      prefiller->health.attempt(tiers::Health::Work::reading, [&] { prefiller->peer.release(name); });
+      prefiller->health.attempt(tiers::Health::Work::reading, [&] { prefiller->client.release(name); });
     });
   }
-  job.prefilled_by.reset();
+  transfer.prefilled_by.reset();
 }
 
 }  // namespace quire

@@ -4,33 +4,40 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <unordered_map>
 
-#include "engine/job.h"
+#include "kv_transfer/connector.h"
 #include "kv_transfer/fetch.h"
 #include "kv_transfer/tier_set.h"
 #include "kv_transfer/tiers/workers.h"
-#include "scheduler/scheduler.h"
 
 namespace quire {
 
-/// Runs the scheduler's fetches, whose sequences are jobs. For the engine's thread.
+using SequenceTransfers = std::unordered_map<SequenceId, SequenceTransfer>;
+
+/// Runs the scheduler's fetches. For the engine's thread.
 class Restorer final : public Fetcher {
  public:
-  /// `wake` asks for a call of `tend`, from any thread.
-  Restorer(Scheduler& scheduler, const KvLayout& layout, const PageCopier& copier, Outside& outside,
+  /// `wake` asks for a call of `poll`, from any thread.
+  Restorer(const KvConnector::Parts& parts, SequenceTransfers& sequences, const PageCopier& copier, TierSet& tier_set,
            std::function<void()> wake)
-      : scheduler_(scheduler), layout_(layout), copier_(copier), outside_(outside), wake_(std::move(wake)) {}
+      : scheduler_(parts.scheduler),
+        layout_(parts.cache.layout()),
+        sequences_(sequences),
+        copier_(copier),
+        tier_set_(tier_set),
+        wake_(std::move(wake)) {}
 
   bool search(Sequence& sequence) override;
   void restore(Sequence& sequence, Restore restore) override;
   void abandon(Sequence& sequence) override;
 
   /// Tells the scheduler of the fetches that are done or overdue.
-  void tend();
+  void poll();
   std::optional<Duration> due() const;
 
-  /// Tells the worker that prefilled a job's prompt, if any did, that it may let go.
-  void release_handover(Job& job);
+  /// Tells the worker that prefilled a sequence's prompt, if any did, that it may let go.
+  void release_handover(const CachedSequence& sequence);
 
  private:
   struct Open {
@@ -41,13 +48,14 @@ class Restorer final : public Fetcher {
     std::vector<PageLease> leases;
   };
 
-  /// The peers that may be the one which a job names.
-  std::vector<Neighbour*> prefillers_of(const Job& job) const;
+  /// The peers that may be the one which a request names.
+  std::vector<OpenPeer*> prefillers_of(const SequenceTransfer& transfer) const;
 
   Scheduler& scheduler_;
   const KvLayout& layout_;
+  SequenceTransfers& sequences_;
   const PageCopier& copier_;
-  Outside& outside_;
+  TierSet& tier_set_;
   std::function<void()> wake_;
   std::map<Sequence*, Open> open_;
   tiers::Workers workers_{8};

@@ -22,15 +22,15 @@ constexpr std::size_t kCaughtUpBytes = std::size_t{1} << 20;
 
 constexpr std::size_t kMostPendingParts = 1 << 17;
 
-/// What a shelf lacks of one sequence's items, which renews the rest. Nothing if the shelf cannot say.
+/// What a tier lacks of one sequence's items, which renews the rest. Nothing if the tier cannot say.
 template <typename Item>
-std::vector<const Item*> lacking_on(Shelf& shelf, const std::vector<Item>& items) {
+std::vector<const Item*> lacking_on(OpenTier& tier, const std::vector<Item>& items) {
   std::vector<tiers::Key> keys;
   keys.reserve(items.size());
   for (const Item& item : items) keys.push_back(item.key);
   std::vector<bool> found;
-  if (shelf.deleter().is_pending(keys.front().tenant)) return {};
-  if (!shelf.health().attempt(tiers::Health::Work::finding, [&] { found = shelf.tier().find(keys); })) return {};
+  if (tier.deleter().is_pending(keys.front().tenant)) return {};
+  if (!tier.health().attempt(tiers::Health::Work::finding, [&] { found = tier.storage().find(keys); })) return {};
   std::vector<const Item*> lacking;
   for (std::size_t item = 0; item < items.size(); ++item) {
     if (!found[item]) lacking.push_back(&items[item]);
@@ -40,13 +40,13 @@ std::vector<const Item*> lacking_on(Shelf& shelf, const std::vector<Item>& items
 
 }  // namespace
 
-Saver::Saver(KvCache& cache, const PageCopier& copier, std::deque<Shelf>& shelves, std::function<void()> wake)
-    : cache_(cache), copier_(copier), shelves_(shelves), wake_(std::move(wake)) {
+Saver::Saver(WriteBack& write_back, const PageCopier& copier, std::deque<OpenTier>& tiers, std::function<void()> wake)
+    : write_back_(write_back), copier_(copier), tiers_(tiers), wake_(std::move(wake)) {
   std::promise<void> opened;
   const std::future<void> open = opened.get_future();
   writer_.post([this, done = std::make_shared<std::promise<void>>(std::move(opened))] {
-    for (Shelf& shelf : shelves_) {
-      shelf.health().attempt(tiers::Health::Work::writing, [&] { shelf.tier().open(); });
+    for (OpenTier& tier : tiers_) {
+      tier.health().attempt(tiers::Health::Work::writing, [&] { tier.storage().open(); });
     }
     done->set_value();
   });
@@ -55,35 +55,35 @@ Saver::Saver(KvCache& cache, const PageCopier& copier, std::deque<Shelf>& shelve
 
 void Saver::add(const tiers::KeyChain& keys, std::span<const StatePart> parts, bool fresh) {
   if (pending_ > kMostPendingParts) return;
-  Order& order = orders_.emplace_back(Order{.fresh = fresh});
-  for (const StatePart& part : parts) order.wishes.push_back({keys.key(part.group, part.end), part});
+  SaveRequest& request = requests_.emplace_back(SaveRequest{.fresh = fresh});
+  for (const StatePart& part : parts) request.writes.push_back({keys.key(part.group, part.end), part});
   pending_ += parts.size();
   wake_();
 }
 
-void Saver::tend() {
+void Saver::poll() {
   for (std::size_t copied = copied_batches_.exchange(0); copied > 0; --copied) leases_.pop_front();
   {
     const std::lock_guard lock(mutex_);
-    std::ranges::move(missing_, std::back_inserter(orders_));
+    std::ranges::move(missing_, std::back_inserter(requests_));
     missing_.clear();
   }
-  while (!orders_.empty() && staged_bytes_ < kStagingBytes) {
-    Order& order = orders_.front();
-    if (order.fresh) start_writing(order);
-    if (order.fresh && order.started < order.wishes.size()) continue;
-    if (!order.fresh) start_renewing(std::move(order));
-    orders_.pop_front();
+  while (!requests_.empty() && staged_bytes_ < kStagingBytes) {
+    SaveRequest& request = requests_.front();
+    if (request.fresh) start_writing(request);
+    if (request.fresh && request.started < request.writes.size()) continue;
+    if (!request.fresh) start_renewing(std::move(request));
+    requests_.pop_front();
   }
 }
 
-void Saver::start_writing(Order& order) {
-  std::vector<std::pair<tiers::Key, Parcel>> batch;
+void Saver::start_writing(SaveRequest& request) {
+  std::vector<std::pair<tiers::Key, PageLocation>> batch;
   std::vector<PageLease> leases;
   std::size_t bytes = 0;
-  while (order.started < order.wishes.size() && bytes < kWriteBatchBytes) {
-    const auto& [key, part] = order.wishes[order.started++];
-    std::optional<PageLease> lease = cache_.lease(part.page);
+  while (request.started < request.writes.size() && bytes < kWriteBatchBytes) {
+    const auto& [key, part] = request.writes[request.started++];
+    std::optional<PageLease> lease = write_back_.lease(part.page);
     if (!lease) {
       --pending_;
       continue;
@@ -97,16 +97,16 @@ void Saver::start_writing(Order& order) {
   staged_bytes_ += bytes;
   stager_.post([this, batch = std::move(batch), bytes] {
     std::vector<tiers::Record> records;
-    for (const auto& [key, parcel] : batch) {
+    for (const auto& [key, location] : batch) {
       std::string record = take_spare();
-      if (copier_.append_record(parcel, key, record)) records.push_back({key, std::move(record)});
+      if (copier_.append_record(location, key, record)) records.push_back({key, std::move(record)});
     }
     ++copied_batches_;
     wake_();
-    writer_.post([this, records = std::move(records), wishes = batch.size(), bytes]() mutable {
+    writer_.post([this, records = std::move(records), writes = batch.size(), bytes]() mutable {
       if (!records.empty()) write(records);
       keep_spares(std::move(records));
-      finish(wishes, bytes);
+      finish(writes, bytes);
     });
   });
 }
@@ -130,52 +130,52 @@ void Saver::keep_spares(std::vector<tiers::Record> records) {
   }
 }
 
-void Saver::start_renewing(Order order) {
-  stager_.post([this, wishes = std::move(order.wishes)]() mutable {
-    writer_.post([this, wishes = std::move(wishes)] {
-      renew(wishes);
-      finish(wishes.size(), 0);
+void Saver::start_renewing(SaveRequest request) {
+  stager_.post([this, writes = std::move(request.writes)]() mutable {
+    writer_.post([this, writes = std::move(writes)] {
+      renew(writes);
+      finish(writes.size(), 0);
     });
   });
 }
 
 void Saver::write(const std::vector<tiers::Record>& records) {
-  for (Shelf& shelf : shelves_) {
-    const std::vector<const tiers::Record*> lacking = lacking_on(shelf, records);
+  for (OpenTier& tier : tiers_) {
+    const std::vector<const tiers::Record*> lacking = lacking_on(tier, records);
     if (lacking.empty()) continue;
     bool is_written = false;
-    shelf.health().attempt(tiers::Health::Work::writing, [&] { is_written = shelf.tier().write(lacking); });
+    tier.health().attempt(tiers::Health::Work::writing, [&] { is_written = tier.storage().write(lacking); });
     if (!is_written) continue;
-    for (const tiers::Record* record : lacking) shelf.health().note_written(record->bytes.size());
+    for (const tiers::Record* record : lacking) tier.health().note_written(record->bytes.size());
   }
 }
 
-void Saver::renew(const std::vector<Wish>& wishes) {
-  std::vector<bool> is_missing(wishes.size());
-  for (Shelf& shelf : shelves_) {
-    for (const Wish* wish : lacking_on(shelf, wishes)) {
-      is_missing[wish - wishes.data()] = true;
-      if (shelf.health().fails_at(tiers::Health::Work::writing)) break;  // One shows whether it still does.
+void Saver::renew(const std::vector<PendingWrite>& writes) {
+  std::vector<bool> is_missing(writes.size());
+  for (OpenTier& tier : tiers_) {
+    for (const PendingWrite* write : lacking_on(tier, writes)) {
+      is_missing[write - writes.data()] = true;
+      if (tier.health().fails_at(tiers::Health::Work::writing)) break;  // One shows whether it still does.
     }
   }
-  Order order{.fresh = true};
-  for (std::size_t wish = 0; wish < wishes.size(); ++wish) {
-    if (is_missing[wish]) order.wishes.push_back(wishes[wish]);
+  SaveRequest request{.fresh = true};
+  for (std::size_t write = 0; write < writes.size(); ++write) {
+    if (is_missing[write]) request.writes.push_back(writes[write]);
   }
-  if (order.wishes.empty()) return;
-  pending_ += order.wishes.size();
+  if (request.writes.empty()) return;
+  pending_ += request.writes.size();
   const std::lock_guard lock(mutex_);
-  missing_.push_back(std::move(order));
+  missing_.push_back(std::move(request));
 }
 
-void Saver::finish(std::size_t wishes, std::size_t staged_bytes) {
+void Saver::finish(std::size_t writes, std::size_t staged_bytes) {
   const std::size_t staged_before = staged_bytes_.fetch_sub(staged_bytes);
   has_backlog_ = has_backlog_ || staged_before > kBacklogBytes;
   if (has_backlog_ && staged_before - staged_bytes < kCaughtUpBytes) {
     has_backlog_ = false;
     return_free_memory();  // Or each stall of a tier would leave the process larger for good.
   }
-  pending_ -= wishes;
+  pending_ -= writes;
   wake_();
 }
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/kv_cache.h"
+#include "cache/write_back.h"
 #include "kv_transfer/page_copier.h"
 #include "kv_transfer/tier_set.h"
 #include "kv_transfer/tiers/workers.h"
@@ -20,48 +20,48 @@ namespace quire {
 /// Its members are for the engine's thread, but for `pending`.
 class Saver {
  public:
-  /// `wake` asks for a call of `tend`, from any thread.
-  Saver(KvCache& cache, const PageCopier& copier, std::deque<Shelf>& shelves, std::function<void()> wake);
+  /// `wake` asks for a call of `poll`, from any thread.
+  Saver(WriteBack& write_back, const PageCopier& copier, std::deque<OpenTier>& tiers, std::function<void()> wake);
 
   /// Fresh parts are written. The others are renewed, and written only where they have gone missing.
   void add(const tiers::KeyChain& keys, std::span<const StatePart> parts, bool fresh);
 
   /// Returns the leases of what has been copied, and starts on more.
-  void tend();
+  void poll();
 
   /// The parts that have yet to be written, renewed or given up.
   std::size_t pending() const { return pending_; }
 
  private:
-  struct Wish {
+  struct PendingWrite {
     tiers::Key key;
     StatePart part;
   };
 
   /// Of one sequence.
-  struct Order {
-    std::vector<Wish> wishes;
+  struct SaveRequest {
+    std::vector<PendingWrite> writes;
     bool fresh = false;
     std::size_t started = 0;
   };
 
-  void start_writing(Order& order);
-  void start_renewing(Order order);
+  void start_writing(SaveRequest& request);
+  void start_renewing(SaveRequest request);
 
   std::string take_spare();
   void keep_spares(std::vector<tiers::Record> records);
 
   /// These run on the writer's thread.
   void write(const std::vector<tiers::Record>& records);
-  void renew(const std::vector<Wish>& wishes);
-  void finish(std::size_t wishes, std::size_t staged_bytes);
+  void renew(const std::vector<PendingWrite>& writes);
+  void finish(std::size_t writes, std::size_t staged_bytes);
 
-  KvCache& cache_;
+  WriteBack& write_back_;
   const PageCopier& copier_;
-  std::deque<Shelf>& shelves_;
+  std::deque<OpenTier>& tiers_;
   std::function<void()> wake_;
 
-  std::deque<Order> orders_;
+  std::deque<SaveRequest> requests_;
   std::deque<std::vector<PageLease>> leases_;  ///< For each batch that may not have been copied.
   std::atomic<std::size_t> copied_batches_ = 0;
   std::atomic<std::size_t> staged_bytes_ = 0;
@@ -69,7 +69,7 @@ class Saver {
   bool has_backlog_ = false;  ///< The writer's own.
 
   std::mutex mutex_;  ///< For the next three.
-  std::vector<Order> missing_;
+  std::vector<SaveRequest> missing_;
   std::vector<std::string> spares_;
   std::size_t spare_bytes_ = 0;
 

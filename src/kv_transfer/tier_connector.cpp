@@ -4,46 +4,44 @@
 
 namespace quire {
 
-Transfers::Transfers(const Parts& parts, const EngineOptions& options, const Digest& model,
-                     const std::function<void()>& wake)
-    : cache_(parts.cache),
-      outside_(options, model),
-      copier_(parts.backend, cache_.pool(), cache_.layout()),
-      handovers_(cache_.offers(), copier_, options.tiers.handover_expiry, wake),
-      saver_(cache_, copier_, outside_.shelves, wake),
-      restorer_(parts.scheduler, cache_.layout(), copier_, outside_, wake) {
-  parts.scheduler.set_fetcher(restorer_);
-  if (outside_.shelves.empty()) return;
-  cache_.set_keeper([this](CachedSequence& sequence, std::span<const StatePart> kept, bool fresh) {
-    tiers::KeyChain& keys = static_cast<Job&>(sequence).keys();
-    if (!fresh) keys.date(system_clock().calendar());
-    saver_.add(keys, kept, fresh);
-  });
+TierConnector::TierConnector(const Parts& parts, const EngineOptions& options, const Digest& model,
+                             const std::function<void()>& wake)
+    : tier_set_(options, model),
+      copier_(parts.backend, parts.cache.pool(), parts.cache.layout()),
+      handovers_(parts.cache.offers(), copier_, options.tiers.handover_expiry, wake),
+      saver_(parts.cache.write_back(), copier_, tier_set_.used, wake),
+      restorer_(parts, sequences_, copier_, tier_set_, wake) {
+  parts.scheduler.transfers().set_fetcher(restorer_);
+  if (tier_set_.used.empty()) return;
+  parts.cache.write_back().set_handler(
+      [this](const CachedSequence& sequence, std::span<const StatePart> saved, bool fresh) {
+        tiers::KeyChain& keys = sequences_.at(sequence.id).keys(sequence);
+        if (!fresh) keys.date(system_clock().calendar());
+        saver_.add(keys, saved, fresh);
+      });
 }
 
-void Transfers::tend() {
-  restorer_.tend();
-  handovers_.tend();
-  saver_.tend();
+void TierConnector::add(const Sequence& sequence, SequenceTransfer transfer) {
+  sequences_.emplace(sequence.cached.id, std::move(transfer));
 }
 
-std::optional<Duration> Transfers::due() const {
+void TierConnector::remove(const Sequence& sequence) {
+  const CachedSequence& cached = sequence.cached;
+  restorer_.release_handover(cached);
+  if (sequence.offer) handovers_.add(cached, sequences_.at(cached.id), *sequence.offer);
+  sequences_.erase(cached.id);
+}
+
+void TierConnector::poll() {
+  restorer_.poll();
+  handovers_.poll();
+  saver_.poll();
+}
+
+std::optional<Duration> TierConnector::due() const {
   const std::optional<Duration> fetches = restorer_.due();
   const std::optional<Duration> handovers = handovers_.due();
   return fetches && handovers ? std::min(fetches, handovers) : std::max(fetches, handovers);
-}
-
-void Transfers::job_ended(Job& job) {
-  restorer_.release_handover(job);
-  if (!job.offer) return;
-  if (job.update.finish == FinishReason::cancelled) return cache_.offers().withdraw(*job.offer);
-  handovers_.add(job, *job.offer);
-}
-
-void Transfers::add_stats(EngineStats& stats) {
-  stats.tiers = outside_.stats();
-  stats.pending_writes = pending_writes();
-  stats.handovers = handovers_.size();
 }
 
 }  // namespace quire

@@ -9,42 +9,31 @@
 
 namespace quire {
 
-/// All that moves state into and out of the process. Its members are for the engine's thread, unless they say.
-class Transfers {
+/// The connector to the disk, Redis and other workers.
+class TierConnector final : public KvConnector {
  public:
-  struct Parts {
-    Backend& backend;
-    KvCache& cache;
-    Scheduler& scheduler;
-  };
+  /// `model` is the digest of the weights and the numeric settings. `wake` asks for a call of `poll`, from any thread.
+  TierConnector(const Parts& parts, const EngineOptions& options, const Digest& model,
+                const std::function<void()>& wake);
 
-  /// `model` is the digest of the weights and the numeric settings. `wake` asks for a call of `tend`, from any thread.
-  Transfers(const Parts& parts, const EngineOptions& options, const Digest& model, const std::function<void()>& wake);
+  void add(const Sequence& sequence, SequenceTransfer transfer) override;
+  void prompt_done(const Sequence& sequence) override { restorer_.release_handover(sequence.cached); }
+  void remove(const Sequence& sequence) override;
+  void forget(TenantId tenant) override { handovers_.forget(tenant); }
+  void poll() override;
 
-  /// Takes in what other threads have done, and gives them more.
-  void tend();
-
-  /// The time by which `tend` must be called, even if nothing has asked for it.
+  /// The time by which `poll` must be called, even if nothing has asked for it.
   std::optional<Duration> due() const;
-
-  void prompt_done(Job& job) { restorer_.release_handover(job); }
-
-  /// After the scheduler has let go of it.
-  void job_ended(Job& job);
-
-  void forget_handovers(TenantId tenant) { handovers_.forget(tenant); }
 
   // For any thread.
 
-  const Digest& model() const { return outside_.model; }
+  TierSet& tier_set() { return tier_set_; }
   Handovers& handovers() { return handovers_; }
-  std::vector<tiers::Deleter*> deleters() { return outside_.deleters(); }
   std::size_t pending_writes() const { return saver_.pending(); }
-  void add_stats(EngineStats& stats);
 
  private:
-  KvCache& cache_;
-  Outside outside_;
+  SequenceTransfers sequences_;
+  TierSet tier_set_;
   PageCopier copier_;
   Handovers handovers_;
   Saver saver_;

@@ -36,7 +36,7 @@ std::vector<tiers::DeletionJournal> journals_for(const std::string& address) {
 
 }  // namespace
 
-void Outside::check(const TierOptions& options) {
+void TierSet::check(const TierOptions& options) {
   if (options.cache_dir) tiers::check_cache_dir(*options.cache_dir);
   if (options.cache_dir_size != 0 && options.cache_dir_size < kSmallestFolder) {
     fail(ErrorKind::bad_setting, "--cache-dir-size is {}, but must be at least {}", format_size(options.cache_dir_size),
@@ -52,14 +52,14 @@ void Outside::check(const TierOptions& options) {
   }
 }
 
-bool Outside::is_wanted(const EngineOptions& options) {
+bool TierSet::is_wanted(const EngineOptions& options) {
   const TierOptions& tiers = options.tiers;
   return !tiers.peer_key.empty() || tiers.cache_dir || tiers.cache_store;
 }
 
-Outside::Outside(const EngineOptions& options, const Digest& digest) : model(digest) {
+TierSet::TierSet(const EngineOptions& options, const Digest& digest) : model(digest) {
   const TierOptions& chosen = options.tiers;
-  std::deque<Shelf>& made = options.prefix_cache ? shelves : unused_shelves;
+  std::deque<OpenTier>& made = options.prefix_cache ? used : unused;
   if (chosen.cache_dir) {
     std::error_code ignored;
     const std::filesystem::path journal =
@@ -78,23 +78,23 @@ Outside::Outside(const EngineOptions& options, const Digest& digest) : model(dig
         journals_for(fmt::format("redis://{}/{}", address.text(), address.database)));
   }
   for (const std::string& peer : chosen.peers) {
-    neighbours.emplace_back(tiers::parse_peer_address(peer), chosen.peer_key, model);
+    peers.emplace_back(tiers::parse_peer_address(peer), chosen.peer_key, model);
   }
 }
 
-std::vector<tiers::Deleter*> Outside::deleters() {
+std::vector<tiers::Deleter*> TierSet::deleters() {
   std::vector<tiers::Deleter*> all;
-  for (Shelf& shelf : shelves.empty() ? unused_shelves : shelves) all.push_back(&shelf.deleter());
+  for (OpenTier& tier : used.empty() ? unused : used) all.push_back(&tier.deleter());
   return all;
 }
 
-std::vector<TierStats> Outside::stats() {
+std::vector<TierStats> TierSet::stats() {
   std::vector<TierStats> all;
-  for (Shelf& shelf : shelves) add_traffic(shelf.health().traffic(), all.emplace_back(TierStats{shelf.name()}));
-  TierStats peers{"peer"};
-  add_traffic(strangers.traffic(), peers);
-  for (const Neighbour& neighbour : neighbours) add_traffic(neighbour.health.traffic(), peers);
-  if (!neighbours.empty() || peers.failures > 0) all.push_back(std::move(peers));
+  for (OpenTier& tier : used) add_traffic(tier.health().traffic(), all.emplace_back(TierStats{tier.name()}));
+  TierStats pulls{"peer"};
+  add_traffic(no_peer.traffic(), pulls);
+  for (const OpenPeer& peer : peers) add_traffic(peer.health.traffic(), pulls);
+  if (!peers.empty() || pulls.failures > 0) all.push_back(std::move(pulls));
   return all;
 }
 

@@ -5,25 +5,26 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine.h"
 #include "kv_transfer/tiers/deleter.h"
 #include "kv_transfer/tiers/health.h"
 #include "kv_transfer/tiers/peer.h"
+#include "quire/options.h"
+#include "spec/transfers.h"
 
 namespace quire {
 
 /// A tier, how it is doing, and what it has yet to delete. Any thread may use it.
-class Shelf {
+class OpenTier {
  public:
-  Shelf(std::string name, std::string label, std::unique_ptr<tiers::Tier> tier,
-        std::vector<tiers::DeletionJournal> journals)
+  OpenTier(std::string name, std::string label, std::unique_ptr<tiers::Tier> tier,
+           std::vector<tiers::DeletionJournal> journals)
       : name_(std::move(name)),
         tier_(std::move(tier)),
         health_(std::move(label)),
         deleter_(*tier_, health_, std::move(journals)) {}
 
   const std::string& name() const { return name_; }
-  tiers::Tier& tier() const { return *tier_; }
+  tiers::Tier& storage() const { return *tier_; }
   tiers::Health& health() { return health_; }
   tiers::Deleter& deleter() { return deleter_; }
 
@@ -34,16 +35,17 @@ class Shelf {
   tiers::Deleter deleter_;
 };
 
-struct Neighbour {
-  Neighbour(const tiers::Address& address, const std::string& secret, const Digest& model)
-      : peer(address, secret, model), health("the peer " + address.text()) {}
+/// Another worker, and how it is doing.
+struct OpenPeer {
+  OpenPeer(const tiers::Address& address, const std::string& secret, const Digest& model)
+      : client(address, secret, model), health("the peer " + address.text()) {}
 
-  tiers::Peer peer;
+  tiers::Peer client;
   tiers::Health health;
 };
 
-/// All the places beyond this process that have state for it.
-struct Outside {
+/// All the places beyond this process that have KV for it.
+struct TierSet {
   /// Throws Error(bad_setting) for what could never work, without touching any of them.
   static void check(const TierOptions& options);
 
@@ -51,7 +53,7 @@ struct Outside {
   static bool is_wanted(const EngineOptions& options);
 
   /// `digest` is of the weights and the numeric settings.
-  Outside(const EngineOptions& options, const Digest& digest);
+  TierSet(const EngineOptions& options, const Digest& digest);
 
   std::vector<TierStats> stats();
 
@@ -59,10 +61,10 @@ struct Outside {
   std::vector<tiers::Deleter*> deleters();
 
   Digest model;
-  std::deque<Shelf> shelves;         ///< The quickest first.
-  std::deque<Shelf> unused_shelves;  ///< In their place without the prefix cache: only deletions reach them.
-  std::deque<Neighbour> neighbours;
-  tiers::Health strangers{"a handover"};  ///< Takes the faults of pulls when there is no peer.
+  std::deque<OpenTier> used;    ///< The quickest first.
+  std::deque<OpenTier> unused;  ///< In their place without the prefix cache: only deletions reach them.
+  std::deque<OpenPeer> peers;
+  tiers::Health no_peer{"a handover"};  ///< Takes the faults of pulls when there is no peer.
 };
 
 }  // namespace quire

@@ -4,13 +4,14 @@
 
 namespace quire {
 
-Steering::Steering(std::shared_ptr<const Constraint> constraint, std::vector<TokenId> end_tokens, int vocabulary_size)
+GrammarMask::GrammarMask(std::shared_ptr<const Constraint> constraint, std::vector<TokenId> end_tokens,
+                         int vocabulary_size)
     : constraint_(std::move(constraint)),
       end_tokens_(std::move(end_tokens)),
       vocabulary_size_(vocabulary_size),
       cursor_(constraint_->start()) {}
 
-Steering::Choices Steering::choices(std::span<const TokenId> stops, bool too_early) {
+GrammarMask::Choices GrammarMask::choices(std::span<const TokenId> stops, bool too_early) {
   using Next = ConstraintCursor::Next;
   const Next next = read_mask();
   if (next == Next::anything) return {};
@@ -29,20 +30,20 @@ Steering::Choices Steering::choices(std::span<const TokenId> stops, bool too_ear
   return {mask_, nothing_else};
 }
 
-ConstraintCursor::Next Steering::read_mask() {
+ConstraintCursor::Next GrammarMask::read_mask() {
   mask_.resize(mask_words(vocabulary_size_));
   const ConstraintCursor::Next next = cursor_->next(mask_);
   mask_.back() &= ~std::uint64_t{0} >> (mask_.size() * 64 - vocabulary_size_);
   return next;
 }
 
-void Steering::set_all(std::span<const TokenId> tokens, bool allowed) {
+void GrammarMask::set_all(std::span<const TokenId> tokens, bool allowed) {
   for (const TokenId token : tokens) {
     if (token >= 0 && token < vocabulary_size_) set_token(mask_, token, allowed);
   }
 }
 
-bool Steering::allows_none() const {
+bool GrammarMask::allows_none() const {
   return std::ranges::all_of(mask_, [](std::uint64_t word) { return word == 0; });
 }
 

@@ -6,13 +6,13 @@
 #include <span>
 #include <vector>
 
-#include "engine/request.h"
+#include "sampling/sampling.h"
 #include "spec/constraint.h"
 
 namespace quire {
 
 /// Applies a constraint to one reply, and settles where the tokens that end a reply may come.
-class Steering {
+class GrammarMask {
  public:
   struct Choices {
     std::span<const std::uint64_t> allowed;  ///< A mask with at least one token, or empty for all.
@@ -20,7 +20,7 @@ class Steering {
     std::optional<FinishReason> finish;      ///< There is none to draw.
   };
 
-  Steering(std::shared_ptr<const Constraint> constraint, std::vector<TokenId> end_tokens, int vocabulary_size);
+  GrammarMask(std::shared_ptr<const Constraint> constraint, std::vector<TokenId> end_tokens, int vocabulary_size);
 
   /// The next token's. `stops` are the tokens that would end this reply; with `too_early`, they come only if nothing
   /// else can. The mask lasts until the next call.

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "spec/vision.h"
+
 namespace quire {
 namespace {
 
 /// A search reads 4 bytes for each token, where attention reads thousands, so it needs no index. This limits it for
 /// models whose attention does not grow.
-constexpr int kFurthestLookup = 1 << 15;
+constexpr int kFurthestSearch = 1 << 15;
 
-/// For each grade of match: its shortest length, and the chance to assume before any guess has been scored.
+/// For each grade of match: its shortest length, and the chance to assume before any draft has been scored.
 constexpr std::array kGradeLengths{1, 2, 3, 5, 8, 16};
 constexpr std::array kFirstChances{0.1F, 0.25F, 0.4F, 0.6F, 0.8F, 0.9F};
 constexpr float kFirstChanceWeight = 4;
@@ -17,19 +19,19 @@ constexpr float kRecordFading = 0.96F;
 
 }  // namespace
 
-Lookup::Lookup(int reach) : reach_(std::min(reach, kFurthestLookup)) {}
+NgramProposer::NgramProposer(int window) : window_(std::min(window, kFurthestSearch)) {}
 
-int Lookup::grade_of(int length) {
+int NgramProposer::grade_of(int length) {
   return static_cast<int>(std::ranges::upper_bound(kGradeLengths, length) - kGradeLengths.begin()) - 1;
 }
 
-float Lookup::chance_after(int length) const {
+float NgramProposer::chance_after(int length) const {
   const int grade = grade_of(length);
   return (records_[grade].right + kFirstChanceWeight * kFirstChances[grade]) /
          (records_[grade].all + kFirstChanceWeight);
 }
 
-void Lookup::score_last_guess(std::span<const TokenId> tokens) {
+void NgramProposer::score_last_draft(std::span<const TokenId> tokens) {
   for (; length_ > 0 && seen_ < std::ssize(tokens); ++seen_, ++source_) {
     const bool right = tokens[source_] == tokens[seen_];
     Record& record = records_[grade_of(length_)];
@@ -40,8 +42,8 @@ void Lookup::score_last_guess(std::span<const TokenId> tokens) {
 }
 
 /// Of equal matches, the one that is being followed stays; otherwise the latest wins.
-void Lookup::search(std::span<const TokenId> tokens) {
-  const int first = std::max(seen_ - reach_, 0);
+void NgramProposer::search(std::span<const TokenId> tokens) {
+  const int first = std::max(seen_ - window_, 0);
   for (int end = seen_ - 1; end > first && length_ < kLongestMatch; --end) {
     if (tokens[end - 1] != tokens.back()) [[likely]] {
       continue;
@@ -55,15 +57,15 @@ void Lookup::search(std::span<const TokenId> tokens) {
   }
 }
 
-void Lookup::guess(std::span<const TokenId> tokens, int most, Draft& draft) {
-  score_last_guess(tokens);
+void NgramProposer::propose(std::span<const TokenId> tokens, int most, Draft& draft) {
+  score_last_draft(tokens);
   search(tokens);
   draft.size = 0;
   float chance = 1;
   for (int at = 0; length_ > 0 && at < std::min(most, Draft::kMostTokens); ++at) {
     // A match that runs into the end repeats itself.
     const TokenId token = tokens[source_ + at % (seen_ - source_)];
-    if (ViewNames::is_name(token)) break;
+    if (is_tile_name(token)) break;
     chance *= chance_after(length_ + at);
     draft.tokens[at] = token;
     draft.chances[at] = chance;

@@ -313,7 +313,7 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
     const TokenId token =
         index < sequence.end() ? sequence.cached.tokens[index.value()] : sequence.draft.tokens[index - sequence.end()];
-    batch.tokens.push_back(TileNames::is_name(token) ? vision_.token : token);
+    batch.tokens.push_back(is_tile_name(token) ? vision_.token : token);
     batch.positions.push_back(place_of(sequence, index));
   }
   plan.sequences.push_back(&sequence);

@@ -1,23 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <tuple>
 #include <vector>
 
 #include "cache/kv_cache.h"
+#include "spec/draft.h"
 
 namespace quire {
-
-/// Tokens that may come next in a sequence.
-struct Draft {
-  static constexpr int kMostTokens = 15;
-
-  int size = 0;
-  std::array<TokenId, kMostTokens> tokens{};
-  std::array<float, kMostTokens> chances{};  ///< That a token and all before it are right.
-};
 
 /// How far a sequence's fetch from the tiers has come.
 class FetchProgress {

@@ -55,6 +55,11 @@ struct Vision {
   }
 };
 
+/// In a scheduled sequence, each token of a tile is replaced by the name that the cache gives the tile.
+constexpr bool is_tile_name(TokenId token) {
+  return token < 0;
+}
+
 /// One view of a picture, as consecutive tokens of a sequence: its grid, row by row.
 ///
 /// With grid positions, a view that starts at position `p` gives its token in row `r` and column `c` the place

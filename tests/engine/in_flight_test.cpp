@@ -115,7 +115,8 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
                       }
                     },
                     ignores_leases};
-  Loop loop(Runner(std::move(backend), std::move(loaded), settings), threads, settings, options);
+  Loop loop(Executor(std::move(backend), std::move(loaded), settings.layout, settings.capacity(), settings.load.bound),
+            threads, settings, options);
 
   StormReport report;
   std::mt19937 random(1);
@@ -126,7 +127,7 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
       number = random() % requests.size();
       arrivals.push_back(
           {.job = std::make_unique<Job>(requests[number], CacheScope(), EngineInfo{.max_context = 110}, kUnlimited)});
-      arrivals.back().job->make_keys({});
+      arrivals.back().job->make_transfer({});
     }
     std::vector<Stream> streams = loop.submit(std::move(arrivals), {});
     for (int cancels = 0; cancels < 2; ++cancels) {

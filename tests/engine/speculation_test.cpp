@@ -6,32 +6,32 @@
 namespace quire::testing {
 namespace {
 
-std::vector<TokenId> guess_after(Lookup& lookup, const std::vector<TokenId>& tokens, int most = 4) {
+std::vector<TokenId> draft_after(NgramProposer& proposer, const std::vector<TokenId>& tokens, int most = 4) {
   Draft draft;
-  lookup.guess(tokens, most, draft);
+  proposer.propose(tokens, most, draft);
   return {draft.tokens.begin(), draft.tokens.begin() + draft.size};
 }
 
-std::vector<TokenId> first_guess(const std::vector<TokenId>& tokens, int reach = kUnlimited) {
-  Lookup lookup(reach);
-  return guess_after(lookup, tokens);
+std::vector<TokenId> first_draft(const std::vector<TokenId>& tokens, int reach = kUnlimited) {
+  NgramProposer proposer(reach);
+  return draft_after(proposer, tokens);
 }
 
-TEST(Lookup, GuessesWhatFollowedTheLongestAndThenTheLatestMatch) {
+TEST(NgramProposer, ProposesWhatFollowedTheLongestAndThenTheLatestMatch) {
   using ::testing::ElementsAre;
-  EXPECT_THAT(first_guess({1, 2, 3, 4, 5, 9, 2, 7, 1, 2}), ElementsAre(3, 4, 5, 9));
-  EXPECT_THAT(first_guess({2, 3, 4, 2, 5, 6, 7, 8, 2}), ElementsAre(5, 6, 7, 8));
-  EXPECT_THAT(first_guess({7, 1, 2, 1, 2}), ElementsAre(1, 2, 1, 2));
-  EXPECT_THAT(first_guess({1, 2, -1, -1, 3, 1}), ElementsAre(2));  // A picture cannot be guessed.
-  EXPECT_THAT(first_guess({1, 2, 3}), ElementsAre());
-  EXPECT_THAT(first_guess({1, 2, 3, 4, 1}, 3), ElementsAre());
+  EXPECT_THAT(first_draft({1, 2, 3, 4, 5, 9, 2, 7, 1, 2}), ElementsAre(3, 4, 5, 9));
+  EXPECT_THAT(first_draft({2, 3, 4, 2, 5, 6, 7, 8, 2}), ElementsAre(5, 6, 7, 8));
+  EXPECT_THAT(first_draft({7, 1, 2, 1, 2}), ElementsAre(1, 2, 1, 2));
+  EXPECT_THAT(first_draft({1, 2, -1, -1, 3, 1}), ElementsAre(2));  // A picture cannot be drafted.
+  EXPECT_THAT(first_draft({1, 2, 3}), ElementsAre());
+  EXPECT_THAT(first_draft({1, 2, 3, 4, 1}, 3), ElementsAre());
 }
 
-TEST(Lookup, ChancesFollowHowEarlierGuessesFared) {
+TEST(NgramProposer, ChancesFollowHowEarlierDraftsFared) {
   const auto chance_after = [](const std::vector<TokenId>& text) {
-    Lookup lookup(kUnlimited);
+    NgramProposer proposer(kUnlimited);
     Draft draft;
-    for (std::size_t end = 100; end <= text.size(); ++end) lookup.guess(std::span(text).first(end), 1, draft);
+    for (std::size_t end = 100; end <= text.size(); ++end) proposer.propose(std::span(text).first(end), 1, draft);
     return draft.size == 1 ? draft.chances[0] : -1;
   };
   std::vector<TokenId> copied;
@@ -75,13 +75,13 @@ TEST_P(Speculation, ChangesNoBitAndLeavesOnlyTrueTokensInTheCache) {
   EXPECT_EQ(stats.generated_tokens, 4 * 300);
   EXPECT_EQ(stats.computed_tokens, stats.prompt_tokens + 4 * 299);
 
-  // One sequel goes on from each reply. The other repeats a token where the reply did not, as a wrong guess did.
+  // One sequel goes on from each reply. The other repeats a token where the reply did not, as a wrong draft token did.
   for (std::size_t at = 0; at < requests.size(); ++at) {
     const std::vector<TokenId> whole = followed_by(requests[at].prompt, cold[at]);
     const auto turn = std::adjacent_find(whole.begin() + 60, whole.end() - 2, std::not_equal_to());
-    std::vector<TokenId> guessed(whole.begin(), turn + 1);
-    guessed.insert(guessed.end(), 3, *turn);
-    const std::vector sequels{request_for(whole, 3), request_for(guessed, 3)};
+    std::vector<TokenId> drafted(whole.begin(), turn + 1);
+    drafted.insert(drafted.end(), 3, *turn);
+    const std::vector sequels{request_for(whole, 3), request_for(drafted, 3)};
     const std::vector<StreamUpdate> replies = run_one_by_one(engine, sequels);
     expect_equal(replies, run_cold(tiny_model(name), options, sequels), "a sequel");
     EXPECT_EQ(replies[0].cached_tokens, whole.size() - 1);

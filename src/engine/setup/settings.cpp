@@ -87,7 +87,7 @@ Settings settle(const EngineOptions& options, const Model& model) {
   if (options.kv_bits != 16 && options.kv_bits != 8 && options.kv_bits != 4) {
     fail(ErrorKind::bad_setting, "--kv-bits is {}, but must be 16, 8 or 4", options.kv_bits);
   }
-  Outside::check(options.tiers);
+  TierSet::check(options.tiers);
   Settings settings;
   settings.threads = checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
   settings.load.bound = settle_bound(options);

@@ -25,6 +25,11 @@ struct Settings {
   /// Of the weights and of every setting that the cache's bits depend on. Only tiers and peers need it.
   std::optional<Digest> digest;
   PoolProbe probe;
+
+  Capacity capacity() const {
+    const int view_tokens = vision ? std::min(vision->most_view_tokens(), max_context) : 0;
+    return {pool_blocks, limits.rows(), limits.outputs, max_context, view_tokens};
+  }
 };
 
 /// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "backend/backend.h"
+#include "kv_transfer/tiers/keys.h"
+#include "scheduler/scheduler.h"
+#include "spec/transfers.h"
+
+namespace quire {
+
+/// What a connector keeps for one sequence. Making it hashes the prompt, so that is left to the submitting thread.
+class SequenceTransfer {
+ public:
+  SequenceTransfer(const tiers::KeyChain::Scope& scope, const CachedSequence& sequence,
+                   std::optional<WorkerAddress> prefiller)
+      : prefilled_by(std::move(prefiller)), keys_(scope, sequence.tiles) {
+    keys_.extend(sequence.tokens);
+  }
+
+  std::optional<WorkerAddress> prefilled_by;  ///< Until that worker has been told to let go.
+
+  /// For all the tokens that the sequence has.
+  tiers::KeyChain& keys(const CachedSequence& sequence) {
+    keys_.extend(sequence.tokens);
+    return keys_;
+  }
+
+  Digest handover_name(const CachedSequence& sequence) const {
+    return keys_.digest(TokenIndex(sequence.prompt_length - 1));
+  }
+
+ private:
+  tiers::KeyChain keys_;
+};
+
+/// Moves KV into and out of the process. When it is made, it becomes the scheduler's Fetcher and the cache's write-back
+/// handler. These members are for the engine's thread.
+class KvConnector {
+ public:
+  /// They must outlive it.
+  struct Parts {
+    Backend& backend;
+    KvCache& cache;
+    Scheduler& scheduler;
+  };
+
+  virtual ~KvConnector() = default;
+
+  /// Before the scheduler gets the sequence.
+  virtual void add(const Sequence& sequence, SequenceTransfer transfer) = 0;
+
+  virtual void prompt_done(const Sequence& sequence) = 0;
+
+  /// After the scheduler has let go of it. Its offer, if any, becomes a handover.
+  virtual void remove(const Sequence& sequence) = 0;
+
+  /// Ends a tenant's handovers.
+  virtual void forget(TenantId tenant) = 0;
+
+  /// Takes in what other threads have done, and gives them more.
+  virtual void poll() = 0;
+};
+
+}  // namespace quire

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "base/index.h"
+
+// How a reply is sampled, and what comes of it.
+
+namespace quire {
+
+/// How the next token is chosen: bias and penalties, then temperature, top-k, top-p and min-p, in that order.
+struct Sampling {
+  float temperature = 1;  ///< 0 takes the likeliest token.
+  int top_k = 0;          ///< 0 or -1 keeps all.
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;  ///< On tokens of the prompt and the reply.
+  float presence_penalty = 0;    ///< On tokens of the reply.
+  float frequency_penalty = 0;   ///< On tokens of the reply.
+  std::vector<std::pair<TokenId, float>> logit_bias;
+  std::uint64_t seed = 0;
+  int choice = 0;  ///< Which of a seed's independent streams to draw from, for `n` choices.
+};
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+/// The model's own log-probability of a token, before temperature and penalties.
+struct TokenLogprob {
+  TokenId token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+/// One generated token, or one scored token of the prompt.
+struct TokenEvent {
+  TokenId token = 0;
+  bool in_prompt = false;
+  bool ends_reply = false;  ///< An end or stop token: it counts as generated, but is not part of the text.
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  ///< Likeliest first.
+
+  bool operator==(const TokenEvent&) const = default;
+};
+
+enum class FinishReason {
+  stop,       ///< An end or stop token.
+  length,     ///< `max_tokens`, or the end of the context.
+  cancelled,  ///< By its reader, or by shutdown.
+  failed,     ///< The model gave logits that are not numbers.
+  lost,       ///< The device has failed.
+  stuck,      ///< The constraint passed its limit of work, or needs a byte that no token spells.
+};
+
+}  // namespace quire
