@@ -23,7 +23,8 @@ find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-set(quire_layers base spec formats text image cache scheduler backend kv_transfer models sampling executor engine server library cli)
+set(quire_layers base spec formats text image cache scheduler backend kv_transfer models sampling executor engine chat dialects server
+                 api cli)
 if(NOT PROJECT_IS_TOP_LEVEL)
   list(REMOVE_ITEM quire_layers cli)
 endif()

@@ -7,7 +7,7 @@ function(quire_layer name)
   list(TRANSFORM arg_USES PREPEND quire_)
   target_link_libraries(quire_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   # Optimising takes most of a sanitized build's time, and the tests spend little of theirs in these layers.
-  if(QUIRE_SANITIZE AND NOT QUIRE_FUZZ AND name MATCHES "^(formats|text|models|kv_transfer|server|library|config)$")
+  if(QUIRE_SANITIZE AND NOT QUIRE_FUZZ AND name MATCHES "^(formats|text|models|kv_transfer|chat|dialects|server|config)$")
     target_compile_options(quire_${name} PRIVATE -O0)
   endif()
 endfunction()

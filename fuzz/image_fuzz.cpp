@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "chat/media/sources.h"
 #include "image/prepare.h"
-#include "server/media/sources.h"
 
 namespace quire {
 namespace {

@@ -10,11 +10,11 @@
 
 #include "base/json_writer.h"
 #include "base/utf8.h"
-#include "server/anthropic/request.h"
+#include "dialects/anthropic/request.h"
+#include "dialects/openai/request.h"
+#include "dialects/responses/request.h"
 #include "server/http/request_reader.h"
-#include "server/openai/request.h"
 #include "server/origins.h"
-#include "server/responses/request.h"
 #include "server/routes.h"
 
 namespace quire {

@@ -21,8 +21,10 @@ USES = {
     "sampling": ["spec"],
     "executor": ["backend", "models", "sampling"],
     "engine": ["text", "scheduler", "executor", "kv_transfer"],
-    "server": ["engine", "image"],
-    "library": ["server"],
+    "chat": ["engine", "text", "image"],
+    "dialects": ["chat"],
+    "server": ["dialects"],
+    "api": ["dialects"],
     "cli": ["server"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

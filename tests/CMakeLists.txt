@@ -9,3 +9,5 @@ foreach(layer IN LISTS quire_layers)
     add_subdirectory(${layer})
   endif()
 endforeach()
+# For src/api, since tests/api holds the tests of the HTTP API.
+add_subdirectory(api_library)

@@ -5,8 +5,8 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET GLOBAL libedit)
 
 quire_layer(config SOURCES config_file.cpp USES base PRIVATE tomlplusplus::tomlplusplus yaml-cpp)
 
-add_library(quire_commands OBJECT batch_results.cpp bench.cpp chat.cpp generate.cpp line_reader.cpp load.cpp perplexity.cpp
-                                  plan.cpp progress.cpp serve.cpp talk.cpp verify.cpp)
+add_library(quire_commands OBJECT batch/results.cpp batch/runner.cpp bench.cpp chat.cpp generate.cpp line_reader.cpp load.cpp perplexity.cpp
+                                  plan.cpp progress.cpp serve.cpp console_session.cpp verify.cpp)
 target_link_libraries(quire_commands PUBLIC quire_server quire_engine PkgConfig::libedit
                                      PRIVATE nlohmann_json::nlohmann_json)
 

@@ -1,8 +1,8 @@
 #include "base/utf8.h"
+#include "cli/console_session.h"
 #include "cli/line_reader.h"
 #include "cli/load.h"
 #include "cli/signals.h"
-#include "cli/talk.h"
 
 namespace quire::cli {
 namespace {

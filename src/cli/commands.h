@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "chat/generation.h"
+#include "chat/media/picture_loader.h"
+#include "chat/prompt_builder.h"
 #include "quire/options.h"
-#include "server/generation.h"
 #include "server/http/limits.h"
-#include "server/media/picture_loader.h"
-#include "server/prompter.h"
 
 // Each command writes its result to standard output and all else to standard error, and throws Error.
 

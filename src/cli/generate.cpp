@@ -4,11 +4,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "cli/batch_results.h"
+#include "cli/batch/results.h"
+#include "cli/batch/runner.h"
+#include "cli/console_session.h"
 #include "cli/load.h"
 #include "cli/signals.h"
-#include "cli/talk.h"
-#include "server/batch.h"
 
 namespace quire::cli {
 namespace {

@@ -1,22 +1,14 @@
 find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 # The package's CMake file also demands the libraries of its own HTTP server and client.
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
 
 quire_layer(server
-  SOURCES api_keys.cpp batch.cpp exchange.cpp failure.cpp generation.cpp memory_account.cpp metrics.cpp origins.cpp
-          preparation.cpp reply_check.cpp routes.cpp server.cpp status_routes.cpp text_offsets.cpp worker_pool.cpp
-          field.cpp foreign_fields.cpp handover.cpp prompter.cpp turns.cpp
+  SOURCES api_keys.cpp exchange.cpp metrics.cpp origins.cpp preparation.cpp reply_check.cpp routes.cpp server.cpp
+          status_routes.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
-          media/address.cpp media/data_url.cpp media/download.cpp media/picture_loader.cpp media/picture_memo.cpp
-          media/quota.cpp media/sources.cpp
-          block_writer.cpp request_fields.cpp tool_list.cpp
-          anthropic/reply.cpp anthropic/request.cpp
-          openai/reply.cpp openai/request.cpp
-          responses/reply.cpp responses/request.cpp responses/tools.cpp
-  USES engine text image
-  PRIVATE Boost::headers CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::prometheus)
+  USES dialects
+  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::prometheus)
 
 target_compile_definitions(quire_server PRIVATE QUIRE_VERSION="${PROJECT_VERSION}")
 

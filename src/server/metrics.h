@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "chat/media/picture_loader.h"
 #include "engine/engine.h"
-#include "server/media/picture_loader.h"
 
 namespace quire {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/failure.h"
+#include "dialects/failure.h"
 #include "server/http/message.h"
 
 namespace quire {

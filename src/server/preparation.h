@@ -6,10 +6,10 @@
 #include <stop_token>
 #include <string>
 
+#include "chat/runtime/memory_account.h"
+#include "chat/runtime/worker_pool.h"
 #include "server/http/transport.h"
-#include "server/memory_account.h"
 #include "server/routes.h"
-#include "server/worker_pool.h"
 
 namespace quire {
 

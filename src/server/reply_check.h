@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
-#include "server/generation.h"
-#include "server/worker_pool.h"
+#include "chat/generation.h"
+#include "chat/runtime/worker_pool.h"
 
 namespace quire {
 

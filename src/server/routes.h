@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "base/json_writer.h"
-#include "server/failure.h"
-#include "server/generation.h"
+#include "chat/generation.h"
+#include "chat/runtime/workers.h"
+#include "dialects/failure.h"
+#include "dialects/reply_writer.h"
 #include "server/http/message.h"
-#include "server/reply_writer.h"
-#include "server/workers.h"
 
 namespace quire {
 

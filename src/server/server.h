@@ -6,13 +6,13 @@
 #include <string>
 #include <utility>
 
+#include "chat/generation.h"
+#include "chat/media/picture_loader.h"
+#include "chat/prompt_builder.h"
 #include "engine/engine.h"
 #include "server/api_keys.h"
-#include "server/generation.h"
 #include "server/http/transport.h"
-#include "server/media/picture_loader.h"
 #include "server/origins.h"
-#include "server/prompter.h"
 
 namespace quire {
 

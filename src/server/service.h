@@ -4,13 +4,13 @@
 #include <ctime>
 #include <utility>
 
+#include "chat/prompt_builder.h"
+#include "chat/runtime/memory_account.h"
+#include "chat/runtime/workers.h"
 #include "engine/engine.h"
-#include "server/memory_account.h"
 #include "server/metrics.h"
 #include "server/open_requests.h"
-#include "server/prompter.h"
 #include "server/server.h"
-#include "server/workers.h"
 
 namespace quire {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "server/failure.h"
+#include "dialects/failure.h"
 #include "server/http/message.h"
 
 namespace quire::http {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/failure.h"
+#include "dialects/failure.h"
 #include "server/http/limits.h"
 #include "server/http/listener.h"
 #include "server/http/message.h"

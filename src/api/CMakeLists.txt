@@ -1,0 +1,10 @@
+# One shared library with all the layers inside, so that its users need none of Quire's own dependencies.
+add_library(quire_library SHARED llm.cpp)
+add_library(quire::quire ALIAS quire_library)
+target_link_libraries(quire_library PRIVATE quire_chat)
+target_compile_features(quire_library PUBLIC cxx_std_20)
+target_include_directories(quire_library PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(quire_library PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+set_target_properties(quire_library PROPERTIES OUTPUT_NAME quire EXPORT_NAME quire
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

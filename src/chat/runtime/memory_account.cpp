@@ -1,0 +1,103 @@
+#include "chat/runtime/memory_account.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+
+#include "base/error.h"
+#include "base/interrupts.h"
+#include "base/memory.h"
+#include "base/units.h"
+
+namespace quire {
+namespace {
+
+/// The limit on connections bounds requests this small, so large ones can never crowd them out. The number of workers
+/// does the same for their small needs.
+constexpr std::size_t kUnchargedBytes = std::size_t{64} << 10;
+constexpr std::size_t kUnchargedWorkingBytes = std::size_t{256} << 10;
+
+/// Work is charged in whole steps of this size, so that most checks touch nothing that threads share.
+constexpr std::size_t kChargeStep = std::size_t{64} << 10;
+
+/// This much goes back to the system before other requests take its place in the budget.
+constexpr std::size_t kTrimmedAtOnceBytes = std::size_t{4} << 20;
+
+/// Brings `share` to `wanted`. If `free` cannot cover that, it takes what there is, or with `whole` nothing.
+void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_t wanted, bool whole) {
+  if (wanted == share) return;
+  std::size_t before = free;
+  std::size_t granted = 0;
+  do {
+    granted = std::min(wanted, before + share);
+    if (whole && granted < wanted) return;
+  } while (!free.compare_exchange_weak(before, before + share - granted));
+  share = granted;
+}
+
+}  // namespace
+
+MemoryAccount::~MemoryAccount() {
+  budget_.free_ += charged_;
+  budget_.free_scratch_ += scratch_;
+  budget_.trimmer_.request(charged_ > kTrimmedAtOnceBytes);
+}
+
+void MemoryAccount::set_buffers(std::size_t bytes) {
+  if (!hold(bytes + built_)) refuse(bytes + built_);
+  buffers_ = bytes;
+}
+
+void MemoryAccount::measure(const std::stop_token& stop, const std::function<void()>& work) {
+  const std::int64_t zero = thread_heap_bytes() - static_cast<std::int64_t>(built_);
+  const auto held = [&] { return static_cast<std::size_t>(std::max<std::int64_t>(thread_heap_bytes() - zero, 0)); };
+  std::size_t needed = 0;
+  std::size_t most_held = 0;
+  std::exception_ptr thrown;
+  try {
+    const InterruptScope scope([&](std::size_t bytes_to_allocate) {
+      most_held = std::max(most_held, held());
+      needed = buffers_ + held() + bytes_to_allocate;
+      if (stop.stop_requested() || !hold_while_working(needed)) throw Interrupted();
+    });
+    work();
+  } catch (const std::exception&) {
+    thrown = std::current_exception();
+  }
+  // Before another worker may take that much, since each thread's allocator would keep its own.
+  if (most_held > held() + kTrimmedAtOnceBytes) return_free_memory();
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const Interrupted&) {
+    if (stop.stop_requested()) fail(ErrorKind::unavailable, "the request was cancelled");
+    refuse(needed);
+  }
+  built_ = held();
+  if (!hold(buffers_ + built_)) refuse(buffers_ + built_);
+  resize_share(budget_.free_scratch_, scratch_, 0, true);
+  budget_.trimmer_.request();
+}
+
+bool MemoryAccount::hold(std::size_t bytes) {
+  const std::size_t wanted = bytes <= kUnchargedBytes ? 0 : bytes;
+  resize_share(budget_.free_, charged_, wanted, true);
+  return charged_ == wanted;
+}
+
+bool MemoryAccount::hold_while_working(std::size_t bytes) {
+  const std::size_t beyond = bytes - std::min(bytes, charged_ + kUnchargedWorkingBytes);
+  const std::size_t wanted = (beyond + kChargeStep - 1) / kChargeStep * kChargeStep;
+  resize_share(budget_.free_scratch_, scratch_, wanted, false);
+  return scratch_ == wanted || hold(charged_ + std::max(wanted - scratch_, 2 * kChargeStep));
+}
+
+void MemoryAccount::refuse(std::size_t bytes) const {
+  if (bytes > budget_.total_) {
+    fail(ErrorKind::queue_full,
+         "the request needs at least {} of memory, and all requests together may hold {} (--max-buffered)",
+         format_size(bytes), format_size(budget_.total_));
+  }
+  fail(ErrorKind::queue_full, "the server holds too many large requests and replies (--max-buffered)");
+}
+
+}  // namespace quire

@@ -1,0 +1,376 @@
+#include "chat/turns.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/interrupts.h"
+#include "base/units.h"
+#include "text/message_content.h"
+#include "text/reply/call_text.h"
+
+namespace quire {
+namespace {
+
+struct TurnCall {
+  std::optional<std::string> id;
+  std::string name;
+  Json arguments;
+};
+
+/// A message while it is being rewritten.
+struct Turn {
+  Role role = Role::user;
+  MessageContent content;
+  std::optional<std::string> name;
+  std::optional<std::string> reasoning;
+  std::vector<TurnCall> calls;
+  std::optional<std::string> call_id;
+  bool is_recast = false;  ///< It came with another role.
+};
+
+using Turns = std::vector<Turn>;
+
+/// Arguments are JSON inside strings, where the body's limit on values does not reach.
+void limit_arguments(const Conversation& conversation) {
+  constexpr std::size_t kMaxBytes = std::size_t{16} << 20;
+  std::size_t bytes = 0;
+  for (const Message& message : conversation.messages) {
+    for (const ToolCall& call : message.tool_calls) {
+      if (call.arguments && call.arguments->is_string()) bytes += call.arguments->get_ref<const std::string&>().size();
+    }
+  }
+  if (bytes > kMaxBytes) fail_field("messages", "holds more than {} of tool calls' arguments", format_size(kMaxBytes));
+}
+
+/// Templates expect an object. A model may have written arguments that are not one, and those go back as they came.
+Json parsed_arguments(const Json* arguments) {
+  if (arguments == nullptr) return Json::object();
+  if (!arguments->is_string()) return *arguments;
+  const auto& text = arguments->get_ref<const std::string&>();
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Json::object();
+  try {
+    Json parsed = parse_json(text, "arguments", ErrorKind::bad_request);
+    return parsed.is_object() ? std::move(parsed) : Json(text);
+  } catch (const Error&) {
+    return text;
+  }
+}
+
+/// `pictures` are the message's own.
+MessageContent content_of(const Message& message, std::span<const PicturePart> pictures) {
+  MessageContent content;
+  std::size_t done = 0;
+  const auto add_text_up_to = [&](std::size_t end) {
+    check_interrupts();
+    content.add_part({message.content.substr(done, end - done)});
+    done = end;
+  };
+  const auto add_up_to = [&](std::size_t end) {
+    for (; !pictures.empty() && pictures.front().offset <= end; pictures = pictures.subspan(1)) {
+      add_text_up_to(pictures.front().offset);
+      content.add_picture();
+    }
+    add_text_up_to(end);
+  };
+  for (const std::size_t start : message.part_starts) add_up_to(start);
+  add_up_to(message.content.size());
+  return content;
+}
+
+Turns turns_of(const Conversation& conversation, const ReplyFormat& format) {
+  const bool needs_objects = !layout_of(format).has_json_arguments();
+  Turns turns;
+  turns.reserve(conversation.messages.size());
+  for (const Message& message : conversation.messages) {
+    const auto pictures = std::ranges::equal_range(conversation.pictures, turns.size(), {}, &PicturePart::message);
+    Turn turn{message.role, content_of(message, pictures), message.name, message.reasoning, {}, message.tool_call_id};
+    for (const ToolCall& call : message.tool_calls) {
+      check_interrupts();
+      Json arguments = parsed_arguments(call.arguments.get());
+      if (needs_objects && !arguments.is_object()) arguments = Json::object({{"arguments", std::move(arguments)}});
+      turn.calls.push_back({call.id, call.name, std::move(arguments)});
+    }
+    turns.push_back(std::move(turn));
+  }
+  return turns;
+}
+
+/// Results that have no id answer the calls in order.
+void give_mistral_ids(Turns& turns) {
+  const auto fitted = [](const std::string& id) { return is_mistral_id(id) ? id : mistral_id_for(id); };
+  int calls = 0;
+  std::span<const TurnCall> unanswered;
+  for (Turn& turn : turns) {
+    check_interrupts();
+    for (TurnCall& call : turn.calls) {
+      check_interrupts();
+      call.id = fitted(call.id.value_or(fmt::format("call {}", calls++)));
+    }
+    if (turn.role != Role::tool) {
+      unanswered = turn.calls;
+      continue;
+    }
+    turn.call_id = fitted(turn.call_id.value_or(unanswered.empty() ? "" : *unanswered.front().id));
+    if (!unanswered.empty()) unanswered = unanswered.subspan(1);
+  }
+}
+
+/// Turns a message of several calls, and its `results`, into one message for each call, followed by its result.
+void split_calls(Turn turn, std::span<Turn> results, Turns& out) {
+  std::vector<TurnCall> calls = std::exchange(turn.calls, {});
+  std::multimap<std::string, std::size_t> by_id;
+  for (std::size_t at = 0; at < calls.size(); ++at) by_id.emplace(calls[at].id.value_or(""), at);
+  std::vector<bool> placed(calls.size());
+  std::size_t first_unplaced = 0;
+  const auto place = [&](std::size_t at) {
+    check_interrupts();
+    turn.calls.push_back(std::move(calls[at]));
+    out.push_back(std::exchange(turn, {.role = Role::assistant}));
+    placed[at] = true;
+    while (first_unplaced < calls.size() && placed[first_unplaced]) ++first_unplaced;
+  };
+  for (Turn& result : results) {
+    const auto found = by_id.find(result.call_id.value_or(""));
+    if (found != by_id.end() && !placed[found->second]) {
+      place(found->second);
+    } else if (first_unplaced < calls.size()) {
+      place(first_unplaced);
+    }
+    out.push_back(std::move(result));
+  }
+  while (first_unplaced < calls.size()) place(first_unplaced);
+}
+
+Turns with_single_calls(Turns turns) {
+  Turns out;
+  for (auto turn = turns.begin(); turn != turns.end();) {
+    check_interrupts();
+    const auto next = std::find_if(turn + 1, turns.end(), [](const Turn& later) { return later.role != Role::tool; });
+    if (turn->calls.size() > 1) {
+      split_calls(std::move(*turn), {turn + 1, next}, out);
+    } else {
+      std::move(turn, next, std::back_inserter(out));
+    }
+    turn = next;
+  }
+  return out;
+}
+
+void fit_reply(Turn& turn, const TemplateTraits& traits) {
+  check_interrupts();
+  const ReplyFormat& format = traits.format;
+  const bool has_thoughts = turn.reasoning && !turn.reasoning->empty();
+  if (!turn.calls.empty() && !traits.renders_calls) {
+    std::vector<WrittenCall> calls;
+    calls.reserve(turn.calls.size());
+    for (const TurnCall& call : turn.calls) calls.push_back({call.name, call.arguments});
+    turn.content.append(format.before_calls(), MessageContent(write_calls(format, calls)));
+    turn.calls.clear();
+  }
+  if (has_thoughts && traits.needs_thoughts_in_content) {
+    const ThinkTags& tags = *format.think;
+    MarkedText block;
+    block.add_markup(tags.opening());
+    block.add(tags.padding + *std::exchange(turn.reasoning, std::nullopt) + tags.padding);
+    block.add_markup(tags.close + tags.after);
+    turn.content.prepend(std::move(block));
+  } else if (has_thoughts && !turn.calls.empty() && turn.content.has_text() && !traits.takes_thoughts_with_text) {
+    *turn.reasoning += "\n" + turn.content.take_text().text;
+  }
+}
+
+/// Each run of results becomes one message of the user's.
+Turns with_results_as_user(Turns turns, CallSyntax syntax) {
+  Turns out;
+  bool follows_result = false;
+  for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
+    check_interrupts();
+    if (turn->role != Role::tool) {
+      out.push_back(std::move(*turn));
+      continue;
+    }
+    if (!follows_result) out.push_back({.is_recast = true});
+    turn->content.prepend({std::string(kBeforeResult)});
+    turn->content.extend({std::string(kAfterResult)});
+    out.back().content.append("\n", std::move(turn->content));
+    follows_result = turn + 1 != turns.end() && turn[1].role == Role::tool;
+    if (!follows_result && syntax == CallSyntax::plain) out.back().content.extend({std::string(kAfterPlainResults)});
+  }
+  return out;
+}
+
+/// The pictures of each run of results move to a message of the user's that follows it.
+Turns with_pictures_after_results(Turns turns) {
+  Turns out;
+  std::size_t pictures = 0;
+  for (std::size_t at = 0; at < turns.size(); ++at) {
+    check_interrupts();
+    if (turns[at].role == Role::tool) pictures += turns[at].content.take_pictures();
+    out.push_back(std::move(turns[at]));
+    if (pictures > 0 && (at + 1 == turns.size() || turns[at + 1].role != Role::tool)) {
+      out.push_back({.is_recast = true});
+      for (; pictures > 0; --pictures) out.back().content.add_picture();
+    }
+  }
+  return out;
+}
+
+void add_description(Turns& turns, MarkedText description) {
+  if (turns.empty() || turns.front().role != Role::system) turns.insert(turns.begin(), {.role = Role::system});
+  turns.front().content.append("\n\n", MessageContent(std::move(description)));
+}
+
+Turns with_system_first(Turns turns, const TemplateTraits& traits) {
+  Turns out;
+  for (Turn& turn : turns) {
+    check_interrupts();
+    const Role before = out.empty() ? Role::user : out.back().role;
+    if (turn.role != Role::system || (out.empty() && traits.takes_system)) {
+      out.push_back(std::move(turn));
+    } else if (before == Role::system || (before == Role::tool && traits.forgets_thoughts)) {
+      // A new message of the user's would make the template rewrite every reply since the last one.
+      out.back().content.append("\n\n", std::move(turn.content));
+    } else {
+      turn.role = Role::user;
+      turn.is_recast = true;
+      out.push_back(std::move(turn));
+    }
+  }
+  return out;
+}
+
+/// A chat without tools that breaks the template's rule by itself still gets the template's error.
+Turns alternating(Turns turns, const TemplateTraits& traits, bool has_tools) {
+  Turns out;
+  for (Turn& turn : turns) {
+    check_interrupts();
+    if (!out.empty()) {
+      Turn& last = out.back();
+      const bool may_join = turn.role == Role::user || (turn.role == Role::assistant && last.calls.empty());
+      if (last.role == turn.role && may_join && (has_tools || last.is_recast || turn.is_recast)) {
+        last.content.append("\n\n", std::move(turn.content));
+        if (turn.reasoning)
+          (last.reasoning ? last.reasoning->append("\n") : last.reasoning.emplace()) += *turn.reasoning;
+        last.calls = std::move(turn.calls);
+        last.is_recast = true;
+        continue;
+      }
+      if (last.role == Role::tool && turn.role == Role::user && !traits.takes_user_after_result) {
+        out.push_back({.role = Role::assistant});
+      }
+    }
+    out.push_back(std::move(turn));
+  }
+  return out;
+}
+
+Json template_call(TurnCall call) {
+  check_interrupts();
+  Json json;
+  if (call.id) json["id"] = *call.id;
+  json["type"] = "function";
+  Json& function = json["function"];
+  function["name"] = call.name;
+  function["arguments"] = std::move(call.arguments);
+  return json;
+}
+
+/// Templates test whether keys are defined, so what is absent or empty is left out.
+Json template_message(Turn turn, Json content) {
+  constexpr std::array kRoles{"system", "user", "assistant", "tool"};
+  Json json;
+  json["role"] = kRoles.at(static_cast<std::size_t>(turn.role));
+  json["content"] = std::move(content);
+  if (turn.name) json["name"] = *turn.name;
+  if (turn.reasoning) json["reasoning_content"] = std::move(*turn.reasoning);
+  if (turn.call_id) json["tool_call_id"] = *turn.call_id;
+  for (TurnCall& call : turn.calls) json["tool_calls"].push_back(template_call(std::move(call)));
+  return json;
+}
+
+/// Whether the template will keep the turn's text parts apart by itself.
+bool leaves_parts_to_template(const Turn& turn, bool is_first, const TemplateTraits& traits) {
+  const auto& separates = traits.separates_parts;
+  const std::array by_role{separates.system && is_first, separates.user, separates.assistant && turn.calls.empty(),
+                           separates.tool};
+  // Markup counts as the template's own only in a string.
+  return by_role.at(static_cast<std::size_t>(turn.role)) && turn.content.part_count() > 1 && !turn.content.has_markup();
+}
+
+TemplateChat template_chat(Turns turns, const TemplateTraits& traits) {
+  const bool opens_each_call = layout_of(traits.format).opening.empty();
+  TemplateChat chat;
+  Json messages = Json::array();
+  for (Turn& turn : turns) {
+    check_interrupts();
+    if (traits.puts_text_after_results && !turn.calls.empty()) {
+      chat.texts_before_calls.add(turn.content.take_text().text, opens_each_call ? turn.calls.size() : 1);
+    }
+    for (std::size_t picture = 0; picture < turn.content.picture_count(); ++picture) {
+      chat.opens_message.push_back(picture == 0 && turn.content.opens_with_picture());
+    }
+    Json content;
+    const bool as_they_are = leaves_parts_to_template(turn, messages.empty(), traits);
+    if (as_they_are || traits.needs_parts || turn.content.picture_count() > 0) {
+      content = turn.content.as_list(as_they_are);
+    } else {
+      MarkedText text = turn.content.take_text();
+      for (const ByteRange& own : text.own) chat.own_texts.push_back({messages.size(), own});
+      content = std::move(text.text);
+    }
+    messages.push_back(template_message(std::move(turn), std::move(content)));
+  }
+  chat.messages = std::make_shared<const Json>(std::move(messages));
+  return chat;
+}
+
+/// GPT-OSS's template adds a description, and the default of a parameter with alternatives, to a string.
+std::shared_ptr<const Json> with_descriptions(const Json& given, const Toolbox& tools) {
+  Json fitted = given;
+  for (const Toolbox::Tool& tool : tools.tools()) {
+    check_interrupts();
+    Json& function = fitted[tool.index]["function"];
+    function["description"] = tool.description;
+    if (tool.parameters == nullptr || !tool.parameters->contains("properties")) continue;
+    for (Json& property : function["parameters"]["properties"]) {
+      const bool has_alternatives = property.contains("enum") || property.contains("oneOf");
+      if (has_alternatives && property.contains("default") && !property["default"].is_string()) {
+        property["default"] = property["default"].dump();
+      }
+    }
+  }
+  return std::make_shared<const Json>(std::move(fitted));
+}
+
+}  // namespace
+
+std::string joined_text(const Message& message) {
+  return content_of(message, {}).take_text().text;
+}
+
+TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* tools, const TemplateTraits& traits,
+                             std::string_view ending) {
+  limit_arguments(conversation);
+  Turns turns = turns_of(conversation, traits.format);
+  if (!turns.empty()) turns.back().content.extend({std::string(ending)});
+  if (traits.format.is_mistral()) give_mistral_ids(turns);
+  if (traits.renders_calls && !traits.renders_parallel_calls) turns = with_single_calls(std::move(turns));
+  for (Turn& turn : turns) fit_reply(turn, traits);
+  if (!traits.renders_results) turns = with_results_as_user(std::move(turns), traits.format.syntax);
+  if (!traits.renders_pictures_in_results) turns = with_pictures_after_results(std::move(turns));
+  if (tools != nullptr && !traits.takes_tools) add_description(turns, describe_tools(traits.format, *tools));
+  if (!traits.takes_later_system) turns = with_system_first(std::move(turns), traits);
+  if (traits.needs_alternation) turns = alternating(std::move(turns), traits, tools != nullptr);
+
+  TemplateChat chat = template_chat(std::move(turns), traits);
+  if (tools == nullptr || traits.takes_tools) chat.tools = conversation.tools;
+  if (tools != nullptr && traits.needs_descriptions) chat.tools = with_descriptions(*conversation.tools, *tools);
+  if (!chat.tools && traits.needs_tool_list) chat.tools = std::make_shared<const Json>(Json::array());
+  return chat;
+}
+
+}  // namespace quire

@@ -1,0 +1,22 @@
+#include "dialects/failure.h"
+
+namespace quire {
+
+Failure to_failure(const Error& error) {
+  switch (error.kind()) {
+    case ErrorKind::bad_request:
+      return {400, error.what(), error.field()};
+    case ErrorKind::context_length:
+      return {400, error.what(), error.field(), "context_length_exceeded"};
+    case ErrorKind::conflict:
+      return {409, error.what()};
+    case ErrorKind::queue_full:
+      return {429, error.what(), {}, "queue_full"};
+    case ErrorKind::unavailable:
+      return {503, error.what()};
+    default:
+      return {500, error.what()};
+  }
+}
+
+}  // namespace quire

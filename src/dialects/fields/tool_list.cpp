@@ -1,0 +1,61 @@
+#include "dialects/fields/tool_list.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+namespace quire {
+
+ToolList::ToolList() : tools_(std::make_shared<Json>(Json::array())) {}
+
+void ToolList::add(const Function& function) {
+  Json& tool = tools_->emplace_back();
+  tool["type"] = "function";
+  Json& details = tool["function"];
+  details["name"] = function.name;
+  if (function.description) details["description"] = *function.description;
+  if (function.parameters) details["parameters"] = *function.parameters;
+  if (function.strict) details["strict"] = true;
+  names_.insert(function.name);
+}
+
+void ToolList::add_as_it_is(const Field& tool) {
+  const Field function = tool["function"];
+  names_.insert(read_tool_name(function.required()["name"]));
+  function["description"].optional_string();
+  function["parameters"].object();
+  function["strict"].boolean();
+  tools_->push_back(*tool.json());
+}
+
+std::string ToolList::require(const Field& name) const {
+  if (!contains(name.string())) name.reject(fmt::format(R"(is "{:.64}", which is not among the tools)", name.string()));
+  return name.string();
+}
+
+std::string read_tool_name(const Field& name) {
+  constexpr std::size_t kMaxBytes = 256;
+  const std::string& text = name.string();
+  const bool has_control = std::ranges::any_of(text, [](unsigned char letter) { return letter < ' '; });
+  if (text.empty() || text.size() > kMaxBytes || has_control) {
+    name.reject(fmt::format("must have from 1 to {} bytes, and no control characters", kMaxBytes));
+  }
+  return text;
+}
+
+std::shared_ptr<const Json> schema_of_one_string(const std::string& key) {
+  Json schema;
+  schema["type"] = "object";
+  schema["properties"][key]["type"] = "string";
+  schema["required"].push_back(key);
+  return std::make_shared<const Json>(std::move(schema));
+}
+
+std::shared_ptr<const Json> object_of_one_string(const std::string& key, const std::string& value) {
+  Json object;
+  object[key] = value;
+  return std::make_shared<const Json>(std::move(object));
+}
+
+}  // namespace quire

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/json_writer.h"
+#include "dialects/failure.h"
+#include "dialects/reply_writer.h"
+#include "text/tokenizer.h"
+
+namespace quire::openai {
+
+/// What a request asks of its reply's form.
+struct ReplyOptions {
+  bool stream = false;
+  bool include_usage = false;
+  bool logprobs = false;
+  bool tokens_as_ids = false;  ///< Logprobs spell each token as "token_id:7".
+  bool token_ids = false;      ///< Lists the ids of the prompt and the reply.
+};
+
+std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup, ReplyOptions options);
+std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup, ReplyOptions options);
+
+/// One entry of a chat's or a response's list of logprobs.
+void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tokens_as_ids, JsonWriter& json);
+
+std::string error_body(const Failure& failure);
+
+/// As `finish_reason` spells the end of a choice.
+std::string_view finish_name(const Delta& last);
+
+}  // namespace quire::openai

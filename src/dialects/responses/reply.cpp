@@ -1,0 +1,231 @@
+#include "dialects/responses/reply.h"
+
+#include <ctime>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "dialects/block_writer.h"
+#include "dialects/openai/reply.h"
+
+namespace quire::responses {
+namespace {
+
+/// The text of a custom tool's call. Arguments of another shape are passed on, for the tool to complain of.
+std::string custom_input(const std::string& arguments) {
+  try {
+    return Field::parse(arguments)[kCustomArgument].string();
+  } catch (const Error&) {
+    return arguments;
+  }
+}
+
+class ResponseWriter final : public BlockWriter {
+ public:
+  ResponseWriter(ReplySetup setup, ReplyOptions options)
+      : BlockWriter(options.stream, "call_"), setup_(std::move(setup)), options_(std::move(options)) {}
+
+  void begin(const Generation& generation, std::string& out) override {
+    generation_ = &generation;
+    write_state("response.created", "in_progress", out);
+    write_state("response.in_progress", "in_progress", out);
+  }
+
+  void add(const Delta& delta, std::string& out) override {
+    for (const ReplyToken& token : delta.tokens) {
+      if (!options_.logprobs || token.event.ends_reply) continue;
+      openai::write_logprob(token.event, setup_.tokenizer, false, new_logprobs_);
+    }
+    BlockWriter::add(delta, out);
+  }
+
+  void end(std::string& out) override {
+    const bool completed = ending().finish == FinishReason::stop;
+    const char* status = completed ? "completed" : ending().finish == FinishReason::length ? "incomplete" : "cancelled";
+    if (streams()) {
+      write_state(completed ? "response.completed" : "response.incomplete", status, out);
+    } else {
+      JsonWriter json;
+      write_response(status, closed_blocks(), options_.settings, json);
+      out = json.take();
+    }
+  }
+
+  /// Codex waits for events, and does not count a comment as one.
+  void heartbeat(std::string& out) override {
+    write_numbered("response.in_progress", out, [&](JsonWriter& json) {
+      write_response("in_progress", "", options_.brief_settings, json.key("response"));
+    });
+  }
+
+  /// The SDKs raise on the first of these events, and Codex reads only the second.
+  void fail(const Failure& failure, std::string& out) override {
+    failure_ = failure;
+    write_numbered("error", out, [&](JsonWriter& json) {
+      write_failure(json);
+      json.member("param", nullptr).key("error").object([&] { write_failure(json); });
+    });
+    write_state("response.failed", "failed", out);
+  }
+
+  std::size_t held_bytes() const override {
+    return BlockWriter::held_bytes() + logprobs_.text().size() + new_logprobs_.text().size();
+  }
+
+ private:
+  using Kind = ReplyBlock::Kind;
+
+  void open(const ReplyBlock& block, std::string& out) override {
+    const auto tool = options_.tools.find(block.name);
+    tool_ = tool != options_.tools.end() ? tool->second : ClientTool{block.name};
+    const char* call_prefix = tool_.custom ? "ctc_" : "fc_";
+    item_id_ = random_id(block.kind == Kind::thoughts ? "rs_" : block.kind == Kind::text ? "msg_" : call_prefix);
+    logprobs_ = {};
+    write_numbered("response.output_item.added", out, [&](JsonWriter& json) {
+      write_item(block, true, json.member("output_index", block.index).key("item"));
+    });
+    if (block.kind == Kind::call) return;
+    write_piece("response.content_part.added", block, out,
+                [&](JsonWriter& json) { write_part(block, json.key("part")); });
+  }
+
+  void extend(const ReplyBlock& block, std::string_view piece, std::string& out) override {
+    // Only the answer's text has logprobs: those of the tokens that were read since the last piece.
+    const std::string logprobs = new_logprobs_.take();
+    if (block.kind == Kind::text) logprobs_.splice(logprobs);
+    // A custom tool's text is inside JSON, which is decoded once it is whole.
+    if (!tool_.custom) write_text("delta", block, piece, logprobs, out);
+  }
+
+  std::string close(const ReplyBlock& block, std::string& out) override {
+    const std::string text = text_of(block);
+    if (tool_.custom) write_text("delta", block, text, "", out);
+    write_text("done", block, text, logprobs_.text(), out);
+    if (block.kind != Kind::call) {
+      write_piece("response.content_part.done", block, out,
+                  [&](JsonWriter& json) { write_part(block, json.key("part")); });
+    }
+    JsonWriter item;
+    write_item(block, false, item);
+    write_numbered("response.output_item.done", out,
+                   [&](JsonWriter& json) { json.member("output_index", block.index).key("item").splice(item.text()); });
+    return item.take();
+  }
+
+  std::string text_of(const ReplyBlock& block) const { return tool_.custom ? custom_input(block.text) : block.text; }
+
+  /// What a block's text is called: in the types of its events, and as a member.
+  std::pair<std::string_view, std::string_view> names_of(const ReplyBlock& block) const {
+    if (block.kind == Kind::thoughts) return {"reasoning_text", "text"};
+    if (block.kind == Kind::text) return {"output_text", "text"};
+    if (tool_.custom) return {"custom_tool_call_input", "input"};
+    return {"function_call_arguments", "arguments"};
+  }
+
+  void write_numbered(std::string_view type, std::string& out, const auto& fill) {
+    write_event(type, out, [&](JsonWriter& json) { fill(json.member("sequence_number", sequence_number_++)); });
+  }
+
+  /// An event about a part of the open item.
+  void write_piece(std::string_view type, const ReplyBlock& block, std::string& out, const auto& fill) {
+    write_numbered(type, out, [&](JsonWriter& json) {
+      json.member("item_id", item_id_).member("output_index", block.index);
+      if (block.kind != Kind::call) json.member("content_index", 0);
+      fill(json);
+    });
+  }
+
+  /// `stage` is "delta" or "done".
+  void write_text(std::string_view stage, const ReplyBlock& block, std::string_view text, std::string_view logprobs,
+                  std::string& out) {
+    const auto names = names_of(block);
+    write_piece(fmt::format("response.{}.{}", names.first, stage), block, out, [&](JsonWriter& json) {
+      json.member(stage == "delta" ? stage : names.second, text);
+      if (block.kind == Kind::text) json.key("logprobs").array([&] { json.splice(logprobs); });
+      if (block.kind == Kind::call && stage == "done") json.member("name", tool_.name);
+    });
+  }
+
+  void write_part(const ReplyBlock& block, JsonWriter& json) const {
+    json.object([&] {
+      json.member("type", names_of(block).first).member("text", block.text);
+      if (block.kind != Kind::text) return;
+      json.key("annotations").splice("[]").key("logprobs").array([&] { json.splice(logprobs_.text()); });
+    });
+  }
+
+  void write_item(const ReplyBlock& block, bool is_open, JsonWriter& json) const {
+    json.object([&] {
+      json.member("id", item_id_).member("status", is_open ? "in_progress" : block.whole ? "completed" : "incomplete");
+      if (block.kind == Kind::call) {
+        json.member("type", tool_.custom ? "custom_tool_call" : "function_call").member("call_id", block.call_id);
+        json.member("name", tool_.name).member(names_of(block).second, text_of(block));
+        if (!tool_.space.empty()) json.member("namespace", tool_.space);
+        return;
+      }
+      if (block.kind == Kind::thoughts) json.member("type", "reasoning").key("summary").splice("[]");
+      if (block.kind == Kind::text) json.member("type", "message").member("role", "assistant");
+      json.key("content").array([&] {
+        if (!is_open) write_part(block, json);
+      });
+    });
+  }
+
+  void write_state(std::string_view type, std::string_view status, std::string& out) {
+    write_numbered(type, out, [&](JsonWriter& json) {
+      write_response(status, closed_blocks(), options_.settings, json.key("response"));
+    });
+  }
+
+  void write_response(std::string_view status, std::string_view output, std::string_view settings,
+                      JsonWriter& json) const {
+    json.object([&] {
+      json.member("id", setup_.id).member("object", "response").member("created_at", created_);
+      json.member("model", setup_.model).member("status", status);
+      json.member("completed_at", status == "completed" ? std::optional(system_clock().unix_time()) : std::nullopt);
+      json.key("error");
+      failure_ ? json.object([&] { write_failure(json); }) : json.value(nullptr);
+      json.key("incomplete_details").splice(status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null");
+      json.key("output").array([&] { json.splice(output); });
+      json.splice(settings).splice(setup_.handover).key("usage");
+      status == "in_progress" ? json.value(nullptr) : json.object([&] { write_usage(json); });
+    });
+  }
+
+  void write_failure(JsonWriter& json) const {
+    json.member("code", failure_->status == 429 ? "rate_limit_exceeded" : "server_error");
+    json.member("message", failure_->message);
+  }
+
+  void write_usage(JsonWriter& json) const {
+    const Usage usage = generation_->usage();
+    json.member("input_tokens", usage.prompt_tokens).key("input_tokens_details").object([&] {
+      json.member("cached_tokens", usage.cached_tokens).member("cache_write_tokens", 0);
+    });
+    json.member("output_tokens", usage.generated_tokens).key("output_tokens_details").object([&] {
+      json.member("reasoning_tokens", usage.reasoning_tokens);
+    });
+    json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
+  }
+
+  ReplySetup setup_;
+  ReplyOptions options_;
+  std::time_t created_ = system_clock().unix_time();
+  const Generation* generation_ = nullptr;
+  std::optional<Failure> failure_;
+  int sequence_number_ = 0;
+
+  /// Of the open item.
+  std::string item_id_;
+  ClientTool tool_;
+  JsonWriter logprobs_;
+  JsonWriter new_logprobs_;  ///< Of tokens whose text has not come yet.
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyWriter> response_writer(ReplySetup setup, ReplyOptions options) {
+  return std::make_unique<ResponseWriter>(std::move(setup), std::move(options));
+}
+
+}  // namespace quire::responses

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "dialects/fields/field.h"
+#include "dialects/fields/tool_list.h"
+
+namespace quire::responses {
+
+/// The one argument of the function that stands for a custom tool.
+inline constexpr const char* kCustomArgument = "input";
+
+/// A tool as its client knows it.
+struct ClientTool {
+  std::string name;
+  std::string space;    ///< Its namespace, or empty.
+  bool custom = false;  ///< It takes free text.
+};
+
+/// A model sees only a flat list of functions. This makes one of a request's tools, and translates their names.
+///
+/// A tool in a namespace keeps its own name unless another has that, and then is `namespace__name`. Tools that would
+/// run on OpenAI's servers, such as `web_search`, are left out.
+class Tools {
+ public:
+  /// Throws Error(bad_request).
+  explicit Tools(const std::vector<Field>& declared);
+
+  std::shared_ptr<const Json> functions() const { return functions_.json(); }
+
+  /// The function's name for the tool that a call names by `name` and `namespace`, whether or not it is declared.
+  std::string function_of(const Field& call) const;
+
+  /// As ToolFinder.
+  std::optional<std::string> find(const Field& reference) const;
+
+  /// By their functions' names.
+  const std::map<std::string, ClientTool>& client_tools() const { return client_tools_; }
+
+ private:
+  void add(const Field& tool, const std::string& space);
+
+  ToolList functions_;
+  std::map<std::string, ClientTool> client_tools_;
+  std::map<std::pair<std::string, std::string>, std::string> names_;  ///< By namespace and name.
+};
+
+}  // namespace quire::responses

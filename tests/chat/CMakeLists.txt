@@ -1,0 +1,3 @@
+quire_test(media SOURCES media_test.cpp mock_site.cpp waiting_test.cpp LIBRARIES quire_chat CONCURRENT)
+quire_test(prompt_builder SOURCES prompt_builder_test.cpp LIBRARIES quire_chat)
+quire_test(workers SOURCES memory_account_test.cpp worker_pool_test.cpp LIBRARIES quire_chat quire_heap_hooks CONCURRENT)

@@ -1,0 +1,483 @@
+#include "chat/prompt_builder.h"
+
+#include <gtest/gtest.h>
+
+#include "base/interrupts.h"
+#include "support/joined_reply.h"
+#include "support/marker_tokenizer.h"
+#include "support/sample_templates.h"
+#include "text/reply/parser.h"
+#include "text/reply/reader.h"
+
+namespace quire {
+namespace {
+
+using testing::JoinedReply;
+
+constexpr std::string_view kChatMl =
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+/// In the order of the schema, which is not the alphabet's.
+constexpr std::string_view kArguments =
+    R"({"z": "  two \"é\" lines\nof </text>\n", "a": "007", "m": [1, {"k": false}], "n": 2.5})";
+constexpr std::string_view kFlags = R"({"on": true, "note": null})";
+
+constexpr std::string_view kSortedArguments =
+    R"({"a": "007", "m": [1, {"k": false}], "n": 2.5, "z": "  two \"é\" lines\nof </text>\n"})";
+constexpr std::string_view kSortedFlags = R"({"note": null, "on": true})";
+
+std::shared_ptr<const Json> shared_json(std::string_view text) {
+  return std::make_shared<const Json>(parse_json(text, "a test's JSON", ErrorKind::bad_request));
+}
+
+const Tokenizer& tokenizer() {
+  static const Tokenizer tokenizer = testing::marker_tokenizer();
+  return tokenizer;
+}
+
+Prompter prompter_of(std::string source, std::optional<CallSyntax> syntax = {}, std::optional<Vision> vision = {}) {
+  const std::map<std::string, std::string> named{{"bos_token", "<s>"}, {"eos_token", "</s>"}};
+  return {tokenizer(),
+          {ChatTemplate::parse(std::move(source), "a template", named), shared_json("{}"), syntax},
+          std::move(vision)};
+}
+
+Prompter sample_prompter(const std::string& name, std::string_view variables = "{}") {
+  return {tokenizer(), {testing::sample_template(name), shared_json(variables)}};
+}
+
+Conversation asking() {
+  return {.messages = {{Role::system, "Be brief."}, {Role::user, "Save it."}}, .tools = shared_json(R"([
+    {"type": "function", "function": {"name": "save_note", "description": "Saves a note.", "parameters": {
+      "type": "object", "required": ["z"], "properties": {"z": {"type": "string"}, "a": {"type": "string"},
+                                                          "m": {"type": "array"}, "n": {"type": "number"}}}}},
+    {"type": "function", "function": {"name": "set_flags", "parameters": {"type": "object", "properties": {
+      "on": {"type": "boolean", "enum": [true], "default": true}, "note": {"type": ["string", "null"]}}}}}])")};
+}
+
+ToolCall call_of(std::string id, std::string name, std::string_view arguments) {
+  return {std::move(id), std::move(name), std::make_shared<const Json>(arguments)};
+}
+
+Conversation answered(Conversation chat, const Message& reply) {
+  chat.messages.push_back(reply);
+  for (const ToolCall& call : reply.tool_calls) {
+    chat.messages.push_back({.role = Role::tool, .content = "result of " + call.name, .tool_call_id = call.id});
+  }
+  return chat;
+}
+
+Message saving() {
+  return {.role = Role::assistant, .tool_calls = {call_of("call00001", "save_note", kArguments)}};
+}
+
+std::string text_of(const Prompter& prompter, const Conversation& chat) {
+  return tokenizer().decode(prompter.encode(chat).tokens);
+}
+
+::testing::AssertionResult shows(std::string_view text, std::initializer_list<std::string_view> parts) {
+  std::size_t at = 0;
+  for (const std::string_view part : parts) {
+    at = text.find(part, at);
+    if (at == std::string_view::npos) return ::testing::AssertionFailure() << "no '" << part << "' in\n" << text;
+    at += part.size();
+  }
+  return ::testing::AssertionSuccess();
+}
+
+/// The message that a client would send back.
+Message read_reply(const ReplySpec& spec, std::span<const TokenId> tokens, JoinedReply& joined) {
+  ReplyReader reader(tokenizer(), spec, {});
+  ReplyEvents events;
+  for (const TokenId token : tokens) std::ranges::move(reader.push(token), std::back_inserter(events));
+  std::ranges::move(reader.finish(false), std::back_inserter(events));
+  joined.add(events);
+  Message message{Role::assistant, joined.content};
+  if (!joined.reasoning.empty()) message.reasoning = joined.reasoning;
+  for (const ReplyEvent& event : events) {
+    if (event.kind != ReplyEvent::Kind::call_begin) continue;
+    const std::size_t at = message.tool_calls.size();
+    message.tool_calls.push_back(
+        call_of(event.id.empty() ? fmt::format("call_{}", at) : event.id, event.text, joined.calls[at].arguments));
+  }
+  return message;
+}
+
+bool allows(const Constraint& constraint, std::span<const TokenId> tokens) {
+  const std::unique_ptr<ConstraintCursor> cursor = constraint.start();
+  std::vector<std::uint64_t> mask(mask_words(tokenizer().size()));
+  for (const TokenId token : tokens) {
+    if (cursor->next(mask) != ConstraintCursor::Next::anything && !has_token(mask, token)) return false;
+    cursor->advance(token);
+  }
+  return cursor->next(mask) != ConstraintCursor::Next::more;
+}
+
+bool allows(const Prompter& prompter, const Conversation& chat, std::string_view reply) {
+  return allows(*prompter.prepare(chat).constraint, tokenizer().encode(reply));
+}
+
+struct Family {
+  std::string name;  ///< Of a sample.
+  CallSyntax syntax;
+  std::string turn_end;
+  bool keeps_thoughts = false;
+  bool has_text_and_parallel_calls = true;
+  std::string turn_start;  ///< Where the template rewrites the prompt before the reply.
+};
+
+const Family kFamilies[] = {
+    {"hermes", CallSyntax::hermes, "<|im_end|>", true},
+    {"hermes_content_only", CallSyntax::hermes, "<|im_end|>", true},
+    {"qwen_xml", CallSyntax::qwen_xml, "<|im_end|>"},
+    {"harmony", CallSyntax::harmony, "<|call|>", true, false},
+    {"glm", CallSyntax::glm, "<|observation|>", true},
+    {"llama3", CallSyntax::llama3, "<|eot_id|>", false, false},
+    {"mistral_list", CallSyntax::mistral_list, "</s>", false, false, "[/INST]"},
+    {"mistral", CallSyntax::mistral, "</s>", true},
+    {"lfm2", CallSyntax::lfm2, "<|im_end|>"},
+    {"gemma4", CallSyntax::gemma4, "<|tool_response>", true},
+    {"no_tools", CallSyntax::plain, "<end_of_turn>"},
+    {"unknown_calls", CallSyntax::plain, "<|im_end|>", true},
+
+    {"google-gemma-4-31B-it", CallSyntax::gemma4, "<|tool_response>", true},
+    {"Qwen2.5", CallSyntax::hermes, "<|im_end|>"},
+    {"Qwen3", CallSyntax::hermes, "<|im_end|>", true},
+    {"SmolLM3-3B", CallSyntax::hermes, "<|im_end|>", true},
+    {"Qwen3-Coder", CallSyntax::qwen_xml, "<|im_end|>"},
+    {"Qwen3.5-2B", CallSyntax::qwen_xml, "<|im_end|>"},
+    {"Qwen3.5-4B", CallSyntax::qwen_xml, "<|im_end|>", true},
+    {"Qwen3.6", CallSyntax::qwen_xml, "<|im_end|>", true},
+    {"gpt-oss", CallSyntax::harmony, "<|call|>", true, false},
+    {"GLM-4.7-Flash", CallSyntax::glm, "<|observation|>", true},
+    {"Llama-3.1", CallSyntax::llama3, "<|eot_id|>", false, false},
+    {"Llama-3.2", CallSyntax::llama3, "<|eot_id|>", false, false},
+    {"Mistral-Nemo-Instruct-2407", CallSyntax::mistral_list, "</s>", false, false, "[/INST]"},
+    {"LFM2", CallSyntax::lfm2, "<|im_end|>"},
+    {"gemma-3", CallSyntax::plain, "<end_of_turn>"},
+    {"DeepSeek-R1-Distill-Qwen-32B", CallSyntax::plain, "<｜end▁of▁sentence｜>", false, true, "<｜Assistant｜>"},
+};
+
+class EveryTemplate : public ::testing::TestWithParam<Family> {
+ protected:
+  void SetUp() override {
+    if (!testing::sample_template(family.name)) GTEST_SKIP() << testing::kNoSamples;
+    // Gemma's history lacks the empty think block with which its prompt otherwise ends.
+    prompter.emplace(sample_prompter(family.name, is_gemma ? R"({"enable_thinking": true})" : "{}"));
+  }
+
+  /// What the model must have written for the template to render `reply`.
+  std::string written(const Message& reply) const {
+    const std::string before = text_of(*prompter, asking());
+    const std::string after = text_of(*prompter, answered(asking(), reply));
+    EXPECT_TRUE(!family.turn_start.empty() || after.starts_with(before)) << before << "\n---\n" << after;
+    const std::size_t start =
+        family.turn_start.empty() ? before.size() : after.find(family.turn_start) + family.turn_start.size();
+    const std::string text = after.substr(start, after.find(family.turn_end, start) - start);
+    return before.ends_with("<think>\n") && !family.keeps_thoughts ? "</think>\n\n" + text : text;
+  }
+
+  std::vector<Message> replies() const {
+    std::vector<Message> all{saving(), {.role = Role::assistant}};
+    all[1].tool_calls = {call_of("call00002", "set_flags", is_gemma ? kSortedFlags : kFlags)};
+    if (is_gemma) all[0].tool_calls = {call_of("call00001", "save_note", kSortedArguments)};
+    if (family.has_text_and_parallel_calls) {
+      all.push_back({Role::assistant, "Saving both.", {}, {}, {all[0].tool_calls[0], all[1].tool_calls[0]}});
+    }
+    if (family.keeps_thoughts) {
+      for (Message& reply : all) reply.reasoning = "First this.\n\nThen that.";
+    }
+    return all;
+  }
+
+  const Family& family = GetParam();
+  bool is_gemma = family.syntax == CallSyntax::gemma4;
+  std::optional<Prompter> prompter;
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryTemplate, ::testing::ValuesIn(kFamilies), [](const auto& test) {
+  std::string name = test.param.name;
+  std::erase_if(name, [](char letter) { return letter == '-' || letter == '.'; });
+  return name;
+});
+
+TEST_P(EveryTemplate, ARenderedCallIsParsedAtEverySplitAndRendersTheSameAgain) {
+  const ReplySpec spec = prompter->prepare(asking()).reply;
+  ASSERT_EQ(spec.format.syntax, family.syntax);
+  for (const Message& reply : replies()) {
+    JoinedReply expected{reply.content, {}, reply.reasoning.value_or("")};
+    for (const ToolCall& call : reply.tool_calls) expected.calls.push_back({call.name, *call.arguments});
+    const std::string text = written(reply);
+    for (std::size_t split = 0; split < text.size(); split += utf8::first(text.substr(split)).size) {
+      ReplyParser parser(spec);
+      JoinedReply joined;
+      joined.add(parser.push(text.substr(0, split)));
+      joined.add(parser.push(text.substr(split)));
+      joined.add(parser.finish(false));
+      ASSERT_EQ(joined, expected) << "at " << split << " of\n" << text;
+    }
+
+    JoinedReply joined;
+    const std::vector<TokenId> tokens = tokenizer().encode(text);
+    const std::vector<TokenId> next = prompter->encode(answered(asking(), read_reply(spec, tokens, joined))).tokens;
+    EXPECT_EQ(joined, expected);
+    EXPECT_EQ(next, prompter->encode(answered(asking(), reply)).tokens);
+    if (!family.turn_start.empty()) continue;
+    std::vector<TokenId> cached = prompter->encode(asking()).tokens;
+    cached.insert(cached.end(), tokens.begin(), tokens.end());
+    EXPECT_EQ(std::ranges::mismatch(cached, next).in1, cached.end()) << text;
+  }
+}
+
+TEST_P(EveryTemplate, AForcedCallIsWrittenAsItIsRendered) {
+  Conversation chat = asking();
+  chat.tool_choice.mode = ToolChoice::Mode::required;
+  const auto as_written = [&](const Message& reply) {
+    std::string text = written(reply);
+    // Mistral's models leave the id to the server.
+    if (const std::size_t id = text.find(R"(, "id": )"); id != std::string::npos) text.replace(id, text.size(), "}]");
+    return text;
+  };
+  const std::string saves = as_written(replies()[0]);
+  const std::string sets = as_written(replies()[1]);
+  EXPECT_TRUE(allows(*prompter, chat, saves)) << saves;
+  EXPECT_TRUE(allows(*prompter, chat, sets)) << sets;
+  EXPECT_FALSE(allows(*prompter, chat, "No."));
+  EXPECT_FALSE(allows(*prompter, chat, saves.substr(0, saves.find("007"))));
+
+  chat.tool_choice = {.allowed = {"set_flags"}};
+  EXPECT_TRUE(allows(*prompter, chat, sets));
+  EXPECT_FALSE(allows(*prompter, chat, saves));
+  chat.tool_choice = {.mode = ToolChoice::Mode::none};
+  EXPECT_FALSE(allows(*prompter, chat, sets));
+  EXPECT_EQ(text_of(*prompter, chat), text_of(*prompter, asking()));
+}
+
+TEST_P(EveryTemplate, AnAgentsChatLosesNothing) {
+  Message both{Role::assistant, "", {}, "Hm.", {call_of("toolu_0123456789abcdef", "save_note", R"({"z": "first"})")}};
+  both.tool_calls.push_back(call_of("other", "set_flags", R"({"note": "second)"));
+  Conversation chat = asking();
+  chat.messages = {{Role::system, "One."},
+                   {Role::system, "Two."},
+                   {Role::user, "Three."},
+                   {Role::user, "Four."},
+                   {Role::system, "Five."}};
+  chat = answered(chat, both);
+  chat.messages.insert(chat.messages.end(), {{Role::system, "Six."}, {Role::user, "Seven."}});
+  const std::string text = text_of(*prompter, chat);
+  EXPECT_TRUE(shows(text, {"One.", "Two."}));
+  EXPECT_TRUE(shows(
+      text, {"Three.", "Four.", "Five.", "first", "result of save_note", "result of set_flags", "Six.", "Seven."}));
+  EXPECT_TRUE(shows(text, {"second", "result of set_flags"}));
+  EXPECT_TRUE(shows(text, {"Saves a note."}));
+}
+
+TEST_P(EveryTemplate, ALateSystemMessageLeavesTheHistoryAlone) {
+  if (!family.turn_start.empty()) return SUCCEED() << "the template rewrites its history by itself";
+  Conversation chat = answered(asking(), replies()[0]);
+  const std::string before = text_of(*prompter, chat);
+  chat.messages.push_back({Role::system, "Hurry."});
+  const std::string after = text_of(*prompter, chat);
+  EXPECT_TRUE(after.starts_with(before.substr(0, before.find("result of")))) << after;
+  EXPECT_TRUE(shows(after, {"result of", "Hurry."}));
+}
+
+TEST_P(EveryTemplate, AFinalMessageIsContinued) {
+  Conversation chat{.messages = {{Role::user, "Count."}, {Role::assistant, "One, two"}},
+                    .continue_final_message = true};
+  const ChatPrompt prompt = prompter->prepare(chat);
+  EXPECT_TRUE(tokenizer().decode(prompt.tokens).ends_with("One, two"));
+  JoinedReply joined;
+  read_reply(prompt.reply, tokenizer().encode(", three"), joined);
+  EXPECT_EQ(joined, JoinedReply{", three"});
+}
+
+/// Templates that behave alike: the project's own, and published ones.
+struct Kinds {
+  const char* label;
+  const char* thinks_if_it_likes;
+  const char* thinks_if_told;
+  const char* thinks_at_once;
+  const char* cannot_stop_thinking;
+  const char* harmony;
+  const char* mistral;
+  const char* gemma;
+};
+
+const Kinds kKinds[] = {{"Own", "hermes", "qwen_xml", "glm", "unknown_calls", "harmony", "mistral_list", "gemma4"},
+                        {"Published", "Qwen3", "Qwen3.5-2B", "GLM-4.7-Flash", "DeepSeek-R1-Distill-Qwen-32B", "gpt-oss",
+                         "Mistral-Nemo-Instruct-2407", "google-gemma-4-31B-it"}};
+
+class SampleTemplates : public ::testing::TestWithParam<Kinds> {
+ protected:
+  void SetUp() override {
+    if (!testing::sample_template(kinds.harmony)) GTEST_SKIP() << testing::kNoSamples;
+  }
+
+  const Kinds& kinds = GetParam();
+  Conversation chat{.messages = {{Role::user, "Hi <think>"}}};
+};
+
+INSTANTIATE_TEST_SUITE_P(, SampleTemplates, ::testing::ValuesIn(kKinds),
+                         [](const auto& test) { return std::string(test.param.label); });
+
+TEST_P(SampleTemplates, ThinkingCanBeTurnedOnAndOff) {
+  const auto start = [&](const char* name) { return sample_prompter(name).prepare(chat).reply.start; };
+  EXPECT_EQ(start(kinds.thinks_if_it_likes), ReplyStart::turn);
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
+  chat.thinking.effort = "high";
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
+  chat.thinking.enabled = true;
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::thoughts);
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), chat), {"Reasoning: high"}));
+  chat.variables = shared_json(R"({"enable_thinking": false})");
+  EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
+
+  chat = {.messages = chat.messages, .thinking = {.enabled = false}};
+  for (const char* name : {kinds.thinks_if_it_likes, kinds.thinks_at_once, kinds.cannot_stop_thinking, kinds.gemma}) {
+    EXPECT_EQ(start(name), ReplyStart::answer) << name;
+  }
+  EXPECT_TRUE(text_of(sample_prompter(kinds.cannot_stop_thinking), chat).ends_with("<think>\n\n</think>\n\n"));
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), chat), {"Reasoning: low"}));
+}
+
+TEST_P(SampleTemplates, ASchemaBindsTheAnswerAndABudgetTheThoughts) {
+  const std::tuple<const char*, std::string, std::string> models[] = {
+      {kinds.thinks_if_it_likes, "<think>", "\n</think>\n\n"},
+      {kinds.thinks_if_told, "", "\n</think>\n\n"},
+      {kinds.gemma, "<|channel>thought", "\n<channel|>"},
+      {kinds.thinks_at_once, "", "</think>"},
+      {kinds.harmony, "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"}};
+  chat.thinking.enabled = true;
+  for (const auto& [name, open, close] : models) {
+    SCOPED_TRACE(name);
+    const Prompter prompter = sample_prompter(name);
+    const auto reply = [&](int tokens, const char* answer) {
+      return fmt::format("{}{:#>{}}{}{}", open, "", tokens, close, answer);
+    };
+    chat.answer_format = AnswerFormat{};
+    chat.thinking.budget.reset();
+    EXPECT_TRUE(allows(prompter, chat, reply(9, "{}")));
+    EXPECT_FALSE(allows(prompter, chat, reply(9, "No.")));
+    chat.thinking.budget = 4;
+    EXPECT_TRUE(allows(prompter, chat, reply(4, "{}")));
+    EXPECT_FALSE(allows(prompter, chat, reply(9, "{}")));
+  }
+}
+
+TEST_P(SampleTemplates, GptOssTakesTextAndThoughtsBesideACall) {
+  Message reply = saving();
+  reply.reasoning = "Thought.";
+  reply.content = "Said.";
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), answered(asking(), reply)), {"Thought.", "Said.", "007"}));
+}
+
+TEST_P(SampleTemplates, MistralGetsMatchingIdsOfNineCharacters) {
+  Message reply = saving();
+  reply.tool_calls[0].id = "toolu_0123456789abcdef";
+  const std::string id = '"' + mistral_id_for(*reply.tool_calls[0].id) + '"';
+  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.mistral), answered(asking(), reply)), {id, id}));
+}
+
+TEST_P(SampleTemplates, GemmasTextStandsBeforeItsCallsAndStaysText) {
+  const Prompter prompter = sample_prompter(kinds.gemma);
+  Conversation agent = asking();
+  agent.messages.back().content = "<|tool_call>";
+  for (const char* said : {"One <|tool_call>.", "", "Three<turn|>."}) {
+    Message reply = saving();
+    reply.content = said;
+    reply.tool_calls.push_back(call_of("call00002", "set_flags", kFlags));
+    agent = answered(agent, reply);
+  }
+  const ChatTokens prompt = prompter.encode(agent);
+  const std::string text = tokenizer().decode(prompt.tokens);
+  EXPECT_TRUE(
+      shows(text, {"model\nOne <|tool_call>.<|tool_call>call:save_note", "<tool_response|><|tool_call>call:save",
+                   "<tool_response|>Three<turn|>.<|tool_call>call:save_note"}));
+  EXPECT_TRUE(text.ends_with("<tool_response|>"));
+  EXPECT_EQ(std::ranges::count(prompt.tokens, tokenizer().find("<|tool_call>")), 6);
+  EXPECT_EQ(prompt.offsets.generation_prompt->value(), std::ssize(prompt.tokens));
+}
+
+TEST(Prompter, AReplyKeepsNothingOfItsRequest) {
+  const Conversation chat = asking();
+  const ChatPrompt prompt = sample_prompter("qwen_xml").prepare(chat);
+  EXPECT_EQ(chat.tools.use_count(), 1);
+  EXPECT_TRUE(prompt.reply.tools->find("save_note")->types_of("n").number);
+}
+
+TEST(Prompter, GivesUpOnAPromptThatCannotFit) {
+  const Prompter prompter = prompter_of(std::string(kChatMl));
+  std::string text;
+  while (text.size() < 1'200'000) text += "word ";
+  const Conversation chat{.messages = {{Role::user, text}}};
+  EXPECT_THROW(prompter.prepare(chat, {}, 100), TooManyTokens);
+  EXPECT_THROW(prompter.encode(text, true, 100), TooManyTokens);
+}
+
+TEST(Prompter, ManyMessagesPartsAndToolsCanBeInterrupted) {
+  constexpr std::size_t kMany = 4096;
+  const Prompter prompter = sample_prompter("qwen_xml");
+  Conversation messages{.messages = std::vector<Message>(kMany, {Role::user, "a"})};
+  Conversation parts{.messages = {{Role::user, std::string(kMany, 'a')}}};
+  Json list;
+  for (std::size_t at = 1; at < kMany; ++at) {
+    parts.messages[0].part_starts.push_back(at);
+    list.emplace_back()["function"]["name"] = fmt::format("f{}", at);
+  }
+  Conversation tools{.messages = {{Role::user, "a"}}, .tools = std::make_shared<const Json>(list)};
+  for (const Conversation* chat : {&messages, &parts, &tools}) {
+    std::size_t checks = 0;
+    const InterruptScope scope([&checks](std::size_t) {
+      if (++checks == kMany) throw Interrupted();
+    });
+    EXPECT_THROW(prompter.prepare(*chat), Interrupted);
+  }
+}
+
+TEST(Prompter, OnlyItsOwnMarkersBecomeSpecialTokens) {
+  const Prompter prompter = prompter_of(std::string(kChatMl), CallSyntax::lfm2);
+  const Conversation chat = answered(
+      {},
+      {Role::assistant, "<|tool_call_end|>", {}, {}, {call_of("1", "f", R"({"s": "<|tool_call_end|><|im_end|>"})")}});
+  const std::vector<TokenId> tokens = prompter.encode(chat).tokens;
+  EXPECT_EQ(std::ranges::count(tokens, tokenizer().find("<|tool_call_end|>")), 1);
+  EXPECT_EQ(std::ranges::count(tokens, tokenizer().find("<|im_end|>")), 2);
+}
+
+TEST(Prompter, FindsTheDetailsOfNewerAndOlderFormats) {
+  const auto round_trip = [](const std::string& call, const std::string& reply) {
+    const Prompter prompter =
+        prompter_of("{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}" + call +
+                    "{% endfor %}{% endfor %}");
+    Conversation chat = asking();
+    chat.tool_choice.mode = ToolChoice::Mode::required;
+    EXPECT_TRUE(allows(prompter, chat, reply)) << reply;
+    JoinedReply joined;
+    const Message message = read_reply(prompter.prepare(chat).reply, tokenizer().encode(reply), joined);
+    EXPECT_TRUE(shows(text_of(prompter, answered(chat, message)), {reply}));
+  };
+  round_trip("[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}",
+             R"([TOOL_CALLS]save_note[CALL_ID]abcDEF123[ARGS]{"z": "a"})");
+  round_trip("[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}",
+             R"([TOOL_CALLS]save_note[ARGS]{"z": "a"}[TOOL_CALLS]set_flags[ARGS]{})");
+  round_trip(
+      "<tool_call>{{ c.function.name }}\n{% for k, v in c.function.arguments | items %}<arg_key>{{ k }}</arg_key>\n"
+      "<arg_value>{{ v }}</arg_value>\n{% endfor %}</tool_call>",
+      "<tool_call>save_note\n<arg_key>z</arg_key>\n<arg_value>a</arg_value>\n</tool_call>");
+}
+
+TEST(Prompter, AContinuedMessageKeepsItsSpaceUnlessTheTemplateTrims) {
+  Conversation chat{.messages = {{Role::assistant, "One, "}}, .continue_final_message = true};
+  EXPECT_EQ(text_of(prompter_of("[ {{ messages[-1].content }}]"), chat), "[ One, ");
+  const Prompter trimming = prompter_of("[ {{ messages[-1].content | trim }}]");
+  EXPECT_EQ(text_of(trimming, chat), "[ One,");
+  chat.messages = {{Role::assistant, ""}};
+  EXPECT_EQ(text_of(trimming, chat), "[ ");
+  chat.messages = {saving()};
+  EXPECT_TRUE(shows(testing::error_of([&] { trimming.encode(chat); }), {"no tool calls"}));
+}
+
+}  // namespace
+}  // namespace quire
