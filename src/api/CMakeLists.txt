@@ -1,4 +1,4 @@
-# One shared library with all the layers inside, so that its users need none of Quire's own dependencies.
+# One shared library with the layers that it needs inside, so that its users need none of Quire's own dependencies.
 add_library(quire_library SHARED llm.cpp)
 add_library(quire::quire ALIAS quire_library)
 target_link_libraries(quire_library PRIVATE quire_chat)

@@ -1,8 +1,7 @@
 #include "base/bell.h"
 #include "base/random.h"
 #include "base/utf8.h"
-#include "chat/generation.h"
-#include "chat/prompt_builder.h"
+#include "chat/chat_model.h"
 #include "formats/hub.h"
 #include "quire/quire.h"
 
@@ -16,10 +15,11 @@ Role role_named(const std::string& name) {
   fail_field("role", "must be system, user or assistant, not \"{:.64}\"", name);
 }
 
-GenerationOptions options_for(const ReplySettings& settings, const EngineInfo& info) {
-  GenerationOptions options;
-  options.request.sampling = default_sampling({settings.temperature, settings.top_p}, info.generation);
-  options.request.sampling.seed = settings.seed ? *settings.seed : random_bits();
+GenerationOptions options_for(const ReplySettings& settings, Sampling sampling) {
+  sampling.temperature = settings.temperature.value_or(sampling.temperature);
+  sampling.top_p = settings.top_p.value_or(sampling.top_p);
+  sampling.seed = settings.seed ? *settings.seed : random_bits();
+  GenerationOptions options{.request = {.sampling = std::move(sampling)}};
   options.request.max_tokens = settings.max_tokens;
   options.request.tenant = settings.tenant;
   for (const std::string& stop : settings.stop) utf8::require_valid("a stop string", stop);
@@ -31,20 +31,17 @@ GenerationOptions options_for(const ReplySettings& settings, const EngineInfo& i
 
 }  // namespace
 
-struct Llm::Parts {
+struct Llm::Parts : ChatModel {
   Parts(const std::filesystem::path& path, const EngineOptions& options)
-      : engine(path, options), prompter(engine.tokenizer(), ChatFormat::load(path, {})) {}
-
-  Engine engine;
-  Prompter prompter;
+      : ChatModel(path, options, ChatFormat::load(path, {})) {}
 };
 
 struct ReplyStream::Parts {
-  Parts(std::shared_ptr<Engine> loaded, Prompt prompt, GenerationOptions options)
-      : engine(std::move(loaded)),
-        generation(*engine, {std::move(prompt)}, std::move(options), [this] { bell.ring(); }) {}
+  Parts(std::shared_ptr<ChatModel> loaded, Prompt prompt, GenerationOptions options)
+      : model(std::move(loaded)),
+        generation(model->engine, {std::move(prompt)}, std::move(options), [this] { bell.ring(); }) {}
 
-  std::shared_ptr<Engine> engine;
+  std::shared_ptr<ChatModel> model;
   Bell bell;
   Generation generation;
   std::optional<ReplySummary::End> end;
@@ -60,19 +57,16 @@ ReplyStream Llm::chat(const std::vector<ChatMessage>& messages, const ReplySetti
     utf8::require_valid("a message", content);
     conversation.messages.push_back({role_named(role), content});
   }
-  GenerationOptions options = options_for(settings, parts_->engine.info());
-  Prompt prompt = parts_->prompter.prepare(conversation).open(options);
-  return ReplyStream(std::make_unique<ReplyStream::Parts>(std::shared_ptr<Engine>(parts_, &parts_->engine),
-                                                          std::move(prompt), std::move(options)));
+  GenerationOptions options = options_for(settings, parts_->default_sampling);
+  Prompt prompt = parts_->build_prompt(conversation, {}, options);
+  return ReplyStream(std::make_unique<ReplyStream::Parts>(parts_, std::move(prompt), std::move(options)));
 }
 
 ReplyStream Llm::complete(const std::string& text, const ReplySettings& settings) const {
   utf8::require_valid("the text", text);
-  GenerationOptions options = options_for(settings, parts_->engine.info());
-  options.text.continues_text = true;
-  return ReplyStream(std::make_unique<ReplyStream::Parts>(std::shared_ptr<Engine>(parts_, &parts_->engine),
-                                                          Prompt{parts_->prompter.encode(text, true)},
-                                                          std::move(options)));
+  GenerationOptions options = options_for(settings, parts_->default_sampling);
+  Prompt prompt = parts_->build_prompt({text}, options);
+  return ReplyStream(std::make_unique<ReplyStream::Parts>(parts_, std::move(prompt), std::move(options)));
 }
 
 ReplyStream::ReplyStream(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/json.h"
@@ -63,6 +64,21 @@ struct ThinkingOptions {
 
 /// A chat, and what it asks of the next reply, whichever dialect it came in.
 struct Conversation {
+  /// Both add a part to the end of the last message.
+  void append_text(std::string_view text);
+  void append_image(std::shared_ptr<const std::string> url, Detail detail, std::string field);
+
+  /// The last message if it is the assistant's, or else a new one: its messages or items in a row are one turn.
+  Message& assistant_turn();
+
+  /// Adds thoughts to that turn.
+  void append_reasoning(std::string_view text);
+
+  /// Some templates head a result with its tool's name, which clients leave to be found from the call's id.
+  void name_tool_results();
+
+  bool last_message_has_image() const { return !pictures.empty() && pictures.back().message + 1 == messages.size(); }
+
   std::vector<Message> messages;
   std::vector<PicturePart> pictures;      ///< In order.
   std::shared_ptr<const Json> tools;      ///< A list in OpenAI's shape, which is what templates expect; or none.

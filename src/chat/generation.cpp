@@ -50,19 +50,6 @@ std::size_t unread_bytes_of(const Prompt& prompt, const GenerationOptions& optio
 
 }  // namespace
 
-Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& model) {
-  Sampling sampling;
-  const auto choose = [](auto& setting, const auto& flag, const auto& published) {
-    setting = flag.value_or(published.value_or(setting));
-  };
-  choose(sampling.temperature, flags.temperature, model.temperature);
-  choose(sampling.top_p, flags.top_p, model.top_p);
-  choose(sampling.top_k, flags.top_k, model.top_k);
-  choose(sampling.min_p, flags.min_p, model.min_p);
-  choose(sampling.repetition_penalty, flags.repetition_penalty, model.repetition_penalty);
-  return sampling;
-}
-
 /// Turns one stream's tokens into deltas.
 class Generation::Choice {
  public:
@@ -163,13 +150,15 @@ class Generation::Choice {
 
 Generation::Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOptions options,
                        std::function<void()> wake)
-    : prompts_(std::move(prompts)), options_(std::move(options)), wake_(std::move(wake)) {
+    : tokenizer_(engine.tokenizer()),
+      prompts_(std::move(prompts)),
+      options_(std::move(options)),
+      wake_(std::move(wake)) {
   options_.text.min_tokens = options_.request.min_tokens;
-  const Tokenizer& tokenizer = engine.tokenizer();
   for (const Prompt& prompt : prompts_) {
     check_interrupts();
     const bool is_scored = options_.echo && options_.request.logprobs;
-    echo_offsets_.push_back(is_scored ? prompt_offsets(tokenizer, prompt.tokens, prompt.echo)
+    echo_offsets_.push_back(is_scored ? prompt_offsets(tokenizer_, prompt.tokens, prompt.echo)
                                       : std::vector<std::size_t>());
     most_unread_bytes_ += options_.choices * unread_bytes_of(prompt, options_);
   }
@@ -178,7 +167,7 @@ Generation::Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOp
   for (Stream& stream : streams) {
     check_interrupts();
     const int prompt = open_ / options_.choices;
-    choices_.emplace_back(open_++, std::move(stream), prompts_[prompt], echo_offsets_[prompt], options_, tokenizer);
+    choices_.emplace_back(open_++, std::move(stream), prompts_[prompt], echo_offsets_[prompt], options_, tokenizer_);
   }
 }
 

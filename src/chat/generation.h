@@ -17,18 +17,6 @@
 
 namespace quire {
 
-/// Sampling settings that an operator chose.
-struct SamplingFlags {
-  std::optional<float> temperature;
-  std::optional<float> top_p;
-  std::optional<int> top_k;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
-};
-
-/// For requests that give no settings: the flags', else the model's own.
-Sampling default_sampling(const SamplingFlags& flags, const GenerationConfig& model);
-
 struct Prompt {
   std::vector<TokenId> tokens;
   ChatOffsets chat;
@@ -86,6 +74,7 @@ class Generation {
   bool done() const { return open_ == 0; }
   Usage usage() const;
   int choice_count() const;
+  const Tokenizer& tokenizer() const { return tokenizer_; }
   const std::vector<TokenId>& prompt_of(int choice) const { return prompts_[choice / options_.choices].tokens; }
 
   /// The memory that tokens can take while they wait for `poll`.
@@ -97,6 +86,7 @@ class Generation {
  private:
   class Choice;
 
+  const Tokenizer& tokenizer_;
   std::vector<Prompt> prompts_;
   GenerationOptions options_;
   std::function<void()> wake_;

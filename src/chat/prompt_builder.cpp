@@ -189,18 +189,7 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateO
   return format;
 }
 
-Prompt ChatPrompt::open(GenerationOptions& options) && {
-  apply(options.request);
-  options.reply = std::move(reply);
-  return {std::move(tokens), std::move(offsets)};
-}
-
-void ChatPrompt::apply(Request& request) const {
-  request.constraint = constraint;
-  if (!request.ignore_eos) request.stop_tokens.insert(request.stop_tokens.end(), end_tokens.begin(), end_tokens.end());
-}
-
-Prompter::Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision)
+PromptBuilder::PromptBuilder(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision)
     : tokenizer_(std::move(tokenizer)), format_(std::move(format)), vision_(std::move(vision)), compiler_(tokenizer_) {
   if (format_.chat_template) {
     traits_ = TemplateTraits::find(*format_.chat_template, format_.variables.get(), tokenizer_,
@@ -216,17 +205,18 @@ Prompter::Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision>
   opening_.assign(wrapped.begin(), std::ranges::search(wrapped, bare).begin());
 }
 
-std::vector<TokenId> Prompter::encode(std::string_view text, bool add_special_tokens, std::size_t most_tokens) const {
+std::vector<TokenId> PromptBuilder::encode(std::string_view text, bool add_special_tokens,
+                                           std::size_t most_tokens) const {
   return encode_opening_once(text, {.add_special_tokens = add_special_tokens, .most_tokens = most_tokens});
 }
 
-ChatTokens Prompter::encode(const Conversation& conversation, std::span<const PictureShape> shapes) const {
+ChatTokens PromptBuilder::encode(const Conversation& conversation, std::span<const PictureShape> shapes) const {
   ChatPrompt prompt = render(conversation, toolbox_of(conversation).get(), shapes, SIZE_MAX);
   return {std::move(prompt.tokens), std::move(prompt.offsets)};
 }
 
-ChatPrompt Prompter::prepare(const Conversation& conversation, std::span<const PictureShape> shapes,
-                             std::size_t most_tokens) const {
+ChatPrompt PromptBuilder::prepare(const Conversation& conversation, std::span<const PictureShape> shapes,
+                                  std::size_t most_tokens) const {
   const std::unique_ptr<const Toolbox> tools = toolbox_of(conversation);
   ChatPrompt prompt = render(conversation, tools.get(), shapes, most_tokens);
   ReplySpec& reply = prompt.reply;
@@ -244,8 +234,8 @@ ChatPrompt Prompter::prepare(const Conversation& conversation, std::span<const P
   return prompt;
 }
 
-ChatPrompt Prompter::render(const Conversation& conversation, const Toolbox* tools,
-                            std::span<const PictureShape> shapes, std::size_t most_tokens) const {
+ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox* tools,
+                                 std::span<const PictureShape> shapes, std::size_t most_tokens) const {
   check(shapes.size() == conversation.pictures.size() && (vision_ || shapes.empty()), "each picture has a shape");
   if (!format_.chat_template) {
     fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
@@ -282,7 +272,7 @@ ChatPrompt Prompter::render(const Conversation& conversation, const Toolbox* too
   return {std::move(chat), std::move(reply)};
 }
 
-void Prompter::constrain(const Conversation& conversation, const Toolbox* tools, ChatPrompt& prompt) const {
+void PromptBuilder::constrain(const Conversation& conversation, const Toolbox* tools, ChatPrompt& prompt) const {
   ReplySpec& reply = prompt.reply;
   const ReplyDemands demands = demands_of(conversation, tools);
   const bool rules_out_tools = tools != nullptr && demands.callable.size() < tools->tools().size();
@@ -306,7 +296,7 @@ void Prompter::constrain(const Conversation& conversation, const Toolbox* tools,
   }
 }
 
-std::vector<TokenId> Prompter::encode_opening_once(std::string_view text, EncodeOptions options) const {
+std::vector<TokenId> PromptBuilder::encode_opening_once(std::string_view text, EncodeOptions options) const {
   const std::size_t added = options.add_special_tokens ? opening_.size() : 0;
   // What is added may be taken away again.
   options.most_tokens += std::min(added, SIZE_MAX - options.most_tokens);

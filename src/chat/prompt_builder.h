@@ -11,8 +11,7 @@
 #include <vector>
 
 #include "chat/conversation.h"
-#include "chat/generation.h"
-#include "engine/request.h"
+#include "spec/constraint.h"
 #include "spec/vision.h"
 #include "text/chat_template.h"
 #include "text/chat_tokens.h"
@@ -43,21 +42,15 @@ struct ChatFormat {
 
 /// A chat's tokens, and all that its reply needs.
 struct ChatPrompt : ChatTokens {
-  /// Adds the constraint and the end tokens to a request whose other settings are in place.
-  void apply(Request& request) const;
-
-  /// Does that, and has the reply read in its format.
-  Prompt open(GenerationOptions& options) &&;
-
   ReplySpec reply;
   std::shared_ptr<const Constraint> constraint;  ///< Or none.
   std::vector<TokenId> end_tokens;               ///< Beyond the model's own.
 };
 
 /// Turns texts and conversations into the tokens that a model reads. Immutable, so any thread may use it.
-class Prompter {
+class PromptBuilder {
  public:
-  Prompter(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision = {});
+  PromptBuilder(Tokenizer tokenizer, ChatFormat format, std::optional<Vision> vision = {});
 
   /// Control tokens that `text` spells count as such. A BOS that it starts with is not added again. Throws
   /// TooManyTokens as the tokenizer does, so a text past `most_tokens` may also come back whole.

@@ -53,14 +53,14 @@ float tokens_per_second(Engine& engine, const Workload& workload) {
 }  // namespace
 
 void bench(BenchSettings settings) {
-  settings.model.engine.prefix_cache = false;        // Or every run after the first would measure the cache.
-  settings.model.engine.speculate = Speculate::off;  // Replies to random tokens repeat themselves.
-  const std::filesystem::path path = fetch(settings.model);
-  const DeviceChoice& device = settings.model.engine.device;
+  settings.engine.prefix_cache = false;        // Or every run after the first would measure the cache.
+  settings.engine.speculate = Speculate::off;  // Replies to random tokens repeat themselves.
+  const std::filesystem::path path = fetch(settings);
+  const DeviceChoice& device = settings.engine.device;
   const double bandwidth = device.kind == DeviceChoice::Kind::vulkan ? measure_vulkan_bandwidth({device.number}) : 0;
-  Engine engine(path, settings.model.engine);
+  Engine engine(path, settings.engine);
   const EngineInfo& info = engine.info();
-  describe(settings.model, info);
+  describe(settings, info);
   if (std::max(settings.prompt_tokens, settings.reply_tokens) >= info.max_context) {
     fail(ErrorKind::bad_setting, "--prompt-tokens ({}) and --reply-tokens ({}) must be below the context of {} tokens",
          settings.prompt_tokens, settings.reply_tokens, info.max_context);
@@ -71,7 +71,7 @@ void bench(BenchSettings settings) {
                              Workload{"batched_decode", settings.streams, 1, settings.reply_tokens}};
   tokens_per_second(engine, {"warm-up", 1, 1, 1});
   JsonWriter results;
-  results.member("model", settings.model.name).member("weights", info.weight_format).member("device", info.device);
+  results.member("model", settings.name).member("weights", info.weight_format).member("device", info.device);
   if (!settings.json) fmt::print("{:<16}{:>8}{:>8}{:>12}\n", "work", "streams", "tokens", "tokens/s");
   float decode_rate = 0;
   for (const Workload& workload : workloads) {

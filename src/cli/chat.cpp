@@ -1,7 +1,6 @@
 #include "base/utf8.h"
 #include "cli/console_session.h"
 #include "cli/line_reader.h"
-#include "cli/load.h"
 #include "cli/signals.h"
 
 namespace quire::cli {
@@ -14,93 +13,38 @@ constexpr std::string_view kChatHelp = R"(Ctrl-C stops a reply, and Ctrl-D ends 
   /exit
 )";
 
-class TerminalChat {
- public:
-  explicit TerminalChat(const TalkSettings& settings) : settings_(settings), talker_(settings, true) {
-    describe(settings.model, talker_.engine().info());
-    clear();
-  }
+void print_summary(const ConsoleSession::Reply& reply) {
+  const Usage& usage = reply.usage;
+  const double seconds = to_seconds(reply.in_all - reply.until_first_token);
+  const std::string speed =
+      usage.generated_tokens < 2 ? "" : fmt::format(" at {:.1f} a second", (usage.generated_tokens - 1) / seconds);
+  fmt::print(stderr, "[{}{} tokens{}; {} of {} reused]\n\n",
+             reply.finish == FinishReason::cancelled ? "stopped after " : "", usage.generated_tokens, speed,
+             usage.cached_tokens, usage.prompt_tokens);
+}
 
-  /// A fault ends only this turn.
-  void take(const std::string& line) {
-    try {
-      utf8::require_valid("the line", line);
-      obey(line);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::unavailable) throw;
-      fmt::print(stderr, "{}{}\n", utf8::escape_controls(error.what()),
-                 error.kind() == ErrorKind::context_length ? " /clear starts a new chat." : "");
-    }
-  }
-
- private:
-  void obey(const std::string& line) {
-    constexpr std::string_view kImage = "/image ";
+/// A fault ends only this turn.
+void take_turn(ConsoleSession& session, const std::string& line) {
+  constexpr std::string_view kImage = "/image ";
+  try {
+    utf8::require_valid("the line", line);
     if (line == "/help") return fmt::print(stderr, "{}", kChatHelp);
-    if (line == "/clear") return clear();
-    if (line == "/retry") return retry();
-    if (line.starts_with(kImage)) return add_picture(line.substr(kImage.size()));
-    conversation_.messages.push_back({Role::user, line});
-    answer();
+    if (line == "/clear") return session.clear();
+    if (line.starts_with(kImage)) return session.add_image(line.substr(kImage.size()));
+    print_summary(line == "/retry" ? session.retry() : session.send(line));
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::unavailable) throw;
+    fmt::print(stderr, "{}{}\n", utf8::escape_controls(error.what()),
+               error.kind() == ErrorKind::context_length ? " /clear starts a new chat." : "");
   }
-
-  void clear() {
-    conversation_ = {};
-    pictures_.clear();
-    if (settings_.system) conversation_.messages.push_back({Role::system, *settings_.system});
-  }
-
-  void add_picture(const std::string& path) {
-    pictures_.push_back(talker_.open_picture(path));
-    conversation_.pictures.push_back({.message = conversation_.messages.size(), .field = path});
-  }
-
-  void retry() {
-    if (conversation_.messages.empty() || conversation_.messages.back().role != Role::assistant) {
-      fail(ErrorKind::bad_request, "there is no reply to give again");
-    }
-    conversation_.messages.pop_back();
-    drop_pictures_from(conversation_.messages.size());
-    answer();
-  }
-
-  void drop_pictures_from(std::size_t message) {
-    std::erase_if(conversation_.pictures, [&](const PicturePart& part) { return part.message >= message; });
-    pictures_.resize(conversation_.pictures.size());
-  }
-
-  /// A message that cannot be answered is taken back.
-  void answer() {
-    interrupted() = false;
-    try {
-      const auto [message, usage, finish, first, all] =
-          talker_.reply(conversation_, pictures_, [] { return interrupted().load(); });
-      conversation_.messages.push_back(message);
-      const std::string speed =
-          usage.generated_tokens < 2
-              ? ""
-              : fmt::format(" at {:.1f} a second", (usage.generated_tokens - 1) / to_seconds(all - first));
-      fmt::print(stderr, "[{}{} tokens{}; {} of {} reused]\n\n",
-                 finish == FinishReason::cancelled ? "stopped after " : "", usage.generated_tokens, speed,
-                 usage.cached_tokens, usage.prompt_tokens);
-    } catch (const Error&) {
-      conversation_.messages.pop_back();
-      drop_pictures_from(conversation_.messages.size());
-      throw;
-    }
-  }
-
-  const TalkSettings& settings_;
-  Talker talker_;
-  Conversation conversation_;
-  std::vector<media::PictureFile> pictures_;  ///< Those of the conversation.
-};
+}
 
 }  // namespace
 
-void chat(const TalkSettings& settings) {
+void chat(const SessionSettings& settings) {
   utf8::require_valid("--system", settings.system.value_or(""));
-  TerminalChat session(settings);
+  ConsoleSession session(settings, TemplateUse::required);
+  describe(settings, session.info());
   LineReader reader;
   if (reader.is_terminal()) {
     note_signal(SIGINT);
@@ -115,7 +59,7 @@ void chat(const TalkSettings& settings) {
       continue;
     }
     if (message == "/exit" || message == "/quit") return;
-    if (message.find_first_not_of(" \t\n") != std::string::npos) session.take(message);
+    if (message.find_first_not_of(" \t\n") != std::string::npos) take_turn(session, message);
     message.clear();
   }
 }

@@ -6,11 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "chat/generation.h"
-#include "chat/media/picture_loader.h"
-#include "chat/prompt_builder.h"
+#include "chat/chat_model.h"
 #include "quire/options.h"
-#include "server/http/limits.h"
 
 // Each command writes its result to standard output and all else to standard error, and throws Error.
 
@@ -21,34 +18,22 @@ struct ModelSettings {
   EngineOptions engine;
 };
 
-struct ServeSettings {
-  ModelSettings model;
-  std::string host = "127.0.0.1";
-  int port = 8000;
-  std::optional<std::string> served_name;
-  std::vector<std::string> keys;
-  std::optional<std::filesystem::path> key_file;
-  std::vector<std::string> origins;
+/// For the commands that reply.
+struct ChatModelSettings : ModelSettings {
   TemplateOptions chat;
   SamplingFlags sampling;
-  std::optional<int> reasoning_budget;
-  http::Limits limits;
   media::PictureOptions pictures;
 };
 
-/// For the commands that answer in this process.
-struct TalkSettings {
-  ModelSettings model;
+/// For those that do so on the console.
+struct SessionSettings : ChatModelSettings {
   std::optional<std::string> system;
   Detail detail = Detail::automatic;
-  media::PictureOptions pictures;
   std::optional<int> max_tokens;
   std::int64_t seed = -1;  ///< That one means none.
-  TemplateOptions chat;
-  SamplingFlags sampling;
 };
 
-struct GenerateSettings : TalkSettings {
+struct GenerateSettings : SessionSettings {
   std::optional<std::string> prompt;
   std::vector<std::string> images;
   bool raw = false;
@@ -58,8 +43,7 @@ struct GenerateSettings : TalkSettings {
   bool overwrite = false;
 };
 
-struct BenchSettings {
-  ModelSettings model;
+struct BenchSettings : ModelSettings {
   int prompt_tokens = 512;
   int reply_tokens = 128;
   int streams = 8;
@@ -67,8 +51,7 @@ struct BenchSettings {
   bool json = false;
 };
 
-struct PerplexitySettings {
-  ModelSettings model;
+struct PerplexitySettings : ModelSettings {
   std::filesystem::path file;
   std::optional<int> context;
   std::optional<int> max_tokens;
@@ -77,15 +60,14 @@ struct PerplexitySettings {
   bool json = false;
 };
 
-struct PlanSettings {
-  ModelSettings model;
+struct PlanSettings : ModelSettings {
   bool json = false;
 };
 
-void serve(const ServeSettings& settings);
-void chat(const TalkSettings& settings);
+void chat(const SessionSettings& settings);
 void verify(const ModelSettings& model);
 void generate(const GenerateSettings& settings);
+void generate_batch(const GenerateSettings& settings);
 void pull(const ModelSettings& model);
 void list_devices();
 void plan(const PlanSettings& settings);

@@ -10,20 +10,10 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "cli/load.h"
-#include "engine/validate.h"
+#include "cli/signals.h"
 
 namespace quire::cli {
 namespace {
-
-ChatFormat required_format(const std::filesystem::path& path, const TemplateOptions& options) {
-  ChatFormat format = ChatFormat::load(path, options);
-  if (!format.chat_template) {
-    fail(ErrorKind::bad_setting,
-         "the model has no chat template; give one with --chat-template FILE, or use generate --raw");
-  }
-  return format;
-}
 
 /// On a terminal, a model's text cannot steer it, and thoughts are faint. Elsewhere they go to standard error.
 void show(const ReplyEvent& event) {
@@ -35,77 +25,104 @@ void show(const ReplyEvent& event) {
 
 }  // namespace
 
-Talker::Talker(const TalkSettings& settings, bool chats) : Talker(settings, fetch(settings.model), chats) {}
+ConsoleSession::ConsoleSession(const SessionSettings& settings, TemplateUse use)
+    : settings_(settings), model_(load(settings, use)) {
+  clear();
+}
 
-Talker::Talker(const TalkSettings& settings, const std::filesystem::path& path, bool chats)
-    : settings_(settings),
-      format_(chats ? required_format(path, settings.chat) : ChatFormat()),
-      engine_(path, settings.model.engine),
-      prompter_(engine_.tokenizer(), format_, engine_.info().vision),
-      pictures_(engine_.info().vision, settings.pictures) {}
+void ConsoleSession::clear() {
+  conversation_ = {};
+  files_.clear();
+  if (settings_.system) conversation_.messages.push_back({Role::system, *settings_.system});
+}
 
-media::PictureFile Talker::open_picture(const std::string& path) const {
-  pictures_.admit(std::array{PicturePart{.field = path}});
+void ConsoleSession::add_image(const std::string& path) {
+  const PicturePart part{.message = conversation_.messages.size(), .field = path};
+  model_->images.admit({&part, 1});
   const Mapping file = map_file(path);
   if (const std::size_t limit = settings_.pictures.sources.max_bytes; file.size() > limit) {
     fail(ErrorKind::bad_file, "{} is larger than the limit of {}", path, format_size(limit));
   }
-  return pictures_.measure({file.as<const char>(), file.size()}, settings_.detail, path);
+  files_.push_back(model_->images.measure({file.as<const char>(), file.size()}, settings_.detail, path));
+  conversation_.pictures.push_back(part);
 }
 
-GenerationOptions Talker::options() const {
-  GenerationOptions chosen;
-  chosen.request.sampling = default_sampling(settings_.sampling, engine_.info().generation);
-  chosen.request.sampling.seed = settings_.seed != -1 ? static_cast<std::uint64_t>(settings_.seed) : random_bits();
-  chosen.request.max_tokens = settings_.max_tokens;
-  return chosen;
+ConsoleSession::Reply ConsoleSession::send(const std::string& text) {
+  conversation_.messages.push_back({Role::user, text});
+  return answer();
 }
 
-Talker::Answer Talker::reply(const Conversation& conversation, const std::vector<media::PictureFile>& pictures,
-                             const std::function<bool()>& is_stopped) {
-  pictures_.admit(conversation.pictures);
-  GenerationOptions chosen = options();
-  Prompt prompt = prompter_.prepare(conversation, media::shapes_of(pictures)).open(chosen);
-  require_within_context(prompt.tokens.size(), engine_.info());
-  prompt.pictures = pictures_.prepare(pictures, {});
-  return print(std::move(prompt), std::move(chosen), is_stopped);
+ConsoleSession::Reply ConsoleSession::retry() {
+  if (conversation_.messages.empty() || conversation_.messages.back().role != Role::assistant) {
+    fail(ErrorKind::bad_request, "there is no reply to give again");
+  }
+  drop_last_message();
+  return answer();
 }
 
-Talker::Answer Talker::go_on(const std::string& text) {
-  GenerationOptions chosen = options();
-  chosen.text.continues_text = true;
-  return print({prompter_.encode(text, true)}, std::move(chosen), {});
+ConsoleSession::Reply ConsoleSession::complete(const std::string& text) {
+  GenerationOptions options = generation_options();
+  Prompt prompt = model_->build_prompt({text}, options);
+  return print(std::move(prompt), std::move(options));
 }
 
-Talker::Answer Talker::print(Prompt prompt, GenerationOptions chosen, const std::function<bool()>& is_stopped) {
-  Answer answer;
+ConsoleSession::Reply ConsoleSession::answer() {
+  try {
+    model_->images.admit(conversation_.pictures);
+    GenerationOptions options = generation_options();
+    Prompt prompt = model_->build_prompt(conversation_, files_, options);
+    prompt.pictures = model_->images.prepare(files_, {});
+    Reply reply = print(std::move(prompt), std::move(options));
+    conversation_.messages.push_back(reply.message);
+    return reply;
+  } catch (const Error&) {
+    drop_last_message();
+    throw;
+  }
+}
+
+void ConsoleSession::drop_last_message() {
+  conversation_.messages.pop_back();
+  std::erase_if(conversation_.pictures,
+                [this](const PicturePart& part) { return part.message >= conversation_.messages.size(); });
+  files_.resize(conversation_.pictures.size());
+}
+
+GenerationOptions ConsoleSession::generation_options() const {
+  GenerationOptions options{.request = {.sampling = model_->default_sampling, .max_tokens = settings_.max_tokens}};
+  options.request.sampling.seed = settings_.seed != -1 ? static_cast<std::uint64_t>(settings_.seed) : random_bits();
+  return options;
+}
+
+ConsoleSession::Reply ConsoleSession::print(Prompt prompt, GenerationOptions options) {
+  Reply reply;
   Bell bell;
   const Duration start = system_clock().elapsed();
-  Generation generation(engine_, {std::move(prompt)}, std::move(chosen), [&bell] { bell.ring(); });
+  Generation generation(model_->engine, {std::move(prompt)}, std::move(options), [&bell] { bell.ring(); });
   std::string thoughts;
   while (!generation.done()) {
     bell.wait_for(std::chrono::milliseconds(50));
-    if (is_stopped && is_stopped()) generation.cancel();
+    if (interrupted()) generation.cancel();
     for (const Delta& delta : generation.poll()) {
-      if (answer.until_first_token == Duration()) answer.until_first_token = system_clock().elapsed() - start;
+      if (reply.until_first_token == Duration()) reply.until_first_token = system_clock().elapsed() - start;
       for (const ReplyEvent& event : delta.events) {
         const bool is_thought = event.kind == ReplyEvent::Kind::reasoning;
-        if (!is_thought && answer.message.content.empty() && !thoughts.empty())
+        if (!is_thought && reply.message.content.empty() && !thoughts.empty())
           show({ReplyEvent::Kind::reasoning, "\n\n"});
-        (is_thought ? thoughts : answer.message.content) += event.text;
+        (is_thought ? thoughts : reply.message.content) += event.text;
         show(event);
       }
-      answer.finish = delta.finish.value_or(answer.finish);
+      reply.finish = delta.finish.value_or(reply.finish);
     }
     std::fflush(stdout);
   }
   fmt::print("\n");
   std::fflush(stdout);
-  require_success(answer.finish);
-  if (!thoughts.empty()) answer.message.reasoning = std::move(thoughts);
-  answer.usage = generation.usage();
-  answer.in_all = system_clock().elapsed() - start;
-  return answer;
+  require_success(reply.finish);
+  if (!thoughts.empty()) reply.message.reasoning = std::move(thoughts);
+  reply.usage = generation.usage();
+  reply.in_all = system_clock().elapsed() - start;
+  return reply;
 }
 
 }  // namespace quire::cli

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "cli/commands.h"
-#include "engine/engine.h"
+#include "cli/load.h"
 
 namespace quire::cli {
 
-/// A loaded model that answers in this process, one reply at a time.
-class Talker {
+/// A loaded model and one conversation with it. Each reply is printed as it comes, and ends early once `interrupted()`.
+class ConsoleSession {
  public:
-  struct Answer {
+  struct Reply {
     Message message{Role::assistant};
     Usage usage;
     FinishReason finish = FinishReason::stop;
@@ -20,31 +19,33 @@ class Talker {
     Duration in_all{};
   };
 
-  /// Without `chats`, the chat template is not read.
-  Talker(const TalkSettings& settings, bool chats);
+  ConsoleSession(const SessionSettings& settings, TemplateUse use);
 
-  Engine& engine() { return engine_; }
-  const Prompter& prompter() const { return prompter_; }
+  const EngineInfo& info() const { return model_->engine.info(); }
 
-  /// Reads and measures a picture's file. Throws Error, naming it.
-  media::PictureFile open_picture(const std::string& path) const;
+  /// Starts a new conversation.
+  void clear();
 
-  /// Both print the reply as it comes, and end it early once `is_stopped` says so.
-  Answer reply(const Conversation& conversation, const std::vector<media::PictureFile>& pictures,
-               const std::function<bool()>& is_stopped = {});
-  Answer go_on(const std::string& text);
+  /// Adds an image to the user's next message. Throws Error, naming the file.
+  void add_image(const std::string& path);
+
+  /// Answers a new message of the user's, or the last one again. One that cannot be answered is taken back.
+  Reply send(const std::string& text);
+  Reply retry();
+
+  /// Goes on from a text, outside the conversation.
+  Reply complete(const std::string& text);
 
  private:
-  Talker(const TalkSettings& settings, const std::filesystem::path& path, bool chats);
+  Reply answer();
+  void drop_last_message();
+  GenerationOptions generation_options() const;
+  Reply print(Prompt prompt, GenerationOptions options);
 
-  GenerationOptions options() const;
-  Answer print(Prompt prompt, GenerationOptions chosen, const std::function<bool()>& is_stopped);
-
-  const TalkSettings& settings_;
-  ChatFormat format_;  ///< Read before the engine, which is slow to load.
-  Engine engine_;
-  Prompter prompter_;
-  media::PictureLoader pictures_;
+  const SessionSettings& settings_;
+  std::unique_ptr<ChatModel> model_;
+  Conversation conversation_;
+  std::vector<media::PictureFile> files_;  ///< Of the conversation's images.
 };
 
 }  // namespace quire::cli

@@ -39,6 +39,16 @@ Outline outline(const ModelSettings& model) {
   return fetch_outline(model.name, projector_hooks(model.engine));
 }
 
+std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use) {
+  const std::filesystem::path path = fetch(settings);
+  ChatFormat format = use == TemplateUse::none ? ChatFormat() : ChatFormat::load(path, settings.chat);
+  if (use == TemplateUse::required && !format.chat_template) {
+    fail(ErrorKind::bad_setting,
+         "the model has no chat template; give one with --chat-template FILE, or use generate --raw");
+  }
+  return std::make_unique<ChatModel>(path, settings.engine, std::move(format), settings.sampling, settings.pictures);
+}
+
 void pull(const ModelSettings& model) {
   fmt::print("{}\n", fetch(model).string());
 }

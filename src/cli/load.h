@@ -4,7 +4,6 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "engine/engine.h"
 #include "formats/hub.h"
 
 namespace quire::cli {
@@ -15,6 +14,11 @@ std::filesystem::path fetch(const ModelSettings& model);
 
 /// The same without the weights.
 Outline outline(const ModelSettings& model);
+
+enum class TemplateUse { if_present, required, none };
+
+/// Fetches and loads the model. Its chat template is read first, since that fails sooner.
+std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use = TemplateUse::if_present);
 
 /// Logs the model and the memory plan.
 void describe(const ModelSettings& model, const EngineInfo& info);

@@ -86,15 +86,15 @@ void score(Engine& engine, std::vector<TokenId> window, std::size_t opening, Rep
 }  // namespace
 
 void perplexity(PerplexitySettings settings) {
-  EngineOptions& options = settings.model.engine;
+  EngineOptions& options = settings.engine;
   const std::string text = read_text_file(settings.file, kMaxTextBytes);
   if (!utf8::is_valid(text)) fail(ErrorKind::bad_file, "{} is not UTF-8 text; convert it", settings.file.string());
 
   // The text's length can decide the engine's context, so it is tokenized first.
-  const std::filesystem::path path = fetch(settings.model);
-  const Prompter prompter(Tokenizer::load(path), {});
-  const std::vector<TokenId>& opening = prompter.opening();
-  std::vector<TokenId> tokens = prompter.encode(text, false);
+  const std::filesystem::path path = fetch(settings);
+  const PromptBuilder builder(Tokenizer::load(path), {});
+  const std::vector<TokenId>& opening = builder.opening();
+  std::vector<TokenId> tokens = builder.encode(text, false);
   if (settings.max_tokens && *settings.max_tokens < std::ssize(tokens)) tokens.resize(*settings.max_tokens);
   if (tokens.empty() || opening.size() + tokens.size() < 2) {
     fail(ErrorKind::bad_file, "{} is too short to score: it needs at least two tokens", settings.file.string());
@@ -104,7 +104,7 @@ void perplexity(PerplexitySettings settings) {
   options.prefix_cache = false;  // Scored tokens are never reused.
 
   Engine engine(path, options);
-  describe(settings.model, engine.info());
+  describe(settings, engine.info());
   const int max_context = engine.info().max_context;
   const int window = settings.context.value_or(options.max_context.value_or(std::min(kDefaultWindow, max_context)));
   if (window > max_context) {

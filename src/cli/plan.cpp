@@ -75,8 +75,8 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
 }  // namespace
 
 void plan(const PlanSettings& settings) {
-  const MemoryPlan plan = plan_memory(outline(settings.model), settings.model.engine);
-  (settings.json ? print_json : print_text)(settings.model, plan);
+  const MemoryPlan plan = plan_memory(outline(settings), settings.engine);
+  (settings.json ? print_json : print_text)(settings, plan);
 }
 
 }  // namespace quire::cli

@@ -10,9 +10,10 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "cli/commands.h"
+#include "cli/line/flag_groups.h"
 #include "cli/load.h"
 #include "server/server.h"
+#include "text/reply/format.h"
 
 namespace quire::cli {
 namespace {
@@ -26,6 +27,16 @@ constexpr Duration kStopLimit = 3s;
 constexpr Duration kFlushLimit = 15s;
 
 constexpr Duration kLogLimit = 500ms;
+
+struct ServeSettings : ChatModelSettings {
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::optional<std::string> served_name;
+  std::vector<std::string> keys;
+  std::optional<std::filesystem::path> key_file;
+  std::vector<std::string> origins;
+  ServerOptions server;
+};
 
 /// Ends the process with a failure, unless it is destroyed in time.
 class ShutdownDeadline {
@@ -44,26 +55,23 @@ class ShutdownDeadline {
   std::jthread watcher_;
 };
 
-media::PictureOptions picture_options(const ServeSettings& settings) {
-  media::PictureOptions options = settings.pictures;
-  options.prefix_cache = settings.model.engine.prefix_cache;
+void complete_image_options(ServeSettings& settings) {
+  media::PictureOptions& options = settings.pictures;
+  options.prefix_cache = settings.engine.prefix_cache;
   if (const char* file = std::getenv("SSL_CERT_FILE")) options.sources.ca_file = file;
   if (const char* folder = std::getenv("SSL_CERT_DIR")) options.sources.ca_folder = folder;
   [[maybe_unused]] const media::Sources checked(options.sources);
-  return options;
 }
 
 ServerOptions server_options(const ServeSettings& settings) {
-  ServerOptions options{.model_name = settings.served_name.value_or(settings.model.name),
-                        .sampling = settings.sampling,
-                        .reasoning_budget = settings.reasoning_budget,
-                        .limits = settings.limits,
-                        .pictures = picture_options(settings)};
+  ServerOptions options = settings.server;
+  options.pipeline.model_name = settings.served_name.value_or(settings.name);
   for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");
   if (const char* key = std::getenv("QUIRE_API_KEY")) options.keys.add(key, "", "QUIRE_API_KEY");
   if (settings.key_file) options.keys.add_file(*settings.key_file);
-  if (const std::string& key = settings.model.engine.tiers.peer_key; !key.empty()) {
+  if (const std::string& key = settings.engine.tiers.peer_key; !key.empty()) {
     options.peer_key.add(key, "", "QUIRE_PEER_KEY");
+    options.pipeline.has_peer_key = true;
   }
   for (const std::string& origin : settings.origins) options.origins.allow(origin);
   return options;
@@ -82,29 +90,27 @@ void exit_on_signals() {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { std::_Exit(EXIT_SUCCESS); });
 }
 
-}  // namespace
-
-void serve(const ServeSettings& settings) {
+void serve(ServeSettings& settings) {
   exit_on_signals();
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
   allow_more_open_files();
   return_large_buffers();
 
   // What can fail quickly comes before what takes minutes.
+  complete_image_options(settings);
   ServerOptions options = server_options(settings);
   http::Listener listener(settings.host, settings.port);
-  const std::filesystem::path path = fetch(settings.model);
-  ChatFormat format = ChatFormat::load(path, settings.chat);
-  std::optional<Engine> engine(std::in_place, path, settings.model.engine);
+  std::unique_ptr<ChatModel> model = load(settings);
+  describe(settings, model->engine.info());
+  if (!model->prompt_builder.chat_template()) {
+    log::warning("the model has no chat template, so chats need --chat-template FILE");
+  }
+  if (options.keys.empty() && !listener.is_loopback()) {
+    log::warning("anyone who can reach this port can use the server; --api-key prevents that");
+  }
   std::optional<ShutdownDeadline> deadline;
   {
-    const Prompter prompter(engine->tokenizer(), std::move(format), engine->info().vision);
-    describe(settings.model, engine->info());
-    if (!prompter.chat_template()) log::warning("the model has no chat template, so chats need --chat-template FILE");
-    if (options.keys.empty() && !listener.is_loopback()) {
-      log::warning("anyone who can reach this port can use the server; --api-key prevents that");
-    }
-    Server server(*engine, prompter, listener, std::move(options));
+    Server server(*model, listener, std::move(options));
     server.stop_on_signals([&deadline] { deadline.emplace(kStopLimit, "open requests"); });
     log::write_in_background();
     log::info("the page is at {}/, and the API at {}/v1", listener.url(), listener.url());
@@ -113,9 +119,80 @@ void serve(const ServeSettings& settings) {
   }
   exit_on_signals();
   deadline.emplace(kFlushLimit, "the cache's disk or store");
-  engine.reset();
+  model.reset();
   log::info("stopped");
   if (!log::flush(kLogLimit)) std::_Exit(EXIT_SUCCESS);
+}
+
+void add_peer_flags(CLI::App& command, TierOptions& options) {
+  Flags flags(command, "Beyond one process");
+  flags.list("--peer", "HOST:PORT", options.peers,
+             "A worker to pull prefilled state from; repeatable. Needs QUIRE_PEER_KEY");
+  flags.seconds("--handover-expiry", options.handover_expiry, "How long prefilled state waits to be pulled");
+  if (const char* key = std::getenv("QUIRE_PEER_KEY")) options.peer_key = key;
+}
+
+void add_limit_flags(CLI::App& command, ServerOptions& options, int& max_queue) {
+  http::Limits& limits = options.limits;
+  Flags flags(command, "Limits");
+  const auto size = [&flags](const char* name, std::size_t& bytes, const char* help) {
+    flags.size(name, bytes, fmt::format("{} [{}]", help, format_size(bytes)));
+  };
+  size("--max-body-size", limits.max_body_size, "A request's body");
+  size("--max-reply-size", options.pipeline.max_reply_size, "A reply that is not streamed");
+  size("--max-buffered", options.pipeline.max_buffered, "The memory of all open requests together");
+  flags.count("--max-connections", limits.max_connections, fmt::format("Open at once [{}]", limits.max_connections));
+  flags.number("--max-queue", max_queue, 0, 1 << 20, fmt::format("Sequences that may wait [{}]", max_queue));
+  flags.seconds("--receive-timeout", limits.receive_timeout, "Drop a client whose request stalls or trickles");
+  flags.seconds("--send-timeout", limits.send_timeout, "Drop a client that reads none of its reply");
+  flags.seconds("--idle-timeout", limits.idle_timeout, "Close a connection that has no request");
+  flags.seconds("--heartbeat", limits.heartbeat, "Send a keep-alive in a stream that has been silent");
+}
+
+/// They take effect as soon as they are read.
+void add_log_flags(CLI::App& command) {
+  Flags flags(command, "Log");
+  flags
+      .choice("--log-format", {"text", "json"}, "json is one object on each line [text]",
+              [](std::size_t index) { log::set_format(static_cast<log::Format>(index)); })
+      ->trigger_on_parse();
+  flags
+      .choice("--log-level", {"debug", "info", "warning", "error"}, "info has a line for each request [info]",
+              [](std::size_t index) { log::set_level(static_cast<log::Level>(index)); })
+      ->trigger_on_parse();
+}
+
+}  // namespace
+
+void add_serve(CLI::App& app) {
+  auto [command, settings] = add_command<ServeSettings>(
+      app, "serve", serve, "Serve a model over OpenAI's and Anthropic's HTTP APIs", " --port 8000 --quantize q8_0");
+  Flags flags(command, "Server");
+  flags.text("--host", "ADDRESS", settings.host, "0.0.0.0 accepts other machines [127.0.0.1]");
+  flags.number("--port", settings.port, 0, 65535, "0 picks a free one [8000]");
+  flags.text("--served-model-name", "NAME", settings.served_name, "What replies call the model [MODEL]");
+  flags.list("--api-key", "KEY", settings.keys, "Repeatable; each key has a cache of its own. Also QUIRE_API_KEY");
+  flags.path("--api-key-file", "FILE", settings.key_file, "Lines of KEY or KEY TENANT; a tenant's keys share a cache");
+  flags.list("--allowed-origins", "ORIGIN,...", settings.origins, "Web pages that may call the server, or * [none]")
+      ->delimiter(',');
+  add_engine_flags(command, settings.engine);
+  add_peer_flags(command, settings.engine.tiers);
+  add_reply_flags(command, settings.sampling, settings.chat);
+  Flags agents(command, "Agents");
+  agents.text("--tool-call-parser", "NAME", settings.chat.tool_call_parser,
+              fmt::format("The format of the model's calls [found from its template]:\n{}", call_syntax_names()));
+  agents.number("--reasoning-budget", settings.server.pipeline.reasoning_budget, 0, kMaxInt,
+                "Tokens that a reply may think for, unless its request says [no limit]");
+  agents.needless("--enable-auto-tool-choice", "parsing of tool calls");
+  Flags images(command, "Images");
+  images
+      .list("--allowed-media-domains", "HOST,...", settings.pictures.sources.allowed_domains,
+            "Hosts that images may be downloaded from [none]")
+      ->delimiter(',')
+      ->allow_extra_args();
+  add_image_limits(images, settings.pictures);
+  add_limit_flags(command, settings.server, settings.engine.max_queue);
+  add_log_flags(command);
 }
 
 }  // namespace quire::cli

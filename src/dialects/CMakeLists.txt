@@ -1,6 +1,7 @@
 quire_layer(dialects
   SOURCES block_writer.cpp failure.cpp
-          fields/common_fields.cpp fields/field.cpp fields/foreign_fields.cpp fields/handover.cpp fields/tool_list.cpp
+          fields/chat_fields.cpp fields/field.cpp fields/generation_fields.cpp fields/tool_list.cpp
+          pipeline/preparation.cpp pipeline/responder.cpp
           anthropic/reply.cpp anthropic/request.cpp
           openai/reply.cpp openai/request.cpp
           responses/reply.cpp responses/request.cpp responses/tools.cpp

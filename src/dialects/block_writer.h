@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/json_writer.h"
 #include "dialects/reply_writer.h"
 
 namespace quire {
@@ -25,12 +24,11 @@ struct ReplyBlock {
 /// For the dialects in which a reply is one list of blocks, streamed as named events. Every reply has a block.
 class BlockWriter : public ReplyWriter {
  public:
-  bool streams() const final { return streams_; }
   void add(const Delta& delta, std::string& out) override;
   std::size_t held_bytes() const override;
 
  protected:
-  BlockWriter(bool streams, std::string_view call_prefix) : streams_(streams), call_prefix_(call_prefix) {}
+  BlockWriter(bool streams, std::string_view call_prefix) : ReplyWriter(streams), call_prefix_(call_prefix) {}
 
   virtual void open(const ReplyBlock& block, std::string& out) = 0;
   virtual void extend(const ReplyBlock& block, std::string_view piece, std::string& out) = 0;
@@ -40,10 +38,9 @@ class BlockWriter : public ReplyWriter {
 
   /// Does nothing unless the reply is streamed. `fill` writes the members that follow `type`.
   void write_event(std::string_view type, std::string& out, const auto& fill) const {
-    if (!streams_) return;
-    JsonWriter json;
-    json.object([&] { fill(json.member("type", type)); });
-    out.append("event: ").append(type).append("\ndata: ").append(json.text()).append("\n\n");
+    if (!streams()) return;
+    const std::string data = json_object([&](JsonWriter& json) { fill(json.member("type", type)); });
+    out.append("event: ").append(type).append("\ndata: ").append(data).append("\n\n");
   }
 
   /// The closed blocks, as the inside of a list.
@@ -57,7 +54,6 @@ class BlockWriter : public ReplyWriter {
   void open_block(ReplyBlock block, std::string& out);
   void close_block(bool whole, std::string& out);
 
-  bool streams_;
   std::string_view call_prefix_;
   std::optional<ReplyBlock> open_;
   int count_ = 0;

@@ -1,5 +1,8 @@
 #include "dialects/failure.h"
 
+#include "dialects/anthropic/reply.h"
+#include "dialects/openai/reply.h"
+
 namespace quire {
 
 Failure to_failure(const Error& error) {
@@ -17,6 +20,10 @@ Failure to_failure(const Error& error) {
     default:
       return {500, error.what()};
   }
+}
+
+std::string error_body(const Failure& failure, Vendor vendor, std::string_view request_id) {
+  return vendor == Vendor::anthropic ? anthropic::error_body(failure, request_id) : openai::error_body(failure);
 }
 
 }  // namespace quire

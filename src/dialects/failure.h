@@ -16,4 +16,9 @@ struct Failure {
 
 Failure to_failure(const Error& error);
 
+/// Whose shape errors have.
+enum class Vendor { openai, anthropic };
+
+std::string error_body(const Failure& failure, Vendor vendor, std::string_view request_id);
+
 }  // namespace quire

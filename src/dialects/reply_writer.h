@@ -2,16 +2,25 @@
 
 #include <cstddef>
 #include <string>
+#include <utility>
 
+#include "base/json_writer.h"
 #include "chat/generation.h"
 #include "dialects/failure.h"
 
 namespace quire {
 
+/// `fill` writes the members.
+std::string json_object(const auto& fill) {
+  JsonWriter json;
+  json.object([&] { fill(json); });
+  return json.take();
+}
+
+/// What a reply says that its request did not.
 struct ReplySetup {
   std::string id;
   std::string model;
-  const Tokenizer& tokenizer;
   std::string handover;  ///< The member that tells a router of a handover, as JSON; or empty.
 };
 
@@ -19,12 +28,17 @@ struct ReplySetup {
 /// that is not streamed is nothing until `end`.
 class ReplyWriter {
  public:
+  explicit ReplyWriter(bool streams) : streams_(streams) {}
   virtual ~ReplyWriter() = default;
 
-  virtual bool streams() const = 0;
+  bool streams() const { return streams_; }
 
   /// `generation` outlives the calls that follow.
-  virtual void begin(const Generation& generation, std::string& out) = 0;
+  void begin(const Generation& generation, ReplySetup setup, std::string& out) {
+    generation_ = &generation;
+    setup_ = std::move(setup);
+    write_opening(out);
+  }
   virtual void add(const Delta& delta, std::string& out) = 0;
   virtual void end(std::string& out) = 0;
 
@@ -34,6 +48,17 @@ class ReplyWriter {
 
   /// The bytes kept back for `end`.
   virtual std::size_t held_bytes() const = 0;
+
+ protected:
+  virtual void write_opening(std::string& /*out*/) {}
+
+  const Generation& generation() const { return *generation_; }
+  const ReplySetup& setup() const { return setup_; }
+
+ private:
+  bool streams_;
+  const Generation* generation_ = nullptr;
+  ReplySetup setup_;
 };
 
 }  // namespace quire

@@ -4,8 +4,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
 
 quire_layer(server
-  SOURCES api_keys.cpp exchange.cpp metrics.cpp origins.cpp preparation.cpp reply_check.cpp routes.cpp server.cpp
-          status_routes.cpp
+  SOURCES api_keys.cpp metrics.cpp origins.cpp routes.cpp server.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
   USES dialects
   PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::prometheus)
@@ -21,9 +20,8 @@ foreach(file IN LISTS embedded)
   string(REPLACE "@VERSION@" ${PROJECT_VERSION} content "${content}")
   string(APPEND embedded_entries "{\"${name}\", R\"embedded(${content})embedded\"},\n")
 endforeach()
-configure_file(embedded.cpp.in embedded.cpp @ONLY)
-target_sources(quire_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+file(CONFIGURE OUTPUT embedded_files.inc CONTENT "@embedded_entries@" @ONLY)
+target_include_directories(quire_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 # Asio orders its handlers with mutexes, which TSan follows, and also with fences, which GCC warns that it does not.

@@ -64,8 +64,9 @@ void Metrics::count_finish(std::string_view reason) {
   parts_->finishes.Add({{"finished_reason", std::string(reason)}}).Increment();
 }
 
-std::string Metrics::render(const EngineStats& stats, const ServerStats& server) const {
-  const media::PictureStats& pictures = server.pictures;
+std::string Metrics::render(Pipeline& pipeline) const {
+  const EngineStats stats = pipeline.model.engine.stats();
+  const media::PictureStats pictures = pipeline.model.images.stats();
   std::vector<prometheus::MetricFamily> families = parts_->registry.Collect();
   const auto add_family = [&](std::string_view name, const char* help) {
     const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
@@ -121,9 +122,11 @@ std::string Metrics::render(const EngineStats& stats, const ServerStats& server)
   add("quire_decoded_images_total", pictures.decoded, "Images decoded and scaled.");
   add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");
   add("quire_image_cached_bytes", pictures.remembered_bytes, "Pixels kept for reuse.");
-  add("quire_image_requests_waiting", pictures.waiting, "Requests that wait for memory for their images.");
-  add("quire_buffered_bytes", server.buffered_bytes, "What open requests are charged against --max-buffered.");
-  add("quire_requests_waiting_for_workers", server.waiting_for_workers, "Requests that wait to be parsed.");
+  add("quire_image_requests_waiting", pictures.waiting + pipeline.workers[Pool::decoding].waiting(),
+      "Requests that wait for memory for their images.");
+  add("quire_buffered_bytes", pipeline.memory.used_bytes(), "What open requests are charged against --max-buffered.");
+  add("quire_requests_waiting_for_workers", pipeline.workers[Pool::compute].waiting(),
+      "Requests that wait to be parsed.");
   add("quire_log_dropped_lines_total", log::dropped_lines(), "Lines of the log that nothing read in time.");
   const auto add_histogram = [&](const char* name, const Histogram& histogram, const char* help) {
     families.push_back(describe_histogram(name, help, histogram, parts_->model_name));

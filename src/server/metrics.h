@@ -5,15 +5,9 @@
 #include <string_view>
 
 #include "chat/media/picture_loader.h"
-#include "engine/engine.h"
+#include "dialects/pipeline/pipeline.h"
 
 namespace quire {
-
-struct ServerStats {
-  media::PictureStats pictures;
-  std::size_t buffered_bytes = 0;
-  std::size_t waiting_for_workers = 0;
-};
 
 /// What /metrics reports. Any thread may use it.
 class Metrics {
@@ -27,7 +21,7 @@ class Metrics {
   void count_finish(std::string_view reason);
 
   /// In Prometheus's text format.
-  std::string render(const EngineStats& stats, const ServerStats& server) const;
+  std::string render(Pipeline& pipeline) const;
 
  private:
   struct Parts;

@@ -1,72 +1,34 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <optional>
-#include <span>
-#include <stop_token>
 #include <string>
 #include <string_view>
 #include <variant>
-#include <vector>
 
-#include "base/json_writer.h"
-#include "chat/generation.h"
-#include "chat/runtime/workers.h"
-#include "dialects/failure.h"
-#include "dialects/reply_writer.h"
-#include "server/http/message.h"
+#include "dialects/endpoints.h"
+#include "server/service.h"
 
 namespace quire {
 
-struct Service;
-
-/// A request that has passed the checks of origin and key.
+/// What a route's handler gets of a request that has passed the checks of origin and key.
 struct Call {
-  std::string id;
   std::string tenant;
   std::string argument;  ///< What stood for `{id}` in the path.
-  std::string body;      ///< Kept only for the route's first stage.
-  std::string host;      ///< The header.
+  std::string body;
 };
 
-/// Text to generate, and the dialect to say it in.
-struct ReplyPlan {
-  std::vector<Prompt> prompts;
-  GenerationOptions options;
-  std::unique_ptr<ReplyWriter> writer;
-};
-
-struct Deferred;
-using Answer = std::variant<http::Response, Failure, ReplyPlan, Deferred>;
-
-/// A further stage of a route's work.
-struct Deferred {
-  Pool pool = Pool::none;
-  std::function<Answer(const std::stop_token& stop)> work;  ///< May throw Error.
-};
-
-/// `fill` writes the members.
-http::Response json_object(const auto& fill) {
-  JsonWriter json;
-  json.object([&] { fill(json); });
-  return {.body = json.take()};
-}
-
-/// Whose shape errors have.
-enum class Vendor { openai, anthropic };
+using Answer = std::variant<http::Response, Failure>;
 
 enum class Access { anyone, clients, peers };
 
+/// Is answered by a dialect's endpoint, or else by a handler of the server's own.
 struct Route {
   std::string_view method;
   std::string_view pattern;
-  Answer (*handle)(Service&, const Call&);  ///< Its first stage, which may throw Error.
-  std::string_view id_prefix = "req-";
-  std::string_view prompt_field = "prompt";  ///< Its name for what the engine's errors call "prompt".
-  Vendor vendor = Vendor::openai;
+  Answer (*handle)(Service&, const Call&) = nullptr;  ///< May throw Error.
   Access access = Access::clients;
-  Pool pool = Pool::compute;  ///< Where `handle` runs.
+  std::optional<Pool> pool;  ///< Where `handle` runs. Without one it runs on the I/O thread, so it must not wait.
+  const Endpoint* endpoint = nullptr;
 };
 
 struct RouteMatch {

@@ -1,44 +1,39 @@
 #pragma once
 
-#include <atomic>
 #include <ctime>
+#include <functional>
+#include <map>
 #include <utility>
 
-#include "chat/prompt_builder.h"
-#include "chat/runtime/memory_account.h"
-#include "chat/runtime/workers.h"
-#include "engine/engine.h"
+#include "dialects/pipeline/pipeline.h"
+#include "server/api_keys.h"
+#include "server/http/transport.h"
 #include "server/metrics.h"
-#include "server/open_requests.h"
-#include "server/server.h"
+#include "server/origins.h"
 
 namespace quire {
 
+struct ServerOptions {
+  PipelineOptions pipeline;
+  ApiKeys keys;
+  ApiKeys peer_key;  ///< At most one.
+  Origins origins;
+  http::Limits limits;
+};
+
+/// How to cancel each open request, by its tenant and id. Clients may give one id to several.
+using OpenRequests = std::multimap<std::pair<std::string, std::string>, std::function<void()>>;
+
 /// What all of a server's requests share. Any thread may use it, unless a member says otherwise.
 struct Service {
-  Service(Engine& loaded, const Prompter& prompts, ServerOptions chosen, bool loopback_only)
-      : engine(loaded),
-        prompter(prompts),
-        options(std::move(chosen)),
-        exposure{.has_keys = !options.keys.empty(), .loopback_only = loopback_only} {}
-
-  /// All at once, since a stage in one pool hands its request to another.
-  ~Service() { workers.stop(); }
-
-  Engine& engine;
-  const Prompter& prompter;
+  ChatModel& model;
   const ServerOptions options;
-  const Exposure exposure;
+  const bool loopback_only;
 
-  const Sampling sampling = default_sampling(options.sampling, engine.info().generation);
   const std::time_t started = system_clock().unix_time();
-  Metrics metrics{options.model_name};
-  OpenRequests requests;
-  std::atomic<bool> warned_of_model_name = false;
-  std::atomic<bool> warned_of_peer_key = false;
-  media::PictureLoader pictures{engine.info().vision, options.pictures};
-  MemoryBudget memory{options.limits.max_buffered};
-  Workers workers;
+  Metrics metrics{options.pipeline.model_name};
+  OpenRequests requests;  ///< Only for the I/O thread.
+  Pipeline pipeline{model, options.pipeline};
 };
 
 }  // namespace quire

@@ -36,14 +36,14 @@ const Tokenizer& tokenizer() {
   return tokenizer;
 }
 
-Prompter prompter_of(std::string source, std::optional<CallSyntax> syntax = {}, std::optional<Vision> vision = {}) {
+PromptBuilder builder_of(std::string source, std::optional<CallSyntax> syntax = {}, std::optional<Vision> vision = {}) {
   const std::map<std::string, std::string> named{{"bos_token", "<s>"}, {"eos_token", "</s>"}};
   return {tokenizer(),
           {ChatTemplate::parse(std::move(source), "a template", named), shared_json("{}"), syntax},
           std::move(vision)};
 }
 
-Prompter sample_prompter(const std::string& name, std::string_view variables = "{}") {
+PromptBuilder sample_builder(const std::string& name, std::string_view variables = "{}") {
   return {tokenizer(), {testing::sample_template(name), shared_json(variables)}};
 }
 
@@ -72,8 +72,8 @@ Message saving() {
   return {.role = Role::assistant, .tool_calls = {call_of("call00001", "save_note", kArguments)}};
 }
 
-std::string text_of(const Prompter& prompter, const Conversation& chat) {
-  return tokenizer().decode(prompter.encode(chat).tokens);
+std::string text_of(const PromptBuilder& builder, const Conversation& chat) {
+  return tokenizer().decode(builder.encode(chat).tokens);
 }
 
 ::testing::AssertionResult shows(std::string_view text, std::initializer_list<std::string_view> parts) {
@@ -114,8 +114,8 @@ bool allows(const Constraint& constraint, std::span<const TokenId> tokens) {
   return cursor->next(mask) != ConstraintCursor::Next::more;
 }
 
-bool allows(const Prompter& prompter, const Conversation& chat, std::string_view reply) {
-  return allows(*prompter.prepare(chat).constraint, tokenizer().encode(reply));
+bool allows(const PromptBuilder& builder, const Conversation& chat, std::string_view reply) {
+  return allows(*builder.prepare(chat).constraint, tokenizer().encode(reply));
 }
 
 struct Family {
@@ -164,13 +164,13 @@ class EveryTemplate : public ::testing::TestWithParam<Family> {
   void SetUp() override {
     if (!testing::sample_template(family.name)) GTEST_SKIP() << testing::kNoSamples;
     // Gemma's history lacks the empty think block with which its prompt otherwise ends.
-    prompter.emplace(sample_prompter(family.name, is_gemma ? R"({"enable_thinking": true})" : "{}"));
+    builder.emplace(sample_builder(family.name, is_gemma ? R"({"enable_thinking": true})" : "{}"));
   }
 
   /// What the model must have written for the template to render `reply`.
   std::string written(const Message& reply) const {
-    const std::string before = text_of(*prompter, asking());
-    const std::string after = text_of(*prompter, answered(asking(), reply));
+    const std::string before = text_of(*builder, asking());
+    const std::string after = text_of(*builder, answered(asking(), reply));
     EXPECT_TRUE(!family.turn_start.empty() || after.starts_with(before)) << before << "\n---\n" << after;
     const std::size_t start =
         family.turn_start.empty() ? before.size() : after.find(family.turn_start) + family.turn_start.size();
@@ -193,7 +193,7 @@ class EveryTemplate : public ::testing::TestWithParam<Family> {
 
   const Family& family = GetParam();
   bool is_gemma = family.syntax == CallSyntax::gemma4;
-  std::optional<Prompter> prompter;
+  std::optional<PromptBuilder> builder;
 };
 
 INSTANTIATE_TEST_SUITE_P(, EveryTemplate, ::testing::ValuesIn(kFamilies), [](const auto& test) {
@@ -203,7 +203,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryTemplate, ::testing::ValuesIn(kFamilies), [](con
 });
 
 TEST_P(EveryTemplate, ARenderedCallIsParsedAtEverySplitAndRendersTheSameAgain) {
-  const ReplySpec spec = prompter->prepare(asking()).reply;
+  const ReplySpec spec = builder->prepare(asking()).reply;
   ASSERT_EQ(spec.format.syntax, family.syntax);
   for (const Message& reply : replies()) {
     JoinedReply expected{reply.content, {}, reply.reasoning.value_or("")};
@@ -220,11 +220,11 @@ TEST_P(EveryTemplate, ARenderedCallIsParsedAtEverySplitAndRendersTheSameAgain) {
 
     JoinedReply joined;
     const std::vector<TokenId> tokens = tokenizer().encode(text);
-    const std::vector<TokenId> next = prompter->encode(answered(asking(), read_reply(spec, tokens, joined))).tokens;
+    const std::vector<TokenId> next = builder->encode(answered(asking(), read_reply(spec, tokens, joined))).tokens;
     EXPECT_EQ(joined, expected);
-    EXPECT_EQ(next, prompter->encode(answered(asking(), reply)).tokens);
+    EXPECT_EQ(next, builder->encode(answered(asking(), reply)).tokens);
     if (!family.turn_start.empty()) continue;
-    std::vector<TokenId> cached = prompter->encode(asking()).tokens;
+    std::vector<TokenId> cached = builder->encode(asking()).tokens;
     cached.insert(cached.end(), tokens.begin(), tokens.end());
     EXPECT_EQ(std::ranges::mismatch(cached, next).in1, cached.end()) << text;
   }
@@ -241,17 +241,17 @@ TEST_P(EveryTemplate, AForcedCallIsWrittenAsItIsRendered) {
   };
   const std::string saves = as_written(replies()[0]);
   const std::string sets = as_written(replies()[1]);
-  EXPECT_TRUE(allows(*prompter, chat, saves)) << saves;
-  EXPECT_TRUE(allows(*prompter, chat, sets)) << sets;
-  EXPECT_FALSE(allows(*prompter, chat, "No."));
-  EXPECT_FALSE(allows(*prompter, chat, saves.substr(0, saves.find("007"))));
+  EXPECT_TRUE(allows(*builder, chat, saves)) << saves;
+  EXPECT_TRUE(allows(*builder, chat, sets)) << sets;
+  EXPECT_FALSE(allows(*builder, chat, "No."));
+  EXPECT_FALSE(allows(*builder, chat, saves.substr(0, saves.find("007"))));
 
   chat.tool_choice = {.allowed = {"set_flags"}};
-  EXPECT_TRUE(allows(*prompter, chat, sets));
-  EXPECT_FALSE(allows(*prompter, chat, saves));
+  EXPECT_TRUE(allows(*builder, chat, sets));
+  EXPECT_FALSE(allows(*builder, chat, saves));
   chat.tool_choice = {.mode = ToolChoice::Mode::none};
-  EXPECT_FALSE(allows(*prompter, chat, sets));
-  EXPECT_EQ(text_of(*prompter, chat), text_of(*prompter, asking()));
+  EXPECT_FALSE(allows(*builder, chat, sets));
+  EXPECT_EQ(text_of(*builder, chat), text_of(*builder, asking()));
 }
 
 TEST_P(EveryTemplate, AnAgentsChatLosesNothing) {
@@ -265,7 +265,7 @@ TEST_P(EveryTemplate, AnAgentsChatLosesNothing) {
                    {Role::system, "Five."}};
   chat = answered(chat, both);
   chat.messages.insert(chat.messages.end(), {{Role::system, "Six."}, {Role::user, "Seven."}});
-  const std::string text = text_of(*prompter, chat);
+  const std::string text = text_of(*builder, chat);
   EXPECT_TRUE(shows(text, {"One.", "Two."}));
   EXPECT_TRUE(shows(
       text, {"Three.", "Four.", "Five.", "first", "result of save_note", "result of set_flags", "Six.", "Seven."}));
@@ -276,9 +276,9 @@ TEST_P(EveryTemplate, AnAgentsChatLosesNothing) {
 TEST_P(EveryTemplate, ALateSystemMessageLeavesTheHistoryAlone) {
   if (!family.turn_start.empty()) return SUCCEED() << "the template rewrites its history by itself";
   Conversation chat = answered(asking(), replies()[0]);
-  const std::string before = text_of(*prompter, chat);
+  const std::string before = text_of(*builder, chat);
   chat.messages.push_back({Role::system, "Hurry."});
-  const std::string after = text_of(*prompter, chat);
+  const std::string after = text_of(*builder, chat);
   EXPECT_TRUE(after.starts_with(before.substr(0, before.find("result of")))) << after;
   EXPECT_TRUE(shows(after, {"result of", "Hurry."}));
 }
@@ -286,7 +286,7 @@ TEST_P(EveryTemplate, ALateSystemMessageLeavesTheHistoryAlone) {
 TEST_P(EveryTemplate, AFinalMessageIsContinued) {
   Conversation chat{.messages = {{Role::user, "Count."}, {Role::assistant, "One, two"}},
                     .continue_final_message = true};
-  const ChatPrompt prompt = prompter->prepare(chat);
+  const ChatPrompt prompt = builder->prepare(chat);
   EXPECT_TRUE(tokenizer().decode(prompt.tokens).ends_with("One, two"));
   JoinedReply joined;
   read_reply(prompt.reply, tokenizer().encode(", three"), joined);
@@ -323,14 +323,14 @@ INSTANTIATE_TEST_SUITE_P(, SampleTemplates, ::testing::ValuesIn(kKinds),
                          [](const auto& test) { return std::string(test.param.label); });
 
 TEST_P(SampleTemplates, ThinkingCanBeTurnedOnAndOff) {
-  const auto start = [&](const char* name) { return sample_prompter(name).prepare(chat).reply.start; };
+  const auto start = [&](const char* name) { return sample_builder(name).prepare(chat).reply.start; };
   EXPECT_EQ(start(kinds.thinks_if_it_likes), ReplyStart::turn);
   EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
   chat.thinking.effort = "high";
   EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
   chat.thinking.enabled = true;
   EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::thoughts);
-  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), chat), {"Reasoning: high"}));
+  EXPECT_TRUE(shows(text_of(sample_builder(kinds.harmony), chat), {"Reasoning: high"}));
   chat.variables = shared_json(R"({"enable_thinking": false})");
   EXPECT_EQ(start(kinds.thinks_if_told), ReplyStart::answer);
 
@@ -338,8 +338,8 @@ TEST_P(SampleTemplates, ThinkingCanBeTurnedOnAndOff) {
   for (const char* name : {kinds.thinks_if_it_likes, kinds.thinks_at_once, kinds.cannot_stop_thinking, kinds.gemma}) {
     EXPECT_EQ(start(name), ReplyStart::answer) << name;
   }
-  EXPECT_TRUE(text_of(sample_prompter(kinds.cannot_stop_thinking), chat).ends_with("<think>\n\n</think>\n\n"));
-  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), chat), {"Reasoning: low"}));
+  EXPECT_TRUE(text_of(sample_builder(kinds.cannot_stop_thinking), chat).ends_with("<think>\n\n</think>\n\n"));
+  EXPECT_TRUE(shows(text_of(sample_builder(kinds.harmony), chat), {"Reasoning: low"}));
 }
 
 TEST_P(SampleTemplates, ASchemaBindsTheAnswerAndABudgetTheThoughts) {
@@ -352,17 +352,17 @@ TEST_P(SampleTemplates, ASchemaBindsTheAnswerAndABudgetTheThoughts) {
   chat.thinking.enabled = true;
   for (const auto& [name, open, close] : models) {
     SCOPED_TRACE(name);
-    const Prompter prompter = sample_prompter(name);
+    const PromptBuilder builder = sample_builder(name);
     const auto reply = [&](int tokens, const char* answer) {
       return fmt::format("{}{:#>{}}{}{}", open, "", tokens, close, answer);
     };
     chat.answer_format = AnswerFormat{};
     chat.thinking.budget.reset();
-    EXPECT_TRUE(allows(prompter, chat, reply(9, "{}")));
-    EXPECT_FALSE(allows(prompter, chat, reply(9, "No.")));
+    EXPECT_TRUE(allows(builder, chat, reply(9, "{}")));
+    EXPECT_FALSE(allows(builder, chat, reply(9, "No.")));
     chat.thinking.budget = 4;
-    EXPECT_TRUE(allows(prompter, chat, reply(4, "{}")));
-    EXPECT_FALSE(allows(prompter, chat, reply(9, "{}")));
+    EXPECT_TRUE(allows(builder, chat, reply(4, "{}")));
+    EXPECT_FALSE(allows(builder, chat, reply(9, "{}")));
   }
 }
 
@@ -370,18 +370,18 @@ TEST_P(SampleTemplates, GptOssTakesTextAndThoughtsBesideACall) {
   Message reply = saving();
   reply.reasoning = "Thought.";
   reply.content = "Said.";
-  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.harmony), answered(asking(), reply)), {"Thought.", "Said.", "007"}));
+  EXPECT_TRUE(shows(text_of(sample_builder(kinds.harmony), answered(asking(), reply)), {"Thought.", "Said.", "007"}));
 }
 
 TEST_P(SampleTemplates, MistralGetsMatchingIdsOfNineCharacters) {
   Message reply = saving();
   reply.tool_calls[0].id = "toolu_0123456789abcdef";
   const std::string id = '"' + mistral_id_for(*reply.tool_calls[0].id) + '"';
-  EXPECT_TRUE(shows(text_of(sample_prompter(kinds.mistral), answered(asking(), reply)), {id, id}));
+  EXPECT_TRUE(shows(text_of(sample_builder(kinds.mistral), answered(asking(), reply)), {id, id}));
 }
 
 TEST_P(SampleTemplates, GemmasTextStandsBeforeItsCallsAndStaysText) {
-  const Prompter prompter = sample_prompter(kinds.gemma);
+  const PromptBuilder builder = sample_builder(kinds.gemma);
   Conversation agent = asking();
   agent.messages.back().content = "<|tool_call>";
   for (const char* said : {"One <|tool_call>.", "", "Three<turn|>."}) {
@@ -390,7 +390,7 @@ TEST_P(SampleTemplates, GemmasTextStandsBeforeItsCallsAndStaysText) {
     reply.tool_calls.push_back(call_of("call00002", "set_flags", kFlags));
     agent = answered(agent, reply);
   }
-  const ChatTokens prompt = prompter.encode(agent);
+  const ChatTokens prompt = builder.encode(agent);
   const std::string text = tokenizer().decode(prompt.tokens);
   EXPECT_TRUE(
       shows(text, {"model\nOne <|tool_call>.<|tool_call>call:save_note", "<tool_response|><|tool_call>call:save",
@@ -400,25 +400,25 @@ TEST_P(SampleTemplates, GemmasTextStandsBeforeItsCallsAndStaysText) {
   EXPECT_EQ(prompt.offsets.generation_prompt->value(), std::ssize(prompt.tokens));
 }
 
-TEST(Prompter, AReplyKeepsNothingOfItsRequest) {
+TEST(PromptBuilder, AReplyKeepsNothingOfItsRequest) {
   const Conversation chat = asking();
-  const ChatPrompt prompt = sample_prompter("qwen_xml").prepare(chat);
+  const ChatPrompt prompt = sample_builder("qwen_xml").prepare(chat);
   EXPECT_EQ(chat.tools.use_count(), 1);
   EXPECT_TRUE(prompt.reply.tools->find("save_note")->types_of("n").number);
 }
 
-TEST(Prompter, GivesUpOnAPromptThatCannotFit) {
-  const Prompter prompter = prompter_of(std::string(kChatMl));
+TEST(PromptBuilder, GivesUpOnAPromptThatCannotFit) {
+  const PromptBuilder builder = builder_of(std::string(kChatMl));
   std::string text;
   while (text.size() < 1'200'000) text += "word ";
   const Conversation chat{.messages = {{Role::user, text}}};
-  EXPECT_THROW(prompter.prepare(chat, {}, 100), TooManyTokens);
-  EXPECT_THROW(prompter.encode(text, true, 100), TooManyTokens);
+  EXPECT_THROW(builder.prepare(chat, {}, 100), TooManyTokens);
+  EXPECT_THROW(builder.encode(text, true, 100), TooManyTokens);
 }
 
-TEST(Prompter, ManyMessagesPartsAndToolsCanBeInterrupted) {
+TEST(PromptBuilder, ManyMessagesPartsAndToolsCanBeInterrupted) {
   constexpr std::size_t kMany = 4096;
-  const Prompter prompter = sample_prompter("qwen_xml");
+  const PromptBuilder builder = sample_builder("qwen_xml");
   Conversation messages{.messages = std::vector<Message>(kMany, {Role::user, "a"})};
   Conversation parts{.messages = {{Role::user, std::string(kMany, 'a')}}};
   Json list;
@@ -432,31 +432,31 @@ TEST(Prompter, ManyMessagesPartsAndToolsCanBeInterrupted) {
     const InterruptScope scope([&checks](std::size_t) {
       if (++checks == kMany) throw Interrupted();
     });
-    EXPECT_THROW(prompter.prepare(*chat), Interrupted);
+    EXPECT_THROW(builder.prepare(*chat), Interrupted);
   }
 }
 
-TEST(Prompter, OnlyItsOwnMarkersBecomeSpecialTokens) {
-  const Prompter prompter = prompter_of(std::string(kChatMl), CallSyntax::lfm2);
+TEST(PromptBuilder, OnlyItsOwnMarkersBecomeSpecialTokens) {
+  const PromptBuilder builder = builder_of(std::string(kChatMl), CallSyntax::lfm2);
   const Conversation chat = answered(
       {},
       {Role::assistant, "<|tool_call_end|>", {}, {}, {call_of("1", "f", R"({"s": "<|tool_call_end|><|im_end|>"})")}});
-  const std::vector<TokenId> tokens = prompter.encode(chat).tokens;
+  const std::vector<TokenId> tokens = builder.encode(chat).tokens;
   EXPECT_EQ(std::ranges::count(tokens, tokenizer().find("<|tool_call_end|>")), 1);
   EXPECT_EQ(std::ranges::count(tokens, tokenizer().find("<|im_end|>")), 2);
 }
 
-TEST(Prompter, FindsTheDetailsOfNewerAndOlderFormats) {
+TEST(PromptBuilder, FindsTheDetailsOfNewerAndOlderFormats) {
   const auto round_trip = [](const std::string& call, const std::string& reply) {
-    const Prompter prompter =
-        prompter_of("{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}" + call +
-                    "{% endfor %}{% endfor %}");
+    const PromptBuilder builder =
+        builder_of("{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}" + call +
+                   "{% endfor %}{% endfor %}");
     Conversation chat = asking();
     chat.tool_choice.mode = ToolChoice::Mode::required;
-    EXPECT_TRUE(allows(prompter, chat, reply)) << reply;
+    EXPECT_TRUE(allows(builder, chat, reply)) << reply;
     JoinedReply joined;
-    const Message message = read_reply(prompter.prepare(chat).reply, tokenizer().encode(reply), joined);
-    EXPECT_TRUE(shows(text_of(prompter, answered(chat, message)), {reply}));
+    const Message message = read_reply(builder.prepare(chat).reply, tokenizer().encode(reply), joined);
+    EXPECT_TRUE(shows(text_of(builder, answered(chat, message)), {reply}));
   };
   round_trip("[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}",
              R"([TOOL_CALLS]save_note[CALL_ID]abcDEF123[ARGS]{"z": "a"})");
@@ -468,10 +468,10 @@ TEST(Prompter, FindsTheDetailsOfNewerAndOlderFormats) {
       "<tool_call>save_note\n<arg_key>z</arg_key>\n<arg_value>a</arg_value>\n</tool_call>");
 }
 
-TEST(Prompter, AContinuedMessageKeepsItsSpaceUnlessTheTemplateTrims) {
+TEST(PromptBuilder, AContinuedMessageKeepsItsSpaceUnlessTheTemplateTrims) {
   Conversation chat{.messages = {{Role::assistant, "One, "}}, .continue_final_message = true};
-  EXPECT_EQ(text_of(prompter_of("[ {{ messages[-1].content }}]"), chat), "[ One, ");
-  const Prompter trimming = prompter_of("[ {{ messages[-1].content | trim }}]");
+  EXPECT_EQ(text_of(builder_of("[ {{ messages[-1].content }}]"), chat), "[ One, ");
+  const PromptBuilder trimming = builder_of("[ {{ messages[-1].content | trim }}]");
   EXPECT_EQ(text_of(trimming, chat), "[ One,");
   chat.messages = {{Role::assistant, ""}};
   EXPECT_EQ(text_of(trimming, chat), "[ ");

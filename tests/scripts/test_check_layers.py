@@ -16,6 +16,13 @@ violations = runpy.run_path(str(Path(__file__).resolve().parents[2] / "scripts/c
         ("scheduler/plan.cpp", '#include "formats/json.h"', ["scheduler may not use formats"]),
         ("backend/cpu/ops.h", "#  include <cache/pool.h>", ["backend may not use cache"]),
         ("backend/cpu/ops.h", '#include "../../models/model.h"', ["backend may not use models"]),
+        ("cli/serve.cpp", '#include "server/server.h"', []),
+        ("cli/commands.h", '#include "server/server.h"', ["cli may not use server"]),
+        ("api/llm.cpp", '#include "server/routes.h"', ["api may not use server"]),
+        ("chat/turns.cpp", '#include "dialects/failure.h"', ["chat may not use dialects"]),
+        ("server/http/transport.cpp", "#include <boost/asio/post.hpp>", []),
+        ("dialects/failure.cpp", "#include <boost/beast/http/status.hpp>", ["dialects may not use boost"]),
+        ("cli/serve.cpp", "#include <boost/asio/post.hpp>", ["cli may not use boost"]),
         ("extras/new.h", "", ["'extras' is not a layer; add it to check_layers.py"]),
     ],
 )

@@ -71,7 +71,7 @@ void in_parallel(int count, const std::function<void(int)>& work) {
 
 class ServerTest : public ::testing::Test {
  protected:
-  explicit ServerTest(std::string_view model = "models/llama") : folder(testing::fixture(model)) {
+  explicit ServerTest(std::string_view name = "models/llama") : folder(testing::fixture(name)) {
     log::set_level(log::Level::warning);
   }
 
@@ -93,10 +93,12 @@ class ServerTest : public ::testing::Test {
   }
 
   std::filesystem::path folder;
-  Engine engine{folder, {.threads = 2, .max_context = 1'000'000, .cache_memory = 4 << 20, .max_kv_size = 64}};
-  Prompter prompter{engine.tokenizer(), ChatFormat::load(folder, {}), engine.info().vision};
+  ChatModel model{folder,
+                  {.threads = 2, .max_context = 1'000'000, .cache_memory = 4 << 20, .max_kv_size = 64},
+                  ChatFormat::load(folder, {})};
+  Engine& engine = model.engine;
   http::Listener listener{"127.0.0.1", 0};
-  Server server{engine, prompter, listener, {.model_name = "tiny"}};
+  Server server{model, listener, {.pipeline = {.model_name = "tiny"}}};
   std::jthread serving{[this] { server.run(); }};
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <exception>
 
 #include "base/error.h"
 #include "base/interrupts.h"
@@ -35,6 +34,30 @@ void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_
   share = granted;
 }
 
+/// Counts what work allocates on this thread, and adds it to `total` at the end. However the work ends, much that it
+/// has dropped goes back to the system before another worker may take as much: each thread's allocator would keep its
+/// own.
+class HeapMeter {
+ public:
+  explicit HeapMeter(std::size_t& total)
+      : total_(total), zero_(thread_heap_bytes() - static_cast<std::int64_t>(total)) {}
+  ~HeapMeter() {
+    total_ = held();
+    if (peak_ > total_ + kTrimmedAtOnceBytes) return_free_memory();
+  }
+
+  std::size_t held() {
+    const auto bytes = static_cast<std::size_t>(std::max<std::int64_t>(thread_heap_bytes() - zero_, 0));
+    peak_ = std::max(peak_, bytes);
+    return bytes;
+  }
+
+ private:
+  std::size_t& total_;
+  std::int64_t zero_;
+  std::size_t peak_ = 0;
+};
+
 }  // namespace
 
 MemoryAccount::~MemoryAccount() {
@@ -49,30 +72,18 @@ void MemoryAccount::set_buffers(std::size_t bytes) {
 }
 
 void MemoryAccount::measure(const std::stop_token& stop, const std::function<void()>& work) {
-  const std::int64_t zero = thread_heap_bytes() - static_cast<std::int64_t>(built_);
-  const auto held = [&] { return static_cast<std::size_t>(std::max<std::int64_t>(thread_heap_bytes() - zero, 0)); };
   std::size_t needed = 0;
-  std::size_t most_held = 0;
-  std::exception_ptr thrown;
   try {
+    HeapMeter meter(built_);
     const InterruptScope scope([&](std::size_t bytes_to_allocate) {
-      most_held = std::max(most_held, held());
-      needed = buffers_ + held() + bytes_to_allocate;
+      needed = buffers_ + meter.held() + bytes_to_allocate;
       if (stop.stop_requested() || !hold_while_working(needed)) throw Interrupted();
     });
     work();
-  } catch (const std::exception&) {
-    thrown = std::current_exception();
-  }
-  // Before another worker may take that much, since each thread's allocator would keep its own.
-  if (most_held > held() + kTrimmedAtOnceBytes) return_free_memory();
-  try {
-    if (thrown) std::rethrow_exception(thrown);
   } catch (const Interrupted&) {
     if (stop.stop_requested()) fail(ErrorKind::unavailable, "the request was cancelled");
     refuse(needed);
   }
-  built_ = held();
   if (!hold(buffers_ + built_)) refuse(buffers_ + built_);
   resize_share(budget_.free_scratch_, scratch_, 0, true);
   budget_.trimmer_.request();

@@ -22,7 +22,7 @@
 namespace quire::cli {
 namespace {
 
-/// A row holds a whole reply, which the server has limited already.
+/// A row holds a whole reply, whose size has been limited already.
 constexpr JsonLimits kRowLimits{.max_bytes = std::size_t{1} << 30, .max_values = std::size_t{1} << 28};
 
 /// Null unless the line is JSON.

@@ -10,9 +10,18 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/batch/runner.h"
-
 namespace quire::cli {
+
+/// A line of a file in OpenAI's batch format.
+struct BatchRequest {
+  int line = 0;
+  std::string_view text;
+  std::optional<std::string> custom_id;
+
+  /// The `id` of its row. It is a digest of the request, so a later run knows the row for this request's own, wherever
+  /// the line has moved and however it is spaced.
+  std::string row_id;
+};
 
 /// Where a batch's rows go. A file gains each row as it ends, so that a kill loses none, and is put in the input's
 /// order at the end. A stream gets them in that order, and those that end early wait in a temporary file.

@@ -1,5 +1,3 @@
-#include "cli/batch/runner.h"
-
 #include <algorithm>
 #include <list>
 #include <map>
@@ -7,104 +5,27 @@
 #include <nlohmann/json.hpp>
 
 #include "base/bell.h"
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/lines.h"
-#include "dialects/fields/field.h"
-#include "server/exchange.h"
-#include "server/routes.h"
-#include "server/service.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "cli/batch/results.h"
+#include "cli/load.h"
+#include "cli/signals.h"
+#include "dialects/pipeline/responder.h"
 
-namespace quire {
+namespace quire::cli {
 namespace {
+
+constexpr std::size_t kMaxBatchBytes = std::size_t{1} << 30;
+constexpr std::size_t kMaxLineBytes = std::size_t{128} << 20;
 
 /// A change to what is hashed needs a new version, so that no old row is taken for another request's.
 constexpr std::string_view kRowIdPrefix = "batch_req_v1_";
 constexpr std::size_t kRowIdBytes = 16;
 
-/// One line, from its request to its row.
-class BatchLine {
- public:
-  BatchLine(std::size_t index, const BatchRequest& request, std::size_t most_bytes) : index_(index), request_(request) {
-    try {
-      if (request.text.size() > most_bytes)
-        fail(ErrorKind::bad_request, "the request is larger than {} bytes", most_bytes);
-      read(Field::parse(request.text));
-    } catch (const Error& error) {
-      error_ = {400, error.what(), error.field(), "invalid_request"};
-    }
-  }
-
-  std::size_t index() const { return index_; }
-  bool is_done() const { return error_ || response_; }
-  bool has_failed() const { return error_.has_value(); }
-  bool is_open() const { return exchange_ != nullptr; }
-
-  /// `is_alone` says that no other line is open, nor will be opened before this one ends.
-  void start(Service& service, const http::Wake& wake, bool is_alone) {
-    is_alone_ = is_alone;
-    exchange_ = open_exchange(service, head_);
-    if (std::optional<Failure> failure = exchange_->charge_body(body_.size())) exchange_->fail(*std::move(failure));
-    if (exchange_->wants_body()) exchange_->start(body_, wake);
-  }
-
-  /// A line that found no room beside others is left to be started again.
-  void poll() {
-    std::optional<http::Response> response = exchange_->poll();
-    if (!response) return;
-    exchange_.reset();
-    if (response->status == 429 && !is_alone_) return;
-    response_ = std::move(response);
-    if (response_->status == 200) return;
-    const Field error = Field::parse(response_->body)["error"];
-    error_ = {
-        response_->status, error["message"].string(), {}, error["code"].optional_string().value_or("invalid_request")};
-  }
-
-  std::string row() const {
-    JsonWriter json;
-    json.object([&] {
-      json.member("id", request_.row_id).member("custom_id", request_.custom_id).key("response");
-      !response_ ? json.value(nullptr) : json.object([&] {
-        const auto id = std::ranges::find(response_->headers, "X-Request-Id", &http::Headers::value_type::first);
-        json.member("status_code", response_->status)
-            .member("request_id", id->second)
-            .key("body")
-            .splice(response_->body);
-      });
-      json.key("error");
-      !error_ ? json.value(nullptr) : json.object([&] {
-        json.member("code", error_->code).member("message", error_->message).member("line", request_.line);
-      });
-    });
-    return json.take();
-  }
-
- private:
-  void read(const Field& line) {
-    line["custom_id"].optional_string();
-    head_ = {line["method"].optional_string().value_or("POST"), line["url"].string()};
-    const Route* route = find_route(head_.path).route;
-    if (route == nullptr || route->method != "POST" || route->pattern.find('{') != std::string_view::npos) {
-      line["url"].reject("must be a route that takes a prompt, such as /v1/chat/completions");
-    }
-    // A row holds a whole reply.
-    Json body = *line["body"].required().object();
-    body.erase("stream");
-    body_ = body.dump();
-  }
-
-  std::size_t index_;
-  const BatchRequest& request_;
-  bool is_alone_ = false;
-  http::RequestHead head_;
-  std::string body_;
-  std::unique_ptr<http::Exchange> exchange_;
-  std::optional<http::Response> response_;
-  std::optional<Failure> error_;
-};
-
-}  // namespace
-
+/// One for each line that is not blank, broken or not. They point into `text`.
 std::vector<BatchRequest> read_batch(std::string_view text) {
   std::vector<BatchRequest> requests;
   std::map<Digest, int> repeats;
@@ -129,40 +50,185 @@ std::vector<BatchRequest> read_batch(std::string_view text) {
   return requests;
 }
 
-void run_batch(Engine& engine, const Prompter& prompter, ServerOptions options, std::span<const BatchRequest> requests,
-               const BatchHooks& hooks) {
-  Bell bell;  // The service's workers ring it until they have gone.
-  Service service(engine, prompter, std::move(options), true);
+const Endpoint& find_endpoint(const Field& url) {
+  static const std::map<std::string_view, const Endpoint*> endpoints{
+      {"/v1/chat/completions", &openai::kChatCompletions},
+      {"/v1/completions", &openai::kCompletions},
+      {"/v1/messages", &anthropic::kMessages},
+      {"/v1/messages/count_tokens", &anthropic::kCountTokens},
+      {"/v1/responses", &responses::kResponses},
+      {"/v1/responses/input_tokens", &responses::kInputTokens},
+      {"/tokenize", &openai::kTokenize},
+      {"/detokenize", &openai::kDetokenize}};
+  std::string_view path = url.string();
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const auto found = endpoints.find(path);
+  if (found == endpoints.end()) url.reject("must be a route that takes a prompt, such as /v1/chat/completions");
+  return *found->second;
+}
 
+/// One line, from its request to its row.
+class BatchLine {
+ public:
+  BatchLine(std::size_t index, const BatchRequest& request) : index_(index), request_(request) {
+    try {
+      read();
+    } catch (const Error& error) {
+      failure_ = to_failure(error);
+    }
+  }
+
+  std::size_t index() const { return index_; }
+  bool is_done() const { return failure_ || reply_; }
+  bool has_failed() const { return failure_.has_value(); }
+  bool is_open() const { return responder_.has_value(); }
+
+  /// Starts the line, or goes on with it. One that finds no room beside others is closed, to be started again.
+  void poll(Pipeline& pipeline, Bell& bell, bool may_be_crowded) {
+    try {
+      if (!responder_) {
+        is_crowded_ = may_be_crowded;
+        auto memory = std::make_unique<MemoryAccount>(pipeline.memory);
+        memory->set_buffers(body_.size());
+        responder_.emplace(
+            pipeline, *endpoint_,
+            Submission{.memory = std::move(memory), .body = body_, .id = id_, .wake = [&bell] { bell.ring(); }});
+      }
+      reply_ = responder_->poll();
+      if (!reply_) return;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::queue_full || !is_crowded_) refuse(to_failure(error));
+    }
+    responder_.reset();
+  }
+
+  std::string row() const {
+    return json_object([&](JsonWriter& json) {
+      json.member("id", request_.row_id).member("custom_id", request_.custom_id).key("response");
+      !reply_ ? json.value(nullptr) : json.object([&] {
+        json.member("status_code", failure_ ? failure_->status : 200).member("request_id", id_);
+        json.key("body").splice(*reply_);
+      });
+      json.key("error");
+      !failure_ ? json.value(nullptr) : json.object([&] {
+        json.member("code", failure_->code.empty() ? "invalid_request" : failure_->code);
+        json.member("message", failure_->message).member("line", request_.line);
+      });
+    });
+  }
+
+ private:
+  void read() {
+    if (request_.text.size() > kMaxLineBytes)
+      fail(ErrorKind::bad_request, "the request is larger than {} bytes", kMaxLineBytes);
+    const Field line = Field::parse(request_.text);
+    line["custom_id"].optional_string();
+    const std::string method = line["method"].optional_string().value_or("POST");
+    endpoint_ = &find_endpoint(line["url"]);
+    id_ = random_id(endpoint_->id_prefix);
+    // A row holds a whole reply.
+    Json body = *line["body"].required().object();
+    body.erase("stream");
+    body_ = body.dump();
+    if (method != "POST") refuse({405, fmt::format("{} takes POST, not {:.16}", line["url"].string(), method)});
+  }
+
+  void refuse(Failure failure) {
+    reply_ = error_body(failure, endpoint_->vendor, id_);
+    if (endpoint_->vendor == Vendor::anthropic) failure.code.clear();  // Its errors have none.
+    failure_ = std::move(failure);
+  }
+
+  std::size_t index_;
+  const BatchRequest& request_;
+  const Endpoint* endpoint_ = nullptr;
+  std::string id_;
+  std::string body_;
+  bool is_crowded_ = false;  ///< Other lines were open when it started, or may be opened before it ends.
+  std::optional<Responder> responder_;
+  std::optional<std::string> reply_;  ///< None for a line that is broken.
+  std::optional<Failure> failure_;
+};
+
+struct BatchProgress {
+  std::string text() const {
+    return fmt::format("{} of {} requests are done, and {} of those failed", done, total, failed);
+  }
+
+  std::size_t total = 0;
+  std::size_t done = 0;
+  std::size_t failed = 0;
+};
+
+/// Answers the requests that have no row yet, many at once, until a signal comes. Saves each row as soon as it ends.
+void run_batch(Pipeline& pipeline, Bell& bell, std::span<const BatchRequest> requests, BatchResults& results,
+               BatchProgress& progress) {
   // Fewer lines are opened at once after one has found no room, and more again as others end.
-  const int most_open = 2 * engine.info().max_num_seqs;
+  const int most_open = 2 * pipeline.model.engine.info().max_num_seqs;
   int room = most_open;
   int open = 0;
   std::list<BatchLine> lines;
-  for (std::size_t next = 0; (next < requests.size() || !lines.empty()) && hooks.goes_on();) {
+  std::size_t shown = progress.done;
+  Duration shown_at = system_clock().elapsed();
+  for (std::size_t next = 0; (next < requests.size() || !lines.empty()) && !interrupted();) {
     for (; next < requests.size() && std::ssize(lines) < room; ++next) {
-      if (!hooks.is_answered(next)) lines.emplace_back(next, requests[next], service.options.limits.max_body_size);
-    }
-    for (BatchLine& line : lines) {
-      if (open >= room || line.is_open() || line.is_done()) continue;
-      line.start(service, [&bell] { bell.ring(); }, room == 1);
-      ++open;
+      if (!results.has_row(next)) lines.emplace_back(next, requests[next]);
     }
     bool has_changed = lines.empty();
-    for (auto line = lines.begin(); line != lines.end();) {
-      const bool was_open = line->is_open();
-      if (was_open) line->poll();
-      if (was_open && !line->is_open()) {
-        --open;
-        room = line->is_done() ? std::min(room + 1, most_open) : std::max(open, 1);
-        has_changed = true;
-      }
-      if (line->is_done()) hooks.save(line->index(), line->row(), line->has_failed());
-      has_changed = has_changed || line->is_done();
-      line = line->is_done() ? lines.erase(line) : std::next(line);
+    for (BatchLine& line : lines) {
+      if (line.is_done() || (!line.is_open() && (open >= room || has_changed))) continue;
+      if (!line.is_open()) ++open;
+      line.poll(pipeline, bell, room > 1);
+      if (line.is_open()) continue;
+      --open;
+      room = line.is_done() ? std::min(room + 1, most_open) : std::max(open, 1);
+      has_changed = true;  // The room goes to the earliest line that waits, in the next round.
     }
-    if (!has_changed) bell.wait_for(std::chrono::milliseconds(100));
+    const std::size_t ended = lines.remove_if([&](const BatchLine& line) {
+      if (line.is_done()) results.save(line.index(), line.row());
+      progress.failed += line.has_failed() ? 1 : 0;
+      return line.is_done();
+    });
+    progress.done += ended;
+    if (!has_changed && ended == 0) bell.wait_for(std::chrono::milliseconds(100));
+    if (progress.done > shown && system_clock().elapsed() - shown_at >= std::chrono::seconds(1)) {
+      log::info("{}", progress.text());
+      shown = progress.done;
+      shown_at = system_clock().elapsed();
+    }
   }
 }
 
-}  // namespace quire
+}  // namespace
+
+void generate_batch(const GenerateSettings& settings) {
+  const std::filesystem::path& input = *settings.input;
+  const std::string text = read_text_file(input == "-" ? "/dev/stdin" : input, kMaxBatchBytes);
+  if (std::error_code ignored; settings.output && std::filesystem::equivalent(input, *settings.output, ignored)) {
+    fail(ErrorKind::bad_setting, "--output {} is the input; name another file", settings.output->string());
+  }
+  const std::vector<BatchRequest> requests = read_batch(text);
+  using enum BatchResults::IfNotEmpty;
+  BatchResults results(settings.output, settings.resume ? resume : settings.overwrite ? overwrite : refuse, requests);
+  return_large_buffers();
+  const std::unique_ptr<ChatModel> model = load(settings);
+  Bell bell;  // The pipeline's workers ring it until they have gone.
+  Pipeline pipeline{*model, {.model_name = settings.name}};
+
+  BatchProgress progress{.total = requests.size()};
+  for (std::size_t index = 0; index < requests.size(); ++index) progress.done += results.has_row(index) ? 1 : 0;
+  if (settings.resume) log::info("{} of {} rows are kept from the earlier run", progress.done, progress.total);
+  // A second signal ends the process at once.
+  for (const int signal : {SIGINT, SIGTERM}) note_signal(signal, SA_RESTART | SA_RESETHAND);
+  results.begin();
+  run_batch(pipeline, bell, requests, results, progress);
+  results.finish();
+  if (progress.done < progress.total) {
+    fail(ErrorKind::unavailable, "stopped when {}{}", progress.text(),
+         settings.output ? "; --resume goes on from there" : "");
+  }
+  if (progress.failed > 0) fail(ErrorKind::bad_request, "{}; their rows say why", progress.text());
+  log::info("{}", progress.text());
+}
+
+}  // namespace quire::cli

@@ -18,9 +18,7 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
            })
       ->excludes(memory);
   // Callbacks run in this order, so a number of bits overrides the plain switch.
-  command.add_flag_callback(
-             "--kv-cache-quantization", [&options] { options.kv_bits = 8; }, "The same as --kv-bits 8")
-      ->group("Cache");
+  flags.action("--kv-cache-quantization", "The same as --kv-bits 8", [&options] { options.kv_bits = 8; });
   flags.choice("--kv-bits,--kv-cache-quantization-bits", {"16", "8", "4"}, "Bits for each cached key and value [16]",
                [&options](std::size_t index) { options.kv_bits = 16 >> index; });
   flags.count("--max-kv-size", options.max_kv_size,
@@ -28,11 +26,8 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
               "tokens and the latest ones. It FORGETS everything between, the system prompt\n"
               "included, and gives no sign of that. --max-context may then exceed the model's");
   flags.number("--keep", options.keep, 0, kMaxInt, "With --max-kv-size, the first tokens that are never forgotten [4]");
-  command
-      .add_flag_callback(
-          "--disable-prefix-cache", [&options] { options.prefix_cache = false; },
-          "Keep and share nothing between requests")
-      ->group("Cache");
+  flags.action("--disable-prefix-cache", "Keep and share nothing between requests",
+               [&options] { options.prefix_cache = false; });
   flags.needless("--use-paged-cache", "paging");
   flags.needless("--no-memory-aware-cache", "the memory ceiling");
 }
@@ -66,22 +61,11 @@ DeviceChoice parse_device(const std::string& flag, const std::string& value) {
 
 }  // namespace
 
-void add_peer_flags(CLI::App& command, TierOptions& options) {
-  Flags flags(command, "Beyond one process");
-  flags.list("--peer", "HOST:PORT", options.peers,
-             "A worker to pull prefilled state from; repeatable. Needs QUIRE_PEER_KEY");
-  flags.seconds("--handover-expiry", options.handover_expiry, "How long prefilled state waits to be pulled");
-  if (const char* key = std::getenv("QUIRE_PEER_KEY")) options.peer_key = key;
-}
-
 void add_projector_flags(CLI::App& command, EngineOptions& options) {
-  CLI::Option* named = Flags(command, "GGUF")
-                           .path("--mmproj", "FILE", options.mmproj,
-                                 "The projector, which lets the model see images [the one beside it]");
-  command
-      .add_flag_callback(
-          "--no-mmproj", [&options] { options.find_mmproj = false; }, "Neither download nor load one")
-      ->group("GGUF")
+  Flags flags(command, "GGUF");
+  CLI::Option* named = flags.path("--mmproj", "FILE", options.mmproj,
+                                  "The projector, which lets the model see images [the one beside it]");
+  flags.action("--no-mmproj", "Neither download nor load one", [&options] { options.find_mmproj = false; })
       ->excludes(named);
 }
 
@@ -127,39 +111,11 @@ void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions
   flags.text("--chat-template-kwargs", "JSON", chat.variables, "An object of variables for the template");
 }
 
-void add_limit_flags(CLI::App& command, http::Limits& limits, int& max_queue) {
-  Flags flags(command, "Limits");
-  const auto size = [&flags](const char* name, std::size_t& bytes, const char* help) {
-    flags.size(name, bytes, fmt::format("{} [{}]", help, format_size(bytes)));
-  };
-  size("--max-body-size", limits.max_body_size, "A request's body");
-  size("--max-reply-size", limits.max_reply_size, "A reply that is not streamed");
-  size("--max-buffered", limits.max_buffered, "The memory of all open requests together");
-  flags.count("--max-connections", limits.max_connections, fmt::format("Open at once [{}]", limits.max_connections));
-  flags.number("--max-queue", max_queue, 0, 1 << 20, fmt::format("Sequences that may wait [{}]", max_queue));
-  flags.seconds("--receive-timeout", limits.receive_timeout, "Drop a client whose request stalls or trickles");
-  flags.seconds("--send-timeout", limits.send_timeout, "Drop a client that reads none of its reply");
-  flags.seconds("--idle-timeout", limits.idle_timeout, "Close a connection that has no request");
-  flags.seconds("--heartbeat", limits.heartbeat, "Send a keep-alive in a stream that has been silent");
-}
-
 void add_image_limits(Flags& flags, media::PictureOptions& options) {
   flags.count("--max-images", options.max_images, fmt::format("In one request [{}]", options.max_images));
   flags.count("--max-image-tokens", options.max_image_tokens, "Scale a larger image down to this many [the model's]");
   flags.size("--max-image-memory", options.max_image_memory,
              fmt::format("For decoding, and open requests' pixels [{}]", format_size(options.max_image_memory)));
-}
-
-void add_log_flags(CLI::App& command) {
-  Flags flags(command, "Log");
-  flags
-      .choice("--log-format", {"text", "json"}, "json is one object on each line [text]",
-              [](std::size_t index) { log::set_format(static_cast<log::Format>(index)); })
-      ->trigger_on_parse();
-  flags
-      .choice("--log-level", {"debug", "info", "warning", "error"}, "info has a line for each request [info]",
-              [](std::size_t index) { log::set_level(static_cast<log::Level>(index)); })
-      ->trigger_on_parse();
 }
 
 }  // namespace quire::cli

@@ -3,19 +3,32 @@
 #include "cli/commands.h"
 #include "cli/line/flags.h"
 
-// The flags that several commands share, and the longer lists.
+// The flags that several commands share.
 
 namespace quire::cli {
+
+/// Adds a command that takes MODEL and --config, and then calls `run`. Gives it with its settings, which it owns.
+/// `example` is the rest of a command line, for its help.
+template <typename Settings>
+std::pair<CLI::App&, Settings&> add_command(CLI::App& app, const char* name, auto run, const char* summary,
+                                            const char* example = "") {
+  const auto settings = std::make_shared<Settings>();
+  CLI::App& command = *app.add_subcommand(name, summary)->callback([settings, run] { run(*settings); });
+  const char* help = "A folder, a .gguf file, or a Hugging Face name: owner/name, or owner/name:Q4_K_M";
+  command.add_option("MODEL", settings->name, help)->required()->transform(with_home_folder)->type_name("");
+  Flags(command, "Options")
+      .add("--config", "FILE", "Read settings from TOML or YAML; flags replace them", [](auto&, auto&) {});
+  command.footer(fmt::format("Example:\n  quire {} HuggingFaceTB/SmolLM2-360M-Instruct{}", name, example));
+  return {command, *settings};
+}
 
 CLI::Option* add_device_list(CLI::App& command);
 void add_projector_flags(CLI::App& command, EngineOptions& options);
 void add_engine_flags(CLI::App& command, EngineOptions& options);
-void add_peer_flags(CLI::App& command, TierOptions& options);
 void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions& chat);
-void add_limit_flags(CLI::App& command, http::Limits& limits, int& max_queue);
 void add_image_limits(Flags& flags, media::PictureOptions& options);
 
-/// They take effect as soon as they are read.
-void add_log_flags(CLI::App& command);
+/// It has a file of its own, the only one here that uses the server.
+void add_serve(CLI::App& app);
 
 }  // namespace quire::cli

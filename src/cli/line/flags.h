@@ -51,6 +51,10 @@ class Flags {
     return command_.add_flag(names, target, help)->group(section_);
   }
 
+  CLI::Option* action(const std::string& names, const std::string& help, std::function<void()> act) {
+    return command_.add_flag_callback(names, std::move(act), help)->group(section_);
+  }
+
   template <typename Target, typename Number>
   CLI::Option* number(const std::string& names, Target& target, Number min, Number max, const std::string& help) {
     return add(names, std::is_integral_v<Number> ? "N" : "X", help,
@@ -92,7 +96,7 @@ class Flags {
 
   /// Flags that other servers' command lines carry, for what is always on here.
   void needless(const std::string& name, const char* what) {
-    command_.add_flag_callback(name, [=] { log::info("{} changes nothing: {} is always on", name, what); })->group("");
+    action(name, "", [=] { log::info("{} changes nothing: {} is always on", name, what); })->group("");
   }
 
   using Take = std::function<void(const std::string& flag, const std::string& value)>;

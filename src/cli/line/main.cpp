@@ -8,60 +8,14 @@
 #include "cli/line/config_flags.h"
 #include "cli/line/flag_groups.h"
 #include "cli/line/manual.h"
-#include "text/reply/format.h"
 
 namespace quire::cli {
 namespace {
 
 constexpr int kUsageError = 2;
 
-CLI::App& add_command(CLI::App& app, const char* name, const char* summary, std::string& model, const char* example) {
-  CLI::App& command = *app.add_subcommand(name, summary);
-  command
-      .add_option("MODEL", model, "A folder, a .gguf file, or a Hugging Face name: owner/name, or owner/name:Q4_K_M")
-      ->required()
-      ->transform(with_home_folder)
-      ->type_name("");
-  Flags(command, "Options")
-      .add("--config", "FILE", "Read settings from TOML or YAML; flags replace them", [](auto&, auto&) {});
-  command.footer(fmt::format("Example:\n  quire {} HuggingFaceTB/SmolLM2-360M-Instruct{}", name, example));
-  return command;
-}
-
-void add_serve(CLI::App& app, ServeSettings& settings) {
-  CLI::App& command = add_command(app, "serve", "Serve a model over OpenAI's and Anthropic's HTTP APIs",
-                                  settings.model.name, " --port 8000 --quantize q8_0");
-  Flags flags(command, "Server");
-  flags.text("--host", "ADDRESS", settings.host, "0.0.0.0 accepts other machines [127.0.0.1]");
-  flags.number("--port", settings.port, 0, 65535, "0 picks a free one [8000]");
-  flags.text("--served-model-name", "NAME", settings.served_name, "What replies call the model [MODEL]");
-  flags.list("--api-key", "KEY", settings.keys, "Repeatable; each key has a cache of its own. Also QUIRE_API_KEY");
-  flags.path("--api-key-file", "FILE", settings.key_file, "Lines of KEY or KEY TENANT; a tenant's keys share a cache");
-  flags.list("--allowed-origins", "ORIGIN,...", settings.origins, "Web pages that may call the server, or * [none]")
-      ->delimiter(',');
-  add_engine_flags(command, settings.model.engine);
-  add_peer_flags(command, settings.model.engine.tiers);
-  add_reply_flags(command, settings.sampling, settings.chat);
-  Flags agents(command, "Agents");
-  agents.text("--tool-call-parser", "NAME", settings.chat.tool_call_parser,
-              fmt::format("The format of the model's calls [found from its template]:\n{}", call_syntax_names()));
-  agents.number("--reasoning-budget", settings.reasoning_budget, 0, kMaxInt,
-                "Tokens that a reply may think for, unless its request says [no limit]");
-  agents.needless("--enable-auto-tool-choice", "parsing of tool calls");
-  Flags images(command, "Images");
-  images
-      .list("--allowed-media-domains", "HOST,...", settings.pictures.sources.allowed_domains,
-            "Hosts that images may be downloaded from [none]")
-      ->delimiter(',')
-      ->allow_extra_args();
-  add_image_limits(images, settings.pictures);
-  add_limit_flags(command, settings.limits, settings.model.engine.max_queue);
-  add_log_flags(command);
-  command.callback([&settings] { serve(settings); });
-}
-
 /// Adds to the sections "Prompt" and "Images", and gives the flags that are for one reply at a time.
-std::vector<CLI::Option*> add_talk_flags(CLI::App& command, TalkSettings& settings) {
+std::vector<CLI::Option*> add_session_flags(CLI::App& command, SessionSettings& settings) {
   using Seed = std::numeric_limits<std::int64_t>;
   Flags flags(command, "Prompt");
   Flags images(command, "Images");
@@ -73,19 +27,18 @@ std::vector<CLI::Option*> add_talk_flags(CLI::App& command, TalkSettings& settin
                     [&settings](std::size_t index) { settings.detail = static_cast<Detail>(index); })};
   add_image_limits(images, settings.pictures);
   add_reply_flags(command, settings.sampling, settings.chat);
-  add_engine_flags(command, settings.model.engine);
+  add_engine_flags(command, settings.engine);
   return own;
 }
 
-void add_chat(CLI::App& app, TalkSettings& settings) {
-  CLI::App& command = add_command(app, "chat", "Chat in the terminal", settings.model.name, "");
-  add_talk_flags(command, settings);
-  command.callback([&settings] { chat(settings); });
+void add_chat(CLI::App& app) {
+  auto [command, settings] = add_command<SessionSettings>(app, "chat", chat, "Chat in the terminal");
+  add_session_flags(command, settings);
 }
 
-void add_generate(CLI::App& app, GenerateSettings& settings) {
-  CLI::App& command = add_command(app, "generate", "Write one reply, or answer a file of requests", settings.model.name,
-                                  " --prompt 'Why is the sky blue?'");
+void add_generate(CLI::App& app) {
+  auto [command, settings] = add_command<GenerateSettings>(
+      app, "generate", generate, "Write one reply, or answer a file of requests", " --prompt 'Why is the sky blue?'");
   Flags flags(command, "Prompt");
   CLI::Option* prompt = flags.text("--prompt", "TEXT", settings.prompt, "The user's message");
   CLI::Option* raw = flags.toggle("--raw", settings.raw, "Continue the prompt as it is, without the chat template");
@@ -102,59 +55,57 @@ void add_generate(CLI::App& app, GenerateSettings& settings) {
       Flags(command, "Images")
           .list("--image", "FILE", settings.images, "A JPEG, PNG or WebP file, before the prompt; repeatable")
           ->transform(with_home_folder);
-  for (CLI::Option* flag : add_talk_flags(command, settings)) input->excludes(flag);
+  for (CLI::Option* flag : add_session_flags(command, settings)) input->excludes(flag);
   input->excludes(prompt, raw, image);
   raw->excludes(image)->excludes("--system");
-  command.callback([&settings] { generate(settings); });
 }
 
-void add_verify(CLI::App& app, ModelSettings& model) {
-  CLI::App& command =
-      add_command(app, "verify", "Show that replies are the same bits however they are run", model.name, "");
+void add_verify(CLI::App& app) {
+  auto [command, model] =
+      add_command<ModelSettings>(app, "verify", verify, "Show that replies are the same bits however they are run");
   add_engine_flags(command, model.engine);
-  command.callback([&model] { verify(model); });
 }
 
-void add_manuals(CLI::App& app, std::string& shell) {
+void add_manuals(CLI::App& app) {
   CLI::App& completion = *app.add_subcommand("completion", "Print the completion script for bash, zsh or fish");
-  completion.add_option("SHELL", shell)->required()->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  const CLI::Option* shell =
+      completion.add_option("SHELL")->type_name("TEXT")->required()->check(CLI::IsMember({"bash", "zsh", "fish"}));
   completion.footer("Example:\n  source <(quire completion bash)");
-  completion.callback([&] { fmt::print("{}", completion_script(app, shell)); });
+  completion.callback([&app, shell] { fmt::print("{}", completion_script(app, shell->as<std::string>())); });
   app.add_subcommand("manual", "Print the manual page")->footer("Example:\n  quire manual | man -l -")->callback([&] {
     fmt::print("{}", manual_page(app));
   });
 }
 
-void add_pull(CLI::App& app, ModelSettings& model) {
-  CLI::App& command = add_command(app, "pull", "Download a model, and print where it lies", model.name, "");
+void add_pull(CLI::App& app) {
+  auto [command, model] = add_command<ModelSettings>(app, "pull", pull, "Download a model, and print where it lies");
   add_projector_flags(command, model.engine);
-  command.callback([&model] { pull(model); });
 }
 
-void add_plan(CLI::App& app, PlanSettings& settings) {
-  CLI::App& command = add_command(app, "plan", "Work out a model's memory from its config.json or GGUF header alone",
-                                  settings.model.name, " --cache-memory 4GiB --kv-bits 8");
+void add_plan(CLI::App& app) {
+  auto [command, settings] = add_command<PlanSettings>(
+      app, "plan", plan, "Work out a model's memory from its config.json or GGUF header alone",
+      " --cache-memory 4GiB --kv-bits 8");
   Flags(command, "Output").toggle("--json", settings.json, "Print one JSON object");
-  add_engine_flags(command, settings.model.engine);
-  command.callback([&settings] { plan(settings); });
+  add_engine_flags(command, settings.engine);
 }
 
-void add_bench(CLI::App& app, BenchSettings& settings) {
-  CLI::App& command = add_command(app, "bench", "Measure prefill, decode and batched decode speed", settings.model.name,
-                                  " --quantize q4 --threads 4");
+void add_bench(CLI::App& app) {
+  auto [command, settings] = add_command<BenchSettings>(
+      app, "bench", bench, "Measure prefill, decode and batched decode speed", " --quantize q4 --threads 4");
   Flags flags(command, "Work");
   flags.count("--prompt-tokens", settings.prompt_tokens, "Tokens to prefill [512]");
   flags.number("--reply-tokens", settings.reply_tokens, 1, 1 << 20, "Tokens to decode in each stream [128]");
   flags.number("--streams", settings.streams, 1, 1024, "Streams of the batched decode [8]");
   flags.count("--runs", settings.runs, "Report the best of this many [3]");
   flags.toggle("--json", settings.json, "Print one JSON object");
-  add_engine_flags(command, settings.model.engine);
-  command.callback([&settings] { bench(settings); });
+  add_engine_flags(command, settings.engine);
 }
 
-void add_perplexity(CLI::App& app, PerplexitySettings& settings) {
-  CLI::App& command = add_command(app, "perplexity", "Measure the quality of these settings on a text; lower is better",
-                                  settings.model.name, " --file book.txt --kv-bits 4");
+void add_perplexity(CLI::App& app) {
+  auto [command, settings] = add_command<PerplexitySettings>(
+      app, "perplexity", perplexity, "Measure the quality of these settings on a text; lower is better",
+      " --file book.txt --kv-bits 4");
   Flags flags(command, "Text");
   flags.path("--file", "FILE", settings.file, "UTF-8 text")->required();
   CLI::Option* context = flags.number("--context", settings.context, 2, kMaxInt,
@@ -166,8 +117,7 @@ void add_perplexity(CLI::App& app, PerplexitySettings& settings) {
   flags.number("--max-tokens", settings.max_tokens, 2, kMaxInt, "Read only this much of the text [all]");
   flags.toggle("--stretches", settings.stretches, "Also print the figure for each 1,000 tokens");
   flags.toggle("--json", settings.json, "Print one JSON object");
-  add_engine_flags(command, settings.model.engine);
-  command.callback([&settings] { perplexity(settings); });
+  add_engine_flags(command, settings.engine);
 }
 
 /// Only flags are named: a stray value may be an API key.
@@ -191,24 +141,15 @@ int run(int count, char** arguments) {
   app.get_formatter()->column_width(34);
   app.require_subcommand(0, 1);
 
-  ServeSettings serve_settings;
-  GenerateSettings generate_settings;
-  TalkSettings chat_settings;
-  ModelSettings pulled;
-  ModelSettings verified;
-  std::string shell;
-  PlanSettings plan_settings;
-  BenchSettings bench_settings;
-  PerplexitySettings perplexity_settings;
-  add_serve(app, serve_settings);
-  add_chat(app, chat_settings);
-  add_generate(app, generate_settings);
-  add_pull(app, pulled);
-  add_plan(app, plan_settings);
-  add_verify(app, verified);
-  add_bench(app, bench_settings);
-  add_perplexity(app, perplexity_settings);
-  add_manuals(app, shell);
+  add_serve(app);
+  add_chat(app);
+  add_generate(app);
+  add_pull(app);
+  add_plan(app);
+  add_verify(app);
+  add_bench(app);
+  add_perplexity(app);
+  add_manuals(app);
   app.footer("Example:\n  quire serve HuggingFaceTB/SmolLM2-360M-Instruct\n\n'quire COMMAND --help' lists its flags.");
 
   try {

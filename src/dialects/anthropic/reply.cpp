@@ -35,9 +35,7 @@ void write_error(const Failure& failure, std::string_view request_id, JsonWriter
 
 class MessageWriter final : public BlockWriter {
  public:
-  MessageWriter(ReplySetup setup, bool stream) : BlockWriter(stream, "toolu_"), setup_(std::move(setup)) {}
-
-  void begin(const Generation& generation, std::string& /*out*/) override { generation_ = &generation; }
+  explicit MessageWriter(bool stream) : BlockWriter(stream, "toolu_") {}
 
   void add(const Delta& delta, std::string& out) override {
     start(out);
@@ -46,14 +44,12 @@ class MessageWriter final : public BlockWriter {
 
   void end(std::string& out) override {
     if (!streams()) {
-      JsonWriter json;
-      write_message(generation_->usage(), json);
-      out = json.take();
+      out = message_json(generation().usage());
       return;
     }
     write_event("message_delta", out, [&](JsonWriter& json) {
       json.key("delta").object([&] { write_stop(json); });
-      write_usage(generation_->usage(), json);
+      write_usage(generation().usage(), json);
     });
     write_event("message_stop", out, [](JsonWriter& /*json*/) {});
   }
@@ -64,7 +60,7 @@ class MessageWriter final : public BlockWriter {
   }
 
   void fail(const Failure& failure, std::string& out) override {
-    write_event("error", out, [&](JsonWriter& json) { write_error(failure, setup_.id, json); });
+    write_event("error", out, [&](JsonWriter& json) { write_error(failure, setup().id, json); });
   }
 
  private:
@@ -74,15 +70,15 @@ class MessageWriter final : public BlockWriter {
   /// the first heartbeat; `message_delta` has the final counts either way.
   void start(std::string& out) {
     if (std::exchange(started_, true)) return;
-    const Usage usage = generation_->usage();
+    const Usage usage = generation().usage();
     write_event("message_start", out, [&](JsonWriter& json) {
-      write_message({usage.prompt_tokens, usage.cached_tokens}, json.key("message"));
+      json.key("message").splice(message_json({usage.prompt_tokens, usage.cached_tokens}));
     });
   }
 
   void open(const ReplyBlock& block, std::string& out) override {
     write_event("content_block_start", out, [&](JsonWriter& json) {
-      write_block(block, "", json.member("index", block.index).key("content_block"));
+      json.member("index", block.index).key("content_block").splice(block_json(block, ""));
     });
   }
 
@@ -94,12 +90,10 @@ class MessageWriter final : public BlockWriter {
 
   std::string close(const ReplyBlock& block, std::string& out) override {
     // Clients send back only thoughts that are signed. Nothing checks the signature, so any text will do.
-    const std::string& signature = setup_.id;
+    const std::string& signature = setup().id;
     if (block.kind == Kind::thoughts) write_delta(block, "signature_delta", "signature", signature, out);
     write_event("content_block_stop", out, [&](JsonWriter& json) { json.member("index", block.index); });
-    JsonWriter json;
-    write_block(block, signature, json);
-    return json.take();
+    return block_json(block, signature);
   }
 
   void write_delta(const ReplyBlock& block, std::string_view type, std::string_view key, std::string_view text,
@@ -109,8 +103,8 @@ class MessageWriter final : public BlockWriter {
     });
   }
 
-  static void write_block(const ReplyBlock& block, std::string_view signature, JsonWriter& json) {
-    json.object([&] {
+  static std::string block_json(const ReplyBlock& block, std::string_view signature) {
+    return json_object([&](JsonWriter& json) {
       if (block.kind == Kind::thoughts) {
         json.member("type", "thinking").member("thinking", block.text).member("signature", signature);
       } else if (block.kind == Kind::text) {
@@ -122,13 +116,16 @@ class MessageWriter final : public BlockWriter {
     });
   }
 
-  void write_message(const Usage& usage, JsonWriter& json) const {
-    json.object([&] {
-      json.member("id", setup_.id).member("type", "message").member("role", "assistant").member("model", setup_.model);
+  std::string message_json(const Usage& usage) const {
+    return json_object([&](JsonWriter& json) {
+      json.member("id", setup().id)
+          .member("type", "message")
+          .member("role", "assistant")
+          .member("model", setup().model);
       json.key("content").array([&] { json.splice(closed_blocks()); });
       write_stop(json);
       write_usage(usage, json);
-      if (!streams()) json.splice(setup_.handover);
+      if (!streams()) json.splice(setup().handover);
     });
   }
 
@@ -154,21 +151,17 @@ class MessageWriter final : public BlockWriter {
     });
   }
 
-  ReplySetup setup_;
-  const Generation* generation_ = nullptr;
   bool started_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> message_writer(ReplySetup setup, bool stream) {
-  return std::make_unique<MessageWriter>(std::move(setup), stream);
+std::unique_ptr<ReplyWriter> message_writer(bool stream) {
+  return std::make_unique<MessageWriter>(stream);
 }
 
 std::string error_body(const Failure& failure, std::string_view request_id) {
-  JsonWriter json;
-  json.object([&] { write_error(failure, request_id, json.member("type", "error")); });
-  return json.take();
+  return json_object([&](JsonWriter& json) { write_error(failure, request_id, json.member("type", "error")); });
 }
 
 }  // namespace quire::anthropic

@@ -1,10 +1,10 @@
-#include "dialects/anthropic/request.h"
-
 #include <algorithm>
 #include <utility>
 
 #include "dialects/anthropic/reply.h"
+#include "dialects/endpoints.h"
 #include "dialects/fields/common_fields.h"
+#include "dialects/fields/foreign_fields.h"
 #include "dialects/fields/tool_list.h"
 
 namespace quire::anthropic {
@@ -37,11 +37,11 @@ std::string text_of(const Field& block) {
 
 void read_image(const Field& source, Conversation& conversation) {
   const std::string type = source.required()["type"].string();
-  if (type != "base64" && type != "url") refuse_type(source["type"], "base64 or url");
+  if (type != "base64" && type != "url") source["type"].reject_unsupported("base64 or url");
   // A file's own bytes tell its format, so `media_type` is not needed.
   auto url = type == "url" ? source["url"].shared_string()
                            : std::make_shared<const std::string>("data:;base64," + source["data"].string());
-  append_picture(conversation, std::move(url), Detail::automatic, source.path());
+  conversation.append_image(std::move(url), Detail::automatic, source.path());
 }
 
 void read_part(const Field& block, Conversation& conversation);
@@ -49,43 +49,44 @@ void read_part(const Field& block, Conversation& conversation);
 /// A document or a search result: its headings and then its content, each a part.
 void read_attachment(std::initializer_list<Field> headings, const Field& content, Conversation& conversation) {
   for (const Field& heading : headings) {
-    if (heading) append_text(conversation, heading.string());
+    if (heading) conversation.append_text(heading.string());
   }
-  for (const Field& block : content.required().parts(kMaxItems)) read_part(block, conversation);
+  for (const Field& block : content.required().parts()) read_part(block, conversation);
 }
 
 /// A block that becomes part of the last message's content.
 void read_part(const Field& block, Conversation& conversation) {
   const std::string type = type_of(block);
   if (type == "text") {
-    append_text(conversation, text_of(block));
+    conversation.append_text(text_of(block));
   } else if (type == "image") {
     read_image(block["source"], conversation);
   } else if (type == "document") {
     const Field source = block["source"];
     const std::string kind = source.required()["type"].string();
-    if (kind != "text" && kind != "content") refuse_type(source["type"], "text or content; PDF files are not read");
+    if (kind != "text" && kind != "content")
+      source["type"].reject_unsupported("text or content; PDF files are not read");
     read_attachment({block["title"], block["context"]}, source[kind == "text" ? "data" : "content"], conversation);
   } else if (type == "search_result") {
     read_attachment({block["title"], block["source"]}, block["content"], conversation);
   } else if (type == "tool_reference") {
-    append_text(conversation, block["tool_name"].string());
+    conversation.append_text(block["tool_name"].string());
   } else {
-    refuse_type(block["type"], "text, image, document, or in their own roles thinking, tool_use and tool_result");
+    block["type"].reject_unsupported("text, image, document, or in their own roles thinking, tool_use and tool_result");
   }
 }
 
 void read_system(const Field& system, Conversation& conversation) {
   conversation.messages.push_back({Role::system});
-  for (const Field& block : system.parts(kMaxItems)) {
+  for (const Field& block : system.parts()) {
     // Deferred tools are in the prompt from the start, so there is nothing to add later.
     if (type_of(block) == "tool_addition" && block["tool"]["type"].equals(R"("tool_reference")")) continue;
-    if (type_of(block) != "text") refuse_type(block["type"], "text");
+    if (type_of(block) != "text") block["type"].reject_unsupported("text");
     const std::string piece = text_of(block);
     if (!piece.starts_with(kBillingHeader)) {
-      append_text(conversation, piece);
+      conversation.append_text(piece);
     } else if (const std::size_t end = piece.find('\n'); system.is_string() && end != std::string::npos) {
-      append_text(conversation, piece.substr(end + 1));
+      conversation.append_text(piece.substr(end + 1));
     }
   }
   if (conversation.messages.back().content.empty()) conversation.messages.pop_back();
@@ -95,8 +96,8 @@ void read_tool_result(const Field& block, Conversation& conversation) {
   conversation.messages.push_back({.role = Role::tool, .tool_call_id = block["tool_use_id"].string()});
   // No template has a place for the flag.
   const std::string_view flag = block["is_error"].boolean().value_or(false) ? "Error: " : "";
-  append_text(conversation, flag);
-  for (const Field& part : block["content"].parts(kMaxItems)) read_part(part, conversation);
+  conversation.append_text(flag);
+  for (const Field& part : block["content"].parts()) read_part(part, conversation);
   std::erase(conversation.messages.back().part_starts, flag.size());
 }
 
@@ -112,11 +113,11 @@ void read_user_turn(const std::vector<Field>& blocks, Conversation& conversation
 }
 
 void read_assistant_turn(const std::vector<Field>& blocks, Conversation& conversation) {
-  Message& message = assistant_turn(conversation);
+  Message& message = conversation.assistant_turn();
   for (const Field& block : blocks) {
     const std::string type = type_of(block);
     if (type == "thinking") {
-      append_reasoning(conversation, block["thinking"].string());
+      conversation.append_reasoning(block["thinking"].string());
     } else if (type == "tool_use") {
       message.tool_calls.push_back({block["id"].string(), block["name"].string(), block["input"].object()});
     } else if (type != "redacted_thinking") {
@@ -129,9 +130,9 @@ void read_turn(const Field& turn, Conversation& conversation) {
   const std::string role = turn.required()["role"].string();
   const Field content = turn["content"].required();
   if (role == "user") {
-    read_user_turn(content.parts(kMaxItems), conversation);
+    read_user_turn(content.parts(), conversation);
   } else if (role == "assistant") {
-    read_assistant_turn(content.parts(kMaxItems), conversation);
+    read_assistant_turn(content.parts(), conversation);
   } else if (role == "system") {
     read_system(content, conversation);
   } else {
@@ -143,9 +144,7 @@ void read_turn(const Field& turn, Conversation& conversation) {
 void continue_prefill(Conversation& conversation) {
   const Message& last = conversation.messages.back();
   if (last.role != Role::assistant || !last.tool_calls.empty()) return;
-  const bool has_picture =
-      !conversation.pictures.empty() && conversation.pictures.back().message + 1 == conversation.messages.size();
-  if (last.content.empty() && !has_picture && conversation.messages.size() > 1) {
+  if (last.content.empty() && !conversation.last_message_has_image() && conversation.messages.size() > 1) {
     conversation.messages.pop_back();
     return;
   }
@@ -160,16 +159,16 @@ ToolChoice read_choice(const Field& field, const ToolList& tools) {
   if (type == "auto") return {.parallel = parallel};
   if (type == "none") return {ToolChoice::Mode::none};
   if (type == "tool") return {ToolChoice::Mode::required, {tools.require(field["name"])}, false};
-  if (type != "any") refuse_type(field["type"], "auto, any, tool or none");
+  if (type != "any") field["type"].reject_unsupported("auto, any, tool or none");
   if (!tools.json()) field.reject("requires a call, but there is no tool");
   return {.mode = ToolChoice::Mode::required, .parallel = parallel};
 }
 
 void read_tools(const Field& body, Conversation& conversation) {
   ToolList tools;
-  for (const Field& tool : body["tools"].items(kMaxItems)) {
+  for (const Field& tool : body["tools"].items()) {
     if (tool["type"].optional_string().value_or("custom") != "custom") {
-      refuse_type(tool["type"], "a tool with its own input_schema");
+      tool["type"].reject_unsupported("a tool with its own input_schema");
     }
     tools.add({read_tool_name(tool["name"]), tool["description"].optional_string(),
                tool["input_schema"].required().object(), tool["strict"].boolean().value_or(false)});
@@ -178,34 +177,44 @@ void read_tools(const Field& body, Conversation& conversation) {
   conversation.tool_choice = read_choice(body["tool_choice"], tools);
 }
 
-}  // namespace
-
 Conversation read_conversation(const Field& body) {
   refuse_unsupported(body, kUnsupportedFields);
   Conversation conversation = read_chat_settings(body);
   read_system(body["system"], conversation);
-  const std::vector<Field> turns = body["messages"].required().items(kMaxItems);
+  const std::vector<Field> turns = body["messages"].required().items();
   for (const Field& turn : turns) read_turn(turn, conversation);
   if (turns.empty() || conversation.messages.empty()) body["messages"].reject("must hold at least one message");
   continue_prefill(conversation);
-  name_tool_results(conversation);
+  conversation.name_tool_results();
   read_tools(body, conversation);
   return conversation;
 }
 
-ChatRequest read_request(const Field& body, const Sampling& defaults) {
-  ChatRequest chat{read_conversation(body), read_generation(body, defaults, 0)};
+ParsedRequest read_messages(const Field& body, const Sampling& defaults) {
+  ParsedRequest chat{read_conversation(body), read_generation(body, defaults)};
+  chat.generation.request.max_tokens = read_max_tokens(max_tokens_field(body), 0);
   body["max_tokens"].required();
-  chat.make_writer = [stream = body["stream"].boolean().value_or(false)](ReplySetup setup) {
-    return message_writer(std::move(setup), stream);
-  };
+  chat.writer = message_writer(body["stream"].boolean().value_or(false));
   return chat;
 }
 
+ParsedRequest read_count(const Field& body, const Sampling& /*defaults*/) {
+  const auto write = [](const TokenizedPrompt& prompt) {
+    return fmt::format(R"({{"input_tokens":{}}})", prompt.tokens.size());
+  };
+  return {.conversation = read_conversation(body), .write_tokens = write};
+}
+
+/// In the words on which Anthropic's agents compact their history.
 void check_length(std::size_t prompt_tokens, const EngineInfo& info) {
   if (std::cmp_less_equal(prompt_tokens, info.max_context)) return;
   throw Error(ErrorKind::context_length,
               fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, info.max_context), "prompt");
 }
+
+}  // namespace
+
+const Endpoint kMessages{read_messages, "msg_", "messages", Vendor::anthropic, check_length};
+const Endpoint kCountTokens{read_count, "req_", "messages", Vendor::anthropic};
 
 }  // namespace quire::anthropic

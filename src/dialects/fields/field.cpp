@@ -45,6 +45,13 @@ Field Field::operator[](std::string_view key) const {
   return {nullptr, std::move(path)};
 }
 
+Field Field::first_of(std::initializer_list<std::string_view> spellings) const {
+  for (const std::string_view spelling : spellings) {
+    if (Field field = (*this)[spelling]) return field;
+  }
+  return (*this)[*spellings.begin()];
+}
+
 std::vector<Field> Field::items(std::size_t max_count) const {
   std::vector<Field> items;
   if (!value_) return items;
@@ -145,6 +152,10 @@ std::string Field::dump(std::string_view fallback) const {
 
 void Field::reject(std::string_view reason) const {
   fail_field(path_, "{}", reason);
+}
+
+void Field::reject_unsupported(std::string_view supported) const {
+  fail_field(path_, R"(is "{:.64}", which is not supported; use {})", string(), supported);
 }
 
 Field Field::child(const Json& value, std::string path) const {

@@ -15,6 +15,8 @@
 
 namespace quire {
 
+inline constexpr std::size_t kMaxItems = 65536;  ///< Messages, parts of a message, tools, or calls of a message.
+
 /// One value of a request's JSON, with typed access. Null counts as absent. Every failure is an Error(bad_request) that
 /// names the value by its path, such as `messages[2].content`. Copies share the document.
 class Field {
@@ -32,8 +34,9 @@ class Field {
 
   /// What is inside an absent value is absent or empty.
   Field operator[](std::string_view key) const;
-  std::vector<Field> items(std::size_t max_count) const;
-  std::vector<Field> parts(std::size_t max_count) const;  ///< A list's items, or a string as the only one.
+  Field first_of(std::initializer_list<std::string_view> spellings) const;  ///< That is given, or else the first.
+  std::vector<Field> items(std::size_t max_count = kMaxItems) const;
+  std::vector<Field> parts(std::size_t max_count = kMaxItems) const;  ///< A list's items, or a string as the only one.
   std::vector<std::pair<std::string_view, Field>> members(std::size_t max_count) const;
   std::vector<TokenId> token_ids() const;
 
@@ -58,6 +61,9 @@ class Field {
 
   /// Throws "'<path>' <reason>".
   [[noreturn]] void reject(std::string_view reason) const;
+
+  /// For a string that is none of those which `supported` lists.
+  [[noreturn]] void reject_unsupported(std::string_view supported) const;
 
  private:
   Field(std::shared_ptr<const Json> value, std::string path);

@@ -44,14 +44,6 @@ std::string read_tool_name(const Field& name) {
   return text;
 }
 
-std::shared_ptr<const Json> schema_of_one_string(const std::string& key) {
-  Json schema;
-  schema["type"] = "object";
-  schema["properties"][key]["type"] = "string";
-  schema["required"].push_back(key);
-  return std::make_shared<const Json>(std::move(schema));
-}
-
 std::shared_ptr<const Json> object_of_one_string(const std::string& key, const std::string& value) {
   Json object;
   object[key] = value;

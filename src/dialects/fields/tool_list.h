@@ -42,8 +42,6 @@ class ToolList {
 /// Throws Error(bad_request) unless it is a short line of text.
 std::string read_tool_name(const Field& name);
 
-/// A schema of an object with one string, and such an object.
-std::shared_ptr<const Json> schema_of_one_string(const std::string& key);
 std::shared_ptr<const Json> object_of_one_string(const std::string& key, const std::string& value);
 
 }  // namespace quire

@@ -82,25 +82,8 @@ struct Pending {
 /// The envelope that chats and completions share. A stream's chunk is a whole reply in small.
 class Writer : public ReplyWriter {
  public:
-  Writer(ReplySetup setup, ReplyOptions options, std::string_view object)
-      : setup_(std::move(setup)), options_(options) {
-    opening_.member("id", setup_.id).member("object", object);
-    opening_.member("created", system_clock().unix_time());
-    opening_.member("model", setup_.model);
-  }
-
-  bool streams() const final { return options().stream; }
-
-  void begin(const Generation& generation, std::string& out) final {
-    generation_ = &generation;
-    pending_.resize(generation.choice_count());
-    call_counts_.resize(pending_.size());
-    for (int choice = 0; choice < generation.choice_count(); ++choice) {
-      check_interrupts();
-      if (streams()) write_chunk(choice, true, out);
-      if (!streams() && shows_prompt_ids(choice)) held_bytes_ += size_as_json(generation.prompt_of(choice));
-    }
-  }
+  Writer(ReplyOptions options, std::string_view object)
+      : ReplyWriter(options.stream), options_(options), object_(object) {}
 
   void add(const Delta& delta, std::string& out) final {
     Pending& pending = pending_[delta.choice];
@@ -122,8 +105,7 @@ class Writer : public ReplyWriter {
   }
 
   void end(std::string& out) final {
-    JsonWriter json;
-    json.object([&] {
+    std::string reply = json_object([&](JsonWriter& json) {
       json.splice(opening_.text()).key("choices").array([&] {
         if (streams()) return;
         for (int choice = 0; choice < std::ssize(pending_); ++choice) write_choice(choice, true, json);
@@ -131,13 +113,13 @@ class Writer : public ReplyWriter {
       write_usage(json);
       if (streams()) return;
       write_extras(json);
-      json.splice(setup_.handover);
+      json.splice(setup().handover);
     });
     if (!streams()) {
-      out = json.take();
+      out = std::move(reply);
       return;
     }
-    if (options().include_usage) write_event(json.text(), out);
+    if (options().include_usage) write_event(reply, out);
     write_event("[DONE]", out);
   }
 
@@ -163,10 +145,9 @@ class Writer : public ReplyWriter {
   virtual bool shows_prompt_ids(int /*choice*/) const { return options().token_ids; }
 
   const ReplyOptions& options() const { return options_; }
-  const Tokenizer& tokenizer() const { return setup_.tokenizer; }
 
   void write_prompt_ids(int choice, JsonWriter& json) const {
-    if (shows_prompt_ids(choice)) json.key("prompt_token_ids").array_of(generation_->prompt_of(choice));
+    if (shows_prompt_ids(choice)) json.key("prompt_token_ids").array_of(generation().prompt_of(choice));
   }
 
   static void write_list(std::string_view name, const JsonWriter& items, JsonWriter& json) {
@@ -174,18 +155,29 @@ class Writer : public ReplyWriter {
   }
 
  private:
+  void write_opening(std::string& out) final {
+    opening_.member("id", setup().id).member("object", object_);
+    opening_.member("created", system_clock().unix_time()).member("model", setup().model);
+    pending_.resize(generation().choice_count());
+    call_counts_.resize(pending_.size());
+    for (int choice = 0; choice < std::ssize(pending_); ++choice) {
+      check_interrupts();
+      if (streams()) write_chunk(choice, true, out);
+      if (!streams() && shows_prompt_ids(choice)) held_bytes_ += size_as_json(generation().prompt_of(choice));
+    }
+  }
+
   static void write_event(std::string_view data, std::string& out) { out.append("data: ").append(data).append("\n\n"); }
 
   void write_chunk(int choice, bool first, std::string& out) {
     const bool is_last = pending_[choice].finish.has_value();
-    JsonWriter json;
-    json.object([&] {
+    const std::string chunk = json_object([&](JsonWriter& json) {
       json.splice(opening_.text()).key("choices").array([&] { write_choice(choice, first, json); });
       if (options().include_usage) json.member("usage", nullptr);
       if (first && choice == 0) write_extras(json);
-      if (is_last) json.splice(setup_.handover);
+      if (is_last) json.splice(setup().handover);
     });
-    write_event(json.text(), out);
+    write_event(chunk, out);
   }
 
   void write_choice(int choice, bool first, JsonWriter& json) {
@@ -201,7 +193,7 @@ class Writer : public ReplyWriter {
   }
 
   void write_usage(JsonWriter& json) const {
-    const Usage usage = generation_->usage();
+    const Usage usage = generation().usage();
     json.key("usage").object([&] {
       json.member("prompt_tokens", usage.prompt_tokens).member("completion_tokens", usage.generated_tokens);
       json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
@@ -210,10 +202,9 @@ class Writer : public ReplyWriter {
     });
   }
 
-  ReplySetup setup_;
   ReplyOptions options_;
+  std::string_view object_;
   JsonWriter opening_;  ///< The members that every chunk starts with.
-  const Generation* generation_ = nullptr;
   std::vector<Pending> pending_;
   std::vector<int> call_counts_;
   std::size_t held_bytes_ = 0;
@@ -225,7 +216,7 @@ class ChatWriter final : public Writer {
 
  private:
   void add_logprob(const ReplyToken& token, Pending& pending) const override {
-    write_logprob(token.event, tokenizer(), options().tokens_as_ids, pending.logprobs[0]);
+    write_logprob(token.event, generation().tokenizer(), options().tokens_as_ids, pending.logprobs[0]);
   }
 
   void write_logprobs(const Pending& pending, JsonWriter& json) const override {
@@ -274,7 +265,7 @@ class CompletionWriter final : public Writer {
 
   /// Names are keys here, so pieces of characters must not all read U+FFFD.
   std::string name(TokenId token) const {
-    std::string spelling = spell_token(token, tokenizer(), options().tokens_as_ids);
+    std::string spelling = spell_token(token, generation().tokenizer(), options().tokens_as_ids);
     if (utf8::is_valid(spelling)) return spelling;
     return fmt::format("bytes:\\x{:02x}", fmt::join(as_numbers(spelling), "\\x"));
   }
@@ -325,13 +316,12 @@ std::string_view error_type(int status) {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup, ReplyOptions options) {
-  const char* object = options.stream ? "chat.completion.chunk" : "chat.completion";
-  return std::make_unique<ChatWriter>(std::move(setup), options, object);
+std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options) {
+  return std::make_unique<ChatWriter>(options, options.stream ? "chat.completion.chunk" : "chat.completion");
 }
 
-std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup, ReplyOptions options) {
-  return std::make_unique<CompletionWriter>(std::move(setup), options, "text_completion");
+std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options) {
+  return std::make_unique<CompletionWriter>(options, "text_completion");
 }
 
 void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tokens_as_ids, JsonWriter& json) {
@@ -348,18 +338,13 @@ void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tok
 }
 
 std::string error_body(const Failure& failure) {
-  JsonWriter json;
-  const auto text_or_null = [&json](std::string_view name, const std::string& text) {
-    text.empty() ? json.member(name, nullptr) : json.member(name, text);
-  };
-  json.object([&] {
+  const auto or_null = [](std::string_view text) { return text.empty() ? std::nullopt : std::optional(text); };
+  return json_object([&](JsonWriter& json) {
     json.key("error").object([&] {
       json.member("message", failure.message).member("type", error_type(failure.status));
-      text_or_null("param", failure.field);
-      text_or_null("code", failure.code);
+      json.member("param", or_null(failure.field)).member("code", or_null(failure.code));
     });
   });
-  return json.take();
 }
 
 std::string_view finish_name(const Delta& last) {

@@ -4,10 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/json_writer.h"
-#include "dialects/failure.h"
 #include "dialects/reply_writer.h"
-#include "text/tokenizer.h"
 
 namespace quire::openai {
 
@@ -20,8 +17,8 @@ struct ReplyOptions {
   bool token_ids = false;      ///< Lists the ids of the prompt and the reply.
 };
 
-std::unique_ptr<ReplyWriter> chat_writer(ReplySetup setup, ReplyOptions options);
-std::unique_ptr<ReplyWriter> completion_writer(ReplySetup setup, ReplyOptions options);
+std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options);
+std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options);
 
 /// One entry of a chat's or a response's list of logprobs.
 void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tokens_as_ids, JsonWriter& json);

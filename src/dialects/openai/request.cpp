@@ -1,11 +1,13 @@
-#include "dialects/openai/request.h"
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
+#include "base/interrupts.h"
+#include "dialects/endpoints.h"
 #include "dialects/fields/common_fields.h"
+#include "dialects/fields/foreign_fields.h"
 #include "dialects/fields/tool_list.h"
+#include "dialects/openai/reply.h"
 
 namespace quire::openai {
 namespace {
@@ -42,26 +44,26 @@ constexpr auto kUnsupportedInMessages = std::to_array<Unsupported>({
 });
 
 void require_function(const Field& type) {
-  if (type && type.string() != "function") refuse_type(type, "function");
+  if (type && type.string() != "function") type.reject_unsupported("function");
 }
 
 void read_picture(const Field& part, Conversation& conversation) {
   const Field image = part["image_url"];
   const Field url = image.required().is_string() ? image : image["url"];
   const Field detail = !image.is_string() && image["detail"] ? image["detail"] : part["detail"];
-  append_picture(conversation, url.shared_string(), read_detail(detail), image.path());
+  conversation.append_image(url.shared_string(), read_detail(detail), image.path());
 }
 
 void read_content(const Field& content, Conversation& conversation) {
-  for (const Field& part : content.parts(kMaxItems)) {
+  for (const Field& part : content.parts()) {
     if (part.is_string()) {
-      append_text(conversation, part.string());
+      conversation.append_text(part.string());
     } else if (const std::string type = part["type"].string(); type == "text" || type == "refusal") {
-      append_text(conversation, part[type].string());
+      conversation.append_text(part[type].string());
     } else if (type == "image_url") {
       read_picture(part, conversation);
     } else {
-      refuse_type(part["type"], "text or image_url");
+      part["type"].reject_unsupported("text or image_url");
     }
   }
 }
@@ -79,26 +81,28 @@ void read_message(const Field& field, Conversation& conversation) {
   Message& message = conversation.messages.emplace_back(Message{.role = read_role(field["role"])});
   if (message.role != Role::assistant) field["content"].required();
   read_content(field["content"], conversation);
-  append_text(conversation, field["refusal"].optional_string().value_or(""));
+  conversation.append_text(field["refusal"].optional_string().value_or(""));
   message.name = field["name"].optional_string();
   message.tool_call_id = field["tool_call_id"].optional_string();
   message.reasoning = field["reasoning_content"].optional_string();
-  const Field thoughts = first_given(field, {"reasoning", "thinking"});
+  const Field thoughts = field.first_of({"reasoning", "thinking"});
   if (!message.reasoning && thoughts.is_string()) message.reasoning = thoughts.string();
-  for (const Field& call : field["tool_calls"].items(kMaxItems)) message.tool_calls.push_back(read_tool_call(call));
+  for (const Field& call : field["tool_calls"].items()) message.tool_calls.push_back(read_tool_call(call));
 }
 
 void read_tools(const Field& body, Conversation& conversation) {
   ToolList tools;
-  for (const Field& tool : body["tools"].items(kMaxItems)) {
+  for (const Field& tool : body["tools"].items()) {
     require_function(tool["type"]);
     tools.add_as_it_is(tool);
   }
   conversation.tools = tools.json();
-  conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr, [&tools](const Field& reference) {
+  std::vector<std::string> named;
+  for (const Field& reference : tool_references(body["tool_choice"])) {
     require_function(reference["type"]);
-    return tools.require(reference["function"].required()["name"]);
-  });
+    named.push_back(tools.require(reference["function"].required()["name"]));
+  }
+  conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr, std::move(named));
 }
 
 ReplyOptions read_reply_options(const Field& body, const Request& request) {
@@ -109,66 +113,112 @@ ReplyOptions read_reply_options(const Field& body, const Request& request) {
           .token_ids = body["return_token_ids"].boolean().value_or(false)};
 }
 
-CompletionRequest::TextOrTokens read_prompt(const Field& field) {
-  if (field.required().is_string()) return field.string();
-  if (!field.is_list()) field.reject("must be a string, a list of token ids, or a list of either");
-  return field.token_ids();
-}
-
-}  // namespace
-
 Conversation read_conversation(const Field& body) {
   refuse_unsupported(body, kUnsupportedInChats);
   Conversation conversation = read_chat_settings(body);
-  for (const Field& message : body["messages"].required().items(kMaxItems)) read_message(message, conversation);
+  for (const Field& message : body["messages"].required().items()) read_message(message, conversation);
   if (conversation.messages.empty()) body["messages"].reject("must hold at least one message");
-  name_tool_results(conversation);
+  conversation.name_tool_results();
   read_tools(body, conversation);
   if (const Field format = body["response_format"])
     conversation.answer_format = read_answer_format(format, format["json_schema"]);
   return conversation;
 }
 
-ChatRequest read_chat_request(const Field& body, const Sampling& defaults) {
+ParsedRequest read_chat(const Field& body, const Sampling& defaults) {
   refuse_unsupported(body, kUnsupportedInReplies);
-  ChatRequest chat{read_conversation(body), read_generation(body, defaults, 1)};
+  ParsedRequest chat{read_conversation(body), read_generation(body, defaults)};
+  Request& request = chat.generation.request;
+  request.max_tokens = read_max_tokens(max_tokens_field(body), 1);
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   if (body["logprobs"].boolean().value_or(false)) {
-    chat.generation.request.logprobs = alternatives;
+    request.logprobs = alternatives;
   } else if (alternatives > 0) {
     body["top_logprobs"].reject("needs 'logprobs' to be true");
   }
-  chat.make_writer = [options = read_reply_options(body, chat.generation.request)](ReplySetup setup) {
-    return chat_writer(std::move(setup), options);
-  };
+  chat.writer = chat_writer(read_reply_options(body, request));
   return chat;
 }
 
-CompletionRequest read_completion_request(const Field& body, const Sampling& defaults) {
+RawPrompt read_prompt(const Field& field, bool add_special_tokens) {
+  if (field.required().is_string()) return {field.string(), add_special_tokens};
+  if (!field.is_list()) field.reject("must be a string, a list of token ids, or a list of either");
+  return {.tokens = field.token_ids()};
+}
+
+ParsedRequest read_completion(const Field& body, const Sampling& defaults) {
   refuse_unsupported(body, kUnsupportedInReplies);
   refuse_unsupported(body, kUnsupportedInCompletions);
-  CompletionRequest completion;
+  const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
   const Field prompt = body["prompt"];
   const bool several = prompt.is_list() && !prompt.is_list_of_numbers();
+  std::vector<RawPrompt> prompts;
   for (const Field& one : several ? prompt.items(kMaxSequences) : std::vector{prompt}) {
-    completion.prompts.push_back(read_prompt(one));
+    prompts.push_back(read_prompt(one, add_special_tokens));
   }
-  if (completion.prompts.empty()) prompt.reject("must not be an empty list");
-  completion.add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
-
-  GenerationOptions& options = completion.generation;
-  options = read_generation(body, defaults, 0);
-  if (completion.prompts.size() * options.choices > kMaxSequences) {
+  if (prompts.empty()) prompt.reject("must not be an empty list");
+  GenerationOptions options = read_generation(body, defaults);
+  Request& request = options.request;
+  const Field most = max_tokens_field(body);
+  request.max_tokens = most ? read_max_tokens(most, 0) : std::max(kDefaultCompletionTokens, request.min_tokens);
+  if (prompts.size() * options.choices > kMaxSequences) {
     body["n"].reject(fmt::format("times the number of prompts is over the limit of {}", kMaxSequences));
   }
   options.echo = body["echo"].boolean().value_or(false);
-  options.text.continues_text = true;
-  options.request.logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
-  if (!max_tokens_field(body)) {
-    options.request.max_tokens = std::max(kDefaultCompletionTokens, options.request.min_tokens);
-  }
-  completion.reply = read_reply_options(body, options.request);
-  return completion;
+  request.logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
+  std::unique_ptr<ReplyWriter> writer = completion_writer(read_reply_options(body, request));
+  return {.generation = std::move(options), .writer = std::move(writer), .raw_prompts = std::move(prompts)};
 }
+
+std::string list_tokens(const TokenizedPrompt& prompt, bool spelled) {
+  return json_object([&](JsonWriter& json) {
+    json.member("count", prompt.tokens.size()).member("max_model_len", prompt.engine.info().max_context);
+    json.key("tokens").array_of(prompt.tokens);
+    if (!spelled) return;
+    json.key("token_strs").array([&] {
+      for (const TokenId token : prompt.tokens) {
+        check_interrupts();
+        json.value(prompt.engine.tokenizer().bytes(token));
+      }
+    });
+  });
+}
+
+ParsedRequest read_tokenize(const Field& body, const Sampling& /*defaults*/) {
+  if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with 'messages'");
+  const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
+  const bool spelled = body["return_token_strs"].boolean().value_or(false);
+  ParsedRequest request{
+      .write_tokens = [spelled](const TokenizedPrompt& prompt) { return list_tokens(prompt, spelled); }};
+  if (body["messages"]) {
+    request.conversation = read_conversation(body);
+  } else {
+    request.raw_prompts.push_back({body["prompt"].string(), add_special_tokens});
+  }
+  return request;
+}
+
+std::string spell_tokens(const TokenizedPrompt& prompt) {
+  const Tokenizer& tokenizer = prompt.engine.tokenizer();
+  const int vocabulary = std::max(prompt.engine.info().vocabulary_size, tokenizer.size());
+  std::size_t bytes = 0;
+  for (const TokenId token : prompt.tokens) {
+    if (token >= vocabulary) fail_field("tokens", "holds {}, but token ids are below {}", token, vocabulary);
+    bytes += tokenizer.bytes(token).size();
+  }
+  if (bytes > prompt.max_reply_size) fail_field("tokens", "spells more text than --max-reply-size allows");
+  return json_object([&](JsonWriter& json) { json.member("prompt", tokenizer.decode(prompt.tokens)); });
+}
+
+ParsedRequest read_detokenize(const Field& body, const Sampling& /*defaults*/) {
+  return {.raw_prompts = {{.tokens = body["tokens"].required().token_ids()}}, .write_tokens = spell_tokens};
+}
+
+}  // namespace
+
+const Endpoint kChatCompletions{read_chat, "chatcmpl-", "messages"};
+const Endpoint kCompletions{read_completion, "cmpl-"};
+const Endpoint kTokenize{read_tokenize};
+const Endpoint kDetokenize{read_detokenize};
 
 }  // namespace quire::openai

@@ -22,19 +22,12 @@ std::string custom_input(const std::string& arguments) {
 
 class ResponseWriter final : public BlockWriter {
  public:
-  ResponseWriter(ReplySetup setup, ReplyOptions options)
-      : BlockWriter(options.stream, "call_"), setup_(std::move(setup)), options_(std::move(options)) {}
-
-  void begin(const Generation& generation, std::string& out) override {
-    generation_ = &generation;
-    write_state("response.created", "in_progress", out);
-    write_state("response.in_progress", "in_progress", out);
-  }
+  explicit ResponseWriter(ReplyOptions options) : BlockWriter(options.stream, "call_"), options_(std::move(options)) {}
 
   void add(const Delta& delta, std::string& out) override {
     for (const ReplyToken& token : delta.tokens) {
       if (!options_.logprobs || token.event.ends_reply) continue;
-      openai::write_logprob(token.event, setup_.tokenizer, false, new_logprobs_);
+      openai::write_logprob(token.event, generation().tokenizer(), false, new_logprobs_);
     }
     BlockWriter::add(delta, out);
   }
@@ -45,16 +38,14 @@ class ResponseWriter final : public BlockWriter {
     if (streams()) {
       write_state(completed ? "response.completed" : "response.incomplete", status, out);
     } else {
-      JsonWriter json;
-      write_response(status, closed_blocks(), options_.settings, json);
-      out = json.take();
+      out = response_json(status, closed_blocks(), options_.settings);
     }
   }
 
   /// Codex waits for events, and does not count a comment as one.
   void heartbeat(std::string& out) override {
     write_numbered("response.in_progress", out, [&](JsonWriter& json) {
-      write_response("in_progress", "", options_.brief_settings, json.key("response"));
+      json.key("response").splice(response_json("in_progress", "", options_.brief_settings));
     });
   }
 
@@ -75,15 +66,18 @@ class ResponseWriter final : public BlockWriter {
  private:
   using Kind = ReplyBlock::Kind;
 
+  void write_opening(std::string& out) override {
+    write_state("response.created", "in_progress", out);
+    write_state("response.in_progress", "in_progress", out);
+  }
+
   void open(const ReplyBlock& block, std::string& out) override {
     const auto tool = options_.tools.find(block.name);
     tool_ = tool != options_.tools.end() ? tool->second : ClientTool{block.name};
     const char* call_prefix = tool_.custom ? "ctc_" : "fc_";
     item_id_ = random_id(block.kind == Kind::thoughts ? "rs_" : block.kind == Kind::text ? "msg_" : call_prefix);
     logprobs_ = {};
-    write_numbered("response.output_item.added", out, [&](JsonWriter& json) {
-      write_item(block, true, json.member("output_index", block.index).key("item"));
-    });
+    write_item("response.output_item.added", block, true, out);
     if (block.kind == Kind::call) return;
     write_piece("response.content_part.added", block, out,
                 [&](JsonWriter& json) { write_part(block, json.key("part")); });
@@ -105,11 +99,7 @@ class ResponseWriter final : public BlockWriter {
       write_piece("response.content_part.done", block, out,
                   [&](JsonWriter& json) { write_part(block, json.key("part")); });
     }
-    JsonWriter item;
-    write_item(block, false, item);
-    write_numbered("response.output_item.done", out,
-                   [&](JsonWriter& json) { json.member("output_index", block.index).key("item").splice(item.text()); });
-    return item.take();
+    return write_item("response.output_item.done", block, false, out);
   }
 
   std::string text_of(const ReplyBlock& block) const { return tool_.custom ? custom_input(block.text) : block.text; }
@@ -154,8 +144,9 @@ class ResponseWriter final : public BlockWriter {
     });
   }
 
-  void write_item(const ReplyBlock& block, bool is_open, JsonWriter& json) const {
-    json.object([&] {
+  /// Gives the item, after an event that holds it.
+  std::string write_item(std::string_view type, const ReplyBlock& block, bool is_open, std::string& out) {
+    std::string item = json_object([&](JsonWriter& json) {
       json.member("id", item_id_).member("status", is_open ? "in_progress" : block.whole ? "completed" : "incomplete");
       if (block.kind == Kind::call) {
         json.member("type", tool_.custom ? "custom_tool_call" : "function_call").member("call_id", block.call_id);
@@ -169,25 +160,27 @@ class ResponseWriter final : public BlockWriter {
         if (!is_open) write_part(block, json);
       });
     });
+    write_numbered(type, out,
+                   [&](JsonWriter& json) { json.member("output_index", block.index).key("item").splice(item); });
+    return item;
   }
 
   void write_state(std::string_view type, std::string_view status, std::string& out) {
     write_numbered(type, out, [&](JsonWriter& json) {
-      write_response(status, closed_blocks(), options_.settings, json.key("response"));
+      json.key("response").splice(response_json(status, closed_blocks(), options_.settings));
     });
   }
 
-  void write_response(std::string_view status, std::string_view output, std::string_view settings,
-                      JsonWriter& json) const {
-    json.object([&] {
-      json.member("id", setup_.id).member("object", "response").member("created_at", created_);
-      json.member("model", setup_.model).member("status", status);
+  std::string response_json(std::string_view status, std::string_view output, std::string_view settings) const {
+    return json_object([&](JsonWriter& json) {
+      json.member("id", setup().id).member("object", "response").member("created_at", created_);
+      json.member("model", setup().model).member("status", status);
       json.member("completed_at", status == "completed" ? std::optional(system_clock().unix_time()) : std::nullopt);
       json.key("error");
       failure_ ? json.object([&] { write_failure(json); }) : json.value(nullptr);
       json.key("incomplete_details").splice(status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null");
       json.key("output").array([&] { json.splice(output); });
-      json.splice(settings).splice(setup_.handover).key("usage");
+      json.splice(settings).splice(setup().handover).key("usage");
       status == "in_progress" ? json.value(nullptr) : json.object([&] { write_usage(json); });
     });
   }
@@ -198,7 +191,7 @@ class ResponseWriter final : public BlockWriter {
   }
 
   void write_usage(JsonWriter& json) const {
-    const Usage usage = generation_->usage();
+    const Usage usage = generation().usage();
     json.member("input_tokens", usage.prompt_tokens).key("input_tokens_details").object([&] {
       json.member("cached_tokens", usage.cached_tokens).member("cache_write_tokens", 0);
     });
@@ -208,10 +201,8 @@ class ResponseWriter final : public BlockWriter {
     json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
   }
 
-  ReplySetup setup_;
   ReplyOptions options_;
   std::time_t created_ = system_clock().unix_time();
-  const Generation* generation_ = nullptr;
   std::optional<Failure> failure_;
   int sequence_number_ = 0;
 
@@ -224,8 +215,8 @@ class ResponseWriter final : public BlockWriter {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> response_writer(ReplySetup setup, ReplyOptions options) {
-  return std::make_unique<ResponseWriter>(std::move(setup), std::move(options));
+std::unique_ptr<ReplyWriter> response_writer(ReplyOptions options) {
+  return std::make_unique<ResponseWriter>(std::move(options));
 }
 
 }  // namespace quire::responses

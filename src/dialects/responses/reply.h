@@ -17,6 +17,6 @@ struct ReplyOptions {
   std::map<std::string, ClientTool> tools;  ///< By the names that the model calls them.
 };
 
-std::unique_ptr<ReplyWriter> response_writer(ReplySetup setup, ReplyOptions options);
+std::unique_ptr<ReplyWriter> response_writer(ReplyOptions options);
 
 }  // namespace quire::responses

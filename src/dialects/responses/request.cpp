@@ -1,10 +1,9 @@
-#include "dialects/responses/request.h"
-
 #include <algorithm>
 #include <utility>
 
-#include "base/json_writer.h"
+#include "dialects/endpoints.h"
 #include "dialects/fields/common_fields.h"
+#include "dialects/fields/foreign_fields.h"
 #include "dialects/responses/reply.h"
 #include "dialects/responses/tools.h"
 
@@ -32,19 +31,19 @@ std::string type_of(const Field& item) {
 }
 
 void read_content(const Field& content, Conversation& conversation) {
-  for (const Field& part : content.parts(kMaxItems)) {
+  for (const Field& part : content.parts()) {
     if (part.is_string()) {
-      append_text(conversation, part.string());
+      conversation.append_text(part.string());
     } else if (const std::string type = part["type"].string(); type == "input_image") {
       if (part["file_id"]) part["file_id"].reject("is not supported; give 'image_url', which may be a data URL");
       const Field url = part["image_url"];
-      append_picture(conversation, url.shared_string(), read_detail(part["detail"]), url.path());
+      conversation.append_image(url.shared_string(), read_detail(part["detail"]), url.path());
     } else if (type == "input_text" || type == "output_text" || type == "text") {
-      append_text(conversation, part["text"].string());
+      conversation.append_text(part["text"].string());
     } else if (type == "refusal") {
-      append_text(conversation, part["refusal"].string());
+      conversation.append_text(part["refusal"].string());
     } else {
-      refuse_type(part["type"], "input_text, output_text or input_image");
+      part["type"].reject_unsupported("input_text, output_text or input_image");
     }
   }
 }
@@ -53,7 +52,7 @@ void read_message(const Field& item, Conversation& conversation) {
   const Role role = read_role(item["role"]);
   if (role == Role::tool) item["role"].reject("cannot be tool; send an item of the type function_call_output");
   if (role == Role::assistant) {
-    assistant_turn(conversation);
+    conversation.assistant_turn();
   } else {
     conversation.messages.push_back({role});
   }
@@ -62,16 +61,16 @@ void read_message(const Field& item, Conversation& conversation) {
 
 /// Some clients keep thoughts only as a summary.
 void read_reasoning(const Field& item, Conversation& conversation) {
-  std::vector<Field> parts = item["content"].items(kMaxItems);
-  if (parts.empty()) parts = item["summary"].items(kMaxItems);
-  for (const Field& part : parts) append_reasoning(conversation, part["text"].string());
+  std::vector<Field> parts = item["content"].items();
+  if (parts.empty()) parts = item["summary"].items();
+  for (const Field& part : parts) conversation.append_reasoning(part["text"].string());
 }
 
 void read_item(const Field& item, const Tools& tools, Conversation& conversation) {
   const std::string type = type_of(item.required());
   const auto add_call = [&](std::shared_ptr<const Json> arguments) {
     ToolCall call{item["call_id"].string(), tools.function_of(item), std::move(arguments)};
-    assistant_turn(conversation).tool_calls.push_back(std::move(call));
+    conversation.assistant_turn().tool_calls.push_back(std::move(call));
   };
   if (type == "message") {
     read_message(item, conversation);
@@ -88,20 +87,21 @@ void read_item(const Field& item, const Tools& tools, Conversation& conversation
   } else if (type == "item_reference") {
     item.reject(kStateless);
   } else if (type != "additional_tools" && type != "web_search_call") {
-    refuse_type(item["type"], "message, reasoning, or a function's or custom tool's call or output");
+    item["type"].reject_unsupported("message, reasoning, or a function's or custom tool's call or output");
   }
 }
 
+/// An item of `input` may declare further tools, and a call before it may need their names.
 Tools read_tools(const Field& body) {
-  std::vector<Field> declared = body["tools"].items(kMaxItems);
-  for (const Field& item : body["input"].parts(kMaxItems)) {
+  std::vector<Field> declared = body["tools"].items();
+  for (const Field& item : body["input"].parts()) {
     if (item.is_string() || type_of(item) != "additional_tools") continue;
-    for (Field& tool : item["tools"].items(kMaxItems)) declared.push_back(std::move(tool));
+    for (Field& tool : item["tools"].items()) declared.push_back(std::move(tool));
   }
   return Tools(declared);
 }
 
-Conversation read_with_tools(const Field& body, const Tools& tools) {
+Conversation read_conversation(const Field& body, const Tools& tools) {
   refuse_unsupported(body, kUnsupportedFields);
   for (const char* name : {"previous_response_id", "conversation"}) {
     if (body[name]) body[name].reject(kStateless);
@@ -114,14 +114,17 @@ Conversation read_with_tools(const Field& body, const Tools& tools) {
   if (input.is_string()) {
     conversation.messages.push_back({Role::user, input.string()});
   } else {
-    for (const Field& item : input.items(kMaxItems)) read_item(item, tools, conversation);
+    for (const Field& item : input.items()) read_item(item, tools, conversation);
   }
   if (conversation.messages.empty()) input.reject("must hold at least one message");
-  name_tool_results(conversation);
+  conversation.name_tool_results();
 
   conversation.tools = tools.functions();
-  conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr,
-                                              [&tools](const Field& reference) { return tools.find(reference); });
+  std::vector<std::string> named;
+  for (const Field& reference : tool_references(body["tool_choice"])) {
+    if (std::optional<std::string> name = tools.find(reference)) named.push_back(*std::move(name));
+  }
+  conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr, std::move(named));
   if (const Field format = body["text"]["format"]) conversation.answer_format = read_answer_format(format, format);
   return conversation;
 }
@@ -145,31 +148,34 @@ std::string echo_settings(const Field& body, const Request& request) {
   return json.member("truncation", "disabled").take();
 }
 
-}  // namespace
-
-Conversation read_conversation(const Field& body) {
-  return read_with_tools(body, read_tools(body));
-}
-
-ChatRequest read_request(const Field& body, const Sampling& defaults) {
+ParsedRequest read_response(const Field& body, const Sampling& defaults) {
   const Tools tools = read_tools(body);
-  ChatRequest chat{read_with_tools(body, tools), read_generation(body, defaults, 1)};
+  ParsedRequest chat{read_conversation(body, tools), read_generation(body, defaults)};
   Request& request = chat.generation.request;
-  if (const Field own = body["max_output_tokens"]; own && !own.equals("-1")) request.max_tokens = own.ceiling(1);
+  request.max_tokens = read_max_tokens(max_tokens_field(body, "max_output_tokens"), 1);
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   const auto asks_for_logprobs = [](const Field& name) { return name.string() == "message.output_text.logprobs"; };
-  if (alternatives > 0 || std::ranges::any_of(body["include"].items(kMaxItems), asks_for_logprobs)) {
+  if (alternatives > 0 || std::ranges::any_of(body["include"].items(), asks_for_logprobs)) {
     request.logprobs = alternatives;
   }
-  ReplyOptions options{.stream = body["stream"].boolean().value_or(false),
-                       .logprobs = request.logprobs.has_value(),
-                       .settings = echo_settings(body, request),
-                       .brief_settings = echo_settings(Field::parse("{}"), request),
-                       .tools = tools.client_tools()};
-  chat.make_writer = [options = std::move(options)](ReplySetup setup) {
-    return response_writer(std::move(setup), options);
-  };
+  chat.writer = response_writer({.stream = body["stream"].boolean().value_or(false),
+                                 .logprobs = request.logprobs.has_value(),
+                                 .settings = echo_settings(body, request),
+                                 .brief_settings = echo_settings(Field::parse("{}"), request),
+                                 .tools = tools.client_tools()});
   return chat;
 }
+
+ParsedRequest read_count(const Field& body, const Sampling& /*defaults*/) {
+  const auto write = [](const TokenizedPrompt& prompt) {
+    return fmt::format(R"({{"object":"response.input_tokens","input_tokens":{}}})", prompt.tokens.size());
+  };
+  return {.conversation = read_conversation(body, read_tools(body)), .write_tokens = write};
+}
+
+}  // namespace
+
+const Endpoint kResponses{read_response, "resp_", "input"};
+const Endpoint kInputTokens{read_count, "req_", "input"};
 
 }  // namespace quire::responses

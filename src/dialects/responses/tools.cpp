@@ -1,7 +1,5 @@
 #include "dialects/responses/tools.h"
 
-#include "dialects/fields/common_fields.h"
-
 namespace quire::responses {
 namespace {
 
@@ -28,7 +26,7 @@ Tools::Tools(const std::vector<Field>& declared) {
   }
   for (const Field& space : declared) {
     if (space["type"].string() != "namespace") continue;
-    for (const Field& tool : space["tools"].items(kMaxItems)) {
+    for (const Field& tool : space["tools"].items()) {
       if (is_callable(tool)) add(tool, read_tool_name(space["name"]));
     }
   }
@@ -42,7 +40,7 @@ void Tools::add(const Field& tool, const std::string& space) {
   if (functions_.contains(name)) tool["name"].reject("is the name of another tool, with its namespace and without");
   const bool custom = tool["type"].string() == "custom";
   if (custom) {
-    functions_.add({name, describe_custom(tool), schema_of_one_string(kCustomArgument)});
+    functions_.add({name, describe_custom(tool), Field::parse(kCustomSchema).json()});
   } else {
     functions_.add({name, tool["description"].optional_string(), tool["parameters"].object(),
                     tool["strict"].boolean().value_or(false)});

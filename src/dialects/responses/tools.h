@@ -12,8 +12,10 @@
 
 namespace quire::responses {
 
-/// The one argument of the function that stands for a custom tool.
+/// The one argument of the function that stands for a custom tool, and its schema.
 inline constexpr const char* kCustomArgument = "input";
+inline constexpr const char* kCustomSchema =
+    R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"]})";
 
 /// A tool as its client knows it.
 struct ClientTool {
@@ -36,7 +38,7 @@ class Tools {
   /// The function's name for the tool that a call names by `name` and `namespace`, whether or not it is declared.
   std::string function_of(const Field& call) const;
 
-  /// As ToolFinder.
+  /// The same for a declared tool that `tool_choice` refers to; or nothing, for one that would run on the server.
   std::optional<std::string> find(const Field& reference) const;
 
   /// By their functions' names.

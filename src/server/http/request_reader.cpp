@@ -6,7 +6,6 @@
 #include <boost/beast/http/basic_parser.hpp>
 
 #include "base/units.h"
-#include "server/http/limits.h"
 
 namespace quire::http {
 namespace {

@@ -10,6 +10,9 @@
 
 namespace quire::http {
 
+inline constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 10;
+inline constexpr std::size_t kMaxHeaders = 256;
+
 /// Parses one HTTP/1 request from bytes as they arrive.
 class RequestReader {
  public:

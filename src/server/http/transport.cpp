@@ -37,6 +37,9 @@ constexpr Duration kLinger = 5s;
 constexpr Duration kShutdownGrace = 1s;
 constexpr Duration kAcceptRetry = 100ms;
 
+/// A request that arrives more slowly than this falls behind, and is dropped once it is `receive_timeout` behind.
+inline constexpr std::size_t kMinReceiveBytesPerSecond = 4096;
+
 /// A client that has closed only its sending side may still want a quick answer, and looks just like one that has left.
 constexpr Duration kHalfCloseGrace = 250ms;
 

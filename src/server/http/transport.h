@@ -6,12 +6,23 @@
 #include <string>
 #include <string_view>
 
+#include "base/clock.h"
 #include "dialects/failure.h"
-#include "server/http/limits.h"
 #include "server/http/listener.h"
 #include "server/http/message.h"
 
 namespace quire::http {
+
+/// Each is named for its flag.
+struct Limits {
+  std::size_t max_body_size = std::size_t{128} << 20;
+  int max_connections = 4096;
+
+  Duration receive_timeout = std::chrono::seconds(30);
+  Duration send_timeout = std::chrono::seconds(60);   ///< For a client that takes none of its reply.
+  Duration idle_timeout = std::chrono::seconds(120);  ///< Between the requests of a connection.
+  Duration heartbeat = std::chrono::seconds(5);       ///< The longest silence in a stream.
+};
 
 /// Says that an exchange has more to give. Any thread may call it, and it returns at once.
 using Wake = std::function<void()>;

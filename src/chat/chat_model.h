@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chat/generation.h"
+#include "chat/media/picture_loader.h"
+#include "chat/prompt_builder.h"
+#include "engine/validate.h"
+
+namespace quire {
+
+/// Sampling settings that an operator chose in place of the model's own.
+struct SamplingFlags {
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<int> top_k;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+};
+
+/// A prompt that is continued as it is, without the chat template: a text, or else tokens.
+struct RawPrompt {
+  std::optional<std::string> text;
+  bool add_special_tokens = true;
+  std::vector<TokenId> tokens;
+};
+
+/// Throws Error(context_length) for a prompt that is too long, in the words that its sender looks for.
+using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
+
+/// A loaded model, with all that turns a request into its prompt. Any thread may use it.
+struct ChatModel {
+  /// Throws Error, naming the file or setting at fault.
+  ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
+            const SamplingFlags& sampling = {}, media::PictureOptions image_options = {});
+
+  /// Both add to `options` what the reply needs, and throw Error(bad_request or context_length). `files` are those of
+  /// the conversation's images. Decoding them may wait for memory, so that is left to the caller.
+  Prompt build_prompt(const Conversation& conversation, std::span<const media::PictureFile> files,
+                      GenerationOptions& options, LengthCheck check_length = require_within_context) const;
+  Prompt build_prompt(RawPrompt raw, GenerationOptions& options) const;
+
+  Engine engine;
+  const PromptBuilder prompt_builder;
+  media::PictureLoader images;
+  const Sampling default_sampling;  ///< For what a request leaves out.
+};
+
+}  // namespace quire
