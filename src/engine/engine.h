@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/histogram.h"
-#include "engine/request.h"
+#include "engine/engine_request.h"
 #include "engine/stream.h"
 #include "engine/tenant_view.h"
 #include "formats/config.h"

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/job.h"
+#include "engine/request.h"
 
 namespace quire {
 

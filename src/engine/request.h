@@ -1,47 +1,59 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
-#include <optional>
-#include <string>
+#include <span>
 #include <vector>
 
-#include "sampling/sampling.h"
-#include "spec/chat_offsets.h"
-#include "spec/constraint.h"
-#include "spec/picture.h"
-#include "spec/transfers.h"
+#include "engine/channel.h"
+#include "engine/engine.h"
+#include "engine/sampler.h"
+#include "kv_transfer/connector.h"
+#include "sampling/grammar_mask.h"
+#include "sampling/ngram_proposer.h"
+#include "scheduler/sequence.h"
 
 namespace quire {
 
-/// One sequence to generate.
-struct Request {
-  std::vector<TokenId> prompt;
-  Sampling sampling;
+/// A request in the engine: its sequence, and the rules that turn its logits into a reply.
+class Job {
+ public:
+  /// The request must be valid, and `info`'s lists must outlive the job. `kept_tokens` is the KV bound.
+  Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
-  std::optional<int> max_tokens;  ///< A ceiling; the end of the context is another. 0 generates nothing.
-  int min_tokens = 0;             ///< End tokens are not drawn until the reply is this long.
-  bool ignore_eos = false;        ///< The model's end tokens do not end the reply.
-  std::vector<TokenId> stop_tokens;
+  Sequence sequence;
+  std::string label;
+  bool prompt_counted = false;
+  std::optional<Duration> queued_since = system_clock().elapsed();  ///< Until its first step.
+  std::optional<Duration> last_token_at;
+  std::shared_ptr<Channel> channel;
+  StreamUpdate update;                       ///< What has not been published yet.
+  std::optional<SequenceTransfer> transfer;  ///< Until the connector takes it.
 
-  /// If set, only tokens that it allows are drawn. Where it allows no more, the reply ends, whatever `min_tokens` and
-  /// `ignore_eos` say.
-  std::shared_ptr<const Constraint> constraint;
+  /// Needed only where state leaves or enters the process. `model` is the digest of the weights and numeric settings.
+  void make_transfer(const Digest& model);
 
-  std::optional<int> logprobs;  ///< If set, each token has its logprob and this many likeliest alternatives.
-  bool score_prompt = false;    ///< Also reports every prompt token but the first. Needs `logprobs`.
+  /// Reads the logits of a row: `token` at `index`. They score the prompt's next token, or give the reply's. A row
+  /// whose token was a wrong guess is passed over, and so are those after it.
+  void consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler);
 
-  std::string tenant;      ///< Tenants get fair shares, and never see each other's cached state.
-  std::string cache_salt;  ///< Keeps caches apart within a tenant.
-  std::string label;       ///< What the tenant's view calls it.
-  int priority = 0;        ///< Within a tenant, lower goes first.
+  /// After a step's rows: replaces the draft.
+  void propose();
 
-  bool hands_over = false;                    ///< Holds the prompt's state for another worker to pull.
-  std::optional<WorkerAddress> prefilled_by;  ///< Pulls it from the peer with this address, or else from any peer.
+ private:
+  int generated() const { return sequence.end().value() - sequence.cached.prompt_length; }
 
-  ChatOffsets chat;  ///< If the prompt is a rendered chat.
+  /// Draws the reply's token at `index`. Gives false if the reply has ended without one.
+  bool draw(TokenIndex index, TokenEvent& event, Sampler& sampler);
 
-  /// In order. Each of their views takes the prompt's next run of the model's picture token, one for each of its own.
-  std::vector<std::shared_ptr<const Picture>> pictures;
+  Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
+  std::span<const TokenId> suppressed_;        ///< The model's,
+  std::span<const TokenId> suppressed_first_;  ///< and those for the reply's first token.
+  TokenCounts counts_;
+  std::optional<NgramProposer> proposer_;
+  std::optional<GrammarMask> grammar_;
+  int most_generated_;
+  TokenId picture_token_ = 0;
 };
 
 }  // namespace quire

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/request.h"
+#include "engine/engine_request.h"
 
 namespace quire {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/request.h"
+#include "engine/engine_request.h"
 
 namespace quire {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engine/job.h"
+#include "engine/request.h"
 #include "engine/tenant_view.h"
 
 namespace quire {

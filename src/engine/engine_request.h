@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sampling/sampling.h"
+#include "spec/chat_offsets.h"
+#include "spec/constraint.h"
+#include "spec/picture.h"
+#include "spec/transfers.h"
+
+namespace quire {
+
+/// One sequence to generate.
+struct Request {
+  std::vector<TokenId> prompt;
+  Sampling sampling;
+
+  std::optional<int> max_tokens;  ///< A ceiling; the end of the context is another. 0 generates nothing.
+  int min_tokens = 0;             ///< End tokens are not drawn until the reply is this long.
+  bool ignore_eos = false;        ///< The model's end tokens do not end the reply.
+  std::vector<TokenId> stop_tokens;
+
+  /// If set, only tokens that it allows are drawn. Where it allows no more, the reply ends, whatever `min_tokens` and
+  /// `ignore_eos` say.
+  std::shared_ptr<const Constraint> constraint;
+
+  std::optional<int> logprobs;  ///< If set, each token has its logprob and this many likeliest alternatives.
+  bool score_prompt = false;    ///< Also reports every prompt token but the first. Needs `logprobs`.
+
+  std::string tenant;      ///< Tenants get fair shares, and never see each other's cached state.
+  std::string cache_salt;  ///< Keeps caches apart within a tenant.
+  std::string label;       ///< What the tenant's view calls it.
+  int priority = 0;        ///< Within a tenant, lower goes first.
+
+  bool hands_over = false;                    ///< Holds the prompt's state for another worker to pull.
+  std::optional<WorkerAddress> prefilled_by;  ///< Pulls it from the peer with this address, or else from any peer.
+
+  ChatOffsets chat;  ///< If the prompt is a rendered chat.
+
+  /// In order. Each of their views takes the prompt's next run of the model's picture token, one for each of its own.
+  std::vector<std::shared_ptr<const Picture>> pictures;
+};
+
+}  // namespace quire
