@@ -200,20 +200,20 @@ def footprint_rows(contest: Contest, weights: str) -> Iterator[Row]:
     yield Row(f"memory-{weights}", title, ("resident", "allowed"), Target(1, is_floor=False), resident)
 
 
-def picture_rows(contest: Contest) -> Iterator[Row]:
+def image_rows(contest: Contest) -> Iterator[Row]:
     def first_token(weights: str) -> Pair:
         # Quire keeps the stored bf16. The peer gets f16, as its published files have.
         llama = [*contest.llama(VISION_MODEL, weights), "--mmproj", str(peer.encoder(weights))]
-        ours, theirs = contest.duel(contest.quire(VISION_MODEL, weights), llama, workloads.picture_rate)
+        ours, theirs = contest.duel(contest.quire(VISION_MODEL, weights), llama, workloads.image_rate)
         return 1 / theirs, 1 / ours
 
     def questions() -> Pair:
         return contest.least(contest.quire(VISION_MODEL, "q8_0"), workloads.first_and_second_question_seconds)
 
     for weights in VISION_WEIGHTS:
-        title, measure = f"SmolVLM {weights}: first token after 5 views, s", partial(first_token, weights)
-        yield Row(f"picture-{weights}", title, ("llama.cpp", "Quire"), Target(1.5), measure)
-    yield Row("question", "SmolVLM q8_0: questions on a picture, s", ("first", "second"), Target(10), questions)
+        title, measure = f"SmolVLM {weights}: first token after 5 tiles, s", partial(first_token, weights)
+        yield Row(f"image-{weights}", title, ("llama.cpp", "Quire"), Target(1.5), measure)
+    yield Row("question", "SmolVLM q8_0: questions on an image, s", ("first", "second"), Target(10), questions)
 
 
 def cache_rows(contest: Contest) -> Iterator[Row]:
@@ -285,7 +285,7 @@ def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
     yield from overhead_rows(contest)
     for weights in ("q8_0", "q4_0"):
         yield from footprint_rows(contest, weights)
-    yield from picture_rows(contest)
+    yield from image_rows(contest)
     yield from cache_rows(contest)
     yield from tier_rows(contest)
     yield from agent_rows(contest)

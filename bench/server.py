@@ -71,10 +71,10 @@ class Server:
         with self.request("/v1/completions", {"model": "bench", "prompt": "Warm up. " * 11, "max_tokens": 4}) as reply:
             reply.read()
 
-    def ask(self, picture_url: str, question: str) -> tuple[float, int]:
+    def ask(self, image_url: str, question: str) -> tuple[float, int]:
         """The seconds until a reply of one token has come, and the prompt's tokens."""
-        picture = {"type": "image_url", "image_url": {"url": picture_url, "detail": "high"}}
-        message = {"role": "user", "content": [picture, {"type": "text", "text": question}]}
+        image = {"type": "image_url", "image_url": {"url": image_url, "detail": "high"}}
+        message = {"role": "user", "content": [image, {"type": "text", "text": question}]}
         body = {"model": "bench", "messages": [message], "max_tokens": 1, "temperature": 0}
         sent = time.perf_counter()
         with self.request("/v1/chat/completions", body) as response:

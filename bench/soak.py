@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.server import HOST, Server, serving
-from bench.workloads import FIXTURES, MIB, picture_url
+from bench.workloads import FIXTURES, MIB, image_url
 
 ROOT = Path(__file__).resolve().parent.parent
-MODEL = FIXTURES / "models" / "qwen3_5_vision"  # It has pages, recurrent state and pictures, and is quick.
+MODEL = FIXTURES / "models" / "qwen3_5_vision"  # It has pages, recurrent state and images, and is quick.
 CHAT = "/v1/chat/completions"
 KEYS = ("ann", "bob", "cat")
 HANG_SECONDS = 120
@@ -57,7 +57,7 @@ class Client:
     def run(self, until: float) -> None:
         acts: dict[Callable[[], None], int] = {
             self.chat: 40,
-            self.picture: 12,
+            self.image: 12,
             self.schema: 12,
             self.cancel: 12,
             self.leave: 8,
@@ -110,9 +110,9 @@ class Client:
     def chat(self) -> None:
         self.converse(self.ask(self.words(12)))
 
-    def picture(self) -> None:
+    def image(self) -> None:
         seed = self.dice.choice([1, 2, self.dice.getrandbits(32)])  # Some come again, and some are new.
-        url = picture_url(seed, 24 + 20 * (seed % 3), 24 + 16 * (seed % 2))
+        url = image_url(seed, 24 + 20 * (seed % 3), 24 + 16 * (seed % 2))
         self.converse(self.ask([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What?"}]))
 
     def schema(self) -> None:

@@ -26,8 +26,8 @@ PASSAGE = (
     " put off until the tide had turned, and most of those who waited spent the afternoon in the schoolhouse."
 )
 MIB = 1 << 20
-VIEWS = 5  # That SmolVLM makes of `picture_url`: a row of four tiles, and the overview.
-VIEW_TOKENS = 64
+TILES = 5  # That SmolVLM makes of `image_url`: a row of four tiles, and the overview.
+TILE_TOKENS = 64
 
 
 class Prompts:
@@ -156,7 +156,7 @@ def cold_and_warm_seconds(server: Server, prompts: Prompts) -> tuple[float, floa
     return cold(server, prompt, 1).first_token_seconds, server.complete(prompt, 1).first_token_seconds
 
 
-def picture_url(seed: int, width: int = 1024, height: int = 256) -> str:
+def image_url(seed: int, width: int = 1024, height: int = 256) -> str:
     """A PNG of noise."""
     generator = random.Random(seed)
     rows = b"".join(b"\0" + generator.randbytes(3 * width) for _ in range(height))
@@ -167,18 +167,18 @@ def picture_url(seed: int, width: int = 1024, height: int = 256) -> str:
 
 def answer_seconds(server: Server, url: str, question: str) -> float:
     seconds, tokens = server.ask(url, question)
-    if tokens // VIEW_TOKENS != VIEWS:
-        raise RuntimeError(f"a prompt of {tokens} tokens cannot hold {VIEWS} views and a short question")
+    if tokens // TILE_TOKENS != TILES:
+        raise RuntimeError(f"a prompt of {tokens} tokens cannot hold {TILES} tiles and a short question")
     return seconds
 
 
-def picture_rate(server: Server, prompts: Prompts) -> float:
-    return 1 / answer_seconds(server, picture_url(prompts.new(1)[0]), "What is in this picture?")
+def image_rate(server: Server, prompts: Prompts) -> float:
+    return 1 / answer_seconds(server, image_url(prompts.new(1)[0]), "What is in this image?")
 
 
 def first_and_second_question_seconds(server: Server, prompts: Prompts) -> tuple[float, float]:
-    url = picture_url(prompts.new(1)[0])
-    return answer_seconds(server, url, "What is in this picture?"), answer_seconds(server, url, "Which colours has it?")
+    url = image_url(prompts.new(1)[0])
+    return answer_seconds(server, url, "What is in this image?"), answer_seconds(server, url, "Which colours has it?")
 
 
 def longest_and_usual_wait(server: Server, prompts: Prompts) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-// Any bytes, as an image file, must be refused or give the picture that their header promised. As a URL, they must be
+// Any bytes, as an image file, must be refused or give the image that their header promised. As a URL, they must be
 // refused or decoded; no host is allowed, so nothing is downloaded.
 
 #include <cstddef>
@@ -23,10 +23,10 @@ void try_as_image(std::string_view file) {
   const auto detail = static_cast<Detail>(file.size() / 3 % 3);
   for (const ImageRecipe& recipe :
        {ImageRecipe{TiledSizing{8, 30}, filter}, ImageRecipe{NativeSizing{4, 64, 900}, filter}}) {
-    const Picture picture = prepare_picture(bitmap, recipe, detail);
-    check(picture.shape == picture_shape(header.size, recipe, detail), "the shape differs from the header's");
-    check(std::ssize(picture.views) == picture.shape.views(), "a view is missing");
-    for (const Bitmap& view : picture.views) check(view.size == picture.shape.view, "a view has another size");
+    const Image image = prepare_image(bitmap, recipe, detail);
+    check(image.shape == image_shape(header.size, recipe, detail), "the shape differs from the header's");
+    check(std::ssize(image.tiles) == image.shape.tiles(), "a tile is missing");
+    for (const Bitmap& tile : image.tiles) check(tile.size == image.shape.tile, "a tile has another size");
   }
 }
 

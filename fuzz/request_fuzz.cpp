@@ -15,14 +15,14 @@
 namespace quire {
 namespace {
 
-/// The prompt builder relies on where a dialect puts pictures.
+/// The prompt builder relies on where a dialect puts images.
 void check_conversation(const Conversation& conversation) {
   check(!conversation.messages.empty(), "a conversation has a message");
   std::pair<std::size_t, std::size_t> before;
-  for (const PicturePart& picture : conversation.pictures) {
-    const std::pair place(picture.message, picture.offset);
-    check(std::exchange(before, place) <= place, "pictures are in order");
-    check(picture.offset <= conversation.messages.at(picture.message).content.size(), "a picture is in its message");
+  for (const ImagePart& image : conversation.images) {
+    const std::pair place(image.message, image.offset);
+    check(std::exchange(before, place) <= place, "images are in order");
+    check(image.offset <= conversation.messages.at(image.message).content.size(), "an image is in its message");
   }
 }
 

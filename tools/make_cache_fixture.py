@@ -13,14 +13,14 @@ sys.path.append(str(ROOT))
 
 from bench.server import serving  # noqa: E402
 
-PICTURE = (
+IMAGE = (
     "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 )
 TEXT = {"prompt": list(range(10, 50)), "cache_salt": "salt"}
 CHAT = {
     "path": "/v1/chat/completions",
-    "messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]}],
+    "messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": IMAGE}}]}],
 }
 CASES: list[tuple[str, list[str], dict[str, Any]]] = [
     ("llama", [], TEXT),

@@ -1,4 +1,4 @@
-"""Writes tests/fixtures/images: tiny files of every kind, and tables of what Pillow and transformers make of pictures.
+"""Writes tests/fixtures/images: tiny files of every kind, and tables of what Pillow and transformers make of images.
 
 Needs Pillow, torch, torchvision 0.27 or later, and transformers 5. It downloads nothing.
 """
@@ -29,7 +29,7 @@ Bytes = NDArray[np.uint8]
 
 
 def noise(width: int, height: int, channels: int = 3) -> Bytes:
-    """The same bytes as `noise` in tests/image/pictures.h."""
+    """The same bytes as `noise` in tests/image/images.h."""
     index = np.arange(width * height * channels, dtype=np.uint32) * np.uint32(2654435761)
     mixed = (index ^ (index >> 15)) * np.uint32(2246822519)
     return (mixed >> 24).astype(np.uint8).reshape(height, width, channels)
@@ -216,7 +216,7 @@ def main() -> None:
         "decoded": ("file width height", decoded_rows()),
         "resampled": ("filter width height new_width new_height", resampled_rows()),
         "tiled": ("tile longest_edge split width height rows columns", tiled_rows()),
-        "native": ("patch min_pixels max_pixels width height view_width view_height", native_rows()),
+        "native": ("patch min_pixels max_pixels width height tile_width tile_height", native_rows()),
     }
     for name, (columns, rows) in tables.items():
         lines = [f"{columns} sha256", *(" ".join(map(str, row)) for row in rows)]

@@ -1,4 +1,4 @@
-"""Writes the tiny models that see pictures, two pictures, and the logprobs that transformers gives for text after them.
+"""Writes the tiny models that see images, two images, and the logprobs that transformers gives for text after them.
 
 Needs torch, torchvision and transformers 5. The script fails unless each bias and norm
 in the encoder moves the median logprob well past the tests' tolerance.
@@ -23,8 +23,8 @@ from reference import FIXTURES
 from tiny_recipes import COMMON, QWEN3, QWEN3_5, QWEN3_5_MOE, Json
 from tiny_tokenizer import CHAT_TEMPLATE, SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
 
-PICTURES = {"wide.png": (90, 50), "tall.png": (37, 64)}
-TEXT_TOKENS = 40  # After each picture.
+IMAGES = {"wide.png": (90, 50), "tall.png": (37, 64)}
+TEXT_TOKENS = 40  # After each image.
 VOCABULARY: Json = {"vocab_size": VOCABULARY_SIZE + 32}
 HALVES: Json = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 
@@ -33,7 +33,7 @@ HALVES: Json = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 class Recipe:
     config: Json
     preprocessor: Json
-    tokens: list[str]  # The first stands for a picture's tokens.
+    tokens: list[str]  # The first stands for an image's tokens.
     placeholder: str
 
 
@@ -112,13 +112,13 @@ def template(placeholder: str) -> str:
     return CHAT_TEMPLATE.replace(" + message['content'] + ", " }}" + content + "{{ ")
 
 
-def write_pictures() -> list[Image.Image]:
+def write_images() -> list[Image.Image]:
     """Blots of colour, so that no two patches are alike."""
     (FIXTURES / "pictures").mkdir(exist_ok=True)
-    for name, (width, height) in PICTURES.items():
+    for name, (width, height) in IMAGES.items():
         blots = Image.frombytes("RGB", (width // 4, height // 4), random.Random(name).randbytes(width * height))
         blots.resize((width, height), Image.Resampling.BILINEAR).save(FIXTURES / "pictures" / name)
-    return [Image.open(FIXTURES / "pictures" / name) for name in PICTURES]
+    return [Image.open(FIXTURES / "pictures" / name) for name in IMAGES]
 
 
 def write_weights(folder: Path, family: str) -> None:
@@ -135,8 +135,8 @@ def write_weights(folder: Path, family: str) -> None:
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def inputs_for(folder: Path, pictures: list[Image.Image]) -> dict[str, Any]:
-    """Random text around each view. Markup is no concern of the model's."""
+def inputs_for(folder: Path, images: list[Image.Image]) -> dict[str, Any]:
+    """Random text around each tile. Markup is no concern of the model's."""
     draw = random.Random(folder.name)
 
     def text(count: int) -> list[int]:
@@ -144,13 +144,13 @@ def inputs_for(folder: Path, pictures: list[Image.Image]) -> dict[str, Any]:
 
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
     tokens = text(5)
-    for picture in pictures:
-        alone = processor(images=[picture], return_tensors="pt")
+    for image in images:
+        alone = processor(images=[image], return_tensors="pt")
         native = "image_grid_thw" in alone
         for count in [alone["image_grid_thw"].prod().item() // 4] if native else [16] * alone["pixel_values"].shape[1]:
             tokens += [VOCABULARY_SIZE] * count + text(2)
         tokens += text(TEXT_TOKENS)
-    inputs = dict(processor(images=[pictures], return_tensors="pt")) | {"input_ids": torch.tensor([tokens])}
+    inputs = dict(processor(images=[images], return_tensors="pt")) | {"input_ids": torch.tensor([tokens])}
     return inputs | ({"mm_token_type_ids": (inputs["input_ids"] == VOCABULARY_SIZE).int()} if native else {})
 
 
@@ -175,7 +175,7 @@ def least_shift(model: Any, inputs: dict[str, Any]) -> tuple[float, str]:
     return min(shifts)
 
 
-def make_model(folder: Path, recipe: Recipe, pictures: list[Image.Image]) -> bool:
+def make_model(folder: Path, recipe: Recipe, images: list[Image.Image]) -> bool:
     """Returns whether every mistake shows."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -189,11 +189,11 @@ def make_model(folder: Path, recipe: Recipe, pictures: list[Image.Image]) -> boo
     if any(report.values()):
         raise ValueError(f"{folder} did not load cleanly: {report}")
 
-    cases = [inputs_for(folder, pictures[:count]) for count in range(1, len(pictures) + 1)]
+    cases = [inputs_for(folder, images[:count]) for count in range(1, len(images) + 1)]
     lines = [
         json.dumps(
             {
-                "pictures": list(PICTURES)[:count],
+                "pictures": list(IMAGES)[:count],
                 "tokens": case["input_ids"][0].tolist(),
                 "logprobs": score(model, case),
             }
@@ -210,8 +210,8 @@ def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    pictures = write_pictures()
-    blunt = [name for name, recipe in RECIPES.items() if not make_model(FIXTURES / "models" / name, recipe, pictures)]
+    images = write_images()
+    blunt = [name for name, recipe in RECIPES.items() if not make_model(FIXTURES / "models" / name, recipe, images)]
     if blunt:
         raise SystemExit(f"a mistake moves the median too little in: {', '.join(blunt)}")
 

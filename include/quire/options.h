@@ -52,7 +52,7 @@ struct EngineOptions {
   int max_queue = 2048;                  ///< Sequences that may wait beyond those that run.
   Speculate speculate = Speculate::lookup;
 
-  std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of pictures.
+  std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of images.
   bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.
 };
 

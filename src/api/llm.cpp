@@ -1,6 +1,6 @@
-#include "base/bell.h"
 #include "base/random.h"
 #include "base/utf8.h"
+#include "base/wakeup.h"
 #include "chat/chat_model.h"
 #include "formats/hub.h"
 #include "quire/quire.h"
@@ -39,10 +39,10 @@ struct Llm::Parts : ChatModel {
 struct ReplyStream::Parts {
   Parts(std::shared_ptr<ChatModel> loaded, Prompt prompt, GenerationOptions options)
       : model(std::move(loaded)),
-        generation(model->engine, {std::move(prompt)}, std::move(options), [this] { bell.ring(); }) {}
+        generation(model->engine, {std::move(prompt)}, std::move(options), [this] { wakeup.notify(); }) {}
 
   std::shared_ptr<ChatModel> model;
-  Bell bell;
+  Wakeup wakeup;
   Generation generation;
   std::optional<ReplySummary::End> end;
 };
@@ -77,7 +77,7 @@ ReplyStream::~ReplyStream() = default;
 std::optional<ReplyPiece> ReplyStream::next() {
   ReplyPiece piece;
   while (!parts_->generation.done() && piece.text.empty() && piece.thinking.empty()) {
-    parts_->bell.wait();
+    parts_->wakeup.wait();
     for (const Delta& delta : parts_->generation.poll()) {
       for (const ReplyEvent& event : delta.events) {
         (event.kind == ReplyEvent::Kind::reasoning ? piece.thinking : piece.text) += event.text;

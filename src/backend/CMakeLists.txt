@@ -3,7 +3,7 @@ include(cpu/sources.cmake)
 
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
-    cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/views.cpp capacity.cpp
+    cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/encoder_tile.cpp capacity.cpp
   USES spec
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 # The plain loops among the kernels rely on the vectoriser.

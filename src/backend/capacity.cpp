@@ -4,11 +4,11 @@ namespace quire {
 namespace {
 
 int rows_per_token(const EncoderProgram& encoder, Buffer::Rows kind) {
-  return kind == Buffer::Rows::patches || kind == Buffer::Rows::view_patches ? encoder.token_patches : 1;
+  return kind == Buffer::Rows::patches || kind == Buffer::Rows::tile_patches ? encoder.token_patches : 1;
 }
 
-bool spans_view(Buffer::Rows kind) {
-  return kind == Buffer::Rows::view_patches || kind == Buffer::Rows::view_merged;
+bool spans_tile(Buffer::Rows kind) {
+  return kind == Buffer::Rows::tile_patches || kind == Buffer::Rows::tile_merged;
 }
 
 }  // namespace
@@ -16,7 +16,7 @@ bool spans_view(Buffer::Rows kind) {
 int Capacity::most_rows(const Program& program, const Buffer& buffer) const {
   if (buffer.rows == Buffer::Rows::outputs) return outputs;
   if (buffer.rows == Buffer::Rows::tokens || !program.encoder) return rows;
-  return (spans_view(buffer.rows) ? view_tokens : program.encoder->piece_tokens) *
+  return (spans_tile(buffer.rows) ? tile_tokens : program.encoder->piece_tokens) *
          rows_per_token(*program.encoder, buffer.rows);
 }
 
@@ -25,7 +25,7 @@ RowRange step_rows(const Program& program, const Buffer& buffer, const Batch& ba
   if (buffer.rows == Buffer::Rows::outputs) return {0, static_cast<int>(batch.output_rows.size())};
   if (!batch.piece || !program.encoder) return {};
   const int each = rows_per_token(*program.encoder, buffer.rows);
-  return {spans_view(buffer.rows) ? batch.piece->first * each : 0, batch.piece->count * each};
+  return {spans_tile(buffer.rows) ? batch.piece->first * each : 0, batch.piece->count * each};
 }
 
 }  // namespace quire

@@ -13,7 +13,7 @@ struct Capacity {
   int rows = 0;         ///< Tokens in a step.
   int outputs = 0;      ///< Those of them that need logits.
   int context = 0;      ///< Tokens of a sequence.
-  int view_tokens = 0;  ///< Tokens of one view of a picture.
+  int tile_tokens = 0;  ///< Tokens of one tile of an image.
 
   int most_rows(const Program& program, const Buffer& buffer) const;
 };

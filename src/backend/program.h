@@ -21,15 +21,15 @@ struct Buffer {
     outputs,       ///< One for each of those that needs logits.
     patches,       ///< One for each patch of the encoder's piece.
     merged,        ///< One for each token of the piece.
-    view_patches,  ///< As the last two, but these have room for the whole view, and last from step to step.
-    view_merged,
+    tile_patches,  ///< As the last two, but these have room for the whole tile, and last from step to step.
+    tile_merged,
   };
   int width = 0;
   Rows rows = Rows::tokens;
 };
 
 /// Some columns of a buffer.
-struct View {
+struct ColumnSlice {
   BufferId buffer;
   int offset = 0;
   int width = 0;
@@ -65,9 +65,9 @@ struct Routing {
 
 /// Queries against latent rows: each head has a plain part and a rotary part, as each row has.
 struct RowQueries {
-  View plain;
-  View rotary;
-  std::optional<View> pinned_rotary;  ///< For the pinned keys. Required under a bound.
+  ColumnSlice plain;
+  ColumnSlice rotary;
+  std::optional<ColumnSlice> pinned_rotary;  ///< For the pinned keys. Required under a bound.
 };
 
 /// What models are made of. In each, a row's result depends on that row's inputs alone, to the bit.
@@ -82,19 +82,19 @@ struct Embed {
 
 /// RMS-normalises each run of as many columns as `weight` has: a whole row, or each head. May work in place.
 struct Norm {
-  View in;
+  ColumnSlice in;
   VectorId weight;
   float epsilon = 0;
-  View out;
+  ColumnSlice out;
 };
 
 /// Gives a row a mean of 0 and a variance of 1, and then its weights and biases. May work in place.
 struct LayerNorm {
-  View in;
+  ColumnSlice in;
   VectorId weight;
   VectorId bias;
   float epsilon = 0;
-  View out;
+  ColumnSlice out;
 };
 
 /// out = weight * in + its bias; or out += that.
@@ -116,17 +116,17 @@ struct GatedMatMul {
 
 /// Multiplies each head of `in` by a matrix of its own.
 struct HeadMatMul {
-  View in;
+  ColumnSlice in;
   std::vector<MatrixId> weights;
   BufferId out;
 };
 
 /// out = activation(gate) * values. A gate of one column serves the whole row. May work in place.
 struct Multiply {
-  View gate;
+  ColumnSlice gate;
   Activation activation = Activation::none;
-  View values;
-  View out;
+  ColumnSlice values;
+  ColumnSlice out;
 };
 
 /// values = activation(values)
@@ -156,25 +156,25 @@ struct Add {
 /// Rotates the first `rotary_dim` of each head by one of the step's rotary tables, pairing their two halves. May work
 /// in place.
 struct Rotate {
-  View in;
+  ColumnSlice in;
   int head_dim = 0;
   int rotary_dim = 0;
   int table = 0;
-  View out;
+  ColumnSlice out;
 };
 
 /// Writes each token's keys and values to its slot.
 struct StoreKv {
   int layer = 0;
-  View keys;
-  View values;
+  ColumnSlice keys;
+  ColumnSlice values;
 };
 
-/// Attention over the stored keys within the layer's reach, the current chunk's included.
+/// Attention over the stored keys within the layer's attention span, the current chunk's included.
 struct Attend {
   int layer = 0;
-  View queries;
-  std::optional<View> pinned_queries;  ///< For the pinned keys. Required under a bound.
+  ColumnSlice queries;
+  std::optional<ColumnSlice> pinned_queries;  ///< For the pinned keys. Required under a bound.
   float scale = 1;
   std::optional<VectorId> sinks;  ///< For each head, a score that takes its share of the softmax and adds no value.
   BufferId out;
@@ -183,20 +183,22 @@ struct Attend {
 /// Writes each token's latent row to its slot.
 struct StoreRow {
   int layer = 0;
-  View plain;
-  View rotary;
+  ColumnSlice plain;
+  ColumnSlice rotary;
 };
 
-/// An indexer. Of the stored rows within the layer's reach, it chooses as many as `out` is wide: those with the highest
-/// sum over heads of weight * max(query . row, 0), and of equals the earliest. Only AttendRows can read `out`.
+/// An indexer. Of the stored rows within the layer's attention span, it chooses as many as `out` is wide: those with
+/// the highest sum over heads of weight * max(query . row, 0), and of equals the earliest. Only AttendRows can read
+/// `out`.
 struct ChooseRows {
   int layer = 0;
   RowQueries queries;
-  View weights;
+  ColumnSlice weights;
   BufferId out;
 };
 
-/// Attention over the latent rows within the layer's reach, or over the chosen ones. A row's plain part is its value.
+/// Attention over the latent rows within the layer's attention span, or over the chosen ones. A row's plain part is its
+/// value.
 struct AttendRows {
   int layer = 0;
   RowQueries queries;
@@ -210,7 +212,7 @@ struct Convolve {
   static constexpr int kMostTaps = 16;
 
   int state = 0;  ///< Into the model's recurrent states.
-  View in;
+  ColumnSlice in;
   VectorId weights;  ///< [taps, oldest first][columns]
   VectorId bias;
   Activation activation = Activation::none;
@@ -230,11 +232,11 @@ struct DeltaRule {
 
   int state = 0;
   int key_dim = 0;  ///< Even.
-  View queries;
-  View keys;
-  View values;
-  View times;  ///< One for each value head, as are the next three.
-  View strengths;
+  ColumnSlice queries;
+  ColumnSlice keys;
+  ColumnSlice values;
+  ColumnSlice times;  ///< One for each value head, as are the next three.
+  ColumnSlice strengths;
   VectorId rates;
   VectorId time_bias;
   bool tiled = false;  ///< Value heads take the key heads by turns, not in runs.
@@ -270,13 +272,13 @@ struct AddBlend {
 
 /// Keeps the keys and values of the piece's patches, in place of those that an earlier stage kept for them.
 struct StorePatches {
-  View keys;
-  View values;
+  ColumnSlice keys;
+  ColumnSlice values;
 };
 
-/// Attention over all of the view's patches.
+/// Attention over all of the tile's patches.
 struct AttendPatches {
-  View queries;
+  ColumnSlice queries;
   float scale = 1;
   BufferId out;
 };
@@ -287,7 +289,7 @@ struct MergePatches {
   BufferId out;
 };
 
-/// In the rows that stand for a view: out = one set of its features; or out += that.
+/// In the rows that stand for a tile: out = one set of its features; or out += that.
 struct TakeFeatures {
   int set = 0;
   BufferId out;
@@ -308,7 +310,7 @@ using Operation =
                  op::AttendRows, op::Convolve, op::DeltaRule, op::Experts, op::SelectOutputs, op::Activate,
                  op::AddBlend, op::StorePatches, op::AttendPatches, op::MergePatches, op::TakeFeatures>;
 
-/// What turns a view's patches into features. A token's patches follow one another.
+/// What turns a tile's patches into features. A token's patches follow one another.
 struct EncoderProgram {
   int token_patches = 0;
   int piece_tokens = 0;  ///< The most.

@@ -18,7 +18,7 @@ void SequencePages::publish(PrefixIndex& index, PagePool& pool, std::span<const 
   }
 }
 
-std::span<const ViewSpan> CachedSequence::tiles_in(TokenRange range) const {
+std::span<const TileSpan> CachedSequence::tiles_in(TokenRange range) const {
   const auto first = std::ranges::partition_point(tiles, [&](auto& tile) { return tile.tokens.end <= range.begin; });
   return {first, std::partition_point(first, tiles.end(), [&](auto& tile) { return tile.tokens.begin < range.end; })};
 }

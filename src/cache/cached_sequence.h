@@ -83,7 +83,7 @@ struct CachedSequence {
   int prompt_length = 0;
   std::vector<TokenId> tokens;  ///< Only ever appended to.
   ChatOffsets chat;
-  std::vector<ViewSpan> tiles;  ///< In order, within the prompt. The cache writes their names over their tokens.
+  std::vector<TileSpan> tiles;  ///< In order, within the prompt. The cache writes their names over their tokens.
 
   // The cache keeps these.
   SequencePages pages;
@@ -108,7 +108,7 @@ struct CachedSequence {
   }
 
   /// The tiles that have a token in a range.
-  std::span<const ViewSpan> tiles_in(TokenRange range) const;
+  std::span<const TileSpan> tiles_in(TokenRange range) const;
 
   /// Adds its pages and its state.
   void list_pages(std::vector<PageId>& list) const;

@@ -18,7 +18,7 @@ void FeatureCache::describe(const FeatureKey& key, FeatureRun rows, Batch& batch
   }
 }
 
-void FeatureCache::save(const CachedSequence& sequence, const ViewSpan& tile, const SaveTerms& terms, Batch& batch,
+void FeatureCache::save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch,
                         std::vector<PageLease>& leases) {
   const std::size_t blocks = divide_up(tile.tokens.size(), kPageTokens) * pool_.blocks_per_page(pool_.feature_group());
   const std::size_t available = allocator_.available_blocks(sequence, Evict::sparingly);
@@ -40,7 +40,7 @@ void FeatureCache::commit(const FeatureKey& key) {
   if (FeatureIndex::Features* features = index_.find(key)) features->is_written = true;
 }
 
-void FeatureCache::count_reuse(const CachedSequence& sequence, const ViewSpan& tile, double cost) {
+void FeatureCache::count_reuse(const CachedSequence& sequence, const TileSpan& tile, double cost) {
   FeatureIndex::Features* features = index_.find(key_of(sequence, tile));
   if (features == nullptr) return;
   features->hits = std::min(features->hits + 1, Ranking::kMostHits);

@@ -5,7 +5,7 @@
 
 namespace quire {
 
-inline FeatureKey key_of(const CachedSequence& sequence, const ViewSpan& tile) {
+inline FeatureKey key_of(const CachedSequence& sequence, const TileSpan& tile) {
   return {sequence.scope, tile.digest};
 }
 
@@ -30,12 +30,12 @@ class FeatureCache {
   void describe(const FeatureKey& key, FeatureRun rows, Batch& batch);
 
   /// Has a batch save the tile that its piece finishes, if there is room. Others find it after `commit`.
-  void save(const CachedSequence& sequence, const ViewSpan& tile, const SaveTerms& terms, Batch& batch,
+  void save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch,
             std::vector<PageLease>& leases);
   void commit(const FeatureKey& key);
 
   /// Notes that a sequence did not have to encode a tile. `cost` is as in SaveTerms.
-  void count_reuse(const CachedSequence& sequence, const ViewSpan& tile, double cost);
+  void count_reuse(const CachedSequence& sequence, const TileSpan& tile, double cost);
 
  private:
   void rank(const CachedSequence& sequence, const FeatureIndex::Features& features, double cost);

@@ -13,7 +13,7 @@ std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
   std::size_t missing = (pages.borrows_last_page_ ? layout_.page_blocks() : 0) + states_.missing_blocks(sequence);
   for (std::size_t group = 0; group < layout_.groups.size(); ++group) {
     const int held = pages.tables_.empty() ? 0 : static_cast<int>(pages.tables_[group].pages.size());
-    const int peak = layout_.groups[group].reach.peak_pages(sequence.end().value());
+    const int peak = layout_.groups[group].attention_span.peak_pages(sequence.end().value());
     missing += static_cast<std::size_t>(std::max(peak - held, 0)) * layout_.groups[group].blocks_per_page;
   }
   return missing;
@@ -28,7 +28,7 @@ std::size_t KvCache::blocks_for_next_token(const CachedSequence& sequence) const
 /// Calls `visit(page number, its id in path_)`, in order, until that gives false.
 template <typename Visit>
 void KvCache::for_each_needed_page(int group, TokenIndex at, const Visit& visit) const {
-  const PageSpan span = layout_.groups[group].reach.pages_for(at);
+  const PageSpan span = layout_.groups[group].attention_span.pages_for(at);
   for (int page = 0; page < pages_before(at); ++page) {
     if (page == span.pinned) page = span.first;
     if (page == pages_before(at) || !visit(page, path_.nodes[page]->pages[group])) return;
@@ -99,7 +99,7 @@ void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
   SequencePages& pages = sequence.pages;
   pages.tables_.resize(layout_.groups.size());
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
-    pages.tables_[group].span = layout_.groups[group].reach.pages_for(end);
+    pages.tables_[group].span = layout_.groups[group].attention_span.pages_for(end);
     for_each_needed_page(group, end, [&](int /*page*/, std::optional<PageId> id) {
       pages.tables_[group].pages.emplace_back(pool_, *id);
       return true;
@@ -248,15 +248,16 @@ void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
 }
 
 void KvCache::trim(CachedSequence& sequence, int group) {
-  const Reach& reach = layout_.groups[group].reach;
+  const AttentionSpan& attention_span = layout_.groups[group].attention_span;
   SequencePages::Table& table = sequence.pages.tables_[group];
-  const PageSpan old = std::exchange(table.span, reach.pages_for(sequence.computed()));
+  const PageSpan old = std::exchange(table.span, attention_span.pages_for(sequence.computed()));
   if (old.first == table.span.first && old.pinned == table.span.pinned) return;
 
   // The next request is likely to resume where this prompt forked, or at its end. A template may rewrite the last few
   // tokens before either.
   const auto needed_near = [&](TokenIndex point, int page) {
-    return page < pages_before(point) && reach.pages_for(std::max(point - kPageTokens, TokenIndex(0))).contains(page);
+    return page < pages_before(point) &&
+           attention_span.pages_for(std::max(point - kPageTokens, TokenIndex(0))).contains(page);
   };
   const auto penalty = [&](int page) {
     const auto needs_it = [&](TokenIndex point) { return needed_near(point, page); };
@@ -265,8 +266,9 @@ void KvCache::trim(CachedSequence& sequence, int group) {
       return Penalty::none;
     }
     const TokenIndex next = sequence.points.after(start_of_page(page));
-    return next <= sequence.computed() && reach.pages_for(next).contains(page) ? allocator_.penalty_at(sequence, next)
-                                                                               : Penalty::behind_window;
+    return next <= sequence.computed() && attention_span.pages_for(next).contains(page)
+               ? allocator_.penalty_at(sequence, next)
+               : Penalty::behind_window;
   };
   int kept = 0;
   for (int place = 0; place < std::ssize(table.pages); ++place) {

@@ -7,8 +7,8 @@
 namespace quire {
 
 /// Gives sequences their pages, and finds the longest prefix that is cached. It is one mechanism for every kind of
-/// group: what a sequence must hold follows from each group's Reach alone. With recurrent layers, a sequence resumes
-/// only at a checkpoint. It owns the pool and all else that uses it. Integers only, and not thread-safe.
+/// group: what a sequence must hold follows from each group's AttentionSpan alone. With recurrent layers, a sequence
+/// resumes only at a checkpoint. It owns the pool and all else that uses it. Integers only, and not thread-safe.
 ///
 /// A sequence goes through `attach`, then `grow`, `describe` and `commit` for each step, and then `release`. Its tiles
 /// must have their names all that while.

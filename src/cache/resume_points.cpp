@@ -20,10 +20,11 @@ PointSpacing PointSpacing::of(const KvLayout& layout) {
   std::size_t point_blocks = layout.state_blocks;
   std::size_t lasting_blocks = 0;
   for (const KvGroup& group : layout.groups) {
-    if (group.reach == Reach{}) {
+    if (group.attention_span == AttentionSpan{}) {
       lasting_blocks += group.blocks_per_page;
     } else {
-      point_blocks += static_cast<std::size_t>(group.reach.peak_pages(kLongestInterval)) * group.blocks_per_page;
+      point_blocks +=
+          static_cast<std::size_t>(group.attention_span.peak_pages(kLongestInterval)) * group.blocks_per_page;
     }
   }
   // A point weighs as much as this many pages of the layers that keep every token.
@@ -33,7 +34,7 @@ PointSpacing PointSpacing::of(const KvLayout& layout) {
   return {.messages = std::max(interval / kMessagesInInterval, kLeast), .interval = interval};
 }
 
-void ResumePoints::plan(const ChatOffsets& chat, std::span<const ViewSpan> tiles, int prompt_length, TokenIndex from) {
+void ResumePoints::plan(const ChatOffsets& chat, std::span<const TileSpan> tiles, int prompt_length, TokenIndex from) {
   from_ = from;
   interval_ = spacing_.interval;
 
@@ -48,7 +49,7 @@ void ResumePoints::plan(const ChatOffsets& chat, std::span<const ViewSpan> tiles
   candidates.reserve(likely_.size() + forks_.size() + chat.messages.size());
   for (const TokenIndex point : likely_) candidates.emplace_back(point, 1);
   for (std::size_t next = 1; next < tiles.size(); ++next) {
-    if (tiles[next].view == 0) candidates.emplace_back(tiles[next - 1].tokens.end, 1);  // An image ends here.
+    if (tiles[next].index == 0) candidates.emplace_back(tiles[next - 1].tokens.end, 1);  // An image ends here.
   }
   for (const TokenIndex point : forks_) candidates.emplace_back(point, PointSpacing::kLeast);
   for (const TokenIndex point : chat.messages) {

@@ -28,7 +28,7 @@ class ResumePoints {
   void set_spacing(PointSpacing spacing) { spacing_ = spacing; }
 
   /// Chooses the points for a sequence that starts to compute at `from`. Forks stay from earlier calls.
-  void plan(const ChatOffsets& chat, std::span<const ViewSpan> tiles, int prompt_length, TokenIndex from);
+  void plan(const ChatOffsets& chat, std::span<const TileSpan> tiles, int prompt_length, TokenIndex from);
 
   /// Notes that another sequence's tokens part from this one's here. It counts from the next `plan`.
   void add_fork(TokenIndex point);

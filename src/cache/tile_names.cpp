@@ -6,8 +6,8 @@
 
 namespace quire {
 
-void TileNames::name(std::span<const ViewSpan> tiles, std::span<TokenId> tokens) {
-  for (const ViewSpan& tile : tiles) {
+void TileNames::name(std::span<const TileSpan> tiles, std::span<TokenId> tokens) {
+  for (const TileSpan& tile : tiles) {
     const auto [place, is_new] = names_.try_emplace(tile.digest);
     if (is_new) {
       if (spare_.empty()) {

@@ -8,7 +8,7 @@
 
 namespace quire {
 
-using TileDigest = decltype(ViewSpan::digest);
+using TileDigest = decltype(TileSpan::digest);
 
 /// Names tiles, so that the cache's keys stay tokens: every token of a tile is its name, a negative id. No two digests
 /// have one name at the same time, so equal tokens still mean equal bits, wherever a page or a match ends.
@@ -19,7 +19,7 @@ class TileNames {
   std::size_t size() const { return names_.size(); }
 
   /// Writes each tile's name over its tokens, and retains them.
-  void name(std::span<const ViewSpan> tiles, std::span<TokenId> tokens);
+  void name(std::span<const TileSpan> tiles, std::span<TokenId> tokens);
 
   /// Both pass over ordinary tokens.
   void retain(std::span<const TokenId> tokens);

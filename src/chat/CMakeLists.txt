@@ -3,7 +3,7 @@ find_package(CURL 7.87 REQUIRED)
 quire_layer(chat
   SOURCES chat_model.cpp conversation.cpp generation.cpp prompt_builder.cpp text_offsets.cpp turns.cpp
           runtime/memory_account.cpp runtime/worker_pool.cpp
-          media/address.cpp media/data_url.cpp media/download.cpp media/picture_loader.cpp media/picture_memo.cpp
+          media/address.cpp media/data_url.cpp media/download.cpp media/image_loader.cpp media/image_memo.cpp
           media/quota.cpp media/sources.cpp
   USES engine text image
   PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)

@@ -39,13 +39,13 @@ auto within_context(const EngineInfo& info, LengthCheck check_length, const auto
 }  // namespace
 
 ChatModel::ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
-                     const SamplingFlags& sampling, media::PictureOptions image_options)
+                     const SamplingFlags& sampling, media::ImageOptions image_options)
     : engine(path, options),
       prompt_builder(engine.tokenizer(), std::move(format), engine.info().vision),
       images(engine.info().vision, std::move(image_options)),
       default_sampling(choose_sampling(sampling, engine.info().generation)) {}
 
-Prompt ChatModel::build_prompt(const Conversation& conversation, std::span<const media::PictureFile> files,
+Prompt ChatModel::build_prompt(const Conversation& conversation, std::span<const media::ImageFile> files,
                                GenerationOptions& options, LengthCheck check_length) const {
   ChatPrompt chat = within_context(engine.info(), check_length, [&](std::size_t most_tokens) {
     return prompt_builder.prepare(conversation, media::shapes_of(files), most_tokens);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "chat/generation.h"
-#include "chat/media/picture_loader.h"
+#include "chat/media/image_loader.h"
 #include "chat/prompt_builder.h"
 #include "engine/validate.h"
 
@@ -36,17 +36,17 @@ using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
 struct ChatModel {
   /// Throws Error, naming the file or setting at fault.
   ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
-            const SamplingFlags& sampling = {}, media::PictureOptions image_options = {});
+            const SamplingFlags& sampling = {}, media::ImageOptions image_options = {});
 
   /// Both add to `options` what the reply needs, and throw Error(bad_request or context_length). `files` are those of
   /// the conversation's images. Decoding them may wait for memory, so that is left to the caller.
-  Prompt build_prompt(const Conversation& conversation, std::span<const media::PictureFile> files,
+  Prompt build_prompt(const Conversation& conversation, std::span<const media::ImageFile> files,
                       GenerationOptions& options, LengthCheck check_length = require_within_context) const;
   Prompt build_prompt(RawPrompt raw, GenerationOptions& options) const;
 
   Engine engine;
   const PromptBuilder prompt_builder;
-  media::PictureLoader images;
+  media::ImageLoader images;
   const Sampling default_sampling;  ///< For what a request leaves out.
 };
 

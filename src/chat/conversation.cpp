@@ -8,13 +8,13 @@ namespace quire {
 void Conversation::append_text(std::string_view text) {
   if (text.empty()) return;
   Message& message = messages.back();
-  const bool follows_image = last_message_has_image() && pictures.back().offset == message.content.size();
+  const bool follows_image = last_message_has_image() && images.back().offset == message.content.size();
   if (!message.content.empty() && !follows_image) message.part_starts.push_back(message.content.size());
   message.content += text;
 }
 
 void Conversation::append_image(std::shared_ptr<const std::string> url, Detail detail, std::string field) {
-  pictures.push_back({messages.size() - 1, messages.back().content.size(), std::move(url), detail, std::move(field)});
+  images.push_back({messages.size() - 1, messages.back().content.size(), std::move(url), detail, std::move(field)});
 }
 
 Message& Conversation::assistant_turn() {

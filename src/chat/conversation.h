@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "spec/picture.h"
+#include "spec/image.h"
 
 namespace quire {
 
@@ -30,8 +30,8 @@ struct Message {
   std::vector<std::size_t> part_starts;     ///< Where in `content` a text part follows another, with nothing between.
 };
 
-/// A picture, and its place in a chat.
-struct PicturePart {
+/// An image, and its place in a chat.
+struct ImagePart {
   std::size_t message = 0;
   std::size_t offset = 0;  ///< The bytes of that message's content before it.
   std::shared_ptr<const std::string> url;
@@ -77,10 +77,10 @@ struct Conversation {
   /// Some templates head a result with its tool's name, which clients leave to be found from the call's id.
   void name_tool_results();
 
-  bool last_message_has_image() const { return !pictures.empty() && pictures.back().message + 1 == messages.size(); }
+  bool last_message_has_image() const { return !images.empty() && images.back().message + 1 == messages.size(); }
 
   std::vector<Message> messages;
-  std::vector<PicturePart> pictures;      ///< In order.
+  std::vector<ImagePart> images;          ///< In order.
   std::shared_ptr<const Json> tools;      ///< A list in OpenAI's shape, which is what templates expect; or none.
   std::shared_ptr<const Json> variables;  ///< An object of further variables for the template; or none.
   ToolChoice tool_choice;                 ///< A tool with `function.strict` set binds its arguments under any choice.

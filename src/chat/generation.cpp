@@ -20,8 +20,8 @@ constexpr std::size_t kMaxCopiedTokens = std::size_t{16} << 20;
 /// Bounds what one poll buffers, and how long it keeps its thread from other requests.
 constexpr std::size_t kTokensPerPoll = 512;
 
-std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const GenerationOptions& options) {
-  std::vector<Request> requests;
+std::vector<EngineRequest> make_requests(const std::vector<Prompt>& prompts, const GenerationOptions& options) {
+  std::vector<EngineRequest> requests;
   std::size_t copied = 0;
   for (const Prompt& prompt : prompts) {
     copied += prompt.tokens.size() * (options.choices - 1);
@@ -30,10 +30,10 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
     }
     for (int choice = 0; choice < options.choices; ++choice) {
       check_interrupts(prompt.tokens.size() * sizeof(TokenId));
-      Request& request = requests.emplace_back(options.request);
+      EngineRequest& request = requests.emplace_back(options.request);
       request.prompt = prompt.tokens;
       request.chat = prompt.chat;
-      request.pictures = prompt.pictures;
+      request.images = prompt.images;
       request.sampling.choice = choice;
       request.score_prompt = options.echo && request.logprobs;
     }
@@ -42,7 +42,7 @@ std::vector<Request> make_requests(const std::vector<Prompt>& prompts, const Gen
 }
 
 std::size_t unread_bytes_of(const Prompt& prompt, const GenerationOptions& options) {
-  const Request& request = options.request;
+  const EngineRequest& request = options.request;
   const std::size_t scored = options.echo && request.logprobs ? prompt.tokens.size() : 0;
   const std::size_t tokens = std::min(scored + request.max_tokens.value_or(kUnlimited), Channel::kMostUnreadTokens);
   return tokens * (sizeof(TokenEvent) + request.logprobs.value_or(0) * sizeof(TokenLogprob));

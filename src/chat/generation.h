@@ -21,12 +21,12 @@ struct Prompt {
   std::vector<TokenId> tokens;
   ChatOffsets chat;
   std::string echo;  ///< Its text, if it is to be echoed.
-  std::vector<std::shared_ptr<const Picture>> pictures;
+  std::vector<std::shared_ptr<const Image>> images;
 };
 
 struct GenerationOptions {
-  Request request;  ///< For every choice, but for its prompt and its stream of random numbers.
-  int choices = 1;  ///< For each prompt.
+  EngineRequest request;  ///< For every choice, but for its prompt and its stream of random numbers.
+  int choices = 1;        ///< For each prompt.
   ReplyTextOptions text;
   ReplySpec reply;
   bool echo = false;  ///< Each choice starts with its prompt, scored if there are logprobs.

@@ -9,7 +9,7 @@
 #include "base/interrupts.h"
 #include "base/log.h"
 #include "chat/turns.h"
-#include "text/picture_tokens.h"
+#include "text/image_tokens.h"
 #include "text/reply/rules.h"
 #include "text/reply/signatures.h"
 #include "text/reply/value_checks.h"
@@ -24,9 +24,9 @@ std::string_view without_final_space(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
-/// The indices of the placeholders of the pictures with which messages open. Throws unless each picture has one.
-std::vector<int> find_opening_pictures(const std::vector<bool>& opens_message, std::span<const TokenId> tokens,
-                                       TokenId placeholder) {
+/// The indices of the placeholders of the images with which messages open. Throws unless each image has one.
+std::vector<int> find_opening_images(const std::vector<bool>& opens_message, std::span<const TokenId> tokens,
+                                     TokenId placeholder) {
   if (const auto places = std::ranges::count(tokens, placeholder); places != std::ssize(opens_message)) {
     fail_field("messages",
                "holds {} image(s), but the chat template makes a place for {}; it may take images only from the user",
@@ -210,12 +210,12 @@ std::vector<TokenId> PromptBuilder::encode(std::string_view text, bool add_speci
   return encode_opening_once(text, {.add_special_tokens = add_special_tokens, .most_tokens = most_tokens});
 }
 
-ChatTokens PromptBuilder::encode(const Conversation& conversation, std::span<const PictureShape> shapes) const {
+ChatTokens PromptBuilder::encode(const Conversation& conversation, std::span<const ImageShape> shapes) const {
   ChatPrompt prompt = render(conversation, toolbox_of(conversation).get(), shapes, SIZE_MAX);
   return {std::move(prompt.tokens), std::move(prompt.offsets)};
 }
 
-ChatPrompt PromptBuilder::prepare(const Conversation& conversation, std::span<const PictureShape> shapes,
+ChatPrompt PromptBuilder::prepare(const Conversation& conversation, std::span<const ImageShape> shapes,
                                   std::size_t most_tokens) const {
   const std::unique_ptr<const Toolbox> tools = toolbox_of(conversation);
   ChatPrompt prompt = render(conversation, tools.get(), shapes, most_tokens);
@@ -235,8 +235,8 @@ ChatPrompt PromptBuilder::prepare(const Conversation& conversation, std::span<co
 }
 
 ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox* tools,
-                                 std::span<const PictureShape> shapes, std::size_t most_tokens) const {
-  check(shapes.size() == conversation.pictures.size() && (vision_ || shapes.empty()), "each picture has a shape");
+                                 std::span<const ImageShape> shapes, std::size_t most_tokens) const {
+  check(shapes.size() == conversation.images.size() && (vision_ || shapes.empty()), "each image has a shape");
   if (!format_.chat_template) {
     fail_field("messages", "needs a chat template, and this model has none: give one with --chat-template FILE");
   }
@@ -265,10 +265,10 @@ ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox
   options.most_tokens = most_tokens;
   if (vision_) options.reserved = vision_->token;
   ChatTokens chat{encode_opening_once(rendered.text, options)};
-  std::vector<int> opening_pictures;
-  if (vision_) opening_pictures = find_opening_pictures(fitted.opens_message, chat.tokens, vision_->token);
-  chat.offsets = find_chat_offsets(rendered, chat.tokens, anchors, tokenizer_, opening_pictures);
-  if (!shapes.empty()) chat = expand_pictures(std::move(chat), shapes, *vision_, tokenizer_);
+  std::vector<int> opening_images;
+  if (vision_) opening_images = find_opening_images(fitted.opens_message, chat.tokens, vision_->token);
+  chat.offsets = find_chat_offsets(rendered, chat.tokens, anchors, tokenizer_, opening_images);
+  if (!shapes.empty()) chat = expand_images(std::move(chat), shapes, *vision_, tokenizer_);
   return {std::move(chat), std::move(reply)};
 }
 

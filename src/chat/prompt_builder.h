@@ -56,13 +56,13 @@ class PromptBuilder {
   /// TooManyTokens as the tokenizer does, so a text past `most_tokens` may also come back whole.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, std::size_t most_tokens = SIZE_MAX) const;
 
-  /// Control tokens that the messages spell stay text. `shapes` are those of the conversation's pictures, which only a
+  /// Control tokens that the messages spell stay text. `shapes` are those of the conversation's images, which only a
   /// model with vision may have. Throws Error(bad_request).
-  ChatTokens encode(const Conversation& conversation, std::span<const PictureShape> shapes = {}) const;
+  ChatTokens encode(const Conversation& conversation, std::span<const ImageShape> shapes = {}) const;
 
   /// The same tokens, for a chat that is to be answered. It may compile a grammar, and throws as that does too.
-  /// `most_tokens` is as for a text, and counts a picture as one.
-  ChatPrompt prepare(const Conversation& conversation, std::span<const PictureShape> shapes = {},
+  /// `most_tokens` is as for a text, and counts an image as one.
+  ChatPrompt prepare(const Conversation& conversation, std::span<const ImageShape> shapes = {},
                      std::size_t most_tokens = SIZE_MAX) const;
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
@@ -71,7 +71,7 @@ class PromptBuilder {
   const std::vector<TokenId>& opening() const { return opening_; }
 
  private:
-  ChatPrompt render(const Conversation& conversation, const Toolbox* tools, std::span<const PictureShape> shapes,
+  ChatPrompt render(const Conversation& conversation, const Toolbox* tools, std::span<const ImageShape> shapes,
                     std::size_t most_tokens) const;
   void constrain(const Conversation& conversation, const Toolbox* tools, ChatPrompt& prompt) const;
   std::vector<TokenId> encode_opening_once(std::string_view text, EncodeOptions options) const;

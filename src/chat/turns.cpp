@@ -60,8 +60,8 @@ Json parsed_arguments(const Json* arguments) {
   }
 }
 
-/// `pictures` are the message's own.
-MessageContent content_of(const Message& message, std::span<const PicturePart> pictures) {
+/// `images` are the message's own.
+MessageContent content_of(const Message& message, std::span<const ImagePart> images) {
   MessageContent content;
   std::size_t done = 0;
   const auto add_text_up_to = [&](std::size_t end) {
@@ -70,9 +70,9 @@ MessageContent content_of(const Message& message, std::span<const PicturePart> p
     done = end;
   };
   const auto add_up_to = [&](std::size_t end) {
-    for (; !pictures.empty() && pictures.front().offset <= end; pictures = pictures.subspan(1)) {
-      add_text_up_to(pictures.front().offset);
-      content.add_picture();
+    for (; !images.empty() && images.front().offset <= end; images = images.subspan(1)) {
+      add_text_up_to(images.front().offset);
+      content.add_image();
     }
     add_text_up_to(end);
   };
@@ -86,8 +86,8 @@ Turns turns_of(const Conversation& conversation, const ReplyFormat& format) {
   Turns turns;
   turns.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) {
-    const auto pictures = std::ranges::equal_range(conversation.pictures, turns.size(), {}, &PicturePart::message);
-    Turn turn{message.role, content_of(message, pictures), message.name, message.reasoning, {}, message.tool_call_id};
+    const auto images = std::ranges::equal_range(conversation.images, turns.size(), {}, &ImagePart::message);
+    Turn turn{message.role, content_of(message, images), message.name, message.reasoning, {}, message.tool_call_id};
     for (const ToolCall& call : message.tool_calls) {
       check_interrupts();
       Json arguments = parsed_arguments(call.arguments.get());
@@ -203,17 +203,17 @@ Turns with_results_as_user(Turns turns, CallSyntax syntax) {
   return out;
 }
 
-/// The pictures of each run of results move to a message of the user's that follows it.
-Turns with_pictures_after_results(Turns turns) {
+/// The images of each run of results move to a message of the user's that follows it.
+Turns with_images_after_results(Turns turns) {
   Turns out;
-  std::size_t pictures = 0;
+  std::size_t images = 0;
   for (std::size_t at = 0; at < turns.size(); ++at) {
     check_interrupts();
-    if (turns[at].role == Role::tool) pictures += turns[at].content.take_pictures();
+    if (turns[at].role == Role::tool) images += turns[at].content.take_images();
     out.push_back(std::move(turns[at]));
-    if (pictures > 0 && (at + 1 == turns.size() || turns[at + 1].role != Role::tool)) {
+    if (images > 0 && (at + 1 == turns.size() || turns[at + 1].role != Role::tool)) {
       out.push_back({.is_recast = true});
-      for (; pictures > 0; --pictures) out.back().content.add_picture();
+      for (; images > 0; --images) out.back().content.add_image();
     }
   }
   return out;
@@ -310,12 +310,12 @@ TemplateChat template_chat(Turns turns, const TemplateTraits& traits) {
     if (traits.puts_text_after_results && !turn.calls.empty()) {
       chat.texts_before_calls.add(turn.content.take_text().text, opens_each_call ? turn.calls.size() : 1);
     }
-    for (std::size_t picture = 0; picture < turn.content.picture_count(); ++picture) {
-      chat.opens_message.push_back(picture == 0 && turn.content.opens_with_picture());
+    for (std::size_t image = 0; image < turn.content.image_count(); ++image) {
+      chat.opens_message.push_back(image == 0 && turn.content.opens_with_image());
     }
     Json content;
     const bool as_they_are = leaves_parts_to_template(turn, messages.empty(), traits);
-    if (as_they_are || traits.needs_parts || turn.content.picture_count() > 0) {
+    if (as_they_are || traits.needs_parts || turn.content.image_count() > 0) {
       content = turn.content.as_list(as_they_are);
     } else {
       MarkedText text = turn.content.take_text();
@@ -361,7 +361,7 @@ TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* to
   if (traits.renders_calls && !traits.renders_parallel_calls) turns = with_single_calls(std::move(turns));
   for (Turn& turn : turns) fit_reply(turn, traits);
   if (!traits.renders_results) turns = with_results_as_user(std::move(turns), traits.format.syntax);
-  if (!traits.renders_pictures_in_results) turns = with_pictures_after_results(std::move(turns));
+  if (!traits.renders_images_in_results) turns = with_images_after_results(std::move(turns));
   if (tools != nullptr && !traits.takes_tools) add_description(turns, describe_tools(traits.format, *tools));
   if (!traits.takes_later_system) turns = with_system_first(std::move(turns), traits);
   if (traits.needs_alternation) turns = alternating(std::move(turns), traits, tools != nullptr);

@@ -19,14 +19,14 @@ struct TemplateChat {
   std::vector<OwnText> own_texts;
   TextsBeforeCalls texts_before_calls;
 
-  /// For each of the conversation's pictures, whether its message now opens with it.
+  /// For each of the conversation's images, whether its message now opens with it.
   std::vector<bool> opens_message;
 };
 
 /// A message's text parts, each on a line of its own.
 std::string joined_text(const Message& message);
 
-/// Rewrites what the template would refuse or lose, and nothing else; docs/tools.md lists the changes. Pictures
+/// Rewrites what the template would refuse or lose, and nothing else; docs/tools.md lists the changes. Images
 /// keep their order. `tools` are the conversation's, if it has any. `ending` is added to the text of the last message.
 /// Throws Error(bad_request).
 TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* tools, const TemplateTraits& traits,

@@ -22,10 +22,10 @@ struct Workload {
   int computed_tokens() const { return streams * (prompt_tokens + reply_tokens - 1); }
 };
 
-std::vector<Request> make_requests(const Workload& workload, int vocabulary_size) {
+std::vector<EngineRequest> make_requests(const Workload& workload, int vocabulary_size) {
   std::minstd_rand random;
-  std::vector<Request> requests(workload.streams);
-  for (Request& request : requests) {
+  std::vector<EngineRequest> requests(workload.streams);
+  for (EngineRequest& request : requests) {
     request.prompt.resize(workload.prompt_tokens);
     std::ranges::generate(request.prompt, [&] { return static_cast<TokenId>(random() % vocabulary_size); });
     request.sampling.temperature = 0;
@@ -36,9 +36,9 @@ std::vector<Request> make_requests(const Workload& workload, int vocabulary_size
 }
 
 float tokens_per_second(Engine& engine, const Workload& workload) {
-  std::vector<Request> requests = make_requests(workload, engine.info().vocabulary_size);
+  std::vector<EngineRequest> requests = make_requests(workload, engine.info().vocabulary_size);
   const Duration start = system_clock().elapsed();
-  // Read in turn, since a stream that is left unread pauses.
+  // Read in turn, since a stream that is left unread is stalled.
   for (std::vector<Stream> open = engine.submit(std::move(requests)); !open.empty();) {
     std::vector<Stream> still_open;
     for (Stream& stream : open) {

@@ -7,7 +7,7 @@ namespace quire::cli {
 namespace {
 
 constexpr std::string_view kChatHelp = R"(Ctrl-C stops a reply, and Ctrl-D ends the chat. A line that ends in \ goes on.
-  /image FILE  adds a picture to the next message
+  /image FILE  adds an image to the next message
   /retry       answers the last message again
   /clear       starts a new chat
   /exit

@@ -22,7 +22,7 @@ struct ModelSettings {
 struct ChatModelSettings : ModelSettings {
   TemplateOptions chat;
   SamplingFlags sampling;
-  media::PictureOptions pictures;
+  media::ImageOptions images;
 };
 
 /// For those that do so on the console.

@@ -5,11 +5,11 @@
 
 #include <unistd.h>
 
-#include "base/bell.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "base/wakeup.h"
 #include "cli/signals.h"
 
 namespace quire::cli {
@@ -37,14 +37,14 @@ void ConsoleSession::clear() {
 }
 
 void ConsoleSession::add_image(const std::string& path) {
-  const PicturePart part{.message = conversation_.messages.size(), .field = path};
+  const ImagePart part{.message = conversation_.messages.size(), .field = path};
   model_->images.admit({&part, 1});
   const Mapping file = map_file(path);
-  if (const std::size_t limit = settings_.pictures.sources.max_bytes; file.size() > limit) {
+  if (const std::size_t limit = settings_.images.sources.max_bytes; file.size() > limit) {
     fail(ErrorKind::bad_file, "{} is larger than the limit of {}", path, format_size(limit));
   }
   files_.push_back(model_->images.measure({file.as<const char>(), file.size()}, settings_.detail, path));
-  conversation_.pictures.push_back(part);
+  conversation_.images.push_back(part);
 }
 
 ConsoleSession::Reply ConsoleSession::send(const std::string& text) {
@@ -68,10 +68,10 @@ ConsoleSession::Reply ConsoleSession::complete(const std::string& text) {
 
 ConsoleSession::Reply ConsoleSession::answer() {
   try {
-    model_->images.admit(conversation_.pictures);
+    model_->images.admit(conversation_.images);
     GenerationOptions options = generation_options();
     Prompt prompt = model_->build_prompt(conversation_, files_, options);
-    prompt.pictures = model_->images.prepare(files_, {});
+    prompt.images = model_->images.prepare(files_, {});
     Reply reply = print(std::move(prompt), std::move(options));
     conversation_.messages.push_back(reply.message);
     return reply;
@@ -83,9 +83,9 @@ ConsoleSession::Reply ConsoleSession::answer() {
 
 void ConsoleSession::drop_last_message() {
   conversation_.messages.pop_back();
-  std::erase_if(conversation_.pictures,
-                [this](const PicturePart& part) { return part.message >= conversation_.messages.size(); });
-  files_.resize(conversation_.pictures.size());
+  std::erase_if(conversation_.images,
+                [this](const ImagePart& part) { return part.message >= conversation_.messages.size(); });
+  files_.resize(conversation_.images.size());
 }
 
 GenerationOptions ConsoleSession::generation_options() const {
@@ -96,12 +96,12 @@ GenerationOptions ConsoleSession::generation_options() const {
 
 ConsoleSession::Reply ConsoleSession::print(Prompt prompt, GenerationOptions options) {
   Reply reply;
-  Bell bell;
+  Wakeup wakeup;
   const Duration start = system_clock().elapsed();
-  Generation generation(model_->engine, {std::move(prompt)}, std::move(options), [&bell] { bell.ring(); });
+  Generation generation(model_->engine, {std::move(prompt)}, std::move(options), [&wakeup] { wakeup.notify(); });
   std::string thoughts;
   while (!generation.done()) {
-    bell.wait_for(std::chrono::milliseconds(50));
+    wakeup.wait_for(std::chrono::milliseconds(50));
     if (interrupted()) generation.cancel();
     for (const Delta& delta : generation.poll()) {
       if (reply.until_first_token == Duration()) reply.until_first_token = system_clock().elapsed() - start;

@@ -45,7 +45,7 @@ class ConsoleSession {
   const SessionSettings& settings_;
   std::unique_ptr<ChatModel> model_;
   Conversation conversation_;
-  std::vector<media::PictureFile> files_;  ///< Of the conversation's images.
+  std::vector<media::ImageFile> files_;  ///< Of the conversation's images.
 };
 
 }  // namespace quire::cli

@@ -46,7 +46,7 @@ std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse u
     fail(ErrorKind::bad_setting,
          "the model has no chat template; give one with --chat-template FILE, or use generate --raw");
   }
-  return std::make_unique<ChatModel>(path, settings.engine, std::move(format), settings.sampling, settings.pictures);
+  return std::make_unique<ChatModel>(path, settings.engine, std::move(format), settings.sampling, settings.images);
 }
 
 void pull(const ModelSettings& model) {

@@ -56,7 +56,7 @@ class ShutdownDeadline {
 };
 
 void complete_image_options(ServeSettings& settings) {
-  media::PictureOptions& options = settings.pictures;
+  media::ImageOptions& options = settings.images;
   options.prefix_cache = settings.engine.prefix_cache;
   if (const char* file = std::getenv("SSL_CERT_FILE")) options.sources.ca_file = file;
   if (const char* folder = std::getenv("SSL_CERT_DIR")) options.sources.ca_folder = folder;
@@ -186,11 +186,11 @@ void add_serve(CLI::App& app) {
   agents.needless("--enable-auto-tool-choice", "parsing of tool calls");
   Flags images(command, "Images");
   images
-      .list("--allowed-media-domains", "HOST,...", settings.pictures.sources.allowed_domains,
+      .list("--allowed-media-domains", "HOST,...", settings.images.sources.allowed_domains,
             "Hosts that images may be downloaded from [none]")
       ->delimiter(',')
       ->allow_extra_args();
-  add_image_limits(images, settings.pictures);
+  add_image_limits(images, settings.images);
   add_limit_flags(command, settings.server, settings.engine.max_queue);
   add_log_flags(command);
 }

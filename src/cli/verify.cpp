@@ -21,8 +21,8 @@ constexpr std::string_view kPassage =
 
 using Replies = std::vector<StreamUpdate>;
 
-/// Prompts that end on both sides of a page's end and share a start, with one reply that is easy to guess.
-std::vector<Request> make_trials(const Engine& engine) {
+/// Prompts that end on both sides of a page's end and share a start, with one reply that is easy to draft.
+std::vector<EngineRequest> make_trials(const Engine& engine) {
   const EngineInfo& info = engine.info();
   std::vector<TokenId> text = engine.tokenizer().encode(kPassage);
   std::erase_if(text, [&](TokenId token) {
@@ -31,9 +31,10 @@ std::vector<Request> make_trials(const Engine& engine) {
   if (info.max_context < 3 * kReplyTokens || text.empty()) {
     fail(ErrorKind::bad_setting, "verify needs a context of {} tokens; raise --max-context", 3 * kReplyTokens);
   }
-  std::vector<Request> requests;
+  std::vector<EngineRequest> requests;
   for (const int length : {33, 5, 64, 150}) {
-    Request& request = requests.emplace_back(Request{.max_tokens = kReplyTokens, .ignore_eos = true, .logprobs = 3});
+    EngineRequest& request =
+        requests.emplace_back(EngineRequest{.max_tokens = kReplyTokens, .ignore_eos = true, .logprobs = 3});
     request.sampling.seed = length;
     for (int at = 0; at < std::min(length, info.max_context - kReplyTokens); ++at)
       request.prompt.push_back(text[at % text.size()]);
@@ -43,10 +44,10 @@ std::vector<Request> make_trials(const Engine& engine) {
 
   Bitmap stripes = Bitmap::black({96, 64});
   for (std::size_t at = 0; at < stripes.rgb.size(); ++at) stripes.rgb[at] = at * 7 % 251;
-  Request seeing = requests[1];
+  EngineRequest seeing = requests[1];
   seeing.sampling.logit_bias.clear();
-  seeing.pictures = {std::make_shared<Picture>(prepare_picture(std::move(stripes), info.vision->recipe, Detail::low))};
-  seeing.prompt.insert(seeing.prompt.begin() + 2, info.vision->grid(seeing.pictures.front()->shape.view).pixels(),
+  seeing.images = {std::make_shared<Image>(prepare_image(std::move(stripes), info.vision->recipe, Detail::low))};
+  seeing.prompt.insert(seeing.prompt.begin() + 2, info.vision->grid(seeing.images.front()->shape.tile).pixels(),
                        info.vision->token);
   if (std::ssize(seeing.prompt) + kReplyTokens <= info.max_context) requests.push_back(std::move(seeing));
   return requests;
@@ -58,16 +59,17 @@ Replies read_all(std::vector<Stream> streams) {
   return replies;
 }
 
-Replies run_in_turn(Engine& engine, const std::vector<Request>& requests) {
+Replies run_in_turn(Engine& engine, const std::vector<EngineRequest>& requests) {
   Replies replies;
-  for (const Request& request : requests) replies.push_back(read_all(engine.submit(std::vector{request})).front());
+  for (const EngineRequest& request : requests)
+    replies.push_back(read_all(engine.submit(std::vector{request})).front());
   return replies;
 }
 
 /// On an engine that runs one sequence: more urgent work arrives with each request's first token.
-Replies run_interrupted(Engine& engine, const std::vector<Request>& requests) {
+Replies run_interrupted(Engine& engine, const std::vector<EngineRequest>& requests) {
   Replies replies;
-  for (const Request& request : requests) {
+  for (const EngineRequest& request : requests) {
     std::optional<Stream> urgent;
     const auto interrupt = [&] {
       if (!urgent) urgent = engine.submit({.prompt = {request.prompt.front()}, .max_tokens = 1, .priority = -1});
@@ -118,7 +120,7 @@ class Verifier {
     in_small_chunks();
     on_other_threads();
     warm();
-    paused();
+    preempted();
     from_disk();
     speculating();
     return failures_;
@@ -177,11 +179,11 @@ class Verifier {
             fmt::format("twice, with {} of {} prompt tokens reused", stats.cached_tokens, stats.prompt_tokens));
   }
 
-  void paused() {
+  void preempted() {
     Engine engine = start([](EngineOptions& options) { options.max_num_seqs = 1; });
     const Replies replies = run_interrupted(engine, requests_);
-    const std::uint64_t pauses = engine.stats().pauses;
-    compare("paused", replies, pauses > 0, fmt::format("{} pauses for more urgent work", pauses));
+    const std::uint64_t preemptions = engine.stats().preemptions;
+    compare("paused", replies, preemptions > 0, fmt::format("{} preemptions for more urgent work", preemptions));
   }
 
   void from_disk() {
@@ -205,12 +207,12 @@ class Verifier {
     const Replies replies = run_in_turn(engine, requests_);
     const EngineStats stats = engine.stats();
     compare("speculation", replies, stats.drafted_tokens > 0,
-            fmt::format("{} of {} guessed tokens accepted", stats.accepted_tokens, stats.drafted_tokens));
+            fmt::format("{} of {} draft tokens accepted", stats.accepted_tokens, stats.drafted_tokens));
   }
 
   std::filesystem::path path_;
   EngineOptions plain_;
-  std::vector<Request> requests_;
+  std::vector<EngineRequest> requests_;
   Replies cold_;
   std::uint64_t cold_steps_ = 0;
   int failures_ = 0;

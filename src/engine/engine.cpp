@@ -67,8 +67,8 @@ struct ModelIdentity {
     std::vector<Digest> digests;
     for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
       for (const int bits : {16, 8, 4}) {
-        for (const KvBound reach : {bound, KvBound()}) {
-          digests.push_back(ModelIdentity{weights, numerics, other, bits, reach}.digest());
+        for (const KvBound other_bound : {bound, KvBound()}) {
+          digests.push_back(ModelIdentity{weights, numerics, other, bits, other_bound}.digest());
         }
       }
     }
@@ -150,22 +150,23 @@ const Tokenizer& Engine::tokenizer() const {
   return *parts_->tokenizer;
 }
 
-std::vector<Stream> Engine::submit(std::vector<Request> requests, const std::function<void()>& on_update) {
+std::vector<Stream> Engine::submit(std::vector<EngineRequest> requests, const std::function<void()>& on_update) {
   std::vector<Mail::Arrival> arrivals;
-  for (Request& request : requests) {
+  for (EngineRequest& request : requests) {
     check_interrupts();
     validate(request, info());
     const CacheScope scope{.salt = digest_salt(request.cache_salt)};
     request.hands_over = request.hands_over && parts_->hands_over;
     Mail::Arrival& arrival = arrivals.emplace_back(Mail::Arrival{request.tenant});
-    arrival.job = std::make_unique<Job>(std::move(request), scope, info(), parts_->kept_tokens);
-    if (TierConnector* connector = parts_->loop->connector()) arrival.job->make_transfer(connector->tier_set().model);
+    arrival.request = std::make_unique<Request>(std::move(request), scope, info(), parts_->kept_tokens);
+    if (TierConnector* connector = parts_->loop->connector())
+      arrival.request->make_transfer(connector->tier_set().model);
   }
   return parts_->loop->submit(std::move(arrivals), on_update);
 }
 
-Stream Engine::submit(Request request) {
-  std::vector<Request> one;
+Stream Engine::submit(EngineRequest request) {
+  std::vector<EngineRequest> one;
   one.push_back(std::move(request));
   return std::move(submit(std::move(one)).front());
 }

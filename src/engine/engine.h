@@ -39,7 +39,7 @@ struct EngineInfo {
   std::size_t cache_bytes = 0;
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
   GenerationConfig generation;      ///< Its end tokens include the tokenizer's.
-  std::optional<Vision> vision;     ///< None for a model that cannot see pictures.
+  std::optional<Vision> vision;     ///< None for a model that cannot see images.
 };
 
 /// Its tally is that of all tenants.
@@ -55,7 +55,7 @@ struct EngineStats : TokenTally {
   std::size_t checkpoint_bytes = 0;
 
   int running = 0;
-  int waiting = 0;  ///< Queued or paused.
+  int waiting = 0;  ///< Queued or preempted.
 
   std::optional<DeviceUsage> device;  ///< None on the CPU.
   std::vector<TierStats> tiers;
@@ -65,10 +65,10 @@ struct EngineStats : TokenTally {
   /// Counts since start-up.
   std::uint64_t steps = 0;
   std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
-  std::uint64_t drafted_tokens = 0;   ///< Guessed, and run through the model.
+  std::uint64_t drafted_tokens = 0;   ///< Draft tokens that were run through the model.
   std::uint64_t accepted_tokens = 0;  ///< Those of them that were right. Only these count as computed.
-  std::uint64_t encoded_views = 0;    ///< Of pictures.
-  std::uint64_t pauses = 0;
+  std::uint64_t encoded_tiles = 0;    ///< Of images.
+  std::uint64_t preemptions = 0;
   std::uint64_t evicted_bytes = 0;
   double busy_seconds = 0;   ///< That the engine's thread has not slept.
   double model_seconds = 0;  ///< The part of them that the backend took.
@@ -108,8 +108,8 @@ class Engine {
   ///
   /// `on_update` is called on the engine's thread when one of the streams has something new since it was last read. It
   /// must return quickly without touching the streams, and is never called once they have been destroyed.
-  std::vector<Stream> submit(std::vector<Request> requests, const std::function<void()>& on_update = {});
-  Stream submit(Request request);
+  std::vector<Stream> submit(std::vector<EngineRequest> requests, const std::function<void()>& on_update = {});
+  Stream submit(EngineRequest request);
 
   /// Names a tenant that is here to stay, as one with an API key is. Its tally lasts while it holds nothing, and
   /// another tenant's deletion spares its records even where a tier does not say whose they are.

@@ -8,13 +8,13 @@
 #include "sampling/sampling.h"
 #include "spec/chat_offsets.h"
 #include "spec/constraint.h"
-#include "spec/picture.h"
+#include "spec/image.h"
 #include "spec/transfers.h"
 
 namespace quire {
 
 /// One sequence to generate.
-struct Request {
+struct EngineRequest {
   std::vector<TokenId> prompt;
   Sampling sampling;
 
@@ -40,8 +40,8 @@ struct Request {
 
   ChatOffsets chat;  ///< If the prompt is a rendered chat.
 
-  /// In order. Each of their views takes the prompt's next run of the model's picture token, one for each of its own.
-  std::vector<std::shared_ptr<const Picture>> pictures;
+  /// In order. Each of their tiles takes the prompt's next run of the model's image token, one for each of its own.
+  std::vector<std::shared_ptr<const Image>> images;
 };
 
 }  // namespace quire

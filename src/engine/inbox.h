@@ -17,7 +17,7 @@ namespace quire {
 struct Mail {
   struct Arrival {
     std::string tenant;
-    std::unique_ptr<Job> job;  ///< The loop fills in its tenant's number.
+    std::unique_ptr<Request> request;  ///< The loop fills in its tenant's number.
   };
 
   struct Forget {
@@ -31,7 +31,7 @@ struct Mail {
   };
 
   std::vector<Arrival> arrivals;
-  std::vector<std::uint64_t> alerts;  ///< Jobs whose readers have cancelled or caught up.
+  std::vector<std::uint64_t> alerts;  ///< Requests whose readers have cancelled or caught up.
   std::vector<Forget> forgets;
   std::vector<Look> looks;
   bool stop = false;

@@ -27,7 +27,7 @@ Loop::Loop(Executor executor, ThreadPool& threads, const Settings& settings, con
       scheduler_(cache_, settings.limits, settings.vision.value_or(Vision{})),
       threads_(threads),
       samplers_(threads.size()),
-      most_open_jobs_(settings.limits.sequences + options.max_queue) {
+      most_open_requests_(settings.limits.sequences + options.max_queue) {
   cache_.set_probe(settings.probe);
   if (settings.digest) {
     connector_ = std::make_unique<TierConnector>(KvConnector::Parts{executor_.backend(), cache_, scheduler_}, options,
@@ -89,7 +89,7 @@ std::optional<StepTiming> Loop::run_on_device(const Batch& batch) {
 }
 
 void Loop::end_all(FinishReason reason) {
-  for (const auto& [id, job] : jobs_) end(*job, reason);
+  for (const auto& [id, request] : requests_) end(*request, reason);
   publish();
 }
 
@@ -112,20 +112,20 @@ void Loop::flush_writes() {
 }
 
 void Loop::read(Mail mail) {
-  for (auto& [tenant, job] : mail.arrivals) {
-    job->sequence.cached.scope.tenant = tenants_.id_of(tenant);
-    if (connector_) connector_->add(job->sequence, *std::move(job->transfer));
-    scheduler_.add(job->sequence);
-    jobs_.emplace(job->sequence.cached.id, std::move(job));
+  for (auto& [tenant, request] : mail.arrivals) {
+    request->sequence.cached.scope.tenant = tenants_.id_of(tenant);
+    if (connector_) connector_->add(request->sequence, *std::move(request->transfer));
+    scheduler_.add(request->sequence);
+    requests_.emplace(request->sequence.cached.id, std::move(request));
   }
   for (const std::uint64_t id : mail.alerts) {
-    const auto found = jobs_.find(id);
-    if (found == jobs_.end()) continue;
-    Job& job = *found->second;
-    if (job.channel->cancelled()) {
-      end(job, FinishReason::cancelled);
+    const auto found = requests_.find(id);
+    if (found == requests_.end()) continue;
+    Request& request = *found->second;
+    if (request.channel->cancelled()) {
+      end(request, FinishReason::cancelled);
     } else {
-      scheduler_.resume(job.sequence);
+      scheduler_.resume(request.sequence);
     }
   }
   is_stopping_ = is_stopping_ || mail.stop;
@@ -144,7 +144,7 @@ void Loop::read(Mail mail) {
 
 void Loop::sweep_tenants() {
   std::set<TenantId> busy;
-  for (const auto& [id, job] : jobs_) busy.insert(job->sequence.cached.scope.tenant);
+  for (const auto& [id, request] : requests_) busy.insert(request->sequence.cached.scope.tenant);
   tenants_.sweep([&](TenantId tenant) {
     if (busy.contains(tenant) || cache_.holds_any_of(tenant)) return false;
     scheduler_.retire(tenant);
@@ -152,19 +152,19 @@ void Loop::sweep_tenants() {
   });
 }
 
-void Loop::end(Job& job, FinishReason reason) {
-  if (job.update.finish) return;
-  job.update.finish = reason;
-  remove(job);
-  updated_.push_back(&job);
+void Loop::end(Request& request, FinishReason reason) {
+  if (request.update.finish) return;
+  request.update.finish = reason;
+  remove(request);
+  updated_.push_back(&request);
 }
 
-void Loop::remove(Job& job) {
-  scheduler_.remove(job.sequence);
-  if (job.update.finish == FinishReason::cancelled && job.sequence.offer) {
-    cache_.offers().withdraw(*std::exchange(job.sequence.offer, std::nullopt));
+void Loop::remove(Request& request) {
+  scheduler_.remove(request.sequence);
+  if (request.update.finish == FinishReason::cancelled && request.sequence.offer) {
+    cache_.offers().withdraw(*std::exchange(request.sequence.offer, std::nullopt));
   }
-  if (connector_) connector_->remove(job.sequence);
+  if (connector_) connector_->remove(request.sequence);
 }
 
 void Loop::sample(const Plan& plan) {
@@ -172,14 +172,14 @@ void Loop::sample(const Plan& plan) {
   threads_.run(static_cast<int>(batch.entries.size()), [&](int index, int thread) {
     if (plan.sequences[index] == nullptr) return;
     const BatchEntry& entry = batch.entries[index];
-    Job& job = *jobs_.at(plan.sequences[index]->cached.id);
+    Request& request = *requests_.at(plan.sequences[index]->cached.id);
     const auto first = std::ranges::lower_bound(batch.output_rows, entry.first_row);
     const auto last = std::ranges::lower_bound(batch.output_rows, entry.first_row + entry.tokens.size());
     for (auto row = first; row != last; ++row) {
-      job.consume(entry.tokens.begin + (*row - entry.first_row), batch.tokens[*row],
-                  executor_.logits(row - batch.output_rows.begin()), samplers_[thread]);
+      request.consume(entry.tokens.begin + (*row - entry.first_row), batch.tokens[*row],
+                      executor_.logits(row - batch.output_rows.begin()), samplers_[thread]);
     }
-    if (first != last) job.propose();
+    if (first != last) request.propose();
   });
 }
 
@@ -187,39 +187,39 @@ void Loop::account(const Plan& plan) {
   ++counts_.steps;
   for (std::size_t index = 0; index < plan.sequences.size(); ++index) {
     if (plan.sequences[index] == nullptr) continue;
-    Job& job = *jobs_.at(plan.sequences[index]->cached.id);
-    counts_.computed_tokens += job.sequence.computed() - plan.batch.entries[index].tokens.begin;
-    account(job);
-    if (job.update.finish) remove(job);
-    if (job.update.finish || !job.update.tokens.empty()) updated_.push_back(&job);
+    Request& request = *requests_.at(plan.sequences[index]->cached.id);
+    counts_.computed_tokens += request.sequence.computed() - plan.batch.entries[index].tokens.begin;
+    account(request);
+    if (request.update.finish) remove(request);
+    if (request.update.finish || !request.update.tokens.empty()) updated_.push_back(&request);
   }
 }
 
-void Loop::account(Job& job) {
+void Loop::account(Request& request) {
   const Duration now = system_clock().elapsed();
-  if (const std::optional<Duration> since = std::exchange(job.queued_since, std::nullopt)) {
+  if (const std::optional<Duration> since = std::exchange(request.queued_since, std::nullopt)) {
     counts_.queueing.add(std::max(step_start_.value_or(now) - *since, Duration()));
   }
-  const int generated = static_cast<int>(std::ranges::count(job.update.tokens, false, &TokenEvent::in_prompt));
+  const int generated = static_cast<int>(std::ranges::count(request.update.tokens, false, &TokenEvent::in_prompt));
   TokenTally gained{.generated_tokens = static_cast<std::uint64_t>(generated)};
-  if (job.sequence.computed() >= TokenIndex(job.sequence.cached.prompt_length) &&
-      !std::exchange(job.prompt_counted, true)) {
-    gained.prompt_tokens = job.sequence.cached.prompt_length;
-    gained.cached_tokens = job.sequence.cached.reused_tokens();
-    if (connector_) connector_->prompt_done(job.sequence);
+  if (request.sequence.computed() >= TokenIndex(request.sequence.cached.prompt_length) &&
+      !std::exchange(request.prompt_counted, true)) {
+    gained.prompt_tokens = request.sequence.cached.prompt_length;
+    gained.cached_tokens = request.sequence.cached.reused_tokens();
+    if (connector_) connector_->prompt_done(request.sequence);
   }
   counts_.add(gained);
-  tenants_.tally(job.sequence.cached.scope.tenant).add(gained);
+  tenants_.tally(request.sequence.cached.scope.tenant).add(gained);
   if (generated == 0) return;
-  if (const std::optional<Duration> last = std::exchange(job.last_token_at, now)) {
+  if (const std::optional<Duration> last = std::exchange(request.last_token_at, now)) {
     counts_.token_gaps.add(now - *last, generated);
   }
 }
 
 TenantView Loop::look_at(TenantId tenant) {
-  std::vector<const Job*> own;
-  for (const auto& [id, job] : jobs_) {
-    if (job->sequence.cached.scope.tenant == tenant && !job->update.finish) own.push_back(job.get());
+  std::vector<const Request*> own;
+  for (const auto& [id, request] : requests_) {
+    if (request->sequence.cached.scope.tenant == tenant && !request->update.finish) own.push_back(request.get());
   }
   TenantView view = survey(cache_, tenant, std::move(own));
   view.tally = tenants_.tally(tenant);
@@ -237,28 +237,28 @@ void Loop::publish() {
   counts_.checkpoint_bytes = cache_.states().checkpoints() * cache_.layout().state_blocks * block_bytes;
   counts_.evicted_bytes = cache_.allocator().evicted_blocks() * block_bytes;
   counts_.running = scheduler_.running();
-  counts_.pauses = scheduler_.preemptions();
+  counts_.preemptions = scheduler_.preemptions();
   counts_.drafted_tokens = scheduler_.drafted_tokens();
   counts_.accepted_tokens = scheduler_.accepted_tokens();
-  counts_.encoded_views = scheduler_.encoder().encoded_tiles();
+  counts_.encoded_tiles = scheduler_.encoder().encoded_tiles();
   {
     const std::lock_guard lock(mutex_);
     published_ = counts_;
     published_step_start_ = step_start_;
-    for (const Job* job : updated_) {
-      if (!job->update.finish) continue;
-      --open_jobs_;
-      open_prompt_tokens_ -= job->sequence.cached.prompt_length;
+    for (const Request* request : updated_) {
+      if (!request->update.finish) continue;
+      --open_requests_;
+      open_prompt_tokens_ -= request->sequence.cached.prompt_length;
     }
   }
-  for (Job* job : updated_) {
-    if (job->update.finish) job->sequence.cached.tiles.clear();
-    job->update.cached_tokens = job->sequence.cached.reused_tokens();
-    const bool keeping_up = job->channel->publish(job->update);
-    if (job->update.finish) {
-      jobs_.erase(std::uint64_t{job->sequence.cached.id});
+  for (Request* request : updated_) {
+    if (request->update.finish) request->sequence.cached.tiles.clear();
+    request->update.cached_tokens = request->sequence.cached.reused_tokens();
+    const bool keeping_up = request->channel->publish(request->update);
+    if (request->update.finish) {
+      requests_.erase(std::uint64_t{request->sequence.cached.id});
     } else if (!keeping_up) {
-      scheduler_.stall(job->sequence);
+      scheduler_.stall(request->sequence);
     }
   }
   updated_.clear();
@@ -267,26 +267,28 @@ void Loop::publish() {
 std::vector<Stream> Loop::submit(std::vector<Mail::Arrival> arrivals, const std::function<void()>& on_update) {
   if (has_lost_device_) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   std::int64_t tokens = 0;
-  for (const auto& [tenant, job] : arrivals) tokens += job->sequence.cached.prompt_length;
+  for (const auto& [tenant, request] : arrivals) tokens += request->sequence.cached.prompt_length;
   {
     const std::lock_guard lock(mutex_);
-    const bool full =
-        open_jobs_ + std::ssize(arrivals) > most_open_jobs_ || open_prompt_tokens_ + tokens > kMostOpenPromptTokens;
-    if (full && open_jobs_ > 0) {
+    const bool full = open_requests_ + std::ssize(arrivals) > most_open_requests_ ||
+                      open_prompt_tokens_ + tokens > kMostOpenPromptTokens;
+    if (full && open_requests_ > 0) {
       fail(ErrorKind::queue_full, "The queue is full, with {} sequences and {} prompt tokens. Try again shortly.",
-           open_jobs_, open_prompt_tokens_);
+           open_requests_, open_prompt_tokens_);
     }
-    open_jobs_ += static_cast<int>(arrivals.size());
+    open_requests_ += static_cast<int>(arrivals.size());
     open_prompt_tokens_ += tokens;
-    for (const auto& [tenant, job] : arrivals) job->sequence.cached.id = ++last_id_;
+    for (const auto& [tenant, request] : arrivals) request->sequence.cached.id = ++last_id_;
   }
 
   std::vector<Stream> streams;
-  for (const auto& [tenant, job] : arrivals) {
-    job->channel = std::make_shared<Channel>(on_update, [inbox = std::weak_ptr(inbox_), id = job->sequence.cached.id] {
-      if (const std::shared_ptr<Inbox> open = inbox.lock()) open->post([&](Mail& mail) { mail.alerts.push_back(id); });
-    });
-    streams.emplace_back(job->channel);
+  for (const auto& [tenant, request] : arrivals) {
+    request->channel =
+        std::make_shared<Channel>(on_update, [inbox = std::weak_ptr(inbox_), id = request->sequence.cached.id] {
+          if (const std::shared_ptr<Inbox> open = inbox.lock())
+            open->post([&](Mail& mail) { mail.alerts.push_back(id); });
+        });
+    streams.emplace_back(request->channel);
   }
   inbox_->post([&](Mail& mail) { std::ranges::move(arrivals, std::back_inserter(mail.arrivals)); });
   return streams;
@@ -320,7 +322,7 @@ TenantView Loop::view(const std::string& tenant) {
 EngineStats Loop::stats() const {
   std::unique_lock lock(mutex_);
   EngineStats stats = published_;
-  stats.waiting = open_jobs_ - stats.running;
+  stats.waiting = open_requests_ - stats.running;
   lock.unlock();
   stats.device = executor_.backend().device_usage();
   if (!connector_) return stats;

@@ -26,10 +26,10 @@ class Loop {
  public:
   Loop(Executor executor, ThreadPool& threads, const Settings& settings, const EngineOptions& options);
 
-  /// Ends every open job as cancelled, and flushes the tiers' writes.
+  /// Ends every open request as cancelled, and flushes the tiers' writes.
   ~Loop();
 
-  /// Takes all the jobs or none. Throws Error(queue_full or unavailable).
+  /// Takes all the requests or none. Throws Error(queue_full or unavailable).
   std::vector<Stream> submit(std::vector<Mail::Arrival> arrivals, const std::function<void()>& on_update);
 
   void enroll(const std::string& tenant) { tenants_.enroll(tenant); }
@@ -63,15 +63,15 @@ class Loop {
   std::optional<Duration> longest_sleep() const;
   void flush_writes();
 
-  /// Gives each job of a step its logits, on all threads.
+  /// Gives each request of a step its logits, on all threads.
   void sample(const Plan& plan);
   void account(const Plan& plan);
-  void account(Job& job);
+  void account(Request& request);
   TenantView look_at(TenantId tenant);
-  void end(Job& job, FinishReason reason);
-  void remove(Job& job);
+  void end(Request& request, FinishReason reason);
+  void remove(Request& request);
 
-  /// Publishes the figures and then the jobs' updates, so that a reader who sees an end also sees its effect.
+  /// Publishes the figures and then the requests' updates, so that a reader who sees an end also sees its effect.
   void publish();
 
   Executor executor_;
@@ -79,8 +79,8 @@ class Loop {
   Scheduler scheduler_;
   ThreadPool& threads_;
   std::vector<Sampler> samplers_;  ///< [threads]
-  std::unordered_map<std::uint64_t, std::unique_ptr<Job>> jobs_;
-  std::vector<Job*> updated_;
+  std::unordered_map<std::uint64_t, std::unique_ptr<Request>> requests_;
+  std::vector<Request*> updated_;
   EngineStats counts_;
   Tenants tenants_;
   std::optional<Duration> step_start_;
@@ -88,14 +88,14 @@ class Loop {
   std::atomic<bool> has_lost_device_ = false;
 
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
-  const int most_open_jobs_;
+  const int most_open_requests_;
   std::unique_ptr<TierConnector> connector_;
 
   mutable std::mutex mutex_;  ///< For the members below.
   EngineStats published_;
   std::optional<Duration> published_step_start_;
   std::uint64_t last_id_ = 0;
-  int open_jobs_ = 0;
+  int open_requests_ = 0;
   std::int64_t open_prompt_tokens_ = 0;
 
   std::thread thread_;

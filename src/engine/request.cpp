@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/views.h"
+#include "engine/tiles.h"
 
 namespace quire {
 namespace {
@@ -14,56 +14,56 @@ constexpr int kReservedTokens = 1 << 16;
 
 }  // namespace
 
-Job::Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens)
-    : request_(std::move(request)),
+Request::Request(EngineRequest given, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens)
+    : given_(std::move(given)),
       suppressed_(info.generation.suppressed_tokens),
       suppressed_first_(info.generation.suppressed_first_tokens),
-      counts_(request_.sampling, request_.prompt) {
+      counts_(given_.sampling, given_.prompt) {
   if (info.speculates) proposer_.emplace(kept_tokens);
-  if (request_.constraint) grammar_.emplace(request_.constraint, info.generation.end_tokens, info.vocabulary_size);
+  if (given_.constraint) grammar_.emplace(given_.constraint, info.generation.end_tokens, info.vocabulary_size);
   CachedSequence& cached = sequence.cached;
   cached.scope = cache_scope;
-  cached.priority = request_.priority;
-  label = std::move(request_.label);
-  sequence.hands_over = request_.hands_over;
-  cached.tiles = locate_views(request_, info);
-  request_.pictures.clear();
-  if (info.vision) picture_token_ = info.vision->token;
-  cached.tokens = std::move(request_.prompt);
-  cached.chat = std::move(request_.chat);
+  cached.priority = given_.priority;
+  label = std::move(given_.label);
+  sequence.hands_over = given_.hands_over;
+  cached.tiles = locate_tiles(given_, info);
+  given_.images.clear();
+  if (info.vision) image_token_ = info.vision->token;
+  cached.tokens = std::move(given_.prompt);
+  cached.chat = std::move(given_.chat);
   cached.prompt_length = cached.end().value();
-  sequence.logits_from = request_.score_prompt ? TokenIndex(0) : cached.end() - 1;
-  most_generated_ = std::min(request_.max_tokens.value_or(kUnlimited), info.max_context - cached.prompt_length);
+  sequence.logits_from = given_.score_prompt ? TokenIndex(0) : cached.end() - 1;
+  most_generated_ = std::min(given_.max_tokens.value_or(kUnlimited), info.max_context - cached.prompt_length);
 
-  std::vector<TokenId>& stops = request_.stop_tokens;
-  if (!request_.ignore_eos) {
+  std::vector<TokenId>& stops = given_.stop_tokens;
+  if (!given_.ignore_eos) {
     stops.insert(stops.end(), info.generation.end_tokens.begin(), info.generation.end_tokens.end());
   }
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
 }
 
-void Job::make_transfer(const Digest& model) {
-  transfer.emplace(tiers::KeyChain::Scope{model, request_.tenant, request_.cache_salt}, sequence.cached,
-                   request_.prefilled_by);
+void Request::make_transfer(const Digest& model) {
+  transfer.emplace(tiers::KeyChain::Scope{model, given_.tenant, given_.cache_salt}, sequence.cached,
+                   given_.prefilled_by);
 }
 
-void Job::propose() {
+void Request::propose() {
   if (!proposer_ || update.finish || generated() == 0) return;
   // The reply's last token is drawn, but never computed.
   proposer_->propose(sequence.cached.tokens, most_generated_ - generated() - 1, sequence.draft);
 }
 
-bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
-  const std::span<const TokenId> stops = request_.stop_tokens;
-  const bool too_early = generated() < request_.min_tokens;
+bool Request::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
+  const std::span<const TokenId> stops = given_.stop_tokens;
+  const bool too_early = generated() < given_.min_tokens;
   const GrammarMask::Choices choices = grammar_ ? grammar_->choices(stops, too_early) : GrammarMask::Choices();
   update.finish = choices.finish;
   if (update.finish) return false;
 
   const std::span<const TokenId> forbidden = too_early && choices.allowed.empty() ? stops : stops.first(0);
   const std::span<const TokenId> suppressed = generated() == 0 ? suppressed_first_ : suppressed_;
-  event.token = sampler.draw({request_.sampling, counts_, index, forbidden, choices.allowed, suppressed});
+  event.token = sampler.draw({given_.sampling, counts_, index, forbidden, choices.allowed, suppressed});
   event.ends_reply = choices.ends_reply || (!too_early && std::ranges::binary_search(stops, event.token));
   if (grammar_ && !event.ends_reply) grammar_->advance(event.token);
   if (generated() == 0)
@@ -73,10 +73,10 @@ bool Job::draw(TokenIndex index, TokenEvent& event, Sampler& sampler) {
   return true;
 }
 
-void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler) {
-  const bool guessed_wrong = index >= sequence.end() || (index >= TokenIndex(sequence.cached.prompt_length) &&
-                                                         token != sequence.cached.tokens[index.value()]);
-  if (update.finish || guessed_wrong) return;
+void Request::consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler) {
+  const bool is_wrong_draft = index >= sequence.end() || (index >= TokenIndex(sequence.cached.prompt_length) &&
+                                                          token != sequence.cached.tokens[index.value()]);
+  if (update.finish || is_wrong_draft) return;
   if (!sampler.load(logits)) {
     update.finish = FinishReason::failed;
     return;
@@ -86,7 +86,7 @@ void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits
   TokenEvent event{.in_prompt = next < sequence.end()};
   if (event.in_prompt) {
     event.token =
-        is_tile_name(sequence.cached.tokens[next.value()]) ? picture_token_ : sequence.cached.tokens[next.value()];
+        is_tile_name(sequence.cached.tokens[next.value()]) ? image_token_ : sequence.cached.tokens[next.value()];
   } else if (generated() < most_generated_ && !draw(next, event, sampler)) {
     return;
   }
@@ -94,7 +94,7 @@ void Job::consume(TokenIndex index, TokenId token, std::span<const float> logits
     update.finish = event.ends_reply ? FinishReason::stop : FinishReason::length;
   }
   if (next == sequence.end()) return;  // Nothing was to be generated.
-  if (request_.logprobs) sampler.score(event, *request_.logprobs);
+  if (given_.logprobs) sampler.score(event, *given_.logprobs);
   update.tokens.push_back(std::move(event));
 }
 

@@ -16,10 +16,10 @@
 namespace quire {
 
 /// A request in the engine: its sequence, and the rules that turn its logits into a reply.
-class Job {
+class Request {
  public:
-  /// The request must be valid, and `info`'s lists must outlive the job. `kept_tokens` is the KV bound.
-  Job(Request request, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
+  /// The request must be valid, and `info`'s lists must outlive the request. `kept_tokens` is the KV bound.
+  Request(EngineRequest given, const CacheScope& cache_scope, const EngineInfo& info, int kept_tokens);
 
   Sequence sequence;
   std::string label;
@@ -34,7 +34,7 @@ class Job {
   void make_transfer(const Digest& model);
 
   /// Reads the logits of a row: `token` at `index`. They score the prompt's next token, or give the reply's. A row
-  /// whose token was a wrong guess is passed over, and so are those after it.
+  /// whose token was a wrong draft token is passed over, and so are those after it.
   void consume(TokenIndex index, TokenId token, std::span<const float> logits, Sampler& sampler);
 
   /// After a step's rows: replaces the draft.
@@ -46,14 +46,14 @@ class Job {
   /// Draws the reply's token at `index`. Gives false if the reply has ended without one.
   bool draw(TokenIndex index, TokenEvent& event, Sampler& sampler);
 
-  Request request_;  ///< Without prompt and pictures. Its stop tokens include the model's, unless those are ignored.
+  EngineRequest given_;  ///< Without prompt and images. Its stop tokens include the model's, unless those are ignored.
   std::span<const TokenId> suppressed_;        ///< The model's,
   std::span<const TokenId> suppressed_first_;  ///< and those for the reply's first token.
   TokenCounts counts_;
   std::optional<NgramProposer> proposer_;
   std::optional<GrammarMask> grammar_;
   int most_generated_;
-  TokenId picture_token_ = 0;
+  TokenId image_token_ = 0;
 };
 
 }  // namespace quire

@@ -8,23 +8,24 @@ namespace {
 const char* kind_of(const KvLayout& layout, std::size_t group) {
   if (group >= layout.groups.size()) return group == layout.groups.size() ? "recurrent" : "pictures";
   if (layout.groups[group].kv_heads == 0) return "latent";
-  return layout.groups[group].reach == Reach{} ? "full" : "window";
+  return layout.groups[group].attention_span == AttentionSpan{} ? "full" : "window";
 }
 
 }  // namespace
 
-TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Job*> jobs) {
+TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Request*> requests) {
   TenantView view;
   std::vector<PageId> held;
-  std::ranges::sort(jobs, {},
-                    [](const Job* job) { return std::pair(!job->sequence.is_running(), job->sequence.cached.id); });
-  for (const Job* job : jobs) {
-    job->sequence.cached.list_pages(held);
-    ++(job->sequence.is_running() ? view.running : view.waiting);
+  std::ranges::sort(requests, {}, [](const Request* request) {
+    return std::pair(!request->sequence.is_running(), request->sequence.cached.id);
+  });
+  for (const Request* request : requests) {
+    request->sequence.cached.list_pages(held);
+    ++(request->sequence.is_running() ? view.running : view.waiting);
     if (view.sequences.size() == TenantView::kMostRequests) continue;
-    view.sequences.push_back({job->label, job->sequence.is_running(), job->sequence.cached.prompt_length,
-                              job->sequence.computed().value(),
-                              job->sequence.end().value() - job->sequence.cached.prompt_length});
+    view.sequences.push_back({request->label, request->sequence.is_running(), request->sequence.cached.prompt_length,
+                              request->sequence.computed().value(),
+                              request->sequence.end().value() - request->sequence.cached.prompt_length});
   }
 
   const KvLayout& layout = cache.layout();

@@ -7,7 +7,7 @@
 
 namespace quire {
 
-/// All but the tally. `jobs` are the tenant's.
-TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Job*> jobs);
+/// All but the tally. `requests` are the tenant's.
+TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Request*> requests);
 
 }  // namespace quire

@@ -25,7 +25,7 @@ struct TenantView {
 
   /// Its bytes of the pool, of one kind.
   struct Share {
-    std::string kind;  ///< full, window, latent, recurrent or pictures.
+    std::string kind;  ///< full, window, latent, recurrent or images.
     std::size_t held_bytes = 0;
     std::size_t leased_bytes = 0;
     std::size_t cached_bytes = 0;

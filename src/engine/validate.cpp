@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "engine/views.h"
+#include "engine/tiles.h"
 
 namespace quire {
 namespace {
@@ -60,12 +60,12 @@ void require_within_context(std::size_t prompt_tokens, const EngineInfo& info) {
               "prompt");
 }
 
-void validate(const Request& request, const EngineInfo& info) {
+void validate(const EngineRequest& request, const EngineInfo& info) {
   if (request.prompt.empty()) fail_field("prompt", "has no tokens");
   require_within_context(request.prompt.size(), info);
   for (const TokenId token : request.prompt) require_token("prompt", token, info);
   for (const TokenId token : request.stop_tokens) require_token("stop_token_ids", token, info);
-  locate_views(request, info);
+  locate_tiles(request, info);
   validate_offsets(request.chat, static_cast<int>(request.prompt.size()));
   validate_sampling(request.sampling, info);
 

@@ -5,9 +5,9 @@
 namespace quire {
 
 /// Throws Error(bad_request or context_length), naming the field as the HTTP API does.
-void validate(const Request& request, const EngineInfo& info);
+void validate(const EngineRequest& request, const EngineInfo& info);
 
-/// The part of that which can be checked before a request's pictures are decoded.
+/// The part of that which can be checked before a request's images are decoded.
 void require_within_context(std::size_t prompt_tokens, const EngineInfo& info);
 
 }  // namespace quire

@@ -5,7 +5,7 @@
 namespace quire {
 namespace {
 
-/// The two of a table's `side` lines that one of a view's `count` lies between, corners on corners.
+/// The two of a table's `side` lines that one of a tile's `count` lies between, corners on corners.
 struct Between {
   std::array<int, 2> lines{};
   std::array<float, 2> weights{};
@@ -26,7 +26,7 @@ void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
   blends_.clear();
   if (!piece) return;
   const int merge = vision_.merge;
-  const Extent grid = piece->view.grid;
+  const Extent grid = piece->tile.grid;
   for (int token = piece->first; token < piece->first + piece->count; ++token) {
     for (int patch = 0; patch < merge * merge; ++patch) {
       const Place place{Position(), Position(token / grid.width * merge + patch / merge),
@@ -42,7 +42,7 @@ void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
   for (std::size_t patch = 0; patch < places_.size(); ++patch) {
     const int row = places_[patch][1].value();
     const int column = places_[patch][2].value();
-    write_patch(*piece->view.picture, {piece->view.view, row, column, vision_.patch},
+    write_patch(*piece->tile.image, {piece->tile.index, row, column, vision_.patch},
                 std::span(pixels_).subspan(patch * stride, values));
     const Between down(row, grid.height * merge, table_side_);
     const Between across(column, grid.width * merge, table_side_);

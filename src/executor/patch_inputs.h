@@ -15,7 +15,7 @@ class PatchInputs {
 
   void fill(const std::optional<EncoderPiece>& piece);
 
-  /// Each patch's row and column in its view.
+  /// Each patch's row and column in its tile.
   std::span<const Place> places() const { return places_; }
 
   /// These two are filled for the first stage alone.

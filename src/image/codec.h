@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "image/orientation.h"
-#include "spec/picture.h"
+#include "spec/image.h"
 
 namespace quire::codec {
 

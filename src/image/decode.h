@@ -4,14 +4,14 @@
 #include <cstdint>
 #include <string_view>
 
-#include "spec/picture.h"
+#include "spec/image.h"
 
 namespace quire {
 
 struct ImageLimits {
   std::int64_t max_pixels = std::int64_t{1} << 26;  ///< Admits a phone's 64-megapixel photo.
   int max_side = 65'535;
-  int max_scans = 100;  ///< Of a JPEG. Each may cost a pass over the whole picture for a few bytes of file.
+  int max_scans = 100;  ///< Of a JPEG. Each may cost a pass over the whole image for a few bytes of file.
 };
 
 struct ImageHeader {
@@ -23,7 +23,7 @@ struct ImageHeader {
 /// Error(bad_request), with no field, for another format, a file that is cut short, and one past the limits.
 ImageHeader read_image_header(std::string_view file, const ImageLimits& limits = {});
 
-/// The picture, of the size that `read_image_header` gives: upright, flattened on white, and the first frame if it is
+/// The image, of the size that `read_image_header` gives: upright, flattened on white, and the first frame if it is
 /// animated. Colour profiles are ignored. Throws as `read_image_header` does, and for damaged pixel data.
 Bitmap decode_image(std::string_view file, const ImageLimits& limits = {});
 

@@ -124,7 +124,7 @@ Outline outline_jpeg(std::string_view file) {
       progressive = (marker & 3) == 2;
     }
   }
-  if (frame.size() < 6 || outline.scans == 0) fail_damaged(kJpegName, "it holds no picture");
+  if (frame.size() < 6 || outline.scans == 0) fail_damaged(kJpegName, "it holds no image");
   outline.orientation = Orientation::read(metadata.exif, metadata.xmp);
   outline.height = big_endian(frame.substr(1, 2));
   outline.width = big_endian(frame.substr(3, 2));

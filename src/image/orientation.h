@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "spec/picture.h"
+#include "spec/image.h"
 
 namespace quire {
 

@@ -20,10 +20,10 @@ constexpr int kMaxScaledEdge = 4096;
 constexpr int kMaxAspectRatio = 200;
 constexpr std::int64_t kLowDetailPixels = 256 * 256;
 
-/// The sizes that a picture is scaled to in turn. Tiles, if there are any, are cut from the last.
+/// The sizes that an image is scaled to in turn. Tiles, if there are any, are cut from the last.
 struct Plan {
   std::vector<Extent> steps;
-  PictureShape shape;
+  ImageShape shape;
 };
 
 /// `size` with a longer side of `edge`. The other side is rounded down, then up to a multiple of `multiple`.
@@ -37,13 +37,13 @@ Extent with_longest_edge(Extent size, int edge, int multiple) {
 Plan plan_for(Extent size, const TiledSizing& recipe, Detail detail) {
   const int tile = recipe.tile;
   check(tile > 0 && recipe.longest_edge > 0, "an image recipe lacks a size");
-  Plan plan{.shape = {.view = {tile, tile}}};
+  Plan plan{.shape = {.tile = {tile, tile}}};
   Extent scaled = with_longest_edge(size, recipe.longest_edge, 2);
   if (recipe.longest_edge > kMaxScaledEdge) scaled = with_longest_edge(scaled, kMaxScaledEdge, 1);
   const int longest = std::max(scaled.width, scaled.height);
 
   if (detail == Detail::low || !recipe.split) {
-    plan.steps = {scaled, plan.shape.view};
+    plan.steps = {scaled, plan.shape.tile};
     return plan;
   }
   const auto whole_tiles = [&](Extent any) { return Extent{round_up(any.width, tile), round_up(any.height, tile)}; };
@@ -51,7 +51,7 @@ Plan plan_for(Extent size, const TiledSizing& recipe, Detail detail) {
   if (detail == Detail::automatic && whole_tiles(size).pixels() < plan.steps.back().pixels()) {
     plan.steps = {whole_tiles(size)};
   }
-  if (const Extent grid = plan.steps.back(); grid != plan.shape.view) {
+  if (const Extent grid = plan.steps.back(); grid != plan.shape.tile) {
     plan.shape.rows = grid.height / tile;
     plan.shape.columns = grid.width / tile;
   }
@@ -77,19 +77,19 @@ Plan plan_for(Extent size, NativeSizing recipe, Detail detail) {
                   static_cast<int>(count_multiples(size.height)) * multiple};
   };
   const auto pixels = static_cast<double>(size.pixels());
-  Extent view = with_sides([&](double side) { return std::nearbyint(side / multiple); });  // Halves go to even.
-  if (view.pixels() > recipe.max_pixels) {
+  Extent tile = with_sides([&](double side) { return std::nearbyint(side / multiple); });  // Halves go to even.
+  if (tile.pixels() > recipe.max_pixels) {
     const double shrink = std::sqrt(pixels / static_cast<double>(recipe.max_pixels));
-    view = with_sides([&](double side) { return std::max(std::floor(side / shrink / multiple), 1.0); });
-  } else if (view.pixels() < recipe.min_pixels) {
+    tile = with_sides([&](double side) { return std::max(std::floor(side / shrink / multiple), 1.0); });
+  } else if (tile.pixels() < recipe.min_pixels) {
     const double grow = std::sqrt(static_cast<double>(recipe.min_pixels) / pixels);
-    view = with_sides([&](double side) { return std::ceil(side * grow / multiple); });
+    tile = with_sides([&](double side) { return std::ceil(side * grow / multiple); });
   }
-  return {.steps = {view}, .shape = {.view = view}};
+  return {.steps = {tile}, .shape = {.tile = tile}};
 }
 
 Plan make_plan(Extent size, const ImageRecipe& recipe, Detail detail) {
-  check(size.width > 0 && size.height > 0, "a picture has no pixels");
+  check(size.width > 0 && size.height > 0, "an image has no pixels");
   return std::visit([&](const auto& sizing) { return plan_for(size, sizing, detail); }, recipe.sizing);
 }
 
@@ -106,17 +106,17 @@ Bitmap crop(const Bitmap& source, int left, int top, Extent size) {
   return part;
 }
 
-std::array<std::uint8_t, 32> digest_of(const Picture& picture) {
-  const PictureShape& shape = picture.shape;
-  const PixelNormalization& normalization = picture.normalization;
+std::array<std::uint8_t, 32> digest_of(const Image& image) {
+  const ImageShape& shape = image.shape;
+  const PixelNormalization& normalization = image.normalization;
   Hasher hasher;
-  hasher.add(fmt::format("{} {} {} {} {:a}\n", shape.view.width, shape.view.height, shape.rows, shape.columns,
+  hasher.add(fmt::format("{} {} {} {} {:a}\n", shape.tile.width, shape.tile.height, shape.rows, shape.columns,
                          normalization.rescale));
   for (int channel = 0; channel < 3; ++channel) {
     hasher.add(fmt::format("{:a} {:a}\n", normalization.mean[channel], normalization.deviation[channel]));
   }
-  for (const Bitmap& view : picture.views) {
-    hasher.add({reinterpret_cast<const char*>(view.rgb.data()), view.rgb.size()});
+  for (const Bitmap& tile : image.tiles) {
+    hasher.add({reinterpret_cast<const char*>(tile.rgb.data()), tile.rgb.size()});
   }
   std::array<std::uint8_t, 32> digest{};
   std::ranges::copy(hasher.finish(), digest.begin());
@@ -125,7 +125,7 @@ std::array<std::uint8_t, 32> digest_of(const Picture& picture) {
 
 }  // namespace
 
-PictureShape picture_shape(Extent size, const ImageRecipe& recipe, Detail detail) {
+ImageShape image_shape(Extent size, const ImageRecipe& recipe, Detail detail) {
   return make_plan(size, recipe, detail).shape;
 }
 
@@ -141,26 +141,26 @@ std::size_t preparation_bytes(const ImageHeader& header, const ImageRecipe& reci
     held = 3 * size.pixels();
   }
   return std::max(peak,
-                  held + plan.shape.bytes() + (plan.shape.rows > 0 ? resampling_bytes(size, plan.shape.view) : 0));
+                  held + plan.shape.bytes() + (plan.shape.rows > 0 ? resampling_bytes(size, plan.shape.tile) : 0));
 }
 
-Picture prepare_picture(Bitmap bitmap, const ImageRecipe& recipe, Detail detail) {
+Image prepare_image(Bitmap bitmap, const ImageRecipe& recipe, Detail detail) {
   const Plan plan = make_plan(bitmap.size, recipe, detail);
   for (const Extent step : plan.steps) {
     if (step != bitmap.size) bitmap = resample(bitmap, step, recipe.filter);
   }
 
-  Picture picture{.shape = plan.shape, .normalization = recipe.normalization};
-  const Extent view = plan.shape.view;
+  Image image{.shape = plan.shape, .normalization = recipe.normalization};
+  const Extent tile = plan.shape.tile;
   for (int row = 0; row < plan.shape.rows; ++row) {
     for (int column = 0; column < plan.shape.columns; ++column) {
-      picture.views.push_back(crop(bitmap, column * view.width, row * view.height, view));
+      image.tiles.push_back(crop(bitmap, column * tile.width, row * tile.height, tile));
     }
   }
-  picture.views.push_back(bitmap.size == view ? std::move(bitmap) : resample(bitmap, view, recipe.filter));
-  picture.views.back().rgb.shrink_to_fit();  // So that `PictureShape::bytes` is what the picture holds.
-  picture.digest = digest_of(picture);
-  return picture;
+  image.tiles.push_back(bitmap.size == tile ? std::move(bitmap) : resample(bitmap, tile, recipe.filter));
+  image.tiles.back().rgb.shrink_to_fit();  // So that `ImageShape::bytes` is what the image holds.
+  image.digest = digest_of(image);
+  return image;
 }
 
 }  // namespace quire

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "spec/picture.h"
+#include "spec/image.h"
 
 namespace quire {
 

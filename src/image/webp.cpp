@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kWebpName = "WebP";
 
-/// The picture, or the first frame of an animation, and where it lies on the canvas.
+/// The image, or the first frame of an animation, and where it lies on the canvas.
 struct Contents {
   Extent canvas;
   std::string_view frame;
@@ -75,7 +75,7 @@ Contents contents_of(std::string_view file) {
 
 Outline outline_webp(std::string_view file) {
   const Contents contents = contents_of(file);
-  // Beside the result, libwebp may hold a lossless picture of four bytes a pixel, a plane of alpha, and their tables.
+  // Beside the result, libwebp may hold a lossless image of four bytes a pixel, a plane of alpha, and their tables.
   return {.width = contents.canvas.width,
           .height = contents.canvas.height,
           .orientation = Orientation::read(contents.exif, contents.xmp),

@@ -44,12 +44,12 @@ void Layer::attention(BufferId in, BufferId out, const AttentionOptions& options
   const int dim = state.head_dim;
   const auto name = [](std::string_view part) { return fmt::format("self_attn.{}", part); };
 
-  const View all = recorder.whole(recorder.project(in, read_inputs(*this, state, options), "qkv"));
-  const View queries{all.buffer, 0, decoder.heads * dim};
-  const View keys{all.buffer, queries.width, options.alias_of ? 0 : state.kv_heads * dim};
-  View values{all.buffer, keys.offset + (options.keys_as_values ? 0 : keys.width), keys.width};
+  const ColumnSlice all = recorder.whole(recorder.project(in, read_inputs(*this, state, options), "qkv"));
+  const ColumnSlice queries{all.buffer, 0, decoder.heads * dim};
+  const ColumnSlice keys{all.buffer, queries.width, options.alias_of ? 0 : state.kv_heads * dim};
+  ColumnSlice values{all.buffer, keys.offset + (options.keys_as_values ? 0 : keys.width), keys.width};
   if (options.value_norm && !options.alias_of) {
-    const View raw = std::exchange(values, recorder.whole(recorder.buffer("values", values.width)));
+    const ColumnSlice raw = std::exchange(values, recorder.whole(recorder.buffer("values", values.width)));
     recorder.add(
         op::Norm{raw, recorder.vector(std::vector<float>(dim, 1)), static_cast<float>(decoder.epsilon), values});
   }
@@ -69,7 +69,7 @@ void Layer::attention(BufferId in, BufferId out, const AttentionOptions& options
   recorder.add(attend);
 
   if (options.gated) {
-    const View gates{all.buffer, all.width - queries.width, queries.width};
+    const ColumnSlice gates{all.buffer, all.width - queries.width, queries.width};
     recorder.add(op::Multiply{gates, Activation::sigmoid, recorder.whole(attend.out), recorder.whole(attend.out)});
   }
   output(name(options.output), attend.out, out, decoder.output_bias);

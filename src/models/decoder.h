@@ -7,7 +7,7 @@
 #include "backend/program.h"
 #include "formats/config.h"
 #include "models/rope.h"
-#include "spec/reach.h"
+#include "spec/attention_span.h"
 
 namespace quire {
 

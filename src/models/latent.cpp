@@ -8,7 +8,7 @@ namespace {
 /// The norms inside the attention do not follow the config.
 constexpr float kEpsilon = 1e-6F;
 
-void record_norm(const Layer& layer, const std::string& name, View in, View out) {
+void record_norm(const Layer& layer, const std::string& name, ColumnSlice in, ColumnSlice out) {
   const VectorId weight = layer.recorder.vector(layer.floats("self_attn." + name + ".weight", {in.width}));
   layer.recorder.add(op::Norm{in, weight, kEpsilon, out});
 }
@@ -65,7 +65,8 @@ void record_indexer(const Layer& layer, const LatentAttention& shape, const Late
   std::vector<Projection> parts;
   append_unpaired(keys.take(0, shape.rotary_dim), parts);
   parts.push_back(keys.take(shape.rotary_dim, plain_dim));
-  const View key = recorder.whole(recorder.project(in, parts, "index key", Recorder::Precision::at_least_8_bits));
+  const ColumnSlice key =
+      recorder.whole(recorder.project(in, parts, "index key", Recorder::Precision::at_least_8_bits));
   recorder.add(op::LayerNorm{key, key_vector(layer, "weight", indexer.head_dim, shape.rotary_dim),
                              key_vector(layer, "bias", indexer.head_dim, shape.rotary_dim), kEpsilon, key});
   recorder.rotate(key, indexer.head_dim, layer.decoder.rope);
@@ -151,7 +152,7 @@ void LatentAttention::record(const Layer& layer, BufferId in) const {
   auto [inward, outward] = load_heads(layer, *this);
   attend.queries =
       record_queries(layer, *this, query_row, query_rank == 0 ? "q_proj" : "q_b_proj", {decoder.heads, plain_dim});
-  const View absorbed = recorder.whole(recorder.buffer("absorbed queries", decoder.heads * kv_rank));
+  const ColumnSlice absorbed = recorder.whole(recorder.buffer("absorbed queries", decoder.heads * kv_rank));
   recorder.add(op::HeadMatMul{std::exchange(attend.queries.plain, absorbed), std::move(inward), absorbed.buffer});
   recorder.add(attend);
   const BufferId values = recorder.buffer("attended", decoder.heads * value_dim);

@@ -2,7 +2,7 @@
 
 namespace quire {
 
-void Layer::norm(const std::string& name, int width, View in, View out) const {
+void Layer::norm(const std::string& name, int width, ColumnSlice in, ColumnSlice out) const {
   std::vector<float> weight = floats(name + ".weight", {width});
   if (!recorder.weights().conventions().norms_hold_offset) {
     for (float& value : weight) value += decoder.norm_offset;
@@ -28,14 +28,14 @@ void Layer::mlp(BufferId in, BufferId out, const MlpOptions& options) const {
   const auto matrix = [&](std::string_view part) {
     return recorder.matrix({linear(name(part), width, decoder.hidden, decoder.mlp_bias)}, decoder.hidden);
   };
-  const View inner = recorder.whole(recorder.buffer("inner", width));
+  const ColumnSlice inner = recorder.whole(recorder.buffer("inner", width));
   recorder.add(op::GatedMatMul{in, matrix(options.gate), matrix(options.up), decoder.gating, inner.buffer});
   if (options.sigmoid_of) recorder.add(op::Multiply{*options.sigmoid_of, Activation::sigmoid, inner, inner});
   const Projection down = linear(name(options.down), decoder.hidden, width, decoder.mlp_bias).with_extra_bits(1);
   recorder.add(op::MatMul{inner.buffer, recorder.matrix({down}, width), out, out == hidden});
 }
 
-BufferId Layer::convolve(View in, const Convolution& convolution) const {
+BufferId Layer::convolve(ColumnSlice in, const Convolution& convolution) const {
   const std::vector<float> by_column = floats(convolution.module + ".weight", {in.width, 1, convolution.taps});
   std::vector<float> by_tap(by_column.size());
   for (std::size_t at = 0; at < by_column.size(); ++at) {

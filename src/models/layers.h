@@ -24,7 +24,7 @@ struct MlpOptions {
   std::string_view gate = "gate_proj";
   std::string_view up = "up_proj";
   std::string_view down = "down_proj";
-  std::optional<View> sigmoid_of;  ///< One column, whose sigmoid scales the result.
+  std::optional<ColumnSlice> sigmoid_of;  ///< One column, whose sigmoid scales the result.
 };
 
 /// The parts that families build a decoder layer from. Tensor names are relative to the layer.
@@ -47,7 +47,7 @@ struct Layer {
   BufferId norm(const std::string& name, BufferId in) const;
 
   /// Normalises each run of `width` columns.
-  void norm(const std::string& name, int width, View in, View out) const;
+  void norm(const std::string& name, int width, ColumnSlice in, ColumnSlice out) const;
 
   /// Each writes its result to `out`, or adds it there if `out` is the residual stream.
   void output(const std::string& module, BufferId in, BufferId out, bool bias = false) const;
@@ -61,7 +61,7 @@ struct Layer {
     bool bias = false;
     Activation activation = Activation::none;
   };
-  BufferId convolve(View in, const Convolution& convolution) const;
+  BufferId convolve(ColumnSlice in, const Convolution& convolution) const;
 };
 
 /// The usual layer: attention and then an MLP, each on a norm of the residual stream and added back to it.

@@ -16,10 +16,10 @@ namespace quire {
 
 class Recorder;
 
-/// A model's encoder of pictures.
+/// A model's encoder of images.
 struct Encoder {
   Vision vision;
-  int table_side = 0;  ///< Patches get a blend of a square grid of learned positions, which is stretched over the view.
+  int table_side = 0;  ///< Patches get a blend of a square grid of learned positions, which is stretched over the tile.
 
   /// Records the stages, unless the checkpoint has been stripped of their weights.
   std::function<std::optional<EncoderProgram>(Recorder&)> record;
@@ -46,7 +46,7 @@ struct Model {
 };
 
 /// Throws Error(bad_file) for a model that is not supported or does not add up, naming the key.
-/// `preprocessor` says how pictures are scaled; without it they are as the family's published models have them.
+/// `preprocessor` says how images are scaled; without it they are as the family's published models have them.
 Model describe_model(const Config& config, const std::optional<Config>& preprocessor = std::nullopt);
 
 struct LoadOptions {

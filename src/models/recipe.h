@@ -8,7 +8,7 @@
 
 namespace quire {
 
-/// A folder's settings for pictures, from either of the files that `transformers` writes them to.
+/// A folder's settings for images, from either of the files that `transformers` writes them to.
 std::optional<Config> read_preprocessor(const std::filesystem::path& folder);
 
 /// Reads those settings over the recipe that a family gave.

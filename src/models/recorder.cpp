@@ -70,13 +70,13 @@ BufferId Recorder::project(BufferId in, const std::vector<Projection>& parts, co
   return out;
 }
 
-void Recorder::rotate(View heads, int head_dim, const Rope& rope, RotaryTable::At at) {
+void Recorder::rotate(ColumnSlice heads, int head_dim, const Rope& rope, RotaryTable::At at) {
   add(op::Rotate{heads, head_dim, rope.head_dim(), rotary_table({rope, at}), heads});
 }
 
-std::optional<View> Recorder::rotate_pinned(View queries, int head_dim, const Rope& rope) {
+std::optional<ColumnSlice> Recorder::rotate_pinned(ColumnSlice queries, int head_dim, const Rope& rope) {
   if (!options_.bound.limited()) return std::nullopt;
-  const View pinned = whole(buffer("pinned queries", queries.width));
+  const ColumnSlice pinned = whole(buffer("pinned queries", queries.width));
   add(op::Rotate{queries, head_dim, rope.head_dim(), rotary_table({rope, RotaryTable::At::pinned}), pinned});
   return pinned;
 }

@@ -33,14 +33,14 @@ class Recorder {
 
   /// The buffer of this name and shape, which all layers share.
   BufferId buffer(const std::string& name, int width, Buffer::Rows rows = Buffer::Rows::tokens);
-  View whole(BufferId buffer) const { return {buffer, 0, loaded_.program.buffers[buffer.value()].width}; }
+  ColumnSlice whole(BufferId buffer) const { return {buffer, 0, loaded_.program.buffers[buffer.value()].width}; }
 
   void add(Operation operation) { loaded_.program.operations.push_back(std::move(operation)); }
 
   /// The operations so far, as one stage of an encoder.
   std::vector<Operation> take_stage() { return std::exchange(loaded_.program.operations, {}); }
 
-  /// How many sets of features a picture's token has: one in place of its embedding, and then one to add after each of
+  /// How many sets of features an image's token has: one in place of its embedding, and then one to add after each of
   /// the first layers.
   int feature_sets() const { return feature_sets_; }
   void set_feature_sets(int sets) { feature_sets_ = sets; }
@@ -50,10 +50,10 @@ class Recorder {
                    Precision precision = Precision::any);
 
   /// Rotates each head in place.
-  void rotate(View heads, int head_dim, const Rope& rope, RotaryTable::At at = RotaryTable::At::tokens);
+  void rotate(ColumnSlice heads, int head_dim, const Rope& rope, RotaryTable::At at = RotaryTable::At::tokens);
 
   /// Under a bound, a copy of `queries` that is rotated for the pinned keys.
-  std::optional<View> rotate_pinned(View queries, int head_dim, const Rope& rope);
+  std::optional<ColumnSlice> rotate_pinned(ColumnSlice queries, int head_dim, const Rope& rope);
 
   LoadedModel finish(BufferId logits) &&;
 

@@ -8,7 +8,7 @@
 namespace quire {
 namespace {
 
-/// The frames of a picture are all equal, so their weights add up. MLX stores the channels last, and GGUF each frame
+/// The frames of an image are all equal, so their weights add up. MLX stores the channels last, and GGUF each frame
 /// as a tensor of its own.
 MatrixId load_patch_embedding(const Tower& tower, const VisionTransformer& shape, int patch) {
   Weights& weights = tower.recorder.weights();
@@ -80,9 +80,9 @@ std::optional<EncoderProgram> record(Recorder& recorder, const VisionTransformer
                          .pixels = recorder.buffer("pixels", 3 * vision.patch * vision.patch, Buffer::Rows::patches)};
   for (std::size_t set = 0; set < shape.exits.size(); ++set) {
     program.features.push_back(
-        recorder.buffer(fmt::format("features {}", set), shape.feature_width, Buffer::Rows::view_merged));
+        recorder.buffer(fmt::format("features {}", set), shape.feature_width, Buffer::Rows::tile_merged));
   }
-  const Tower tower{recorder, *prefix, recorder.buffer("hidden", shape.hidden, Buffer::Rows::view_patches),
+  const Tower tower{recorder, *prefix, recorder.buffer("hidden", shape.hidden, Buffer::Rows::tile_patches),
                     program.token_patches, static_cast<float>(shape.epsilon)};
   recorder.add(op::MatMul{program.pixels, load_patch_embedding(tower, shape, vision.patch), tower.hidden});
   const Projection table =

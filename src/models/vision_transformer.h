@@ -31,7 +31,7 @@ struct Tower {
   void project(const std::string& module, BufferId in, BufferId out, bool bias = true) const;
 };
 
-/// An encoder of pictures: layers of attention among all of a view's patches, each with an MLP.
+/// An encoder of images: layers of attention among all of a tile's patches, each with an MLP.
 struct VisionTransformer {
   /// Modules; those of a layer are relative to it.
   struct Names {
@@ -58,7 +58,7 @@ struct VisionTransformer {
   int intermediate = 0;
   int layer_count = 0;
   int heads = 0;
-  int frames = 1;  ///< The patch embedding is for so many frames of a video. A picture is repeated to fill them.
+  int frames = 1;  ///< The patch embedding is for so many frames of a video. An image is repeated to fill them.
   int table_side = 0;
   double epsilon = 1e-6;
   Activation activation = Activation::gelu_tanh;

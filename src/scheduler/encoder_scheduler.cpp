@@ -6,25 +6,25 @@ namespace quire {
 namespace {
 
 /// The tile of a sequence's first token that is not computed, or null.
-const ViewSpan* next_tile(const Sequence& sequence) {
-  const std::span<const ViewSpan> tiles = sequence.cached.tiles_in({sequence.computed(), sequence.computed() + 1});
+const TileSpan* next_tile(const Sequence& sequence) {
+  const std::span<const TileSpan> tiles = sequence.cached.tiles_in({sequence.computed(), sequence.computed() + 1});
   return tiles.empty() ? nullptr : &tiles.front();
 }
 
 }  // namespace
 
-bool EncoderScheduler::is_cached(const Sequence& sequence, const ViewSpan& tile) const {
+bool EncoderScheduler::is_cached(const Sequence& sequence, const TileSpan& tile) const {
   return cache_.features().has(key_of(sequence.cached, tile));
 }
 
-bool EncoderScheduler::is_in_workspace(const Sequence& sequence, const ViewSpan& tile) const {
+bool EncoderScheduler::is_in_workspace(const Sequence& sequence, const TileSpan& tile) const {
   return workspace_.key == key_of(sequence.cached, tile) &&
          (workspace_.is_shared || workspace_.claimant == sequence.arrival());
 }
 
 double EncoderScheduler::patches_from(const Sequence& sequence, TokenIndex start) const {
   double all = 0;
-  for (const ViewSpan& tile : sequence.cached.tiles_in({start, sequence.end()})) {
+  for (const TileSpan& tile : sequence.cached.tiles_in({start, sequence.end()})) {
     if (!is_cached(sequence, tile)) all += patches(tile);
   }
   return all;
@@ -32,7 +32,7 @@ double EncoderScheduler::patches_from(const Sequence& sequence, TokenIndex start
 
 Sequence* EncoderScheduler::holder() const {
   const auto found = std::ranges::find_if(running_, [&](const Sequence* sequence) {
-    const ViewSpan* tile = next_tile(*sequence);
+    const TileSpan* tile = next_tile(*sequence);
     if (tile == nullptr || sequence->is_blocked() || !is_in_workspace(*sequence, *tile)) return false;
     // The one that claimed it keeps it even beside cached features, which its own growth may evict.
     return sequence->arrival() == workspace_.claimant ||
@@ -42,11 +42,11 @@ Sequence* EncoderScheduler::holder() const {
 }
 
 Sequence* EncoderScheduler::blocker_of(const Sequence& sequence) const {
-  const ViewSpan* tile = next_tile(sequence);
+  const TileSpan* tile = next_tile(sequence);
   return tile == nullptr || is_in_workspace(sequence, *tile) || is_cached(sequence, *tile) ? nullptr : holder();
 }
 
-void EncoderScheduler::use_workspace(Plan& plan, const Sequence& sequence, const ViewSpan& tile) {
+void EncoderScheduler::use_workspace(Plan& plan, const Sequence& sequence, const TileSpan& tile) {
   plan.uses_encoder = is_in_use_ = true;
   if (holder() != nullptr) return;
   if (!is_in_workspace(sequence, tile)) workspace_ = {.key = key_of(sequence.cached, tile)};
@@ -56,7 +56,7 @@ void EncoderScheduler::use_workspace(Plan& plan, const Sequence& sequence, const
 }
 
 std::optional<double> EncoderScheduler::add_piece(Plan& plan, Sequence& sequence, StepSizer::Budget& budget) {
-  const ViewSpan* tile = next_tile(sequence);
+  const TileSpan* tile = next_tile(sequence);
   if (tile == nullptr || is_in_use_ || is_cached(sequence, *tile)) return std::nullopt;
   if (is_in_workspace(sequence, *tile) ? is_finished() : holder() != nullptr) return std::nullopt;
 
@@ -78,7 +78,7 @@ std::optional<double> EncoderScheduler::add_piece(Plan& plan, Sequence& sequence
 
 int EncoderScheduler::secure_features(Plan& plan, const Sequence& sequence, int count) {
   const TokenIndex start = sequence.computed();
-  for (const ViewSpan& tile : sequence.cached.tiles_in({start, start + count})) {
+  for (const TileSpan& tile : sequence.cached.tiles_in({start, start + count})) {
     if (cache_.features().lease(key_of(sequence.cached, tile), plan.leases)) continue;
     if (is_in_workspace(sequence, tile) && is_finished() && (plan.uses_encoder || !is_in_use_)) continue;
     return std::max(tile.tokens.begin - start, 0);
@@ -88,7 +88,7 @@ int EncoderScheduler::secure_features(Plan& plan, const Sequence& sequence, int 
 
 void EncoderScheduler::add_features(Plan& plan, const Sequence& sequence) {
   const BatchEntry& entry = plan.batch.entries.back();
-  for (const ViewSpan& tile : sequence.cached.tiles_in(entry.tokens)) {
+  for (const TileSpan& tile : sequence.cached.tiles_in(entry.tokens)) {
     const TokenRange tokens{std::max(tile.tokens.begin, entry.tokens.begin),
                             std::min(tile.tokens.end, entry.tokens.end)};
     const FeatureRun rows{entry.first_row + (tokens.begin - entry.tokens.begin), tokens.size(),
@@ -108,7 +108,7 @@ void EncoderScheduler::commit(Plan& plan) {
   if (plan.uses_encoder) is_in_use_ = false;
   if (!plan.batch.piece) return;
   plan.encoding = nullptr;
-  plan.batch.piece->view.picture.reset();
+  plan.batch.piece->tile.image.reset();
   if (!is_finished()) return;
   ++encoded_tiles_;
   cache_.features().commit(workspace_.key);

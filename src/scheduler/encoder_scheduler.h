@@ -47,15 +47,15 @@ class EncoderScheduler {
   };
 
   bool is_finished() const { return workspace_.stage == std::ssize(vision_.stages); }
-  int patches(const ViewSpan& tile) const { return tile.tokens.size() * vision_.merge * vision_.merge; }
-  bool is_cached(const Sequence& sequence, const ViewSpan& tile) const;
-  bool is_in_workspace(const Sequence& sequence, const ViewSpan& tile) const;
+  int patches(const TileSpan& tile) const { return tile.tokens.size() * vision_.merge * vision_.merge; }
+  bool is_cached(const Sequence& sequence, const TileSpan& tile) const;
+  bool is_in_workspace(const Sequence& sequence, const TileSpan& tile) const;
 
   /// A sequence that stands in the workspace's tile and keeps it from being replaced, or null.
   Sequence* holder() const;
 
   /// Claims the workspace too, unless it has a holder.
-  void use_workspace(Plan& plan, const Sequence& sequence, const ViewSpan& tile);
+  void use_workspace(Plan& plan, const Sequence& sequence, const TileSpan& tile);
 
   KvCache& cache_;
   const Vision& vision_;

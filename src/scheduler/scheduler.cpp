@@ -26,7 +26,7 @@ std::optional<double> Scheduler::seconds_for(const Sequence& sequence, TokenRang
   const double seconds = sizer_.seconds(tokens);
   if (seconds <= 0) return std::nullopt;
   double encoding = 0;
-  for (const ViewSpan& tile : sequence.cached.tiles_in(tokens)) {
+  for (const TileSpan& tile : sequence.cached.tiles_in(tokens)) {
     encoding += tile.tokens.size() * sizer_.relative_cost(tile);
   }
   return seconds * (1 + encoding / tokens.size());
@@ -37,7 +37,7 @@ void Scheduler::add(Sequence& sequence) {
   check(cached.tiles.empty() || !vision_.stages.empty(), "only a model with an encoder is given images");
   cache_.tile_names().name(cached.tiles, cached.tokens);
   sequence.shifts_.assign(1, 0);
-  for (const ViewSpan& tile : cached.tiles) {
+  for (const TileSpan& tile : cached.tiles) {
     const int positions = vision_.grid_positions ? std::max(tile.grid.width, tile.grid.height) : tile.tokens.size();
     sequence.shifts_.push_back(sequence.shifts_.back() + positions - tile.tokens.size());
   }
@@ -323,7 +323,7 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
 }
 
 Place Scheduler::place_of(const Sequence& sequence, TokenIndex index) const {
-  const std::vector<ViewSpan>& tiles = sequence.cached.tiles;
+  const std::vector<TileSpan>& tiles = sequence.cached.tiles;
   const auto tile = std::ranges::upper_bound(tiles, index, {}, [](auto& span) { return span.tokens.end; });
   const int shift = sequence.shifts_[tile - tiles.begin()];
   if (!vision_.grid_positions || tile == tiles.end() || index < tile->tokens.begin) {

@@ -16,7 +16,7 @@ constexpr int kFewestBesideStreams = 4;
 
 constexpr double kFading = 0.75;
 
-double per_token(const EncoderStage& stage, const ViewSpan& tile) {
+double per_token(const EncoderStage& stage, const TileSpan& tile) {
   return std::max(stage.per_token + stage.per_pair * tile.tokens.size(), 1.0);
 }
 
@@ -38,7 +38,7 @@ double StepSizer::keys(TokenRange tokens) const {
   double keys = 0;
   for (const KvGroup& group : layout_.groups) {
     keys += static_cast<double>(group.blocks_per_page) *
-            (group.reach.recent(middle).size() + group.reach.pinned(middle).size());
+            (group.attention_span.recent(middle).size() + group.attention_span.pinned(middle).size());
   }
   return keys * tokens.size();
 }
@@ -69,10 +69,10 @@ void StepSizer::spend(Budget& budget, TokenRange tokens) const {
 }
 
 double StepSizer::multiplications(const EncoderPiece& piece) const {
-  return per_token(vision_.stages[piece.stage], piece.view);
+  return per_token(vision_.stages[piece.stage], piece.tile);
 }
 
-double StepSizer::multiplications(const ViewSpan& tile) const {
+double StepSizer::multiplications(const TileSpan& tile) const {
   double all = 0;
   for (const EncoderStage& stage : vision_.stages) all += per_token(stage, tile);
   return all;
@@ -94,10 +94,10 @@ void StepSizer::spend(Budget& budget, const EncoderPiece& piece) const {
 }
 
 double StepSizer::share(const EncoderPiece& piece) const {
-  return piece.count * multiplications(piece) / (piece.view.tokens.size() * multiplications(piece.view));
+  return piece.count * multiplications(piece) / (piece.tile.tokens.size() * multiplications(piece.tile));
 }
 
-double StepSizer::relative_cost(const ViewSpan& tile) const {
+double StepSizer::relative_cost(const TileSpan& tile) const {
   const double encoding = multiplications(tile) * per_multiplication_.value();
   return encoding > 0 && per_token_.value() > 0 ? encoding / per_token_.value() : 1;
 }

@@ -37,7 +37,7 @@ class StepSizer {
   double share(const EncoderPiece& piece) const;
 
   /// The time to encode one of a tile's tokens, in prompt tokens. 1 until both have been measured.
-  double relative_cost(const ViewSpan& tile) const;
+  double relative_cost(const TileSpan& tile) const;
 
   /// `had_prompts` speaks of the rows alone.
   void observe(const Batch& batch, bool had_prompts, const StepTiming& timing);
@@ -57,7 +57,7 @@ class StepSizer {
 
   /// For each of a tile's tokens: in one stage, and in all.
   double multiplications(const EncoderPiece& piece) const;
-  double multiplications(const ViewSpan& tile) const;
+  double multiplications(const TileSpan& tile) const;
 
   const KvLayout& layout_;
   const Vision& vision_;

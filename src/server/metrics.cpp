@@ -66,7 +66,7 @@ void Metrics::count_finish(std::string_view reason) {
 
 std::string Metrics::render(Pipeline& pipeline) const {
   const EngineStats stats = pipeline.model.engine.stats();
-  const media::PictureStats pictures = pipeline.model.images.stats();
+  const media::ImageStats images = pipeline.model.images.stats();
   std::vector<prometheus::MetricFamily> families = parts_->registry.Collect();
   const auto add_family = [&](std::string_view name, const char* help) {
     const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
@@ -87,18 +87,18 @@ std::string Metrics::render(Pipeline& pipeline) const {
   };
   const double usage = static_cast<double>(stats.used_bytes) / static_cast<double>(stats.total_bytes);
   add("vllm:num_requests_running", stats.running, "Sequences that are being computed.");
-  add("vllm:num_requests_waiting", stats.waiting, "Sequences that are queued or paused.");
+  add("vllm:num_requests_waiting", stats.waiting, "Sequences that are queued or preempted.");
   add("vllm:kv_cache_usage_perc", usage, "The share of the pool that requests hold, from 0 to 1.");
   add("vllm:prompt_tokens_total", stats.prompt_tokens, "Prompt tokens of sequences that have started.");
   add("vllm:generation_tokens_total", stats.generated_tokens, "Tokens generated.");
   add("vllm:prefix_cache_queries_total", stats.prompt_tokens, "Prompt tokens looked for in the cache.");
   add("vllm:prefix_cache_hits_total", stats.cached_tokens, "Prompt tokens that the cache supplied.");
-  add("vllm:num_preemptions_total", stats.pauses, "Times that a sequence was paused.");
+  add("vllm:num_preemptions_total", stats.preemptions, "Times that a sequence was preempted.");
   add("quire_computed_tokens_total", stats.computed_tokens, "Tokens run through the model.");
   add("quire_steps_total", stats.steps, "Steps of the engine.");
   add("quire_busy_seconds_total", stats.busy_seconds, "Time that the engine has not slept.");
   add("quire_model_seconds_total", stats.model_seconds, "The part of it that the model took.");
-  add("vllm:spec_decode_num_draft_tokens_total", stats.drafted_tokens, "Guessed tokens run through the model.");
+  add("vllm:spec_decode_num_draft_tokens_total", stats.drafted_tokens, "Draft tokens run through the model.");
   add("vllm:spec_decode_num_accepted_tokens_total", stats.accepted_tokens, "Those of them that were right.");
   add("quire_cache_evicted_bytes_total", stats.evicted_bytes, "Cached state dropped to make room.");
   add("quire_cache_capacity_bytes", stats.total_bytes, "The size of the pool.");
@@ -118,11 +118,11 @@ std::string Metrics::render(Pipeline& pipeline) const {
     add("quire_device_objects", stats.device->objects, "Vulkan objects that exist.");
     add("quire_device_created_objects_total", stats.device->created_objects, "Vulkan objects that have been made.");
   }
-  add("quire_encoded_views_total", stats.encoded_views, "Tiles and whole images run through the encoder.");
-  add("quire_decoded_images_total", pictures.decoded, "Images decoded and scaled.");
-  add("quire_image_used_bytes", pictures.used_bytes, "Held for decoding, and for the pixels of open requests.");
-  add("quire_image_cached_bytes", pictures.remembered_bytes, "Pixels kept for reuse.");
-  add("quire_image_requests_waiting", pictures.waiting + pipeline.workers[Pool::decoding].waiting(),
+  add("quire_encoded_views_total", stats.encoded_tiles, "Tiles and whole images run through the encoder.");
+  add("quire_decoded_images_total", images.decoded, "Images decoded and scaled.");
+  add("quire_image_used_bytes", images.used_bytes, "Held for decoding, and for the pixels of open requests.");
+  add("quire_image_cached_bytes", images.remembered_bytes, "Pixels kept for reuse.");
+  add("quire_image_requests_waiting", images.waiting + pipeline.workers[Pool::decoding].waiting(),
       "Requests that wait for memory for their images.");
   add("quire_buffered_bytes", pipeline.memory.used_bytes(), "What open requests are charged against --max-buffered.");
   add("quire_requests_waiting_for_workers", pipeline.workers[Pool::compute].waiting(),

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "chat/media/picture_loader.h"
+#include "chat/media/image_loader.h"
 #include "dialects/pipeline/pipeline.h"
 
 namespace quire {

@@ -108,9 +108,9 @@ Answer get_cache_stats(Service& service, const Call& /*call*/) {
     json.member("weight_bytes", info.weight_bytes).member("bytes_per_token", info.bytes_per_token);
     json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);
     json.member("cached_tokens", stats.cached_tokens).member("computed_tokens", stats.computed_tokens);
-    json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.pauses);
+    json.member("generated_tokens", stats.generated_tokens).member("pauses", stats.preemptions);
     json.member("drafted_tokens", stats.drafted_tokens).member("accepted_tokens", stats.accepted_tokens);
-    json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_views);
+    json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_tiles);
     json.member("pending_writes", stats.pending_writes).member("handovers", stats.handovers);
     json.key("tiers").object([&] {
       for (const TierStats& tier : stats.tiers) {

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "spec/reach.h"
+#include "spec/attention_span.h"
 
 namespace quire {
 

@@ -7,9 +7,10 @@ namespace quire {
 namespace {
 
 KvGroup group_for(const LayerState& layer, int bits, KvBound bound) {
-  const Reach reach{layer.window, bound};
-  if (layer.kv_heads == 0) return {.reach = reach, .rows = {layer.head_dim, layer.key_only_dim, bits}};
-  return {.reach = reach, .format = {layer.head_dim, bits}, .kv_heads = layer.kv_heads};
+  const AttentionSpan attention_span{layer.window, bound};
+  if (layer.kv_heads == 0)
+    return {.attention_span = attention_span, .rows = {layer.head_dim, layer.key_only_dim, bits}};
+  return {.attention_span = attention_span, .format = {layer.head_dim, bits}, .kv_heads = layer.kv_heads};
 }
 
 void place_recurrent(KvLayout& layout, std::span<const RecurrentState> states) {
@@ -37,8 +38,8 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
   for (const LayerState& layer : layers) {
     const KvGroup kind = group_for(layer, bits, bound);
     const auto same = std::ranges::find_if(layout.groups, [&](const KvGroup& group) {
-      return group.reach == kind.reach && group.format == kind.format && group.kv_heads == kind.kv_heads &&
-             group.rows == kind.rows;
+      return group.attention_span == kind.attention_span && group.format == kind.format &&
+             group.kv_heads == kind.kv_heads && group.rows == kind.rows;
     });
     layout.layers.push_back({.group = static_cast<int>(same - layout.groups.begin())});
     if (same == layout.groups.end()) layout.groups.push_back(kind);
@@ -69,7 +70,7 @@ std::size_t KvLayout::page_blocks() const {
 std::size_t KvLayout::peak_blocks(int length) const {
   std::size_t blocks = state_blocks;
   for (const KvGroup& group : groups) {
-    blocks += static_cast<std::size_t>(group.reach.peak_pages(length)) * group.blocks_per_page;
+    blocks += static_cast<std::size_t>(group.attention_span.peak_pages(length)) * group.blocks_per_page;
   }
   return blocks;
 }

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "spec/attention_span.h"
 #include "spec/kv_format.h"
-#include "spec/reach.h"
 
 namespace quire {
 
@@ -26,7 +26,7 @@ struct RecurrentState {
 
 /// Layers that keep the same kind of state, and so share a page table.
 struct KvGroup {
-  Reach reach;
+  AttentionSpan attention_span;
   KvFormat format;
   int kv_heads = 0;
   RowFormat rows;  ///< In place of heads, for latent layers.

@@ -39,12 +39,12 @@ struct StateRun {
 /// A token's rotary position on each of three axes: time, row and column. Text has the same on all.
 using Place = std::array<Position, 3>;
 
-/// Some tokens of one view, in one stage of the encoder. The backend has room for one view's work and features, which
+/// Some tokens of one tile, in one stage of the encoder. The backend has room for one tile's work and features, which
 /// last from step to step; so at most one step in flight may encode or read them.
 struct EncoderPiece {
-  ViewSpan view;
+  TileSpan tile;
   int stage = 0;
-  int first = 0;  ///< Counted from the view's start.
+  int first = 0;  ///< Counted from the tile's start.
   int count = 0;
 };
 
@@ -52,8 +52,8 @@ struct EncoderPiece {
 struct FeatureRun {
   int first_row = 0;
   int rows = 0;
-  int first = 0;                    ///< The first row's token, counted from the start of the view or of the page.
-  std::optional<std::size_t> page;  ///< Into Batch::blocks. None for the view that the encoder last finished.
+  int first = 0;                    ///< The first row's token, counted from the start of the tile or of the page.
+  std::optional<std::size_t> page;  ///< Into Batch::blocks. None for the tile that the encoder last finished.
 };
 
 /// Copies some of the encoder's features to the start of a page.

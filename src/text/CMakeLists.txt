@@ -3,7 +3,7 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 quire_layer(text
-  SOURCES chat_template.cpp chat_tokens.cpp detokenizer.cpp efforts.cpp message_content.cpp picture_tokens.cpp
+  SOURCES chat_template.cpp chat_tokens.cpp detokenizer.cpp efforts.cpp message_content.cpp image_tokens.cpp
           reply_text.cpp schema_references.cpp stop_filter.cpp stop_matcher.cpp template_files.cpp template_traits.cpp
           text_before_calls.cpp tokenizer.cpp
           bpe/added_tokens.cpp bpe/byte_alphabet.cpp bpe/decoder.cpp bpe/gguf_pipeline.cpp bpe/gguf_words.cpp

@@ -39,17 +39,17 @@ class TokenCounter {
 
 ChatOffsets find_chat_offsets(const RenderedText& chat, std::span<const TokenId> tokens,
                               std::span<const TokenAnchor> anchors, const Tokenizer& tokenizer,
-                              std::span<const int> opening_pictures) {
+                              std::span<const int> opening_images) {
   ChatOffsets offsets;
   offsets.generation_prompt = TokenIndex(TokenCounter(tokens, anchors, tokenizer).before(chat.generation_prompt));
 
   TokenCounter counter(tokens, anchors, tokenizer);
   std::vector<int> texts;
-  texts.reserve(chat.message_texts.size() + opening_pictures.size());
+  texts.reserve(chat.message_texts.size() + opening_images.size());
   for (const std::size_t byte : chat.message_texts) texts.push_back(counter.before(byte));
-  for (const int picture : opening_pictures) {
-    const bool has_opening_mark = picture > 0 && tokenizer.is_special(tokens[picture - 1]);
-    texts.push_back(picture - (has_opening_mark ? 1 : 0));
+  for (const int image : opening_images) {
+    const bool has_opening_mark = image > 0 && tokenizer.is_special(tokens[image - 1]);
+    texts.push_back(image - (has_opening_mark ? 1 : 0));
   }
   std::ranges::sort(texts);
 

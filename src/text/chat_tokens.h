@@ -19,10 +19,10 @@ struct ChatTokens {
 /// A message starts at the last special token before its own text. Where the template puts none between two messages,
 /// it starts one token before that text, since the text may change how its neighbour is tokenized.
 ///
-/// `opening_pictures` are the ascending indices of the tokens that stand for pictures with which messages open. Such a
-/// message starts before its picture, and the text after the picture counts as a further message.
+/// `opening_images` are the ascending indices of the tokens that stand for images with which messages open. Such a
+/// message starts before its image, and the text after the image counts as a further message.
 ChatOffsets find_chat_offsets(const RenderedText& chat, std::span<const TokenId> tokens,
                               std::span<const TokenAnchor> anchors, const Tokenizer& tokenizer,
-                              std::span<const int> opening_pictures = {});
+                              std::span<const int> opening_images = {});
 
 }  // namespace quire

@@ -218,7 +218,7 @@ void find_roles(Prober& probe, TemplateTraits& traits) {
       separates_parts(probe.render({user, Prober::in_two_parts(probe.assistant()), user}));
 }
 
-void find_calls(Prober& probe, std::string_view picture, TemplateTraits& traits) {
+void find_calls(Prober& probe, std::string_view image, TemplateTraits& traits) {
   const Json user = probe.user();
   const Json result = probe.result();
   traits.renders_results = shows(probe.render({user, probe.call(), result}), {kReturned});
@@ -233,10 +233,10 @@ void find_calls(Prober& probe, std::string_view picture, TemplateTraits& traits)
   traits.takes_thoughts_with_text =
       !traits.renders_calls ||
       !probe.render({user, Prober::thinking(probe.call({kPassed}, kAnswered)), result}).empty();
-  if (!picture.empty()) {
-    Json with_picture = result;
-    with_picture["content"] = Prober::parse(R"([{"type": "image"}])");
-    traits.renders_pictures_in_results = shows(probe.render({user, probe.call(), with_picture}), {picture});
+  if (!image.empty()) {
+    Json with_image = result;
+    with_image["content"] = Prober::parse(R"([{"type": "image"}])");
+    traits.renders_images_in_results = shows(probe.render({user, probe.call(), with_image}), {image});
   }
   probe.offer_tool(false);
   traits.needs_descriptions = probe.render({user}).empty();
@@ -287,7 +287,7 @@ Efforts find_efforts(const Prober& probe, std::string_view source) {
 }  // namespace
 
 TemplateTraits TemplateTraits::find(const ChatTemplate& chat_template, const Json* variables,
-                                    const Tokenizer& tokenizer, std::string_view picture,
+                                    const Tokenizer& tokenizer, std::string_view image,
                                     std::optional<CallSyntax> syntax) {
   TemplateTraits traits;
   Prober probe(chat_template, variables);
@@ -314,7 +314,7 @@ TemplateTraits TemplateTraits::find(const ChatTemplate& chat_template, const Jso
 
   traits.takes_tools = shows_tools && format.syntax != CallSyntax::plain;
   traits.renders_calls = traits.takes_tools && shows_calls;
-  if (traits.takes_tools) find_calls(probe, picture, traits);
+  if (traits.takes_tools) find_calls(probe, image, traits);
 
   probe.offer_no_tool();
   traits.efforts = find_efforts(probe, chat_template.source());

@@ -11,10 +11,10 @@ namespace quire {
 
 /// What a chat template can render, and so how its model replies. It is found by rendering a few small chats.
 struct TemplateTraits {
-  /// `variables` are those of every chat. `picture` is the spelling of the token that stands for one, if the model has
+  /// `variables` are those of every chat. `image` is the spelling of the token that stands for one, if the model has
   /// vision. `syntax` overrides the one that is found.
   static TemplateTraits find(const ChatTemplate& chat_template, const Json* variables, const Tokenizer& tokenizer,
-                             std::string_view picture = {}, std::optional<CallSyntax> syntax = {});
+                             std::string_view image = {}, std::optional<CallSyntax> syntax = {});
 
   ReplyFormat format;
   Efforts efforts;
@@ -39,7 +39,7 @@ struct TemplateTraits {
   bool renders_calls = false;
   bool renders_parallel_calls = false;
   bool renders_results = false;
-  bool renders_pictures_in_results = false;
+  bool renders_images_in_results = false;
   bool takes_user_after_result = true;
   bool puts_text_after_results = false;  ///< That of a message with calls.
   bool takes_thoughts_with_text = true;  ///< In one message with calls.

@@ -143,7 +143,7 @@ class Chat(Dialect):
         return self
 
     @staticmethod
-    def picture(data):
+    def image(data):
         return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
 
 
@@ -190,7 +190,7 @@ class Messages(Dialect):
         return self.user([{"type": "tool_result", "tool_use_id": call, "content": content} for call, content in pairs])
 
     @staticmethod
-    def picture(data):
+    def image(data):
         return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
 
 
@@ -247,7 +247,7 @@ class Responses(Dialect):
         return self
 
     @staticmethod
-    def picture(data):
+    def image(data):
         return {"type": "input_image", "image_url": f"data:image/png;base64,{data}", "detail": "auto"}
 
 

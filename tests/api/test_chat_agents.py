@@ -82,11 +82,11 @@ def test_a_schema_gives_the_same_bits_with_speculation(tiny):
     schema = {"type": "array", "items": {"const": "the same words again"}, "minItems": 8, "maxItems": 8}
     body = {"messages": HELLO, "response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
     before = tiny.stats()["accepted_tokens"]
-    guessed, _ = tiny.sample(CHAT, max_tokens=600, **body)
+    speculated, _ = tiny.sample(CHAT, max_tokens=600, **body)
     assert tiny.stats()["accepted_tokens"] > before
-    assert json.loads(guessed[0]["message"]["content"]) == ["the same words again"] * 8
+    assert json.loads(speculated[0]["message"]["content"]) == ["the same words again"] * 8
     with Server(tiny.process.args[2], "--speculate", "off") as plain:
-        assert plain.sample(CHAT, max_tokens=600, **body)[0] == guessed
+        assert plain.sample(CHAT, max_tokens=600, **body)[0] == speculated
 
 
 @pytest.mark.parametrize("content", ["It is ", [{"type": "text", "text": "It is "}]])

@@ -10,7 +10,7 @@ import pytest
 
 from dialects import DIALECTS, Chat, Reply, check_next_turn_is_a_hit, tool
 from harness import MODELS, ROOT, Server
-from pictures import noise, png
+from images import noise, png
 from scripted import THINKING_TEMPLATE, ScriptedServer, hermes_call, think, xml_call
 
 TEXT = {"type": "string"}
@@ -176,12 +176,12 @@ def test_the_extra_fields_mean_what_they_do_in_chat(scripted, dialect):
 
 
 @each_dialect
-def test_the_model_sees_a_picture_in_a_message_and_in_a_result(seeing, dialect):
+def test_the_model_sees_a_image_in_a_message_and_in_a_result(seeing, dialect):
     def ask(seed, in_result):
-        picture = dialect.picture(base64.b64encode(png(noise(32, 32, seed))).decode())
-        chat = dialect(seeing, tools=PAINT, temperature=0).user("Look" if in_result else [picture])
+        image = dialect.image(base64.b64encode(png(noise(32, 32, seed))).decode())
+        chat = dialect(seeing, tools=PAINT, temperature=0).user("Look" if in_result else [image])
         if in_result:
-            chat.results(chat.reply("wash").ids, [picture])
+            chat.results(chat.reply("wash").ids, [image])
         return chat.reply("none", max_tokens=24)
 
     for in_result in (False, True):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from harness import MODELS, Server
-from pictures import image, noise, png, reply_to, user
+from images import image, noise, png, reply_to, user
 
 TURN_RIGHT = (b"iTXt", b'XML:com.adobe.xmp\0\0\0\0\0<rdf:Description tiff:Orientation="6"/>')
 

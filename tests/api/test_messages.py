@@ -120,7 +120,7 @@ def test_a_prompt_past_the_limit_has_anthropics_words(tiny, stream):
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
         ({"messages": [{"role": "user", "content": [{"type": "tool_use"}]}]}, "messages[0].content[0].type"),
         ({"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}, "messages[0].content[0].tool_use_id"),
-        ({"messages": [{"role": "user", "content": [Messages.picture("AAAA")]}]}, "messages[0].content[0].source"),
+        ({"messages": [{"role": "user", "content": [Messages.image("AAAA")]}]}, "messages[0].content[0].source"),
         ({"system": [{"type": "image"}]}, "system[0].type"),
         ({"tools": [{"name": "f"}]}, "tools[0].input_schema"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0].type"),

@@ -1,4 +1,4 @@
-"""The web page, in Chromium. With QUIRE_SCREENSHOTS set to a folder, pictures of it are left there."""
+"""The web page, in Chromium. With QUIRE_SCREENSHOTS set to a folder, images of it are left there."""
 
 import os
 import re
@@ -85,7 +85,7 @@ def photograph(page, name):
         page.screenshot(path=Path(folder) / f"{name}.png")
 
 
-def test_a_chat_with_a_picture_fills_the_map_and_reuses_its_first_turn(browser):
+def test_a_chat_with_a_image_fills_the_map_and_reuses_its_first_turn(browser):
     with Server(MODELS / "qwen3_5_vision") as server, visit(browser, server) as page:
         expect(page.locator("#map .cell.rest").first).to_be_visible()
         expect(page.locator(OWN_CELLS)).to_have_count(0)

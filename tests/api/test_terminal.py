@@ -83,13 +83,13 @@ def test_a_piped_chat_reads_a_file_as_people_save_it():
     assert chat("llama", b"\xef\xbb\xbfHello\r\n\r\nAgain")[0] == clean
 
 
-def test_a_chat_takes_pictures_and_outlives_a_bad_one():
+def test_a_chat_takes_images_and_outlives_a_bad_one():
     _, figures = chat(
         "qwen3_5_vision", f"/image absent.png\nHi\n/clear\n/image {ROOT}/tests/fixtures/sign.png\nHi".encode()
     )
     assert "absent.png" in figures
-    (_, without), (_, with_picture) = re.findall(FIGURES, figures)
-    assert int(with_picture) > int(without)
+    (_, without), (_, with_image) = re.findall(FIGURES, figures)
+    assert int(with_image) > int(without)
 
 
 def verdicts(table):

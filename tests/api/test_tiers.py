@@ -4,17 +4,17 @@ import pytest
 
 from cluster import Redis, flushed, prefill, traffic, warnings, worker
 from harness import CHAT, COMPLETIONS, MODELS, Server, copy_model, token_ids
-from pictures import image, noise, user
+from images import image, noise, user
 
 PROMPT = {"path": COMPLETIONS, "prompt": token_ids(300, 1)}
-PICTURES = {"path": CHAT, "messages": user(image(noise(96, 96)), "and", image(noise(64, 128)), "What? " * 9)}
+IMAGES = {"path": CHAT, "messages": user(image(noise(96, 96)), "and", image(noise(64, 128)), "What? " * 9)}
 KINDS = {
     "full": ("llama", PROMPT),
     "window": ("gemma3", PROMPT),
     "recurrent": ("qwen3_5", PROMPT),
     "latent": ("glm_moe_dsa", PROMPT),
-    "vision": ("smolvlm", PICTURES),
-    "recurrent vision": ("qwen3_5_vision", PICTURES),
+    "vision": ("smolvlm", IMAGES),
+    "recurrent vision": ("qwen3_5_vision", IMAGES),
     "bounded": ("llama", PROMPT, "--max-kv-size", 80),
 }
 TINY = MODELS / "llama"
@@ -118,7 +118,7 @@ def test_other_numeric_settings_share_nothing_and_other_schedules_share_all(tier
         assert server.sample(**PROMPT) == (cold, 299)
 
 
-def test_another_picture_of_the_same_size_is_not_restored(tier):
+def test_another_image_of_the_same_size_is_not_restored(tier):
     chats = [user(image(noise(96, 96, seed)), "What?") for seed in (1, 2)]
     with Server(MODELS / "qwen3_vl", *tier) as first:
         first.sample(CHAT, messages=chats[0])

@@ -1,4 +1,5 @@
-// Which latent rows a token attends to: those within its reach, and of those the ones that the indexer chooses.
+// Which latent rows a token attends to: those within its attention span, and of those the ones that the indexer
+// chooses.
 
 #include <numeric>
 

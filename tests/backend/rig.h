@@ -63,7 +63,7 @@ class Rig {
     return BufferId(static_cast<int>(program.buffers.size()) - 1);
   }
 
-  View whole(BufferId id) const { return {id, 0, program.buffers[id.value()].width}; }
+  ColumnSlice whole(BufferId id) const { return {id, 0, program.buffers[id.value()].width}; }
   void add(Operation operation) { program.operations.push_back(std::move(operation)); }
 
   MatrixId matrix(const Table& rows) const {

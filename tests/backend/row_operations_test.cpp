@@ -117,7 +117,7 @@ TEST_P(Operations, NormsWorkOnHeadsAndOnWideRows) {
     const Floats weights = random_floats(width, 2);
     const Floats biases = is_layer_norm ? random_floats(width, 3) : Floats(width);
     Rig rig(GetParam());
-    const View values = rig.whole(rig.input(in));
+    const ColumnSlice values = rig.whole(rig.input(in));
     const VectorId weight = rig.backend->add_vector(weights);
     rig.add(is_layer_norm ? Operation(op::LayerNorm{values, weight, rig.backend->add_vector(biases), 0.01F, values})
                           : op::Norm{values, weight, 0.01F, values});

@@ -1,4 +1,4 @@
-// Operations on pages, recurrent state and pictures, on every backend, against their plain forms in double precision.
+// Operations on pages, recurrent state and images, on every backend, against their plain forms in double precision.
 
 #include <numeric>
 
@@ -103,8 +103,8 @@ TEST_P(Operations, LatentAttentionReadsTheRowsThatAnIndexerChose) {
     const BufferId out = rig.buffer(80);
     rig.add(op::StoreRow{0, {in[0], 0, 40}, {in[0], 40, 8}});
     rig.add(op::StoreRow{1, {in[2], 0, 24}, {in[2], 24, 8}});
-    rig.add(op::ChooseRows{1, {{in[3], 0, 24}, {in[3], 24, 8}, View{in[3], 24, 8}}, {in[3], 32, 1}, chosen});
-    rig.add(op::AttendRows{0, {{in[1], 0, 80}, {in[1], 80, 16}, View{in[1], 96, 16}}, chosen, 0.5F, out});
+    rig.add(op::ChooseRows{1, {{in[3], 0, 24}, {in[3], 24, 8}, ColumnSlice{in[3], 24, 8}}, {in[3], 32, 1}, chosen});
+    rig.add(op::AttendRows{0, {{in[1], 0, 80}, {in[1], 80, 16}, ColumnSlice{in[1], 96, 16}}, chosen, 0.5F, out});
     rig.prepare(out, KvLayout::plan(std::array{LayerState{0, 40, kUnlimited, 8}, LayerState{0, 24, kUnlimited, 8}},
                                     bits, bound));
     poison_pool(rig);
@@ -202,16 +202,16 @@ TEST_P(Operations, BlocksAreCopiedAndComeBackAsTheyWent) {
   EXPECT_EQ(read, written);
 }
 
-TEST_P(Operations, AnEncoderAttendsOverAViewInPiecesAndItsFeaturesReachRowsAndPages) {
-  constexpr int kViewTokens = 40;
-  const Table pixels = random_table(4 * kViewTokens, 32, 1);
+TEST_P(Operations, AnEncoderAttendsOverATileInPiecesAndItsFeaturesReachRowsAndPages) {
+  constexpr int kTileTokens = 40;
+  const Table pixels = random_table(4 * kTileTokens, 32, 1);
   const Table places = random_table(9, 32, 2);
-  const Table text = random_table(kViewTokens, 128, 3);
+  const Table text = random_table(kTileTokens, 128, 3);
   Rig rig(GetParam());
   EncoderProgram encoder{4, 25, {1, 32}, rig.buffer(32, Buffer::Rows::patches)};
-  const BufferId hidden = rig.buffer(32, Buffer::Rows::view_patches);
+  const BufferId hidden = rig.buffer(32, Buffer::Rows::tile_patches);
   const BufferId attended = rig.buffer(32, Buffer::Rows::patches);
-  encoder.features = {rig.buffer(128, Buffer::Rows::view_merged)};
+  encoder.features = {rig.buffer(128, Buffer::Rows::tile_merged)};
   encoder.stages = {
       {op::Multiply{rig.whole(encoder.pixels), {}, rig.whole(encoder.pixels), rig.whole(hidden)},
        op::AddBlend{rig.matrix(places), hidden}, op::StorePatches{rig.whole(hidden), rig.whole(hidden)}},
@@ -234,18 +234,18 @@ TEST_P(Operations, AnEncoderAttendsOverAViewInPiecesAndItsFeaturesReachRowsAndPa
               pixels[patch][dim] * pixels[patch][dim] + 0.75F * places[patch % 9][dim] + 0.25F * places[8][dim];
         }
       }
-      const Batch batch{.piece = {{{{TokenIndex(0), TokenIndex(kViewTokens)}}, stage, first, count}}};
+      const Batch batch{.piece = {{{{TokenIndex(0), TokenIndex(kTileTokens)}}, stage, first, count}}};
       rig.run({.batch = batch, .pixels = flat.data(), .blends = blends});
     }
   }
 
   // The first 32 tokens' features go through a page, which here takes 8 blocks. They come after as many saves as fill
-  // one of Vulkan's grids, as the last tokens of a huge view do.
-  Batch batch = rig.batch_for(0, kViewTokens);
+  // one of Vulkan's grids, as the last tokens of a huge tile do.
+  Batch batch = rig.batch_for(0, kTileTokens);
   batch.saves.assign(65535, {0, 1, 1});
   batch.saves.push_back({0, kPageTokens, 1});
-  batch.features = {{0, kPageTokens, 0, 1}, {kPageTokens, kViewTokens - kPageTokens, kPageTokens}};
-  Table expected(kViewTokens);
+  batch.features = {{0, kPageTokens, 0, 1}, {kPageTokens, kTileTokens - kPageTokens, kPageTokens}};
+  Table expected(kTileTokens);
   for (int patch = 0; patch < std::ssize(patches); ++patch) {
     std::vector<std::pair<double, std::span<const float>>> weighted;
     for (const Floats& other : patches) weighted.emplace_back(0.2 * dot(patches[patch], other), other);

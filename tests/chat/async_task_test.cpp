@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "base/bell.h"
+#include "base/wakeup.h"
 #include "support/support.h"
 
 namespace quire {
@@ -16,9 +16,9 @@ class AsyncTaskTest : public ::testing::Test {
   using Number = std::shared_ptr<int>;
 
   Number number = std::make_shared<int>(1);
-  Bell bell;
+  Wakeup wakeup;
   std::latch met{2};
-  TaskOwner owner{"req-1", "a", [this] { bell.ring(); }};
+  TaskOwner owner{"req-1", "a", [this] { wakeup.notify(); }};
   WorkerPool pool{{}, "tested"};
 };
 
@@ -29,14 +29,14 @@ TEST_F(AsyncTaskTest, GivesItsStateBackOnlyWhenTheWorkHasEnded) {
   });
   EXPECT_FALSE(task.poll());
   met.count_down();
-  bell.wait();
+  wakeup.wait();
   EXPECT_EQ(task.poll(), number);
   EXPECT_EQ(*number, 2);
 }
 
 TEST_F(AsyncTaskTest, WorkThatFailsFreesItsStateAndPassesItsErrorOn) {
   AsyncTask<Number> task(pool, owner, number, [](Number&, const std::stop_token&) { fail_field("n", "is odd"); });
-  bell.wait();
+  wakeup.wait();
   EXPECT_EQ(number.use_count(), 1);
   EXPECT_EQ(testing::error_of([&] { task.poll(); }), "'n' is odd");
 }
@@ -48,7 +48,7 @@ TEST_F(AsyncTaskTest, DestroyingItInterruptsItsWork) {
     });
     met.arrive_and_wait();
   }
-  bell.wait();
+  wakeup.wait();
   EXPECT_EQ(number.use_count(), 1);
 }
 

@@ -79,8 +79,8 @@ TEST(DataUrl, MistakesAreNamed) {
 }
 
 TEST(Address, HostsAreSpelledOneWay) {
-  EXPECT_EQ(Address("HTTPS://Pictures.Example/a").host(), "pictures.example");
-  EXPECT_EQ(Address("https://pictures.example/a").port(), 443);
+  EXPECT_EQ(Address("HTTPS://Images.Example/a").host(), "images.example");
+  EXPECT_EQ(Address("https://images.example/a").port(), 443);
   EXPECT_EQ(Address("http://0x7f.1/").host(), "127.0.0.1");
   EXPECT_EQ(Address("http://[::1]:81/").host(), "[::1]");
   EXPECT_EQ(Address("http://a.example#@b.example/").host(), "a.example");

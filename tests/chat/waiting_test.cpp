@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "chat/media/picture_memo.h"
+#include "chat/media/image_memo.h"
 #include "chat/media/quota.h"
 #include "support/support.h"
 
@@ -37,16 +37,14 @@ TEST(Quota, ASmallShareDoesNotOvertakeALargeOneUnlessThatIsStopped) {
   EXPECT_EQ(quota.used(), 10);
 }
 
-TEST(PictureMemo, KeepsThoseUsedLastThatFit) {
-  const auto picture = [](int width) {
-    return std::make_shared<const Picture>(Picture{.shape = {.view = {width, 1}}});
-  };
-  const auto key = [](std::uint8_t file) { return PictureMemo::Key{.file_digest = {file}}; };
-  PictureMemo memo(90);
-  for (const std::uint8_t file : {1, 2, 3}) memo.add(key(file), picture(10));
+TEST(ImageMemo, KeepsThoseUsedLastThatFit) {
+  const auto image = [](int width) { return std::make_shared<const Image>(Image{.shape = {.tile = {width, 1}}}); };
+  const auto key = [](std::uint8_t file) { return ImageMemo::Key{.file_digest = {file}}; };
+  ImageMemo memo(90);
+  for (const std::uint8_t file : {1, 2, 3}) memo.add(key(file), image(10));
   EXPECT_TRUE(memo.find(key(1)));
-  memo.add(key(4), picture(10));
-  memo.add(key(5), picture(31));
+  memo.add(key(4), image(10));
+  memo.add(key(5), image(31));
   EXPECT_EQ(memo.bytes(), 90);
   for (const std::uint8_t file : {1, 3, 4}) EXPECT_TRUE(memo.find(key(file)));
   for (const std::uint8_t file : {2, 5}) EXPECT_FALSE(memo.find(key(file)));

@@ -1,5 +1,5 @@
 # The real program, but for one thing: the linker sends its calls of Engine::submit through scripted_quire.cpp.
-set(submit _ZN5quire6Engine6submitESt6vectorINS_7RequestESaIS2_EERKSt8functionIFvvEE)
+set(submit _ZN5quire6Engine6submitESt6vectorINS_13EngineRequestESaIS2_EERKSt8functionIFvvEE)
 add_executable(scripted_quire scripted_quire.cpp)
 target_link_libraries(scripted_quire PRIVATE quire_cli)
 target_compile_definitions(scripted_quire PRIVATE QUIRE_SUBMIT="${submit}")

@@ -75,15 +75,15 @@ std::optional<std::string> find_reply(const std::string& prompt) {
 }  // namespace
 
 using Wake = std::function<void()>;
-std::vector<Stream> real_submit(Engine& engine, std::vector<Request> requests,
+std::vector<Stream> real_submit(Engine& engine, std::vector<EngineRequest> requests,
                                 const Wake& wake) __asm__("__real_" QUIRE_SUBMIT);
-std::vector<Stream> scripted_submit(Engine& engine, std::vector<Request> requests,
+std::vector<Stream> scripted_submit(Engine& engine, std::vector<EngineRequest> requests,
                                     const Wake& wake) __asm__("__wrap_" QUIRE_SUBMIT);
 
-std::vector<Stream> scripted_submit(Engine& engine, std::vector<Request> requests, const Wake& wake) {
+std::vector<Stream> scripted_submit(Engine& engine, std::vector<EngineRequest> requests, const Wake& wake) {
   // The fault that `verify` is there to find.
   if (std::getenv("QUIRE_INEXACT_BATCHES") != nullptr && requests.size() > 1) ++requests.front().sampling.seed;
-  for (Request& request : requests) {
+  for (EngineRequest& request : requests) {
     if (const auto reply = find_reply(engine.tokenizer().decode(request.prompt))) {
       request.constraint = std::make_shared<Script>(engine.tokenizer().encode(*reply), request.constraint);
     }

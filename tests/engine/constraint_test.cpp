@@ -9,14 +9,14 @@ namespace {
 
 class Constrained : public ::testing::Test {
  protected:
-  Request request_under(const grammar::Rule& rule) const {
+  EngineRequest request_under(const grammar::Rule& rule) const {
     return {.prompt = {5, 6, 7}, .max_tokens = 40, .constraint = compiler_.compile(rule), .logprobs = 2};
   }
 
   /// With its special tokens.
   std::string text_of(const StreamUpdate& reply) const { return tokenizer_.decode(followed_by({}, reply)); }
 
-  std::string reply_to(const Request& request, FinishReason finish = FinishReason::stop) {
+  std::string reply_to(const EngineRequest& request, FinishReason finish = FinishReason::stop) {
     const StreamUpdate reply = run(engine_, request);
     EXPECT_EQ(reply.finish, finish);
     return text_of(reply);
@@ -30,13 +30,13 @@ class Constrained : public ::testing::Test {
   const grammar::Rule two_to_five_ = grammar::repeat(grammar::literal("7"), 2, 5);
 };
 
-TEST_F(Constrained, RepliesAreTheSameInAnyBatchPausedOrSpeculated) {
+TEST_F(Constrained, RepliesAreTheSameInAnyBatchPreemptedOrSpeculated) {
   const Json schema =
       Json::parse(R"({"type": "array", "minItems": 5, "items": {"type": "object", "required": ["name", "size"],
       "properties": {"name": {"type": "string", "maxLength": 6}, "size": {"enum": ["small", "large"]}}}})");
-  std::vector<Request> requests;
+  std::vector<EngineRequest> requests;
   for (unsigned seed = 0; seed < 6; ++seed) {
-    Request& request = requests.emplace_back(request_for(random_tokens(9 + seed, seed), 100, seed));
+    EngineRequest& request = requests.emplace_back(request_for(random_tokens(9 + seed, seed), 100, seed));
     request.sampling.temperature = seed == 1 ? 0 : 1.5F;
     request.sampling.top_k = seed == 2 ? 5 : 0;
     request.sampling.top_p = seed == 3 ? 0.8F : 1;
@@ -54,12 +54,12 @@ TEST_F(Constrained, RepliesAreTheSameInAnyBatchPausedOrSpeculated) {
 
   options.cache_memory = smallest_pool(tiny_model("llama"), options);
   Engine tight(tiny_model("llama"), options);
-  expect_equal(run_together(tight, requests), cold, "paused");
-  EXPECT_GT(tight.stats().pauses, 0);
+  expect_equal(run_together(tight, requests), cold, "preempted");
+  EXPECT_GT(tight.stats().preemptions, 0);
 }
 
 TEST_F(Constrained, LogprobsAreTheModelsOwn) {
-  const Request request = request_under(grammar::literal("7 8 9"));
+  const EngineRequest request = request_under(grammar::literal("7 8 9"));
   const StreamUpdate reply = run(engine_, request);
   const StreamUpdate scored = run(engine_, scoring(followed_by(request.prompt, reply)));
   ASSERT_EQ(reply.tokens.size(), 6);
@@ -68,13 +68,13 @@ TEST_F(Constrained, LogprobsAreTheModelsOwn) {
 }
 
 TEST_F(Constrained, NoBiasBringsATokenThatIsRuledOut) {
-  Request request = request_under(two_to_five_);
+  EngineRequest request = request_under(two_to_five_);
   request.sampling.logit_bias = {{id("<|im_end|>"), 100}, {id("x"), 100}, {id("7"), -100}};
   EXPECT_EQ(reply_to(request), "77<|im_end|>");
 }
 
 TEST_F(Constrained, MinTokensAndIgnoreEosPutOffTheEndOnlyAsFarAsTheGrammarGoes) {
-  Request request = request_under(two_to_five_);
+  EngineRequest request = request_under(two_to_five_);
   request.sampling.logit_bias = {{id("<|im_end|>"), 100}};
   request.min_tokens = 3;
   EXPECT_EQ(reply_to(request), "777<|im_end|>");
@@ -88,7 +88,7 @@ TEST_F(Constrained, MinTokensAndIgnoreEosPutOffTheEndOnlyAsFarAsTheGrammarGoes) 
 }
 
 TEST_F(Constrained, ARequestsStopTokenEndsTheReplyWhereItMayComeOrTheGrammarMayEnd) {
-  Request request = request_under(two_to_five_);
+  EngineRequest request = request_under(two_to_five_);
   request.stop_tokens = {id("<|im_start|>")};
   request.sampling.logit_bias = {{id("<|im_start|>"), 100}};
   EXPECT_EQ(reply_to(request), "77<|im_start|>");
@@ -101,7 +101,7 @@ TEST_F(Constrained, ARequestsStopTokenEndsTheReplyWhereItMayComeOrTheGrammarMayE
 }
 
 TEST_F(Constrained, ABudgetChangesNothingUntilItIsSpent) {
-  Request request = request_for({5, 6, 7}, 20);
+  EngineRequest request = request_for({5, 6, 7}, 20);
   std::vector<TokenId> expected = followed_by({}, run(engine_, request));
   expected.resize(9);
   for (const TokenId token : tokenizer_.encode("</t>")) expected.push_back(token);
@@ -113,7 +113,7 @@ TEST_F(Constrained, ABudgetChangesNothingUntilItIsSpent) {
 }
 
 TEST_F(Constrained, AReplyThatIsStuckEndsAndOthersGoOn) {
-  const Request endless = request_under(grammar::repeat(grammar::maybe(grammar::literal("a")), 0, 1'000'000'000));
+  const EngineRequest endless = request_under(grammar::repeat(grammar::maybe(grammar::literal("a")), 0, 1'000'000'000));
   const std::vector<StreamUpdate> replies = run_together(engine_, {endless, request_under(two_to_five_)});
   EXPECT_EQ(replies[0].finish, FinishReason::stuck);
   EXPECT_EQ(replies[1].finish, FinishReason::stop);

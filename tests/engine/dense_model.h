@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "spec/reach.h"
+#include "spec/attention_span.h"
 
 namespace quire::testing {
 

@@ -8,7 +8,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "scheduler/sequence.h"
 
 namespace {
@@ -72,12 +72,12 @@ Growth Endurance::endure(const char* model, EngineOptions options, int steps) {
   // Pages that a bounded stream has left behind stay cached until the pool is full, which this one soon is.
   if (options.prefix_cache && options.max_kv_size) options.cache_memory = 4 * smallest_pool(tiny_model(model), options);
   Engine engine(tiny_model(model), options);
-  Request request = request_for(random_tokens(10, 1), steps + 5000);
+  EngineRequest request = request_for(random_tokens(10, 1), steps + 5000);
   if (const std::optional<Vision>& vision = engine.info().vision) {
-    request = PromptParts(*vision).text(10, 1).picture(random_picture(*vision, {64, 32}, 1)).ask(steps + 5000);
+    request = PromptParts(*vision).text(10, 1).image(random_image(*vision, {64, 32}, 1)).ask(steps + 5000);
   }
   request.logprobs.reset();
-  Request other = request;
+  EngineRequest other = request;
   other.sampling.seed = 2;
   std::vector<Stream> streams = engine.submit({request, other});
 
@@ -97,7 +97,7 @@ Growth Endurance::endure(const char* model, EngineOptions options, int steps) {
              growth.late.tokens - growth.early.tokens, growth.late.allocations - growth.early.allocations,
              growth.late.heap_bytes - growth.early.heap_bytes, growth.late.used_bytes - growth.early.used_bytes);
 
-  EXPECT_EQ(engine.stats().pauses, 0);
+  EXPECT_EQ(engine.stats().preemptions, 0);
   // A few arrays, such as those of unread tokens, may still double a few times. Beside that, the cache lists each page
   // that fills, but nothing is allocated for a step.
   const std::int64_t listed_pages = options.prefix_cache ? (growth.late.tokens - growth.early.tokens) / kPageTokens : 0;
@@ -117,7 +117,7 @@ TEST_P(Endurance, RecurrentStateAndBoundedLatentRowsDoNotGrow) {
   for (const char* model : {"qwen3_5_vision", "lfm2", "glm_moe_dsa"}) {
     const int steps = long_tests() ? 50'000 : 4000;
     const Growth growth = endure(model, {.max_context = 60'000, .max_kv_size = 256}, steps);
-    // While a step tries a draft, it holds a state for each guess, and perhaps one more page.
+    // While a step tries a draft, it holds a state for each of its tokens, and perhaps one more page.
     const std::size_t drafts = 2 * Draft::kMostTokens * state_bytes(tiny_model(model), {});
     EXPECT_NEAR(growth.late.used_bytes, growth.early.used_bytes, 4 * 32 * growth.bytes_per_token + drafts) << model;
   }
@@ -135,7 +135,7 @@ TEST_P(Endurance, TenantsAndSaltsThatHoldNothingAreFreed) {
   options.cache_memory = 8 * smallest_pool(tiny_model("llama"), options);
   Engine engine(tiny_model("llama"), options);
   const auto ask_as = [&](const std::string& tenant) {
-    Request request = request_for(random_tokens(3, 1), 1);
+    EngineRequest request = request_for(random_tokens(3, 1), 1);
     request.tenant = request.cache_salt = tenant;
     return run(engine, request);
   };
@@ -158,23 +158,23 @@ TEST_P(Endurance, TenantsAndSaltsThatHoldNothingAreFreed) {
   EXPECT_EQ(engine.view("has a key").tally.prompt_tokens, 3);
 }
 
-TEST(EnduranceOfImages, MemoryLevelsOffOverThreeHundredPictures) {
+TEST(EnduranceOfImages, MemoryLevelsOffOverThreeHundredImages) {
   for (const char* name : {"smolvlm", "qwen3_5_vision"}) {
     SCOPED_TRACE(name);
     EngineOptions options{.threads = 2, .max_context = 100};
     options.cache_memory = 8 * smallest_pool(tiny_model(name), options);
     Engine engine(tiny_model(name), options);
     const Vision vision = engine.info().vision.value_or(Vision());
-    const auto about = [&](unsigned picture, unsigned prefix) {
-      return PromptParts(vision).text(5, prefix).picture(random_picture(vision, {32, 32}, picture)).text(5, 1).ask(2);
+    const auto about = [&](unsigned image, unsigned prefix) {
+      return PromptParts(vision).text(5, prefix).image(random_image(vision, {32, 32}, image)).text(5, 1).ask(2);
     };
     std::int64_t early = 0;
-    for (unsigned picture = 0; picture < 300; ++picture) {
-      if (picture == 100) early = heap_bytes();
-      run(engine, about(picture, 1));
+    for (unsigned image = 0; image < 300; ++image) {
+      if (image == 100) early = heap_bytes();
+      run(engine, about(image, 1));
     }
     // Less than a tenth of the pixels of those that came since.
-    fmt::print("over 200 pictures: {} more bytes of heap\n", heap_bytes() - early);
+    fmt::print("over 200 images: {} more bytes of heap\n", heap_bytes() - early);
     EXPECT_LT(heap_bytes() - early, 200 * 32 * 32 * 3 / 10);
     EXPECT_GT(engine.stats().evicted_bytes, 0);
     EXPECT_EQ(engine.stats().used_bytes, 0);
@@ -183,7 +183,7 @@ TEST(EnduranceOfImages, MemoryLevelsOffOverThreeHundredPictures) {
     const std::vector<StreamUpdate> replies = run_one_by_one(engine, last);
     expect_equal(replies, run_cold(tiny_model(name), options, last), "warm");
     EXPECT_EQ(replies[0].cached_tokens, last[0].prompt.size() - 1);
-    EXPECT_EQ(engine.stats().encoded_views, 300);
+    EXPECT_EQ(engine.stats().encoded_tiles, 300);
   }
 }
 

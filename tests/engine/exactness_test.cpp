@@ -9,10 +9,10 @@ namespace {
 
 class WeightFormats : public ::testing::TestWithParam<std::pair<const char*, Quantize>> {};
 
-TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAfterAPause) {
+TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAfterAPreemption) {
   const std::filesystem::path model = tiny_model(GetParam().first);
   EngineOptions options{.quantize = GetParam().second, .max_context = 640, .prefix_cache = false};
-  std::vector<Request> requests(32);
+  std::vector<EngineRequest> requests(32);
   for (int at = 0; at < 32; ++at) {
     requests[at] = request_for(random_tokens(at == 1 ? 520 : 1 + at * at / 4, at), 40, at);
   }
@@ -28,8 +28,8 @@ TEST_P(WeightFormats, GiveTheSameBitsInAnyBatchAtAnyThreadCountAndChunkSizeAndAf
   }
   options.cache_memory = smallest_pool(model, options);
   Engine tight(model, options);
-  expect_equal(run_together(tight, requests), cold, "paused");
-  EXPECT_GT(tight.stats().pauses, 0);
+  expect_equal(run_together(tight, requests), cold, "preempted");
+  EXPECT_GT(tight.stats().preemptions, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -54,16 +54,16 @@ class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int
   }
 
   /// Pages have 32 tokens, the windows 40, the bound 70 with 4 kept, and attention's segments 256.
-  static std::vector<Request> requests_at_every_edge() {
-    std::vector<Request> requests;
+  static std::vector<EngineRequest> requests_at_every_edge() {
+    std::vector<EngineRequest> requests;
     for (const int edge : {2, 32, 40, 64, 67, 70, 72, 96, 256}) {
       for (const int length : {edge - 1, edge, edge + 1}) {
-        Request& request = requests.emplace_back(request_for(random_tokens(length, 1), kReply, length));
+        EngineRequest& request = requests.emplace_back(request_for(random_tokens(length, 1), kReply, length));
         request.prompt[0] = static_cast<TokenId>(requests.size());
         request.chat.messages = {TokenIndex((length + 1) / 2)};
       }
     }
-    // These two cannot both finish in the smallest pool without a pause.
+    // These two cannot both finish in the smallest pool without a preemption.
     requests[0].max_tokens = requests[1].max_tokens = 260;
     return requests;
   }
@@ -73,12 +73,12 @@ class CacheProduct : public ::testing::TestWithParam<std::tuple<const char*, int
 };
 
 TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
-  const std::vector<Request> requests = requests_at_every_edge();
+  const std::vector<EngineRequest> requests = requests_at_every_edge();
   const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
 
   // Each conversation goes on twice: from the end of its reply, and from an edit of the message that starts in
   // the middle of its prompt.
-  std::vector<Request> sequels;
+  std::vector<EngineRequest> sequels;
   std::vector<int> reusable;
   for (std::size_t at = 0; at < requests.size(); ++at) {
     const std::vector<TokenId> whole = followed_by(requests[at].prompt, cold[at]);
@@ -96,7 +96,7 @@ TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
       SCOPED_TRACE(fmt::format("chunks of {}, {}", chunk, batched ? "batched" : "alone"));
       options_.prefill_step_size = chunk;
       Engine engine(model_, options_);
-      const auto serve = [&](const std::vector<Request>& some) {
+      const auto serve = [&](const std::vector<EngineRequest>& some) {
         return batched ? run_together(engine, some) : run_one_by_one(engine, some);
       };
       expect_equal(serve(requests), cold, "cold");
@@ -118,8 +118,8 @@ TEST_P(CacheProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     for (const bool prefix_cache : {false, true}) {
       tight.prefix_cache = prefix_cache;
       Engine engine(model_, tight);
-      expect_equal(run_together(engine, requests), cold, "paused");
-      EXPECT_GT(engine.stats().pauses, 0);
+      expect_equal(run_together(engine, requests), cold, "preempted");
+      EXPECT_GT(engine.stats().preemptions, 0);
       EXPECT_EQ(engine.stats().used_bytes, 0);
     }
   }
@@ -166,16 +166,16 @@ TEST(Exactness, ANewConversationBehindTheSameSystemPromptHoldsNothingOfTheLast) 
     for (TokenId turn = 0; turn < 3; ++turn) {
       const int history = static_cast<int>(chat.size());
       chat.insert(chat.end(), 11, turn);
-      Request request = request_for(chat, 20);
+      EngineRequest request = request_for(chat, 20);
       request.chat.messages = {TokenIndex(75)};
       const StreamUpdate reply = run(engine, request);
       EXPECT_EQ(reply.cached_tokens, turn == 0 ? 0 : history - 1);
       expect_equal({reply}, run_cold(tiny_model(name), {}, {request}), "a turn");
       chat = followed_by(chat, reply);
     }
-    Request fresh = request_for(system, 20);
+    EngineRequest fresh = request_for(system, 20);
     fresh.prompt.insert(fresh.prompt.end(), 5, 99);
-    for (const Request& request : {fresh, request_for(chat, 20)}) {
+    for (const EngineRequest& request : {fresh, request_for(chat, 20)}) {
       const StreamUpdate reply = run(engine, request);
       EXPECT_EQ(reply.cached_tokens, request.prompt == chat ? chat.size() - 1 : system.size());
       expect_equal({reply}, run_cold(tiny_model(name), {}, {request}), "after the chat");
@@ -221,9 +221,9 @@ TEST(Exactness, RawPromptsShareRecurrentStateUpToWhereTheyPart) {
 TEST(Exactness, SequencesThatSharePagesShareTheirPassesAndChangeNoBit) {
   // They part within the first, second and third segment, and end in different ones.
   const std::vector<TokenId> text = random_tokens(700, 1);
-  std::vector<Request> requests;
+  std::vector<EngineRequest> requests;
   for (const int shared : {200, 256, 300, 511, 512, 520, 700, 700, 700, 700, 700, 700, 700, 700}) {
-    Request& request = requests.emplace_back(request_for({text.begin(), text.begin() + shared}, 70));
+    EngineRequest& request = requests.emplace_back(request_for({text.begin(), text.begin() + shared}, 70));
     request.prompt.insert(request.prompt.end(), requests.size(), static_cast<TokenId>(requests.size()));
   }
   for (const auto& [name, bits] : {std::pair{"llama", 16}, {"gpt_oss", 4}}) {
@@ -236,7 +236,7 @@ TEST(Exactness, SequencesThatSharePagesShareTheirPassesAndChangeNoBit) {
 }
 
 TEST(Exactness, ACachedPromptIsScoredAgainInFull) {
-  const Request request = scoring(random_tokens(200, 1));
+  const EngineRequest request = scoring(random_tokens(200, 1));
   for (const char* name : {"gemma3", "qwen3_5"}) {
     Engine engine(tiny_model(name), {});
     run(engine, request_for(request.prompt, 5));
@@ -248,7 +248,7 @@ TEST(Exactness, ACachedPromptIsScoredAgainInFull) {
 }
 
 TEST(Exactness, TenantsAndSaltsKeepCachesApart) {
-  Request request = request_for(random_tokens(50, 1), 5);
+  EngineRequest request = request_for(random_tokens(50, 1), 5);
   const std::vector<StreamUpdate> cold = run_cold(tiny_model("llama"), {}, {request});
   Engine engine(tiny_model("llama"), {});
   const auto reused = [&](const char* tenant, const char* salt) {

@@ -17,7 +17,7 @@ std::string family_of(const std::string& file) {
 class Converted : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(Converted, GivesTheLogprobsOfItsSafetensors) {
-  const Request request = scoring(random_tokens(200, 1));
+  const EngineRequest request = scoring(random_tokens(200, 1));
   Engine original(tiny_model(family_of(GetParam())), {.threads = 1});
   Engine converted(fixture("gguf/" + GetParam()), {.threads = 1});
   EXPECT_EQ(converted.info().bytes_per_token, original.info().bytes_per_token);

@@ -35,21 +35,21 @@ inline std::vector<TokenId> random_tokens(int count, unsigned seed) {
 }
 
 /// A sampled reply of exactly `length` tokens, with logprobs.
-inline Request request_for(std::vector<TokenId> prompt, int length, unsigned seed = 1) {
+inline EngineRequest request_for(std::vector<TokenId> prompt, int length, unsigned seed = 1) {
   return {
       .prompt = std::move(prompt), .sampling = {.seed = seed}, .max_tokens = length, .ignore_eos = true, .logprobs = 2};
 }
 
 /// Only the logprobs of the prompt's own tokens.
-inline Request scoring(std::vector<TokenId> prompt) {
+inline EngineRequest scoring(std::vector<TokenId> prompt) {
   return {.prompt = std::move(prompt), .max_tokens = 0, .logprobs = 0, .score_prompt = true};
 }
 
-inline StreamUpdate run(Engine& engine, Request request) {
+inline StreamUpdate run(Engine& engine, EngineRequest request) {
   return engine.submit(std::move(request)).drain();
 }
 
-inline std::vector<StreamUpdate> run_together(Engine& engine, std::vector<Request> requests) {
+inline std::vector<StreamUpdate> run_together(Engine& engine, std::vector<EngineRequest> requests) {
   std::vector<StreamUpdate> replies;
   for (Stream& stream : engine.submit(std::move(requests))) replies.push_back(stream.drain());
   return replies;
@@ -63,16 +63,16 @@ inline void expect_equal(const std::vector<StreamUpdate>& replies, const std::ve
   }
 }
 
-inline std::vector<StreamUpdate> run_one_by_one(Engine& engine, const std::vector<Request>& requests) {
+inline std::vector<StreamUpdate> run_one_by_one(Engine& engine, const std::vector<EngineRequest>& requests) {
   std::vector<StreamUpdate> replies;
   replies.reserve(requests.size());
-  for (const Request& request : requests) replies.push_back(run(engine, request));
+  for (const EngineRequest& request : requests) replies.push_back(run(engine, request));
   return replies;
 }
 
-/// Each request alone, on one thread, with no cache and no guesses: what every other run must equal.
+/// Each request alone, on one thread, with no cache and no drafts: what every other run must equal.
 inline std::vector<StreamUpdate> run_cold(const std::filesystem::path& model, EngineOptions options,
-                                          const std::vector<Request>& requests) {
+                                          const std::vector<EngineRequest>& requests) {
   options.threads = 1;
   options.prefix_cache = false;
   options.speculate = Speculate::off;
@@ -95,7 +95,7 @@ inline std::size_t smallest_pool(const std::filesystem::path& model, EngineOptio
   return std::stoull(refusal.substr(refusal.find('(', refusal.find("needs")) + 1));
 }
 
-/// Of one recurrent state. Without room for a second, requests would take turns and never pause.
+/// Of one recurrent state. Without room for a second, requests would take turns and never be preempted.
 inline std::size_t state_bytes(const std::filesystem::path& model, EngineOptions options) {
   options.max_context = 1;
   return smallest_pool(model, options) - 2 * 32 * Engine(model, options).info().bytes_per_token;

@@ -94,7 +94,7 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
   const std::filesystem::path model = tiny_model("llama");
   const ScratchFolder folder;
   EngineOptions options{.device = kVulkan, .threads = 1, .max_context = 110};
-  std::vector<Request> requests(12);
+  std::vector<EngineRequest> requests(12);
   for (int at = 0; at < std::ssize(requests); ++at) requests[at] = request_for(random_tokens(60 + 3 * at, at), 3, at);
   const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
 
@@ -125,9 +125,9 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
     std::vector<Mail::Arrival> arrivals;
     for (std::size_t& number : numbers) {
       number = random() % requests.size();
-      arrivals.push_back(
-          {.job = std::make_unique<Job>(requests[number], CacheScope(), EngineInfo{.max_context = 110}, kUnlimited)});
-      arrivals.back().job->make_transfer({});
+      arrivals.push_back({.request = std::make_unique<Request>(requests[number], CacheScope(),
+                                                               EngineInfo{.max_context = 110}, kUnlimited)});
+      arrivals.back().request->make_transfer({});
     }
     std::vector<Stream> streams = loop.submit(std::move(arrivals), {});
     for (int cancels = 0; cancels < 2; ++cancels) {

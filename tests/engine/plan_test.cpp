@@ -7,7 +7,7 @@
 #include <gtest/gtest.h>
 
 #include "engine/harness.h"
-#include "spec/reach.h"
+#include "spec/attention_span.h"
 
 namespace quire::testing {
 namespace {
@@ -78,11 +78,11 @@ TEST_P(Plan, ALongSequenceCostsItsFixedPartsAndItsLastingTokens) {
 INSTANTIATE_TEST_SUITE_P(Families, Plan, ::testing::ValuesIn(tiny_models()),
                          [](const auto& test) { return test.param; });
 
-TEST(PlannedSequences, RunTogetherWithoutAPauseAndOneMoreDoesNot) {
+TEST(PlannedSequences, RunTogetherWithoutAPreemptionAndOneMoreDoesNot) {
   constexpr int kLength = 4 * kPageTokens;
   for (const std::size_t extra : {0, 1}) {
     EngineOptions options{.threads = 1, .max_context = kLength, .cache_memory = 320 << 10, .prefix_cache = false};
-    std::vector<Request> requests(plan_config("llama", options).fits.back().sequences + extra);
+    std::vector<EngineRequest> requests(plan_config("llama", options).fits.back().sequences + extra);
     for (std::size_t at = 0; at < requests.size(); ++at) requests[at] = request_for(random_tokens(4, at), kLength - 4);
     options.speculate = Speculate::off;  // So that a step is a token.
     Engine engine(tiny_model("llama"), options);

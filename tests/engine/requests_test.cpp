@@ -75,7 +75,7 @@ TEST(StartUp, ImpossibleSettingsAreRefusedByName) {
 
 TEST(Requests, BadValuesAreRefusedByField) {
   Engine engine(tiny_model("llama"), {.max_context = 10});
-  const std::vector<std::pair<Request, const char*>> cases{
+  const std::vector<std::pair<EngineRequest, const char*>> cases{
       {{}, "'prompt'"},
       {{.prompt = {-1}}, "'prompt'"},
       {{.prompt = {1 << 20}}, "'prompt'"},
@@ -108,7 +108,7 @@ TEST(Requests, MaxTokensIsACeilingAndTheContextIsAnother) {
 TEST(Requests, AnEndTokenEndsTheReplyOnceMinTokensAllowsIt) {
   Engine engine(tiny_model("llama"), {});
   const TokenId end = engine.info().generation.end_tokens.at(0);
-  Request request{.prompt = {5}, .sampling = {.logit_bias = {{end, 100}}}, .max_tokens = 9, .min_tokens = 3};
+  EngineRequest request{.prompt = {5}, .sampling = {.logit_bias = {{end, 100}}}, .max_tokens = 9, .min_tokens = 3};
   const StreamUpdate reply = run(engine, request);
   EXPECT_EQ(reply.finish, FinishReason::stop);
   ASSERT_EQ(reply.tokens.size(), 4);

@@ -22,7 +22,7 @@ TEST(NgramProposer, ProposesWhatFollowedTheLongestAndThenTheLatestMatch) {
   EXPECT_THAT(first_draft({1, 2, 3, 4, 5, 9, 2, 7, 1, 2}), ElementsAre(3, 4, 5, 9));
   EXPECT_THAT(first_draft({2, 3, 4, 2, 5, 6, 7, 8, 2}), ElementsAre(5, 6, 7, 8));
   EXPECT_THAT(first_draft({7, 1, 2, 1, 2}), ElementsAre(1, 2, 1, 2));
-  EXPECT_THAT(first_draft({1, 2, -1, -1, 3, 1}), ElementsAre(2));  // A picture cannot be drafted.
+  EXPECT_THAT(first_draft({1, 2, -1, -1, 3, 1}), ElementsAre(2));  // An image cannot be drafted.
   EXPECT_THAT(first_draft({1, 2, 3}), ElementsAre());
   EXPECT_THAT(first_draft({1, 2, 3, 4, 1}, 3), ElementsAre());
 }
@@ -48,10 +48,10 @@ TEST(NgramProposer, ChancesFollowHowEarlierDraftsFared) {
 class Speculation : public ::testing::TestWithParam<std::tuple<const char*, int, bool>> {
  protected:
   /// The bias has the reply mostly repeat one token, so that drafts are right for a while and then wrong.
-  static std::vector<Request> repetitive_requests() {
-    std::vector<Request> requests;
+  static std::vector<EngineRequest> repetitive_requests() {
+    std::vector<EngineRequest> requests;
     for (unsigned seed = 0; seed < 4; ++seed) {
-      Request& request = requests.emplace_back(request_for(random_tokens(29 + seed, seed), 300, seed));
+      EngineRequest& request = requests.emplace_back(request_for(random_tokens(29 + seed, seed), 300, seed));
       request.sampling.logit_bias = {{7, 100}};
       request.sampling.temperature = std::array{0.0F, 10.0F, 12.0F, 15.0F}[seed];
       request.sampling.frequency_penalty = seed == 2 ? 0.01F : 0;
@@ -64,7 +64,7 @@ TEST_P(Speculation, ChangesNoBitAndLeavesOnlyTrueTokensInTheCache) {
   const auto [name, bits, bounded] = GetParam();
   EngineOptions options{.threads = 2, .max_context = 340, .kv_bits = bits};
   if (bounded) options.max_kv_size = 70;
-  const std::vector<Request> requests = repetitive_requests();
+  const std::vector<EngineRequest> requests = repetitive_requests();
   const std::vector<StreamUpdate> cold = run_cold(tiny_model(name), options, requests);
 
   Engine engine(tiny_model(name), options);
@@ -104,7 +104,7 @@ INSTANTIATE_TEST_SUITE_P(Families, Speculation,
 
 TEST(Speculating, AReplyThatStopsInsideADraftIsCachedUpToItsLastToken) {
   for (const char* name : {"llama", "qwen3_5"}) {
-    Request request = request_for(std::vector<TokenId>(40, 7), 100);
+    EngineRequest request = request_for(std::vector<TokenId>(40, 7), 100);
     request.sampling = {.temperature = 0, .logit_bias = {{7, 60}, {8, 100}}};
     request.stop_tokens = {8};
     request.min_tokens = 50;
@@ -114,7 +114,7 @@ TEST(Speculating, AReplyThatStopsInsideADraftIsCachedUpToItsLastToken) {
     EXPECT_EQ(reply.tokens, run_cold(tiny_model(name), {}, {request})[0].tokens);
     EXPECT_GT(engine.stats().accepted_tokens, 0);
 
-    const Request sequel = request_for(followed_by(request.prompt, reply), 3);
+    const EngineRequest sequel = request_for(followed_by(request.prompt, reply), 3);
     const StreamUpdate warm = run(engine, sequel);
     EXPECT_EQ(warm.cached_tokens, 90);
     expect_equal({warm}, run_cold(tiny_model(name), {}, {sequel}), name);
@@ -122,7 +122,7 @@ TEST(Speculating, AReplyThatStopsInsideADraftIsCachedUpToItsLastToken) {
 }
 
 TEST(Speculating, CanBeTurnedOff) {
-  Request request = request_for(std::vector<TokenId>(40, 7), 100);
+  EngineRequest request = request_for(std::vector<TokenId>(40, 7), 100);
   request.sampling.logit_bias = {{7, 100}};
   Engine engine(tiny_model("llama"), {.speculate = Speculate::off});
   run(engine, request);

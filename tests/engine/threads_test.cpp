@@ -17,14 +17,14 @@ TEST_P(Storm, OfCancelsAndClearsInATightPoolChangesNoSurvivingReply) {
   const std::filesystem::path model = tiny_model(name);
   const ScratchFolder disk;
   EngineOptions options{.threads = 3, .max_context = 200, .kv_bits = 8};
-  std::vector<Request> requests(8);
+  std::vector<EngineRequest> requests(8);
   for (int at = 0; at < 8; ++at) requests[at] = request_for(random_tokens(20 + 15 * at, at % 2), 30, at);
   const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
   options.cache_memory = 2 * smallest_pool(model, options);
   if (has_disk) {
     options.tiers.cache_dir = disk.path();
     Engine earlier(model, options);
-    for (Request request : requests) {
+    for (EngineRequest request : requests) {
       request.tenant = "odd";
       run(earlier, request);
     }
@@ -34,7 +34,7 @@ TEST_P(Storm, OfCancelsAndClearsInATightPoolChangesNoSurvivingReply) {
   const auto client = [&](int number) {
     for (int round = 0; round < 12; ++round) {
       const int which = (number + 3 * round) % 8;
-      Request request = requests[which];
+      EngineRequest request = requests[which];
       request.tenant = number % 2 == 0 ? "even" : "odd";
       std::atomic<int> updates = 0;
       std::vector<Stream> streams = engine.submit({request}, [&] { ++updates; });

@@ -1,4 +1,4 @@
-// Logprobs after pictures against those of fp32 `transformers`, which tools/make_vision_models.py stored.
+// Logprobs after images against those of fp32 `transformers`, which tools/make_vision_models.py stored.
 
 #include <algorithm>
 #include <cmath>
@@ -14,25 +14,25 @@
 namespace quire::testing {
 namespace {
 
-/// The median error of each case: one picture, then two of different shapes.
+/// The median error of each case: one image, then two of different shapes.
 std::vector<double> errors_of(const std::string& name, const std::filesystem::path& model,
                               const EngineOptions& options) {
   Engine engine(model, options);
   const ImageRecipe recipe = engine.info().vision.value_or(Vision()).recipe;
   std::vector<double> medians;
   for (const Json& one : read_json_file(tiny_model(name) / "reference.json")) {
-    Request request = scoring(one["tokens"]);
+    EngineRequest request = scoring(one["tokens"]);
     for (const std::string file : one["pictures"]) {
       const Mapping mapped = map_file(fixture("pictures/" + file));
       const std::string_view bytes(mapped.as<const char>(), mapped.size());
-      request.pictures.push_back(std::make_shared<Picture>(prepare_picture(decode_image(bytes), recipe, Detail::high)));
+      request.images.push_back(std::make_shared<Image>(prepare_image(decode_image(bytes), recipe, Detail::high)));
     }
     const StreamUpdate scored = run(engine, request);
     std::vector<double> errors = one["logprobs"];
     for (std::size_t at = 0; at < errors.size(); ++at) errors[at] = std::abs(scored.tokens.at(at).logprob - errors[at]);
     std::ranges::sort(errors);
     medians.push_back(errors[errors.size() / 2]);
-    fmt::print("{}, {} pictures: median error {:.5f}, worst {:.5f}\n", name, request.pictures.size(), medians.back(),
+    fmt::print("{}, {} images: median error {:.5f}, worst {:.5f}\n", name, request.images.size(), medians.back(),
                errors.back());
   }
   return medians;
@@ -40,7 +40,7 @@ std::vector<double> errors_of(const std::string& name, const std::filesystem::pa
 
 class VisionReference : public ::testing::TestWithParam<std::string> {};
 
-TEST_P(VisionReference, LogprobsMatchTransformersWithOneAndTwoPictures) {
+TEST_P(VisionReference, LogprobsMatchTransformersWithOneAndTwoImages) {
   const std::vector<double> errors = errors_of(GetParam(), tiny_model(GetParam()), {});
   ASSERT_EQ(errors.size(), 2);
   EXPECT_LT(std::ranges::max(errors), 0.003);

@@ -4,7 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/pictures.h"
+#include "engine/images.h"
 
 namespace quire::testing {
 namespace {
@@ -14,18 +14,18 @@ using VulkanCell = std::tuple<const char*, Quantize, int, bool>;
 
 class VulkanExactness : public ::testing::TestWithParam<VulkanCell> {};
 
-TEST_P(VulkanExactness, HoldsInAnyBatchAndChunkColdWarmPausedAndFromDisk) {
+TEST_P(VulkanExactness, HoldsInAnyBatchAndChunkColdWarmPreemptedAndFromDisk) {
   if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
   const auto [name, quantize, bits, bounded] = GetParam();
   const std::filesystem::path model = tiny_model(name);
   EngineOptions options{.device = kVulkan, .quantize = quantize, .max_context = 200, .kv_bits = bits};
   if (bounded) options.max_kv_size = 70;
-  std::vector<Request> requests;
+  std::vector<EngineRequest> requests;
   for (const int length : {1, 31, 33, 70, 140})
     requests.push_back(request_for(random_tokens(length, length), 12, length));
   requests[1].max_tokens = requests[2].max_tokens = 70;
   if (const std::optional<Vision> vision = Engine(model, {}).info().vision) {
-    requests.push_back(PromptParts(*vision).text(9, 1).picture(random_picture(*vision, {64, 48}, 1)).text(5, 2).ask(6));
+    requests.push_back(PromptParts(*vision).text(9, 1).image(random_image(*vision, {64, 48}, 1)).text(5, 2).ask(6));
   }
   const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
   const auto expect_hits = [&](const std::vector<StreamUpdate>& replies, const char* how) {

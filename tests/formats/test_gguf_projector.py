@@ -102,8 +102,8 @@ def test_a_bad_projector_is_an_error_if_named_and_a_warning_if_found(tmp_path, w
 
 
 def test_files_in_the_wrong_place_are_named():
-    assert "is a projector for pictures, not a model" in refusal(PROJECTOR_FILE)
-    assert b"is a projector for pictures, not a model" in run("plan", PROJECTOR_FILE).stderr
+    assert "is a projector for images, not a model" in refusal(PROJECTOR_FILE)
+    assert b"is a projector for images, not a model" in run("plan", PROJECTOR_FILE).stderr
     assert "there is no file absent.gguf" in refusal(MODEL_FILE, "--mmproj", "absent.gguf")
     assert "--mmproj is for GGUF" in refusal(ROOT / "tests/fixtures/models/smolvlm", "--mmproj", PROJECTOR_FILE)
 

@@ -6,8 +6,8 @@
 #include <gmock/gmock.h>
 #include <zlib.h>
 
+#include "image/images.h"
 #include "image/orientation.h"
-#include "image/pictures.h"
 #include "image/png_metadata.h"
 
 namespace quire {
@@ -204,7 +204,7 @@ TEST(Orientation, OnlyTheFirstMebibyteOfDeflatedTextIsRead) {
   EXPECT_FALSE(turns_after(1 << 20));
 }
 
-TEST(Orientation, TurnsAPictureOfSeveralStrips) {
+TEST(Orientation, TurnsAnImageOfSeveralStrips) {
   const Bitmap stored = testing::noise({70, 150});
   const Bitmap turned = Orientation{.mirror_y = true, .transpose = true}.upright(stored);
   ASSERT_EQ(turned.size, (Extent{150, 70}));

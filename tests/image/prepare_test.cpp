@@ -5,7 +5,7 @@
 
 #include <gmock/gmock.h>
 
-#include "image/pictures.h"
+#include "image/images.h"
 #include "image/resample.h"
 
 namespace quire {
@@ -20,14 +20,14 @@ constexpr ImageRecipe kSmolVlm{TiledSizing{.tile = 512, .longest_edge = 2048}, R
 constexpr ImageRecipe kQwen{NativeSizing{.multiple = 32, .min_pixels = 1 << 16, .max_pixels = 1 << 24}};
 constexpr ImageRecipe kSmallTiles{TiledSizing{.tile = 16, .longest_edge = 64}};
 
-/// The patches of every view, row by row.
-std::vector<float> all_patches(const Picture& picture, int side) {
-  std::vector<float> values(picture.shape.bytes());
+/// The patches of every tile, row by row.
+std::vector<float> all_patches(const Image& image, int side) {
+  std::vector<float> values(image.shape.bytes());
   std::span<float> rest = values;
-  for (int view = 0; view < picture.shape.views(); ++view) {
-    for (int row = 0; row < picture.shape.view.height / side; ++row) {
-      for (int column = 0; column < picture.shape.view.width / side; ++column) {
-        write_patch(picture, {.view = view, .row = row, .column = column, .side = side}, rest.first(3 * side * side));
+  for (int tile = 0; tile < image.shape.tiles(); ++tile) {
+    for (int row = 0; row < image.shape.tile.height / side; ++row) {
+      for (int column = 0; column < image.shape.tile.width / side; ++column) {
+        write_patch(image, {.tile = tile, .row = row, .column = column, .side = side}, rest.first(3 * side * side));
         rest = rest.subspan(3 * side * side);
       }
     }
@@ -45,51 +45,51 @@ TEST(Resample, EqualsTorchvisionInEveryByte) {
   }
 }
 
-TEST(PreparePicture, TilesEqualTheIdefics3ProcessorInEveryBit) {
+TEST(PrepareImage, TilesEqualTheIdefics3ProcessorInEveryBit) {
   for (const std::string& row : table_rows("tiled.txt")) {
     SCOPED_TRACE(row);
     TiledSizing sizing;
     Extent size;
-    PictureShape shape;
+    ImageShape shape;
     std::string sha256;
     std::istringstream(row) >> sizing.tile >> sizing.longest_edge >> sizing.split >> size.width >> size.height >>
         shape.rows >> shape.columns >> sha256;
-    shape.view = {sizing.tile, sizing.tile};
+    shape.tile = {sizing.tile, sizing.tile};
     ImageRecipe recipe{sizing, ResamplingFilter::lanczos, kUneven};
-    const Picture picture = prepare_picture(noise(size), recipe, Detail::high);
-    EXPECT_EQ(picture_shape(size, recipe, Detail::high), shape);
-    ASSERT_EQ(picture.shape, shape);
-    EXPECT_EQ(sha256_of(all_patches(picture, sizing.tile)), sha256);
+    const Image image = prepare_image(noise(size), recipe, Detail::high);
+    EXPECT_EQ(image_shape(size, recipe, Detail::high), shape);
+    ASSERT_EQ(image.shape, shape);
+    EXPECT_EQ(sha256_of(all_patches(image, sizing.tile)), sha256);
 
     if (sizing.split) continue;
-    EXPECT_EQ(prepare_picture(noise(size), recipe, Detail::automatic).digest, picture.digest);
+    EXPECT_EQ(prepare_image(noise(size), recipe, Detail::automatic).digest, image.digest);
     std::get<TiledSizing>(recipe.sizing).split = true;
-    EXPECT_EQ(prepare_picture(noise(size), recipe, Detail::low).digest, picture.digest);
+    EXPECT_EQ(prepare_image(noise(size), recipe, Detail::low).digest, image.digest);
   }
 }
 
-TEST(PreparePicture, NativeViewsEqualTheQwenProcessorInEveryBit) {
+TEST(PrepareImage, NativeTilesEqualTheQwenProcessorInEveryBit) {
   for (const std::string& row : table_rows("native.txt")) {
     SCOPED_TRACE(row);
     int patch = 0;
     NativeSizing sizing;
     Extent size;
-    PictureShape shape;
+    ImageShape shape;
     std::string sha256;
     std::istringstream(row) >> patch >> sizing.min_pixels >> sizing.max_pixels >> size.width >> size.height >>
-        shape.view.width >> shape.view.height >> sha256;
+        shape.tile.width >> shape.tile.height >> sha256;
     sizing.multiple = 2 * patch;
     const ImageRecipe recipe{sizing, ResamplingFilter::bicubic, kUneven};
-    const Picture picture = prepare_picture(noise(size), recipe, Detail::high);
-    EXPECT_EQ(picture_shape(size, recipe, Detail::high), shape);
-    ASSERT_EQ(picture.shape, shape);
-    EXPECT_EQ(sha256_of(all_patches(picture, patch)), sha256);
+    const Image image = prepare_image(noise(size), recipe, Detail::high);
+    EXPECT_EQ(image_shape(size, recipe, Detail::high), shape);
+    ASSERT_EQ(image.shape, shape);
+    EXPECT_EQ(sha256_of(all_patches(image, patch)), sha256);
   }
 }
 
-TEST(PictureShape, AutomaticDetailUsesNoMoreTilesThanThePixelsFill) {
+TEST(ImageShape, AutomaticDetailUsesNoMoreTilesThanThePixelsFill) {
   const auto grid = [](Extent size, Detail detail) {
-    const PictureShape shape = picture_shape(size, kSmolVlm, detail);
+    const ImageShape shape = image_shape(size, kSmolVlm, detail);
     return std::pair(shape.columns, shape.rows);
   };
   EXPECT_EQ(grid({512, 300}, Detail::high), std::pair(4, 3));
@@ -100,31 +100,31 @@ TEST(PictureShape, AutomaticDetailUsesNoMoreTilesThanThePixelsFill) {
   EXPECT_EQ(grid({4032, 3024}, Detail::automatic), std::pair(4, 3));
 }
 
-TEST(PreparePicture, AutomaticDetailIsHighForALargePictureAndKeepsASmallOnesPixels) {
+TEST(PrepareImage, AutomaticDetailIsHighForALargeImageAndKeepsASmallOnesPixels) {
   const Bitmap large = noise({200, 120});
-  EXPECT_EQ(prepare_picture(large, kSmallTiles, Detail::automatic).views,
-            prepare_picture(large, kSmallTiles, Detail::high).views);
+  EXPECT_EQ(prepare_image(large, kSmallTiles, Detail::automatic).tiles,
+            prepare_image(large, kSmallTiles, Detail::high).tiles);
   const Bitmap small = noise({16, 16});
-  EXPECT_EQ(prepare_picture(small, kSmallTiles, Detail::automatic).views, std::vector{small});
+  EXPECT_EQ(prepare_image(small, kSmallTiles, Detail::automatic).tiles, std::vector{small});
 }
 
-TEST(PictureShape, LowDetailIsAbout256By256NativePixels) {
-  EXPECT_EQ(picture_shape({4032, 3024}, kQwen, Detail::low).view, (Extent{288, 192}));
-  EXPECT_EQ(picture_shape({1000, 1000}, kQwen, Detail::low).view, (Extent{256, 256}));
-  EXPECT_EQ(picture_shape({4032, 3024}, kQwen, Detail::automatic).view, (Extent{4032, 3008}));
+TEST(ImageShape, LowDetailIsAbout256By256NativePixels) {
+  EXPECT_EQ(image_shape({4032, 3024}, kQwen, Detail::low).tile, (Extent{288, 192}));
+  EXPECT_EQ(image_shape({1000, 1000}, kQwen, Detail::low).tile, (Extent{256, 256}));
+  EXPECT_EQ(image_shape({4032, 3024}, kQwen, Detail::automatic).tile, (Extent{4032, 3008}));
 }
 
-TEST(PictureShape, ANativeRecipeRefusesAnExtremeAspectRatio) {
+TEST(ImageShape, ANativeRecipeRefusesAnExtremeAspectRatio) {
   for (const Extent size : {Extent{2001, 10}, Extent{10, 2001}}) {
-    EXPECT_THAT(testing::error_of([&] { picture_shape(size, kQwen, Detail::low); }),
+    EXPECT_THAT(testing::error_of([&] { image_shape(size, kQwen, Detail::low); }),
                 ::testing::HasSubstr("more than 200 times the other"));
   }
 }
 
-TEST(PreparePicture, TheDigestTellsPixelsShapeAndPreprocessingApart) {
+TEST(PrepareImage, TheDigestTellsPixelsShapeAndPreprocessingApart) {
   std::set<std::array<std::uint8_t, 32>> seen;
   const auto is_new = [&](const Bitmap& bitmap, const ImageRecipe& recipe) {
-    return seen.insert(prepare_picture(bitmap, recipe, Detail::high).digest).second;
+    return seen.insert(prepare_image(bitmap, recipe, Detail::high).digest).second;
   };
   Bitmap bitmap = noise({64, 32});
   EXPECT_TRUE(is_new(bitmap, kSmallTiles));
@@ -145,7 +145,7 @@ TEST(PreparationBytes, CoverDecodingAndTheResultBesideItsSource) {
   EXPECT_EQ(preparation_bytes({{8, 8}, 1 << 30}, kSmolVlm, Detail::high), 1 << 30);
   for (const ImageRecipe& recipe : {kSmolVlm, kQwen}) {
     const Extent size{4032, 3024};
-    const std::size_t least = 3 * size.pixels() + picture_shape(size, recipe, Detail::high).bytes();
+    const std::size_t least = 3 * size.pixels() + image_shape(size, recipe, Detail::high).bytes();
     EXPECT_GT(preparation_bytes({size}, recipe, Detail::high), least);
     EXPECT_LT(preparation_bytes({size}, recipe, Detail::high), 2 * least);
   }

@@ -19,17 +19,17 @@ using quire::testing::error_of;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-KeyChain chain_of(int length, const KeyChain::Scope& scope = {}, const std::vector<ViewSpan>& views = {}) {
+KeyChain chain_of(int length, const KeyChain::Scope& scope = {}, const std::vector<TileSpan>& tiles = {}) {
   std::vector<TokenId> tokens(length);
   std::iota(tokens.begin(), tokens.end(), 0);
-  KeyChain chain(scope, views);
+  KeyChain chain(scope, tiles);
   chain.extend(tokens);
   return chain;
 }
 
 TEST(Keys, DifferWithEverythingThatTheStateDependsOn) {
-  const auto view = [](int begin, std::uint8_t digest) {
-    return ViewSpan{.tokens = {TokenIndex(begin), TokenIndex(begin + 40)}, .digest = {digest}};
+  const auto tile = [](int begin, std::uint8_t digest) {
+    return TileSpan{.tokens = {TokenIndex(begin), TokenIndex(begin + 40)}, .digest = {digest}};
   };
   const TokenIndex end(70);
   const std::set<std::string> names{chain_of(70).key(0, end).name(),
@@ -39,11 +39,11 @@ TEST(Keys, DifferWithEverythingThatTheStateDependsOn) {
                                     chain_of(70, {.tenant = "ab"}).key(0, end).name(),
                                     chain_of(70, {.salt = "ab"}).key(0, end).name(),
                                     chain_of(70, {.tenant = "a", .salt = "b"}).key(0, end).name(),
-                                    chain_of(70, {}, {view(5, 1)}).key(0, end).name(),
-                                    chain_of(70, {}, {view(5, 2)}).key(0, end).name(),
-                                    chain_of(70, {}, {view(6, 1)}).key(0, end).name()};
+                                    chain_of(70, {}, {tile(5, 1)}).key(0, end).name(),
+                                    chain_of(70, {}, {tile(5, 2)}).key(0, end).name(),
+                                    chain_of(70, {}, {tile(6, 1)}).key(0, end).name()};
   EXPECT_EQ(names.size(), 10);
-  EXPECT_EQ(chain_of(200, {}, {view(70, 1)}).key(0, end).name(), chain_of(70).key(0, end).name());
+  EXPECT_EQ(chain_of(200, {}, {tile(70, 1)}).key(0, end).name(), chain_of(70).key(0, end).name());
 }
 
 TEST(Records, AnyChangedByteOrLengthOrKeyIsRefused) {

@@ -121,12 +121,13 @@ void FakeDevice::run_attention(const Batch& batch, const BatchEntry& entry, cons
   for (int row = 0; row < entry.tokens.size(); ++row) cell(entry.tokens.begin + row) = states[row];
   for (int row = 0; row < entry.tokens.size(); ++row) {
     const TokenIndex query = entry.tokens.begin + row;
-    states[row] = mix(states[row], read(group.reach.pinned(query), true) + read(group.reach.recent(query), false));
+    states[row] = mix(states[row],
+                      read(group.attention_span.pinned(query), true) + read(group.attention_span.recent(query), false));
   }
 }
 
 std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> tokens, std::uint64_t owner,
-                                                       std::span<const ViewSpan> tiles) const {
+                                                       std::span<const TileSpan> tiles) const {
   std::vector<std::uint64_t> states;
   Position next;
   while (states.size() < tokens.size()) {
@@ -152,7 +153,7 @@ std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> 
 }
 
 std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens, std::uint64_t owner,
-                                                std::span<const ViewSpan> tiles) const {
+                                                std::span<const TileSpan> tiles) const {
   const int length = static_cast<int>(tokens.size());
   std::vector<std::uint64_t> states = expected_inputs(tokens, owner, tiles);
   for (const RecurrentState& layer : recurrent_) {
@@ -160,7 +161,7 @@ std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens,
     for (std::uint64_t& state : states) state = recur(pieces, state);
   }
   for (const LayerPlace& layer : layout_.layers) {
-    const auto [window, bound] = layout_.groups[layer.group].reach;
+    const auto [window, bound] = layout_.groups[layer.group].attention_span;
     const std::vector<std::uint64_t> keys = states;
     for (int query = 0; query < length; ++query) {
       std::uint64_t sum = 0;

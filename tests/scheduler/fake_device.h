@@ -30,7 +30,7 @@ class FakeDevice {
 
   /// What `run` must give for these tokens, worked out with no pages and a dense mask.
   std::vector<std::uint64_t> expected(std::span<const TokenId> tokens, std::uint64_t owner,
-                                      std::span<const ViewSpan> tiles = {}) const;
+                                      std::span<const TileSpan> tiles = {}) const;
 
   void poison(BlockId block);
 
@@ -43,7 +43,7 @@ class FakeDevice {
 
   std::uint64_t& feature_cell(const Batch& batch, std::size_t page, int slot);
   std::vector<std::uint64_t> expected_inputs(std::span<const TokenId> tokens, std::uint64_t owner,
-                                             std::span<const ViewSpan> tiles) const;
+                                             std::span<const TileSpan> tiles) const;
   void run_attention(const Batch& batch, const BatchEntry& entry, const LayerPlace& layer,
                      std::span<std::uint64_t> states);
   void run_recurrent(const Batch& batch, const BatchEntry& entry, int layer, std::span<std::uint64_t> states);

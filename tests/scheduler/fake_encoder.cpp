@@ -8,9 +8,9 @@ namespace quire::testing {
 
 void FakeEncoder::run(const EncoderPiece& piece, std::uint64_t owner) {
   if (piece.stage == 0 && piece.first == 0) {
-    for (std::vector<std::uint64_t>& stage : work_) stage.assign(piece.view.tokens.size(), kPoison);
+    for (std::vector<std::uint64_t>& stage : work_) stage.assign(piece.tile.tokens.size(), kPoison);
   }
-  std::uint64_t input = std::accumulate(piece.view.digest.begin(), piece.view.digest.end(), owner, mix);
+  std::uint64_t input = std::accumulate(piece.tile.digest.begin(), piece.tile.digest.end(), owner, mix);
   if (piece.stage > 0)
     input = std::accumulate(work_[piece.stage - 1].begin(), work_[piece.stage - 1].end(), input, mix);
   for (int token = piece.first; token < piece.first + piece.count; ++token) {
@@ -18,7 +18,7 @@ void FakeEncoder::run(const EncoderPiece& piece, std::uint64_t owner) {
   }
 }
 
-std::vector<std::uint64_t> FakeEncoder::expected(const ViewSpan& tile, std::uint64_t owner) const {
+std::vector<std::uint64_t> FakeEncoder::expected(const TileSpan& tile, std::uint64_t owner) const {
   FakeEncoder fresh(static_cast<int>(work_.size()));
   for (int stage = 0; stage < std::ssize(work_); ++stage) fresh.run({tile, stage, 0, tile.tokens.size()}, owner);
   return fresh.work_.back();

@@ -19,7 +19,7 @@ class FakeEncoder {
   std::uint64_t feature(int token) const { return work_.back().at(token); }
 
   /// A tile's features, from one piece for each stage on a new encoder.
-  std::vector<std::uint64_t> expected(const ViewSpan& tile, std::uint64_t owner) const;
+  std::vector<std::uint64_t> expected(const TileSpan& tile, std::uint64_t owner) const;
 
  private:
   std::vector<std::vector<std::uint64_t>> work_;  ///< [stages][tokens]

@@ -33,7 +33,7 @@ struct Client {
   /// Its tokens, with the tiles as a conversation spells them.
   std::vector<TokenId> spelling() const {
     std::vector<TokenId> spelled = cached.tokens;
-    for (const ViewSpan& tile : cached.tiles) {
+    for (const TileSpan& tile : cached.tiles) {
       std::fill_n(spelled.begin() + tile.tokens.begin.value(), tile.tokens.size(), ~TokenId{tile.digest.back()});
     }
     return spelled;
@@ -212,9 +212,9 @@ class Simulation {
 
   void note_piece(const EncoderPiece& piece, std::uint64_t owner) {
     require(piece.count > 0 && piece.count <= world_.vision.piece_tokens(), "a piece overflows its buffers");
-    if (piece.stage + 1 < std::ssize(world_.vision.stages) || piece.first + piece.count < piece.view.tokens.size())
+    if (piece.stage + 1 < std::ssize(world_.vision.stages) || piece.first + piece.count < piece.tile.tokens.size())
       return;
-    const bool is_new = encoded_.emplace(owner, piece.view.digest.back()).second;
+    const bool is_new = encoded_.emplace(owner, piece.tile.digest.back()).second;
     require(is_new || !world_.roomy || !world_.reuse, "a tile was encoded twice");
   }
 

@@ -35,8 +35,8 @@ struct World {
   }
 
   /// What is left of a tile that has been cut short becomes text.
-  std::vector<ViewSpan> find_tiles(std::span<TokenId> tokens) const {
-    std::vector<ViewSpan> tiles;
+  std::vector<TileSpan> find_tiles(std::span<TokenId> tokens) const {
+    std::vector<TileSpan> tiles;
     for (int at = 0; at < std::ssize(tokens); ++at) {
       if (tokens[at] >= 0) continue;
       const int tile = ~tokens[at];
@@ -45,7 +45,7 @@ struct World {
         tokens[at] = vision.token;
         continue;
       }
-      tiles.push_back({.tokens = {TokenIndex(at), TokenIndex(at + size)}, .grid = grids[tile], .view = tile % 2});
+      tiles.push_back({.tokens = {TokenIndex(at), TokenIndex(at + size)}, .grid = grids[tile], .index = tile % 2});
       tiles.back().digest.back() = tile;
       at += size - 1;
     }

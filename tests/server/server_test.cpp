@@ -150,7 +150,7 @@ class VisionServerTest : public ServerTest {
   VisionServerTest() : ServerTest("models/qwen3_5_vision") {}
 };
 
-TEST_F(VisionServerTest, RepliesAreUndisturbedByClientsThatLeaveWhileTheirPicturesLoad) {
+TEST_F(VisionServerTest, RepliesAreUndisturbedByClientsThatLeaveWhileTheirImagesLoad) {
   std::string url = "data:,";
   const Mapping file = map_file(testing::fixture("images/plain.png"));
   for (const unsigned char byte : std::span(file.as<const char>(), file.size())) url += fmt::format("%{:02x}", byte);

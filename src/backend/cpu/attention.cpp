@@ -36,7 +36,7 @@ class Attention::Layer {
   /// The block at the end of an entry's first segment, if all its tokens see that. Entries with the same one share it.
   std::optional<BlockId> opening(const BatchEntry& entry) const {
     if (entry.tokens.begin < TokenIndex(kSegmentTokens)) return std::nullopt;
-    if (group_.reach.recent(entry.tokens.end - 1).begin > TokenIndex(0)) return std::nullopt;
+    if (group_.attention_span.recent(entry.tokens.end - 1).begin > TokenIndex(0)) return std::nullopt;
     const KvLayout& layout = owner_.pool_.layout();
     return batch_.block(entry, layout, layout.layers[layer_], kSegmentPages - 1);
   }
@@ -122,7 +122,7 @@ class Attention::Layer {
   TokenRange visible(const Query& query, bool pinned) const {
     if (inputs_.all_see && !pinned) return *inputs_.all_see;
     const TokenIndex index = query.entry->tokens.begin + query.token;
-    return pinned ? group_.reach.pinned(index) : group_.reach.recent(index);
+    return pinned ? group_.attention_span.pinned(index) : group_.attention_span.recent(index);
   }
 
   void prepare(const Task& task, bool pinned, Scratch& scratch) const {

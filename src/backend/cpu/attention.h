@@ -22,7 +22,7 @@ class Attention {
     Rows pinned_queries;
     float scale = 1;
     const float* sinks = nullptr;
-    std::optional<TokenRange> all_see;  ///< In place of the layer's reach.
+    std::optional<TokenRange> all_see;  ///< In place of the layer's attention span.
   };
 
   Attention(const Kernels& kernels, ThreadPool& threads, const Pool& pool);

@@ -7,11 +7,11 @@
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/buffers.h"
+#include "backend/cpu/encoder_tile.h"
 #include "backend/cpu/experts.h"
 #include "backend/cpu/head_products.h"
 #include "backend/cpu/latent_attention.h"
 #include "backend/cpu/recurrence.h"
-#include "backend/cpu/views.h"
 #include "backend/cpu/weight_arena.h"
 #include "base/error.h"
 
@@ -71,7 +71,8 @@ class CpuBackend final : public Backend {
     if (!program_.encoder) return;
     std::vector<Rows> features;
     for (const BufferId set : program_.encoder->features) features.push_back(buffers_->whole(set));
-    views_ = std::make_unique<Views>(kernels_, threads_, cache_->pool, *program_.encoder, std::move(features));
+    encoder_tile_ =
+        std::make_unique<EncoderTile>(kernels_, threads_, cache_->pool, *program_.encoder, std::move(features));
   }
 
   Fence submit(const Step& step) override {
@@ -81,7 +82,7 @@ class CpuBackend final : public Backend {
     attention_time_ = {};
     const Batch& batch = step.batch;
     if (batch.piece) run(program_.encoder->stages[batch.piece->stage]);
-    if (!batch.saves.empty()) views_->save_features(batch);
+    if (!batch.saves.empty()) encoder_tile_->save_features(batch);
     const Duration encoder_time = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
     if (batch.rows() > 0) run(program_.operations);
@@ -120,9 +121,9 @@ class CpuBackend final : public Backend {
 
   Rows rows(BufferId id) const { return buffers_->of_step(*step_, id); }
 
-  Rows rows(const View& view) const {
-    const Rows whole = rows(view.buffer);
-    return {whole.data + view.offset, whole.count, view.width, whole.stride};
+  Rows rows(const ColumnSlice& slice) const {
+    const Rows whole = rows(slice.buffer);
+    return {whole.data + slice.offset, whole.count, slice.width, whole.stride};
   }
 
   const float* floats(std::optional<VectorId> id) const { return id ? vectors_[id->value()].data() : nullptr; }
@@ -302,10 +303,10 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void run(const op::StorePatches& store) { views_->store(piece(), rows(store.keys), rows(store.values)); }
+  void run(const op::StorePatches& store) { encoder_tile_->store(piece(), rows(store.keys), rows(store.values)); }
 
   void run(const op::AttendPatches& attend) {
-    views_->attend(piece(), rows(attend.queries), attend.scale, rows(attend.out));
+    encoder_tile_->attend(piece(), rows(attend.queries), attend.scale, rows(attend.out));
   }
 
   void run(const op::MergePatches& merge) {
@@ -318,7 +319,7 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void run(const op::TakeFeatures& take) { views_->take_features(step_->batch, take, rows(take.out)); }
+  void run(const op::TakeFeatures& take) { encoder_tile_->take_features(step_->batch, take, rows(take.out)); }
 
   void run(const op::SelectOutputs& select) {
     const Rows in = rows(select.in);
@@ -337,7 +338,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Cache> cache_;
   Program program_;
   std::unique_ptr<Buffers> buffers_;
-  std::unique_ptr<Views> views_;
+  std::unique_ptr<EncoderTile> encoder_tile_;
   std::vector<float> blended_;
 
   const Step* step_ = nullptr;  ///< The one being run.

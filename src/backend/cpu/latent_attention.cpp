@@ -33,10 +33,10 @@ class LatentAttention::Sight {
     bool pinned = false;
   };
 
-  Sight(const Batch& batch, int row, const Reach& reach, const std::optional<Rows>& chosen)
+  Sight(const Batch& batch, int row, const AttentionSpan& attention_span, const std::optional<Rows>& chosen)
       : token_(batch, row),
-        pinned_(reach.pinned(token_.index)),
-        recent_(reach.recent(token_.index)),
+        pinned_(attention_span.pinned(token_.index)),
+        recent_(attention_span.recent(token_.index)),
         count_(pinned_.size() + recent_.size()),
         pinned_count_(pinned_.size()) {
     if (!chosen || count_ <= chosen->width) return;
@@ -96,7 +96,7 @@ class LatentAttention::Layer {
   }
 
   const RowsJob& shape() const { return shape_; }
-  Sight sight(int row) const { return {batch_, row, group_.reach, chosen_}; }
+  Sight sight(int row) const { return {batch_, row, group_.attention_span, chosen_}; }
 
   RowsJob job(int row, const Sight& sight, Sight::Segment segment, int thread) const {
     Scratch& scratch = owner_.scratch_[thread];

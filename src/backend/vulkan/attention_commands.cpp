@@ -1,4 +1,4 @@
-// The part of Compiler for paged layers: heads, latent rows and a view's patches, which all share their kernels.
+// The part of Compiler for paged layers: heads, latent rows and a tile's patches, which all share their kernels.
 
 #include <algorithm>
 
@@ -72,9 +72,9 @@ struct ChoiceArguments {
 
 /// Only a latent query has two parts; a head's is given as both.
 struct Compiler::Queries {
-  View first;
-  View second;
-  std::optional<View> pinned_second;
+  ColumnSlice first;
+  ColumnSlice second;
+  std::optional<ColumnSlice> pinned_second;
   float scale = 1;
 };
 
@@ -84,11 +84,11 @@ class Compiler::PagedLayer {
     const KvLayout& layout = layer ? parts.layout : parts.workspace.patch_layout();
     place_ = layout.layers[layer.value_or(0)];
     group_ = layout.groups[place_.group];
-    const Reach& reach = group_.reach;
-    most_keys_ = std::min({parts.capacity.context, reach.window, reach.bound.size});
+    const AttentionSpan& attention_span = group_.attention_span;
+    most_keys_ = std::min({parts.capacity.context, attention_span.window, attention_span.bound.size});
     if (layer) return;
     place_.group = static_cast<int>(parts.layout.groups.size());
-    most_keys_ = parts.capacity.view_tokens * parts.program.encoder->token_patches;
+    most_keys_ = parts.capacity.tile_tokens * parts.program.encoder->token_patches;
   }
 
   bool is_latent() const { return group_.kv_heads == 0; }
@@ -129,7 +129,7 @@ class Compiler::PagedLayer {
   int most_keys_ = 0;
 };
 
-Command Compiler::store(std::optional<int> layer, View first, View second) {
+Command Compiler::store(std::optional<int> layer, ColumnSlice first, ColumnSlice second) {
   const PagedLayer paged(parts_, layer);
   return [=, kernel = parts_.pipelines.get("store", paged.constants())](const Recording& step) {
     step.run(kernel, StoreArguments{paged.in(step), step.rows(first), step.rows(second)},
@@ -156,7 +156,7 @@ Command Compiler::prepare_queries(const PagedLayer& layer, const Queries& querie
   parts_.workspace.reserve(Scratch::queries, floats);
   if (queries.pinned_second) parts_.workspace.reserve(Scratch::pinned_queries, floats);
   return [=, kernel = parts_.pipelines.get("queries", layer.constants())](const Recording& step) {
-    const auto prepare = [&](const View& second, Scratch to) {
+    const auto prepare = [&](const ColumnSlice& second, Scratch to) {
       const QueryArguments arguments{step.rows(layer.is_latent() ? queries.first : second), step.rows(second),
                                      step.at(to), queries.scale};
       step.pipelines.dispatch(step.buffer, kernel, arguments, {heads, step.count(second.buffer)});

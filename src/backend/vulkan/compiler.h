@@ -38,9 +38,9 @@ class Compiler {
   struct Queries;
 
   // In row_commands.cpp.
-  Command elements(View inputs, View outputs, int kind, Activation activation, float factor,
-                   std::optional<View> others);
-  Command norm(View in, View out, VectorId weight, std::optional<VectorId> bias, float epsilon);
+  Command elements(ColumnSlice inputs, ColumnSlice outputs, int kind, Activation activation, float factor,
+                   std::optional<ColumnSlice> others);
+  Command norm(ColumnSlice in, ColumnSlice out, VectorId weight, std::optional<VectorId> bias, float epsilon);
   Command table_rows(MatrixId table, BufferId out, std::optional<float> scale);
   Command features(int set, std::optional<BufferId> out, bool accumulate);
   Command command(const op::Embed& embed);
@@ -63,8 +63,8 @@ class Compiler {
   Command command(const op::HeadMatMul& product);
   Command command(const op::Experts& experts);
 
-  // In attention_commands.cpp. A layer's number is none for a view's patches.
-  Command store(std::optional<int> layer, View first, View second);
+  // In attention_commands.cpp. A layer's number is none for a tile's patches.
+  Command store(std::optional<int> layer, ColumnSlice first, ColumnSlice second);
   Command prepare_queries(const PagedLayer& layer, const Queries& queries);
   Command attend(std::optional<int> number, const Queries& queries, BufferId out, std::optional<BufferId> chosen,
                  std::optional<VectorId> sinks);
@@ -80,7 +80,7 @@ class Compiler {
   Command command(const op::Convolve& convolve);
   Command command(const op::DeltaRule& rule);
 
-  View whole(BufferId buffer) const { return {buffer, 0, parts_.program.buffers[buffer.value()].width}; }
+  ColumnSlice whole(BufferId buffer) const { return {buffer, 0, parts_.program.buffers[buffer.value()].width}; }
 
   Parts parts_;
   std::vector<AttentionShape> shapes_;

@@ -64,9 +64,9 @@ struct Recording {
   /// The rows that this step has of a buffer.
   int count(BufferId id) const { return step_rows(program, program.buffers[id.value()], batch).count; }
   Rows rows(BufferId id) const;
-  Rows rows(const View& view) const { return rows(view.buffer).columns(view.offset, view.width); }
+  Rows rows(const ColumnSlice& slice) const { return rows(slice.buffer).columns(slice.offset, slice.width); }
 
-  /// From the start of a view, whatever the step's piece.
+  /// From the start of a tile, whatever the step's piece.
   Rows all_rows(BufferId id) const;
 
   /// What follows sees what it wrote.

@@ -70,8 +70,8 @@ std::vector<Command> Compiler::compile(const std::vector<Operation>& operations)
   return commands;
 }
 
-Command Compiler::elements(View inputs, View outputs, int kind, Activation activation, float factor,
-                           std::optional<View> others) {
+Command Compiler::elements(ColumnSlice inputs, ColumnSlice outputs, int kind, Activation activation, float factor,
+                           std::optional<ColumnSlice> others) {
   return [=, kernel = parts_.pipelines.get("elements")](const Recording& step) {
     const ElementsArguments arguments{step.rows(inputs),
                                       step.rows(others.value_or(outputs)),
@@ -113,7 +113,7 @@ Command Compiler::command(const op::MergePatches& merge) {
   return elements(whole(merge.in), whole(merge.out), ElementsArguments::merge, {}, 1, {});
 }
 
-Command Compiler::norm(View in, View out, VectorId weight, std::optional<VectorId> bias, float epsilon) {
+Command Compiler::norm(ColumnSlice in, ColumnSlice out, VectorId weight, std::optional<VectorId> bias, float epsilon) {
   const int width = parts_.weights.size(weight);
   const std::uint32_t side = width > 512 ? 16 : 8;
   return [=, kernel = parts_.pipelines.get("norm", {side * side, side}), weights = parts_.weights.address(weight),
@@ -172,7 +172,7 @@ Command Compiler::features(int set, std::optional<BufferId> out, bool accumulate
   const int block_floats = static_cast<int>(parts_.layout.block_bytes / sizeof(float));
   return [=, kernel = parts_.pipelines.get("features")](const Recording& step) {
     const Tables::Moves& moves = out ? step.tables.features : step.tables.saves;
-    // A step's rows always fit one grid, but a whole view is saved at once.
+    // A step's rows always fit one grid, but a whole tile is saved at once.
     for (int first = 0; first < moves.count; first += Grid::kLongestSide) {
       const FeatureArguments arguments{step.all_rows(sets[set]),
                                        out ? step.rows(*out) : Rows(),

@@ -74,18 +74,18 @@ void Tables::add_sights(const Setup& setup, const Batch& batch) {
   group_sights_.resize(setup.layout.groups.size() + 1);
   for (std::vector<Sight>& rows : group_sights_) rows.clear();
   for (std::size_t group = 0; group < setup.layout.groups.size(); ++group) {
-    const Reach& reach = setup.layout.groups[group].reach;
+    const AttentionSpan& attention_span = setup.layout.groups[group].attention_span;
     for (const BatchEntry& entry : batch.entries) {
       const PageTable& table = batch.tables[entry.first_table + group];
       for (TokenIndex index = entry.tokens.begin; index < entry.tokens.end; index = index + 1) {
-        const TokenRange pinned = reach.pinned(index);
-        group_sights_[group].push_back({static_cast<int>(table.first_block), table.span, index, reach.recent(index),
-                                        pinned.empty() ? TokenRange() : pinned});
+        const TokenRange pinned = attention_span.pinned(index);
+        group_sights_[group].push_back({static_cast<int>(table.first_block), table.span, index,
+                                        attention_span.recent(index), pinned.empty() ? TokenRange() : pinned});
       }
     }
   }
   if (const std::optional<EncoderPiece>& piece = batch.piece) {
-    const TokenRange all{TokenIndex(0), TokenIndex(piece->view.tokens.size() * setup.token_patches)};
+    const TokenRange all{TokenIndex(0), TokenIndex(piece->tile.tokens.size() * setup.token_patches)};
     for (int patch = 0; patch < piece->count * setup.token_patches; ++patch) {
       group_sights_.back().push_back({.index = TokenIndex(piece->first * setup.token_patches + patch), .recent = all});
     }

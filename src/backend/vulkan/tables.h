@@ -17,7 +17,7 @@ inline constexpr int kTaskRows = 8;
 
 /// What decides how an attention is cut into tasks. Layers of one shape share the work of cutting.
 struct AttentionShape {
-  int group = 0;           ///< The one after the layout's last stands for a view's patches.
+  int group = 0;           ///< The one after the layout's last stands for a tile's patches.
   int partial_floats = 0;  ///< For one row and one segment.
   int chosen = 0;          ///< By an indexer; or 0.
 

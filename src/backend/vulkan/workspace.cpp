@@ -13,7 +13,7 @@ Workspace::Workspace(Device& device, const Program& program, const Capacity& cap
   }
   if (!program.encoder) return;
   patch_layout_ = KvLayout::plan({&program.encoder->attention, 1}, 16, {});
-  patch_pages_ = pages_before(TokenIndex(capacity.view_tokens * program.encoder->token_patches));
+  patch_pages_ = pages_before(TokenIndex(capacity.tile_tokens * program.encoder->token_patches));
 }
 
 int Workspace::most_rows(BufferId buffer) const {

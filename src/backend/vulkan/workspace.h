@@ -23,14 +23,14 @@ enum class Scratch {
 };
 inline constexpr int kScratchKinds = static_cast<int>(Scratch::expert_results) + 1;
 
-/// The device's memory for a program's buffers, its scratch, and the keys and values of a view's patches.
+/// The device's memory for a program's buffers, its scratch, and the keys and values of a tile's patches.
 class Workspace {
  public:
   Workspace(Device& device, const Program& program, const Capacity& capacity);
 
   int most_rows(BufferId buffer) const;
 
-  /// Of a view's patches, as a sequence with one layer. It has no groups without an encoder.
+  /// Of a tile's patches, as a sequence with one layer. It has no groups without an encoder.
   const KvLayout& patch_layout() const { return patch_layout_; }
 
   // Before `allocate`.

@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/bell.h"
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/lines.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/wakeup.h"
 #include "cli/batch/results.h"
 #include "cli/load.h"
 #include "cli/signals.h"
@@ -84,7 +84,7 @@ class BatchLine {
   bool is_open() const { return responder_.has_value(); }
 
   /// Starts the line, or goes on with it. One that finds no room beside others is closed, to be started again.
-  void poll(Pipeline& pipeline, Bell& bell, bool may_be_crowded) {
+  void poll(Pipeline& pipeline, Wakeup& wakeup, bool may_be_crowded) {
     try {
       if (!responder_) {
         is_crowded_ = may_be_crowded;
@@ -92,7 +92,7 @@ class BatchLine {
         memory->set_buffers(body_.size());
         responder_.emplace(
             pipeline, *endpoint_,
-            Submission{.memory = std::move(memory), .body = body_, .id = id_, .wake = [&bell] { bell.ring(); }});
+            Submission{.memory = std::move(memory), .body = body_, .id = id_, .wake = [&wakeup] { wakeup.notify(); }});
       }
       reply_ = responder_->poll();
       if (!reply_) return;
@@ -161,7 +161,7 @@ struct BatchProgress {
 };
 
 /// Answers the requests that have no row yet, many at once, until a signal comes. Saves each row as soon as it ends.
-void run_batch(Pipeline& pipeline, Bell& bell, std::span<const BatchRequest> requests, BatchResults& results,
+void run_batch(Pipeline& pipeline, Wakeup& wakeup, std::span<const BatchRequest> requests, BatchResults& results,
                BatchProgress& progress) {
   // Fewer lines are opened at once after one has found no room, and more again as others end.
   const int most_open = 2 * pipeline.model.engine.info().max_num_seqs;
@@ -178,7 +178,7 @@ void run_batch(Pipeline& pipeline, Bell& bell, std::span<const BatchRequest> req
     for (BatchLine& line : lines) {
       if (line.is_done() || (!line.is_open() && (open >= room || has_changed))) continue;
       if (!line.is_open()) ++open;
-      line.poll(pipeline, bell, room > 1);
+      line.poll(pipeline, wakeup, room > 1);
       if (line.is_open()) continue;
       --open;
       room = line.is_done() ? std::min(room + 1, most_open) : std::max(open, 1);
@@ -190,7 +190,7 @@ void run_batch(Pipeline& pipeline, Bell& bell, std::span<const BatchRequest> req
       return line.is_done();
     });
     progress.done += ended;
-    if (!has_changed && ended == 0) bell.wait_for(std::chrono::milliseconds(100));
+    if (!has_changed && ended == 0) wakeup.wait_for(std::chrono::milliseconds(100));
     if (progress.done > shown && system_clock().elapsed() - shown_at >= std::chrono::seconds(1)) {
       log::info("{}", progress.text());
       shown = progress.done;
@@ -212,7 +212,7 @@ void generate_batch(const GenerateSettings& settings) {
   BatchResults results(settings.output, settings.resume ? resume : settings.overwrite ? overwrite : refuse, requests);
   return_large_buffers();
   const std::unique_ptr<ChatModel> model = load(settings);
-  Bell bell;  // The pipeline's workers ring it until they have gone.
+  Wakeup wakeup;  // The pipeline's workers ring it until they have gone.
   Pipeline pipeline{*model, {.model_name = settings.name}};
 
   BatchProgress progress{.total = requests.size()};
@@ -221,7 +221,7 @@ void generate_batch(const GenerateSettings& settings) {
   // A second signal ends the process at once.
   for (const int signal : {SIGINT, SIGTERM}) note_signal(signal, SA_RESTART | SA_RESETHAND);
   results.begin();
-  run_batch(pipeline, bell, requests, results, progress);
+  run_batch(pipeline, wakeup, requests, results, progress);
   results.finish();
   if (progress.done < progress.total) {
     fail(ErrorKind::unavailable, "stopped when {}{}", progress.text(),

@@ -92,7 +92,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
                });
   flags.count("--max-num-seqs", options.max_num_seqs, "Sequences that run at once [chosen at start-up]");
   flags.count("--prefill-step-size", options.prefill_step_size, "Prompt tokens in one step [chosen by measurement]");
-  flags.choice("--speculate", {"off", "lookup"}, "Guess ahead from a request's own text; it changes no reply [lookup]",
+  flags.choice("--speculate", {"off", "lookup"}, "Speculative decoding by prompt lookup; it changes no reply [lookup]",
                [&options](std::size_t index) { options.speculate = index == 0 ? Speculate::off : Speculate::lookup; });
   flags.needless("--continuous-batching", "batching");
   add_cache_flags(command, options);
@@ -111,7 +111,7 @@ void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions
   flags.text("--chat-template-kwargs", "JSON", chat.variables, "An object of variables for the template");
 }
 
-void add_image_limits(Flags& flags, media::PictureOptions& options) {
+void add_image_limits(Flags& flags, media::ImageOptions& options) {
   flags.count("--max-images", options.max_images, fmt::format("In one request [{}]", options.max_images));
   flags.count("--max-image-tokens", options.max_image_tokens, "Scale a larger image down to this many [the model's]");
   flags.size("--max-image-memory", options.max_image_memory,

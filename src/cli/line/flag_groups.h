@@ -26,7 +26,7 @@ CLI::Option* add_device_list(CLI::App& command);
 void add_projector_flags(CLI::App& command, EngineOptions& options);
 void add_engine_flags(CLI::App& command, EngineOptions& options);
 void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions& chat);
-void add_image_limits(Flags& flags, media::PictureOptions& options);
+void add_image_limits(Flags& flags, media::ImageOptions& options);
 
 /// It has a file of its own, the only one here that uses the server.
 void add_serve(CLI::App& app);

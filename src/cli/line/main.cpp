@@ -25,7 +25,7 @@ std::vector<CLI::Option*> add_session_flags(CLI::App& command, SessionSettings& 
       flags.number("--seed", settings.seed, Seed::min(), Seed::max(), "The same seed gives the same reply [random]"),
       images.choice("--detail", {"low", "high", "auto"}, "How much of each the model sees [auto]",
                     [&settings](std::size_t index) { settings.detail = static_cast<Detail>(index); })};
-  add_image_limits(images, settings.pictures);
+  add_image_limits(images, settings.images);
   add_reply_flags(command, settings.sampling, settings.chat);
   add_engine_flags(command, settings.engine);
   return own;

@@ -27,7 +27,7 @@ inline void refuse_unsupported(const Field& object, std::span<const Unsupported>
     const std::string reason = harmless[0].empty()
                                    ? "is not supported; leave it out"
                                    : fmt::format("is not supported with this value; use {}", harmless[0]);
-    field.reject(instead.empty() ? reason : fmt::format("{}. In its place there is {}", reason, instead));
+    field.reject(instead.empty() ? reason : fmt::format("{}. Use {} instead", reason, instead));
   }
 }
 

@@ -66,7 +66,7 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
 }
 
 /// vLLM's `kv_transfer_params`: a router asks one worker to prefill, and passes what that answers on to another.
-void read_handover(const Field& parameters, Request& request) {
+void read_handover(const Field& parameters, EngineRequest& request) {
   request.hands_over = parameters["do_remote_decode"].boolean().value_or(false);
   if (!parameters["do_remote_prefill"].boolean().value_or(false)) return;
   request.prefilled_by = {parameters["remote_host"].optional_string().value_or("").substr(0, 256),
@@ -87,7 +87,7 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults) {
   options.include_reasoning =
       body["include_reasoning"].boolean().value_or(true) && !body["reasoning"]["exclude"].boolean().value_or(false);
 
-  Request& request = options.request;
+  EngineRequest& request = options.request;
   request.sampling = read_sampling(body, defaults);
   const Sampling& sampling = request.sampling;
   refuse_unsupported(body, kForeignInGeneration);

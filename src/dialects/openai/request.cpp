@@ -47,7 +47,7 @@ void require_function(const Field& type) {
   if (type && type.string() != "function") type.reject_unsupported("function");
 }
 
-void read_picture(const Field& part, Conversation& conversation) {
+void read_image(const Field& part, Conversation& conversation) {
   const Field image = part["image_url"];
   const Field url = image.required().is_string() ? image : image["url"];
   const Field detail = !image.is_string() && image["detail"] ? image["detail"] : part["detail"];
@@ -61,7 +61,7 @@ void read_content(const Field& content, Conversation& conversation) {
     } else if (const std::string type = part["type"].string(); type == "text" || type == "refusal") {
       conversation.append_text(part[type].string());
     } else if (type == "image_url") {
-      read_picture(part, conversation);
+      read_image(part, conversation);
     } else {
       part["type"].reject_unsupported("text or image_url");
     }
@@ -105,7 +105,7 @@ void read_tools(const Field& body, Conversation& conversation) {
   conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr, std::move(named));
 }
 
-ReplyOptions read_reply_options(const Field& body, const Request& request) {
+ReplyOptions read_reply_options(const Field& body, const EngineRequest& request) {
   return {.stream = body["stream"].boolean().value_or(false),
           .include_usage = body["stream_options"]["include_usage"].boolean().value_or(false),
           .logprobs = request.logprobs.has_value(),
@@ -128,7 +128,7 @@ Conversation read_conversation(const Field& body) {
 ParsedRequest read_chat(const Field& body, const Sampling& defaults) {
   refuse_unsupported(body, kUnsupportedInReplies);
   ParsedRequest chat{read_conversation(body), read_generation(body, defaults)};
-  Request& request = chat.generation.request;
+  EngineRequest& request = chat.generation.request;
   request.max_tokens = read_max_tokens(max_tokens_field(body), 1);
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   if (body["logprobs"].boolean().value_or(false)) {
@@ -158,7 +158,7 @@ ParsedRequest read_completion(const Field& body, const Sampling& defaults) {
   }
   if (prompts.empty()) prompt.reject("must not be an empty list");
   GenerationOptions options = read_generation(body, defaults);
-  Request& request = options.request;
+  EngineRequest& request = options.request;
   const Field most = max_tokens_field(body);
   request.max_tokens = most ? read_max_tokens(most, 0) : std::max(kDefaultCompletionTokens, request.min_tokens);
   if (prompts.size() * options.choices > kMaxSequences) {

@@ -30,7 +30,7 @@ Field parse_body(std::string_view text, Pipeline& pipeline) {
   return body;
 }
 
-std::vector<TokenId> tokens_of(ParsedRequest& request, std::span<const media::PictureFile> files,
+std::vector<TokenId> tokens_of(ParsedRequest& request, std::span<const media::ImageFile> files,
                                const PromptBuilder& builder) {
   if (request.conversation) return builder.encode(*request.conversation, media::shapes_of(files)).tokens;
   RawPrompt& raw = request.raw_prompts.front();
@@ -86,9 +86,9 @@ void Preparation::read(Draft& draft, const std::stop_token& stop) {
   }
   if (std::optional<Conversation>& conversation = draft.request.conversation) {
     if (!conversation->thinking.budget) conversation->thinking.budget = pipeline_.options.reasoning_budget;
-    const std::vector<PicturePart>& images = conversation->pictures;
+    const std::vector<ImagePart>& images = conversation->images;
     pipeline_.model.images.admit(images);
-    if (!std::ranges::all_of(images, [](const PicturePart& image) { return media::is_data_url(*image.url); })) {
+    if (!std::ranges::all_of(images, [](const ImagePart& image) { return media::is_data_url(*image.url); })) {
       next_ = Stage{Pool::downloads, &Preparation::download_images};
       return;
     }
@@ -98,7 +98,7 @@ void Preparation::read(Draft& draft, const std::stop_token& stop) {
 }
 
 void Preparation::download_images(Draft& draft, const std::stop_token& stop) {
-  draft.files = pipeline_.model.images.fetch(draft.request.conversation->pictures, stop);
+  draft.files = pipeline_.model.images.fetch(draft.request.conversation->images, stop);
   next_ = Stage{Pool::compute, &Preparation::build_prompts};
 }
 
@@ -119,13 +119,13 @@ void Preparation::build_prompts(Draft& draft, const std::stop_token& /*stop*/) {
 }
 
 void Preparation::decode_images(Draft& draft, const std::stop_token& stop) {
-  const media::PictureOwner owner{submission_.tenant, draft.request.generation.request.cache_salt};
-  draft.prompts.front().pictures = pipeline_.model.images.prepare(std::exchange(draft.files, {}), owner, stop);
+  const media::ImageOwner owner{submission_.tenant, draft.request.generation.request.cache_salt};
+  draft.prompts.front().images = pipeline_.model.images.prepare(std::exchange(draft.files, {}), owner, stop);
   submit(draft);
 }
 
 void Preparation::submit(Draft& draft) {
-  Request& request = draft.request.generation.request;
+  EngineRequest& request = draft.request.generation.request;
   request.tenant = submission_.tenant;
   request.label = submission_.id;
   const bool has_key = pipeline_.options.has_peer_key;

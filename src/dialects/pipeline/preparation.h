@@ -13,8 +13,8 @@ struct OpenReply {
   std::string text;  ///< Written, and not yet sent.
 };
 
-/// Takes a request from its body to the engine: read, download images, build prompts, decode images, submit. It pauses
-/// where a stage needs another pool than the last, so a request without images has one stage.
+/// Takes a request from its body to the engine: read, download images, build prompts, decode images, submit. It
+/// stops where a stage needs another pool than the last, so a request without images has one stage.
 class Preparation {
  public:
   Preparation(Pipeline& pipeline, const Endpoint& endpoint, Submission submission);
@@ -31,7 +31,7 @@ class Preparation {
   /// What one stage leaves for the next.
   struct Draft {
     ParsedRequest request;
-    std::vector<media::PictureFile> files;
+    std::vector<media::ImageFile> files;
     std::vector<Prompt> prompts;
   };
 

@@ -130,7 +130,7 @@ Conversation read_conversation(const Field& body, const Tools& tools) {
 }
 
 /// A response repeats the settings of its request.
-std::string echo_settings(const Field& body, const Request& request) {
+std::string echo_settings(const Field& body, const EngineRequest& request) {
   JsonWriter json;
   json.member("temperature", request.sampling.temperature).member("top_p", request.sampling.top_p);
   json.member("max_output_tokens", request.max_tokens).member("top_logprobs", request.logprobs.value_or(0));
@@ -151,7 +151,7 @@ std::string echo_settings(const Field& body, const Request& request) {
 ParsedRequest read_response(const Field& body, const Sampling& defaults) {
   const Tools tools = read_tools(body);
   ParsedRequest chat{read_conversation(body, tools), read_generation(body, defaults)};
-  Request& request = chat.generation.request;
+  EngineRequest& request = chat.generation.request;
   request.max_tokens = read_max_tokens(max_tokens_field(body, "max_output_tokens"), 1);
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   const auto asks_for_logprobs = [](const Field& name) { return name.string() == "message.output_text.logprobs"; };

@@ -27,8 +27,8 @@ struct Settings {
   PoolProbe probe;
 
   Capacity capacity() const {
-    const int view_tokens = vision ? std::min(vision->most_view_tokens(), max_context) : 0;
-    return {pool_blocks, limits.rows(), limits.outputs, max_context, view_tokens};
+    const int tile_tokens = vision ? std::min(vision->most_tile_tokens(), max_context) : 0;
+    return {pool_blocks, limits.rows(), limits.outputs, max_context, tile_tokens};
   }
 };
 

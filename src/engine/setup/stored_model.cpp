@@ -75,7 +75,7 @@ StoredModel StoredModel::open_gguf(const fs::path& file, gguf::Files::Extent ext
       StoredModel seeing = with_projector(*files, *found, extent);
       seeing.count({});
       stored = std::move(seeing);
-      log::info("pictures go through {}", found->string());
+      log::info("images go through {}", found->string());
     } catch (const Error& error) {
       stored.count({});  // The fault may be the model's own.
       gguf::warn_of_text_only(error.what());

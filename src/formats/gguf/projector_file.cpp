@@ -112,7 +112,7 @@ bool is_projector(const Metadata& metadata) {
 
 void refuse_projector(const Metadata& metadata) {
   if (!is_projector(metadata)) return;
-  fail(ErrorKind::bad_file, "{} is a projector for pictures, not a model; give its model as MODEL, and it as --mmproj",
+  fail(ErrorKind::bad_file, "{} is a projector for images, not a model; give its model as MODEL, and it as --mmproj",
        metadata.source());
 }
 

@@ -8,7 +8,7 @@
 
 #include "formats/gguf/metadata.h"
 
-// A GGUF model keeps its encoder of pictures in a file of its own, the projector, with `mmproj` in its name. Nothing in
+// A GGUF model keeps its encoder of images in a file of its own, the projector, with `mmproj` in its name. Nothing in
 // either file names the other, so their names must tell.
 
 namespace quire::gguf {

@@ -56,7 +56,7 @@ std::optional<gguf::Files> GgufRelease::read_projector(const gguf::Files& model,
   if (!projector_) return std::nullopt;
   const std::string name = fmt::format("{}/{}", snapshot_.repository(), *projector_);
   if (!hooks.takes_projector(model)) {
-    gguf::warn_of_text_only(fmt::format("{} is not downloaded, since pictures are not supported for this model", name));
+    gguf::warn_of_text_only(fmt::format("{} is not downloaded, since images are not supported for this model", name));
     return std::nullopt;
   }
   Mapping header = read_header(*projector_);  // A fault of the network is no fault of the file.

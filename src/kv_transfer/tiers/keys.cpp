@@ -29,12 +29,12 @@ TenantTag tag_of(std::string_view tenant) {
   return shorten(TaggedHasher().add("tenant", tenant).finish());
 }
 
-KeyChain::KeyChain(const Scope& scope, std::span<const ViewSpan> views)
+KeyChain::KeyChain(const Scope& scope, std::span<const TileSpan> tiles)
     : owner_(owner_of(scope.model, scope.tenant)),
       tenant_(tag_of(scope.tenant)),
       arrival_(system_clock().calendar()),
       links_{TaggedHasher().add("model", scope.model).add("tenant", scope.tenant).add("salt", scope.salt).finish()} {
-  for (const ViewSpan& view : views) views_.push_back({view.tokens, view.digest});
+  for (const TileSpan& tile : tiles) tiles_.push_back({tile.tokens, tile.digest});
 }
 
 void KeyChain::extend(std::span<const TokenId> tokens) {
@@ -51,11 +51,12 @@ Digest KeyChain::link(int page, TokenIndex end) const {
 
   TaggedHasher hasher;
   hasher.add("before", links_[page]);
-  for (auto view = std::ranges::upper_bound(views_, begin, {}, [](const View& one) { return one.tokens.end; });
-       view != views_.end() && view->tokens.begin < end; ++view) {
-    hasher.add("view", view->digest).add("at", std::array{view->tokens.begin.value()});
-    std::fill(spelling.begin() + std::max(view->tokens.begin - begin, 0),
-              spelling.begin() + (std::min(view->tokens.end, end) - begin), -1);
+  for (auto tile = std::ranges::upper_bound(tiles_, begin, {}, [](const Tile& one) { return one.tokens.end; });
+       tile != tiles_.end() && tile->tokens.begin < end; ++tile) {
+    // The tag is part of the stored format.
+    hasher.add("view", tile->digest).add("at", std::array{tile->tokens.begin.value()});
+    std::fill(spelling.begin() + std::max(tile->tokens.begin - begin, 0),
+              spelling.begin() + (std::min(tile->tokens.end, end) - begin), -1);
   }
   return hasher.add("tokens", std::span(spelling).first(end - begin)).finish();
 }

@@ -50,12 +50,12 @@ class KeyChain {
   };
 
   /// Its request counts as arriving now.
-  KeyChain(const Scope& scope, std::span<const ViewSpan> views);
+  KeyChain(const Scope& scope, std::span<const TileSpan> tiles);
 
   const TenantTag& tenant() const { return tenant_; }
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens_.size())); }
 
-  /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a view's places does not count.
+  /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a tile's places does not count.
   void extend(std::span<const TokenId> tokens);
 
   /// Keys are stamped with this time, less a little for each page, so that a sequence loses its tail first.
@@ -68,7 +68,7 @@ class KeyChain {
   Key key(int group, TokenIndex end) const;
 
  private:
-  struct View {
+  struct Tile {
     TokenRange tokens;
     Digest digest;
   };
@@ -78,7 +78,7 @@ class KeyChain {
   Owner owner_;
   TenantTag tenant_;
   Stamp arrival_;
-  std::vector<View> views_;
+  std::vector<Tile> tiles_;
   std::vector<TokenId> tokens_;
   std::vector<Digest> links_;  ///< Before each page.
   Stamp time_ = arrival_;

@@ -75,11 +75,11 @@ BufferId layer_inputs(const Layer& layer, const Gemma4& gemma) {
 void record_layer_inputs(const Layer& model, const Gemma4& gemma) {
   Recorder& recorder = model.recorder;
   const Decoder& decoder = model.decoder;
-  const View inputs = recorder.whole(layer_inputs(model, gemma));
+  const ColumnSlice inputs = recorder.whole(layer_inputs(model, gemma));
   const MatrixId table = recorder.matrix({model.linear("embed_tokens_per_layer", gemma.input_vocabulary, inputs.width)},
                                          inputs.width, Recorder::Precision::at_least_6_bits);
   recorder.add(op::Embed{table, std::sqrt(static_cast<float>(gemma.input_width)), inputs.buffer});
-  const View projected = recorder.whole(recorder.project(
+  const ColumnSlice projected = recorder.whole(recorder.project(
       model.hidden, {model.linear("per_layer_model_projection", inputs.width, decoder.hidden)}, "projected"));
   recorder.add(op::Scale{projected.buffer, 1 / decoder.embedding_scale});
   model.norm("per_layer_projection_norm", gemma.input_width, projected, projected);
@@ -121,7 +121,7 @@ void record_layer(const Layer& layer, const Gemma4& gemma) {
   recorder.add(op::Add{layer.norm("post_feedforward_layernorm", branch), layer.hidden});
 
   if (const int width = gemma.input_width; width != 0) {
-    const View gate = recorder.whole(
+    const ColumnSlice gate = recorder.whole(
         recorder.project(layer.hidden, {layer.linear("per_layer_input_gate", width, decoder.hidden)}, "input gate"));
     const Activation activation = decoder.gating.kind == Gating::Kind::silu ? Activation::silu : Activation::gelu_tanh;
     recorder.add(op::Multiply{gate, activation, {layer_inputs(layer, gemma), layer.index * width, width}, gate});

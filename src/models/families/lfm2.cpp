@@ -23,9 +23,9 @@ void record_short_convolution(const Layer& layer, BufferId in, const Layer::Conv
   const int width = layer.decoder.hidden;
   const BufferId parts =
       recorder.project(in, {layer.linear("conv.in_proj", 3 * width, width, convolution.bias)}, "gates");
-  const View values{parts, 2 * width, width};
+  const ColumnSlice values{parts, 2 * width, width};
   recorder.add(op::Multiply{{parts, 0, width}, Activation::none, values, values});
-  const View convolved = recorder.whole(layer.convolve(values, convolution));
+  const ColumnSlice convolved = recorder.whole(layer.convolve(values, convolution));
   recorder.add(op::Multiply{{parts, width, width}, Activation::none, convolved, convolved});
   layer.output("conv.out_proj", convolved.buffer, layer.hidden, convolution.bias);
 }

@@ -34,7 +34,7 @@ DeltaNet read_delta_net(const Config& config) {
 }
 
 /// Gives each head a length of `length`. An RMS norm does that, once its epsilon and weights allow for the mean.
-void record_length(Recorder& recorder, View heads, int dim, double length) {
+void record_length(Recorder& recorder, ColumnSlice heads, int dim, double length) {
   const VectorId weights = recorder.vector(std::vector(dim, static_cast<float>(length / std::sqrt(dim))));
   recorder.add(op::Norm{heads, weights, 1e-6F / static_cast<float>(dim), heads});
 }
@@ -72,7 +72,7 @@ void record_delta_net(const Layer& layer, const DeltaNet& net, BufferId in) {
   recorder.add(rule);
 
   // This norm alone is stored without an offset.
-  const View out = recorder.whole(rule.out);
+  const ColumnSlice out = recorder.whole(rule.out);
   const VectorId norm = recorder.vector(layer.floats("linear_attn.norm.weight", {net.value_dim}));
   recorder.add(op::Norm{out, norm, static_cast<float>(layer.decoder.epsilon), out});
   recorder.add(op::Multiply{{wide, net.mixed_width(), net.value_width()}, Activation::silu, out, out});
@@ -135,7 +135,7 @@ Model qwen3_5_moe(const Config& config) {
         {layer.linear("mlp.gate", mixture.count, hidden), layer.linear("mlp.shared_expert_gate", 1, hidden)});
     record_experts(layer, mixture, load_experts(layer, "mlp.", mixture), {in, scores, layer.hidden});
     layer.mlp(in, layer.hidden,
-              {.module = "mlp.shared_expert", .inner = shared, .sigmoid_of = View{scores, mixture.count, 1}});
+              {.module = "mlp.shared_expert", .inner = shared, .sigmoid_of = ColumnSlice{scores, mixture.count, 1}});
   });
 }
 

@@ -1,4 +1,4 @@
-// The encoder of Qwen3-VL and Qwen3.5. It takes a picture at its own size, and turns its heads by row and by column.
+// The encoder of Qwen3-VL and Qwen3.5. It takes an image at its own size, and turns its heads by row and by column.
 // Qwen3-VL also takes features from some inner layers, for the text model's first layers to add.
 
 #include <cmath>
@@ -44,7 +44,7 @@ std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId us
   if (!section) return std::nullopt;
   const Config& own = *section;
   if (const int width = own.get("out_hidden_size", 3584); width != hidden) {
-    log::warning("pictures are off: the encoder's out_hidden_size is {}, but the text model's width is {}", width,
+    log::warning("images are off: the encoder's out_hidden_size is {}, but the text model's width is {}", width,
                  hidden);
     config.ignore({"vision_config"});
     return std::nullopt;

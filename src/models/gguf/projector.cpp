@@ -13,7 +13,7 @@ namespace quire::gguf {
 /// How llama.cpp's converter treats one kind of encoder.
 struct ProjectorType {
   std::string_view name;    ///< `clip.projector_type`
-  std::string_view token;   ///< The spelling of the one that stands for a picture.
+  std::string_view token;   ///< The spelling of the one that stands for an image.
   std::string_view last;    ///< The matrix that gives the features.
   std::string_view layers;  ///< What `transformers` puts before a layer's number.
   std::span<const Rename> in_layer;
@@ -118,7 +118,7 @@ const VisionFamily& family_of(const Files& model, const Files& projector) {
   return *family;
 }
 
-TokenId picture_token(const Files& model, const Files& projector, std::string_view spelling) {
+TokenId image_token(const Files& model, const Files& projector, std::string_view spelling) {
   const std::optional<TokenId> token = find_token(model, spelling);
   if (!token) refuse_pair(model, projector, fmt::format("the model has no token {}", spelling));
   return *token;
@@ -143,7 +143,7 @@ bool takes_projector(const Files& model) {
 Projector::Projector(const Files& model, const Files& files)
     : files_(files),
       family_(family_of(model, files)),
-      token_(picture_token(model, files, family_.type.token)),
+      token_(image_token(model, files, family_.type.token)),
       layers_(files.metadata().get<int>("clip.vision.block_count")),
       mlp_is_swapped_(shape_of(files, "v.blk.0.ffn_down.weight").front() !=
                       files.metadata().get<int>("clip.vision.embedding_length")) {

@@ -16,7 +16,7 @@ namespace quire::gguf {
 class Translation;
 struct VisionFamily;
 
-/// Whether a model is of a family that Quire shows pictures to, and has the token that stands for one.
+/// Whether a model is of a family that Quire shows images to, and has the token that stands for one.
 bool takes_projector(const Files& model);
 
 /// An `mmproj` file, in the terms of the `transformers` model that it and its text model were converted from.

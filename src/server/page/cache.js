@@ -7,7 +7,7 @@ const SAMPLES = 120;
 const CELLS = 24 * 10;
 const MOST_LISTED = 20;
 const STATES = ["held", "leased", "cached"];
-const KINDS = { full: "Full", window: "Window", latent: "Latent", recurrent: "Recurrent", pictures: "Pictures" };
+const KINDS = { full: "Full", window: "Window", latent: "Latent", recurrent: "Recurrent", pictures: "Images" };
 
 const speeds = [];
 const hits = [];

@@ -73,8 +73,8 @@ async function answerFrom(count) {
 export const isAnswering = () => open !== null;
 export const clear = () => keepFirst(0);
 
-export function send(text, pictures) {
-  add(new UserTurn(text, pictures, (turn) => answerFrom(turns.indexOf(turn) + 1)));
+export function send(text, images) {
+  add(new UserTurn(text, images, (turn) => answerFrom(turns.indexOf(turn) + 1)));
   answerFrom(turns.length);
 }
 

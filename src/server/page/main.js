@@ -18,7 +18,7 @@ function attach(files) {
   byId("notice").textContent = "";
   for (const file of files) {
     if (byId("attach").hidden || !byId("files").accept.split(",").includes(file.type)) {
-      byId("notice").textContent = byId("attach").hidden ? "This model reads only text." : `${file.name} is not a JPEG, PNG or WebP picture.`;
+      byId("notice").textContent = byId("attach").hidden ? "This model reads only text." : `${file.name} is not a JPEG, PNG or WebP image.`;
       continue;
     }
     const reader = new FileReader();
@@ -35,9 +35,9 @@ function attach(files) {
 
 byId("composer").onsubmit = (event) => {
   event.preventDefault();
-  const pictures = [...attachments.querySelectorAll("img")].map((picture) => picture.src);
-  if (isAnswering() || (!draft.value.trim() && !pictures.length)) return;
-  send(draft.value, pictures);
+  const images = [...attachments.querySelectorAll("img")].map((image) => image.src);
+  if (isAnswering() || (!draft.value.trim() && !images.length)) return;
+  send(draft.value, images);
   draft.value = byId("notice").textContent = "";
   attachments.replaceChildren();
   fitDraft();

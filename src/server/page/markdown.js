@@ -1,4 +1,4 @@
-// The Markdown that models write, as elements. HTML in it stays text, pictures in it are only links, and what nests
+// The Markdown that models write, as elements. HTML in it stays text, images in it are only links, and what nests
 // deeper than MOST_DEPTH stays as it was written.
 
 import { element } from "./dom.js";

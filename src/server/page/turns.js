@@ -9,18 +9,18 @@ export const sendsOnEnter = (event) => event.key === "Enter" && !event.shiftKey 
 
 export class UserTurn {
   // `onEdited` is called with the turn once its text has changed.
-  constructor(text, pictures, onEdited) {
-    Object.assign(this, { text, pictures, onEdited, node: element("article", { className: "message user", ariaLabel: "You" }) });
+  constructor(text, images, onEdited) {
+    Object.assign(this, { text, images, onEdited, node: element("article", { className: "message user", ariaLabel: "You" }) });
     this.show();
   }
 
   message() {
-    const pictures = this.pictures.map((url) => ({ type: "image_url", image_url: { url } }));
-    return { role: "user", content: pictures.length ? [...pictures, { type: "text", text: this.text }] : this.text };
+    const images = this.images.map((url) => ({ type: "image_url", image_url: { url } }));
+    return { role: "user", content: images.length ? [...images, { type: "text", text: this.text }] : this.text };
   }
 
   gallery() {
-    return element("div", { className: "pictures" }, ...this.pictures.map((src) => element("img", { src, alt: "Your picture" })));
+    return element("div", { className: "images" }, ...this.images.map((src) => element("img", { src, alt: "Your image" })));
   }
 
   show() {
@@ -29,7 +29,7 @@ export class UserTurn {
   }
 
   edit() {
-    const field = element("textarea", { value: this.text, rows: 3, ariaLabel: "Edited message", required: !this.pictures.length });
+    const field = element("textarea", { value: this.text, rows: 3, ariaLabel: "Edited message", required: !this.images.length });
     const leave = () => {
       this.show();
       this.editButton.focus();

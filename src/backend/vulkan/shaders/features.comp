@@ -1,4 +1,4 @@
-// Moves one set of a picture's features: from the encoder to a page, or from either to the step's rows.
+// Moves one set of an image's features: from the encoder to a page, or from either to the step's rows.
 
 #version 460
 #include "common.glsl"
@@ -6,8 +6,8 @@
 layout(local_size_x = 64) in;
 
 struct Move {
-  int row;    // Of the step, or for a save of the view.
-  int token;  // Of the page, or without one of the view.
+  int row;    // Of the step, or for a save of the tile.
+  int token;  // Of the page, or without one of the tile.
   int page;   // Into the blocks; or negative.
 };
 CONSTANT_ARRAY(Moves, Move, 4);

@@ -75,7 +75,7 @@ struct PageSpan {
 
 /// What a layer's tokens see: whatever both its own window and the bound allow. This is a rule about token indices
 /// alone. Kernels mask by it and the cache releases by it, so neither depends on chunks or batches.
-struct Reach {
+struct AttentionSpan {
   int window = kUnlimited;
   KvBound bound;
 
@@ -105,7 +105,7 @@ struct Reach {
     return std::min(all, pinned_pages(TokenIndex(0)) + divide_up(longest - 1, kPageTokens) + 1);
   }
 
-  bool operator==(const Reach&) const = default;
+  bool operator==(const AttentionSpan&) const = default;
 
  private:
   constexpr int pinned_pages(TokenIndex next) const {

@@ -29,47 +29,49 @@ struct PixelNormalization {
   std::array<float, 3> deviation{0.5f, 0.5f, 0.5f};
 };
 
-/// The picture is scaled so that its longer side is `longest_edge`, stretched to a grid of square tiles, and cut. An
-/// overview of the whole, the size of one tile, follows the tiles.
+/// The image is scaled so that its longer side is `longest_edge`, stretched to a grid of square tiles, and cut. An
+/// overview of the whole, the size of one tile, follows them.
 struct TiledSizing {
   int tile = 0;          ///< A tile's side.
   int longest_edge = 0;  ///< Before the stretch.
   bool split = true;     ///< Without it there is only the overview, at any detail.
 };
 
-/// One view, as near to the picture's own size as these allow.
+/// One tile, as near to the image's own size as these allow.
 struct NativeSizing {
   int multiple = 0;  ///< Divides both sides: a patch's side times the patches that merge along it.
   std::int64_t min_pixels = 0;
   std::int64_t max_pixels = 0;
 };
 
-/// How a model wants its pictures. `models` fills it in, with every size positive, and `image` runs it.
+/// How a model wants its images. `models` fills it in, with every size positive, and `image` runs it.
 struct ImageRecipe {
   std::variant<TiledSizing, NativeSizing> sizing;
   ResamplingFilter filter = ResamplingFilter::bicubic;
   PixelNormalization normalization;
 };
 
-/// How much of a picture a request wants the model to see.
+/// How much of an image a request wants the model to see.
 enum class Detail {
   low,        ///< One tile, or about 256 x 256 pixels' worth of patches.
   high,       ///< The model's own preprocessing.
-  automatic,  ///< As `high`, but a small picture is not enlarged into more tiles than its own pixels fill.
+  automatic,  ///< As `high`, but a small image is not enlarged into more tiles than its own pixels fill.
 };
 
-/// The shapes of a picture's views. They follow from its size alone, so its tokens can be counted before it is decoded.
-struct PictureShape {
-  Extent view;   ///< Of every view.
-  int rows = 0;  ///< The grid of tiles. Both are 0 for a lone view.
+/// A tile is what an encoder sees at once: a square of a grid, the overview, or a whole image at its native size.
+///
+/// The shapes of an image's tiles. They follow from its size alone, so its tokens can be counted before it is decoded.
+struct ImageShape {
+  Extent tile;   ///< Of every tile.
+  int rows = 0;  ///< The grid of tiles. Both are 0 for a lone tile.
   int columns = 0;
 
-  constexpr int views() const { return rows * columns + 1; }
+  constexpr int tiles() const { return rows * columns + 1; }
 
-  /// What the views' pixels take together.
-  constexpr std::size_t bytes() const { return static_cast<std::size_t>(view.pixels()) * 3 * views(); }
+  /// What the tiles' pixels take together.
+  constexpr std::size_t bytes() const { return static_cast<std::size_t>(tile.pixels()) * 3 * tiles(); }
 
-  bool operator==(const PictureShape&) const = default;
+  bool operator==(const ImageShape&) const = default;
 };
 
 /// 8-bit pixels, row by row from the top, with no padding.
@@ -85,25 +87,25 @@ struct Bitmap {
   bool operator==(const Bitmap&) const = default;
 };
 
-/// A picture that is ready for an encoder, but for `write_patch`.
-struct Picture {
-  PictureShape shape;
-  std::vector<Bitmap> views;  ///< The tiles row by row, then the overview; or the lone view.
+/// An image that is ready for an encoder, but for `write_patch`.
+struct Image {
+  ImageShape shape;
+  std::vector<Bitmap> tiles;  ///< The grid row by row, then the overview; or a lone tile.
   PixelNormalization normalization;
 
   /// SHA-256 of all the above, which is all that an encoder sees.
   std::array<std::uint8_t, 32> digest{};
 };
 
-/// A square of one view. `row` and `column` count such squares from the view's top left.
+/// A square of one tile. `row` and `column` count such squares from the tile's top left.
 struct Patch {
-  int view = 0;
+  int tile = 0;
   int row = 0;
   int column = 0;
   int side = 0;  ///< In pixels.
 };
 
 /// Writes a patch's normalised values as [channel][y][x]. `values` has room for exactly those.
-void write_patch(const Picture& picture, Patch patch, std::span<float> values);
+void write_patch(const Image& image, Patch patch, std::span<float> values);
 
 }  // namespace quire

@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from harness import HELLO, ROOT, Server, pull, wait_for
-from pictures import BOUNDED, check_together_equals_alone, image, message, noise, user
+from images import BOUNDED, check_together_equals_alone, image, message, noise, user
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIGN = (ROOT / "tests/fixtures/sign.png").read_bytes()
@@ -62,7 +62,7 @@ def test_it_reads_a_sign_and_names_its_colour(server, detail):
     assert server.metric(ENCODED) == encoded
 
 
-def test_cancelling_stops_the_encoder_within_a_view(server):
+def test_cancelling_stops_the_encoder_within_a_tile(server):
     before = server.stats()
     with ask(server, user(image(noise(64, 64), detail="high")), stream=True) as stream:
         request = next(stream).id
@@ -74,9 +74,9 @@ def test_cancelling_stops_the_encoder_within_a_view(server):
 
 
 @pytest.mark.usefixtures("server")
-@pytest.mark.parametrize(("bound", "pictures"), [(65536, 2), (48, 1)])
-def test_a_bounded_quantised_cache_serves_pictures_and_text_at_once(bound, pictures):
-    chats = [user(image(source, detail="low"), "What is this?") for source in [SIGN, noise(64, 48)][:pictures]]
-    chats += [HELLO, *(user(f"What is {number} and {number}?") for number in range(7 - pictures))]
+@pytest.mark.parametrize(("bound", "images"), [(65536, 2), (48, 1)])
+def test_a_bounded_quantised_cache_serves_images_and_text_at_once(bound, images):
+    chats = [user(image(source, detail="low"), "What is this?") for source in [SIGN, noise(64, 48)][:images]]
+    chats += [HELLO, *(user(f"What is {number} and {number}?") for number in range(7 - images))]
     with Server(MODEL, "--threads", "2", *BOUNDED.format(bound).split()) as bounded:
         check_together_equals_alone(bounded, chats)

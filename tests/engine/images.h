@@ -6,11 +6,11 @@
 namespace quire::testing {
 
 /// Noise, as a model's recipe prepares it.
-inline std::shared_ptr<const Picture> random_picture(const Vision& vision, Extent size, unsigned seed) {
+inline std::shared_ptr<const Image> random_image(const Vision& vision, Extent size, unsigned seed) {
   std::mt19937 random(seed);
   Bitmap bitmap = Bitmap::black(size);
   for (std::uint8_t& value : bitmap.rgb) value = static_cast<std::uint8_t>(random());
-  return std::make_shared<Picture>(prepare_picture(std::move(bitmap), vision.recipe, Detail::automatic));
+  return std::make_shared<Image>(prepare_image(std::move(bitmap), vision.recipe, Detail::automatic));
 }
 
 /// A request, part by part.
@@ -23,28 +23,28 @@ class PromptParts {
     return *this;
   }
 
-  /// With a token of text between its views, and none around it.
-  PromptParts& picture(const std::shared_ptr<const Picture>& picture) {
-    for (int view = 0; view < picture->shape.views(); ++view) {
-      if (view > 0) tokens_.push_back(view);
-      tokens_.insert(tokens_.end(), vision_->grid(picture->shape.view).pixels(), vision_->token);
+  /// With a token of text between its tiles, and none around it.
+  PromptParts& image(const std::shared_ptr<const Image>& image) {
+    for (int tile = 0; tile < image->shape.tiles(); ++tile) {
+      if (tile > 0) tokens_.push_back(tile);
+      tokens_.insert(tokens_.end(), vision_->grid(image->shape.tile).pixels(), vision_->token);
     }
-    pictures_.push_back(picture);
+    images_.push_back(image);
     return *this;
   }
 
   int length() const { return static_cast<int>(tokens_.size()); }
 
-  Request ask(int reply) const {
-    Request request = request_for(tokens_, reply);
-    request.pictures = pictures_;
+  EngineRequest ask(int reply) const {
+    EngineRequest request = request_for(tokens_, reply);
+    request.images = images_;
     return request;
   }
 
  private:
   const Vision* vision_;
   std::vector<TokenId> tokens_;
-  std::vector<std::shared_ptr<const Picture>> pictures_;
+  std::vector<std::shared_ptr<const Image>> images_;
 };
 
 inline Vision vision_of(const std::filesystem::path& model) {

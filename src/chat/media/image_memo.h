@@ -8,15 +8,15 @@
 #include <string>
 
 #include "base/hash.h"
-#include "spec/picture.h"
+#include "spec/image.h"
 
 namespace quire::media {
 
-/// The pictures that were prepared last, since a chat's client sends all of its pictures again with each turn. Any
+/// The images that were prepared last, since a chat's client sends all of its images again with each turn. Any
 /// thread may use it.
-class PictureMemo {
+class ImageMemo {
  public:
-  static constexpr std::size_t kMaxPictures = 64;
+  static constexpr std::size_t kMaxImages = 64;
 
   struct Key {
     Digest file_digest{};
@@ -27,13 +27,13 @@ class PictureMemo {
     bool operator==(const Key&) const = default;
   };
 
-  explicit PictureMemo(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+  explicit ImageMemo(std::size_t max_bytes) : max_bytes_(max_bytes) {}
 
   /// Null if there is none.
-  std::shared_ptr<const Picture> find(const Key& key);
+  std::shared_ptr<const Image> find(const Key& key);
 
-  /// Drops the pictures that were used longest ago, to make room.
-  void add(Key key, std::shared_ptr<const Picture> picture);
+  /// Drops the images that were used longest ago, to make room.
+  void add(Key key, std::shared_ptr<const Image> image);
 
   void forget(const std::string& tenant);
 
@@ -42,7 +42,7 @@ class PictureMemo {
  private:
   struct Entry {
     Key key;
-    std::shared_ptr<const Picture> picture;
+    std::shared_ptr<const Image> image;
   };
 
   std::size_t held_bytes() const;

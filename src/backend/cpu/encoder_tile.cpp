@@ -1,4 +1,4 @@
-#include "backend/cpu/views.h"
+#include "backend/cpu/encoder_tile.h"
 
 namespace quire::cpu {
 namespace {
@@ -11,8 +11,8 @@ Batch one_sequence(int tokens) {
 
 }  // namespace
 
-Views::Views(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
-             std::vector<Rows> features)
+EncoderTile::EncoderTile(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
+                         std::vector<Rows> features)
     : pool_(pool),
       token_patches_(program.token_patches),
       features_(std::move(features)),
@@ -20,22 +20,22 @@ Views::Views(const Kernels& kernels, ThreadPool& threads, const Pool& pool, cons
       patches_(KvLayout::plan({&program.attention, 1}, 16, {}), batch_.blocks.size()),
       attention_(kernels, threads, patches_) {}
 
-const Batch& Views::as_batch(const EncoderPiece& piece) {
+const Batch& EncoderTile::as_batch(const EncoderPiece& piece) {
   const TokenIndex first(piece.first * token_patches_);
   batch_.entries.front().tokens = {first, first + piece.count * token_patches_};
   return batch_;
 }
 
-void Views::store(const EncoderPiece& piece, const Rows& keys, const Rows& values) {
+void EncoderTile::store(const EncoderPiece& piece, const Rows& keys, const Rows& values) {
   attention_.store(as_batch(piece), 0, keys, values);
 }
 
-void Views::attend(const EncoderPiece& piece, const Rows& queries, float scale, const Rows& out) {
-  const TokenRange all{TokenIndex(0), TokenIndex(piece.view.tokens.size() * token_patches_)};
+void EncoderTile::attend(const EncoderPiece& piece, const Rows& queries, float scale, const Rows& out) {
+  const TokenRange all{TokenIndex(0), TokenIndex(piece.tile.tokens.size() * token_patches_)};
   attention_.attend(as_batch(piece), 0, {.queries = queries, .scale = scale, .all_see = all}, out);
 }
 
-void Views::save_features(const Batch& batch) const {
+void EncoderTile::save_features(const Batch& batch) const {
   const std::size_t width = features_.front().width;
   for (const FeatureSave& save : batch.saves) {
     for (std::size_t row = 0; row < save.count * features_.size(); ++row) {
@@ -47,7 +47,7 @@ void Views::save_features(const Batch& batch) const {
   }
 }
 
-void Views::take_features(const Batch& batch, const op::TakeFeatures& take, const Rows& out) const {
+void EncoderTile::take_features(const Batch& batch, const op::TakeFeatures& take, const Rows& out) const {
   const std::size_t width = out.width;
   for (const FeatureRun& run : batch.features) {
     for (int row = 0; row < run.rows; ++row) {

@@ -1,9 +1,9 @@
-"""Pictures in the batch and in the cache."""
+"""Images in the batch and in the cache."""
 
 import pytest
 
 from harness import CHAT, HELLO, MODELS, UNDER_ASAN, Server, encode_request, wait_for
-from pictures import BOUNDED, check_together_equals_alone, image, message, noise, post, reply_to, user
+from images import BOUNDED, check_together_equals_alone, image, message, noise, post, reply_to, user
 
 QWEN = MODELS / "qwen3_5_vision"
 DECODED = "quire_decoded_images_total"
@@ -11,7 +11,7 @@ ENCODED = "quire_encoded_views_total"
 
 
 @pytest.mark.parametrize("bound", [65536, 48])
-def test_a_bounded_quantised_cache_serves_pictures_and_text_at_once(bound):
+def test_a_bounded_quantised_cache_serves_images_and_text_at_once(bound):
     shapes = [(96, 64), (64, 128), (128, 128), (80, 80)]  # Of 96 tokens or more.
     chats = [user(image(noise(*shape)), "What?") for shape in shapes]
     chats += [user("Compare", image(noise(72, 96)), "and", image(noise(160, 40)))]
@@ -22,16 +22,16 @@ def test_a_bounded_quantised_cache_serves_pictures_and_text_at_once(bound):
         wait_for(lambda: server.metric("quire_image_used_bytes") == 0)
 
 
-@pytest.mark.parametrize(("model", "views"), [("qwen3_5_vision", 1), ("qwen3_vl", 1), ("smolvlm", 10)])
-def test_reuse_stops_at_the_first_picture_that_differs(model, views):
+@pytest.mark.parametrize(("model", "tiles"), [("qwen3_5_vision", 1), ("qwen3_vl", 1), ("smolvlm", 10)])
+def test_reuse_stops_at_the_first_image_that_differs(model, tiles):
     a, b = (image(noise(96, 96, seed)) for seed in (1, 2))
-    chats = [user(*pictures, "What?") for pictures in [(a,), (b,), (a, b), (b, a), (a, a), (a, b)]]
+    chats = [user(*images, "What?") for images in [(a,), (b,), (a, b), (b, a), (a, a), (a, b)]]
     with Server(MODELS / model) as warm, Server(MODELS / model, "--disable-prefix-cache") as cold:
         replies, cached = zip(*(reply_to(warm, chat) for chat in chats), strict=True)
         assert list(replies) == [reply_to(cold, chat)[0] for chat in chats]
         assert len(set(map(str, replies))) == 5
         assert warm.metric(DECODED) == 2
-        assert warm.metric(ENCODED) == 2 * views
+        assert warm.metric(ENCODED) == 2 * tiles
         pieces = warm.post("/tokenize", messages=chats[2], return_token_strs=True)["token_strs"]
     places = [at for at, piece in enumerate(pieces) if piece in ("<image>", "<|image_pad|>")]
     first_end, second_start = places[len(places) // 2 - 1] + 1, places[len(places) // 2]
@@ -40,7 +40,7 @@ def test_reuse_stops_at_the_first_picture_that_differs(model, views):
     assert cached[5] > places[-1]
 
 
-def test_a_long_chat_decodes_and_encodes_each_picture_once():
+def test_a_long_chat_decodes_and_encodes_each_image_once():
     chat = []
     with Server(QWEN) as warm, Server(QWEN, "--disable-prefix-cache") as cold:
         for turn in range(1, 5):
@@ -52,7 +52,7 @@ def test_a_long_chat_decodes_and_encodes_each_picture_once():
             chat.append(message("assistant", "Noise."))
 
 
-def test_tenants_and_salts_share_no_picture_and_clearing_forgets_ones_own():
+def test_tenants_and_salts_share_no_image_and_clearing_forgets_ones_own():
     def work_for(key, **body):
         before = [server.metric(name) for name in (DECODED, ENCODED)]
         server.post(CHAT, {"Authorization": f"Bearer {key}"}, messages=user(image(noise(64, 64))), max_tokens=1, **body)
@@ -66,7 +66,7 @@ def test_tenants_and_salts_share_no_picture_and_clearing_forgets_ones_own():
         assert work_for("ann") == [1, 1]
 
 
-def test_memory_levels_off_over_300_pictures():
+def test_memory_levels_off_over_300_images():
     def show(seeds):
         for seed in seeds:
             assert post(server, user(image(noise(128, 128, seed)))).status_code == 200

@@ -1,4 +1,4 @@
-"""Pictures' files and URLs, and the limits on them."""
+"""Images' files and URLs, and the limits on them."""
 
 import base64
 import ssl
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from harness import CHAT, HELLO, MODELS, ROOT, Server, encode_request, environment, error_of, wait_for
-from pictures import Site, image, message, noise, png, png_of_rows, post, reply_to, user
+from images import Site, image, message, noise, png, png_of_rows, post, reply_to, user
 
 QWEN = MODELS / "qwen3_5_vision"
 FILES = ROOT / "tests/fixtures/images"
@@ -86,7 +86,7 @@ def test_a_file_of_any_kind_is_seen_as_its_rgb_copy(server):
         ((FILES / "plain.png").as_uri(), "http"),
     ],
 )
-def test_a_bad_picture_is_refused_with_its_field_and_cause(server, source, cause):
+def test_a_bad_image_is_refused_with_its_field_and_cause(server, source, cause):
     assert cause in refusal(server, image(source))
     assert server.metric("quire_image_used_bytes") == 0
 
@@ -97,11 +97,11 @@ def test_a_malformed_part_is_refused(server):
     assert "auto, low or high" in refusal(server, image(PIXELS, detail="fine"), FIELD + ".detail")
 
 
-def test_a_text_model_says_that_it_sees_no_pictures(tiny):
+def test_a_text_model_says_that_it_sees_no_images(tiny):
     assert "this model reads only text" in refusal(tiny, image(PIXELS))
 
 
-def test_too_many_pictures_or_tokens_are_refused_before_any_is_decoded(server):
+def test_too_many_images_or_tokens_are_refused_before_any_is_decoded(server):
     before = server.metric(DECODED)
     error = error_of(post(server, [message("user", *[image(noise(8, 8, 9))] * 7)] * 2), 400)
     assert error["param"] == "messages[1].content[5].image_url"

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "spec/picture.h"
+#include "spec/image.h"
 #include "support/support.h"
 
 namespace quire::testing {

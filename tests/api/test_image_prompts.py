@@ -1,4 +1,4 @@
-"""The tokens that pictures become, and where they stand."""
+"""The tokens that images become, and where they stand."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from harness import CHAT, MODELS, Server, copy_model, error_of, run
-from pictures import image, message, noise, png, post, reply_to, user
+from images import image, message, noise, png, post, reply_to, user
 
 QWEN = MODELS / "qwen3_5_vision"
 SMOLVLM = MODELS / "smolvlm"
@@ -41,7 +41,7 @@ def edited_smolvlm(folder, edit_tokens=lambda tokens: tokens):
     return copy_model("smolvlm", folder / "model", **changes)
 
 
-def test_each_picture_has_a_token_for_each_cell_of_its_grid(qwen):
+def test_each_image_has_a_token_for_each_cell_of_its_grid(qwen):
     chat = [
         message("user", "a", image(noise(32, 16)), image(noise(40, 48)), "b", "c"),
         message("assistant", "d", image(noise(16, 16))),
@@ -55,7 +55,7 @@ def test_each_picture_has_a_token_for_each_cell_of_its_grid(qwen):
     assert reply["prompt_token_ids"] == prompt_of(qwen, chat)
 
 
-def test_the_model_sees_a_picture_in_a_tools_result(qwen):
+def test_the_model_sees_a_image_in_a_tools_result(qwen):
     def chat(seed):
         return [message("user", "Look"), message("tool", image(noise(32, 32, seed)))]
 
@@ -65,9 +65,9 @@ def test_the_model_sees_a_picture_in_a_tools_result(qwen):
 @pytest.mark.parametrize("has_marks", [True, False])
 def test_tiles_are_marked_whether_or_not_each_mark_is_a_token(tmp_path, has_marks):
     model = edited_smolvlm(tmp_path, lambda tokens: tokens if has_marks else tokens[:5])
-    edge, view = "<fake_token_around_image>", "<image>" * 16
-    overview = f"{edge}<global-img>{view}{edge}"
-    rows = ["".join(f"{edge}<row_{row}_col_{column}>{view}" for column in (1, 2, 3)) for row in (1, 2)]
+    edge, tile = "<fake_token_around_image>", "<image>" * 16
+    overview = f"{edge}<global-img>{tile}{edge}"
+    rows = ["".join(f"{edge}<row_{row}_col_{column}>{tile}" for column in (1, 2, 3)) for row in (1, 2)]
     expected = f"<|im_start|>user:a\n{rows[0]}\n{rows[1]}\n\n{overview}\n{overview}<|im_end|>"
     chat = user("a\n", image(noise(30, 20), detail="high"), "\n", image(noise(90, 60), detail="low"))
     with Server(model) as server:
@@ -88,7 +88,7 @@ def test_text_that_spells_the_placeholder_stays_text(tmp_path, special):
         assert post(server, chat).status_code == 200
 
 
-def test_a_template_that_reads_only_parts_gets_them_and_may_not_drop_a_picture(tmp_path):
+def test_a_template_that_reads_only_parts_gets_them_and_may_not_drop_a_image(tmp_path):
     with Server(edited_smolvlm(tmp_path)) as server:
         assert text_of(server, [{"role": "user", "content": "Hello"}]) == "<|im_start|>user:Hello<|im_end|>"
         error = error_of(post(server, [message("system", image(noise(8, 8))), *user(image(noise(8, 8)))]), 400)
@@ -96,7 +96,7 @@ def test_a_template_that_reads_only_parts_gets_them_and_may_not_drop_a_picture(t
     assert "holds 2 image(s), but the chat template makes a place for 1" in error["message"]
 
 
-def test_texts_stay_apart_when_the_picture_between_them_is_moved(tmp_path):
+def test_texts_stay_apart_when_the_image_between_them_is_moved(tmp_path):
     with Server(edited_smolvlm(tmp_path)) as server:
         text = text_of(server, [*user("Look"), message("tool", "One.", image(noise(8, 8)), "Two.", "Three.")])
     assert "<tool_response>\nOne.<fake_token_around_image>" in text
@@ -108,7 +108,7 @@ def test_texts_stay_apart_when_the_picture_between_them_is_moved(tmp_path):
     assert "tool:One.\nTwo.<|im_end|><|im_start|>user:<fake_token_around_image>" in text
 
 
-def test_a_recurrent_model_resumes_before_and_after_a_picture():
+def test_a_recurrent_model_resumes_before_and_after_a_image():
     system = message("system", "Answer in a few words. " * 8)
     first, second = image(noise(96, 96, 1)), image(noise(96, 96, 2))
     chats = [[system, *user(*parts)] for parts in [(first, "What?"), (first, "Where?"), (second, "What?")]]
@@ -124,7 +124,7 @@ def test_a_recurrent_model_resumes_before_and_after_a_picture():
     ("model", "placeholder", "limit", "tokens"),
     [(QWEN, "<|image_pad|>", 100, 100), (SMOLVLM, "<image>", 100, 80), (SMOLVLM, "<image>", 79, 16)],
 )
-def test_a_flag_scales_large_pictures_down(model, placeholder, limit, tokens):
+def test_a_flag_scales_large_images_down(model, placeholder, limit, tokens):
     chat = user(image(noise(200, 200), detail="high"))
     with Server(model, "--max-image-tokens", limit) as server:
         assert text_of(server, chat).count(placeholder) == tokens
@@ -157,7 +157,7 @@ def test_generate_says_what_the_server_says(qwen, tmp_path):
         (["generate", QWEN, "--prompt", "a", "--image", QWEN / "absent.png"], "absent.png"),
         (["generate", QWEN, "--prompt", "a", "--image", QWEN / "config.json"], "config.json' cannot be used"),
         (["generate", MODELS / "llama", "--prompt", "a", "--image", QWEN / "config.json"], "reads only text"),
-        (["serve", SMOLVLM, "--port", 0, "--max-image-tokens", 15], "smallest picture has 16"),
+        (["serve", SMOLVLM, "--port", 0, "--max-image-tokens", 15], "smallest image has 16"),
         (["serve", "absent/model", "--allowed-media-domains", "*.test"], "no scheme, path or wildcard"),
     ],
 )

@@ -18,7 +18,7 @@ QUESTION = "Describe this image."
 REPLY_TOKENS = 24
 ALTERNATIVES = 5
 
-# A message is a role and its parts. A part is text, or the width and height of a picture.
+# A message is a role and its parts. A part is text, or the width and height of an image.
 Chat = list[tuple[str, list[str | tuple[int, int]]]]
 CHATS: list[Chat] = [
     [("system", ["Be brief."]), ("user", ["Hello"]), ("assistant", ["Hi."]), ("user", ["How are you?"])],
@@ -36,13 +36,13 @@ def draw_sign() -> Any:
     return sign
 
 
-def encode(processor: Any, chat: Chat, pictures: list[Any], split: bool) -> Any:
+def encode(processor: Any, chat: Chat, images: list[Any], split: bool) -> Any:
     def template_part(part: str | tuple[int, int]) -> dict[str, str]:
         return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
 
     messages = [{"role": role, "content": list(map(template_part, parts))} for role, parts in chat]
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
-    return processor(text=text, images=[pictures] if pictures else None, do_image_splitting=split, return_tensors="pt")
+    return processor(text=text, images=[images] if images else None, do_image_splitting=split, return_tensors="pt")
 
 
 def prompt_of(processor: Any, chat: Chat) -> dict[str, Any]:

@@ -6,12 +6,12 @@
 
 namespace quire::cpu {
 
-/// The one view that the encoder works on: attention among its patches, and the ways that its features take.
-class Views {
+/// The one tile that the encoder works on: attention among its patches, and the ways that its features take.
+class EncoderTile {
  public:
-  /// `features` has each set, for the largest view.
-  Views(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
-        std::vector<Rows> features);
+  /// `features` has each set, for the largest tile.
+  EncoderTile(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
+              std::vector<Rows> features);
 
   void store(const EncoderPiece& piece, const Rows& keys, const Rows& values);
   void attend(const EncoderPiece& piece, const Rows& queries, float scale, const Rows& out);

@@ -1,4 +1,4 @@
-#include "chat/media/picture_loader.h"
+#include "chat/media/image_loader.h"
 
 #include <algorithm>
 #include <cmath>
@@ -27,7 +27,7 @@ auto blaming(const std::string& field, const auto& action) {
   }
 }
 
-/// The model's recipe, for views of about `most_tokens` together at the most.
+/// The model's recipe, for tiles of about `most_tokens` together at the most.
 ImageRecipe limited_recipe(const Vision& vision, std::optional<int> most_tokens) {
   ImageRecipe recipe = vision.recipe;
   if (!most_tokens) return recipe;
@@ -37,12 +37,12 @@ ImageRecipe limited_recipe(const Vision& vision, std::optional<int> most_tokens)
     return recipe;
   }
   auto& tiled = std::get<TiledSizing>(recipe.sizing);
-  const int views = *most_tokens / vision.most_view_tokens();
-  if (views == 0) {
-    fail(ErrorKind::bad_setting, "--max-image-tokens is {}, but this model's smallest picture has {}", *most_tokens,
-         vision.most_view_tokens());
+  const int tiles = *most_tokens / vision.most_tile_tokens();
+  if (tiles == 0) {
+    fail(ErrorKind::bad_setting, "--max-image-tokens is {}, but this model's smallest image has {}", *most_tokens,
+         vision.most_tile_tokens());
   }
-  const auto side = static_cast<std::int64_t>(std::sqrt(views - 1));
+  const auto side = static_cast<std::int64_t>(std::sqrt(tiles - 1));
   if (side < 2) {
     tiled.split = false;
   } else {
@@ -53,13 +53,13 @@ ImageRecipe limited_recipe(const Vision& vision, std::optional<int> most_tokens)
 
 }  // namespace
 
-std::vector<PictureShape> shapes_of(std::span<const PictureFile> files) {
-  std::vector<PictureShape> shapes;
-  for (const PictureFile& file : files) shapes.push_back(file.shape);
+std::vector<ImageShape> shapes_of(std::span<const ImageFile> files) {
+  std::vector<ImageShape> shapes;
+  for (const ImageFile& file : files) shapes.push_back(file.shape);
   return shapes;
 }
 
-PictureLoader::PictureLoader(const std::optional<Vision>& vision, PictureOptions options)
+ImageLoader::ImageLoader(const std::optional<Vision>& vision, ImageOptions options)
     : options_(std::move(options)),
       sources_(options_.sources),
       memory_(options_.max_image_memory),
@@ -68,7 +68,7 @@ PictureLoader::PictureLoader(const std::optional<Vision>& vision, PictureOptions
   if (vision) recipe_ = limited_recipe(*vision, options_.max_image_tokens);
 }
 
-void PictureLoader::admit(std::span<const PicturePart> parts) const {
+void ImageLoader::admit(std::span<const ImagePart> parts) const {
   if (!parts.empty() && !recipe_) {
     fail_field(parts.front().field,
                "is an image, but this model reads only text; a GGUF model that can see needs --mmproj");
@@ -79,16 +79,16 @@ void PictureLoader::admit(std::span<const PicturePart> parts) const {
   }
 }
 
-PictureFile PictureLoader::measure(std::string bytes, Detail detail, std::string field) const {
+ImageFile ImageLoader::measure(std::string bytes, Detail detail, std::string field) const {
   const ImageHeader header = blaming(field, [&] { return read_image_header(bytes); });
-  const PictureShape shape = blaming(field, [&] { return picture_shape(header.size, *recipe_, detail); });
+  const ImageShape shape = blaming(field, [&] { return image_shape(header.size, *recipe_, detail); });
   return {std::move(bytes), header, detail, shape, std::move(field)};
 }
 
-std::vector<PictureFile> PictureLoader::fetch(std::span<const PicturePart> parts, const std::stop_token& stop) const {
-  std::vector<PictureFile> files;
+std::vector<ImageFile> ImageLoader::fetch(std::span<const ImagePart> parts, const std::stop_token& stop) const {
+  std::vector<ImageFile> files;
   std::size_t held = 0;
-  for (const PicturePart& part : parts) {
+  for (const ImagePart& part : parts) {
     std::string bytes = blaming(part.field, [&] { return sources_.load(*part.url, stop); });
     held += bytes.capacity();
     if (held > kMaxFileBytes) {
@@ -99,17 +99,16 @@ std::vector<PictureFile> PictureLoader::fetch(std::span<const PicturePart> parts
   return files;
 }
 
-std::vector<std::shared_ptr<const Picture>> PictureLoader::prepare(std::span<const PictureFile> files,
-                                                                   const PictureOwner& owner,
-                                                                   const std::stop_token& stop) {
-  if (files.empty()) return {};  // Text never queues behind pictures.
+std::vector<std::shared_ptr<const Image>> ImageLoader::prepare(std::span<const ImageFile> files,
+                                                               const ImageOwner& owner, const std::stop_token& stop) {
+  if (files.empty()) return {};  // Text never queues behind images.
   const UncountedScope charged_to_the_quota;
 
   // All at once, since requests that waited for more while they held some could wait for one another. What is
   // remembered counts too: it may be forgotten meanwhile.
   std::size_t kept = 0;
   std::size_t peak = 0;
-  for (const PictureFile& file : files) {
+  for (const ImageFile& file : files) {
     peak = std::max(peak, kept + preparation_bytes(file.header, *recipe_, file.detail));
     kept += file.shape.bytes();
     if (peak > options_.max_image_memory) {
@@ -119,32 +118,32 @@ std::vector<std::shared_ptr<const Picture>> PictureLoader::prepare(std::span<con
   }
   struct Held {
     Quota::Share share;
-    std::vector<std::shared_ptr<const Picture>> pictures;
+    std::vector<std::shared_ptr<const Image>> images;
   };
   const auto held = std::make_shared<Held>(Held{memory_.take(peak, stop)});
-  std::vector<std::shared_ptr<const Picture>> pictures;
-  for (const PictureFile& file : files) {
-    pictures.emplace_back(held, held->pictures.emplace_back(prepare_one(file, owner, stop)).get());
+  std::vector<std::shared_ptr<const Image>> images;
+  for (const ImageFile& file : files) {
+    images.emplace_back(held, held->images.emplace_back(prepare_one(file, owner, stop)).get());
   }
   held->share.shrink(kept);
-  return pictures;
+  return images;
 }
 
-std::shared_ptr<const Picture> PictureLoader::prepare_one(const PictureFile& file, const PictureOwner& owner,
-                                                          const std::stop_token& stop) {
-  PictureMemo::Key key{sha256(file.bytes), file.detail, owner.tenant, owner.salt};
+std::shared_ptr<const Image> ImageLoader::prepare_one(const ImageFile& file, const ImageOwner& owner,
+                                                      const std::stop_token& stop) {
+  ImageMemo::Key key{sha256(file.bytes), file.detail, owner.tenant, owner.salt};
   if (auto known = memo_.find(key)) return known;
 
   const Quota::Share turn = decoders_.take(1, stop);
   if (auto known = memo_.find(key)) return known;  // From the request that had the turn before.
-  auto picture = std::make_shared<const Picture>(
-      blaming(file.field, [&] { return prepare_picture(decode_image(file.bytes), *recipe_, file.detail); }));
+  auto image = std::make_shared<const Image>(
+      blaming(file.field, [&] { return prepare_image(decode_image(file.bytes), *recipe_, file.detail); }));
   ++decoded_;
-  if (options_.prefix_cache) memo_.add(std::move(key), picture);
-  return picture;
+  if (options_.prefix_cache) memo_.add(std::move(key), image);
+  return image;
 }
 
-PictureStats PictureLoader::stats() const {
+ImageStats ImageLoader::stats() const {
   return {memory_.used(), memo_.bytes(), memory_.waiting(), decoded_};
 }
 

@@ -1,4 +1,4 @@
-"""Makes pictures, the messages that carry them, and a site that serves them."""
+"""Makes images, the messages that carry them, and a site that serves them."""
 
 import base64
 import http.server
@@ -11,7 +11,7 @@ import numpy as np
 
 from harness import CHAT, PATIENCE
 
-# The flags under which a quantised, bounded cache once failed with pictures in a batch.
+# The flags under which a quantised, bounded cache once failed with images in a batch.
 BOUNDED = (
     "--max-kv-size {} --kv-cache-quantization --kv-cache-quantization-bits 8 --disable-prefix-cache"
     " --no-memory-aware-cache"

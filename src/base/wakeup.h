@@ -8,29 +8,29 @@
 
 namespace quire {
 
-/// Lets one thread sleep until another has rung. A ring is kept until it has been heard.
-class Bell {
+/// Lets one thread sleep until another notifies it. A notification is kept until a wait takes it.
+class Wakeup {
  public:
-  void ring() {
+  void notify() {
     const std::lock_guard lock(mutex_);
-    rung_ = true;
+    is_notified_ = true;
     changed_.notify_one();
   }
 
   void wait() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return std::exchange(rung_, false); });
+    changed_.wait(lock, [this] { return std::exchange(is_notified_, false); });
   }
 
   void wait_for(Duration longest) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, longest, [this] { return std::exchange(rung_, false); });
+    changed_.wait_for(lock, longest, [this] { return std::exchange(is_notified_, false); });
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  bool rung_ = false;
+  bool is_notified_ = false;
 };
 
 }  // namespace quire

@@ -1,6 +1,6 @@
-// Pictures in the batch and the cache. Replies are compared for equality with the same request alone and cold.
+// Images in the batch and the cache. Replies are compared for equality with the same request alone and cold.
 
-#include "engine/pictures.h"
+#include "engine/images.h"
 
 #include <gmock/gmock.h>
 
@@ -10,55 +10,55 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 
-/// Of 15, 64 and 96 tokens in one view for Qwen, and 3, 5 and 7 views of 16 tokens for SmolVLM.
+/// Of 15, 64 and 96 tokens in one tile for Qwen, and 3, 5 and 7 tiles of 16 tokens for SmolVLM.
 constexpr Extent kSmall{24, 40};
 constexpr Extent kSquare{64, 64};
 constexpr Extent kWide{96, 64};
 
-int count_views(const std::vector<Request>& requests) {
-  int views = 0;
-  for (const Request& request : requests) {
-    for (const auto& picture : request.pictures) views += picture->shape.views();
+int count_tiles(const std::vector<EngineRequest>& requests) {
+  int tiles = 0;
+  for (const EngineRequest& request : requests) {
+    for (const auto& image : request.images) tiles += image->shape.tiles();
   }
-  return views;
+  return tiles;
 }
 
 /// A model, its KV bits, and its bound or 0.
-class PictureProduct : public ::testing::TestWithParam<std::tuple<const char*, int, int>> {};
+class ImageProduct : public ::testing::TestWithParam<std::tuple<const char*, int, int>> {};
 
-TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
+TEST_P(ImageProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
   const auto [name, bits, bound] = GetParam();
   const std::filesystem::path model = tiny_model(name);
   EngineOptions options{.threads = 2, .max_context = 260, .kv_bits = bits};
   if (bound > 0) options.max_kv_size = bound;
   const Vision vision = vision_of(model);
-  const auto small = random_picture(vision, kSmall, 1);
-  const auto square = random_picture(vision, kSquare, 2);
-  const auto wide = random_picture(vision, kWide, 3);
-  const int distinct_views = small->shape.views() + square->shape.views() + wide->shape.views();
+  const auto small = random_image(vision, kSmall, 1);
+  const auto square = random_image(vision, kSquare, 2);
+  const auto wide = random_image(vision, kWide, 3);
+  const int distinct_tiles = small->shape.tiles() + square->shape.tiles() + wide->shape.tiles();
 
-  // Pictures start at the first token and on each side of a page's edge. Each start ends with one.
+  // Images start at the first token and on each side of a page's edge. Each start ends with one.
   const auto after = [&](int tokens) { return PromptParts(vision).text(tokens, tokens); };
-  const std::vector<PromptParts> starts{after(0).picture(square), after(31).picture(small), after(32).picture(square),
-                                        after(33).picture(wide), after(3).picture(wide).text(2, 1).picture(small)};
-  std::vector<Request> requests;
-  std::vector<Request> sequels;
+  const std::vector<PromptParts> starts{after(0).image(square), after(31).image(small), after(32).image(square),
+                                        after(33).image(wide), after(3).image(wide).text(2, 1).image(small)};
+  std::vector<EngineRequest> requests;
+  std::vector<EngineRequest> sequels;
   std::vector<int> reusable;
   for (const PromptParts& start : starts) {
     requests.push_back(PromptParts(start).text(20, 1).ask(8));
     sequels.push_back(PromptParts(start).text(5, 2).ask(3));
     reusable.push_back(start.length());
   }
-  requests.push_back(after(5).picture(small).ask(8));
+  requests.push_back(after(5).image(small).ask(8));
   // In the smallest pool, no two of these can finish side by side.
-  requests.push_back(after(2).picture(small).text(1, 1).ask(200));
+  requests.push_back(after(2).image(small).text(1, 1).ask(200));
   requests.push_back(after(1).ask(200));
   requests.push_back(after(4).ask(200));
   std::vector<StreamUpdate> cold = run_cold(model, options, requests);
   for (std::size_t at = 0; at < requests.size(); ++at) {
     sequels.push_back(request_for(followed_by(requests[at].prompt, cold[at]), 3));
-    sequels.back().pictures = requests[at].pictures;
-    // A reply may have drawn the picture token, which a prompt with pictures cannot have.
+    sequels.back().images = requests[at].images;
+    // A reply may have drawn the image token, which a prompt with images cannot have.
     if (std::ranges::count(cold[at].tokens, vision.token, &TokenEvent::token) > 0) sequels.pop_back();
     reusable.resize(sequels.size(), static_cast<int>(sequels.back().prompt.size()) - 1);
   }
@@ -68,7 +68,7 @@ TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     SCOPED_TRACE(fmt::format("chunks of {}, {}", chunk, batched ? "batched" : "alone"));
     options.prefill_step_size = chunk;
     Engine engine(model, options);
-    const auto serve = [&, together = batched](const std::vector<Request>& some) {
+    const auto serve = [&, together = batched](const std::vector<EngineRequest>& some) {
       return together ? run_together(engine, some) : run_one_by_one(engine, some);
     };
     expect_equal(serve(requests), cold, "cold");
@@ -79,11 +79,11 @@ TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     const std::vector<StreamUpdate> continued = serve(sequels);
     expect_equal(continued, cold_sequels, "another question, or continued");
     for (std::size_t at = 0; at < continued.size(); ++at) EXPECT_EQ(continued[at].cached_tokens, reusable[at]);
-    EXPECT_EQ(engine.stats().encoded_views, distinct_views);
+    EXPECT_EQ(engine.stats().encoded_tiles, distinct_tiles);
     EXPECT_EQ(engine.stats().used_bytes, 0);
   }
 
-  // Beside streams the clock paces an encoder, so only the long ones without pictures are sure to meet, if they go
+  // Beside streams the clock paces an encoder, so only the long ones without images are sure to meet, if they go
   // first.
   std::ranges::reverse(requests);
   std::ranges::reverse(cold);
@@ -92,69 +92,69 @@ TEST_P(PictureProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
     options.prefill_step_size = chunk;
     options.prefix_cache = prefix_cache;
     Engine engine(model, options);
-    expect_equal(run_together(engine, requests), cold, "paused");
-    EXPECT_GT(engine.stats().pauses, 0);
+    expect_equal(run_together(engine, requests), cold, "preempted");
+    EXPECT_GT(engine.stats().preemptions, 0);
     EXPECT_EQ(engine.stats().used_bytes, 0);
   }
 }
 
-std::string name_of_picture_cell(const ::testing::TestParamInfo<PictureProduct::ParamType>& test) {
+std::string name_of_image_cell(const ::testing::TestParamInfo<ImageProduct::ParamType>& test) {
   const auto [name, bits, bound] = test.param;
   return fmt::format("{}_{}_bits_bound_{}", name, bits, bound);
 }
 
-/// The first bound is smaller than any view, and the second than the largest picture.
-INSTANTIATE_TEST_SUITE_P(Exactness, PictureProduct,
+/// The first bound is smaller than any tile, and the second than the largest image.
+INSTANTIATE_TEST_SUITE_P(Exactness, ImageProduct,
                          ::testing::Combine(::testing::Values("smolvlm", "qwen3_5_vision"), ::testing::Values(16, 8, 4),
                                             ::testing::Values(12, 70, 0)),
-                         name_of_picture_cell);
+                         name_of_image_cell);
 
-INSTANTIATE_TEST_SUITE_P(OtherFamilies, PictureProduct,
+INSTANTIATE_TEST_SUITE_P(OtherFamilies, ImageProduct,
                          ::testing::Values(std::tuple{"qwen3_vl", 16, 0}, std::tuple{"qwen3_vl", 8, 12},
                                            std::tuple{"qwen3_5_moe_vision", 8, 70}),
-                         name_of_picture_cell);
+                         name_of_image_cell);
 
-class Pictures : public ::testing::TestWithParam<const char*> {
+class Images : public ::testing::TestWithParam<const char*> {
  protected:
   struct Cost {
     int cached_tokens = 0;
-    int encoded_pictures = 0;
+    int encoded_images = 0;
 
     bool operator==(const Cost&) const = default;
 
     friend std::ostream& operator<<(std::ostream& out, const Cost& cost) {
-      return out << cost.cached_tokens << " cached, " << cost.encoded_pictures << " encoded";
+      return out << cost.cached_tokens << " cached, " << cost.encoded_images << " encoded";
     }
   };
 
   PromptParts text(int tokens, unsigned seed = 1) const { return PromptParts(vision_).text(tokens, seed); }
 
-  /// Checks the reply too. The request's pictures must be of the square size.
-  Cost cost_of(const Request& request) {
-    const std::uint64_t before = engine_.stats().encoded_views;
+  /// Checks the reply too. The request's images must be of the square size.
+  Cost cost_of(const EngineRequest& request) {
+    const std::uint64_t before = engine_.stats().encoded_tiles;
     const StreamUpdate reply = run(engine_, request);
     expect_equal({reply}, run_cold(model_, {}, {request}), "warm");
     return {reply.cached_tokens,
-            divide_up(static_cast<int>(engine_.stats().encoded_views - before), a_->shape.views())};
+            divide_up(static_cast<int>(engine_.stats().encoded_tiles - before), a_->shape.tiles())};
   }
 
   const std::filesystem::path model_ = tiny_model(GetParam());
   Engine engine_{model_, {.threads = 2}};
   const Vision vision_ = engine_.info().vision.value_or(Vision());
-  const std::shared_ptr<const Picture> a_ = random_picture(vision_, kSquare, 1);
-  const std::shared_ptr<const Picture> b_ = random_picture(vision_, kSquare, 2);
+  const std::shared_ptr<const Image> a_ = random_image(vision_, kSquare, 1);
+  const std::shared_ptr<const Image> b_ = random_image(vision_, kSquare, 2);
 };
 
-TEST_P(Pictures, OfOneSizeAreToldApartAloneAndInEachOrder) {
-  const auto about = [&](const std::vector<std::shared_ptr<const Picture>>& pictures) {
-    // The pictures start at a page's last slot, where a single token of its key tells them apart.
+TEST_P(Images, OfOneSizeAreToldApartAloneAndInEachOrder) {
+  const auto about = [&](const std::vector<std::shared_ptr<const Image>>& images) {
+    // The images start at a page's last slot, where a single token of its key tells them apart.
     PromptParts prompt = text(31);
-    for (const auto& picture : pictures) prompt.picture(picture);
-    Request request = prompt.text(20, 2).ask(8);
+    for (const auto& image : images) prompt.image(image);
+    EngineRequest request = prompt.text(20, 2).ask(8);
     request.chat.messages = {TokenIndex(31)};
     return request;
   };
-  const int first = text(31).picture(a_).length();
+  const int first = text(31).image(a_).length();
   EXPECT_EQ(cost_of(about({a_})), (Cost{0, 1}));
   EXPECT_EQ(cost_of(about({b_})), (Cost{31, 1}));
   EXPECT_EQ(cost_of(about({a_, b_})), (Cost{first, 0}));
@@ -164,9 +164,9 @@ TEST_P(Pictures, OfOneSizeAreToldApartAloneAndInEachOrder) {
   EXPECT_NE(run(engine_, about({a_, b_})).tokens, run(engine_, about({b_, a_})).tokens);
 }
 
-TEST_P(Pictures, AreEncodedOnceForEachTenantAndSaltUntilTheyAreForgotten) {
+TEST_P(Images, AreEncodedOnceForEachTenantAndSaltUntilTheyAreForgotten) {
   const auto under = [&](unsigned prefix, const char* tenant, const char* salt) {
-    Request request = text(10, prefix).picture(a_).ask(4);
+    EngineRequest request = text(10, prefix).image(a_).ask(4);
     request.tenant = tenant;
     request.cache_salt = salt;
     return cost_of(request);
@@ -184,11 +184,11 @@ TEST_P(Pictures, AreEncodedOnceForEachTenantAndSaltUntilTheyAreForgotten) {
 }
 
 /// Failure 2.
-TEST_P(Pictures, AndTextRunEightAtOnceInAQuantisedBoundedCacheThatKeepsNothing) {
-  std::vector<Request> requests;
+TEST_P(Images, AndTextRunEightAtOnceInAQuantisedBoundedCacheThatKeepsNothing) {
+  std::vector<EngineRequest> requests;
   for (int at = 0; at < 8; ++at) {
     PromptParts prompt = text(5 + at / 2);
-    if (at % 3 != 0) prompt.picture(at < 6 ? a_ : b_);
+    if (at % 3 != 0) prompt.image(at < 6 ? a_ : b_);
     requests.push_back(prompt.text(9, at).ask(20));
   }
   for (const int bound : {65536, 12}) {
@@ -197,14 +197,14 @@ TEST_P(Pictures, AndTextRunEightAtOnceInAQuantisedBoundedCacheThatKeepsNothing) 
     const std::vector<StreamUpdate> replies = run_together(engine, requests);
     expect_equal(replies, run_cold(model_, options, requests), "batched");
     const EngineStats stats = engine.stats();
-    EXPECT_EQ(stats.encoded_views, count_views(requests));
+    EXPECT_EQ(stats.encoded_tiles, count_tiles(requests));
     EXPECT_EQ(stats.cached_tokens, 0);
     EXPECT_EQ(stats.free_bytes, stats.total_bytes);
   }
 }
 
-TEST_P(Pictures, AreScoredAndPenalisedAsThePictureToken) {
-  Request request = text(4).picture(a_).text(3, 2).ask(8);
+TEST_P(Images, AreScoredAndPenalisedAsTheImageToken) {
+  EngineRequest request = text(4).image(a_).text(3, 2).ask(8);
   request.score_prompt = true;
   request.sampling.repetition_penalty = 1.5F;
   EXPECT_EQ(cost_of(request), (Cost{0, 1}));
@@ -214,10 +214,10 @@ TEST_P(Pictures, AreScoredAndPenalisedAsThePictureToken) {
   EXPECT_EQ(reported, request.prompt);
 }
 
-TEST_P(Pictures, AreLetGoByTheTimeTheirRequestEnds) {
+TEST_P(Images, AreLetGoByTheTimeTheirRequestEnds) {
   for (const bool cancel : {false, true}) {
-    Request request = text(4).picture(random_picture(vision_, kWide, 7)).ask(cancel ? 1500 : 1);
-    const std::weak_ptr<const Picture> pixels = request.pictures[0];
+    EngineRequest request = text(4).image(random_image(vision_, kWide, 7)).ask(cancel ? 1500 : 1);
+    const std::weak_ptr<const Image> pixels = request.images[0];
     Stream stream = engine_.submit(std::move(request));
     if (cancel) stream.cancel();
     stream.drain();
@@ -225,40 +225,40 @@ TEST_P(Pictures, AreLetGoByTheTimeTheirRequestEnds) {
   }
 }
 
-TEST_P(Pictures, ThatDoNotMatchTheirPromptOrTheRecipeAreRefused) {
-  const Request good = text(4).picture(a_).text(3, 2).ask(1);
+TEST_P(Images, ThatDoNotMatchTheirPromptOrTheRecipeAreRefused) {
+  const EngineRequest good = text(4).image(a_).text(3, 2).ask(1);
   const auto refusal = [&](const auto& change) {
-    Request request = good;
-    Picture picture = *a_;
-    request.pictures = {{std::shared_ptr<Picture>(), &picture}};
-    change(request, picture);
+    EngineRequest request = good;
+    Image image = *a_;
+    request.images = {{std::shared_ptr<Image>(), &image}};
+    change(request, image);
     return error_of([&] { run(engine_, request); });
   };
-  const auto needs = [&](int picture) {
-    return HasSubstr(
-        fmt::format("view 1 of picture {}, which needs {}", picture, vision_.grid(a_->shape.view).pixels()));
+  const auto needs = [&](int image) {
+    return HasSubstr(fmt::format("tile 1 of image {}, which needs {}", image, vision_.grid(a_->shape.tile).pixels()));
   };
-  EXPECT_THAT(refusal([](Request& request, Picture&) { request.prompt[6] = 0; }),
+  EXPECT_THAT(refusal([](EngineRequest& request, Image&) { request.prompt[6] = 0; }),
               AllOf(HasSubstr("run of 2"), needs(1)));
-  EXPECT_THAT(refusal([&](Request& request, Picture&) { request.pictures.push_back(b_); }), needs(2));
-  EXPECT_THAT(refusal([&](Request& request, Picture&) { request.prompt.back() = vision_.token; }), HasSubstr("1 more"));
-  EXPECT_THAT(refusal([](Request& request, Picture&) { request.pictures[0].reset(); }), HasSubstr("null"));
-  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.shape.view.width = 63; }), HasSubstr("63 x"));
-  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.shape.view = {800, 800}; }), HasSubstr("model takes"));
-  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.views.pop_back(); }), HasSubstr("not an overview"));
-  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.views[0].rgb.resize(5); }), HasSubstr("in 5 bytes"));
-  EXPECT_THAT(refusal([](Request&, Picture& picture) { picture.digest = {}; }), HasSubstr("no digest"));
+  EXPECT_THAT(refusal([&](EngineRequest& request, Image&) { request.images.push_back(b_); }), needs(2));
+  EXPECT_THAT(refusal([&](EngineRequest& request, Image&) { request.prompt.back() = vision_.token; }),
+              HasSubstr("1 more"));
+  EXPECT_THAT(refusal([](EngineRequest& request, Image&) { request.images[0].reset(); }), HasSubstr("null"));
+  EXPECT_THAT(refusal([](EngineRequest&, Image& image) { image.shape.tile.width = 63; }), HasSubstr("63 x"));
+  EXPECT_THAT(refusal([](EngineRequest&, Image& image) { image.shape.tile = {800, 800}; }), HasSubstr("model takes"));
+  EXPECT_THAT(refusal([](EngineRequest&, Image& image) { image.tiles.pop_back(); }), HasSubstr("not an overview"));
+  EXPECT_THAT(refusal([](EngineRequest&, Image& image) { image.tiles[0].rgb.resize(5); }), HasSubstr("in 5 bytes"));
+  EXPECT_THAT(refusal([](EngineRequest&, Image& image) { image.digest = {}; }), HasSubstr("no digest"));
 
-  // Without pictures, the token is like any other.
-  EXPECT_EQ(refusal([](Request& request, Picture&) { request.pictures.clear(); }), "no error");
+  // Without images, the token is like any other.
+  EXPECT_EQ(refusal([](EngineRequest& request, Image&) { request.images.clear(); }), "no error");
 
   Engine blind(tiny_model("llama"), {});
-  Request request = request_for({1}, 1);
-  request.pictures = {a_};
+  EngineRequest request = request_for({1}, 1);
+  request.images = {a_};
   EXPECT_THAT(error_of([&] { blind.submit(request); }), HasSubstr("reads only text"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, Pictures, ::testing::Values("smolvlm", "qwen3_5_vision"),
+INSTANTIATE_TEST_SUITE_P(Families, Images, ::testing::Values("smolvlm", "qwen3_5_vision"),
                          [](const auto& test) { return std::string(test.param); });
 
 }  // namespace
