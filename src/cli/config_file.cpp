@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "base/json_writer.h"
-#include "base/lines.h"
+#include "base/strings.h"
 
 namespace quire::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "base/lines.h"
+#include "base/strings.h"
 #include "kv_transfer/tiers/tier.h"
 
 namespace quire {

@@ -14,9 +14,9 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "base/lines.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/strings.h"
 #include "formats/json.h"
 
 namespace quire::cli {

@@ -6,9 +6,9 @@
 
 #include "base/files.h"
 #include "base/hash.h"
-#include "base/lines.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/strings.h"
 #include "base/wakeup.h"
 #include "cli/batch/results.h"
 #include "cli/load.h"
