@@ -1,15 +1,29 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <string_view>
 
 namespace quire {
 
-/// Removes the first line from `text`, and gives it without its `\n`. The last line need not have one.
+/// Removes the first field from `text`, and gives it without its `end`. The last field need not have one.
+inline std::string_view take_field(std::string_view& text, char end) {
+  const std::string_view field = text.substr(0, text.find(end));
+  text.remove_prefix(std::min(field.size() + 1, text.size()));
+  return field;
+}
+
 inline std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
+  return take_field(text, '\n');
+}
+
+/// Changes only ASCII letters, whatever the locale.
+inline std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lower;
 }
 
 }  // namespace quire

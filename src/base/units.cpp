@@ -1,11 +1,12 @@
 #include "base/units.h"
 
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
 #include <fmt/core.h>
+
+#include "base/strings.h"
 
 namespace quire {
 namespace {
@@ -24,10 +25,8 @@ std::optional<std::size_t> parse_size(std::string_view text) {
   double number = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
   if (error != std::errc()) return std::nullopt;
-  std::string unit;
-  for (const char letter : std::string_view(rest, text.end())) {
-    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
+  std::string unit = lower_case({rest, text.end()});
+  std::erase(unit, ' ');
   const std::optional<double> scale = unit_bytes(unit);
   if (!scale || std::isnan(number) || number < 0 || number * *scale >= 0x1p62) return std::nullopt;
   return static_cast<std::size_t>(number * *scale);

@@ -50,13 +50,12 @@ std::string repair(std::string_view text) {
 }
 
 std::string escape_controls(std::string_view text, std::string_view kept) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string escaped;
   while (!text.empty()) {
     const auto [status, code_point, size] = first(text);
     const bool is_control = code_point < 0x20 || (code_point >= 0x7F && code_point < 0xA0);
     if (is_control && kept.find(text.front()) == std::string_view::npos) {
-      escaped.append({'\\', 'x', kDigits[code_point >> 4], kDigits[code_point & 15]});
+      escaped += fmt::format("\\x{:02x}", static_cast<unsigned>(code_point));
     } else {
       append(escaped, code_point);
     }

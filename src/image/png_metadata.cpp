@@ -6,21 +6,15 @@
 
 #include <zlib.h>
 
+#include "base/strings.h"
 #include "image/codec.h"
 
 namespace quire::codec {
 namespace {
 
-/// Takes a field and the `end` after it off `rest`.
-std::string_view take_field(std::string_view& rest, char end) {
-  const std::string_view field = rest.substr(0, rest.find(end));
-  rest.remove_prefix(std::min(field.size() + 1, rest.size()));
-  return field;
-}
-
 /// Three lines of heading, then the bytes in hexadecimal.
 std::string from_hex_profile(std::string_view profile) {
-  for (int line = 0; line < 3; ++line) take_field(profile, '\n');
+  for (int line = 0; line < 3; ++line) take_line(profile);
   std::string digits(profile);
   std::erase_if(digits, [](unsigned char letter) { return std::isspace(letter) != 0; });
   std::string bytes;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/strings.h"
 
 namespace quire {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::size_t kMaxKeyFileBytes = std::size_t{1} << 20;
 
 std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "bearer ";
-  if (http::lower_case(authorization.substr(0, kScheme.size())) != kScheme) return {};
+  if (lower_case(authorization.substr(0, kScheme.size())) != kScheme) return {};
   return authorization.substr(std::min(authorization.find_first_not_of(' ', kScheme.size()), authorization.size()));
 }
 

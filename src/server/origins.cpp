@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+
 namespace quire {
 namespace {
 
@@ -29,7 +31,7 @@ Failure forbidden(std::string_view who) {
 }  // namespace
 
 void Origins::allow(std::string_view origin) {
-  std::string clean = http::lower_case(origin.ends_with('/') ? origin.substr(0, origin.size() - 1) : origin);
+  std::string clean = lower_case(origin.ends_with('/') ? origin.substr(0, origin.size() - 1) : origin);
   const std::string_view authority = authority_of(clean);
   if (clean != "*" && (authority.empty() || authority.find_first_of("/*?#\" ") != std::string_view::npos)) {
     fail(ErrorKind::bad_setting, "--allowed-origins: '{}' is not an origin; write it as https://example.com:3000, or *",
@@ -44,13 +46,13 @@ void Origins::allow(std::string_view origin) {
 }
 
 std::optional<Failure> Origins::screen(const http::RequestHead& head, Exposure exposure) const {
-  const std::string host = http::lower_case(head.header("host").value_or(""));
+  const std::string host = lower_case(head.header("host").value_or(""));
   // A key protects against rebinding by itself, since the page does not have it.
   const bool host_is_ours = exposure.has_keys || !can_be_rebound(host);
 
   // Browsers name the page in every request that can do more than read.
   if (const auto origin = head.header("origin")) {
-    const bool own_page = host_is_ours && !host.empty() && authority_of(http::lower_case(*origin)) == host;
+    const bool own_page = host_is_ours && !host.empty() && authority_of(lower_case(*origin)) == host;
     if (own_page || allows(*origin)) return std::nullopt;
     return forbidden(fmt::format("a page of {:.200}", *origin));
   }
@@ -91,7 +93,7 @@ bool Origins::is_preflight(const http::RequestHead& head) {
 }
 
 bool Origins::allows(std::string_view origin) const {
-  const std::string lower = http::lower_case(origin);
+  const std::string lower = lower_case(origin);
   return std::ranges::any_of(allowed_, [&](const std::string& allowed) { return allowed == "*" || allowed == lower; });
 }
 

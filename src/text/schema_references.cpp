@@ -6,6 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/strings.h"
+
 namespace quire {
 namespace {
 
@@ -37,8 +39,8 @@ const Json* item_named(const Json& array, std::string_view name) {
 }  // namespace
 
 std::optional<std::string_view> local_pointer(std::string_view reference, std::string_view id) {
-  const std::string_view address = reference.substr(0, reference.find('#'));
-  const std::string_view pointer = reference.substr(std::min(address.size() + 1, reference.size()));
+  std::string_view pointer = reference;
+  const std::string_view address = take_field(pointer, '#');
   const bool is_local = (address.empty() || address == id) && (pointer.empty() || pointer.starts_with('/'));
   return is_local ? std::optional(pointer) : std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace quire::media {
 namespace {
@@ -45,11 +46,7 @@ Address Address::follow(std::string_view location) const {
 }
 
 std::string Address::host() const {
-  std::string host = part_of(parsed(), CURLUPART_HOST);
-  for (char& letter : host) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return host;
+  return lower_case(part_of(parsed(), CURLUPART_HOST));
 }
 
 int Address::port() const {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <fstream>
 #include <set>
 
 #include <fmt/format.h>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "formats/gguf/header.h"
 
 namespace quire::gguf {
@@ -42,14 +42,14 @@ std::optional<Split> split_of(const std::string& name) {
 
 bool is_model(const std::string& file) {
   constexpr std::array kHelpers{"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"};
-  const std::string name = lowered(fs::path(file).filename().string());
+  const std::string name = lower_case(fs::path(file).filename().string());
   return name.ends_with(kExtension) && name.find("mmproj") == std::string::npos && !name.ends_with("imatrix.gguf") &&
          std::ranges::none_of(kHelpers, [&](std::string_view start) { return name.starts_with(start); });
 }
 
 /// An underscore may precede a tag, but cannot follow it: Q4_K is not Q4_K_M.
 bool has_tag(const std::string& name, const std::string& tag) {
-  const std::string text = fmt::format("/{}/", lowered(name));
+  const std::string text = fmt::format("/{}/", lower_case(name));
   for (std::size_t at = text.find(tag, 1); at != std::string::npos; at = text.find(tag, at + 1)) {
     const bool starts = text[at - 1] == '_' || kSeparators.find(text[at - 1]) != std::string_view::npos;
     if (starts && kSeparators.find(text[at + tag.size()]) != std::string_view::npos) return true;
@@ -96,27 +96,21 @@ std::vector<std::string> models_among(const std::vector<std::string>& files) {
 std::vector<std::string> projectors_among(const std::vector<std::string>& files) {
   std::set<std::string> projectors;
   for (const std::string& file : files) {
-    const bool is_whole = lowered(file).ends_with(kExtension) && !split_of(file);
+    const bool is_whole = lower_case(file).ends_with(kExtension) && !split_of(file);
     if (is_whole && plain_stem(file).find("mmproj") != std::string::npos) projectors.insert(file);
   }
   return {projectors.begin(), projectors.end()};
 }
 
-std::string lowered(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return result;
-}
-
 std::string plain_stem(const std::string& file) {
-  const std::string name = lowered(fs::path(file).filename().string());
+  const std::string name = lower_case(fs::path(file).filename().string());
   if (const std::optional<Split> split = split_of(name)) return split->stem;
   return name.ends_with(kExtension) ? name.substr(0, name.size() - kExtension.size()) : name;
 }
 
 std::optional<std::string> find_tagged(const std::vector<std::string>& models, std::string_view tag) {
   std::vector<std::string> tagged = models;
-  std::erase_if(tagged, [&](const std::string& name) { return !has_tag(name, lowered(tag)); });
+  std::erase_if(tagged, [&](const std::string& name) { return !has_tag(name, lower_case(tag)); });
   if (tagged.empty()) return std::nullopt;
   const std::string& shortest = *std::ranges::min_element(tagged, {}, &std::string::size);
   const auto only_adds = [&](const std::string& other) {
@@ -133,7 +127,7 @@ std::string choose(const std::vector<std::string>& models, std::string_view tag,
   if (tag.empty()) tag = kDefaultTag;
   if (std::optional<std::string> model = find_tagged(models, tag)) return *std::move(model);
   const bool several =
-      std::ranges::any_of(models, [&](const std::string& name) { return has_tag(name, lowered(tag)); });
+      std::ranges::any_of(models, [&](const std::string& name) { return has_tag(name, lower_case(tag)); });
   fail(ErrorKind::bad_file, "{} has {} {} file; {}: {}{}", holder, several ? "more than one" : "no", tag, way_out,
        fmt::join(models.begin(), models.begin() + std::min(std::ssize(models), kMostListed), ", "),
        std::ssize(models) > kMostListed ? " and more" : "");
@@ -161,7 +155,8 @@ std::vector<std::string> files_under(const fs::path& folder, int depth) {
 std::optional<fs::path> locate(const fs::path& model) {
   std::error_code ignored;
   if (!fs::is_directory(model, ignored)) {
-    return lowered(model.string()).ends_with(kExtension) || starts_as_gguf(model) ? std::optional(model) : std::nullopt;
+    return lower_case(model.string()).ends_with(kExtension) || starts_as_gguf(model) ? std::optional(model)
+                                                                                     : std::nullopt;
   }
   const auto is_safetensors = [](const std::string& file) { return file.find(".safetensors") != std::string::npos; };
   if (std::ranges::any_of(files_under(model, 0), is_safetensors)) return std::nullopt;

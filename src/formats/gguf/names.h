@@ -25,8 +25,6 @@ std::vector<std::string> models_among(const std::vector<std::string>& files);
 /// The projectors among some files, sorted.
 std::vector<std::string> projectors_among(const std::vector<std::string>& files);
 
-std::string lowered(std::string_view text);
-
 /// A file's own name in lower case, without its extension or the number of its part.
 std::string plain_stem(const std::string& file);
 

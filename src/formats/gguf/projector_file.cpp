@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "formats/gguf/names.h"
 
 namespace quire::gguf {
@@ -47,7 +48,7 @@ Words subject_of(const std::string& file) {
 /// Where a model's projector may lie, nearest first. Publishers put the parts of each type in a folder named for it.
 std::vector<fs::path> homes_of(const fs::path& model) {
   const fs::path folder = model.parent_path();
-  const std::string name = lowered(folder.filename().string());
+  const std::string name = lower_case(folder.filename().string());
   if (name.empty() || !plain_stem(model).ends_with(name)) return {folder};
   return {folder, folder.parent_path()};
 }

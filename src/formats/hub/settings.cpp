@@ -1,7 +1,6 @@
 #include "formats/hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
@@ -12,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/strings.h"
 
 namespace quire::hub {
 namespace {
@@ -57,8 +57,8 @@ std::string read_token(const fs::path& file) {
   return *token;
 }
 
-bool is_true(std::string value) {
-  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+bool is_true(std::string_view text) {
+  const std::string value = lower_case(text);
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

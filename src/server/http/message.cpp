@@ -35,12 +35,4 @@ std::string format_head(const Response& response, Framing framing) {
   return head + "\r\n";
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return lower;
-}
-
 }  // namespace quire::http

@@ -38,6 +38,4 @@ struct Framing {
 /// The status line and headers, with the blank line after them.
 std::string format_head(const Response& response, Framing framing);
 
-std::string lower_case(std::string_view text);
-
 }  // namespace quire::http

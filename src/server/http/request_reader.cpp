@@ -5,6 +5,7 @@
 
 #include <boost/beast/http/basic_parser.hpp>
 
+#include "base/strings.h"
 #include "base/units.h"
 
 namespace quire::http {

@@ -135,10 +135,8 @@ bool is_mistral_id(std::string_view id) {
 }
 
 std::string mistral_id_for(std::string_view text) {
-  Hasher hasher;
-  hasher.add(text);
   std::string id;
-  for (const std::uint8_t byte : hasher.finish()) id += kMistralIdCharacters[byte % kMistralIdCharacters.size()];
+  for (const std::uint8_t byte : sha256(text)) id += kMistralIdCharacters[byte % kMistralIdCharacters.size()];
   return id.substr(0, kMistralIdLength);
 }
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/interrupts.h"
+#include "base/strings.h"
 #include "text/reply/call_text.h"
 #include "text/reply/markers.h"
 #include "text/reply/signatures.h"
@@ -40,9 +41,7 @@ Json with_sorted_keys(const Json& value) {
   }
   std::multimap<std::string, const Json::object_t::value_type*> by_key;
   for (const auto& member : value.get_ref<const Json::object_t&>()) {
-    std::string key = member.first;
-    for (char& byte : key) byte = byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
-    by_key.emplace(std::move(key), &member);
+    by_key.emplace(lower_case(member.first), &member);
   }
   auto& members = sorted.get_ref<Json::object_t&>();
   members.reserve(by_key.size());
