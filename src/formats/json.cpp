@@ -141,4 +141,14 @@ Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits)
   return parse_json(read_text_file(path, limits.max_bytes), path.string(), ErrorKind::bad_file, limits);
 }
 
+const Json* member_of(const Json* object, std::string_view key) {
+  if (object == nullptr) return nullptr;
+  const auto found = object->find(key);
+  return found == object->end() ? nullptr : &*found;
+}
+
+std::string_view string_of(const Json* value) {
+  return value != nullptr && value->is_string() ? value->get_ref<const std::string&>() : std::string_view();
+}
+
 }  // namespace quire

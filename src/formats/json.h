@@ -25,4 +25,10 @@ Json parse_json(std::string_view text, std::string_view source, ErrorKind kind, 
 /// Throws Error(bad_file), naming the file.
 Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits = {});
 
+/// Null unless `object` is an object with that member.
+const Json* member_of(const Json* object, std::string_view key);
+
+/// Empty unless `value` is a string.
+std::string_view string_of(const Json* value);
+
 }  // namespace quire

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/interrupts.h"
 #include "base/strings.h"
 
 namespace quire {
@@ -43,6 +44,20 @@ std::optional<std::string_view> local_pointer(std::string_view reference, std::s
   const std::string_view address = take_field(pointer, '#');
   const bool is_local = (address.empty() || address == id) && (pointer.empty() || pointer.starts_with('/'));
   return is_local ? std::optional(pointer) : std::nullopt;
+}
+
+const Json* MemberIndex::find(const Json& object, std::string_view name) {
+  constexpr std::size_t kMostUnindexedMembers = 16;
+  if (!object.is_object() || object.size() <= kMostUnindexedMembers) return member_of(&object, name);
+  const auto [index, is_new] = large_objects_.try_emplace(&object);
+  if (is_new) {
+    for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+      check_interrupts();
+      index->second.emplace(key, &value);
+    }
+  }
+  const auto found = index->second.find(name);
+  return found == index->second.end() ? nullptr : found->second;
 }
 
 const Json* follow_pointer(const Json& root, std::string_view pointer, const MemberFinder& find_member) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <unordered_map>
 
 #include "formats/json.h"
 
@@ -12,6 +13,16 @@ namespace quire {
 /// The JSON Pointer of a reference, still with the escapes of a URI. Nothing if it names an anchor, or a document other
 /// than the one whose `$id` is `id`.
 std::optional<std::string_view> local_pointer(std::string_view reference, std::string_view id);
+
+/// Finds members in constant time, where an ordered object would search for each. The objects must outlive it.
+class MemberIndex {
+ public:
+  /// As `member_of`. May throw Interrupted.
+  const Json* find(const Json& object, std::string_view name);
+
+ private:
+  std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> large_objects_;
+};
 
 /// Gives null if the value is no object, or lacks the member.
 using MemberFinder = std::function<const Json*(const Json& value, std::string_view name)>;

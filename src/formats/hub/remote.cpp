@@ -61,11 +61,6 @@ bool is_plain_path(const std::string& path) {
          std::ranges::none_of(path, is_control);
 }
 
-std::string text_under(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
-}
-
 /// Ends a transfer from a server that goes on past the range.
 struct HasEnough {};
 
@@ -126,7 +121,7 @@ std::optional<Listing> RemoteRepository::list() {
   if (http_.status() == 404) return std::nullopt;
 
   const Json reply = parse_json(body, url, ErrorKind::io);
-  Listing listing{text_under(reply, "sha")};
+  Listing listing{std::string(string_of(member_of(&reply, "sha")))};
   if (!is_git_hash(listing.commit) || !reply.contains("siblings")) {
     fail(ErrorKind::io,
          "{} does not answer as a Hugging Face hub does: {} lacks a valid commit or the files; check "
@@ -134,7 +129,8 @@ std::optional<Listing> RemoteRepository::list() {
          settings_.endpoint, url);
   }
   for (const Json& file : reply["siblings"]) {
-    if (std::string path = text_under(file, "rfilename"); is_plain_path(path)) listing.files.push_back(std::move(path));
+    const std::string path(string_of(member_of(&file, "rfilename")));
+    if (is_plain_path(path)) listing.files.push_back(path);
   }
   return listing;
 }

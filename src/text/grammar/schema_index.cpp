@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/utf8.h"
-#include "text/schema_references.h"
 
 namespace quire::grammar {
 namespace {
@@ -93,9 +92,7 @@ std::string place_in(const Json& root, const Json& value) {
 }
 
 SchemaIndex::SchemaIndex(const Json& root, Allowance& allowance) {
-  if (const Json* uri = member(root, "$schema", allowance); uri != nullptr && uri->is_string()) {
-    draft_ = draft_named(uri->get_ref<const std::string&>());
-  }
+  draft_ = draft_named(string_of(member(root, "$schema", allowance)));
   resources_.push_back({"", &root});
   if (root.is_object()) add(root, &resources_.front(), allowance);
   for (const Resource& resource : resources_) by_uri_.emplace(resource.uri, &resource);
@@ -103,10 +100,7 @@ SchemaIndex::SchemaIndex(const Json& root, Allowance& allowance) {
 
 void SchemaIndex::add(const Json& schema, Resource* resource, Allowance& allowance) {
   allowance.spend(1 + schema.size());
-  const auto text_of = [&](const char* keyword) -> std::string_view {
-    const auto found = schema.find(keyword);
-    return found != schema.end() && found->is_string() ? found->get_ref<const std::string&>() : std::string_view();
-  };
+  const auto text_of = [&](const char* keyword) { return string_of(member_of(&schema, keyword)); };
   const bool is_root = &schema == resource->root;
   const bool is_ignored = draft_ <= Draft::draft7 && !is_root && schema.contains("$ref");
   const std::string_view id =
@@ -138,19 +132,8 @@ const SchemaIndex::Resource& SchemaIndex::resource_of(const Json& schema) const 
 }
 
 const Json* SchemaIndex::member(const Json& object, std::string_view name, Allowance& allowance) {
-  if (!object.is_object()) return nullptr;
-  allowance.spend(1 + name.size() / 64);
-  const auto& members = object.get_ref<const Json::object_t&>();
-  if (members.size() <= 16) {
-    const auto found = std::ranges::find_if(members, [&](const auto& each) { return each.first == name; });
-    return found != members.end() ? &found->second : nullptr;
-  }
-  auto& index = members_[&object];
-  if (index.empty()) {
-    for (const auto& [key, value] : members) index.emplace(key, &value);
-  }
-  const auto found = index.find(name);
-  return found != index.end() ? found->second : nullptr;
+  if (object.is_object()) allowance.spend(1 + name.size() / 64);
+  return members_.find(object, name);
 }
 
 SchemaIndex::Target SchemaIndex::resolve(const Json& schema, std::string_view reference, Allowance& allowance) {

@@ -9,6 +9,7 @@
 
 #include "formats/json.h"
 #include "text/grammar/allowance.h"
+#include "text/schema_references.h"
 
 namespace quire::grammar {
 
@@ -68,7 +69,7 @@ class SchemaIndex {
   std::deque<Resource> resources_;
   std::map<std::string_view, const Resource*> by_uri_;
   std::unordered_map<const Json*, const Resource*> embedded_;  ///< For the schemas outside the root's resource.
-  std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> members_;
+  MemberIndex members_;
 };
 
 }  // namespace quire::grammar

@@ -28,7 +28,7 @@ ValueTypes types_named(std::string_view name) {
 /// arguments may lead to one large schema, so nothing in it is searched twice.
 class TypeSearch {
  public:
-  explicit TypeSearch(const Json& root) : root_(root), id_(text_of(member(root, "$id"))) {}
+  explicit TypeSearch(const Json& root) : root_(root), id_(string_of(members_.find(root, "$id"))) {}
 
   void describe(ToolSignatures::Signature& signature) {
     struct Found {
@@ -38,14 +38,15 @@ class TypeSearch {
     std::map<std::string_view, Found> arguments;
     std::vector<ValueTypes> others;
     for (const Json* branch : with_branches(root_)) {
-      if (const Json* properties = member(*branch, "properties"); properties != nullptr && properties->is_object()) {
+      if (const Json* properties = members_.find(*branch, "properties");
+          properties != nullptr && properties->is_object()) {
         for (const auto& [name, schema] : properties->get_ref<const Json::object_t&>()) {
           Found& found = arguments[name];
           found.types |= types_in(&schema);
           found.named_in.set(others.size());
         }
       }
-      others.push_back(types_in(member(*branch, "additionalProperties")));
+      others.push_back(types_in(members_.find(*branch, "additionalProperties")));
       signature.other_arguments |= others.back();
     }
     signature.arguments.reserve(arguments.size());
@@ -60,28 +61,6 @@ class TypeSearch {
 
  private:
   static constexpr std::size_t kMaxBranches = 64;
-  static constexpr std::size_t kMaxUnindexedMembers = 16;
-
-  static std::string_view text_of(const Json* json) {
-    return json != nullptr && json->is_string() ? json->get_ref<const std::string&>() : std::string_view();
-  }
-
-  const Json* member(const Json& object, std::string_view key) {
-    if (!object.is_object()) return nullptr;
-    if (object.size() <= kMaxUnindexedMembers) {
-      const auto found = object.find(key);
-      return found == object.end() ? nullptr : &*found;
-    }
-    const auto [index, is_new] = indices_.try_emplace(&object);
-    if (is_new) {
-      for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
-        check_interrupts();
-        index->second.emplace(name, &value);
-      }
-    }
-    const auto found = index->second.find(key);
-    return found == index->second.end() ? nullptr : found->second;
-  }
 
   ValueTypes types_in(const Json* schema) {
     check_interrupts();
@@ -111,19 +90,19 @@ class TypeSearch {
     const auto [entry, is_new] = readings_.try_emplace(&schema);
     Reading& reading = entry->second;
     if (!is_new) return reading;
-    if (const Json* type = member(schema, "type")) {
+    if (const Json* type = members_.find(schema, "type")) {
       // Iterating over a string gives the string itself.
-      for (const Json& name : *type) reading.types |= types_named(text_of(&name));
+      for (const Json& name : *type) reading.types |= types_named(string_of(&name));
     }
-    if (const Json* values = member(schema, "enum")) {
+    if (const Json* values = members_.find(schema, "enum")) {
       for (const Json& value : *values) reading.types |= types_named(value.type_name());
     }
-    if (const Json* value = member(schema, "const")) reading.types |= types_named(value->type_name());
-    if (const Json* nullable = member(schema, "nullable")) reading.types.null |= *nullable == true;
+    if (const Json* value = members_.find(schema, "const")) reading.types |= types_named(value->type_name());
+    if (const Json* nullable = members_.find(schema, "nullable")) reading.types.null |= *nullable == true;
 
     if (const Json* target = referent(schema)) reading.branches.push_back(target);
     for (const std::string_view keyword : {"anyOf", "oneOf", "allOf"}) {
-      const Json* branches = member(schema, keyword);
+      const Json* branches = members_.find(schema, keyword);
       if (branches == nullptr || !branches->is_array()) continue;
       for (const Json& branch : *branches) reading.branches.push_back(&branch);
     }
@@ -131,14 +110,14 @@ class TypeSearch {
   }
 
   const Json* referent(const Json& schema) {
-    const Json* reference = member(schema, "$ref");
+    const Json* reference = members_.find(schema, "$ref");
     if (reference == nullptr || !reference->is_string()) return nullptr;
-    const std::optional<std::string_view> pointer = local_pointer(text_of(reference), id_);
-    const auto find_member = [this](const Json& value, std::string_view name) { return member(value, name); };
+    const std::optional<std::string_view> pointer = local_pointer(string_of(reference), id_);
+    const auto find_member = [this](const Json& value, std::string_view name) { return members_.find(value, name); };
     return pointer ? follow_pointer(root_, *pointer, find_member) : nullptr;
   }
 
-  std::unordered_map<const Json*, std::map<std::string_view, const Json*>> indices_;
+  MemberIndex members_;
   std::unordered_map<const Json*, Reading> readings_;
   const Json& root_;
   std::string_view id_;

@@ -1,7 +1,6 @@
 #include "text/reply/toolbox.h"
 
 #include <set>
-#include <string_view>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -9,19 +8,6 @@
 #include "base/interrupts.h"
 
 namespace quire {
-namespace {
-
-const Json* member_of(const Json* object, std::string_view key) {
-  if (object == nullptr || !object->is_object()) return nullptr;
-  const auto found = object->find(key);
-  return found == object->end() ? nullptr : &*found;
-}
-
-std::string_view string_of(const Json* json) {
-  return json != nullptr && json->is_string() ? json->get_ref<const std::string&>() : std::string_view();
-}
-
-}  // namespace
 
 Toolbox::Toolbox(std::shared_ptr<const Json> tools) : json_(std::move(tools)) {
   if (!json_->is_array()) return;
