@@ -2,11 +2,11 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <system_error>
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -14,19 +14,8 @@
 namespace quire {
 namespace {
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
-
 [[noreturn]] void fail_to_read(const std::filesystem::path& path) {
   fail(ErrorKind::bad_file, "cannot read {}: {}", path.string(), std::generic_category().message(errno));
-}
-
-File open_for_reading(const std::filesystem::path& path) {
-  File file(std::fopen(path.c_str(), "rbe"));
-  if (!file) fail_to_read(path);
-  return file;
 }
 
 std::string with_unix_newlines(std::string_view text) {
@@ -42,25 +31,51 @@ std::string with_unix_newlines(std::string_view text) {
 
 }  // namespace
 
+Descriptor::~Descriptor() {
+  if (is_open()) ::close(value_);
+}
+
+std::optional<std::size_t> Descriptor::read(std::span<char> buffer) const {
+  std::size_t done = 0;
+  while (done < buffer.size()) {
+    const ssize_t count = ::read(value_, &buffer[done], buffer.size() - done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return std::nullopt;
+    if (count > 0) done += count;
+  }
+  return done;
+}
+
+bool Descriptor::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(value_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return true;
+}
+
 Mapping map_file(const std::filesystem::path& path) {
-  const File file = open_for_reading(path);
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
-  if (::fstat(::fileno(file.get()), &status) != 0) fail_to_read(path);
+  if (!file.is_open() || ::fstat(file.get(), &status) != 0) fail_to_read(path);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::bad_file, "{} is not a regular file", path.string());
-  return Mapping::of_file(::fileno(file.get()), static_cast<std::size_t>(status.st_size));
+  return Mapping::of_file(file.get(), static_cast<std::size_t>(status.st_size));
 }
 
 std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes) {
-  const File file = open_for_reading(path);
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.is_open()) fail_to_read(path);
   std::string content;
   std::array<char, 65536> piece{};
-  while (const std::size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
-    content.append(piece.data(), count);
+  for (std::optional count = piece.size(); count == piece.size();) {
+    count = file.read(piece);
+    if (!count) fail_to_read(path);
+    content.append(piece.data(), *count);
     if (content.size() > max_bytes) {
       fail(ErrorKind::bad_file, "{} is larger than the limit of {}", path.string(), format_size(max_bytes));
     }
   }
-  if (std::ferror(file.get()) != 0) fail_to_read(path);
 
   const std::string_view text = without_bom(content, path.string());
   reject_lfs_stub(path, text);

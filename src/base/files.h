@@ -2,11 +2,31 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "base/memory.h"
 
 namespace quire {
+
+/// Owns a file descriptor, or the -1 of a failed `open`. After any failure, `errno` says why.
+class Descriptor {
+ public:
+  explicit Descriptor(int value) : value_(value) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor();
+
+  int get() const { return value_; }
+  bool is_open() const { return value_ >= 0; }
+
+  /// Fills `buffer` unless the file ends first, and gives the number of bytes; nothing after a failure.
+  std::optional<std::size_t> read(std::span<char> buffer) const;
+  [[nodiscard]] bool write(std::string_view bytes) const;
+
+ private:
+  int value_;
+};
 
 /// Maps a regular file, following links. Throws Error(bad_file), naming it.
 Mapping map_file(const std::filesystem::path& path);

@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -34,6 +33,11 @@ void create_folders_above(const fs::path& path) {
   if (error) fail_to_write(path, error);
 }
 
+Descriptor open_to_append(const fs::path& path) {
+  create_folders_above(path);
+  return Descriptor(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+}
+
 bool is_hexadecimal(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
@@ -49,29 +53,18 @@ bool is_git_hash(std::string_view text) {
   return is_hexadecimal(text, 40);
 }
 
-AppendFile::AppendFile(fs::path path) : path_(std::move(path)) {
-  create_folders_above(path_);
-  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) fail_to_write(path_);
-  size_ = static_cast<std::uint64_t>(std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0));
-}
-
-AppendFile::~AppendFile() {
-  ::close(descriptor_);
+AppendFile::AppendFile(fs::path path) : path_(std::move(path)), file_(open_to_append(path_)) {
+  if (!file_.is_open()) fail_to_write(path_);
+  size_ = static_cast<std::uint64_t>(std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0));
 }
 
 void AppendFile::append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) fail_to_write(path_);
-    size_ += static_cast<std::uint64_t>(written);
-    bytes.remove_prefix(static_cast<std::size_t>(written));
-  }
+  if (!file_.write(bytes)) fail_to_write(path_);
+  size_ += bytes.size();
 }
 
 void AppendFile::truncate(std::uint64_t size) {
-  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) fail_to_write(path_);
+  if (::ftruncate(file_.get(), static_cast<off_t>(size)) != 0) fail_to_write(path_);
   size_ = size;
 }
 
@@ -86,15 +79,15 @@ void AppendFile::require_room(std::uint64_t size) const {
 
 void AppendFile::lock() {
   // On a file system without locks, the checksum still keeps a mixed file out of the cache.
-  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  if (::flock(file_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   log::info("waiting for another download of the same file, which holds {}", path_.string());
-  while (::flock(descriptor_, LOCK_EX) != 0) {
+  while (::flock(file_.get(), LOCK_EX) != 0) {
     if (errno != EINTR) fail_to_write(path_);
   }
 }
 
 void AppendFile::publish(const fs::path& name) {
-  if (::fsync(descriptor_) != 0 || ::rename(path_.c_str(), name.c_str()) != 0) fail_to_write(name);
+  if (::fsync(file_.get()) != 0 || ::rename(path_.c_str(), name.c_str()) != 0) fail_to_write(name);
   path_ = name;
 }
 

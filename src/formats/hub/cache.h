@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.h"
+
 namespace quire::hub {
 
 /// Whether `text` is a whole Git hash: 40 lower-case hexadecimal digits.
@@ -17,9 +19,6 @@ class AppendFile {
  public:
   /// Creates the file, and the folders above it, if need be.
   explicit AppendFile(std::filesystem::path path);
-  ~AppendFile();
-  AppendFile(const AppendFile&) = delete;
-  AppendFile& operator=(const AppendFile&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
@@ -38,7 +37,7 @@ class AppendFile {
 
  private:
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  Descriptor file_;
   std::uint64_t size_ = 0;
 };
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/files.h"
 
 namespace quire::tiers {
 
@@ -17,34 +18,20 @@ namespace quire::tiers {
   fail(ErrorKind::io, "cannot {} {}: {}", verb, path.string(), std::generic_category().message(error));
 }
 
-/// An open file, which is private if it is new. It is negative if the file could not be opened, and `errno` says why.
-class Descriptor {
- public:
-  /// Without waiting, in case the name is a pipe's.
-  Descriptor(const std::filesystem::path& path, int flags)
-      : value_(::open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, S_IRUSR | S_IWUSR)) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  ~Descriptor() {
-    if (value_ >= 0) ::close(value_);
-  }
-
-  int get() const { return value_; }
-
- private:
-  int value_;
-};
+/// A new file is private. It does not wait, in case the name is a pipe's.
+inline Descriptor open_private(const std::filesystem::path& path, int flags) {
+  return Descriptor(::open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, S_IRUSR | S_IWUSR));
+}
 
 /// Makes an empty file, unless there is a file. Gives whether there is one now.
 inline bool touch(const std::filesystem::path& path) {
-  return Descriptor(path, O_WRONLY | O_CREAT).get() >= 0;
+  return open_private(path, O_WRONLY | O_CREAT).is_open();
 }
 
 /// Makes the names that a folder has gained and lost outlast a power cut.
 inline void sync_folder(const std::filesystem::path& folder) {
-  const Descriptor file(folder / ".", O_RDONLY | O_DIRECTORY);
-  if (file.get() < 0 || (::fsync(file.get()) != 0 && errno != EINVAL)) fail_on("sync", folder);
+  const Descriptor file = open_private(folder / ".", O_RDONLY | O_DIRECTORY);
+  if (!file.is_open() || (::fsync(file.get()) != 0 && errno != EINVAL)) fail_on("sync", folder);
 }
 
 }  // namespace quire::tiers

@@ -50,8 +50,9 @@ Usage limit_for(std::uint64_t size, const Usage& room) {
           std::min(kMostFiles, usable(room.files, kAmpleReserve.files))};
 }
 
-Ledger::Ledger(const std::filesystem::path& folder) : path_(folder / "usage"), file_(path_, O_RDWR | O_CREAT) {
-  if (file_.get() < 0) fail_on("write", path_);
+Ledger::Ledger(const std::filesystem::path& folder)
+    : path_(folder / "usage"), file_(open_private(path_, O_RDWR | O_CREAT)) {
+  if (!file_.is_open()) fail_on("write", path_);
   const Duration deadline = system_clock().elapsed() + kLongestSilence;
   while (::flock(file_.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) fail_on("lock", path_);

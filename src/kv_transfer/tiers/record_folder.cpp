@@ -40,17 +40,11 @@ bool set_stamp(const fs::path& file, Stamp stamp) {
 }
 
 std::size_t read_file(const fs::path& path, std::span<char> buffer) {
-  const Descriptor file(path, O_RDONLY);
-  if (file.get() < 0 && errno == ENOENT) return 0;
-  if (file.get() < 0) fail_on("read", path);
-  std::size_t done = 0;
-  while (done < buffer.size()) {
-    const ssize_t count = ::read(file.get(), &buffer[done], buffer.size() - done);
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) fail_on("read", path);
-    done += std::max<ssize_t>(count, 0);
-  }
-  return done;
+  const Descriptor file = open_private(path, O_RDONLY);
+  if (!file.is_open() && errno == ENOENT) return 0;
+  const std::optional<std::size_t> count = file.is_open() ? file.read(buffer) : std::nullopt;
+  if (!count) fail_on("read", path);
+  return *count;
 }
 
 }  // namespace
@@ -79,8 +73,8 @@ std::vector<bool> RecordFolder::find(std::span<const Key> keys) const {
 void RecordFolder::read(std::span<const Wanted> wanted, const Source::Take& take) const {
   // Asking for all of them first keeps the disk's queue full.
   for (const Wanted& one : wanted) {
-    const Descriptor file(path_of(one.key), O_RDONLY);
-    if (file.get() >= 0) ::posix_fadvise(file.get(), 0, static_cast<off_t>(one.bytes), POSIX_FADV_WILLNEED);
+    const Descriptor file = open_private(path_of(one.key), O_RDONLY);
+    if (file.is_open()) ::posix_fadvise(file.get(), 0, static_cast<off_t>(one.bytes), POSIX_FADV_WILLNEED);
     on_progress_();
   }
   std::string buffer;
@@ -186,13 +180,8 @@ int RecordFolder::write_file(const Record& record) const {
     return error;
   };
   {
-    const Descriptor file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
-    if (file.get() < 0) return give_up();
-    for (std::string_view rest = record.bytes; !rest.empty();) {
-      const ssize_t count = ::write(file.get(), rest.data(), rest.size());
-      if (count < 0 && errno != EINTR) return give_up();
-      rest.remove_prefix(std::max<ssize_t>(count, 0));
-    }
+    const Descriptor file = open_private(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
+    if (!file.is_open() || !file.write(record.bytes)) return give_up();
   }
   set_stamp(unfinished, record.key.stamp);
   return ::rename(unfinished.c_str(), path_of(record.key).c_str()) == 0 ? 0 : give_up();
