@@ -23,8 +23,8 @@ bool Restorer::search(Sequence& sequence) {
 
   std::vector<Fetch::Origin> origins;
   for (OpenTier& tier : tier_set_.used) {
-    if (!tier.health().is_usable() || tier.deleter().is_pending(keys.tenant())) continue;
-    origins.push_back({{std::shared_ptr<void>(), &tier.storage()}, tier.health()});
+    if (!tier.health.is_usable() || tier.deleter.is_pending(keys.tenant())) continue;
+    origins.push_back({{std::shared_ptr<void>(), tier.storage.get()}, tier.health});
   }
   const std::vector<OpenPeer*> prefillers = prefillers_of(transfer);
   for (OpenPeer* prefiller : prefillers) {

@@ -1,9 +1,9 @@
 #include "kv_transfer/saver.h"
 
 #include <algorithm>
-#include <future>
 
 #include "base/memory.h"
+#include "base/wakeup.h"
 
 namespace quire {
 namespace {
@@ -29,8 +29,8 @@ std::vector<const Item*> lacking_on(OpenTier& tier, const std::vector<Item>& ite
   keys.reserve(items.size());
   for (const Item& item : items) keys.push_back(item.key);
   std::vector<bool> found;
-  if (tier.deleter().is_pending(keys.front().tenant)) return {};
-  if (!tier.health().attempt(tiers::Health::Work::finding, [&] { found = tier.storage().find(keys); })) return {};
+  if (tier.deleter.is_pending(keys.front().tenant)) return {};
+  if (!tier.health.attempt(tiers::Health::Work::finding, [&] { found = tier.storage->find(keys); })) return {};
   std::vector<const Item*> lacking;
   for (std::size_t item = 0; item < items.size(); ++item) {
     if (!found[item]) lacking.push_back(&items[item]);
@@ -42,15 +42,14 @@ std::vector<const Item*> lacking_on(OpenTier& tier, const std::vector<Item>& ite
 
 Saver::Saver(WriteBack& write_back, const PageCopier& copier, std::deque<OpenTier>& tiers, std::function<void()> wake)
     : write_back_(write_back), copier_(copier), tiers_(tiers), wake_(std::move(wake)) {
-  std::promise<void> opened;
-  const std::future<void> open = opened.get_future();
-  writer_.post([this, done = std::make_shared<std::promise<void>>(std::move(opened))] {
+  const auto opened = std::make_shared<Wakeup>();
+  writer_.post([this, opened] {
     for (OpenTier& tier : tiers_) {
-      tier.health().attempt(tiers::Health::Work::writing, [&] { tier.storage().open(); });
+      tier.health.attempt(tiers::Health::Work::writing, [&] { tier.storage->open(); });
     }
-    done->set_value();
+    opened->notify();
   });
-  open.wait_for(2 * tiers::kLongestSilence);
+  opened->wait_for(2 * tiers::kLongestSilence);
 }
 
 void Saver::add(const tiers::KeyChain& keys, std::span<const StatePart> parts, bool fresh) {
@@ -144,9 +143,9 @@ void Saver::write(const std::vector<tiers::Record>& records) {
     const std::vector<const tiers::Record*> lacking = lacking_on(tier, records);
     if (lacking.empty()) continue;
     bool is_written = false;
-    tier.health().attempt(tiers::Health::Work::writing, [&] { is_written = tier.storage().write(lacking); });
+    tier.health.attempt(tiers::Health::Work::writing, [&] { is_written = tier.storage->write(lacking); });
     if (!is_written) continue;
-    for (const tiers::Record* record : lacking) tier.health().note_written(record->bytes.size());
+    for (const tiers::Record* record : lacking) tier.health.note_written(record->bytes.size());
   }
 }
 
@@ -155,7 +154,7 @@ void Saver::renew(const std::vector<PendingWrite>& writes) {
   for (OpenTier& tier : tiers_) {
     for (const PendingWrite* write : lacking_on(tier, writes)) {
       is_missing[write - writes.data()] = true;
-      if (tier.health().fails_at(tiers::Health::Work::writing)) break;  // One shows whether it still does.
+      if (tier.health.fails_at(tiers::Health::Work::writing)) break;  // One shows whether it still does.
     }
   }
   SaveRequest request{.fresh = true};

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kSmallestFolder = std::size_t{32} << 10;
 
-void add_traffic(const tiers::Traffic& traffic, TierStats& stats) {
+void add_traffic(const TierStats& traffic, TierStats& stats) {
   stats.read_bytes += traffic.read_bytes;
   stats.written_bytes += traffic.written_bytes;
   stats.failures += traffic.failures;
@@ -84,13 +84,13 @@ TierSet::TierSet(const EngineOptions& options, const Digest& digest) : model(dig
 
 std::vector<tiers::Deleter*> TierSet::deleters() {
   std::vector<tiers::Deleter*> all;
-  for (OpenTier& tier : used.empty() ? unused : used) all.push_back(&tier.deleter());
+  for (OpenTier& tier : used.empty() ? unused : used) all.push_back(&tier.deleter);
   return all;
 }
 
 std::vector<TierStats> TierSet::stats() {
   std::vector<TierStats> all;
-  for (OpenTier& tier : used) add_traffic(tier.health().traffic(), all.emplace_back(TierStats{tier.name()}));
+  for (OpenTier& tier : used) add_traffic(tier.health.traffic(), all.emplace_back(TierStats{tier.name}));
   TierStats pulls{"peer"};
   add_traffic(no_peer.traffic(), pulls);
   for (const OpenPeer& peer : peers) add_traffic(peer.health.traffic(), pulls);

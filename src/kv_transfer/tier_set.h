@@ -14,25 +14,18 @@
 namespace quire {
 
 /// A tier, how it is doing, and what it has yet to delete. Any thread may use it.
-class OpenTier {
- public:
-  OpenTier(std::string name, std::string label, std::unique_ptr<tiers::Tier> tier,
+struct OpenTier {
+  OpenTier(std::string own_name, std::string label, std::unique_ptr<tiers::Tier> tier,
            std::vector<tiers::DeletionJournal> journals)
-      : name_(std::move(name)),
-        tier_(std::move(tier)),
-        health_(std::move(label)),
-        deleter_(*tier_, health_, std::move(journals)) {}
+      : name(std::move(own_name)),
+        storage(std::move(tier)),
+        health(std::move(label)),
+        deleter(*storage, health, std::move(journals)) {}
 
-  const std::string& name() const { return name_; }
-  tiers::Tier& storage() const { return *tier_; }
-  tiers::Health& health() { return health_; }
-  tiers::Deleter& deleter() { return deleter_; }
-
- private:
-  std::string name_;
-  std::unique_ptr<tiers::Tier> tier_;
-  tiers::Health health_;
-  tiers::Deleter deleter_;
+  const std::string name;
+  const std::unique_ptr<tiers::Tier> storage;
+  tiers::Health health;
+  tiers::Deleter deleter;
 };
 
 /// Another worker, and how it is doing.

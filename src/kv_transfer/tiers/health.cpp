@@ -92,7 +92,7 @@ std::optional<double> Health::seconds_to_read(std::size_t bytes) const {
   return static_cast<double>(bytes) * recent_seconds_ / recent_bytes_;
 }
 
-Traffic Health::traffic() const {
+TierStats Health::traffic() const {
   const std::lock_guard lock(mutex_);
   return traffic_;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -8,16 +7,9 @@
 #include <string_view>
 
 #include "base/clock.h"
+#include "spec/transfers.h"
 
 namespace quire::tiers {
-
-/// Counts since start-up.
-struct Traffic {
-  std::uint64_t read_bytes = 0;
-  std::uint64_t written_bytes = 0;
-  std::uint64_t failures = 0;
-  std::uint64_t skipped_restores = 0;  ///< Because computing was quicker.
-};
 
 /// Turns the faults of one tier or peer into misses, and measures it. Any thread may use it.
 ///
@@ -51,7 +43,7 @@ class Health {
   /// From the reads of the last minute, if there were any.
   std::optional<double> seconds_to_read(std::size_t bytes) const;
 
-  Traffic traffic() const;
+  TierStats traffic() const;  ///< Since start-up. It has no name.
 
  private:
   static unsigned bit(Work work) { return 1U << static_cast<int>(work); }
@@ -62,7 +54,7 @@ class Health {
   const Clock& clock_;
 
   mutable std::mutex mutex_;
-  Traffic traffic_;
+  TierStats traffic_;
   unsigned failing_ = 0;  ///< A bit for each kind of work whose last try failed.
   int stuck_calls_ = 0;
   bool spell_was_logged_ = false;

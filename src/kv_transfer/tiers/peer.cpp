@@ -90,10 +90,6 @@ class Peer::Handover final : public Source {
   std::string record_;  ///< As far as it has come. One thread reads a handover.
 };
 
-void Peer::CloseHandle::operator()(void* handle) const {
-  curl_easy_cleanup(handle);
-}
-
 Peer::Peer(Address address, const std::string& secret, const Digest& model)
     : address_(std::move(address)), authorization_("Authorization: Bearer " + secret), model_(to_hex(model)) {}
 
@@ -107,7 +103,7 @@ void Peer::release(const Digest& name) {
 
 bool Peer::post(const Digest& name, std::string_view verb, std::string_view keys, const Receive& receive) {
   Handle handle = idle_.take();
-  if (!handle) handle.reset(curl_easy_init());
+  if (!handle) handle.reset(curl_easy_init(), curl_easy_cleanup);
   if (!handle) fail(ErrorKind::io, "libcurl cannot start");
   CURL* curl = handle.get();
 

@@ -29,10 +29,7 @@ class Peer {
  private:
   class Handover;
 
-  struct CloseHandle {
-    void operator()(void* handle) const;
-  };
-  using Handle = std::unique_ptr<void, CloseHandle>;
+  using Handle = std::shared_ptr<void>;  ///< libcurl's.
 
   /// Gets the answer in pieces, and says whether to go on. It must not throw.
   using Receive = std::function<bool(std::string_view piece)>;
