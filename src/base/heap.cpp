@@ -1,7 +1,6 @@
 #include "base/heap.h"
 
 #include <chrono>
-#include <thread>
 #include <utility>
 
 #include "base/memory.h"

@@ -10,7 +10,6 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
-#include "base/clock.h"
 #include "base/json_writer.h"
 #include "base/utf8.h"
 

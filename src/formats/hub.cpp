@@ -4,7 +4,6 @@
 #include <array>
 #include <cctype>
 #include <cstring>
-#include <optional>
 #include <set>
 #include <string>
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "base/error.h"
 #include "base/files.h"
 #include "formats/json.h"
@@ -67,7 +65,7 @@ WeightFiles::WeightFiles(const fs::path& folder) {
     return;
   }
   const fs::path file = single_file(folder, names);
-  for (auto& [name, tensor] : open(file)) tensors_.emplace(name, Entry{std::move(tensor), file});
+  for (auto& [name, tensor] : open(file)) tensors_.emplace(name, FileTensor{std::move(tensor), file});
 }
 
 void WeightFiles::add_shards(const fs::path& index) {
@@ -82,7 +80,7 @@ void WeightFiles::add_shards(const fs::path& index) {
       fail(ErrorKind::bad_file, "{} lacks tensor '{}', which {} puts there; download both from the same revision",
            file.string(), name, kSafetensorsIndexFile);
     }
-    tensors_.emplace(name, Entry{std::move(tensor->second), file});
+    tensors_.emplace(name, FileTensor{std::move(tensor->second), file});
   }
 }
 

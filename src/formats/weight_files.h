@@ -14,15 +14,11 @@ namespace quire {
 /// else those of the folder's only safetensors file.
 class WeightFiles {
  public:
-  struct Entry {
-    StoredTensor tensor;  ///< Its bytes live as long as the WeightFiles.
-    std::string file;     ///< For messages.
-  };
-
   /// Maps the files and checks their headers. Throws Error(bad_file), naming the file and the way out.
   explicit WeightFiles(const std::filesystem::path& folder);
 
-  const std::map<std::string, Entry, std::less<>>& tensors() const { return tensors_; }
+  /// Their bytes live as long as this object.
+  const TensorsByName& tensors() const { return tensors_; }
 
   /// Drops what has been read so far from resident memory.
   void drop_resident() const;
@@ -32,7 +28,7 @@ class WeightFiles {
   std::map<std::string, StoredTensor> open(const std::filesystem::path& file);
 
   std::vector<Mapping> files_;
-  std::map<std::string, Entry, std::less<>> tensors_;
+  TensorsByName tensors_;
 };
 
 }  // namespace quire

@@ -24,6 +24,9 @@ Model gpt_oss(const Config& config);
 
 Decoder read_llama(const Config& config);
 
+/// What Gemma 3 and 4 share, read over a version's own defaults. It leaves out the ropes and the windows.
+Decoder read_gemma(const Config& config, Decoder decoder);
+
 /// The encoder that Qwen3-VL and Qwen3.5 share, if the config has one that fits the text model.
 std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId usual_token);
 

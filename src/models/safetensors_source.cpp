@@ -12,7 +12,7 @@ std::vector<std::string> SafetensorsSource::names() const {
   return names;
 }
 
-TensorSource::Entry SafetensorsSource::get(const std::string& name, const StoredTensor& /*expected*/) const {
+FileTensor SafetensorsSource::get(const std::string& name, const StoredTensor& /*expected*/) const {
   const auto found = files_.tensors().find(name);
   if (found == files_.tensors().end()) {
     fail(ErrorKind::bad_file,
@@ -20,7 +20,7 @@ TensorSource::Entry SafetensorsSource::get(const std::string& name, const Stored
          "download the model again",
          name);
   }
-  return {found->second.tensor, found->second.file};
+  return found->second;
 }
 
 // MLX adds the 1 to a delta net model's norms in the same pass in which it moves its convolutions' axes.

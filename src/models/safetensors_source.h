@@ -12,7 +12,7 @@ class SafetensorsSource final : public TensorSource {
 
   std::vector<std::string> names() const override;
   bool contains(const std::string& name) const override { return files_.tensors().contains(name); }
-  Entry get(const std::string& name, const StoredTensor& expected) const override;
+  FileTensor get(const std::string& name, const StoredTensor& expected) const override;
   Conventions conventions() const override;
   void drop_resident() const override { files_.drop_resident(); }
 

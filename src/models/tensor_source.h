@@ -7,14 +7,10 @@
 
 namespace quire {
 
-/// A model's tensors, by the names that `transformers` or MLX give them.
+/// A model's tensors, by the names that `transformers` or MLX give them. GGUF's types go by their own names, such as
+/// "Q4_K". The bytes outlive the load.
 class TensorSource {
  public:
-  struct Entry {
-    StoredTensor tensor;  ///< GGUF's types go by their own names, such as "Q4_K". Its bytes outlive the load.
-    std::string file;     ///< For messages.
-  };
-
   /// What a converter has done to the values, beyond renaming them.
   struct Conventions {
     bool norms_hold_offset = false;      ///< Weights that `transformers` adds 1 to are stored with it added.
@@ -30,7 +26,7 @@ class TensorSource {
 
   /// Throws Error(bad_file) if there is no such tensor. The caller checks its type and shape; a source that has only
   /// a config to go by gives back `expected`, without bytes.
-  virtual Entry get(const std::string& name, const StoredTensor& expected) const = 0;
+  virtual FileTensor get(const std::string& name, const StoredTensor& expected) const = 0;
 
   virtual Conventions conventions() const { return {}; }
 
@@ -44,7 +40,7 @@ class AssumedTensors final : public TensorSource {
  public:
   std::vector<std::string> names() const override { return {}; }
   bool contains(const std::string& /*name*/) const override { return false; }
-  Entry get(const std::string& /*name*/, const StoredTensor& expected) const override { return {expected, ""}; }
+  FileTensor get(const std::string& /*name*/, const StoredTensor& expected) const override { return {expected, ""}; }
 };
 
 }  // namespace quire

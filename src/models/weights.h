@@ -69,7 +69,7 @@ class Weights {
   void drop_resident() const { source_.drop_resident(); }
 
  private:
-  struct Found : TensorSource::Entry {
+  struct Found : FileTensor {
     std::string name;
   };
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,5 +15,12 @@ struct StoredTensor {
   std::vector<std::int64_t> shape;
   std::span<const std::byte> bytes;  ///< Exactly as many as the type and shape call for.
 };
+
+struct FileTensor {
+  StoredTensor tensor;
+  std::string file;  ///< For messages.
+};
+
+using TensorsByName = std::map<std::string, FileTensor, std::less<>>;
 
 }  // namespace quire

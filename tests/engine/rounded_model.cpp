@@ -43,7 +43,9 @@ class WritableTensors final : public TensorSource {
   }
 
   bool contains(const std::string& name) const override { return tensors_.contains(name); }
-  Entry get(const std::string& name, const StoredTensor& /*expected*/) const override { return {tensors_.at(name)}; }
+  FileTensor get(const std::string& name, const StoredTensor& /*expected*/) const override {
+    return {tensors_.at(name)};
+  }
 
   std::string as_safetensors() const {
     Json header;

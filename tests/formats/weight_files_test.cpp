@@ -124,7 +124,7 @@ TEST(WeightFiles, LoadsALoneFileOfAnyNameAndPrefersTheUsualName) {
 
 TEST(WeightFiles, LoadsShardsThatTransformersReads) {
   const WeightFiles files(testing::fixture("models/llama_odd"));
-  const WeightFiles::Entry& head = files.tensors().at("lm_head.weight");
+  const FileTensor& head = files.tensors().at("lm_head.weight");
   EXPECT_THAT(head.tensor.shape, ElementsAre(323, 72));
   EXPECT_THAT(head.file, ::testing::EndsWith("model-00003-of-00003.safetensors"));
 }

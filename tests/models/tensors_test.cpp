@@ -48,7 +48,7 @@ class ListedTensors final : public TensorSource {
 
   bool contains(const std::string& name) const override { return shapes_.contains(pattern(name)); }
 
-  Entry get(const std::string& name, const StoredTensor& expected) const override {
+  FileTensor get(const std::string& name, const StoredTensor& expected) const override {
     const auto listed = shapes_.find(pattern(name));
     if (listed == shapes_.end()) fail(ErrorKind::bad_file, "{} is missing", name);
     if (!listed->second.empty()) {

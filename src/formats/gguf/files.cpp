@@ -52,7 +52,7 @@ void Files::add_tensors(const Header& header, const Mapping& content) {
   for (const TensorPlace& place : header.tensors) {
     StoredTensor tensor{std::string(place.type), place.shape};
     if (extent_ == Extent::whole) tensor.bytes = {content.data() + place.offset, place.bytes};
-    if (!tensors_.emplace(place.name, Entry{std::move(tensor), file}).second) {
+    if (!tensors_.emplace(place.name, FileTensor{std::move(tensor), file}).second) {
       fail(ErrorKind::bad_file, "{}: tensor {} is listed twice", file, shown(place.name));
     }
   }

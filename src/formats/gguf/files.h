@@ -2,13 +2,12 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
 #include "base/memory.h"
 #include "formats/gguf/header.h"
-#include "formats/weight_files.h"
+#include "spec/tensor.h"
 
 namespace quire::gguf {
 
@@ -17,8 +16,6 @@ class Files {
  public:
   /// With only the headers, a file may end after its own, and no tensor has bytes.
   enum class Extent { whole, headers };
-
-  using Entry = WeightFiles::Entry;
 
   /// Gives the content of the part of that name, or throws.
   using Open = std::function<Mapping(const std::string& name)>;
@@ -30,7 +27,7 @@ class Files {
   const Metadata& metadata() const { return metadata_.front(); }
 
   /// By GGUF's names. Their bytes live as long as this object.
-  const std::map<std::string, Entry, std::less<>>& tensors() const { return tensors_; }
+  const TensorsByName& tensors() const { return tensors_; }
 
   /// Drops what has been read so far from resident memory.
   void drop_resident() const;
@@ -43,7 +40,7 @@ class Files {
   Extent extent_;
   std::vector<Mapping> contents_;
   std::vector<Metadata> metadata_;
-  std::map<std::string, Entry, std::less<>> tensors_;
+  TensorsByName tensors_;
 };
 
 }  // namespace quire::gguf

@@ -5,7 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "base/utf8.h"
 
 namespace quire::gguf {

@@ -32,31 +32,33 @@ void read_ropes(const Config& config, Decoder& decoder) {
 
 }  // namespace
 
-Model gemma3(const Config& config) {
+Decoder read_gemma(const Config& config, Decoder decoder) {
+  decoder.hidden = 2304;
+  decoder.intermediate = 9216;
+  decoder.heads = 8;
+  decoder.kv_heads = 4;
+  decoder.head_dim = 256;
+  decoder.tied_embeddings = config.get("tie_word_embeddings", true);
+  decoder.gating = {Gating::Kind::gelu_tanh};
+  decoder.head_norms = true;
+
   // Multimodal checkpoints write only the keys that differ from these defaults.
   const Config text = text_config(config);
-  Decoder decoder{.vocabulary = 262208,
-                  .hidden = 2304,
-                  .intermediate = 9216,
-                  .layer_count = 26,
-                  .heads = 8,
-                  .kv_heads = 4,
-                  .head_dim = 256,
-                  .context = 131072,
-                  .rope_theta = 1e6,
-                  .tied_embeddings = config.get("tie_word_embeddings", true),
-                  .gating = {Gating::Kind::gelu_tanh},
-                  .head_norms = true,
-                  .norm_offset = 1};
   decoder.read_without_rope(text);
+  decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
+  decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
+  decoder.logit_cap = static_cast<float>(text.get("final_logit_softcapping", 0.0));
+  return decoder;
+}
+
+Model gemma3(const Config& config) {
+  const Config text = text_config(config);
+  Decoder decoder = read_gemma(
+      config, {.vocabulary = 262208, .layer_count = 26, .context = 131072, .rope_theta = 1e6, .norm_offset = 1});
   read_ropes(text, decoder);
   const int period = read_size(text, "sliding_window_pattern", 6);
   decoder.read_windows(text, 4096, [&](int layer) { return (layer + 1) % period != 0; });
-  decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
-  decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
   decoder.attention_scale = static_cast<float>(1 / std::sqrt(read_positive(text, "query_pre_attn_scalar", 256)));
-
-  decoder.logit_cap = static_cast<float>(text.get("final_logit_softcapping", 0.0));
   if (text.get("use_bidirectional_attention", false)) {
     text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   }

@@ -139,22 +139,8 @@ struct Variant {
 
 Model gemma4_model(const Config& config, const Variant& variant) {
   const Config text = text_config(config);
-  Decoder decoder{.vocabulary = 262144,
-                  .hidden = 2304,
-                  .intermediate = 9216,
-                  .layer_count = 30,
-                  .heads = 8,
-                  .kv_heads = 4,
-                  .head_dim = 256,
-                  .context = variant.context,
-                  .tied_embeddings = config.get("tie_word_embeddings", true),
-                  .gating = {Gating::Kind::gelu_tanh},
-                  .head_norms = true};
-  decoder.read_without_rope(text);
-  decoder.qkv_bias = decoder.output_bias = text.get("attention_bias", false);
-  decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
+  Decoder decoder = read_gemma(config, {.vocabulary = 262144, .layer_count = 30, .context = variant.context});
   decoder.attention_scale = 1;
-  decoder.logit_cap = static_cast<float>(text.get("final_logit_softcapping", 0.0));
   if (text.get<std::string>("use_bidirectional_attention", "") == "all") {
     text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -27,17 +26,17 @@ class Tensors final : public TensorSource {
 
   std::vector<std::string> names() const override;
   bool contains(const std::string& name) const override { return tensors_.contains(name); }
-  Entry get(const std::string& name, const StoredTensor& expected) const override;
+  FileTensor get(const std::string& name, const StoredTensor& expected) const override;
   Conventions conventions() const override { return conventions_; }
   void drop_resident() const override;
 
  private:
-  void add(const std::string& name, Entry entry, std::string_view own_name);
+  void add(const std::string& name, FileTensor entry, std::string_view own_name);
 
   const Files& files_;
   const Files* projector_files_ = nullptr;
   Conventions conventions_;
-  std::map<std::string, Entry> tensors_;
+  TensorsByName tensors_;
 };
 
 }  // namespace quire::gguf

@@ -9,8 +9,6 @@
 namespace quire::gguf {
 namespace {
 
-using Entry = TensorSource::Entry;
-
 constexpr auto kUsualNames = std::to_array<Rename>({
     {"token_embd", "model.embed_tokens"},
     {"output_norm", "model.norm"},
@@ -101,8 +99,7 @@ Tensors::Tensors(const Files& files, const Projector* projector)
     // Only the families with delta nets have a gate beside each query.
     const std::vector<Piece> pieces =
         pieces_of(files, name, stored.tensor.shape.front(), conventions_.value_heads_tiled);
-    if (pieces.empty())
-      add(renamed(name, architecture.renames).value_or(own_name), {stored.tensor, stored.file}, own_name);
+    if (pieces.empty()) add(renamed(name, architecture.renames).value_or(own_name), stored, own_name);
     if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.rows < 1; }) ||
         (!pieces.empty() && stored.tensor.shape.size() == 1 && stored.tensor.type != "F32")) {
       fail(ErrorKind::bad_file, "{}: tensor {} cannot be cut into the parts that it stands for", stored.file,
@@ -118,11 +115,11 @@ Tensors::Tensors(const Files& files, const Projector* projector)
   if (projector == nullptr) return;
   projector_files_ = &projector->files();
   for (const auto& [own_name, stored] : projector_files_->tensors()) {
-    add(projector->renamed(own_name).value_or(own_name), {stored.tensor, stored.file}, own_name);
+    add(projector->renamed(own_name).value_or(own_name), stored, own_name);
   }
 }
 
-void Tensors::add(const std::string& name, Entry entry, std::string_view own_name) {
+void Tensors::add(const std::string& name, FileTensor entry, std::string_view own_name) {
   if (tensors_.contains(name)) {
     fail(ErrorKind::bad_file, "{}: tensor {} holds what another holds too", entry.file, shown(own_name));
   }
@@ -141,7 +138,7 @@ std::vector<std::string> Tensors::names() const {
   return names;
 }
 
-Entry Tensors::get(const std::string& name, const StoredTensor& /*expected*/) const {
+FileTensor Tensors::get(const std::string& name, const StoredTensor& /*expected*/) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
     const bool is_encoders =
