@@ -2,6 +2,7 @@
 
 // What the three formats share. Only this layer includes it.
 
+#include <array>
 #include <csetjmp>
 #include <cstddef>
 #include <cstdint>
@@ -53,13 +54,18 @@ constexpr std::uint32_t little_endian(std::string_view bytes) {
   return number;
 }
 
-/// Runs calls into a C library that reports errors by a jump to `escape`, and says whether they finished. The jump
-/// runs no destructor, so `calls` may have no local variable that needs one.
-template <typename Calls>
-[[nodiscard]] bool finishes(std::jmp_buf& escape, const Calls& calls) {
-  if (setjmp(escape) != 0) return false;
-  calls();
-  return true;
-}
+/// Where a C library's error handler leaves its `message`, and jumps to.
+struct ErrorJump {
+  /// Runs calls into the library, and refuses the file if they jump. The jump runs no destructor, so `calls` may have
+  /// no local variable that needs one.
+  void run(const auto& calls) {
+    if (setjmp(escape) != 0) fail_damaged(format, message.data());
+    calls();
+  }
+
+  std::string_view format;
+  std::jmp_buf escape{};
+  std::array<char, 200> message{};
+};
 
 }  // namespace quire::codec

@@ -1,4 +1,3 @@
-#include <array>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -60,9 +59,11 @@ struct JpegMetadata {
   std::string_view xmp;
 };
 
-/// libjpeg's state, with errors that jump to `escape`.
-struct Decompressor {
-  Decompressor() {
+/// libjpeg's state.
+struct Decompressor : ErrorJump {
+  static_assert(sizeof message >= JMSG_LENGTH_MAX);
+
+  Decompressor() : ErrorJump{kJpegName} {
     state.err = jpeg_std_error(&errors);
     state.client_data = this;
     errors.error_exit = give_up;
@@ -86,15 +87,8 @@ struct Decompressor {
     }
   }
 
-  template <typename Calls>
-  void run(const Calls& calls) {
-    if (!finishes(escape, calls)) fail_damaged(kJpegName, message.data());
-  }
-
   jpeg_decompress_struct state{};
   jpeg_error_mgr errors{};
-  std::jmp_buf escape{};
-  std::array<char, JMSG_LENGTH_MAX> message{};
 };
 
 /// Files hold inks inverted, as Adobe's programs write them: 255 is no ink.

@@ -1,4 +1,3 @@
-#include <array>
 #include <cstdio>
 #include <cstring>
 
@@ -17,9 +16,9 @@ constexpr std::string_view kPngName = "PNG";
 /// compressed data is left, which could otherwise be gigabytes' worth.
 constexpr std::size_t kSpareRowBytes = std::size_t{256} << 10;
 
-/// libpng's state, reading from memory, with errors that jump to `escape`.
-struct Reader {
-  explicit Reader(std::string_view file) : rest(file), allowance(file.size()) {}
+/// libpng's state, reading from memory.
+struct Reader : ErrorJump {
+  explicit Reader(std::string_view file) : ErrorJump{kPngName}, rest(file), allowance(file.size()) {}
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
   ~Reader() { png_destroy_read_struct(&state, &info, nullptr); }
@@ -41,17 +40,10 @@ struct Reader {
     self.allowance -= count;
   }
 
-  template <typename Calls>
-  void run(const Calls& calls) {
-    if (!finishes(escape, calls)) fail_damaged(kPngName, message.data());
-  }
-
   std::string_view rest;
   std::size_t allowance;
   png_structp state = nullptr;
   png_infop info = nullptr;
-  std::jmp_buf escape{};
-  std::array<char, 200> message{};
 };
 
 }  // namespace

@@ -29,7 +29,7 @@ class MultiplesWriter {
           next = remainder_step(10, character - '0', tail.test_number, tail.node);
         }
         if (next && !start) start = network_.node();
-        if (next) link_byte(*start, character, *next);
+        if (next) network_.link(*start, byte_edge(character, character, *next));
       }
     }
     return start;
@@ -51,11 +51,6 @@ class MultiplesWriter {
   std::int64_t power_of_ten(int exponent) {
     while (std::ssize(powers_) <= exponent) powers_.push_back(powers_.back() * 10 % modulus());
     return powers_[exponent];
-  }
-
-  void link_byte(NodeId from, char32_t character, NodeId to) {
-    const auto byte = static_cast<std::uint8_t>(character);
-    network_.link(from, {Edge::Kind::bytes, byte, byte, 0, to});
   }
 
   NodeId remainder_step(std::uint8_t factor, std::uint8_t digit, std::int32_t test, NodeId next) {
@@ -94,7 +89,8 @@ class MultiplesWriter {
     if (character == '.') places = divisor_.places;
     if (counts && places) --*places;
     const Tail& next = tail_of(to, places);
-    link_byte(tail.node, character, remainder_step(counts ? 10 : 1, digit, next.test_number, next.node));
+    const NodeId after = remainder_step(counts ? 10 : 1, digit, next.test_number, next.node);
+    network_.link(tail.node, byte_edge(character, character, after));
     allowance_.spend(next.by_length.size());
     for (const auto& [length, ending] : next.by_length) {
       const Ending lowest{power_of_ten(length + counts), (digit * power_of_ten(length) + ending.first) % modulus(), 0};

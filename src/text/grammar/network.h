@@ -62,6 +62,10 @@ struct Edge {
   NodeId to = kReturn;
 };
 
+inline Edge byte_edge(char32_t low, char32_t high, NodeId to) {
+  return {Edge::Kind::bytes, static_cast<std::uint8_t>(low), static_cast<std::uint8_t>(high), 0, to};
+}
+
 /// A compiled grammar: routines that read bytes and call each other. It has no dead ends, so whatever has been read can
 /// be finished. Immutable.
 class Network {

@@ -16,10 +16,6 @@ constexpr std::array kOneEscape{Digit{0, 'u'}, kHex, kHex, kHex, kHex};
 constexpr std::array kTwoEscapes{Digit{0, 'u'}, Digit{0, 0xD, true}, Digit{2, 0x8, true}, kHex, kHex, Digit{0, '\\'},
                                  Digit{0, 'u'}, Digit{0, 0xD, true}, Digit{2, 0xC, true}, kHex, kHex};
 
-Edge byte_edge(char32_t low, char32_t high, NodeId to) {
-  return {Edge::Kind::bytes, static_cast<std::uint8_t>(low), static_cast<std::uint8_t>(high), 0, to};
-}
-
 bool is_json(Spelling spelling) {
   return spelling == Spelling::json || spelling == Spelling::canonical_json;
 }

@@ -17,11 +17,6 @@ std::string repr_of_number(const Value& number) {
   return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
 }
 
-void append_hex_escape(std::string& out, char letter, char32_t value, int digits) {
-  out += {'\\', letter};
-  while (digits-- > 0) out += "0123456789abcdef"[value >> 4 * digits & 0xF];
-}
-
 void write_string_repr(TextBuilder& out, const Text& text) {
   const auto holds = [&](char quote) { return text.view().find(quote) != std::string_view::npos; };
   const std::string_view quote = holds('\'') && !holds('"') ? "\"" : "'";
@@ -33,8 +28,10 @@ void write_string_repr(TextBuilder& out, const Text& text) {
     }
     if (character == static_cast<char32_t>(quote.front())) mapped += '\\';
     if (is_printable(character)) return utf8::append(mapped, character);
-    if (character <= 0xFF) return append_hex_escape(mapped, 'x', character, 2);
-    append_hex_escape(mapped, character <= 0xFFFF ? 'u' : 'U', character, character <= 0xFFFF ? 4 : 8);
+    const auto number = static_cast<unsigned>(character);
+    mapped += number <= 0xFF     ? fmt::format("\\x{:02x}", number)
+              : number <= 0xFFFF ? fmt::format("\\u{:04x}", number)
+                                 : fmt::format("\\U{:08x}", number);
   });
   out.append(quote);
 }
