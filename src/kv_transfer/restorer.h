@@ -9,7 +9,7 @@
 #include "kv_transfer/connector.h"
 #include "kv_transfer/fetch.h"
 #include "kv_transfer/tier_set.h"
-#include "kv_transfer/tiers/workers.h"
+#include "kv_transfer/tiers/io_threads.h"
 
 namespace quire {
 

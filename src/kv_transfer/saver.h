@@ -10,7 +10,7 @@
 #include "cache/write_back.h"
 #include "kv_transfer/page_copier.h"
 #include "kv_transfer/tier_set.h"
-#include "kv_transfer/tiers/workers.h"
+#include "kv_transfer/tiers/io_threads.h"
 
 namespace quire {
 

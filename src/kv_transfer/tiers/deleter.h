@@ -9,8 +9,8 @@
 
 #include "kv_transfer/tiers/deletion_journal.h"
 #include "kv_transfer/tiers/health.h"
+#include "kv_transfer/tiers/io_threads.h"
 #include "kv_transfer/tiers/tier.h"
-#include "kv_transfer/tiers/workers.h"
 
 namespace quire::tiers {
 

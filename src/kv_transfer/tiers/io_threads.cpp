@@ -1,4 +1,4 @@
-#include "kv_transfer/tiers/workers.h"
+#include "kv_transfer/tiers/io_threads.h"
 
 #include <csignal>
 
