@@ -17,7 +17,7 @@ namespace quire::codec {
 inline constexpr std::size_t kMostMetadataBytes = std::size_t{1} << 20;
 
 /// What a file's framing declares. Nothing in it has met the limits yet.
-struct Outline {
+struct Header {
   std::int64_t width = 0;  ///< As stored, before orientation.
   std::int64_t height = 0;
   Orientation orientation;
@@ -26,11 +26,11 @@ struct Outline {
 };
 
 /// Each walks a file that begins with its format's signature, to its end. They throw Error(bad_request).
-Outline outline_jpeg(std::string_view file);
-Outline outline_png(std::string_view file);
-Outline outline_webp(std::string_view file);
+Header read_jpeg_header(std::string_view file);
+Header read_png_header(std::string_view file);
+Header read_webp_header(std::string_view file);
 
-/// Each decodes a file whose outline gave `size`, and refuses it if the library finds another.
+/// Each decodes a file whose header gave `size`, and refuses it if the library finds another.
 Bitmap decode_jpeg(std::string_view file, Extent size);
 Bitmap decode_png(std::string_view file, Extent size);
 Bitmap decode_webp(std::string_view file, Extent size);

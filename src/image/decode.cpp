@@ -16,7 +16,7 @@ constexpr std::size_t kSpareBytes = std::size_t{1} << 20;
 constexpr int kSpareLines = 32;
 
 struct Format {
-  codec::Outline (*outline)(std::string_view);
+  codec::Header (*read_header)(std::string_view);
   Bitmap (*decode)(std::string_view, Extent);
 };
 
@@ -54,17 +54,17 @@ std::string_view other_format(std::string_view file) {
 }
 
 Format format_of(std::string_view file) {
-  if (file.starts_with("\xFF\xD8\xFF")) return {codec::outline_jpeg, codec::decode_jpeg};
-  if (file.starts_with("\x89PNG\r\n\x1A\n")) return {codec::outline_png, codec::decode_png};
-  if (file.starts_with("RIFF") && has_at(file, 8, "WEBP")) return {codec::outline_webp, codec::decode_webp};
+  if (file.starts_with("\xFF\xD8\xFF")) return {codec::read_jpeg_header, codec::decode_jpeg};
+  if (file.starts_with("\x89PNG\r\n\x1A\n")) return {codec::read_png_header, codec::decode_png};
+  if (file.starts_with("RIFF") && has_at(file, 8, "WEBP")) return {codec::read_webp_header, codec::decode_webp};
   if (file.empty()) fail(ErrorKind::bad_request, "the image is empty");
   const std::string_view name = other_format(file);
   fail(ErrorKind::bad_request, "the image is {}; send JPEG, PNG or WebP", name.empty() ? "in no known format" : name);
 }
 
-Extent admitted_size(const codec::Outline& outline, const ImageLimits& limits) {
-  const std::int64_t width = outline.width;
-  const std::int64_t height = outline.height;
+Extent admitted_size(const codec::Header& header, const ImageLimits& limits) {
+  const std::int64_t width = header.width;
+  const std::int64_t height = header.height;
   if (width == 0 || height == 0) fail(ErrorKind::bad_request, "the image has no pixels: it is {} x {}", width, height);
   if (std::max(width, height) > limits.max_side) {
     fail(ErrorKind::bad_request, "the image is {} x {} pixels, past the limit of {} on a side; scale it down", width,
@@ -74,8 +74,8 @@ Extent admitted_size(const codec::Outline& outline, const ImageLimits& limits) {
     fail(ErrorKind::bad_request, "the image is {} x {} pixels, past the limit of {} in all; scale it down", width,
          height, limits.max_pixels);
   }
-  if (outline.scans > limits.max_scans) {
-    fail(ErrorKind::bad_request, "the image has {} progressive scans, past the limit of {}", outline.scans,
+  if (header.scans > limits.max_scans) {
+    fail(ErrorKind::bad_request, "the image has {} progressive scans, past the limit of {}", header.scans,
          limits.max_scans);
   }
   return {static_cast<int>(width), static_cast<int>(height)};
@@ -104,19 +104,19 @@ void codec::flatten_on_white(Bitmap& bitmap) {
 }
 
 ImageHeader read_image_header(std::string_view file, const ImageLimits& limits) {
-  const codec::Outline outline = format_of(file).outline(file);
-  const Extent stored = admitted_size(outline, limits);
-  const Orientation orientation = outline.orientation;
+  const codec::Header header = format_of(file).read_header(file);
+  const Extent stored = admitted_size(header, limits);
+  const Orientation orientation = header.orientation;
   // Turning copies three bytes a pixel from a vector that may have held four.
-  const int bytes_per_pixel = std::max(outline.bytes_per_pixel, orientation.is_upright() ? 0 : 7);
+  const int bytes_per_pixel = std::max(header.bytes_per_pixel, orientation.is_upright() ? 0 : 7);
   const std::size_t padded = Extent{stored.width + kSpareLines, stored.height + kSpareLines}.pixels();
   return {.size = orientation.upright(stored), .decoding_bytes = padded * bytes_per_pixel + kSpareBytes};
 }
 
 Bitmap decode_image(std::string_view file, const ImageLimits& limits) {
   const Format format = format_of(file);
-  const codec::Outline outline = format.outline(file);
-  return outline.orientation.upright(format.decode(file, admitted_size(outline, limits)));
+  const codec::Header header = format.read_header(file);
+  return header.orientation.upright(format.decode(file, admitted_size(header, limits)));
 }
 
 }  // namespace quire

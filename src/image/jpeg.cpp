@@ -102,8 +102,8 @@ void inks_to_rgb(const std::uint8_t* inks, int count, std::uint8_t* rgb) {
 
 }  // namespace
 
-Outline outline_jpeg(std::string_view file) {
-  Outline outline{.scans = 0};
+Header read_jpeg_header(std::string_view file) {
+  Header header{.scans = 0};
   std::string_view frame;  // Precision 1, height 2, width 2, components 1.
   bool progressive = false;
   JpegMetadata metadata;
@@ -111,21 +111,21 @@ Outline outline_jpeg(std::string_view file) {
   for (int marker = take_marker(rest); marker != kEndOfImage; marker = take_marker(rest)) {
     if (!has_segment(marker)) continue;
     const std::string_view segment = take_segment(rest);
-    if (marker == kStartOfScan) ++outline.scans;
-    if (marker == kMetadataSegment && outline.scans == 0) metadata.add(segment);
+    if (marker == kStartOfScan) ++header.scans;
+    if (marker == kMetadataSegment && header.scans == 0) metadata.add(segment);
     if (starts_frame(marker) && frame.empty()) {
       frame = segment;
       progressive = (marker & 3) == 2;
     }
   }
-  if (frame.size() < 6 || outline.scans == 0) fail_damaged(kJpegName, "it holds no image");
-  outline.orientation = Orientation::read(metadata.exif, metadata.xmp);
-  outline.height = big_endian(frame.substr(1, 2));
-  outline.width = big_endian(frame.substr(3, 2));
+  if (frame.size() < 6 || header.scans == 0) fail_damaged(kJpegName, "it holds no image");
+  header.orientation = Orientation::read(metadata.exif, metadata.xmp);
+  header.height = big_endian(frame.substr(1, 2));
+  header.width = big_endian(frame.substr(3, 2));
   // With several scans, libjpeg keeps every coefficient until the last.
   const auto components = static_cast<int>(big_endian(frame.substr(5, 1)));
-  outline.bytes_per_pixel = 3 + (progressive || outline.scans > 1 ? 2 * components : 0);
-  return outline;
+  header.bytes_per_pixel = 3 + (progressive || header.scans > 1 ? 2 * components : 0);
+  return header;
 }
 
 Bitmap decode_jpeg(std::string_view file, Extent size) {
@@ -139,8 +139,9 @@ Bitmap decode_jpeg(std::string_view file, Extent size) {
   if (Extent{static_cast<int>(state.image_width), static_cast<int>(state.image_height)} != size) {
     fail_damaged(kJpegName, "it declares two sizes");
   }
-  // libjpeg would keep every coefficient for scans that never come, which the outline has not counted.
-  if (state.progressive_mode == FALSE && state.comps_in_scan < state.num_components && outline_jpeg(file).scans == 1) {
+  // libjpeg would keep every coefficient for scans that never come, which the header has not counted.
+  if (state.progressive_mode == FALSE && state.comps_in_scan < state.num_components &&
+      read_jpeg_header(file).scans == 1) {
     fail_damaged(kJpegName, "a colour component has no scan");
   }
   const bool has_inks = state.num_components == 4;

@@ -48,9 +48,9 @@ struct Reader : ErrorJump {
 
 }  // namespace
 
-Outline outline_png(std::string_view file) {
+Header read_png_header(std::string_view file) {
   constexpr std::size_t kFraming = 12;  // Length 4, type 4, and after the content a checksum of 4.
-  Outline outline{.bytes_per_pixel = 4};
+  Header header{.bytes_per_pixel = 4};
   PngMetadata metadata;
   std::string_view rest = file.substr(8);
   for (bool first = true;; first = false) {
@@ -61,15 +61,15 @@ Outline outline_png(std::string_view file) {
     rest.remove_prefix(kFraming + length);
     if (first) {
       if (type != "IHDR" || length != 13) fail_damaged(kPngName, "it does not begin with a header");
-      outline.width = big_endian(content.substr(0, 4));
-      outline.height = big_endian(content.substr(4, 4));
+      header.width = big_endian(content.substr(0, 4));
+      header.height = big_endian(content.substr(4, 4));
     }
     if (type == "IEND") break;
     // Some programs put it after the pixels, where libpng would find it too late.
     metadata.add(type, content);
   }
-  outline.orientation = metadata.orientation();
-  return outline;
+  header.orientation = metadata.orientation();
+  return header;
 }
 
 Bitmap decode_png(std::string_view file, Extent size) {

@@ -41,9 +41,9 @@ double response(ResamplingFilter filter, double distance) {
 }
 
 /// The weights with which each new line along one axis blends a run of old lines.
-class Blends {
+class FilterWeights {
  public:
-  Blends(int from, int to, ResamplingFilter filter) {
+  FilterWeights(int from, int to, ResamplingFilter filter) {
     const double scale = static_cast<double>(from) / to;
     const double stretch = std::max(scale, 1.0);
     const double reach = radius_of(filter) * stretch;
@@ -99,15 +99,15 @@ class Blends {
 };
 
 Bitmap scale_height(const Bitmap& source, int height, ResamplingFilter filter) {
-  const Blends blends(source.size.height, height, filter);
+  const FilterWeights weights(source.size.height, height, filter);
   Bitmap result = Bitmap::black({source.size.width, height});
   const std::size_t stride = static_cast<std::size_t>(source.size.width) * 3;
   for (int y = 0; y < height; ++y) {
     const std::uint8_t* old = source.rgb.data();
     std::uint8_t* row = result.at(0, y);
     std::size_t at = 0;
-    for (; at + kBlockBytes <= stride; at += kBlockBytes) blends.blend<kBlockBytes>(y, old + at, stride, row + at);
-    for (; at < stride; ++at) blends.blend<1>(y, old + at, stride, row + at);
+    for (; at + kBlockBytes <= stride; at += kBlockBytes) weights.blend<kBlockBytes>(y, old + at, stride, row + at);
+    for (; at < stride; ++at) weights.blend<1>(y, old + at, stride, row + at);
   }
   return result;
 }
@@ -115,7 +115,7 @@ Bitmap scale_height(const Bitmap& source, int height, ResamplingFilter filter) {
 /// Transposes a band of rows at a time, so that columns blend with the same long vectors as rows do.
 Bitmap scale_width(const Bitmap& source, int width, ResamplingFilter filter) {
   const auto [old_width, height] = source.size;
-  const Blends blends(old_width, width, filter);
+  const FilterWeights weights(old_width, width, filter);
   Bitmap result = Bitmap::black({width, height});
   std::vector<std::uint8_t> columns(static_cast<std::size_t>(old_width) * kBlockBytes);
   for (int top = 0; top < height; top += kBandRows) {
@@ -129,7 +129,7 @@ Bitmap scale_width(const Bitmap& source, int width, ResamplingFilter filter) {
     }
     for (int x = 0; x < width; ++x) {
       std::array<std::uint8_t, kBlockBytes> column;
-      blends.blend<kBlockBytes>(x, band, kBlockBytes, column.data());
+      weights.blend<kBlockBytes>(x, band, kBlockBytes, column.data());
       for (std::ptrdiff_t y = 0; y < rows; ++y) std::memcpy(to + 3 * (y * width + x), column.data() + 3 * y, 3);
     }
   }

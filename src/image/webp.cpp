@@ -73,7 +73,7 @@ Contents contents_of(std::string_view file) {
 
 }  // namespace
 
-Outline outline_webp(std::string_view file) {
+Header read_webp_header(std::string_view file) {
   const Contents contents = contents_of(file);
   // Beside the result, libwebp may hold a lossless image of four bytes a pixel, a plane of alpha, and their tables.
   return {.width = contents.canvas.width,

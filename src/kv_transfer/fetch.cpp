@@ -25,8 +25,8 @@ constexpr double kLeastSaving = 0.1;
 
 }  // namespace
 
-Fetch::Fetch(const PageCopier& copier, const KvLayout& layout, Terms terms)
-    : copier_(copier), layout_(layout), terms_(std::move(terms)), due_(system_clock().elapsed() + kPatience) {}
+Fetch::Fetch(const PageCopier& copier, const KvLayout& layout, Options options)
+    : copier_(copier), layout_(layout), options_(std::move(options)), due_(system_clock().elapsed() + kPatience) {}
 
 bool Fetch::call(const Origin& origin, Work work, const std::function<void()>& body) {
   {
@@ -44,14 +44,14 @@ bool Fetch::call(const Origin& origin, Work work, const std::function<void()>& b
 
 std::vector<std::optional<int>> Fetch::probe(std::span<const tiers::Key> keys) {
   std::vector<std::optional<int>> sources(keys.size());
-  for (int origin = 0; origin < std::ssize(terms_.origins); ++origin) {
+  for (int origin = 0; origin < std::ssize(options_.origins); ++origin) {
     std::vector<tiers::Key> asked;
     for (std::size_t key = 0; key < keys.size(); ++key) {
       if (!sources[key]) asked.push_back(keys[key]);
     }
     std::vector<bool> found;
-    const auto ask = [&] { found = terms_.origins[origin].source->find(asked); };
-    if (asked.empty() || !call(terms_.origins[origin], Work::finding, ask)) continue;
+    const auto ask = [&] { found = options_.origins[origin].source->find(asked); };
+    if (asked.empty() || !call(options_.origins[origin], Work::finding, ask)) continue;
     auto answer = found.begin();
     for (std::optional<int>& source : sources) {
       if (!source && *answer++) source = origin;
@@ -61,46 +61,47 @@ std::vector<std::optional<int>> Fetch::probe(std::span<const tiers::Key> keys) {
 }
 
 void Fetch::search() {
-  tiers::Finding finding = tiers::search(terms_.keys, layout_, terms_.lacking, [&](auto keys) { return probe(keys); });
-  const TokenIndex end = finding.end;
-  std::vector<std::size_t> bytes(terms_.origins.size());
+  tiers::SearchResult result =
+      tiers::search(options_.keys, layout_, options_.lacking, [&](auto keys) { return probe(keys); });
+  const TokenIndex end = result.end;
+  std::vector<std::size_t> bytes(options_.origins.size());
   const auto count = [&](int group, TokenIndex part_end) {
-    if (const auto* place = finding.place_of(layout_, group, part_end)) bytes[place->source] += bytes_of(*place);
+    if (const auto* place = result.place_of(layout_, group, part_end)) bytes[place->source] += bytes_of(*place);
   };
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
     const PageSpan span = layout_.groups[group].attention_span.pages_for(end);
-    for (int page = page_of(terms_.lacking.begin); page < pages_before(end); ++page) {
+    for (int page = page_of(options_.lacking.begin); page < pages_before(end); ++page) {
       if (span.contains(page)) count(group, end_of_part(page, end));
     }
   }
   count(static_cast<int>(layout_.groups.size()), end);
-  if (end > terms_.lacking.begin && prefers_computing(bytes, end)) finding.end = terms_.lacking.begin;
+  if (end > options_.lacking.begin && prefers_computing(bytes, end)) result.end = options_.lacking.begin;
 
   const std::lock_guard lock(mutex_);
-  finding_ = std::move(finding);
+  result_ = std::move(result);
   is_done_ = true;
 }
 
 bool Fetch::prefers_computing(std::span<const std::size_t> bytes, TokenIndex end) const {
-  if (!terms_.seconds_to_compute) return false;
-  const double computing = *terms_.seconds_to_compute * (end - terms_.lacking.begin) / terms_.lacking.size();
+  if (!options_.seconds_to_compute) return false;
+  const double computing = *options_.seconds_to_compute * (end - options_.lacking.begin) / options_.lacking.size();
   std::vector<double> reading(bytes.size());
   for (std::size_t origin = 0; origin < bytes.size(); ++origin) {
-    reading[origin] = terms_.origins[origin].health.seconds_to_read(bytes[origin]).value_or(0);
+    reading[origin] = options_.origins[origin].health.seconds_to_read(bytes[origin]).value_or(0);
   }
   if (std::reduce(reading.begin(), reading.end()) <= std::max(kClearlyQuicker * computing, computing + kLeastSaving)) {
     return false;
   }
-  terms_.origins[std::ranges::max_element(reading) - reading.begin()].health.note_skipped();
+  options_.origins[std::ranges::max_element(reading) - reading.begin()].health.note_skipped();
   return true;
 }
 
 void Fetch::prepare_restore(std::span<const StatePart> parts) {
   const std::lock_guard lock(mutex_);
-  reach_ = finding_.end;
+  reach_ = result_.end;
   for (const StatePart& part : parts) {
     const TokenIndex page_start = start_of_page(pages_before(part.end) - 1);
-    const tiers::Finding::Place* place = finding_.place_of(layout_, part.group, part.end);
+    const tiers::SearchResult::Place* place = result_.place_of(layout_, part.group, part.end);
     if (place == nullptr) {
       reach_ = page_start;  // It was in memory at the time of the search.
       break;
@@ -129,7 +130,7 @@ std::span<const Fetch::Item> Fetch::next_batch() const {
 }
 
 void Fetch::restore() {
-  std::vector<std::size_t> unread(terms_.origins.size());
+  std::vector<std::size_t> unread(options_.origins.size());
   for (const Item& item : items_) unread[item.place.source] += bytes_of(item.place);
   while (filled_ < items_.size() && !prefers_computing(unread, reach_)) {
     const std::span<const Item> batch = next_batch();
@@ -141,8 +142,8 @@ void Fetch::restore() {
 }
 
 bool Fetch::read_batch(std::span<const Item> batch) {
-  const Origin& origin = terms_.origins[batch.front().place.source];
-  std::vector<tiers::Wanted> wanted;
+  const Origin& origin = options_.origins[batch.front().place.source];
+  std::vector<tiers::ReadRequest> wanted;
   for (const Item& item : batch) wanted.push_back({item.place.key, bytes_of(item.place)});
 
   // The records after a bad one are still checked, so that one request clears out and replaces all of them.
@@ -193,7 +194,7 @@ TokenIndex Fetch::end(bool blame) {
     blamed_->count_stuck_calls(1);
     blamed_->note_fault(is_restoring_ ? Work::reading : Work::finding, "it is too slow to wait for", kPatience);
   }
-  if (!is_restoring_) return is_done_ ? finding_.end : terms_.lacking.begin;
+  if (!is_restoring_) return is_done_ ? result_.end : options_.lacking.begin;
   return filled_ < items_.size() ? items_[filled_].page_start : reach_;
 }
 

@@ -21,14 +21,14 @@ class Fetch {
     tiers::Health& health;
   };
 
-  struct Terms {
+  struct Options {
     std::vector<Origin> origins;  ///< The best first.
     tiers::KeyChain keys;
     TokenRange lacking;
     std::optional<double> seconds_to_compute;  ///< All that is lacking.
   };
 
-  Fetch(const PageCopier& copier, const KvLayout& layout, Terms terms);
+  Fetch(const PageCopier& copier, const KvLayout& layout, Options options);
 
   /// For the worker.
   void search();
@@ -49,11 +49,11 @@ class Fetch {
  private:
   struct Item {
     PageLocation location;
-    tiers::Finding::Place place;
+    tiers::SearchResult::Place place;
     TokenIndex page_start;
   };
 
-  std::size_t bytes_of(const tiers::Finding::Place& place) const {
+  std::size_t bytes_of(const tiers::SearchResult::Place& place) const {
     return copier_.record_bytes(static_cast<int>(place.key.group), place.end);
   }
 
@@ -71,8 +71,8 @@ class Fetch {
 
   const PageCopier& copier_;
   const KvLayout& layout_;
-  const Terms terms_;
-  tiers::Finding finding_;
+  const Options options_;
+  tiers::SearchResult result_;
   std::vector<Item> items_;
   TokenIndex reach_;  ///< Where the items end.
 

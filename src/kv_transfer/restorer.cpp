@@ -39,7 +39,7 @@ bool Restorer::search(Sequence& sequence) {
 
   const TokenRange lacking{sequence.computed(), sequence.logits_from};
   const auto fetch = std::make_shared<Fetch>(
-      copier_, layout_, Fetch::Terms{std::move(origins), keys, lacking, scheduler_.seconds_for(sequence, lacking)});
+      copier_, layout_, Fetch::Options{std::move(origins), keys, lacking, scheduler_.seconds_for(sequence, lacking)});
   open_[&sequence] = {fetch};
   workers_.post([this, fetch] {
     fetch->search();

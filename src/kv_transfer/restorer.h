@@ -58,8 +58,8 @@ class Restorer final : public Fetcher {
   TierSet& tier_set_;
   std::function<void()> wake_;
   std::map<Sequence*, Open> open_;
-  tiers::Workers workers_{8};
-  tiers::Workers releaser_{1};
+  tiers::IoThreads workers_{8};
+  tiers::IoThreads releaser_{1};
 };
 
 }  // namespace quire

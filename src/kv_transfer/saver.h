@@ -73,8 +73,8 @@ class Saver {
   std::vector<std::string> spares_;
   std::size_t spare_bytes_ = 0;
 
-  tiers::Workers writer_{1};
-  tiers::Workers stager_{1};  ///< Everything passes through it on its way to the writer, which keeps the order.
+  tiers::IoThreads writer_{1};
+  tiers::IoThreads stager_{1};  ///< Everything passes through it on its way to the writer, which keeps the order.
 };
 
 }  // namespace quire

@@ -10,7 +10,7 @@ struct Projections {
   std::vector<Projection> downs;
 };
 
-Projections read_projections(const Layer& layer, const std::string& module, const Mixture& mixture, bool bias) {
+Projections read_projections(const Layer& layer, const std::string& module, const MoeConfig& mixture, bool bias) {
   Weights& weights = layer.recorder.weights();
   const std::string outer = layer.prefix + module;
   const int hidden = layer.decoder.hidden;
@@ -50,7 +50,7 @@ BufferId record_router(const Layer& layer, BufferId in, const std::vector<Projec
   return layer.recorder.project(in, rows, "expert scores", Recorder::Precision::as_stored);
 }
 
-std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::string& module, const Mixture& mixture,
+std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::string& module, const MoeConfig& mixture,
                                               bool bias) {
   const auto [gates, ups, downs] = read_projections(layer, module, mixture, bias);
   Recorder& recorder = layer.recorder;
@@ -63,7 +63,7 @@ std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::str
   return experts;
 }
 
-void record_experts(const Layer& layer, const Mixture& mixture, std::vector<op::Experts::Expert> experts,
+void record_experts(const Layer& layer, const MoeConfig& mixture, std::vector<op::Experts::Expert> experts,
                     const ExpertBuffers& buffers) {
   layer.recorder.add(op::Experts{.in = buffers.in,
                                  .scores = buffers.scores,

@@ -10,7 +10,7 @@ namespace quire {
 inline constexpr int kMostExperts = 4096;
 
 /// A mixture of experts.
-struct Mixture {
+struct MoeConfig {
   int count = 0;
   int inner = 0;
   Routing routing;
@@ -21,7 +21,7 @@ BufferId record_router(const Layer& layer, BufferId in, const std::vector<Projec
 
 /// The experts of `module`, such as "mlp.", however they are stored: one by one, stacked, or with each expert's gate
 /// and up fused.
-std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::string& module, const Mixture& mixture,
+std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::string& module, const MoeConfig& mixture,
                                               bool bias = false);
 
 /// Writes the experts' sum to `out`, or adds it there if `out` is the residual stream.
@@ -30,7 +30,7 @@ struct ExpertBuffers {
   BufferId scores;  ///< Its first columns are the scores.
   BufferId out;
 };
-void record_experts(const Layer& layer, const Mixture& mixture, std::vector<op::Experts::Expert> experts,
+void record_experts(const Layer& layer, const MoeConfig& mixture, std::vector<op::Experts::Expert> experts,
                     const ExpertBuffers& buffers);
 
 }  // namespace quire

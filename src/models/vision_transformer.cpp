@@ -61,11 +61,11 @@ void record_layer(const Tower& tower, const VisionTransformer& shape, int index,
   recorder.add(op::AttendPatches{recorder.whole(project_and_rotate({input(0)})), scale, attended});
   tower.project(layer + names.output, attended, tower.hidden);
   const BufferId inner = recorder.buffer("inner", shape.intermediate, Buffer::Rows::patches);
-  tower.project(layer + names.widen, tower.norm(layer + names.second_norm, tower.hidden), inner);
+  tower.project(layer + names.fc1, tower.norm(layer + names.second_norm, tower.hidden), inner);
   recorder.add(op::Activate{inner, shape.activation});
-  tower.project(layer + names.narrow, inner, tower.hidden);
-  for (std::size_t set = 0; set < shape.exits.size(); ++set) {
-    if (shape.exits[set].layer == index) shape.exits[set].record(tower, program.features[set]);
+  tower.project(layer + names.fc2, inner, tower.hidden);
+  for (std::size_t set = 0; set < shape.feature_heads.size(); ++set) {
+    if (shape.feature_heads[set].layer == index) shape.feature_heads[set].record(tower, program.features[set]);
   }
   program.stages.push_back(recorder.take_stage());
 }
@@ -78,7 +78,7 @@ std::optional<EncoderProgram> record(Recorder& recorder, const VisionTransformer
                          .piece_tokens = vision.piece_tokens(),
                          .attention = {shape.heads, shape.hidden / shape.heads},
                          .pixels = recorder.buffer("pixels", 3 * vision.patch * vision.patch, Buffer::Rows::patches)};
-  for (std::size_t set = 0; set < shape.exits.size(); ++set) {
+  for (std::size_t set = 0; set < shape.feature_heads.size(); ++set) {
     program.features.push_back(
         recorder.buffer(fmt::format("features {}", set), shape.feature_width, Buffer::Rows::tile_merged));
   }
@@ -136,7 +136,7 @@ void VisionTransformer::finish_reading(const Config& config) {
 }
 
 Encoder VisionTransformer::describe(Vision vision) const {
-  vision.feature_floats = feature_width * static_cast<int>(exits.size());
+  vision.feature_floats = feature_width * static_cast<int>(feature_heads.size());
   const double patches = vision.merge * vision.merge;
   const double width = hidden;
   for (int layer = 0; layer < layer_count; ++layer) {
@@ -144,7 +144,8 @@ Encoder VisionTransformer::describe(Vision vision) const {
     vision.stages.push_back({patches * width * 2 * (width + intermediate), patches * patches * 2 * width});
   }
   vision.stages.front().per_token += patches * width * 3 * vision.patch * vision.patch;
-  for (const Exit& exit : exits) vision.stages[2 * exit.layer + 1].per_token += patches * width * feature_width;
+  for (const FeatureHead& head : feature_heads)
+    vision.stages[2 * head.layer + 1].per_token += patches * width * feature_width;
   return {vision, table_side, [shape = *this, vision](Recorder& recorder) { return record(recorder, shape, vision); }};
 }
 

@@ -13,7 +13,7 @@ inline constexpr int kWidestEncoder = 1 << 14;
 inline constexpr int kLargestPatch = 64;
 inline constexpr int kLargestMerge = 16;
 
-/// The parts that an encoder's ways out are built from. Tensor names are relative to `prefix`.
+/// The parts that an encoder's feature heads are built from. Tensor names are relative to `prefix`.
 struct Tower {
   Recorder& recorder;
   std::string prefix;
@@ -43,12 +43,12 @@ struct VisionTransformer {
     std::string second_norm;
     std::vector<std::string> inputs;  ///< Queries, keys and values; or one module with all three.
     std::string output;
-    std::string widen;
-    std::string narrow;
+    std::string fc1;
+    std::string fc2;
   };
 
   /// Makes one set of features from the residual stream after a layer.
-  struct Exit {
+  struct FeatureHead {
     int layer = 0;
     std::function<void(const Tower&, BufferId features)> record;
   };
@@ -65,7 +65,7 @@ struct VisionTransformer {
   std::optional<Rope> rope;
 
   int feature_width = 0;
-  std::vector<Exit> exits;  ///< In the order of their sets.
+  std::vector<FeatureHead> feature_heads;  ///< In the order of their sets.
 
   /// Reads `hidden_act`, and checks the heads.
   void finish_reading(const Config& config);

@@ -26,7 +26,7 @@ constexpr std::string_view kChatVariables[] = {"messages", "tools", "add_generat
 
 Value import_json(const Json& json, Budget& budget, Origin origin = Origin::request) {
   check_interrupts();
-  const jinja::Descent descent(budget);
+  const jinja::DepthGuard guard(budget);
   switch (json.type()) {
     case Json::value_t::string:
       return Text::copy_of(json.get_ref<const std::string&>(), origin, budget);

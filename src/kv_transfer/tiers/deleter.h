@@ -58,7 +58,7 @@ class Deleter {
   bool is_stopping_ = false;
   bool has_stopped_ = false;
 
-  Workers worker_{1};
+  IoThreads worker_{1};
 };
 
 }  // namespace quire::tiers

@@ -27,7 +27,7 @@ class DiskTier final : public Tier {
     return found;
   }
 
-  void read(std::span<const Wanted> wanted, const Take& take) override {
+  void read(std::span<const ReadRequest> wanted, const Take& take) override {
     run([&take, copy = std::vector(wanted.begin(), wanted.end())](const RecordFolder& folder, Call& call) {
       folder.read(copy, [&](std::string_view record) {
         bool goes_on = false;

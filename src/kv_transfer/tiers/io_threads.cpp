@@ -6,19 +6,19 @@
 
 namespace quire::tiers {
 
-Workers::Workers(int threads) {
+IoThreads::IoThreads(int threads) {
   for (int thread = 0; thread < threads; ++thread) {
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
   }
 }
 
-void Workers::post(std::function<void()> task) {
+void IoThreads::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
   posted_.notify_one();
 }
 
-void Workers::work(const std::stop_token& stop) {
+void IoThreads::work(const std::stop_token& stop) {
   sigset_t signals{};
   sigemptyset(&signals);
   sigaddset(&signals, SIGPIPE);

@@ -11,12 +11,12 @@ namespace quire::tiers {
 
 /// Threads for work that waits on disks and sockets. Tasks start in order. On these threads, a closed socket or a limit
 /// on the size of files gives an error and no signal.
-class Workers {
+class IoThreads {
  public:
-  explicit Workers(int threads);
+  explicit IoThreads(int threads);
 
   /// Waits for the tasks that have started, and drops the others.
-  ~Workers() = default;
+  ~IoThreads() = default;
 
   /// From any thread. The task must not throw.
   void post(std::function<void()> task);

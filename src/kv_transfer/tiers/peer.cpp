@@ -56,9 +56,9 @@ class Peer::Handover final : public Source {
     return found;
   }
 
-  void read(std::span<const Wanted> wanted, const Take& take) override {
+  void read(std::span<const ReadRequest> wanted, const Take& take) override {
     std::string names;
-    for (const Wanted& one : wanted) names += one.key.name() + '\n';
+    for (const ReadRequest& one : wanted) names += one.key.name() + '\n';
     bool goes_on = true;
     record_.clear();
     const bool held = peer_.post(name_, "read", names, [&](std::string_view piece) {

@@ -70,9 +70,9 @@ std::vector<bool> RecordFolder::find(std::span<const Key> keys) const {
   return found;
 }
 
-void RecordFolder::read(std::span<const Wanted> wanted, const Source::Take& take) const {
+void RecordFolder::read(std::span<const ReadRequest> wanted, const Source::Take& take) const {
   // Asking for all of them first keeps the disk's queue full.
-  for (const Wanted& one : wanted) {
+  for (const ReadRequest& one : wanted) {
     const Descriptor file = open_private(path_of(one.key), O_RDONLY);
     if (file.is_open()) ::posix_fadvise(file.get(), 0, static_cast<off_t>(one.bytes), POSIX_FADV_WILLNEED);
     on_progress_();

@@ -23,7 +23,7 @@ class RecordFolder {
 
   void open() const;
   std::vector<bool> find(std::span<const Key> keys) const;
-  void read(std::span<const Wanted> wanted, const Source::Take& take) const;
+  void read(std::span<const ReadRequest> wanted, const Source::Take& take) const;
   void discard(const Key& key) const;
   bool write(const Record& record) const;
   void forget(const Deletion& deletion) const;

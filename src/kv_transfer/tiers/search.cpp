@@ -16,20 +16,20 @@ class Search {
   Search(const KeyChain& chain, const KvLayout& layout, TokenRange lacking, const Probe& probe)
       : chain_(chain), layout_(layout), lacking_(lacking), probe_(probe) {}
 
-  Finding run() && {
+  SearchResult run() && {
     find_whole_pages();
-    finding_.end = lacking_.end;
-    for (std::size_t count = kFirstPoints; finding_.end > lacking_.begin;
+    result_.end = lacking_.end;
+    for (std::size_t count = kFirstPoints; result_.end > lacking_.begin;
          count = std::min(4 * count, kMostPointsAtOnce)) {
       const std::vector<TokenIndex> points = next_points(count);
       look_for(parts_lacking_at(points));
       const auto best =
           std::ranges::find_if(points, [&](TokenIndex point) { return parts_lacking_at({point}).empty(); });
       if (best == points.end()) continue;
-      finding_.end = *best;
+      result_.end = *best;
       break;
     }
-    return std::move(finding_);
+    return std::move(result_);
   }
 
  private:
@@ -45,7 +45,7 @@ class Search {
     const std::vector<std::optional<int>> sources = probe_(keys);
     for (std::size_t part = 0; part < parts.size(); ++part) {
       if (const std::optional<int> source = sources[part])
-        finding_.places[parts[part]] = {keys[part], parts[part].second, *source};
+        result_.places[parts[part]] = {keys[part], parts[part].second, *source};
     }
   }
 
@@ -60,7 +60,7 @@ class Search {
     for (int group = 0; group < groups(); ++group) {
       std::vector<int>& absent = absent_before_.emplace_back(first + 1);
       for (int page = first; page < last; ++page) {
-        absent.push_back(absent.back() + (finding_.places.contains({group, end_of_page(page)}) ? 0 : 1));
+        absent.push_back(absent.back() + (result_.places.contains({group, end_of_page(page)}) ? 0 : 1));
       }
     }
   }
@@ -77,8 +77,8 @@ class Search {
   /// Takes points off the end of what is left to try. It stops at one that is sure to serve.
   std::vector<TokenIndex> next_points(std::size_t count) {
     std::vector<TokenIndex> points;
-    while (points.size() < count && finding_.end > lacking_.begin) {
-      const TokenIndex point = std::exchange(finding_.end, finding_.end - 1);
+    while (points.size() < count && result_.end > lacking_.begin) {
+      const TokenIndex point = std::exchange(result_.end, result_.end - 1);
       if ((slot_of(point) != Slot(0) && tried_ > kMostPointsWithinPages) || !has_whole_pages_for(point)) continue;
       ++tried_;
       points.push_back(point);
@@ -93,7 +93,7 @@ class Search {
     for (const TokenIndex point : points) {
       const int end = groups() + (layout_.state_blocks > 0 ? 1 : 0);
       for (int group = slot_of(point) == Slot(0) ? groups() : 0; group < end; ++group) {
-        if (finding_.place_of(layout_, group, point) == nullptr) parts.emplace_back(group, point);
+        if (result_.place_of(layout_, group, point) == nullptr) parts.emplace_back(group, point);
       }
     }
     return parts;
@@ -103,14 +103,14 @@ class Search {
   const KvLayout& layout_;
   TokenRange lacking_;
   const Probe& probe_;
-  Finding finding_;
+  SearchResult result_;
   std::vector<std::vector<int>> absent_before_;  ///< [groups][pages]: how many earlier pages cannot be had.
   int tried_ = 0;
 };
 
 }  // namespace
 
-const Finding::Place* Finding::place_of(const KvLayout& layout, int group, TokenIndex part_end) const {
+const SearchResult::Place* SearchResult::place_of(const KvLayout& layout, int group, TokenIndex part_end) const {
   auto found = places.find({group, part_end});
   if (found == places.end() && group < std::ssize(layout.groups)) {
     found = places.find({group, start_of_page(pages_before(part_end))});
@@ -118,7 +118,7 @@ const Finding::Place* Finding::place_of(const KvLayout& layout, int group, Token
   return found == places.end() ? nullptr : &found->second;
 }
 
-Finding search(const KeyChain& chain, const KvLayout& layout, TokenRange lacking, const Probe& probe) {
+SearchResult search(const KeyChain& chain, const KvLayout& layout, TokenRange lacking, const Probe& probe) {
   return Search(chain, layout, lacking, probe).run();
 }
 

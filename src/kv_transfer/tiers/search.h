@@ -16,7 +16,7 @@ namespace quire::tiers {
 using Probe = std::function<std::vector<std::optional<int>>(std::span<const Key> keys)>;
 
 /// The furthest point at which a sequence can resume from stored records, and where those are.
-struct Finding {
+struct SearchResult {
   struct Place {
     Key key;
     TokenIndex end;  ///< The record's own.
@@ -31,6 +31,6 @@ struct Finding {
 };
 
 /// The sequence has all that it needs at `lacking.begin`, which is the result if nothing better is stored.
-Finding search(const KeyChain& chain, const KvLayout& layout, TokenRange lacking, const Probe& probe);
+SearchResult search(const KeyChain& chain, const KvLayout& layout, TokenRange lacking, const Probe& probe);
 
 }  // namespace quire::tiers

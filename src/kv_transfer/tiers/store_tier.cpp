@@ -128,10 +128,10 @@ class StoreTier final : public Tier {
     return found;
   }
 
-  void read(std::span<const Wanted> wanted, const Take& take) override {
+  void read(std::span<const ReadRequest> wanted, const Take& take) override {
     pipeline(
         wanted,
-        [](StoreConnection& store, const Wanted& one) {
+        [](StoreConnection& store, const ReadRequest& one) {
           store.send({"GETRANGE", name_of(one.key), "0", std::to_string(one.bytes)});
         },
         [&](const redisReply& reply) { return take(text_of(reply)); });

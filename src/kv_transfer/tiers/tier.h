@@ -16,7 +16,7 @@ namespace quire::tiers {
 /// A store or a peer that is silent for this long has failed.
 inline constexpr std::chrono::seconds kLongestSilence{2};
 
-struct Wanted {
+struct ReadRequest {
   Key key;
   std::size_t bytes = 0;  ///< Of its record.
 };
@@ -39,7 +39,7 @@ class Source {
   virtual std::vector<bool> find(std::span<const Key> keys) = 0;
 
   /// In order. Of a record that is larger than wanted, little more than that is read.
-  virtual void read(std::span<const Wanted> wanted, const Take& take) = 0;
+  virtual void read(std::span<const ReadRequest> wanted, const Take& take) = 0;
 
   /// Drops a record that was found damaged.
   virtual void discard(const Key& key) = 0;

@@ -16,7 +16,7 @@ struct Gemma4 {
   int input_vocabulary = 0;
   bool keys_as_values = false;  ///< In full layers.
   bool wide_alias_mlp = false;
-  std::optional<Mixture> mixture;
+  std::optional<MoeConfig> mixture;
   std::vector<std::optional<int>> alias_of;
 };
 
@@ -88,7 +88,7 @@ void record_layer_inputs(const Layer& model, const Gemma4& gemma) {
 }
 
 /// Replaces the MLP's result in `branch` by the sum of its norm and the experts'.
-void record_mixture(const Layer& layer, Mixture mixture, BufferId branch) {
+void record_mixture(const Layer& layer, MoeConfig mixture, BufferId branch) {
   Recorder& recorder = layer.recorder;
   const int hidden = layer.decoder.hidden;
   layer.norm("post_feedforward_layernorm_1", hidden, recorder.whole(branch), recorder.whole(branch));

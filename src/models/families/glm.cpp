@@ -14,7 +14,7 @@ namespace {
 struct Glm {
   Decoder decoder;
   LatentAttention attention;
-  Mixture mixture;
+  MoeConfig mixture;
   double expert_scale = 1;
   int dense_layers = 0;
   int shared_experts = 1;
@@ -43,7 +43,7 @@ void read_attention(const Config& config, Glm& glm) {
 }
 
 void read_mixture(const Config& config, Glm& glm) {
-  Mixture& mixture = glm.mixture;
+  MoeConfig& mixture = glm.mixture;
   Routing& routing = mixture.routing;
   mixture.count = read_size(config, "n_routed_experts", config.get("num_experts", mixture.count), kMostExperts);
   mixture.inner = read_size(config, "moe_intermediate_size", mixture.inner);
@@ -61,7 +61,7 @@ void read_mixture(const Config& config, Glm& glm) {
 }
 
 void record_mixture(const Layer& layer, const Glm& glm, BufferId in) {
-  Mixture mixture = glm.mixture;
+  MoeConfig mixture = glm.mixture;
   mixture.routing.bias = layer.recorder.vector(layer.floats("mlp.gate.e_score_correction_bias", {mixture.count}));
   mixture.routing.scales = layer.recorder.vector(std::vector(mixture.count, static_cast<float>(glm.expert_scale)));
   const BufferId scores = record_router(layer, in, {layer.linear("mlp.gate", mixture.count, layer.decoder.hidden)});

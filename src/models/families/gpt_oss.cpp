@@ -32,7 +32,7 @@ std::vector<Projection> read_published(Weights& weights, const std::string& name
 }
 
 /// The publisher's gate and up rows alternate. Converters part them.
-std::vector<op::Experts::Expert> load_gpt_oss_experts(const Layer& layer, const Mixture& mixture) {
+std::vector<op::Experts::Expert> load_gpt_oss_experts(const Layer& layer, const MoeConfig& mixture) {
   Recorder& recorder = layer.recorder;
   Weights& weights = recorder.weights();
   const std::string name = layer.prefix + "mlp.experts.";
@@ -64,7 +64,7 @@ Model gpt_oss(const Config& config) {
   decoder.read(config);
   decoder.read_windows(config, 128, [](int layer) { return layer % 2 == 0; });
   decoder.qkv_bias = decoder.output_bias = config.get("attention_bias", true);
-  Mixture mixture{read_size(config, "num_local_experts", 128, kMostExperts), decoder.intermediate};
+  MoeConfig mixture{read_size(config, "num_local_experts", 128, kMostExperts), decoder.intermediate};
   mixture.routing.chosen = read_size(config, "num_experts_per_tok", 4, mixture.count);
   return stack(std::move(decoder), [=](const Layer& layer) {
     layer.attention(layer.norm("input_layernorm", layer.hidden), layer.hidden);

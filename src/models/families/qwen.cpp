@@ -52,8 +52,8 @@ Model qwen3_moe(const Config& config) {
   decoder.read(config);
   if (config.get("use_sliding_window", false)) decoder.read_windows(config, 4096, [](int /*layer*/) { return true; });
   config.ignore({"sliding_window", "max_window_layers"});
-  Mixture mixture{read_size(config, "num_experts", config.get("num_local_experts", 128), kMostExperts),
-                  read_size(config, "moe_intermediate_size", 768)};
+  MoeConfig mixture{read_size(config, "num_experts", config.get("num_local_experts", 128), kMostExperts),
+                    read_size(config, "moe_intermediate_size", 768)};
   mixture.routing = {.chosen = read_size(config, "num_experts_per_tok", 8, mixture.count),
                      .normalized = config.get("norm_topk_prob", false)};
   const int period = read_size(config, "decoder_sparse_step", 1);

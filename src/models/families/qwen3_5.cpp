@@ -124,7 +124,7 @@ Model qwen3_5(const Config& config) {
 
 Model qwen3_5_moe(const Config& config) {
   const Config text = text_config(config);
-  Mixture mixture{read_size(text, "num_experts", 256, kMostExperts), read_size(text, "moe_intermediate_size", 512)};
+  MoeConfig mixture{read_size(text, "num_experts", 256, kMostExperts), read_size(text, "moe_intermediate_size", 512)};
   mixture.routing.chosen = read_size(text, "num_experts_per_tok", 8, mixture.count);
   const int shared = read_size(text, "shared_expert_intermediate_size", 512);
 

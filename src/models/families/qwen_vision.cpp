@@ -25,7 +25,7 @@ Rope read_axial_rope(const Config& config, int head_dim) {
   return rope;
 }
 
-VisionTransformer::Exit merger(int layer, const std::string& module, bool merges_first) {
+VisionTransformer::FeatureHead merger(int layer, const std::string& module, bool merges_first) {
   return {layer, [=](const Tower& tower, BufferId features) {
             const BufferId merged = merges_first ? tower.norm(module + "norm", tower.merge(tower.hidden))
                                                  : tower.merge(tower.norm(module + "norm", tower.hidden));
@@ -57,8 +57,8 @@ std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId us
                                     .second_norm = "norm2",
                                     .inputs = {"attn.qkv"},
                                     .output = "attn.proj",
-                                    .widen = "mlp.linear_fc1",
-                                    .narrow = "mlp.linear_fc2"},
+                                    .fc1 = "mlp.linear_fc1",
+                                    .fc2 = "mlp.linear_fc2"},
                           .hidden = read_size(own, "hidden_size", 1152, kWidestEncoder),
                           .intermediate = read_size(own, "intermediate_size", 4304),
                           .layer_count = read_size(own, "depth", 27, kMostLayers),
@@ -68,11 +68,12 @@ std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId us
                           .feature_width = hidden};
   tower.finish_reading(own);
   tower.rope = read_axial_rope(own, tower.hidden / tower.heads);
-  tower.exits = {merger(tower.layer_count - 1, "merger.", false)};
+  tower.feature_heads = {merger(tower.layer_count - 1, "merger.", false)};
   if (config.get<std::string>("model_type") == "qwen3_vl") {
     for (const int layer : own.get<std::vector<int>>("deepstack_visual_indexes", {8, 16, 24})) {
       if (layer < 0 || layer >= tower.layer_count) continue;
-      tower.exits.push_back(merger(layer, fmt::format("deepstack_merger_list.{}.", tower.exits.size() - 1), true));
+      tower.feature_heads.push_back(
+          merger(layer, fmt::format("deepstack_merger_list.{}.", tower.feature_heads.size() - 1), true));
     }
   }
 

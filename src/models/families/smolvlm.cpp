@@ -23,8 +23,8 @@ Encoder read_encoder(const Config& config, const Config& own, int hidden) {
                                     .second_norm = "layer_norm2",
                                     .inputs = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
                                     .output = "self_attn.out_proj",
-                                    .widen = "mlp.fc1",
-                                    .narrow = "mlp.fc2"},
+                                    .fc1 = "mlp.fc1",
+                                    .fc2 = "mlp.fc2"},
                           .hidden = read_size(own, "hidden_size", 1152, kWidestEncoder),
                           .intermediate = read_size(own, "intermediate_size", 3072),
                           .layer_count = read_size(own, "num_hidden_layers", 12, kMostLayers),
@@ -33,10 +33,11 @@ Encoder read_encoder(const Config& config, const Config& own, int hidden) {
                           .epsilon = read_positive(own, "layer_norm_eps", 1e-6),
                           .feature_width = hidden};
   tower.finish_reading(own);
-  tower.exits.push_back({tower.layer_count - 1, [](const Tower& last, BufferId features) {
-                           const BufferId merged = last.merge(last.norm("vision_model.post_layernorm", last.hidden));
-                           last.project("connector.modality_projection.proj", merged, features, false);
-                         }});
+  tower.feature_heads.push_back({tower.layer_count - 1, [](const Tower& last, BufferId features) {
+                                   const BufferId merged =
+                                       last.merge(last.norm("vision_model.post_layernorm", last.hidden));
+                                   last.project("connector.modality_projection.proj", merged, features, false);
+                                 }});
   return tower.describe({.recipe = {TiledSizing{tile, 4 * tile}, ResamplingFilter::lanczos},
                          .patch = patch,
                          .merge = merge,

@@ -22,7 +22,7 @@ void Budget::too_deep() const {
   stop("rendering recurses deeper than the limit of {} levels", limits_.max_depth);
 }
 
-void Charge::add(std::size_t bytes) {
+void MemoryCharge::add(std::size_t bytes) {
   if (bytes > budget_.limits_.max_memory - budget_.memory_) {
     stop("rendering needs more than the limit of {} of memory", format_size(budget_.limits_.max_memory));
   }

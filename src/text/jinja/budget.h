@@ -40,8 +40,8 @@ class Budget {
   void check_text_size(std::size_t bytes) const;
 
  private:
-  friend class Charge;
-  friend class Descent;
+  friend class MemoryCharge;
+  friend class DepthGuard;
 
   void check_steps();
   [[noreturn]] void too_deep() const;
@@ -54,11 +54,11 @@ class Budget {
 };
 
 /// Memory that counts against a budget for as long as this object lives.
-class Charge {
+class MemoryCharge {
  public:
-  explicit Charge(Budget& budget) : budget_(budget) {}
-  Charge(Charge&& other) noexcept : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
-  ~Charge() { budget_.memory_ -= bytes_; }
+  explicit MemoryCharge(Budget& budget) : budget_(budget) {}
+  MemoryCharge(MemoryCharge&& other) noexcept : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
+  ~MemoryCharge() { budget_.memory_ -= bytes_; }
 
   /// To be called before the memory is taken.
   void add(std::size_t bytes);
@@ -71,16 +71,16 @@ class Charge {
 };
 
 /// One step, and one level of recursion for as long as this object lives.
-class Descent {
+class DepthGuard {
  public:
-  explicit Descent(Budget& budget) : budget_(budget) {
+  explicit DepthGuard(Budget& budget) : budget_(budget) {
     budget.step();
     if (budget.depth_ == budget.limits_.max_depth) budget.too_deep();
     ++budget.depth_;
   }
-  Descent(const Descent&) = delete;
-  Descent& operator=(const Descent&) = delete;
-  ~Descent() { --budget_.depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
+  ~DepthGuard() { --budget_.depth_; }
 
  private:
   Budget& budget_;

@@ -51,7 +51,7 @@ class Evaluator {
 
     Value call(Call& call) override {
       if (scope_.expired()) stop("a macro is called after the end of the block that defines it");
-      const Descent descent(call.budget());
+      const DepthGuard guard(call.budget());
       const auto scope = evaluator_.new_scope(scope_.lock().get());
       evaluator_.bind_parameters(definition_, call.arguments(), *scope);
       return evaluator_.capture(definition_.body, *scope);
@@ -75,7 +75,7 @@ class Evaluator {
   }
 
   Flow run(const Body& body, Scope& scope, TextBuilder& out) {
-    const Descent descent(budget_);
+    const DepthGuard guard(budget_);
     for (const Statement& statement : body) {
       if (const Flow flow = run(statement, scope, out); flow != Flow::normal) return flow;
     }
@@ -202,7 +202,7 @@ class Evaluator {
 
   /// Its larger cases stay out of line, so that the deepest allowed recursion fits on a thread's stack of 2 MiB.
   Value evaluate(const Expression& expression, Scope& scope) {
-    const Descent descent(budget_);
+    const DepthGuard guard(budget_);
     line_ = expression.line;
     const std::vector<Expression>& operands = expression.operands;
     switch (expression.kind) {

@@ -50,7 +50,7 @@ class Loop final : public Object {
   std::size_t count_ = 0;  ///< Of the items visited, the current one included.
   std::size_t examined_ = 0;
   std::vector<const Value*> accepted_;
-  Charge charge_;
+  MemoryCharge charge_;
   Dict* last_changed_ = nullptr;
 };
 

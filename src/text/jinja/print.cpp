@@ -64,7 +64,7 @@ void write_dict_repr(TextBuilder& out, const Dict& dict) {
 }
 
 void write_repr(TextBuilder& out, const Value& value) {
-  const Descent descent(out.budget());
+  const DepthGuard guard(out.budget());
   if (value.text()) return write_string_repr(out, *value.text());
   if (value.list()) return write_list_repr(out, *value.list(), value.type_name());
   if (value.dict()) return write_dict_repr(out, *value.dict());

@@ -34,7 +34,7 @@ void Namespace::set(const Value& name, Value value) {
 }
 
 Value Call::invoke(const Builtin& builtin) {
-  const Descent descent(budget());
+  const DepthGuard guard(budget());
   callee_ = builtin.name;
   Value result = builtin.run(*this);
   if (!arguments_read_ && !(arguments_.positional.empty() && arguments_.keywords.empty())) {

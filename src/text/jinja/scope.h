@@ -46,7 +46,7 @@ class Scope : public std::enable_shared_from_this<Scope> {
   }
 
   const Scope* parent_;
-  Charge charge_;
+  MemoryCharge charge_;
   std::vector<std::pair<Symbol, Value>> variables_;
 };
 

@@ -15,9 +15,9 @@ namespace quire::jinja {
 namespace {
 
 /// Picks a part of each item by an `attribute` argument: None for the item itself, an index, or a dotted path.
-class Picker {
+class AttributeGetter {
  public:
-  Picker(const Value& attribute, Budget& budget, Value fallback = None{})
+  AttributeGetter(const Value& attribute, Budget& budget, Value fallback = None{})
       : path_(budget), fallback_(std::move(fallback)), budget_(budget) {
     if (attribute.text()) {
       const List parts = split(*attribute.text(), Text::constant("."), -1, Side::left, budget);
@@ -69,16 +69,16 @@ Value sort(Call& call) {
   const auto [reverse, case_sensitive, attribute] =
       call.bind({{"reverse", false}, {"case_sensitive", false}, {"attribute", None{}}});
   Budget& budget = call.budget();
-  std::vector<Picker> pickers;
+  std::vector<AttributeGetter> getters;
   if (attribute.text()) {
     const List paths = split(*attribute.text(), Text::constant(","), -1, Side::left, budget);
-    for (const Value& path : paths.items()) pickers.emplace_back(path, budget);
+    for (const Value& path : paths.items()) getters.emplace_back(path, budget);
   } else {
-    pickers.emplace_back(attribute, budget);
+    getters.emplace_back(attribute, budget);
   }
   const auto key_of = [&](const Value& item) {
     List keys(budget);
-    for (const Picker& picker : pickers) keys.push(picker.key(item, case_sensitive));
+    for (const AttributeGetter& getter : getters) keys.push(getter.key(item, case_sensitive));
     return keys;
   };
   return sorted(Items(call.subject(), budget), key_of, reverse.truthy(), budget);
@@ -89,9 +89,9 @@ Value dictsort(Call& call) {
       call.bind({{"case_sensitive", false}, {"by", Text::constant("key")}, {"reverse", false}});
   const std::string_view part = by.as_text().view();
   if (part != "key" && part != "value") stop("'dictsort' sorts by 'key' or by 'value'");
-  const Picker picker(part == "key" ? 0 : 1, call.budget());
+  const AttributeGetter getter(part == "key" ? 0 : 1, call.budget());
   const Items entries(call.subject().as_dict().view(List::Kind::dict_items), call.budget());
-  const auto key_of = [&](const Value& entry) { return picker.key(entry, case_sensitive); };
+  const auto key_of = [&](const Value& entry) { return getter.key(entry, case_sensitive); };
   return sorted(entries, key_of, reverse.truthy(), call.budget());
 }
 
@@ -99,15 +99,15 @@ Value groupby(Call& call) {
   const auto [attribute, fallback, case_sensitive] =
       call.bind({{"attribute"}, {"default", None{}}, {"case_sensitive", false}});
   Budget& budget = call.budget();
-  const Picker picker(attribute, budget, fallback);
-  const auto key_of = [&](const Value& item) { return picker.key(item, case_sensitive); };
+  const AttributeGetter getter(attribute, budget, fallback);
+  const auto key_of = [&](const Value& item) { return getter.key(item, case_sensitive); };
   const List all = sorted(Items(call.subject(), budget), key_of, false, budget);
   List groups(budget);
   for (auto rest = all.items(); !rest.empty();) {
     const Value key = key_of(rest.front());
     std::size_t size = 1;
     while (size < rest.size() && equal(key_of(rest[size]), key, budget)) ++size;
-    groups.push(make_pair(picker(rest.front()), List(budget, List::Kind::list, rest.first(size)), budget));
+    groups.push(make_pair(getter(rest.front()), List(budget, List::Kind::list, rest.first(size)), budget));
     rest = rest.subspan(size);
   }
   return groups;
@@ -115,11 +115,11 @@ Value groupby(Call& call) {
 
 Value unique(Call& call) {
   const auto [case_sensitive, attribute] = call.bind({{"case_sensitive", false}, {"attribute", None{}}});
-  const Picker picker(attribute, call.budget());
+  const AttributeGetter getter(attribute, call.budget());
   Dict seen(call.budget());
   List result(call.budget(), List::Kind::generator);
   for (const Value& item : Items(call.subject(), call.budget())) {
-    seen.set(picker.key(item, case_sensitive), None{});
+    seen.set(getter.key(item, case_sensitive), None{});
     if (seen.entries().size() > result.items().size()) result.push(item);
   }
   return result;
@@ -128,10 +128,10 @@ Value unique(Call& call) {
 template <Operator Beats>
 Value extreme(Call& call) {
   const auto [case_sensitive, attribute] = call.bind({{"case_sensitive", false}, {"attribute", None{}}});
-  const Picker picker(attribute, call.budget());
+  const AttributeGetter getter(attribute, call.budget());
   std::optional<Dict::Entry> best;
   for (const Value& item : Items(call.subject(), call.budget())) {
-    Value key = picker.key(item, case_sensitive);
+    Value key = getter.key(item, case_sensitive);
     if (!best || apply(Beats, key, best->key, call.budget()).truthy()) best = {std::move(key), item};
   }
   return best ? best->value : Value();
@@ -139,9 +139,9 @@ Value extreme(Call& call) {
 
 Value sum(Call& call) {
   auto [attribute, total] = call.bind({{"attribute", None{}}, {"start", 0}});
-  const Picker picker(attribute, call.budget());
+  const AttributeGetter getter(attribute, call.budget());
   for (const Value& item : Items(call.subject(), call.budget())) {
-    total = apply(Operator::add, total, picker(item), call.budget());
+    total = apply(Operator::add, total, getter(item), call.budget());
   }
   return total;
 }
@@ -149,13 +149,13 @@ Value sum(Call& call) {
 Value join(Call& call) {
   const auto [between, attribute] = call.bind({{"d", Text()}, {"attribute", None{}}});
   Budget& budget = call.budget();
-  const Picker picker(attribute, budget);
+  const AttributeGetter getter(attribute, budget);
   const Text separator = to_text(between, budget);
   const Items items(call.subject(), budget);
   TextBuilder out(budget);
   for (std::size_t at = 0; at < items.size(); ++at) {
     if (at > 0) out.append(separator);
-    out.append(to_text(picker(items[at]), budget));
+    out.append(to_text(getter(items[at]), budget));
   }
   return std::move(out).finish();
 }
@@ -194,7 +194,7 @@ Value map(Call& call) {
     push_all(NamedBuiltin(call, find_filter, "filter"));
   } else {
     const auto [attribute, fallback] = call.bind({{"attribute"}, {"default", None{}}});
-    push_all(Picker(attribute, call.budget(), fallback));
+    push_all(AttributeGetter(attribute, call.budget(), fallback));
   }
   return result;
 }
@@ -205,12 +205,12 @@ Value select(Call& call) {
   std::vector<Value>& positional = call.arguments().positional;
   if (!call.subject().truthy()) return result;
   if (ByAttribute && positional.empty()) stop("the name of an attribute is missing");
-  const Picker picker(ByAttribute ? positional.front() : None{}, call.budget());
+  const AttributeGetter getter(ByAttribute ? positional.front() : None{}, call.budget());
   if (ByAttribute) positional.erase(positional.begin());
   std::optional<NamedBuiltin> test;
   if (!positional.empty()) test.emplace(call, find_test, "test");
   for (const Value& item : Items(call.subject(), call.budget())) {
-    if ((test ? (*test)(picker(item)) : picker(item)).truthy() == Keeps) result.push(item);
+    if ((test ? (*test)(getter(item)) : getter(item)).truthy() == Keeps) result.push(item);
   }
   return result;
 }

@@ -65,7 +65,7 @@ class Text {
     std::string bytes;
     std::vector<Stretch> from_request;
     bool ascii = true;
-    std::optional<Charge> charge;  ///< Empty for a constant.
+    std::optional<MemoryCharge> charge;  ///< Empty for a constant.
   };
 
   explicit Text(std::shared_ptr<Buffer> buffer, std::size_t begin = 0);

@@ -114,7 +114,7 @@ class List {
   std::span<const Value> take(std::size_t count = SIZE_MAX) const;
 
  private:
-  Charge charge_;
+  MemoryCharge charge_;
   Kind kind_;
   int depth_ = 1;
   std::vector<Value> items_;
@@ -147,7 +147,7 @@ class Dict {
   template <typename Matches, typename Hash>
   const Value* search(Matches matches, Hash hash) const;
 
-  Charge charge_;
+  MemoryCharge charge_;
   int depth_ = 1;
   std::vector<Entry> entries_;
   std::multimap<std::size_t, std::size_t> by_hash_;  ///< Empty while a linear search is quicker.
