@@ -9,21 +9,26 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
-#include "text/reply_text.h"
+#include "text/reply/reader.h"
 #include "text/tokenizer.h"
 
 namespace quire {
 namespace {
 
+/// What a step of a reply that is all content gives.
+std::string plain_text(const ReplyEvents& events) {
+  return events.empty() ? "" : events.front().text;
+}
+
 void check_reply(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens) {
   const std::string whole = tokenizer.decode(tokens, true);
   check(utf8::is_valid(whole), "decoded text is not valid UTF-8");
 
-  ReplyText reply(tokenizer, {.stop = {"e\n", "ab", "é"}, .include_stop = true});
+  ReplyReader reply(tokenizer, {}, {.stop = {"e\n", "ab", "é"}, .include_stop = true});
   std::string streamed;
   std::size_t count = 0;
-  while (count < tokens.size() && !reply.stopped_by()) streamed += reply.push(tokens[count++]);
-  streamed += reply.finish();
+  while (count < tokens.size() && !reply.stopped_by()) streamed += plain_text(reply.push(tokens[count++]));
+  streamed += plain_text(reply.finish(false));
   const std::string decoded = tokenizer.decode(std::span(tokens).first(count), true);
   check(
       reply.stopped_by() ? decoded.starts_with(streamed) && streamed.ends_with(*reply.stopped_by()) : streamed == whole,

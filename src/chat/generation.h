@@ -11,9 +11,9 @@
 
 #include "engine/engine.h"
 #include "text/reply/event.h"
+#include "text/reply/reader.h"
 #include "text/reply/spec.h"
 #include "text/reply/value_checks.h"
-#include "text/reply_text.h"
 
 namespace quire {
 

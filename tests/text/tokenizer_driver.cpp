@@ -8,11 +8,16 @@
 
 #include "base/error.h"
 #include "formats/generation_config.h"
-#include "text/reply_text.h"
+#include "text/reply/reader.h"
 #include "text/tokenizer.h"
 
 namespace quire {
 namespace {
+
+/// What a step of a reply that is all content gives.
+std::string plain_text(const ReplyEvents& events) {
+  return events.empty() ? "" : events.front().text;
+}
 
 using nlohmann::json;
 
@@ -24,14 +29,15 @@ json encode(const Tokenizer& tokenizer, const json& request) {
 }
 
 json reply(const Tokenizer& tokenizer, const json& request) {
-  ReplyText text(tokenizer, {.stop = request.at("stop").get<std::vector<std::string>>(),
-                             .include_stop = request.at("include_stop"),
-                             .min_tokens = request.at("min_tokens")});
+  ReplyReader text(tokenizer, {},
+                   {.stop = request.at("stop").get<std::vector<std::string>>(),
+                    .include_stop = request.at("include_stop"),
+                    .min_tokens = request.at("min_tokens")});
   std::vector<std::string> pieces;
   for (const TokenId token : request.at("reply")) {
-    if (!text.stopped_by()) pieces.push_back(text.push(token));
+    if (!text.stopped_by()) pieces.push_back(plain_text(text.push(token)));
   }
-  pieces.push_back(text.finish());
+  pieces.push_back(plain_text(text.finish(false)));
   return pieces;
 }
 

@@ -9,10 +9,15 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "support/support.h"
-#include "text/reply_text.h"
+#include "text/reply/reader.h"
 
 namespace quire {
 namespace {
+
+/// What a step of a reply that is all content gives.
+std::string plain_text(const ReplyEvents& events) {
+  return events.empty() ? "" : events.front().text;
+}
 
 using ::testing::AllOf;
 using ::testing::Contains;
@@ -184,12 +189,12 @@ TEST(TokenizerFile, IsReadAsPeopleSaveIt) {
 
 /// What each push gives, up to a stop, and then what finish gives.
 Strings pieces_of(const Tokenizer& tokenizer, const Strings& spellings, const ReplyTextOptions& options = {}) {
-  ReplyText reply(tokenizer, options);
+  ReplyReader reply(tokenizer, {}, options);
   Strings pieces;
   for (const std::string& spelling : spellings) {
-    if (!reply.stopped_by()) pieces.push_back(reply.push(tokenizer.find(spelling).value()));
+    if (!reply.stopped_by()) pieces.push_back(plain_text(reply.push(tokenizer.find(spelling).value())));
   }
-  pieces.push_back(reply.finish());
+  pieces.push_back(plain_text(reply.finish(false)));
   return pieces;
 }
 
@@ -201,51 +206,51 @@ Strings pieces_of(const Strings& spellings, const ReplyTextOptions& options) {
                    options);
 }
 
-TEST(ReplyText, StopsInsideAndAcrossTokens) {
+TEST(PlainReply, StopsInsideAndAcrossTokens) {
   EXPECT_THAT(pieces_of({"xSTOPy", "z"}, {.stop = {"STOP"}}), ElementsAre("x", ""));
   EXPECT_THAT(pieces_of({"xS", "TO", "Py"}, {.stop = {"STOP"}}), ElementsAre("x", "", "", ""));
   EXPECT_THAT(pieces_of({"xS", "TOPy"}, {.stop = {"STOP"}, .include_stop = true}), ElementsAre("x", "STOP", ""));
 }
 
-TEST(ReplyText, ReleasesWhatOnlyStartedToMatch) {
+TEST(PlainReply, ReleasesWhatOnlyStartedToMatch) {
   EXPECT_THAT(pieces_of({"ST", "x", "STO"}, {.stop = {"STOP"}}), ElementsAre("", "STx", "", "STO"));
   EXPECT_THAT(pieces_of({"aa", "a", "b"}, {.stop = {"aab"}}), ElementsAre("", "a", "", ""));
 }
 
-TEST(ReplyText, OfOverlappingStopsTheFirstCompleteOneCounts) {
+TEST(PlainReply, OfOverlappingStopsTheFirstCompleteOneCounts) {
   EXPECT_THAT(pieces_of({"abc", "d"}, {.stop = {"abcd", "bc"}}), ElementsAre("a", ""));
   EXPECT_THAT(pieces_of({"xabcd"}, {.stop = {"bc", "abcd"}}), ElementsAre("x", ""));
 }
 
-TEST(ReplyText, IgnoresStopsWithinMinTokens) {
+TEST(PlainReply, IgnoresStopsWithinMinTokens) {
   EXPECT_THAT(pieces_of({"ab", "a", "b"}, {.stop = {"ab"}, .min_tokens = 2}), ElementsAre("ab", "", "", ""));
 }
 
-TEST(ReplyText, SkipsSpecialTokensOnRequest) {
+TEST(PlainReply, SkipsSpecialTokensOnRequest) {
   EXPECT_THAT(pieces_of({"a", "<end>"}, {}), ElementsAre("a", "", ""));
   EXPECT_THAT(pieces_of({"a", "<end>"}, {.skip_special = false}), ElementsAre("a", "<end>", ""));
 }
 
-TEST(ReplyText, WaitsForWholeCharacters) {
+TEST(PlainReply, WaitsForWholeCharacters) {
   EXPECT_THAT(pieces_of(family("qwen2"), {"Ã", "©", "Ã"}), ElementsAre("", "é", "", "\uFFFD"));
   EXPECT_THAT(pieces_of(family("llama2"), {"<0xC3>", "<0xA9>", "e", "<0xC3>"}),
               ElementsAre("", "", "ée", "", "\uFFFD"));
 }
 
-TEST(ReplyText, StopsAtAFallbackByteWithoutWaitingForTheNextToken) {
+TEST(PlainReply, StopsAtAFallbackByteWithoutWaitingForTheNextToken) {
   const Tokenizer tokenizer = family("llama2");
-  ReplyText reply(tokenizer, {.stop = {"\n"}});
-  EXPECT_EQ(reply.push(*tokenizer.find("<0x41>")), "");
-  EXPECT_EQ(reply.push(*tokenizer.find("<0x0A>")), "A");
+  ReplyReader reply(tokenizer, {}, {.stop = {"\n"}});
+  EXPECT_EQ(plain_text(reply.push(*tokenizer.find("<0x41>"))), "");
+  EXPECT_EQ(plain_text(reply.push(*tokenizer.find("<0x0A>"))), "A");
   EXPECT_EQ(reply.stopped_by(), "\n");
 }
 
-TEST(ReplyText, KeepsTheLeadingSpaceOfAContinuation) {
+TEST(PlainReply, KeepsTheLeadingSpaceOfAContinuation) {
   EXPECT_THAT(pieces_of(family("llama2"), {"▁", "e"}), ElementsAre("", "e", ""));
   EXPECT_THAT(pieces_of(family("llama2"), {"▁", "e"}, {.continues_text = true}), ElementsAre(" ", "e", ""));
 }
 
-TEST(ReplyText, RejectsAnEmptyStop) {
+TEST(PlainReply, RejectsAnEmptyStop) {
   EXPECT_THAT(error_of([] { pieces_of({"a"}, {.stop = {""}}); }), HasSubstr("'stop' holds an empty string"));
 }
 
