@@ -10,13 +10,11 @@
 #include "backend/program.h"
 #include "spec/device_usage.h"
 #include "spec/kv_layout.h"
+#include "spec/sampling.h"
 #include "spec/step.h"
 #include "spec/weight_format.h"
 
 namespace quire {
-
-/// Names a submitted step.
-using Fence = Index<struct FenceTag>;
 
 /// The first bytes of a block.
 struct BlockBytes {
@@ -50,16 +48,30 @@ class Backend : public WeightSink {
   virtual std::optional<std::size_t> free_device_bytes() const { return std::nullopt; }
   virtual std::optional<DeviceUsage> device_usage() const { return std::nullopt; }
 
+  /// Two if the device works beside the host, which can then plan a step while the one before it runs.
+  virtual int steps_in_flight() const = 0;
+
   /// Sets aside all the memory that steps will use. Throws Error(bad_setting) if it does not fit.
-  virtual void prepare(Program program, KvLayout layout, const Capacity& capacity) = 0;
+  virtual void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) = 0;
 
-  /// Starts a step. Until `wait` returns for its fence, the step may read or write its arrays and the blocks they name.
-  /// Two may be in flight. These three throw Error(unavailable) if the device has been lost.
-  virtual Fence submit(const Step& step) = 0;
+  // A step is a `forward` and then a `sample`, and later a `wait` that gives its result. The device does all that it is
+  // given in that order, and every backend takes two steps before the first is waited for. None of these reads its
+  // arguments after it has returned. They throw Error(unavailable) if the device has been lost.
 
-  /// Waits no longer than `longest` for a yes.
-  virtual bool has_retired(Fence fence, Duration longest) = 0;
-  virtual StepTiming wait(Fence fence) = 0;
+  /// Starts a step, which may read and write the blocks that it names until its result has been given.
+  virtual void forward(const Step& step) = 0;
+
+  /// Between a `forward` and its `sample`: replaces a slot's state.
+  virtual void load_sampler(SequenceSlot slot, const SamplerState& state) = 0;
+
+  /// Ends the latest step.
+  virtual void sample(const SampleBatch& batch) = 0;
+
+  /// The result of the oldest step, which lasts until the next `sample` or `wait`; or nothing after `longest`.
+  virtual std::optional<StepResult> wait(Duration longest) = 0;
+
+  /// For checks of a backend, with no step in flight: the last one's [output rows][`padded_width(vocabulary)`].
+  virtual std::vector<float> read_logits() = 0;
 
   /// Both copy between blocks and bytes that lie one after another, and return when they are done. Any thread may call
   /// them, beside steps, for blocks that it has a lease on. They give false if the device has been lost.

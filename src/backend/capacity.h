@@ -14,6 +14,11 @@ struct Capacity {
   int outputs = 0;      ///< Those of them that need logits.
   int context = 0;      ///< Tokens of a sequence.
   int tile_tokens = 0;  ///< Tokens of one tile of an image.
+  int sequences = 1;    ///< Running at once: the number of sequence slots.
+
+  PageTableLayout page_tables(const KvLayout& layout) const {
+    return PageTableLayout::plan(layout, {pool_blocks, sequences, context, rows});
+  }
 
   int most_rows(const Program& program, const Buffer& buffer) const;
 };

@@ -6,24 +6,21 @@
 #include <span>
 #include <vector>
 
-#include "base/clock.h"
-#include "spec/kv_layout.h"
+#include "spec/page_tables.h"
 #include "spec/vision.h"
 
 namespace quire {
 
-/// One sequence's pages in one group.
-struct PageTable {
-  PageSpan span;
-  std::size_t first_block = 0;  ///< Into Batch::blocks, where the held pages' blocks follow one another.
-};
+/// Stands for the token that the sampler last drew for the entry's slot, which the host may not have seen yet. Only an
+/// entry's first row may have it.
+inline constexpr TokenId kLastSampled = -1;
 
 /// One sequence's share of a batch.
 struct BatchEntry {
   TokenRange tokens;
   int first_row = 0;
-  int first_table = 0;  ///< Into Batch::tables, which has one for each group.
-  int first_run = 0;    ///< Into Batch::runs.
+  SequenceSlot slot;
+  int first_run = 0;  ///< Into Batch::runs.
   int runs = 0;
 };
 
@@ -32,8 +29,8 @@ struct BatchEntry {
 struct StateRun {
   int first_row = 0;
   int rows = 0;
-  std::optional<std::size_t> from;  ///< Into Batch::blocks, where a state's blocks follow one another. None for zeros.
-  std::size_t to = 0;
+  std::optional<BlockList> from;  ///< None for zeros.
+  BlockList to;
 };
 
 /// A token's rotary position on each of three axes: time, row and column. Text has the same on all.
@@ -52,15 +49,15 @@ struct EncoderPiece {
 struct FeatureRun {
   int first_row = 0;
   int rows = 0;
-  int first = 0;                    ///< The first row's token, counted from the start of the tile or of the page.
-  std::optional<std::size_t> page;  ///< Into Batch::blocks. None for the tile that the encoder last finished.
+  int first = 0;                  ///< The first row's token, counted from the start of the tile or of the page.
+  std::optional<BlockList> page;  ///< None for the tile that the encoder last finished.
 };
 
 /// Copies some of the encoder's features to the start of a page.
 struct FeatureSave {
   int first = 0;
   int count = 0;
-  std::size_t page = 0;  ///< Into Batch::blocks.
+  BlockList page;
 };
 
 struct BlockCopy {
@@ -68,16 +65,17 @@ struct BlockCopy {
   BlockId to;
 };
 
-/// The ragged work of one step: a row for each token, with no padding and no mask. It is a copy, frozen until the step
-/// retires, so nothing that happens to a sequence meanwhile can change it.
+/// The ragged work of one step: a row for each token, with no padding and no mask.
 struct Batch {
   std::vector<BatchEntry> entries;
   std::vector<TokenId> tokens;   ///< [rows]
   std::vector<Place> positions;  ///< [rows]
   std::vector<int> output_rows;  ///< The rows that need logits, in order.
-  std::vector<PageTable> tables;
-  std::vector<StateRun> runs;  ///< None for a model without recurrent layers.
-  std::vector<BlockId> blocks;
+  std::vector<StateRun> runs;    ///< None for a model without recurrent layers.
+
+  /// Applied first, and after all earlier steps, so that each step sees the tables as they were when it was planned. No
+  /// word is edited twice.
+  std::vector<TableEdit> edits;
   std::vector<BlockCopy> copies;  ///< Done before any layer runs.
 
   /// These happen in this order, before the rows. A batch with a piece or a save may have no rows.
@@ -87,22 +85,14 @@ struct Batch {
 
   int rows() const { return static_cast<int>(tokens.size()); }
 
-  /// The block that holds one layer's part of one of an entry's pages.
-  BlockId block(const BatchEntry& entry, const KvLayout& layout, const LayerPlace& layer, int page) const {
-    const PageTable& table = tables[entry.first_table + layer.group];
-    const std::size_t place = table.span.place_of(page);
-    return blocks[table.first_block + place * layout.groups[layer.group].blocks_per_page + layer.block];
-  }
-
   /// Empties the batch and keeps its memory.
   void clear() {
     entries.clear();
     tokens.clear();
     positions.clear();
     output_rows.clear();
-    tables.clear();
     runs.clear();
-    blocks.clear();
+    edits.clear();
     copies.clear();
     piece.reset();
     saves.clear();
@@ -116,15 +106,12 @@ struct RowBlend {
   std::array<float, 4> weights{};
 };
 
-/// Everything that a backend reads and writes for one step. Its owner leaves all of it alone until the step retires.
+/// Everything that the host gives a forward pass.
 struct Step {
   const Batch& batch;
 
   /// For each of the model's rotary tables: [rows, or the piece's patches][cosines, then sines].
   std::span<const std::vector<float>> rotations;
-
-  /// [output rows][vocabulary, padded by `padded_width`]
-  float* logits = nullptr;
 
   /// For a piece of the encoder's first stage: [patches][pixel values, padded], and a blend for each patch.
   float* pixels = nullptr;
@@ -135,12 +122,5 @@ struct Step {
 constexpr int padded_width(int width) {
   return round_up(width, 32);
 }
-
-/// How long a step took, from which later steps are sized.
-struct StepTiming {
-  Duration total{};
-  Duration attention{};  ///< The part that grows with the number of keys.
-  Duration encoder{};    ///< The part that the encoder's piece took.
-};
 
 }  // namespace quire

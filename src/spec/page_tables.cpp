@@ -1,0 +1,28 @@
+#include "spec/page_tables.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace quire {
+
+PageTableLayout PageTableLayout::plan(const KvLayout& layout, const Limits& limits) {
+  PageTableLayout planned;
+  for (const KvGroup& group : layout.groups) {
+    const int all = pages_before(TokenIndex(limits.context));
+    const int in_step =
+        std::min(all, group.attention_span.peak_pages(limits.context) + divide_up(limits.rows, kPageTokens));
+    const Table table{.first = planned.slot_words,
+                      .pinned = std::min(all, pages_before(TokenIndex(group.attention_span.bound.keep))),
+                      .ring = static_cast<int>(std::bit_ceil(static_cast<unsigned>(in_step)))};
+    planned.tables.push_back(table);
+    planned.slot_words += table.pinned + table.ring;
+  }
+  planned.first_list = limits.sequences * planned.slot_words;
+  // A list's words serve pages of one kind only: those of a group, recurrent states or features. Each kind may fill
+  // the pool in its turn.
+  planned.words = planned.first_list + (layout.groups.size() + 2) * limits.pool_blocks;
+  planned.most_edits = planned.first_list + limits.pool_blocks;
+  return planned;
+}
+
+}  // namespace quire
