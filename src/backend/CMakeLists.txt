@@ -3,11 +3,13 @@ include(cpu/sources.cmake)
 
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
-    cpu/latent_attention.cpp cpu/products.cpp cpu/recurrence.cpp cpu/encoder_tile.cpp capacity.cpp
+    cpu/latent_attention.cpp cpu/logits.cpp cpu/products.cpp cpu/recurrence.cpp cpu/sampler.cpp cpu/encoder_tile.cpp
+    capacity.cpp
   USES spec
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 # The plain loops among the kernels rely on the vectoriser.
 target_compile_options(quire_backend PRIVATE $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(cpu/logits.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 add_subdirectory(vulkan)
 target_sources(quire_backend PRIVATE $<TARGET_OBJECTS:quire_vulkan>)

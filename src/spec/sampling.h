@@ -25,6 +25,9 @@ struct SamplerSettings {
   float presence_penalty = 0;    ///< On tokens of the reply.
   float frequency_penalty = 0;   ///< On tokens of the reply.
 
+  /// A lower temperature is greedy in all but name, and its inverse may overflow.
+  bool is_greedy() const { return temperature < 1e-5F || top_k == 1; }
+
   bool has_penalties() const { return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0; }
 };
 

@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "backend/cpu/latent_attention.h"
+#include "backend/table_editor.h"
 
 namespace quire::cpu {
 namespace {
@@ -25,15 +26,13 @@ struct Setting {
 std::vector<int> attended(const Setting& setting, int token, int thread_count) {
   const std::array layers{LayerState{.head_dim = kMarks, .key_only_dim = 2}, LayerState{.key_only_dim = 2}};
   const KvLayout layout = KvLayout::plan(layers, 16, setting.bound);
-  Batch batch{.entries = {{.tokens = {TokenIndex(0), TokenIndex(kMarks)}}}};
-  for (const KvGroup& group : layout.groups) {
-    batch.tables.push_back({.first_block = batch.blocks.size()});
-    for (int block = 0; block < kMarks / kPageTokens * group.blocks_per_page; ++block) {
-      batch.blocks.emplace_back(static_cast<int>(batch.blocks.size()));
-    }
-  }
+  const Capacity capacity{
+      .pool_blocks = layout.peak_blocks(1) * kMarks / kPageTokens, .rows = kMarks, .context = kMarks};
+  Batch batch;
+  testing::TableEditor(layout, capacity).add_entry(batch, SequenceSlot(0), 0, kMarks);
   ThreadPool threads(thread_count);
-  const Pool pool(layout, batch.blocks.size());
+  Pool pool(layout, capacity);
+  pool.edit_tables(batch.edits);
   LatentAttention latent(*supported_kernels().front(), threads, pool);
 
   std::array<std::vector<float>, 5> memory;

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/random_matrix.h"
+#include "backend/table_editor.h"
 #include "support/vulkan.h"
 
 namespace quire::testing {
@@ -46,7 +47,7 @@ inline void expect_near(const Table& actual, double tolerance, const std::functi
   }
 }
 
-/// A program on one backend, for one sequence. The token at each index is that index, so that an input is a table.
+/// A program on one backend. The token at each index is that index, so that an input is a table.
 class Rig {
  public:
   static constexpr int kMostTokens = 320;
@@ -81,45 +82,48 @@ class Rig {
     return id;
   }
 
-  void prepare(BufferId result, const KvLayout& chosen = KvLayout::plan(std::array{LayerState{1, 16}}, 16, {})) {
-    layout = chosen;
-    program.logits = result;
-    backend->prepare(program, layout,
-                     {layout.peak_blocks(1) * (kMostTokens / kPageTokens), kMostTokens, kMostTokens, kMostTokens, 64});
+  static KvLayout one_small_head() { return KvLayout::plan(std::array{LayerState{1, 16}}, 16, {}); }
+
+  /// For one sequence, and a page of features.
+  void prepare(BufferId result, const KvLayout& chosen = one_small_head()) {
+    prepare(result, chosen,
+            {chosen.peak_blocks(1) * 2 * kMostTokens / kPageTokens, kMostTokens, kMostTokens, kMostTokens, 64});
   }
 
-  /// The sequence holds all its pages, in blocks that are out of order, and its state after them.
-  Batch batch_for(int first, int count) const {
-    Batch batch{.entries = {{{TokenIndex(first), TokenIndex(first + count)}}}};
-    for (int row = 0; row < count; ++row) batch.tokens.push_back(first + row);
-    const int page_blocks = static_cast<int>(layout.page_blocks()) * (kMostTokens / kPageTokens);
-    for (const KvGroup& group : layout.groups) {
-      batch.tables.push_back({{}, batch.blocks.size()});
-      for (int block = 0; block < group.blocks_per_page * (kMostTokens / kPageTokens); ++block) {
-        batch.blocks.emplace_back(page_blocks - 1 - static_cast<int>(batch.blocks.size()));
-      }
-    }
-    if (layout.state_blocks == 0) return batch;
-    const std::size_t state = batch.blocks.size();
-    for (int block = 0; block < layout.state_blocks; ++block) batch.blocks.emplace_back(page_blocks + block);
-    batch.runs.push_back({0, count, first == 0 ? std::nullopt : std::optional(state), state});
-    batch.entries.front().runs = 1;
+  void prepare(BufferId result, const KvLayout& chosen, const Capacity& most, SuppressedTokens suppressed = {}) {
+    layout = chosen;
+    capacity = most;
+    program.logits = result;
+    backend->prepare(program, layout, capacity, std::move(suppressed));
+    editor.emplace(layout, capacity);
+  }
+
+  /// It must be run, since later batches rely on its edits.
+  Batch batch_for(int first, int count) {
+    Batch batch;
+    editor->add_entry(batch, SequenceSlot(0), first, count);
     return batch;
   }
 
-  /// The step's logits are its own.
-  Table run(Step step) {
-    const Batch& batch = step.batch;
-    const Buffer& result = program.buffers[program.logits.value()];
-    const int rows = step_rows(program, result, batch).count;
-    Floats flat(static_cast<std::size_t>(rows) * padded_width(result.width));
-    step.logits = flat.data();
-    backend->wait(backend->submit(step));
-    Table table(rows);
-    for (int row = 0; row < rows; ++row) {
-      const float* start = &flat[static_cast<std::size_t>(row) * padded_width(result.width)];
-      table[row].assign(start, start + result.width);
-    }
+  StepResult wait() const {
+    std::optional<StepResult> result;
+    while (!result) result = backend->wait(std::chrono::seconds(1));
+    return *result;
+  }
+
+  /// The step's logits.
+  Table run(const Step& step) const {
+    backend->forward(step);
+    backend->sample({});
+    wait();
+    return logits();
+  }
+
+  Table logits() const {
+    const Floats flat = backend->read_logits();
+    const int width = program.buffers[program.logits.value()].width;
+    Table table;
+    for (auto row = flat.begin(); row != flat.end(); row += padded_width(width)) table.emplace_back(row, row + width);
     return table;
   }
 
@@ -142,6 +146,8 @@ class Rig {
   std::unique_ptr<Backend> backend;
   Program program;
   KvLayout layout;
+  Capacity capacity;
+  std::optional<TableEditor> editor;
 };
 
 /// Each test runs on every backend.

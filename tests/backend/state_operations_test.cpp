@@ -44,7 +44,7 @@ double tolerance_at(int bits) {
 /// Fills the pool with what reads as NaN in every format.
 void poison_pool(Rig& rig) {
   const std::string rubbish(rig.layout.block_bytes, '\xFF');
-  for (const BlockId block : rig.batch_for(0, 1).blocks) {
+  for (BlockId block; block.value() < static_cast<int>(rig.capacity.pool_blocks); block = block + 1) {
     ASSERT_TRUE(rig.backend->write_blocks(std::array{BlockBytes{block, rubbish.size()}}, rubbish.data()));
   }
 }
@@ -242,9 +242,10 @@ TEST_P(Operations, AnEncoderAttendsOverATileInPiecesAndItsFeaturesReachRowsAndPa
   // The first 32 tokens' features go through a page, which here takes 8 blocks. They come after as many saves as fill
   // one of Vulkan's grids, as the last tokens of a huge tile do.
   Batch batch = rig.batch_for(0, kTileTokens);
-  batch.saves.assign(65535, {0, 1, 1});
-  batch.saves.push_back({0, kPageTokens, 1});
-  batch.features = {{0, kPageTokens, 0, 1}, {kPageTokens, kTileTokens - kPageTokens, kPageTokens}};
+  const BlockList page = rig.editor->add_list(batch, 8);
+  batch.saves.assign(65535, {0, 1, page});
+  batch.saves.push_back({0, kPageTokens, page});
+  batch.features = {{0, kPageTokens, 0, page}, {kPageTokens, kTileTokens - kPageTokens, kPageTokens}};
   Table expected(kTileTokens);
   for (int patch = 0; patch < std::ssize(patches); ++patch) {
     std::vector<std::pair<double, std::span<const float>>> weighted;

@@ -20,9 +20,8 @@ TokenRange hull(TokenRange one, TokenRange other) {
 /// One call of `attend`. A task's segments are numbered from left to right: any pinned ones, then the recent ones.
 class Attention::Layer {
  public:
-  Layer(const Attention& owner, const Batch& batch, int layer, const Inputs& inputs)
+  Layer(const Attention& owner, int layer, const Inputs& inputs)
       : owner_(owner),
-        batch_(batch),
         layer_(layer),
         group_(owner.pool_.group(layer)),
         inputs_(inputs),
@@ -33,12 +32,12 @@ class Attention::Layer {
   int sharing() const { return sharing_; }
   int kv_heads() const { return group_.kv_heads; }
 
-  /// The block at the end of an entry's first segment, if all its tokens see that. Entries with the same one share it.
-  std::optional<BlockId> opening(const BatchEntry& entry) const {
-    if (entry.tokens.begin < TokenIndex(kSegmentTokens)) return std::nullopt;
-    if (group_.attention_span.recent(entry.tokens.end - 1).begin > TokenIndex(0)) return std::nullopt;
-    const KvLayout& layout = owner_.pool_.layout();
-    return batch_.block(entry, layout, layout.layers[layer_], kSegmentPages - 1);
+  /// The last page of an entry's first segment, if all its tokens see that; or null. Entries with the same one share
+  /// it.
+  const std::byte* opening(const BatchEntry& entry) const {
+    if (entry.tokens.begin < TokenIndex(kSegmentTokens)) return nullptr;
+    if (group_.attention_span.recent(entry.tokens.end - 1).begin > TokenIndex(0)) return nullptr;
+    return owner_.pool_.page(entry.slot, layer_, kSegmentPages - 1);
   }
 
   TokenRange seen_by_any(std::span<const Query> queries, bool pinned) const {
@@ -140,13 +139,12 @@ class Attention::Layer {
     if (keys.empty()) return tiles;
     const int end = std::min(pages_before(keys.end), page_of(start) + kSegmentPages);
     for (int page = page_of(std::max(keys.begin, start)); page < end; ++page) {
-      tiles[page - page_of(start)] = owner_.tile(batch_, entry, layer_, page, kv_head);
+      tiles[page - page_of(start)] = owner_.tile(entry.slot, layer_, page, kv_head);
     }
     return tiles;
   }
 
   const Attention& owner_;
-  const Batch& batch_;
   int layer_;
   const KvGroup& group_;
   const Inputs& inputs_;
@@ -170,8 +168,8 @@ Attention::Attention(const Kernels& kernels, ThreadPool& threads, const Pool& po
   for (Scratch& scratch : scratch_) scratch = {Mapping::anonymous(segment_bytes), rows, {}, rows, rows};
 }
 
-std::byte* Attention::tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const {
-  return pool_.page(batch, entry, layer, page) + kv_head * pool_.group(layer).format.tile_bytes();
+std::byte* Attention::tile(SequenceSlot slot, int layer, int page, int kv_head) const {
+  return pool_.page(slot, layer, page) + kv_head * pool_.group(layer).format.tile_bytes();
 }
 
 void Attention::store(const Batch& batch, int layer, const Rows& keys, const Rows& values) {
@@ -181,7 +179,7 @@ void Attention::store(const Batch& batch, int layer, const Rows& keys, const Row
     for (int kv_head = 0; kv_head < group.kv_heads; ++kv_head) {
       const int column = kv_head * group.format.head_dim;
       kernels_.store_kv(group.format, keys[row] + column, values[row] + column, slot_of(index),
-                        tile(batch, entry, layer, page_of(index), kv_head));
+                        tile(entry.slot, layer, page_of(index), kv_head));
     }
   });
 }
@@ -203,7 +201,7 @@ void Attention::list_tasks(const Batch& batch, const Layer& layer) {
   for (std::size_t at = 0; at < entries_.size(); ++at) {
     const auto& [opening, entry] = entries_[at];
     together += entry->tokens.size() * layer.sharing();
-    if (opening && at + 1 < entries_.size() && entries_[at + 1].first == opening) continue;
+    if (opening != nullptr && at + 1 < entries_.size() && entries_[at + 1].first == opening) continue;
     for (int kv_head = 0; kv_head < layer.kv_heads(); ++kv_head) {
       for (std::size_t first = 0; first < together; first += kSegmentQueries) {
         const std::span<const Query> some =
@@ -230,7 +228,7 @@ bool Attention::split(const Layer& layer) {
 }
 
 void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs, const Rows& out) {
-  const Layer layer(*this, batch, layer_index, inputs);
+  const Layer layer(*this, layer_index, inputs);
   list_tasks(batch, layer);
   for (Scratch& scratch : scratch_) scratch.prepared = {};
   const auto piece_partials = [&](const Task& task, int segment) {

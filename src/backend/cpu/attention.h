@@ -63,7 +63,7 @@ class Attention {
     std::vector<float> totals;
   };
 
-  std::byte* tile(const Batch& batch, const BatchEntry& entry, int layer, int page, int kv_head) const;
+  std::byte* tile(SequenceSlot slot, int layer, int page, int kv_head) const;
 
   void list_tasks(const Batch& batch, const Layer& layer);
 
@@ -73,8 +73,8 @@ class Attention {
   const Kernels& kernels_;
   ThreadPool& threads_;
   const Pool& pool_;
-  std::vector<Scratch> scratch_;                                               ///< [threads]
-  std::vector<std::pair<std::optional<BlockId>, const BatchEntry*>> entries_;  ///< Each after its `opening`.
+  std::vector<Scratch> scratch_;                                         ///< [threads]
+  std::vector<std::pair<const std::byte*, const BatchEntry*>> entries_;  ///< Each after its `opening`.
   std::vector<Query> queries_;
   std::vector<Task> tasks_;
   std::vector<Piece> pieces_;

@@ -13,10 +13,9 @@ class Buffers {
  public:
   Buffers(const Program& program, const Capacity& capacity) : program_(program), capacity_(capacity) {
     for (int id = 0; id < std::ssize(program.buffers); ++id) {
-      const bool in_step = BufferId(id) == program.logits || is_pixels(BufferId(id));
       const Buffer& buffer = program.buffers[id];
-      memory_.push_back(
-          Mapping::anonymous(in_step ? 0 : sizeof(float) * most_rows(buffer) * padded_width(buffer.width)));
+      const std::size_t rows = is_pixels(BufferId(id)) ? 0 : most_rows(buffer);
+      memory_.push_back(Mapping::anonymous(sizeof(float) * rows * padded_width(buffer.width)));
     }
   }
 
@@ -29,7 +28,6 @@ class Buffers {
 
   Rows of_step(const Step& step, BufferId id) const {
     Rows rows = whole(id);
-    if (id == program_.logits) rows.data = step.logits;
     if (is_pixels(id)) rows.data = step.pixels;
     const auto [first, count] = step_rows(program_, program_.buffers[id.value()], step.batch);
     return {rows[first], count, rows.width, rows.stride};

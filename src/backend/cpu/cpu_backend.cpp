@@ -12,6 +12,7 @@
 #include "backend/cpu/head_products.h"
 #include "backend/cpu/latent_attention.h"
 #include "backend/cpu/recurrence.h"
+#include "backend/cpu/sampler.h"
 #include "backend/cpu/weight_arena.h"
 #include "base/error.h"
 
@@ -26,14 +27,14 @@ struct Cache {
   LatentAttention latent;
   Recurrence recurrence;
 
-  Cache(const Kernels& kernels, ThreadPool& threads, KvLayout layout, std::size_t blocks)
-      : pool(std::move(layout), blocks),
+  Cache(const Kernels& kernels, ThreadPool& threads, KvLayout layout, const Capacity& capacity)
+      : pool(std::move(layout), capacity),
         attention(kernels, threads, pool),
         latent(kernels, threads, pool),
         recurrence(kernels, threads, pool) {}
 };
 
-/// Runs a step on the submitting thread and the pool's workers, so a step has retired by the time `submit` returns.
+/// Works on the calling thread and the pool's workers, so each part of a step is done when its call returns.
 class CpuBackend final : public Backend {
  public:
   CpuBackend(ThreadPool& threads, const Kernels& kernels)
@@ -64,10 +65,13 @@ class CpuBackend final : public Backend {
 
   std::size_t weight_bytes() const override { return arena_.bytes(); }
 
-  void prepare(Program program, KvLayout layout, const Capacity& capacity) override {
+  int steps_in_flight() const override { return 1; }
+
+  void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     program_ = std::move(program);
-    cache_ = std::make_unique<Cache>(kernels_, threads_, std::move(layout), capacity.pool_blocks);
+    cache_ = std::make_unique<Cache>(kernels_, threads_, std::move(layout), capacity);
     buffers_ = std::make_unique<Buffers>(program_, capacity);
+    sampler_.emplace(threads_, buffers_->whole(program_.logits).width, capacity, std::move(suppressed));
     if (!program_.encoder) return;
     std::vector<Rows> features;
     for (const BufferId set : program_.encoder->features) features.push_back(buffers_->whole(set));
@@ -75,30 +79,34 @@ class CpuBackend final : public Backend {
         std::make_unique<EncoderTile>(kernels_, threads_, cache_->pool, *program_.encoder, std::move(features));
   }
 
-  Fence submit(const Step& step) override {
+  void forward(const Step& step) override {
     const Duration start = system_clock().elapsed();
-    Timing& timing = timings_.emplace_back(Timing{.fence = timings_.empty() ? Fence(0) : timings_.back().fence + 1});
-    step_ = &step;
-    attention_time_ = {};
     const Batch& batch = step.batch;
+    step_ = &step;
+    timing_ = {};
+    cache_->pool.edit_tables(batch.edits);
     if (batch.piece) run(program_.encoder->stages[batch.piece->stage]);
     if (!batch.saves.empty()) encoder_tile_->save_features(batch);
-    const Duration encoder_time = system_clock().elapsed() - start;
+    if (batch.piece) timing_.encoder = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
     if (batch.rows() > 0) run(program_.operations);
-    timing.measured = {system_clock().elapsed() - start, attention_time_, batch.piece ? encoder_time : Duration()};
-    return timing.fence;
+    logits_ = rows(program_.logits);
+    timing_.total = system_clock().elapsed() - start;
   }
 
-  bool has_retired(Fence /*fence*/, Duration /*longest*/) override { return true; }
+  void load_sampler(SequenceSlot slot, const SamplerState& state) override { sampler_->load(slot, state); }
 
-  StepTiming wait(Fence fence) override {
-    const auto timing = std::ranges::find(timings_, fence, &Timing::fence);
-    check(timing != timings_.end(), "a fence is waited for once");
-    const StepTiming measured = timing->measured;
-    timings_.erase(timing);
-    return measured;
+  void sample(const SampleBatch& batch) override {
+    check(!result_, "a step is sampled after the one before it has been waited for");
+    result_ = {sampler_->sample(batch, logits_), timing_};
   }
+
+  std::optional<StepResult> wait(Duration /*longest*/) override {
+    check(result_.has_value(), "a step is waited for once, after it has been sampled");
+    return std::exchange(result_, std::nullopt);
+  }
+
+  std::vector<float> read_logits() override { return {logits_[0], logits_[logits_.count]}; }
 
   bool read_blocks(std::span<const BlockBytes> blocks, char* to) override {
     for (const auto& [block, bytes] : blocks)
@@ -114,11 +122,6 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  struct Timing {
-    Fence fence;
-    StepTiming measured;
-  };
-
   Rows rows(BufferId id) const { return buffers_->of_step(*step_, id); }
 
   Rows rows(const ColumnSlice& slice) const {
@@ -137,7 +140,7 @@ class CpuBackend final : public Backend {
   void time_as_attention(const Body& body) {
     const Duration start = system_clock().elapsed();
     body();
-    attention_time_ += system_clock().elapsed() - start;
+    timing_.attention += system_clock().elapsed() - start;
   }
 
   template <typename Body>
@@ -158,7 +161,9 @@ class CpuBackend final : public Backend {
   void run(const op::Embed& embed) {
     const PackedMatrix& table = matrices_[embed.table.value()];
     for_each_row(rows(embed.out), [&](int row, float* out) {
-      unpack_row(table, step_->batch.tokens[row], out);
+      const TokenId token = step_->batch.tokens[row];
+      unpack_row(table, token == kLastSampled ? sampler_->last_token(RowToken(step_->batch, row).entry.slot) : token,
+                 out);
       for (int column = 0; column < table.columns; ++column) out[column] *= embed.scale;
     });
   }
@@ -339,11 +344,13 @@ class CpuBackend final : public Backend {
   Program program_;
   std::unique_ptr<Buffers> buffers_;
   std::unique_ptr<EncoderTile> encoder_tile_;
+  std::optional<Sampler> sampler_;
   std::vector<float> blended_;
 
   const Step* step_ = nullptr;  ///< The one being run.
-  Duration attention_time_{};
-  std::vector<Timing> timings_;  ///< Of steps that have not been waited for.
+  Rows logits_;                 ///< Of the latest forward pass, as is the next.
+  StepTiming timing_;
+  std::optional<StepResult> result_;  ///< Until it has been waited for.
 };
 
 }  // namespace

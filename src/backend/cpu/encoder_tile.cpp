@@ -3,10 +3,17 @@
 namespace quire::cpu {
 namespace {
 
-Batch one_sequence(int tokens) {
-  Batch batch{.entries = {{}}, .tables = {{}}};
-  for (int page = 0; page < pages_before(TokenIndex(tokens)); ++page) batch.blocks.emplace_back(page);
-  return batch;
+/// A pool that one sequence of one layer fills, with its pages in order.
+Pool pool_of_one_sequence(const LayerState& layer, int tokens) {
+  const int pages = pages_before(TokenIndex(tokens));
+  const Capacity capacity{.pool_blocks = static_cast<std::size_t>(pages), .rows = tokens, .context = tokens};
+  Pool pool(KvLayout::plan({&layer, 1}, 16, {}), capacity);
+  const PageTableLayout tables = capacity.page_tables(pool.layout());
+  for (int page = 0; page < pages; ++page) {
+    const int list = tables.first_list + page;
+    pool.edit_tables(std::array{TableEdit{tables.word_of(SequenceSlot(0), 0, page), list}, TableEdit{list, page}});
+  }
+  return pool;
 }
 
 }  // namespace
@@ -16,8 +23,8 @@ EncoderTile::EncoderTile(const Kernels& kernels, ThreadPool& threads, const Pool
     : pool_(pool),
       token_patches_(program.token_patches),
       features_(std::move(features)),
-      batch_(one_sequence(features_.front().count * token_patches_)),
-      patches_(KvLayout::plan({&program.attention, 1}, 16, {}), batch_.blocks.size()),
+      batch_{.entries = {{}}},
+      patches_(pool_of_one_sequence(program.attention, features_.front().count * token_patches_)),
       attention_(kernels, threads, patches_) {}
 
 const Batch& EncoderTile::as_batch(const EncoderPiece& piece) {
@@ -40,7 +47,7 @@ void EncoderTile::save_features(const Batch& batch) const {
   for (const FeatureSave& save : batch.saves) {
     for (std::size_t row = 0; row < save.count * features_.size(); ++row) {
       const float* values = features_[row % features_.size()][save.first + static_cast<int>(row / features_.size())];
-      pool_.for_each_run(batch, save.page, row * width, width, [&](float* stored, std::size_t done, std::size_t count) {
+      pool_.for_each_run(save.page, row * width, width, [&](float* stored, std::size_t done, std::size_t count) {
         std::copy_n(values + done, count, stored);
       });
     }
@@ -57,7 +64,7 @@ void EncoderTile::take_features(const Batch& batch, const op::TakeFeatures& take
           values[done + at] = take.accumulate ? values[done + at] + from[at] : from[at];
       };
       if (run.page) {
-        pool_.for_each_run(batch, *run.page, ((run.first + row) * features_.size() + take.set) * width, width, put);
+        pool_.for_each_run(*run.page, ((run.first + row) * features_.size() + take.set) * width, width, put);
       } else {
         put(features_[take.set][run.first + row], 0, width);
       }

@@ -105,10 +105,14 @@ class LatentAttention::Layer {
       owner_.kernels_.prepare_row_queries(shape_, queries_.plain[row], rotary[row], queries_.scale,
                                           scratch.queries.data());
     }
-    for (int at = 0; at < segment.count; ++at) {
+    const std::byte* page = nullptr;
+    for (int at = 0, number = -1; at < segment.count; ++at) {
       const TokenIndex index = sight[segment.first + at];
-      scratch.rows[at] = owner_.pool_.page(batch_, sight.entry(), layer_, page_of(index)) +
-                         slot_of(index).value() * shape_.format.row_bytes();
+      if (page_of(index) != number) {
+        number = page_of(index);
+        page = owner_.pool_.page(sight.entry().slot, layer_, number);
+      }
+      scratch.rows[at] = page + slot_of(index).value() * shape_.format.row_bytes();
     }
     return {shape_.format, shape_.heads, scratch.queries.data(), std::span(scratch.rows).first(segment.count),
             scratch.segment.data()};
@@ -129,7 +133,7 @@ void LatentAttention::store(const Batch& batch, int layer, const Rows& plain, co
   threads_.for_each(rotary.count, 8, [&](int row) {
     const auto [entry, index] = RowToken(batch, row);
     kernels_.store_row(format, plain[row], rotary[row],
-                       pool_.page(batch, entry, layer, page_of(index)) + slot_of(index).value() * format.row_bytes());
+                       pool_.page(entry.slot, layer, page_of(index)) + slot_of(index).value() * format.row_bytes());
   });
 }
 

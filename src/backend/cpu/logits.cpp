@@ -1,4 +1,4 @@
-#include "engine/logits.h"
+#include "backend/cpu/logits.h"
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,7 @@
 
 #include "base/half.h"
 
-namespace quire {
+namespace quire::cpu {
 namespace {
 
 constexpr std::size_t kLanes = 16;
@@ -252,4 +252,4 @@ void keep_share(std::span<float> weights, double share, std::vector<float>& scra
   }
 }
 
-}  // namespace quire
+}  // namespace quire::cpu

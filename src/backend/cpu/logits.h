@@ -9,7 +9,7 @@
 
 // Passes over a whole vocabulary. Each has one fixed order of operations, and none sorts it.
 
-namespace quire {
+namespace quire::cpu {
 
 /// The largest value, or nothing if any is not finite.
 std::optional<float> finite_maximum(std::span<const float> values);
@@ -38,4 +38,4 @@ void drop_below(std::span<float> weights, float least);
 /// lie in [0, 1], and are not all 0. At least one stays.
 void keep_share(std::span<float> weights, double share, std::vector<float>& scratch);
 
-}  // namespace quire
+}  // namespace quire::cpu

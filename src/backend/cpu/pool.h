@@ -3,46 +3,50 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/capacity.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
 #include "spec/step.h"
 
 namespace quire::cpu {
 
-/// The memory of the cache's blocks, and where each layer's state lies in them.
+/// The memory of the cache's blocks, the page tables that name them, and where each layer's state lies in them.
 class Pool {
  public:
-  Pool(KvLayout layout, std::size_t blocks)
-      : layout_(std::move(layout)), memory_(Mapping::anonymous(blocks * layout_.block_bytes)) {}
+  Pool(KvLayout layout, const Capacity& capacity)
+      : layout_(std::move(layout)),
+        tables_(capacity.page_tables(layout_)),
+        memory_(Mapping::anonymous(capacity.pool_blocks * layout_.block_bytes)) {}
 
   const KvLayout& layout() const { return layout_; }
   const KvGroup& group(int layer) const { return layout_.groups[layout_.layers[layer].group]; }
 
+  void edit_tables(std::span<const TableEdit> edits) { tables_.apply(edits); }
+
   std::byte* block(BlockId id) const { return memory_.data() + id.value() * layout_.block_bytes; }
 
-  /// One layer's part of one of an entry's pages.
-  std::byte* page(const Batch& batch, const BatchEntry& entry, int layer, int page) const {
+  /// One layer's part of one of a sequence's pages.
+  std::byte* page(SequenceSlot slot, int layer, int page) const {
     const LayerPlace& place = layout_.layers[layer];
-    return block(batch.block(entry, layout_, place, page)) + place.offset;
+    return block(tables_.block(tables_.page(slot, place.group, page), place.block)) + place.offset;
   }
 
-  /// One piece of one recurrent layer, in the state whose blocks start at `first_block` of the batch's.
-  float* piece(const Batch& batch, std::size_t first_block, int state, int piece) const {
+  /// One piece of one recurrent layer, in the state that `blocks` hold.
+  float* piece(BlockList blocks, int state, int piece) const {
     const RecurrentPlace& place = layout_.recurrent[state];
-    return reinterpret_cast<float*>(block(batch.blocks[first_block + place.block(piece)]) + place.offset(piece));
+    return reinterpret_cast<float*>(block(tables_.block(blocks, place.block(piece))) + place.offset(piece));
   }
 
-  /// Calls `body(stored, done, count)` for each run of `floats` floats, from the `first` on, that one block holds. The
-  /// blocks start at `first_block` of the batch's.
+  /// Calls `body(stored, done, count)` for each run of `floats` floats, from the `first` on, that one of `blocks`
+  /// holds.
   template <typename Body>
-  void for_each_run(const Batch& batch, std::size_t first_block, std::size_t first, std::size_t floats,
-                    const Body& body) const {
+  void for_each_run(BlockList blocks, std::size_t first, std::size_t floats, const Body& body) const {
     const std::size_t per_block = layout_.block_bytes / sizeof(float);
     for (std::size_t done = 0, count = 0; done < floats; done += count) {
       const std::size_t within = (first + done) % per_block;
       count = std::min(floats - done, per_block - within);
-      body(reinterpret_cast<float*>(block(batch.blocks[first_block + (first + done) / per_block])) + within, done,
-           count);
+      const BlockId id = tables_.block(blocks, static_cast<int>((first + done) / per_block));
+      body(reinterpret_cast<float*>(block(id)) + within, done, count);
     }
   }
 
@@ -54,6 +58,7 @@ class Pool {
 
  private:
   KvLayout layout_;
+  PageTables tables_;
   Mapping memory_;
 };
 

@@ -10,9 +10,9 @@ void Recurrence::for_each_run(const Batch& batch, int state, int pieces, const B
     const BatchEntry& entry = batch.entries[task / pieces];
     const int piece = task % pieces;
     for (const StateRun& run : std::span(batch.runs).subspan(entry.first_run, entry.runs)) {
-      float* after = pool_.piece(batch, run.to, state, piece);
+      float* after = pool_.piece(run.to, state, piece);
       if (!run.from) std::memset(after, 0, bytes);
-      body(piece, run, PieceStates{run.from ? pool_.piece(batch, *run.from, state, piece) : after, after});
+      body(piece, run, PieceStates{run.from ? pool_.piece(*run.from, state, piece) : after, after});
     }
   });
 }

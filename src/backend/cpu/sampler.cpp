@@ -1,34 +1,16 @@
-#include "engine/sampler.h"
+#include "backend/cpu/sampler.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <numeric>
 
-#include "engine/logits.h"
+#include "backend/cpu/logits.h"
+#include "spec/constraint.h"
 
-namespace quire {
+namespace quire::cpu {
 namespace {
-
-/// Below this temperature, sampling is greedy in all but name, and its inverse may overflow.
-constexpr float kColdest = 1e-5F;
 
 /// Penalties never take a logit beyond this, and suppression and a ban take it further down, in that order.
 constexpr float kExtreme = 1e30F;
-
-/// SplitMix64's output function.
-std::uint64_t scramble(std::uint64_t bits) {
-  bits += 0x9E3779B97F4A7C15U;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-  return bits ^ bits >> 31;
-}
-
-/// A number in [0, 1). It comes from a counter and has no state, so a token drawn again is drawn the same.
-double uniform(const Sampling& sampling, TokenIndex index) {
-  const std::uint64_t counter = static_cast<std::uint64_t>(sampling.choice) << 32 | index.value();
-  return static_cast<double>(scramble(scramble(sampling.seed) ^ scramble(counter)) >> 11) * 0x1p-53;
-}
 
 /// The index at which the running sum of the weights passes `fraction` of their total.
 TokenId pick(std::span<const float> weights, double fraction) {
@@ -53,77 +35,132 @@ TokenId pick(std::span<const float> weights, double fraction) {
 
 }  // namespace
 
-TokenCounts::TokenCounts(const Sampling& sampling, std::span<const TokenId> prompt)
-    : penalised_(sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
-                 sampling.frequency_penalty != 0) {
-  if (sampling.repetition_penalty == 1) return;
-  for (const TokenId token : prompt) generated_.try_emplace(token, 0);
+void Sampler::Sequence::count(TokenId token) {
+  auto place = std::ranges::lower_bound(counts, token, {}, &TokenCount::token);
+  if (place == counts.end() || place->token != token) place = counts.insert(place, {token});
+  ++place->count;
 }
 
-bool Sampler::load(std::span<const float> logits) {
-  const std::optional<float> highest = finite_maximum(logits);
-  logits_ = logits;
-  highest_ = highest.value_or(0);
-  weights_.resize(logits.size());
-  return highest.has_value();
-}
-
-std::span<const float> Sampler::adjusted(const Draw& draw) {
-  const Sampling& sampling = draw.sampling;
-  if (sampling.logit_bias.empty() && draw.counts.counts().empty() && draw.forbidden.empty() && draw.allowed.empty() &&
-      draw.suppressed.empty()) {
-    return logits_;
+Sampler::Sampler(ThreadPool& threads, int vocabulary, const Capacity& capacity, SuppressedTokens suppressed)
+    : threads_(threads),
+      suppressed_(std::move(suppressed)),
+      most_counts_(std::min(vocabulary, capacity.context)),
+      tallies_(vocabulary),
+      sequences_(capacity.sequences),
+      scratch_(threads.size()),
+      results_(capacity.outputs),
+      tops_(capacity.outputs) {
+  for (Scratch& scratch : scratch_) {
+    scratch.adjusted.reserve(vocabulary);
+    scratch.weights.reserve(vocabulary);
+    scratch.heavy.reserve(vocabulary);
+    scratch.likeliest.reserve(vocabulary);
   }
-  adjusted_.assign(logits_.begin(), logits_.end());
-  for (const auto& [token, bias] : sampling.logit_bias) adjusted_[token] += bias;
-  for (const auto& [token, count] : draw.counts.counts()) {
-    float& logit = adjusted_[token];
-    logit = logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty;
-    logit -= sampling.frequency_penalty * count + (count > 0 ? sampling.presence_penalty : 0);
+}
+
+void Sampler::load(SequenceSlot slot, const SamplerState& state) {
+  Sequence& sequence = sequences_[slot.value()];
+  sequence.bias.assign(state.bias.begin(), state.bias.end());
+  sequence.stops.assign(state.stops.begin(), state.stops.end());
+
+  constexpr int kAbsent = -1;
+  std::ranges::fill(tallies_, kAbsent);
+  for (const TokenId token : state.prompt) tallies_[token] = 0;
+  for (const TokenId token : state.reply) tallies_[token] = std::max(tallies_[token], 0) + 1;
+  sequence.counts.clear();
+  sequence.counts.reserve(most_counts_);  // So that no step allocates. It costs no memory until it is written.
+  for (TokenId token = 0; token < std::ssize(tallies_); ++token) {
+    if (tallies_[token] != kAbsent) sequence.counts.push_back({token, tallies_[token]});
+  }
+}
+
+std::span<const SampledRow> Sampler::sample(const SampleBatch& batch, const Rows& logits) {
+  threads_.run(static_cast<int>(batch.entries.size()),
+               [&](int entry, int thread) { sample_entry(batch, batch.entries[entry], logits, scratch_[thread]); });
+  return std::span(results_).first(batch.rows.size());
+}
+
+void Sampler::sample_entry(const SampleBatch& batch, const SampleEntry& entry, const Rows& logits, Scratch& scratch) {
+  Sequence& sequence = sequences_[entry.slot.value()];
+  for (int output = entry.first_output; output < entry.first_output + entry.rows; ++output) {
+    const SampleRow& row = batch.rows[output];
+    const std::span<const float> own(logits[output], logits.width);
+    const std::optional<float> highest = finite_maximum(own);
+    SampledRow& result = results_[output];
+    result = {.is_finite = highest.has_value(), .token = row.next};
+    if (!highest) return;
+
+    if (row.draws) {
+      const std::span<const float> adjusted = adjust(batch, entry, row, own, scratch.adjusted);
+      const float adjusted_highest = adjusted.data() == own.data() ? *highest : *finite_maximum(adjusted);
+      result.token = sequence.last_token = draw(adjusted, adjusted_highest, entry.settings, row.uniform, scratch);
+      if (entry.has_state && entry.settings.has_penalties()) sequence.count(result.token);
+    }
+    if (entry.logprobs) {
+      result.highest = *highest;
+      score(own, std::span(tops_[output]).first(std::min(*entry.logprobs, logits.width)), scratch, result);
+    }
+    if (result.token != row.next) return;
+  }
+}
+
+std::span<const float> Sampler::adjust(const SampleBatch& batch, const SampleEntry& entry, const SampleRow& row,
+                                       std::span<const float> logits, std::vector<float>& adjusted) const {
+  const Sequence stateless;
+  const Sequence& sequence = entry.has_state ? sequences_[entry.slot.value()] : stateless;
+  const SamplerSettings& settings = entry.settings;
+  const std::span<const TokenId> suppressed = row.starts_reply ? suppressed_.first : suppressed_.later;
+  const std::span<const TokenId> banned = std::span(sequence.stops).first(row.bans_stops ? sequence.stops.size() : 0);
+  if (sequence.bias.empty() && sequence.counts.empty() && suppressed.empty() && banned.empty() && !row.mask) {
+    return logits;
+  }
+
+  adjusted.assign(logits.begin(), logits.end());
+  for (const auto& [token, bias] : sequence.bias) adjusted[token] += bias;
+  for (const auto& [token, count] : sequence.counts) {
+    float& logit = adjusted[token];
+    logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
+    logit -= settings.frequency_penalty * count + (count > 0 ? settings.presence_penalty : 0);
     logit = std::clamp(logit, -kExtreme, kExtreme);
   }
-  for (const TokenId token : draw.suppressed) {
-    if (token >= 0 && token < std::ssize(adjusted_)) adjusted_[token] = -1.5F * kExtreme;
+  for (const TokenId token : suppressed) adjusted[token] = -1.5F * kExtreme;
+  for (const TokenId token : banned) adjusted[token] = -2 * kExtreme;
+  if (row.mask) {
+    const std::size_t words = mask_words(static_cast<int>(logits.size()));
+    replace_unmasked(adjusted, batch.masks.subspan(*row.mask * words, words), -2 * kExtreme);
   }
-  for (const TokenId token : draw.forbidden) adjusted_[token] = -2 * kExtreme;
-  if (!draw.allowed.empty()) replace_unmasked(adjusted_, draw.allowed, -2 * kExtreme);
-  return adjusted_;
+  return adjusted;
 }
 
-TokenId Sampler::draw(const Draw& draw) {
-  const Sampling& sampling = draw.sampling;
-  const std::span<const float> logits = adjusted(draw);
-  const float highest = logits.data() == logits_.data() ? highest_ : *finite_maximum(logits);
-  if (sampling.temperature < kColdest || sampling.top_k == 1) return find_highest(logits, highest);
+TokenId Sampler::draw(std::span<const float> logits, float highest, const SamplerSettings& settings, double uniform,
+                      Scratch& scratch) {
+  if (settings.is_greedy()) return find_highest(logits, highest);
 
-  const bool has_top_k = sampling.top_k > 0 && sampling.top_k < std::ssize(logits);
-  const std::span<const float> candidates = has_top_k ? gather_likeliest(logits, sampling.top_k) : logits;
-  const std::span<float> weights = std::span(weights_).first(candidates.size());
-  exponentiate(candidates, highest, 1 / sampling.temperature, weights);
-  if (sampling.top_p < 1) keep_share(weights, sampling.top_p, scratch_);
-  if (sampling.min_p > 0) drop_below(weights, sampling.min_p);  // The likeliest token's weight is exactly 1.
-  const TokenId picked = pick(weights, uniform(sampling, draw.index));
-  return has_top_k ? likeliest_[picked] : picked;
+  const bool has_top_k = settings.top_k > 0 && settings.top_k < std::ssize(logits);
+  if (has_top_k) {
+    select_largest(logits, settings.top_k, scratch.likeliest);
+    std::ranges::sort(scratch.likeliest);
+    scratch.heavy.clear();
+    for (const TokenId token : scratch.likeliest) scratch.heavy.push_back(logits[token]);
+    logits = scratch.heavy;
+  }
+  const std::span<float> weights(at_least(scratch.weights, logits.size()), logits.size());
+  exponentiate(logits, highest, 1 / settings.temperature, weights);
+  if (settings.top_p < 1) keep_share(weights, settings.top_p, scratch.heavy);
+  if (settings.min_p > 0) drop_below(weights, settings.min_p);  // The likeliest token's weight is exactly 1.
+  const TokenId picked = pick(weights, uniform);
+  return has_top_k ? scratch.likeliest[picked] : picked;
 }
 
-std::span<const float> Sampler::gather_likeliest(std::span<const float> logits, int count) {
-  select_largest(logits, count, likeliest_);
-  std::ranges::sort(likeliest_);
-  kept_.clear();
-  for (const TokenId token : likeliest_) kept_.push_back(logits[token]);
-  return kept_;
+void Sampler::score(std::span<const float> logits, std::span<TokenLogit> top, Scratch& scratch, SampledRow& result) {
+  const std::span<float> weights(at_least(scratch.weights, logits.size()), logits.size());
+  exponentiate(logits, result.highest, 1, weights);
+  result.total = sum(weights);
+  result.logit = logits[result.token];
+  find_largest(logits, static_cast<int>(top.size()), scratch.likeliest);
+  std::ranges::transform(scratch.likeliest, top.begin(),
+                         [&](TokenId token) { return TokenLogit{token, logits[token]}; });
+  result.top = top;
 }
 
-void Sampler::score(TokenEvent& event, int alternatives) {
-  exponentiate(logits_, highest_, 1, weights_);
-  const double log_total = std::log(sum(weights_));
-  const auto logprob = [&](TokenId token) {
-    return static_cast<float>(static_cast<double>(logits_[token]) - highest_ - log_total);
-  };
-  event.logprob = logprob(event.token);
-  find_largest(logits_, alternatives, likeliest_);
-  event.top.reserve(likeliest_.size());
-  for (const TokenId token : likeliest_) event.top.push_back({token, logprob(token)});
-}
-
-}  // namespace quire
+}  // namespace quire::cpu

@@ -1,65 +1,71 @@
 #pragma once
 
-#include <optional>
+#include <array>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
-#include "engine/engine_request.h"
+#include "backend/capacity.h"
+#include "backend/cpu/rows.h"
+#include "base/thread_pool.h"
+#include "spec/sampling.h"
 
-namespace quire {
+namespace quire::cpu {
 
-/// The tokens that a sequence's penalties apply to.
-class TokenCounts {
- public:
-  TokenCounts(const Sampling& sampling, std::span<const TokenId> prompt);
-
-  void add_generated(TokenId token) {
-    if (penalised_) ++generated_[token];
-  }
-
-  /// How often each token was generated; 0 for one that is only in the prompt. Empty without penalties.
-  const std::unordered_map<TokenId, int>& counts() const { return generated_; }
-
- private:
-  bool penalised_;
-  std::unordered_map<TokenId, int> generated_;
-};
-
-/// Reads rows of logits: chooses tokens from them, and scores tokens against them. It holds only scratch memory.
+/// The last operation of a step, with what it keeps for each sequence slot. Entries are shared among the threads.
 class Sampler {
  public:
-  struct Draw {
-    const Sampling& sampling;
-    const TokenCounts& counts;
-    TokenIndex index;                    ///< Of the token to draw. With the seed, it alone decides the random number.
-    std::span<const TokenId> forbidden;  ///< Ids within the vocabulary.
-    std::span<const std::uint64_t> allowed;  ///< A mask over the vocabulary, or empty to allow all.
-    std::span<const TokenId> suppressed;     ///< Any ids. One is drawn only if the two above leave nothing else.
-  };
+  Sampler(ThreadPool& threads, int vocabulary, const Capacity& capacity, SuppressedTokens suppressed);
 
-  /// Starts on a row, which must outlive its use. Gives false if the row is not all finite.
-  bool load(std::span<const float> logits);
+  void load(SequenceSlot slot, const SamplerState& state);
 
-  TokenId draw(const Draw& draw);
+  /// The result has a row for each of `logits`, and lasts until the next call.
+  std::span<const SampledRow> sample(const SampleBatch& batch, const Rows& logits);
 
-  /// Fills in an event's logprob, and its `alternatives` likeliest tokens.
-  void score(TokenEvent& event, int alternatives);
+  TokenId last_token(SequenceSlot slot) const { return sequences_[slot.value()].last_token; }
 
  private:
-  /// The logits after bias, penalties and bans.
-  std::span<const float> adjusted(const Draw& draw);
+  struct TokenCount {
+    TokenId token = 0;
+    int count = 0;  ///< In the reply; 0 for a token that is only in the prompt.
+  };
 
-  /// The `count` largest logits, in the order of their tokens, which it leaves in `likeliest_`.
-  std::span<const float> gather_likeliest(std::span<const float> logits, int count);
+  struct Sequence {
+    std::vector<TokenBias> bias;
+    std::vector<TokenCount> counts;  ///< In the order of their tokens.
+    std::vector<TokenId> stops;
+    TokenId last_token = 0;
 
-  std::span<const float> logits_;
-  float highest_ = 0;
-  std::vector<float> adjusted_;
-  std::vector<float> weights_;
-  std::vector<TokenId> likeliest_;
-  std::vector<float> kept_;
-  std::vector<float> scratch_;
+    void count(TokenId token);
+  };
+
+  /// One thread's. None outgrows the vocabulary.
+  struct alignas(128) Scratch {
+    std::vector<float> adjusted;
+    std::vector<float> weights;
+    std::vector<float> heavy;
+    std::vector<TokenId> likeliest;
+  };
+
+  void sample_entry(const SampleBatch& batch, const SampleEntry& entry, const Rows& logits, Scratch& scratch);
+
+  /// The logits after bias, penalties, suppression, bans and the mask: `logits` itself if none applies.
+  std::span<const float> adjust(const SampleBatch& batch, const SampleEntry& entry, const SampleRow& row,
+                                std::span<const float> logits, std::vector<float>& adjusted) const;
+
+  static TokenId draw(std::span<const float> logits, float highest, const SamplerSettings& settings, double uniform,
+                      Scratch& scratch);
+
+  /// Fills in the scores of a row whose token and highest logit are set.
+  static void score(std::span<const float> logits, std::span<TokenLogit> top, Scratch& scratch, SampledRow& result);
+
+  ThreadPool& threads_;
+  SuppressedTokens suppressed_;
+  int most_counts_;
+  std::vector<int> tallies_;                                   ///< [vocabulary], while a state is loaded.
+  std::vector<Sequence> sequences_;                            ///< [sequence slots]
+  std::vector<Scratch> scratch_;                               ///< [threads]
+  std::vector<SampledRow> results_;                            ///< [outputs]
+  std::vector<std::array<TokenLogit, kMaxTopLogprobs>> tops_;  ///< [outputs]
 };
 
-}  // namespace quire
+}  // namespace quire::cpu
