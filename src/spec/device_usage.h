@@ -11,6 +11,11 @@ struct DeviceUsage {
   std::size_t objects = 0;  ///< Of its driver's.
   std::uint64_t created_objects = 0;
   std::size_t token_weight_bytes = 0;  ///< What decoding one token reads of the weights.
+
+  // What all steps so far have copied to the device and back.
+  std::uint64_t step_upload_bytes = 0;  ///< Beside their rotary rows.
+  std::uint64_t rotary_upload_bytes = 0;
+  std::uint64_t step_readback_bytes = 0;
 };
 
 }  // namespace quire

@@ -52,11 +52,12 @@ class Rig {
  public:
   static constexpr int kMostTokens = 320;
 
-  /// On Vulkan it is validated, and buffers are so small that every pool and most matrices are split.
-  explicit Rig(const std::string& device) {
+  /// On Vulkan it is validated, and by default buffers are so small that every pool and most matrices are split.
+  explicit Rig(const std::string& device, std::size_t most_buffer_bytes = 16 << 10) {
     const auto report = [](std::string_view finding) { ADD_FAILURE() << finding; };
-    backend = device == "cpu" ? make_cpu_backend(threads)
-                              : make_vulkan_backend(threads, {.most_buffer_bytes = 16 << 10, .on_finding = report});
+    backend = device == "cpu"
+                  ? make_cpu_backend(threads)
+                  : make_vulkan_backend(threads, {.most_buffer_bytes = most_buffer_bytes, .on_finding = report});
   }
 
   BufferId buffer(int width, Buffer::Rows rows = Buffer::Rows::tokens) {

@@ -9,8 +9,6 @@ namespace quire::testing {
 /// A backend whose logits for a token are that row of a table.
 class SamplingRig : public Rig {
  public:
-  static constexpr int kSlots = 200;
-
   /// One entry of a step. Its slot is its place in the step, unless it names one.
   struct Sequence {
     SamplerSettings settings;
@@ -22,11 +20,12 @@ class SamplingRig : public Rig {
     std::optional<int> slot;
   };
 
-  SamplingRig(const std::string& device, const Table& table, SuppressedTokens suppressed = {}) : Rig(device) {
+  SamplingRig(const std::string& device, const Table& table, SuppressedTokens suppressed = {}, int slots = 100)
+      : Rig(device, 4 << 20) {
     const BufferId all = input(table);
     const BufferId selected = buffer(whole(all).width, Buffer::Rows::outputs);
     add(op::SelectOutputs{all, selected});
-    prepare(selected, one_small_head(), {1, 2 * kSlots, 2 * kSlots, kMostTokens, 0, kSlots}, std::move(suppressed));
+    prepare(selected, one_small_head(), {1, slots, slots, kMostTokens, 0, slots}, std::move(suppressed));
   }
 
   /// Gives each sequence's rows, whose `top` lasts until the next step.

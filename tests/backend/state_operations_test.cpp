@@ -239,12 +239,10 @@ TEST_P(Operations, AnEncoderAttendsOverATileInPiecesAndItsFeaturesReachRowsAndPa
     }
   }
 
-  // The first 32 tokens' features go through a page, which here takes 8 blocks. They come after as many saves as fill
-  // one of Vulkan's grids, as the last tokens of a huge tile do.
+  // The first 32 tokens' features go through a page, which here takes 8 blocks.
   Batch batch = rig.batch_for(0, kTileTokens);
   const BlockList page = rig.editor->add_list(batch, 8);
-  batch.saves.assign(65535, {0, 1, page});
-  batch.saves.push_back({0, kPageTokens, page});
+  batch.saves = {{0, kPageTokens, page}};
   batch.features = {{0, kPageTokens, 0, page}, {kPageTokens, kTileTokens - kPageTokens, kPageTokens}};
   Table expected(kTileTokens);
   for (int patch = 0; patch < std::ssize(patches); ++patch) {

@@ -12,9 +12,10 @@ constexpr std::size_t kUsualPartialFloats = std::size_t{16} << 20;
 
 /// As pages.glsl has it.
 struct LayerArguments {
-  VkDeviceAddress blocks;
+  VkDeviceAddress pool;
   VkDeviceAddress sights;
-  int blocks_per_page;
+  int pinned_pages;
+  int ring_pages;
   int block;
   int offset;
   int kv_heads;
@@ -36,11 +37,13 @@ struct QueryArguments {
 struct AttendArguments {
   LayerArguments layer;
   Rows chosen;
-  VkDeviceAddress tasks;
+  VkDeviceAddress trails;
   VkDeviceAddress queries;
   VkDeviceAddress pinned_queries;
   VkDeviceAddress partials;
   int heads;
+  int first_wave_row;
+  int wave_rows;
 };
 
 struct MergeArguments {
@@ -86,7 +89,10 @@ class Compiler::PagedLayer {
     group_ = layout.groups[place_.group];
     const AttentionSpan& attention_span = group_.attention_span;
     most_keys_ = std::min({parts.capacity.context, attention_span.window, attention_span.bound.size});
-    if (layer) return;
+    if (layer) {
+      table_ = parts.capacity.page_tables(layout).tables[place_.group];
+      return;
+    }
     place_.group = static_cast<int>(parts.layout.groups.size());
     most_keys_ = parts.capacity.tile_tokens * parts.program.encoder->token_patches;
   }
@@ -114,9 +120,10 @@ class Compiler::PagedLayer {
   }
 
   LayerArguments in(const Recording& step) const {
-    return {is_patches_ ? step.workspace.patch_blocks() : step.at(step.tables.blocks),
-            step.at(step.tables.sights[group()]),
-            group_.blocks_per_page,
+    return {is_patches_ ? step.workspace.patches().address() : step.pool.address(),
+            step.tables.sights[group()],
+            table_.pinned,
+            table_.ring,
             place_.block,
             static_cast<int>(place_.offset),
             kv_heads()};
@@ -126,6 +133,7 @@ class Compiler::PagedLayer {
   bool is_patches_;
   LayerPlace place_;
   KvGroup group_;
+  PageTableLayout::Table table_{.pinned = kUnlimited};
   int most_keys_ = 0;
 };
 
@@ -196,14 +204,14 @@ Command Compiler::attend(std::optional<int> number, const Queries& queries, Buff
     for (const Tables::Wave& wave : attention.waves) {
       const int passes = divide_up(wave.most_task_rows * heads / layer.kv_heads(), pass_queries);
       step.run(kernel,
-               AttendArguments{layer.in(step), chosen ? step.rows(*chosen) : Rows(), step.at(wave.tasks),
+               AttendArguments{layer.in(step), chosen ? step.rows(*chosen) : Rows(), attention.trails,
                                step.at(Scratch::queries), step.at(Scratch::pinned_queries), step.at(Scratch::partials),
-                               heads},
-               {wave.task_count, layer.kv_heads(), passes});
-      step.run(merge,
-               MergeArguments{step.rows(out), step.at(attention.trails), step.at(Scratch::partials), sink_scores,
-                              wave.first_row},
-               {heads, wave.rows});
+                               heads, wave.first_row, wave.rows},
+               {wave.tasks, layer.kv_heads(), passes});
+      step.run(
+          merge,
+          MergeArguments{step.rows(out), attention.trails, step.at(Scratch::partials), sink_scores, wave.first_row},
+          {heads, wave.rows});
     }
     if (number) step.stopwatch.stop();
   };

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend/vulkan/recording.h"
+#include "backend/vulkan/weights.h"
 
 namespace quire::vulkan {
 

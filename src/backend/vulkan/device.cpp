@@ -90,6 +90,16 @@ std::size_t Device::free_bytes() const {
   return shares_memory ? std::min(left, available_memory()) : left;
 }
 
+DeviceUsage Device::usage() const {
+  const auto counted = [&](Traffic kind) { return traffic_[static_cast<int>(kind)].load(); };
+  return {.bytes = bytes_,
+          .objects = objects_,
+          .created_objects = created_objects_,
+          .step_upload_bytes = counted(Traffic::step_upload),
+          .rotary_upload_bytes = counted(Traffic::rotary_upload),
+          .step_readback_bytes = counted(Traffic::step_readback)};
+}
+
 void Device::lose(std::string_view cause) {
   if (!is_lost_.exchange(true)) log::error("{} has failed: {}", physical_.name, cause);
   throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
@@ -143,7 +153,7 @@ void Device::lose_if_silent_since(Duration start) {
 
 void Device::drain() {
   try {
-    for (const Lane lane : {Lane::steps, Lane::copies}) wait(lane, of(lane).submitted);
+    for (const Lane lane : {Lane::steps, Lane::copies}) wait(lane, submitted(lane));
   } catch (const Error&) {
     return;  // It has been logged.
   }

@@ -19,6 +19,9 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(
 /// Work on the device is one of two kinds. Each has a timeline semaphore, and a queue of its own where there are two.
 enum class Lane { steps, copies };
 
+/// The bytes that steps copy between the host and the device.
+enum class Traffic { step_upload, rotary_upload, step_readback };
+
 /// An open device. Any thread may use it.
 ///
 /// Once a call has failed, or a wait has passed its limit, the device is lost for good: every later call throws
@@ -44,7 +47,8 @@ class Device {
   std::size_t free_bytes() const;
 
   /// All but `token_weight_bytes`.
-  DeviceUsage usage() const { return {bytes_, objects_, created_objects_}; }
+  DeviceUsage usage() const;
+  void count(Traffic kind, std::size_t bytes) { traffic_[static_cast<int>(kind)] += bytes; }
 
   /// Throws Error(unavailable), and loses the device, unless `result` is a success.
   void require(VkResult result);
@@ -73,6 +77,9 @@ class Device {
   /// Gives the value that the lane's timeline reaches when the commands have retired. They see all that the other lane
   /// wrote in work which has been waited for.
   std::uint64_t submit(Lane lane, VkCommandBuffer commands);
+
+  /// The value of the latest submission, for the one thread that submits to this lane.
+  std::uint64_t submitted(Lane lane) const { return of(lane).submitted; }
 
   /// Gives false if the value has not been reached after `longest`.
   bool wait(Lane lane, std::uint64_t value, Duration longest);
@@ -113,6 +120,7 @@ class Device {
   std::atomic<std::size_t> bytes_ = 0;
   std::atomic<std::size_t> objects_ = 0;
   std::atomic<std::uint64_t> created_objects_ = 0;
+  std::array<std::atomic<std::uint64_t>, 3> traffic_{};
 
   std::mutex submitting_;
   std::array<Timeline, 2> lanes_;
@@ -130,7 +138,6 @@ class Commands {
   void barrier() const;
 
   void submit();
-  bool wait(Duration longest) const { return device_.wait(lane_, value_, longest); }
   void wait() const { device_.wait(lane_, value_); }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backend/vulkan/device.h"
@@ -65,6 +66,9 @@ class BlockPool {
     const auto number = static_cast<std::size_t>(id.value());
     return buffers_[number / per_buffer_].whole().part(number % per_buffer_ * block_bytes_, block_bytes_);
   }
+
+  std::size_t per_buffer() const { return per_buffer_; }
+  std::span<const Allocation> buffers() const { return buffers_; }
 
  private:
   std::size_t block_bytes_;

@@ -3,6 +3,8 @@
 namespace quire::vulkan {
 
 Stopwatch::Stopwatch(Device& device, int most_stretches) : device_(device), ticks_(std::size_t{2} * most_stretches) {
+  counters_.reserve(most_stretches);
+  running_.reserve(most_stretches);
   if (device.timestamp_bits() == 0) return;
   pool_ = device.create(device.api().vkCreateQueryPool, device.api().vkDestroyQueryPool,
                         VkQueryPoolCreateInfo{VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, nullptr, 0,
@@ -11,25 +13,29 @@ Stopwatch::Stopwatch(Device& device, int most_stretches) : device_(device), tick
 
 void Stopwatch::reset(VkCommandBuffer commands) {
   commands_ = commands;
-  marks_ = 0;
   counters_.clear();
   if (pool_) device_.api().vkCmdResetQueryPool(commands, pool_.get(), 0, ticks_.size());
 }
 
 void Stopwatch::start(Duration StepTiming::* counter) {
+  mark(2 * running_.emplace_back(counters_.size()));
   counters_.push_back(counter);
-  mark();
 }
 
-void Stopwatch::mark() {
-  if (pool_) device_.api().vkCmdWriteTimestamp(commands_, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool_.get(), marks_++);
+void Stopwatch::stop() {
+  mark(2 * running_.back() + 1);
+  running_.pop_back();
+}
+
+void Stopwatch::mark(std::size_t query) {
+  if (pool_) device_.api().vkCmdWriteTimestamp(commands_, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool_.get(), query);
 }
 
 StepTiming Stopwatch::read() {
   StepTiming timing;
-  if (marks_ == 0 ||
-      device_.api().vkGetQueryPoolResults(device_.handle(), pool_.get(), 0, marks_, ticks_.size() * sizeof ticks_[0],
-                                          ticks_.data(), sizeof ticks_[0], VK_QUERY_RESULT_64_BIT) != VK_SUCCESS) {
+  if (!pool_ || device_.api().vkGetQueryPoolResults(device_.handle(), pool_.get(), 0, 2 * counters_.size(),
+                                                    ticks_.size() * sizeof ticks_[0], ticks_.data(), sizeof ticks_[0],
+                                                    VK_QUERY_RESULT_64_BIT) != VK_SUCCESS) {
     return timing;
   }
   const std::uint64_t valid = ~std::uint64_t{0} >> (64 - device_.timestamp_bits());
@@ -43,7 +49,7 @@ StepTiming Stopwatch::read() {
 
 Rows Recording::all_rows(BufferId id) const {
   const bool is_pixels = program.encoder && program.encoder->pixels == id;
-  return Rows::padded(is_pixels ? at(tables.pixels) : workspace.region(id).address, program.buffers[id.value()].width);
+  return Rows::padded(is_pixels ? tables.pixels : workspace.region(id).address, program.buffers[id.value()].width);
 }
 
 Rows Recording::rows(BufferId id) const {

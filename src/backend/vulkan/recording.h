@@ -3,8 +3,10 @@
 #include <functional>
 #include <vector>
 
+#include "backend/vulkan/pipelines.h"
 #include "backend/vulkan/tables.h"
 #include "backend/vulkan/workspace.h"
+#include "spec/sampling.h"
 
 namespace quire::vulkan {
 
@@ -28,22 +30,22 @@ class Stopwatch {
 
   void reset(VkCommandBuffer commands);
 
-  /// Calls come in pairs, which do not nest.
+  /// Calls come in pairs, which may nest. A stretch starts once all earlier work on the lane has ended.
   void start(Duration StepTiming::* counter);
-  void stop() { mark(); }
+  void stop();
 
   /// Once the step has retired. A device without a clock gives zeros.
   StepTiming read();
 
  private:
-  void mark();
+  void mark(std::size_t query);
 
   Device& device_;
   Owned<VkQueryPool> pool_;
   std::vector<std::uint64_t> ticks_;
-  std::vector<Duration StepTiming::*> counters_;
+  std::vector<Duration StepTiming::*> counters_;  ///< [stretches]
+  std::vector<std::size_t> running_;
   VkCommandBuffer commands_ = nullptr;
-  std::uint32_t marks_ = 0;
 };
 
 /// One step on its way into a command buffer.
@@ -53,12 +55,12 @@ struct Recording {
   const Pipelines& pipelines;
   const Batch& batch;
   const Tables& tables;
-  VkDeviceAddress tables_start;
+  const PagedPool& pool;
+  VkDeviceAddress last_tokens;
   const Commands& commands;
   VkCommandBuffer buffer;
   Stopwatch& stopwatch;
 
-  VkDeviceAddress at(std::size_t offset) const { return tables_start + offset; }
   VkDeviceAddress at(Scratch kind) const { return workspace.address(kind); }
 
   /// The rows that this step has of a buffer.

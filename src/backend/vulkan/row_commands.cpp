@@ -39,6 +39,7 @@ struct TableArguments {
   Rows outputs;
   VkDeviceAddress pieces;
   VkDeviceAddress tokens;
+  VkDeviceAddress last_tokens;
   VkDeviceAddress blends;
   int first_row;
   int rows;
@@ -51,11 +52,12 @@ struct FeatureArguments {
 
   Rows features;
   Rows outputs;
-  VkDeviceAddress blocks;
-  VkDeviceAddress moves;
+  VkDeviceAddress pool;
+  int first_row;
+  int first_token;
+  BlockList page;
   int set;
   int sets;
-  int block_floats;
   Kind kind;
 };
 
@@ -76,7 +78,7 @@ Command Compiler::elements(ColumnSlice inputs, ColumnSlice outputs, int kind, Ac
     const ElementsArguments arguments{step.rows(inputs),
                                       step.rows(others.value_or(outputs)),
                                       step.rows(outputs),
-                                      step.at(step.tables.output_rows),
+                                      step.tables.output_rows,
                                       kind,
                                       activation,
                                       factor};
@@ -133,7 +135,7 @@ Command Compiler::command(const op::LayerNorm& layer) {
 
 Command Compiler::command(const op::Rotate& rotate) {
   return [rotate, kernel = parts_.pipelines.get("rotate")](const Recording& step) {
-    const Rows table{step.at(step.tables.rotations[rotate.table]), rotate.rotary_dim, rotate.rotary_dim};
+    const Rows table{step.tables.rotations[rotate.table], rotate.rotary_dim, rotate.rotary_dim};
     const RotateArguments arguments{step.rows(rotate.in), step.rows(rotate.out), table, rotate.head_dim};
     step.run(kernel, arguments, arguments.inputs.elements(step.count(rotate.out.buffer)));
   };
@@ -150,7 +152,7 @@ Command Compiler::table_rows(MatrixId table, BufferId out, std::optional<float> 
     for (const auto& [pass, kernel] : passes) {
       step.run(
           kernel,
-          TableArguments{outputs, pass.pieces, step.at(step.tables.tokens), scale ? 0 : step.at(step.tables.blends),
+          TableArguments{outputs, pass.pieces, step.tables.tokens, step.last_tokens, scale ? 0 : step.tables.blends,
                          pass.first_row, pass.rows, pass.panel_bytes, scale.value_or(1)},
           {divide_up(outputs.width, 4 * 64), step.count(out)});
     }
@@ -169,21 +171,27 @@ Command Compiler::command(const op::AddBlend& add) {
 Command Compiler::features(int set, std::optional<BufferId> out, bool accumulate) {
   const std::vector<BufferId> sets = parts_.program.encoder->features;
   const auto kind = !out ? FeatureArguments::save : accumulate ? FeatureArguments::add : FeatureArguments::take;
-  const int block_floats = static_cast<int>(parts_.layout.block_bytes / sizeof(float));
   return [=, kernel = parts_.pipelines.get("features")](const Recording& step) {
-    const Tables::Moves& moves = out ? step.tables.features : step.tables.saves;
-    // A step's rows always fit one grid, but a whole tile is saved at once.
-    for (int first = 0; first < moves.count; first += Grid::kLongestSide) {
+    if (out ? step.batch.features.empty() : step.batch.saves.empty()) return;
+    const auto move = [&](int rows, int first_row, int first_token, BlockList page) {
       const FeatureArguments arguments{step.all_rows(sets[set]),
                                        out ? step.rows(*out) : Rows(),
-                                       step.at(step.tables.blocks),
-                                       step.at(moves.offset + first * sizeof(Tables::Move)),
+                                       step.pool.address(),
+                                       first_row,
+                                       first_token,
+                                       page,
                                        set,
                                        static_cast<int>(sets.size()),
-                                       block_floats,
                                        kind};
-      step.run(kernel, arguments, arguments.features.elements(std::min(moves.count - first, Grid::kLongestSide)));
+      step.pipelines.dispatch(step.buffer, kernel, arguments, arguments.features.elements(rows));
+    };
+    if (out) {
+      for (const FeatureRun& run : step.batch.features)
+        move(run.rows, run.first_row, run.first, run.page.value_or(BlockList(-1)));
+    } else {
+      for (const FeatureSave& save : step.batch.saves) move(save.count, save.first, 0, save.page);
     }
+    step.commands.barrier();
   };
 }
 

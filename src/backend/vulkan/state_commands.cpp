@@ -7,7 +7,7 @@ namespace {
 
 /// As states.glsl has it.
 struct StateArguments {
-  VkDeviceAddress blocks;
+  VkDeviceAddress pool;
   VkDeviceAddress runs;
   VkDeviceAddress entries;
   int first_block;
@@ -45,8 +45,13 @@ struct DeltaArguments {
 };
 
 StateArguments states_in(const Recording& step, const RecurrentPlace& place) {
-  return {step.at(step.tables.blocks), step.at(step.tables.runs), step.at(step.tables.entry_runs),    place.first_block,
-          place.first_piece,           place.pieces_per_block,    static_cast<int>(place.piece_bytes)};
+  return {step.pool.address(),
+          step.tables.runs,
+          step.tables.entry_runs,
+          place.first_block,
+          place.first_piece,
+          place.pieces_per_block,
+          static_cast<int>(place.piece_bytes)};
 }
 
 int sequences_in(const Recording& step) {

@@ -1,6 +1,7 @@
 #include "backend/vulkan/tables.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "backend/vulkan/pipelines.h"
@@ -9,89 +10,129 @@
 namespace quire::vulkan {
 namespace {
 
-/// As attend.comp has it.
-struct Task {
-  int first_row = 0;
-  int rows = 0;
-  int start = 0;
-  int is_pinned = 0;
-  int is_chosen = 0;
-  int first_partial = 0;
-};
+/// As states.glsl has them.
+constexpr int kRunWords = 4;
+constexpr int kEntryWords = 2;
 
-/// Calls `visit(start, is pinned)` for each segment that any of some consecutive rows sees, from left to right.
-/// Segments lie at fixed indices, or for a row whose keys are `chosen`, at fixed places of its list.
-template <typename Visit>
-void for_each_segment(std::span<const Tables::Sight> rows, int chosen, const Visit& visit) {
-  for (const bool is_pinned : {true, false}) {
+/// The segments that any of some consecutive rows sees, pinned and then recent. Segments lie at fixed indices, or for a
+/// row whose keys are `chosen`, at fixed places of its list. `find_task` in attend.comp numbers them.
+int count_segments(std::span<const Tables::Sight> rows, int chosen) {
+  int count = 0;
+  for (const auto kind : {&Tables::Sight::pinned, &Tables::Sight::recent}) {
     TokenRange any{TokenIndex(kUnlimited), TokenIndex(0)};
     for (const Tables::Sight& row : rows) {
-      const TokenRange seen = is_pinned ? row.pinned : row.recent;
+      const TokenRange seen = row.*kind;
       if (!seen.empty()) any = {std::min(any.begin, seen.begin), std::max(any.end, seen.end)};
     }
     if (any.empty()) continue;
     if (chosen > 0) any = {TokenIndex(0), TokenIndex(chosen)};
-    for (int start = any.begin.value() / kSegmentKeys * kSegmentKeys; start < any.end.value(); start += kSegmentKeys) {
-      visit(start, is_pinned);
-    }
+    count += divide_up(any.end.value(), kSegmentKeys) - any.begin.value() / kSegmentKeys;
   }
+  return count;
 }
 
-int count_segments(std::span<const Tables::Sight> rows, int chosen) {
-  int count = 0;
-  for_each_segment(rows, chosen, [&](int /*start*/, bool /*is_pinned*/) { ++count; });
-  return count;
+/// Makes room in `floats` for the rotary tables that some operations on so many rows read.
+void size_rotations(const std::vector<Operation>& operations, std::size_t rows, std::vector<std::size_t>& floats) {
+  for (const Operation& operation : operations) {
+    const auto* rotate = std::get_if<op::Rotate>(&operation);
+    if (rotate == nullptr) continue;
+    if (rotate->table >= std::ssize(floats)) floats.resize(rotate->table + 1);
+    floats[rotate->table] = std::max(floats[rotate->table], rows * rotate->rotary_dim);
+  }
 }
 
 }  // namespace
 
-std::size_t Tables::begin() {
-  bytes_.resize(round_up<std::size_t>(bytes_.size(), 16));
-  return bytes_.size();
-}
-
-void Tables::fill(const Setup& setup, const Step& step) {
-  const Batch& batch = step.batch;
-  bytes_.clear();
-  tokens = add(batch.tokens);
-  output_rows = add(batch.output_rows);
-  blocks = begin();
-  for (const BlockId block : batch.blocks) push(setup.pool.block(block).address);
-  rotations.clear();
-  for (const std::vector<float>& table : step.rotations) rotations.push_back(add(table));
-  blends = add(step.blends);
-  pixels = add(std::span(step.pixels, step.blends.size() * setup.pixel_floats));
-  add_sights(setup, batch);
-  add_runs(batch);
-  add_moves(batch);
-  attentions.resize(setup.shapes.size());
+Tables::Tables(Setup setup)
+    : sights(setup.layout.groups.size() + 1),
+      attentions(setup.shapes.size()),
+      setup_(std::move(setup)),
+      page_tables_(setup_.capacity.page_tables(setup_.layout)),
+      group_sights_(sights.size()) {
+  const int rows = setup_.capacity.rows;
+  size_rotations(setup_.program.operations, rows, rotation_floats_);
+  if (const std::optional<EncoderProgram>& encoder = setup_.program.encoder) {
+    most_patches_ = encoder->piece_tokens * encoder->token_patches;
+    for (const std::vector<Operation>& stage : encoder->stages) size_rotations(stage, most_patches_, rotation_floats_);
+  }
+  rotations.reserve(rotation_floats_.size());
+  words_.reserve(static_cast<std::size_t>(rows) * kRunWords);
+  trails_.reserve(std::max(rows, most_patches_));
+  for (std::size_t group = 0; group < sights.size(); ++group) group_sights_[group].reserve(most_rows(group));
   for (std::size_t shape = 0; shape < attentions.size(); ++shape) {
-    cut_attention(setup, setup.shapes[shape], attentions[shape]);
+    attentions[shape].waves.reserve(most_rows(setup_.shapes[shape].group));
   }
 }
 
-void Tables::add_sights(const Setup& setup, const Batch& batch) {
-  group_sights_.resize(setup.layout.groups.size() + 1);
+int Tables::most_rows(std::size_t group) const {
+  return group < setup_.layout.groups.size() ? setup_.capacity.rows : most_patches_;
+}
+
+int Tables::pixel_floats() const {
+  const Program& program = setup_.program;
+  return program.encoder ? padded_width(program.buffers[program.encoder->pixels.value()].width) : 0;
+}
+
+std::size_t Tables::most_bytes() const {
+  const std::size_t rows = setup_.capacity.rows;
+  const std::size_t patches = most_patches_;
+  std::size_t bytes = Submission::room_for<TableEdit>(page_tables_.most_edits) + Submission::room_for<TokenId>(rows) +
+                      Submission::room_for<int>(setup_.capacity.outputs) + Submission::room_for<int>(rows * kRunWords) +
+                      Submission::room_for<int>(rows * kEntryWords) + Submission::room_for<RowBlend>(patches) +
+                      Submission::room_for<float>(patches * pixel_floats());
+  for (const std::size_t floats : rotation_floats_) bytes += Submission::room_for<float>(floats);
+  for (std::size_t group = 0; group < sights.size(); ++group) bytes += Submission::room_for<Sight>(most_rows(group));
+  for (const AttentionShape& shape : setup_.shapes) bytes += Submission::room_for<Trail>(most_rows(shape.group));
+  return bytes;
+}
+
+void Tables::fill(const Step& step, Submission& submission) {
+  const Batch& batch = step.batch;
+  rotations.clear();
+  for (const std::vector<float>& table : step.rotations) rotations.push_back(submission.add(table));
+  submission.upload(Traffic::rotary_upload);
+
+  output_rows = submission.add(batch.output_rows);
+  blends = submission.add(step.blends);
+  pixels = submission.add(std::span(step.pixels, step.blends.size() * pixel_floats()));
+  add_tokens(batch, submission);
+  add_sights(batch, submission);
+  if (!batch.runs.empty()) add_runs(batch, submission);
+  for (std::size_t shape = 0; shape < attentions.size(); ++shape) {
+    cut_attention(setup_.shapes[shape], attentions[shape].waves);
+    attentions[shape].trails = submission.add(trails_);
+  }
+}
+
+void Tables::add_tokens(const Batch& batch, Submission& submission) {
+  words_.assign(batch.tokens.begin(), batch.tokens.end());
+  for (const BatchEntry& entry : batch.entries) {
+    if (!entry.tokens.empty() && words_[entry.first_row] == kLastSampled) words_[entry.first_row] = ~entry.slot.value();
+  }
+  tokens = submission.add(words_);
+}
+
+void Tables::add_sights(const Batch& batch, Submission& submission) {
   for (std::vector<Sight>& rows : group_sights_) rows.clear();
-  for (std::size_t group = 0; group < setup.layout.groups.size(); ++group) {
-    const AttentionSpan& attention_span = setup.layout.groups[group].attention_span;
+  for (int group = 0; group < std::ssize(setup_.layout.groups); ++group) {
+    const AttentionSpan& attention_span = setup_.layout.groups[group].attention_span;
     for (const BatchEntry& entry : batch.entries) {
-      const PageTable& table = batch.tables[entry.first_table + group];
+      const int table = page_tables_.word_of(entry.slot, group, 0);
       for (TokenIndex index = entry.tokens.begin; index < entry.tokens.end; index = index + 1) {
         const TokenRange pinned = attention_span.pinned(index);
-        group_sights_[group].push_back({static_cast<int>(table.first_block), table.span, index,
-                                        attention_span.recent(index), pinned.empty() ? TokenRange() : pinned});
+        group_sights_[group].push_back(
+            {table, index, attention_span.recent(index), pinned.empty() ? TokenRange() : pinned});
       }
     }
   }
   if (const std::optional<EncoderPiece>& piece = batch.piece) {
-    const TokenRange all{TokenIndex(0), TokenIndex(piece->tile.tokens.size() * setup.token_patches)};
-    for (int patch = 0; patch < piece->count * setup.token_patches; ++patch) {
-      group_sights_.back().push_back({.index = TokenIndex(piece->first * setup.token_patches + patch), .recent = all});
+    const int each = setup_.program.encoder->token_patches;
+    const TokenRange all{TokenIndex(0), TokenIndex(piece->tile.tokens.size() * each)};
+    for (int patch = 0; patch < piece->count * each; ++patch) {
+      group_sights_.back().push_back({.index = TokenIndex(piece->first * each + patch), .recent = all});
     }
   }
-  sights.clear();
-  for (const std::vector<Sight>& rows : group_sights_) sights.push_back(add(rows));
+  for (std::size_t group = 0; group < sights.size(); ++group) sights[group] = submission.add(group_sights_[group]);
 }
 
 int Tables::most_keys(int group) const {
@@ -100,61 +141,46 @@ int Tables::most_keys(int group) const {
   return most;
 }
 
-void Tables::add_runs(const Batch& batch) {
-  runs = begin();
+void Tables::add_runs(const Batch& batch, Submission& submission) {
+  words_.clear();
   for (const StateRun& run : batch.runs) {
-    push(std::array{run.first_row, run.rows, run.from ? static_cast<int>(*run.from) : -1, static_cast<int>(run.to)});
+    words_.insert(words_.end(), {run.first_row, run.rows, run.from ? run.from->value() : -1, run.to.value()});
   }
-  entry_runs = begin();
-  for (const BatchEntry& entry : batch.entries) push(std::array{entry.first_run, entry.first_run + entry.runs});
+  runs = submission.add(words_);
+  words_.clear();
+  for (const BatchEntry& entry : batch.entries)
+    words_.insert(words_.end(), {entry.first_run, entry.first_run + entry.runs});
+  entry_runs = submission.add(words_);
 }
 
-void Tables::add_moves(const Batch& batch) {
-  features = {begin()};
-  for (const FeatureRun& run : batch.features) {
-    const int page = run.page ? static_cast<int>(*run.page) : -1;
-    for (int row = 0; row < run.rows; ++row) push(Move{run.first_row + row, run.first + row, page});
-    features.count += run.rows;
-  }
-  saves = {begin()};
-  for (const FeatureSave& save : batch.saves) {
-    for (int slot = 0; slot < save.count; ++slot) push(Move{save.first + slot, slot, static_cast<int>(save.page)});
-    saves.count += save.count;
-  }
-}
-
-void Tables::cut_attention(const Setup& setup, const AttentionShape& shape, Attention& attention) {
+void Tables::cut_attention(const AttentionShape& shape, std::vector<Wave>& waves) {
   const std::span<const Sight> all = group_sights_[shape.group];
-  const int room = static_cast<int>(setup.partial_floats / shape.partial_floats);
+  const int room = static_cast<int>(setup_.partial_floats / shape.partial_floats);
   const auto chosen_of = [&](const Sight& row) { return row.keys() > shape.chosen ? shape.chosen : 0; };
-  attention.waves.clear();
+  waves.clear();
   trails_.clear();
   for (int first = 0, rows = 0, used = 0; first < std::ssize(all); first += rows) {
     // Rows of one sequence have the same pages. One with chosen keys shares them with no other.
     const int chosen = chosen_of(all[first]);
     for (rows = 1; rows < kTaskRows && first + rows < std::ssize(all); ++rows) {
       const Sight& next = all[first + rows];
-      if (next.first_block != all[first].first_block || chosen > 0 || chosen_of(next) > 0) break;
+      if (next.table != all[first].table || chosen > 0 || chosen_of(next) > 0) break;
     }
     while (rows > 1 && rows * count_segments(all.subspan(first, rows), chosen) > room) rows /= 2;
     const int segments = count_segments(all.subspan(first, rows), chosen);
     check(rows * segments <= room, "there is room for the segments of any one row");
 
-    if (attention.waves.empty() || used + rows * segments > room ||
-        attention.waves.back().task_count + segments > Grid::kLongestSide) {
-      attention.waves.push_back({.tasks = begin(), .first_row = first});
+    if (waves.empty() || used + rows * segments > room || waves.back().tasks + segments > Grid::kLongestSide) {
+      waves.push_back({.first_row = first});
       used = 0;
     }
-    Wave& wave = attention.waves.back();
-    wave.task_count += segments;
+    Wave& wave = waves.back();
+    for (int row = 0; row < rows; ++row) trails_.push_back({wave.tasks, used + row, rows, segments});
+    used += rows * segments;
+    wave.tasks += segments;
     wave.rows += rows;
     wave.most_task_rows = std::max(wave.most_task_rows, rows);
-    for (int row = 0; row < rows; ++row) trails_.push_back({used + row, rows, segments});
-    for_each_segment(all.subspan(first, rows), chosen, [&](int start, bool is_pinned) {
-      push(Task{first, rows, start, static_cast<int>(is_pinned), chosen, std::exchange(used, used + rows)});
-    });
   }
-  attention.trails = add(trails_);
 }
 
 }  // namespace quire::vulkan

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <span>
 #include <vector>
 
-#include "backend/backend.h"
-#include "backend/vulkan/memory.h"
+#include "backend/capacity.h"
+#include "backend/vulkan/submission.h"
 
 namespace quire::vulkan {
 
@@ -24,48 +22,33 @@ struct AttentionShape {
   bool operator==(const AttentionShape&) const = default;
 };
 
-/// What the kernels read of one step, as one run of bytes. Every place in it is an offset. Its memory is reused.
+/// The arrays that kernels read of one step. Each has a few words for a row, however many keys the row sees.
 class Tables {
  public:
   struct Setup {
+    const Program& program;
     const KvLayout& layout;
-    const BlockPool& pool;
-    std::span<const AttentionShape> shapes;
+    Capacity capacity;
+    std::vector<AttentionShape> shapes;
     std::size_t partial_floats = 0;  ///< The room that a wave has.
-    int token_patches = 0;
-    int pixel_floats = 0;  ///< For each patch, padded.
   };
 
   /// Some whole rows, whose partial results fit the room together.
   struct Wave {
-    std::size_t tasks = 0;
-    int task_count = 0;
     int first_row = 0;
     int rows = 0;
+    int tasks = 0;
     int most_task_rows = 0;
   };
 
   struct Attention {
     std::vector<Wave> waves;
-    std::size_t trails = 0;
-  };
-
-  /// As features.comp has it.
-  struct Move {
-    int row = 0;
-    int token = 0;
-    int page = 0;
-  };
-
-  struct Moves {
-    std::size_t offset = 0;
-    int count = 0;
+    VkDeviceAddress trails = 0;
   };
 
   /// As pages.glsl has it.
   struct Sight {
-    int first_block = 0;
-    PageSpan span;
+    int table = 0;
     TokenIndex index;
     TokenRange recent;
     TokenRange pinned;
@@ -73,55 +56,54 @@ class Tables {
     int keys() const { return recent.size() + pinned.size(); }
   };
 
-  void fill(const Setup& setup, const Step& step);
-  std::span<const std::byte> bytes() const { return bytes_; }
+  explicit Tables(Setup setup);
+
+  /// The room that the largest step takes in a submission, with its edits.
+  std::size_t most_bytes() const;
+
+  /// Adds all arrays but the edits.
+  void fill(const Step& step, Submission& submission);
 
   /// The most keys that a row of this group sees.
   int most_keys(int group) const;
 
-  std::size_t tokens = 0;
-  std::size_t output_rows = 0;
-  std::size_t blocks = 0;  ///< The address of each of the batch's.
-  std::size_t runs = 0;
-  std::size_t entry_runs = 0;
-  std::size_t pixels = 0;
-  std::size_t blends = 0;
-  std::vector<std::size_t> rotations;
-  std::vector<std::size_t> sights;    ///< [groups, and then patches]
-  std::vector<Attention> attentions;  ///< [shapes]
-  Moves features;
-  Moves saves;
+  VkDeviceAddress tokens = 0;  ///< As table_rows.comp has them.
+  VkDeviceAddress output_rows = 0;
+  VkDeviceAddress runs = 0;
+  VkDeviceAddress entry_runs = 0;
+  VkDeviceAddress pixels = 0;
+  VkDeviceAddress blends = 0;
+  std::vector<VkDeviceAddress> rotations;
+  std::vector<VkDeviceAddress> sights;  ///< [groups, and then patches]
+  std::vector<Attention> attentions;    ///< [shapes]
 
  private:
-  /// Starts an array, and gives its offset.
-  std::size_t begin();
+  /// As trails.glsl has it.
+  struct Trail {
+    int first_task = 0;
+    int first_partial = 0;
+    int rows = 0;
+    int segments = 0;
+  };
 
-  template <typename Element>
-  void push(const Element& element) {
-    append(std::span(&element, 1));
-  }
+  /// Of a step, or for the last group of a piece.
+  int most_rows(std::size_t group) const;
+  int pixel_floats() const;
 
-  template <typename Element>
-  void append(std::span<Element> elements) {
-    const std::span<const std::byte> added = std::as_bytes(elements);
-    bytes_.insert(bytes_.end(), added.begin(), added.end());
-  }
+  void add_tokens(const Batch& batch, Submission& submission);
+  void add_sights(const Batch& batch, Submission& submission);
+  void add_runs(const Batch& batch, Submission& submission);
+  void cut_attention(const AttentionShape& shape, std::vector<Wave>& waves);
 
-  template <typename Range>
-  std::size_t add(const Range& elements) {
-    const std::size_t offset = begin();
-    append(std::span(elements));
-    return offset;
-  }
+  Setup setup_;
+  PageTableLayout page_tables_;
+  int most_patches_ = 0;                      ///< In a piece.
+  std::vector<std::size_t> rotation_floats_;  ///< The most of each rotary table.
 
-  void add_sights(const Setup& setup, const Batch& batch);
-  void add_runs(const Batch& batch);
-  void add_moves(const Batch& batch);
-  void cut_attention(const Setup& setup, const AttentionShape& shape, Attention& attention);
-
-  std::vector<std::byte> bytes_;
+  // These have room for the most from the start.
+  std::vector<int> words_;
   std::vector<std::vector<Sight>> group_sights_;
-  std::vector<std::array<int, 3>> trails_;
+  std::vector<Trail> trails_;
 };
 
 }  // namespace quire::vulkan

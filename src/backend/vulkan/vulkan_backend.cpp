@@ -1,11 +1,10 @@
 #include "backend/vulkan/vulkan_backend.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <deque>
 
 #include "backend/vulkan/compiler.h"
+#include "backend/vulkan/sampler.h"
 #include "base/error.h"
 #include "base/units.h"
 
@@ -13,21 +12,12 @@ namespace quire {
 namespace vulkan {
 namespace {
 
-constexpr int kStepSlots = 2;
+constexpr int kStepsInFlight = 2;
 
-/// Room for a step's tables. A step that needs more doubles it.
-constexpr std::size_t kFirstTableBytes = std::size_t{1} << 20;
-
-/// What a step owns until it has retired: its commands, a frozen copy of its tables, and its logits.
-struct StepSlot {
-  Commands commands;
+/// What a forward pass owns until its step has been waited for.
+struct ForwardPass {
+  Submission submission;
   Stopwatch stopwatch;
-  Allocation host_tables;
-  Allocation tables;
-  Allocation host_logits;
-
-  std::optional<Fence> fence;
-  std::span<char> logits;
   Duration submitted{};
 };
 
@@ -36,14 +26,17 @@ struct Compiled {
   std::vector<Command> rows;
   std::vector<std::vector<Command>> stages;
   Command saves;
-  std::vector<AttentionShape> shapes;
   std::size_t token_weight_bytes = 0;
 };
 
 class VulkanBackend final : public Backend {
  public:
   VulkanBackend(ThreadPool& threads, const VulkanOptions& options)
-      : device_(options), staging_(device_), weights_(device_, staging_, threads), pipelines_(device_) {}
+      : device_(options),
+        staging_(device_),
+        weights_(device_, staging_, threads),
+        pipelines_(device_),
+        scatter_(pipelines_) {}
 
   ~VulkanBackend() override { device_.drain(); }
 
@@ -68,49 +61,67 @@ class VulkanBackend final : public Backend {
   VectorId add_vector(const std::vector<float>& values) override { return weights_.add_vector(values); }
   std::size_t weight_bytes() const override { return weights_.bytes(); }
 
-  void prepare(Program program, KvLayout layout, const Capacity& capacity) override {
+  int steps_in_flight() const override { return kStepsInFlight; }
+
+  void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     program_ = std::move(program);
     layout_ = std::move(layout);
-    workspace_ = std::make_unique<Workspace>(device_, program_, capacity);
+    workspace_.emplace(device_, program_, capacity);
     compile(capacity);
-    require_room(capacity.pool_blocks * layout_.block_bytes);
-    workspace_->allocate(weights_);
-    pool_ = std::make_unique<BlockPool>(device_, capacity.pool_blocks, layout_.block_bytes);
-    for (int slot = 0; slot < kStepSlots; ++slot) {
-      slots_.push_back({{device_, Lane::steps},
-                        {device_, static_cast<int>(program_.operations.size()) + 1},
-                        {device_, kFirstTableBytes, Allocation::Side::host},
-                        {device_, kFirstTableBytes},
-                        {device_, workspace_->region(program_.logits).bytes, Allocation::Side::host}});
+    const PagedPool::Size pool_size{capacity.pool_blocks, layout_.block_bytes, capacity.page_tables(layout_).words};
+    require_room(
+        workspace_->bytes() + kStepsInFlight * tables_->most_bytes() + Sampler::device_bytes(vocabulary(), capacity),
+        pool_size.bytes());
+
+    workspace_->allocate(staging_);
+    pool_.emplace(device_, staging_, pool_size);
+    const Rows logits = Rows::padded(workspace_->region(program_.logits).address, vocabulary());
+    sampler_.emplace(device_, staging_, pipelines_, logits, capacity, suppressed);
+    for (int pass = 0; pass < kStepsInFlight; ++pass) {
+      passes_.push_back(
+          {{device_, tables_->most_bytes()}, {device_, static_cast<int>(program_.operations.size()) + 2}});
     }
     staging_.finish();
   }
 
-  Fence submit(const Step& step) override {
-    const auto slot = std::ranges::find(slots_, std::optional<Fence>(), &StepSlot::fence);
-    check(slot != slots_.end(), "no more steps are in flight than there are slots");
-    slot->submitted = system_clock().elapsed();
-    fill_tables(step, *slot);
-    record(step, *slot);
-    slot->commands.submit();
-    return slot->fence.emplace(static_cast<int>(slot - slots_.begin()));
+  void forward(const Step& step) override {
+    require_turn(forwarded_ == sampled_, "a forward pass follows the sampling of the step before it");
+    ForwardPass& pass = passes_[forwarded_++ % kStepsInFlight];
+    record(step, pass);
+    pass.submitted = system_clock().elapsed();
+    pass.submission.commands().submit();
   }
 
-  bool has_retired(Fence fence, Duration longest) override {
-    const StepSlot& slot = slots_[fence.value()];
-    if (slot.commands.wait(longest)) return true;
-    device_.lose_if_silent_since(slot.submitted);
-    return false;
+  void load_sampler(SequenceSlot slot, const SamplerState& state) override { sampler_->load(slot, state); }
+
+  void sample(const SampleBatch& batch) override {
+    require_turn(sampled_ < forwarded_ && sampled_ == retired_,
+                 "a step is sampled after its forward pass, and after the one before it has been waited for");
+    sampler_->sample(batch);
+    ++sampled_;
+    step_end_ = device_.submitted(Lane::steps);
   }
 
-  StepTiming wait(Fence fence) override {
-    StepSlot& slot = slots_[fence.value()];
-    slot.commands.wait();
-    std::copy_n(slot.host_logits.mapped(), slot.logits.size(), slot.logits.begin());
-    slot.fence.reset();
-    StepTiming timing = slot.stopwatch.read();
-    timing.total = std::max(system_clock().elapsed() - slot.submitted, timing.attention + timing.encoder);
-    return timing;
+  std::optional<StepResult> wait(Duration longest) override {
+    require_turn(retired_ < sampled_, "a step is waited for once, after it has been sampled");
+    ForwardPass& pass = passes_[retired_ % kStepsInFlight];
+    const Duration started = std::max(pass.submitted, last_retired_);
+    if (!device_.wait(Lane::steps, step_end_, longest)) {
+      device_.lose_if_silent_since(started);
+      return std::nullopt;
+    }
+    ++retired_;
+    last_retired_ = system_clock().elapsed();
+    StepTiming timing = pass.stopwatch.read();
+    if (timing.total == Duration()) timing.total = last_retired_ - started;
+    return StepResult{sampler_->results(), timing};
+  }
+
+  std::vector<float> read_logits() override {
+    std::vector<float> logits(static_cast<std::size_t>(logit_rows_) * padded_width(vocabulary()));
+    staging_.download(std::array{workspace_->region(program_.logits).part(0, logits.size() * sizeof(float))},
+                      logits.data());
+    return logits;
   }
 
   bool read_blocks(std::span<const BlockBytes> blocks, char* to) override {
@@ -134,6 +145,14 @@ class VulkanBackend final : public Backend {
     }
   }
 
+  /// A loss may have cut any step short, so it comes first.
+  void require_turn(bool is_in_turn, const char* rule) {
+    device_.require(VK_SUCCESS);
+    check(is_in_turn, rule);
+  }
+
+  int vocabulary() const { return program_.buffers[program_.logits.value()].width; }
+
   std::vector<Region> regions_of(std::span<const BlockBytes> blocks) const {
     std::vector<Region> regions;
     for (const auto& [block, bytes] : blocks) regions.push_back(pool_->block(block).part(0, bytes));
@@ -149,69 +168,69 @@ class VulkanBackend final : public Backend {
         compiled_.stages.push_back(compiler.compile(stage));
     }
     compiled_.saves = compiler.compile_saves();
-    compiled_.shapes = compiler.shapes();
+    tables_.emplace(
+        Tables::Setup{program_, layout_, capacity, compiler.shapes(), workspace_->floats(Scratch::partials)});
   }
 
-  void require_room(std::size_t pool_bytes) const {
-    if (const std::size_t free = device_.free_bytes(); workspace_->bytes() + pool_bytes > free) {
+  void require_room(std::size_t step_bytes, std::size_t pool_bytes) const {
+    if (const std::size_t free = device_.free_bytes(); step_bytes + pool_bytes > free) {
       fail(ErrorKind::bad_setting,
            "{} has {} free beside {} of weights, but a step's buffers take {} and the cache {}; lower --cache-memory, "
-           "--max-context or --prefill-step-size, or use --quantize",
-           device_.physical().name, format_size(free), format_size(weights_.bytes()), format_size(workspace_->bytes()),
+           "--max-context, --max-num-seqs or --prefill-step-size, or use --quantize",
+           device_.physical().name, format_size(free), format_size(weights_.bytes()), format_size(step_bytes),
            format_size(pool_bytes));
     }
   }
 
-  void fill_tables(const Step& step, StepSlot& slot) {
-    Tables::Setup setup{layout_, *pool_, compiled_.shapes, workspace_->floats(Scratch::partials)};
-    if (program_.encoder) {
-      setup.token_patches = program_.encoder->token_patches;
-      setup.pixel_floats = padded_width(program_.buffers[program_.encoder->pixels.value()].width);
-    }
-    tables_.fill(setup, step);
-    const std::span<const std::byte> bytes = tables_.bytes();
-    if (bytes.size() > slot.tables.whole().bytes) {
-      slot.host_tables = Allocation(device_, std::bit_ceil(bytes.size()), Allocation::Side::host);
-      slot.tables = Allocation(device_, std::bit_ceil(bytes.size()));
-    }
-    std::memcpy(slot.host_tables.mapped(), bytes.data(), bytes.size());
-  }
-
-  void record(const Step& step, StepSlot& slot) {
+  void record(const Step& step, ForwardPass& pass) {
     const Batch& batch = step.batch;
-    VkCommandBuffer buffer = slot.commands.begin();
-    slot.stopwatch.reset(buffer);
-    record_copy(device_, buffer, slot.host_tables.whole().part(0, tables_.bytes().size()), slot.tables.whole());
+    Submission& submission = pass.submission;
+    submission.begin();
+    VkCommandBuffer buffer = submission.buffer();
+    pass.stopwatch.reset(buffer);
+    pass.stopwatch.start(&StepTiming::total);
+    tables_->fill(step, submission);
     for (const auto& [from, to] : batch.copies) record_copy(device_, buffer, pool_->block(from), pool_->block(to));
-    slot.commands.barrier();
+    scatter_.record(submission, pool_->words(), batch.edits);
 
-    const Recording recording{program_,      *workspace_, pipelines_,    batch, tables_, slot.tables.whole().address,
-                              slot.commands, buffer,      slot.stopwatch};
+    const Recording recording{
+        program_, *workspace_,   pipelines_, batch, *tables_, *pool_, sampler_->last_tokens(), submission.commands(),
+        buffer,   pass.stopwatch};
     if (batch.piece) {
-      slot.stopwatch.start(&StepTiming::encoder);
+      pass.stopwatch.start(&StepTiming::encoder);
       for (const Command& command : compiled_.stages[batch.piece->stage]) command(recording);
-      slot.stopwatch.stop();
+      pass.stopwatch.stop();
     }
     compiled_.saves(recording);
     if (batch.rows() > 0) {
       for (const Command& command : compiled_.rows) command(recording);
     }
-    const std::size_t bytes = sizeof(float) * recording.rows(program_.logits).stride * recording.count(program_.logits);
-    slot.logits = {reinterpret_cast<char*>(step.logits), bytes};
-    record_copy(device_, buffer, workspace_->region(program_.logits).part(0, bytes), slot.host_logits.whole());
+    pass.stopwatch.stop();
+    logit_rows_ = recording.count(program_.logits);
   }
 
   Device device_;
   Staging staging_;
   Weights weights_;
   Pipelines pipelines_;
+  Scatter scatter_;
   Program program_;
   KvLayout layout_;
-  std::unique_ptr<Workspace> workspace_;
-  std::unique_ptr<BlockPool> pool_;
   Compiled compiled_;
-  Tables tables_;
-  std::deque<StepSlot> slots_;
+  std::optional<Workspace> workspace_;
+  std::optional<Tables> tables_;
+  std::optional<PagedPool> pool_;
+  std::optional<Sampler> sampler_;
+  std::deque<ForwardPass> passes_;
+
+  // How many steps have come so far.
+  std::uint64_t forwarded_ = 0;
+  std::uint64_t sampled_ = 0;
+  std::uint64_t retired_ = 0;
+
+  std::uint64_t step_end_ = 0;  ///< On the steps' timeline, of the step that was last sampled.
+  Duration last_retired_{};
+  int logit_rows_ = 0;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "backend/vulkan/workspace.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace quire::vulkan {
 
@@ -13,7 +14,8 @@ Workspace::Workspace(Device& device, const Program& program, const Capacity& cap
   }
   if (!program.encoder) return;
   patch_layout_ = KvLayout::plan({&program.encoder->attention, 1}, 16, {});
-  patch_pages_ = pages_before(TokenIndex(capacity.tile_tokens * program.encoder->token_patches));
+  const std::size_t pages = pages_before(TokenIndex(capacity.tile_tokens * program.encoder->token_patches));
+  patch_pool_ = {.blocks = pages, .block_bytes = patch_layout_.block_bytes, .words = pages};
 }
 
 int Workspace::most_rows(BufferId buffer) const {
@@ -26,20 +28,20 @@ void Workspace::reserve(Scratch kind, std::size_t floats) {
 }
 
 std::size_t Workspace::bytes() const {
-  std::size_t total = patch_pages_ * patch_layout_.block_bytes;
+  std::size_t total = patch_pool_.bytes();
   for (const Region& buffer : buffers_) total += buffer.bytes;
   for (const Region& kind : scratch_) total += kind.bytes;
   return total;
 }
 
-void Workspace::allocate(Weights& weights) {
+void Workspace::allocate(Staging& staging) {
   for (Region& buffer : buffers_) buffer = arena_.allocate(buffer.bytes);
   for (Region& kind : scratch_) kind = arena_.allocate(kind.bytes);
-  if (patch_pages_ == 0) return;
-  const BlockPool& patches = patches_.emplace(device_, patch_pages_, patch_layout_.block_bytes);
-  std::vector<VkDeviceAddress> pages(patch_pages_);
-  for (int page = 0; page < patch_pages_; ++page) pages[page] = patches.block(BlockId(page)).address;
-  patch_blocks_ = weights.keep(pages).address;
+  if (patch_pool_.blocks == 0) return;
+  // A word that holds its own number is both the table's entry for that page, and the page's list of one block.
+  std::vector<std::int32_t> words(patch_pool_.words);
+  std::iota(words.begin(), words.end(), 0);
+  staging.upload({&patches_.emplace(device_, staging, patch_pool_).words(), 1}, words.data());
 }
 
 }  // namespace quire::vulkan

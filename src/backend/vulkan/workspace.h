@@ -4,7 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "backend/vulkan/weights.h"
+#include "backend/capacity.h"
+#include "backend/vulkan/paged_pool.h"
 
 namespace quire::vulkan {
 
@@ -37,7 +38,7 @@ class Workspace {
 
   void reserve(Scratch kind, std::size_t floats);
   std::size_t bytes() const;
-  void allocate(Weights& weights);
+  void allocate(Staging& staging);
 
   // After it.
 
@@ -45,20 +46,19 @@ class Workspace {
   VkDeviceAddress address(Scratch kind) const { return scratch_[static_cast<int>(kind)].address; }
   std::size_t floats(Scratch kind) const { return scratch_[static_cast<int>(kind)].bytes / sizeof(float); }
 
-  /// The address of each page.
-  VkDeviceAddress patch_blocks() const { return patch_blocks_; }
+  /// Its one page table starts at word 0, and has no ring.
+  const PagedPool& patches() const { return *patches_; }
 
  private:
   Device& device_;
   const Program& program_;
   Capacity capacity_;
   KvLayout patch_layout_;
-  int patch_pages_ = 0;
+  PagedPool::Size patch_pool_;
   Arena arena_;
   std::vector<Region> buffers_;
   std::array<Region, kScratchKinds> scratch_;
-  std::optional<BlockPool> patches_;
-  VkDeviceAddress patch_blocks_ = 0;
+  std::optional<PagedPool> patches_;
 };
 
 }  // namespace quire::vulkan

@@ -5,29 +5,30 @@
 #version 460
 #include "common.glsl"
 #include "pages.glsl"
+#include "trails.glsl"
 
 layout(local_size_x = kSegmentKeys) in;
 layout(constant_id = 8) const int kQueries = 8;
 
-// Consecutive rows of one sequence, against one segment.
 struct Task {
   int first_row;
   int rows;
   int start;  // A token's index; or for chosen keys, a place in the row's list.
-  int is_pinned;
-  int is_chosen;
+  bool is_pinned;
+  bool is_chosen;
   int first_partial;  // Counted in rows.
 };
-CONSTANT_ARRAY(Tasks, Task, 4);
 
 layout(push_constant, scalar) uniform Arguments {
   Layer layer;
   Rows chosen;
-  Tasks tasks;
+  Trails trails;
   Floats queries;
   Floats pinned_queries;
   Floats partials;  // [rows of each task][heads][kValueDims + 2]
   int heads;
+  int first_wave_row;
+  int wave_rows;
 };
 
 const int kParts = kSegmentKeys / 8;
@@ -46,6 +47,37 @@ int sharing;
 int first_query;
 int query_count;
 
+int segments_before(int end) {
+  return (end + kSegmentKeys - 1) / kSegmentKeys;
+}
+
+Task find_task(int number) {
+  int last_row = first_wave_row;
+  for (int end = first_wave_row + wave_rows; end - last_row > 1;) {
+    int middle = (last_row + end) / 2;
+    if (trails.at[middle].first_task <= number) last_row = middle;
+    else end = middle;
+  }
+  Task found;
+  found.rows = trails.at[last_row].rows;
+  found.first_row = last_row + 1 - found.rows;
+  Trail trail = trails.at[found.first_row];
+  int segment = number - trail.first_task;
+  found.first_partial = trail.first_partial + segment * found.rows;
+
+  // The recent segments come last. All pinned keys end at one index.
+  Sight first = layer.sights.at[found.first_row];
+  int pinned_end = 0;
+  for (int row = found.first_row; row <= last_row; ++row) pinned_end = max(pinned_end, layer.sights.at[row].pinned.y);
+  found.is_chosen = chosen.width > 0 && first.pinned.y - first.pinned.x + first.recent.y - first.recent.x > chosen.width;
+  ivec2 recent = found.is_chosen ? ivec2(0, chosen.width) : ivec2(first.recent.x, layer.sights.at[last_row].recent.y);
+  int pinned_segments = trail.segments - (segments_before(recent.y) - recent.x / kSegmentKeys);
+  int first_pinned = found.is_chosen ? 0 : segments_before(pinned_end) - pinned_segments;
+  found.is_pinned = segment < pinned_segments;
+  found.start = kSegmentKeys * (segment + (found.is_pinned ? first_pinned : recent.x / kSegmentKeys - pinned_segments));
+  return found;
+}
+
 int row_for(int query) {
   return (first_query + min(query, query_count - 1)) / sharing;
 }
@@ -61,11 +93,11 @@ int partial_for(int query) {
 // Leaves each query's score for this invocation's key in `weights`, or kLowest where it may not see that.
 void score(int key) {
   int index = task.start + key;
-  if (task.is_chosen != 0) index = index < chosen.width ? Ints(Address(row_of(chosen, task.first_row))).at[index] : -1;
+  if (task.is_chosen) index = index < chosen.width ? Ints(Address(row_of(chosen, task.first_row))).at[index] : -1;
   uint seen_by = 0u;
   [[unroll]] for (int query = 0; query < kQueries; ++query) {
     int row = task.first_row + row_for(query);
-    ivec2 range = task.is_pinned != 0 ? layer.sights.at[row].pinned : layer.sights.at[row].recent;
+    ivec2 range = task.is_pinned ? layer.sights.at[row].pinned : layer.sights.at[row].recent;
     if (index >= range.x && index < range.y) seen_by |= 1u << query;
   }
 
@@ -138,7 +170,7 @@ void add_values(int dim) {
 }
 
 void main() {
-  task = tasks.at[gl_WorkGroupID.x];
+  task = find_task(int(gl_WorkGroupID.x));
   sharing = heads / layer.kv_heads;
   first_query = int(gl_WorkGroupID.z) * kQueries;
   query_count = min(task.rows * sharing - first_query, kQueries);
@@ -146,7 +178,7 @@ void main() {
 
   int invocation = int(gl_LocalInvocationIndex);
   Floats source = queries;
-  if (task.is_pinned != 0) source = pinned_queries;
+  if (task.is_pinned) source = pinned_queries;
   for (int at = invocation; at < kQueries * kDims; at += kSegmentKeys) {
     int query = at / kDims;
     query_values[at % kDims][query] =

@@ -16,7 +16,6 @@
 
 ARRAY(Floats, float, 4);
 ARRAY(Ints, int, 4);
-CONSTANT_ARRAY(Addresses, Address, 8);
 
 // Some columns of a buffer of activations.
 struct Rows {

@@ -4,16 +4,9 @@
 #include "common.glsl"
 #include "pages.glsl"
 #include "head.glsl"
+#include "trails.glsl"
 
 layout(local_size_x = kHeadInvocations) in;
-
-// Where a row's partials are, counted in rows.
-struct Trail {
-  int first;
-  int step;
-  int count;
-};
-CONSTANT_ARRAY(Trails, Trail, 4);
 
 layout(push_constant, scalar) uniform Arguments {
   Rows outputs;
@@ -28,9 +21,9 @@ void main() {
   int heads = int(gl_NumWorkGroups.x);
   int row = first_row + int(gl_WorkGroupID.y);
   Trail trail = trails.at[row];
-  int first = (trail.first * heads + number) * (kValueDims + 2);
-  int step = trail.step * heads * (kValueDims + 2);
-  int end = first + trail.count * step;
+  int first = (trail.first_partial * heads + number) * (kValueDims + 2);
+  int step = trail.rows * heads * (kValueDims + 2);
+  int end = first + trail.segments * step;
 
   float sink = sinks != 0ul ? Floats(sinks).at[number] : kLowest;
   float highest = sink;

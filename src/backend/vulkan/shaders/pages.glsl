@@ -1,7 +1,9 @@
-// Finds and reads a layer's pages, in the formats of base/kv_format.h.
+// Finds and reads a layer's pages, in the formats of spec/kv_format.h.
 
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_8bit_storage : require
+
+#include "pool.glsl"
 
 layout(constant_id = 0) const bool kLatent = false;
 layout(constant_id = 1) const int kBits = 16;
@@ -18,11 +20,9 @@ const int kSegmentKeys = 128;
 ARRAY(Bytes, uint8_t, 1);
 ARRAY(Halves, uint16_t, 2);
 
-// A row of the step, in one group: where its sequence's pages are, and the keys that it sees.
+// A row of the step, in one group: its sequence's page table, and the keys that it sees.
 struct Sight {
-  int first_block;
-  int pinned_pages;
-  int first_page;
+  int table;  // The word at which it starts.
   int index;
   ivec2 recent;
   ivec2 pinned;
@@ -30,9 +30,10 @@ struct Sight {
 CONSTANT_ARRAY(Sights, Sight, 4);
 
 struct Layer {
-  Addresses blocks;
+  Pool pool;
   Sights sights;
-  int blocks_per_page;
+  int pinned_pages;
+  int ring_pages;
   int block;
   int offset;
   int kv_heads;  // 1 for latent rows.
@@ -41,8 +42,8 @@ struct Layer {
 // The tile that holds a token of a head, or the token's latent row.
 Address unit_of(Layer layer, Sight sight, int index, int head) {
   int page = index / kPageTokens;
-  int place = page < sight.pinned_pages ? page : page - sight.first_page + sight.pinned_pages;
-  Address block = layer.blocks.at[sight.first_block + place * layer.blocks_per_page + layer.block];
+  int place = page < layer.pinned_pages ? page : layer.pinned_pages + (page & layer.ring_pages - 1);
+  Address block = block_of(layer.pool, layer.pool.words.at[sight.table + place], layer.block);
   return block + uint64_t(layer.offset + (kLatent ? index % kPageTokens : head) * kUnitBytes);
 }
 

@@ -15,13 +15,19 @@ CONSTANT_ARRAY(Blends, Blend, 4);
 layout(push_constant, scalar) uniform Arguments {
   Rows outputs;
   Pieces pieces;
-  Ints tokens;
+  Ints tokens;  // The complement of a sequence slot stands for that slot's last token.
+  Ints last_tokens;
   Address blends;  // In place of the tokens.
   int first_row;
   int rows;
   int panel_bytes;
   float scale;
 };
+
+int token_at(int place) {
+  int token = tokens.at[place];
+  return token < 0 ? last_tokens.at[~token] : token;
+}
 
 void main() {
   int quad = int(gl_GlobalInvocationID.x);
@@ -30,7 +36,7 @@ void main() {
   int columns = min(outputs.width - quad * 4, 4);
   bool blending = blends != 0ul;
   for (int tap = 0; tap < (blending ? 4 : 1) && columns > 0; ++tap) {
-    int row = (blending ? Blends(blends).at[place].rows[tap] : tokens.at[place]) - first_row;
+    int row = (blending ? Blends(blends).at[place].rows[tap] : token_at(place)) - first_row;
     float weight = blending ? Blends(blends).at[place].weights[tap] : scale;
     if (row < 0 || row >= rows) continue;
     vec4 values = load_quad(open_block(pieces.at[0].panels, panel_bytes, row, quad / 8), quad % 8) * weight;
