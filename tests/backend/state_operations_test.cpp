@@ -60,7 +60,7 @@ TEST_P(Operations, AttentionKeepsToWindowsBoundsAndSinksAtEveryWidthAndReadsNoOt
                                             {4, 100, KvBound{70, 4}},
                                             {16, kUnlimited, KvBound{70, 35}}}) {
     SCOPED_TRACE(fmt::format("{} bits, window {}, bound {}", bits, window, bound.size));
-    Rig rig(GetParam());
+    Rig rig(GetParam(), 256 << 10);  // Vulkan then has room for whole tasks, but needs several waves.
     const BufferId both = rig.input(stored);
     const BufferId out = rig.buffer(6 * kDim);
     rig.add(op::StoreKv{0, {both, 0, 2 * kDim}, {both, 2 * kDim, 2 * kDim}});

@@ -187,9 +187,9 @@ Command Compiler::attend(std::optional<int> number, const Queries& queries, Buff
   const std::size_t segments =
       std::max(layer.most_keys() / kSegmentKeys + 4, 2 * divide_up(shape.chosen, kSegmentKeys));
   const std::size_t for_one_row = segments * shape.partial_floats;
-  parts_.workspace.reserve(
-      Scratch::partials,
-      std::max(for_one_row, std::min(for_one_row * parts_.workspace.most_rows(out), kUsualPartialFloats)));
+  const std::size_t for_one_wave = std::min(
+      {for_one_row * parts_.workspace.most_rows(out), kUsualPartialFloats, parts_.workspace.most_buffer_floats()});
+  parts_.workspace.reserve(Scratch::partials, std::max(for_one_row, for_one_wave));
 
   // The queries of a pass lie in shared memory.
   const int pass_queries = layer.dims() > 640 ? 4 : 8;

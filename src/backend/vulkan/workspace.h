@@ -30,6 +30,7 @@ class Workspace {
   Workspace(Device& device, const Program& program, const Capacity& capacity);
 
   int most_rows(BufferId buffer) const;
+  std::size_t most_buffer_floats() const { return device_.most_buffer_bytes() / sizeof(float); }
 
   /// Of a tile's patches, as a sequence with one layer. It has no groups without an encoder.
   const KvLayout& patch_layout() const { return patch_layout_; }

@@ -69,7 +69,8 @@ Task find_task(int number) {
   Sight first = layer.sights.at[found.first_row];
   int pinned_end = 0;
   for (int row = found.first_row; row <= last_row; ++row) pinned_end = max(pinned_end, layer.sights.at[row].pinned.y);
-  found.is_chosen = chosen.width > 0 && first.pinned.y - first.pinned.x + first.recent.y - first.recent.x > chosen.width;
+  int keys = first.pinned.y - first.pinned.x + first.recent.y - first.recent.x;
+  found.is_chosen = chosen.width > 0 && keys > chosen.width;
   ivec2 recent = found.is_chosen ? ivec2(0, chosen.width) : ivec2(first.recent.x, layer.sights.at[last_row].recent.y);
   int pinned_segments = trail.segments - (segments_before(recent.y) - recent.x / kSegmentKeys);
   int first_pinned = found.is_chosen ? 0 : segments_before(pinned_end) - pinned_segments;

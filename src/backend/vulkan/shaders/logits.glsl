@@ -1,7 +1,7 @@
 // Passes of one workgroup over a row of logits, four tokens at a time. None sorts the row.
 //
 // A token's rank is an integer that orders it by its logit, and among equals puts the lower id higher. Its mass is its
-// weight in fixed point. So every sum is exact, and no result depends on the order of adding or on the workgroup's size.
+// weight in fixed point. So sums are exact, and no result depends on their order or on the workgroup's size.
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const int kDigitBits = 6;  // The workgroup has an invocation for each digit.

@@ -71,7 +71,8 @@ bvec4 in_mask(Masks all_masks, int mask, int quad) {
 }
 
 vec4 penalize(vec4 values, vec4 counts) {
-  precise vec4 result = mix(values * entry.repetition_penalty, values / entry.repetition_penalty, greaterThan(values, vec4(0.0)));
+  float penalty = entry.repetition_penalty;
+  precise vec4 result = mix(values * penalty, values / penalty, greaterThan(values, vec4(0.0)));
   result -= entry.frequency_penalty * counts + entry.presence_penalty * min(counts, 1.0);
   return clamp(result, -kExtreme, kExtreme);
 }
@@ -133,8 +134,10 @@ int draw(uint64_t best) {
 
 void keep(int token) {
   last_tokens.at[entry.slot] = token;
-  bool has_penalties = entry.repetition_penalty != 1.0 || entry.presence_penalty != 0.0 || entry.frequency_penalty != 0.0;
-  if (entry.state != 0ul && has_penalties) marks().at[token / 4] += kOnceInReply * uvec4(equal(ivec4(0, 1, 2, 3), ivec4(token % 4)));
+  if (entry.state == 0ul) return;
+  if (entry.repetition_penalty != 1.0 || entry.presence_penalty != 0.0 || entry.frequency_penalty != 0.0) {
+    marks().at[token / 4] += kOnceInReply * uvec4(equal(ivec4(0, 1, 2, 3), ivec4(token % 4)));
+  }
 }
 
 void main() {
