@@ -13,7 +13,9 @@ void SequencePages::publish(PrefixIndex& index, PagePool& pool, std::span<const 
         index.record(cursor_, tokens.subspan(start.value(), end_of_part(page, computed_) - start), published_);
     for (std::size_t group = 0; group < tables_.size(); ++group) {
       if (!published_[group] || node->pages[group] == published_[group]) continue;
-      tables_[group].pages[tables_[group].span.place_of(page)] = {pool, *node->pages[group]};
+      Table& table = tables_[group];
+      table.pages[table.span.place_of(page)] = {pool, *node->pages[group]};
+      table.first_unsent = std::min(table.first_unsent, page);
     }
   }
 }
@@ -29,6 +31,7 @@ void CachedSequence::list_pages(std::vector<PageId>& list) const {
   }
   if (state.borrowed_) list.push_back(state.borrowed_->page());
   if (state.live_) list.push_back(state.live_->page());
+  if (state.second_) list.push_back(state.second_->page());
 }
 
 void CachedSequence::expect_fork(TokenIndex point) {

@@ -19,6 +19,7 @@ class SequencePages {
   struct Table {
     PageSpan span;
     std::vector<PageHold> pages;
+    int first_unsent = 0;  ///< The device has the entries before this page, as far as steps still need them.
 
     PageId at(int page) const { return pages[span.place_of(page)].page(); }
   };
@@ -50,12 +51,17 @@ class SequencePages {
   std::vector<std::optional<PageId>> published_;  ///< [groups], kept for its memory.
   PrefixIndex::Cursor cursor_;
   TokenIndex computed_;
-  TokenIndex furthest_;  ///< The most that `computed_` has ever been.
-  TokenIndex fork_;      ///< Where its tokens part from those known before.
+  int steps_in_flight_ = 0;
+  TokenIndex scheduled_;  ///< Where the newest of those ends.
+  TokenIndex furthest_;   ///< The most that `computed_` has ever been.
+  TokenIndex fork_;       ///< Where its tokens part from those known before.
   int reused_ = 0;
 };
 
 /// A sequence's recurrent state: zeros at the start, else a checkpoint that it has borrowed, else its live state.
+///
+/// A step updates the live state in place. But one that is planned ahead leaves what the step before it wrote, which
+/// may become a checkpoint: the live and the second state change places, and it reads the one and writes the other.
 class SequenceState {
  private:
   friend struct CachedSequence;
@@ -67,9 +73,10 @@ class SequenceState {
   };
 
   std::optional<PageHold> borrowed_;
-  std::optional<PageHold> live_;       ///< Its own, which steps write.
-  bool is_being_written_ = false;      ///< The live state then stands at no known token.
-  std::vector<Snapshot> snapshots_;    ///< Left on the step's way: checkpoints, or one for each draft token.
+  std::optional<PageHold> live_;    ///< What its newest step writes.
+  std::optional<PageHold> second_;  ///< Only while a step is in flight.
+  bool is_current_ = false;  ///< The live state stands at `computed`; or the second does, if a step is in flight.
+  std::vector<Snapshot> snapshots_;    ///< Left on the steps' way: checkpoints, or one for each draft token.
   std::size_t checkpoint_blocks_ = 0;  ///< Left at likely points since it was attached.
   TokenIndex resumed_at_;              ///< The furthest checkpoint that the cache supplied.
 };
@@ -84,6 +91,7 @@ struct CachedSequence {
   std::vector<TokenId> tokens;  ///< Only ever appended to.
   ChatOffsets chat;
   std::vector<TileSpan> tiles;  ///< In order, within the prompt. The cache writes their names over their tokens.
+  SequenceSlot slot;            ///< It may change only before `attach`.
 
   // The cache keeps these.
   SequencePages pages;
@@ -95,6 +103,11 @@ struct CachedSequence {
 
   /// The state of all tokens before this one is in its pages.
   TokenIndex computed() const { return pages.computed_; }
+
+  bool is_in_flight() const { return pages.steps_in_flight_ > 0; }
+
+  /// Where its next step starts: after those in flight.
+  TokenIndex scheduled() const { return is_in_flight() ? pages.scheduled_ : pages.computed_; }
 
   /// Prompt tokens that the cache supplied before the sequence had computed them.
   int reused_tokens() const { return pages.reused_; }

@@ -14,12 +14,11 @@ void FeatureCache::describe(const FeatureKey& key, FeatureRun rows, Batch& batch
     const TokenIndex token(rows.first + done);
     const int slot = slot_of(token).value();
     batch.features.push_back({rows.first_row + done, std::min(rows.rows - done, kPageTokens - slot), slot,
-                              pool_.list_blocks(pages[page_of(token)], batch.blocks)});
+                              pool_.send(pages[page_of(token)], batch.edits)});
   }
 }
 
-void FeatureCache::save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch,
-                        std::vector<PageLease>& leases) {
+void FeatureCache::save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch) {
   const std::size_t blocks = divide_up(tile.tokens.size(), kPageTokens) * pool_.blocks_per_page(pool_.feature_group());
   const std::size_t available = allocator_.available_blocks(sequence, Evict::sparingly);
   if (!sequence.is_listed() || available < terms.promised_blocks + blocks) return;
@@ -28,9 +27,8 @@ void FeatureCache::save(const CachedSequence& sequence, const TileSpan& tile, co
   for (int first = 0; first < tile.tokens.size(); first += kPageTokens) {
     const PageHold hold = allocator_.allocate(pool_.feature_group());
     pages.push_back(hold.page());
-    leases.emplace_back(pool_, hold.page());
     batch.saves.push_back(
-        {first, std::min(tile.tokens.size() - first, kPageTokens), pool_.list_blocks(hold.page(), batch.blocks)});
+        {first, std::min(tile.tokens.size() - first, kPageTokens), pool_.send(hold.page(), batch.edits)});
   }
   allocator_.ranking().advance(blocks);
   rank(sequence, index_.add(key_of(sequence, tile), std::move(pages)), terms.cost);

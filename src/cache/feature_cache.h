@@ -9,7 +9,7 @@ inline FeatureKey key_of(const CachedSequence& sequence, const TileSpan& tile) {
   return {sequence.scope, tile.digest};
 }
 
-/// What the image encoder made of tiles, kept in the pool. Features are only ever cached or leased, never held.
+/// What the image encoder made of tiles, kept in the pool. No sequence holds them from step to step.
 class FeatureCache {
  public:
   struct SaveTerms {
@@ -30,8 +30,7 @@ class FeatureCache {
   void describe(const FeatureKey& key, FeatureRun rows, Batch& batch);
 
   /// Has a batch save the tile that its piece finishes, if there is room. Others find it after `commit`.
-  void save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch,
-            std::vector<PageLease>& leases);
+  void save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch);
   void commit(const FeatureKey& key);
 
   /// Notes that a sequence did not have to encode a tile. `cost` is as in SaveTerms.

@@ -2,11 +2,12 @@
 
 namespace quire {
 
-KvCache::KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_page_blocks)
+KvCache::KvCache(KvLayout layout, const PageTableLayout::Limits& limits, bool reuse, int feature_page_blocks)
     : layout_(std::move(layout)),
       reuse_(reuse),
       spacing_(PointSpacing::of(layout_)),
-      pool_(layout_, blocks, feature_page_blocks) {}
+      table_layout_(PageTableLayout::plan(layout_, limits)),
+      pool_(layout_, limits.pool_blocks, feature_page_blocks, BlockList(table_layout_.first_list)) {}
 
 std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
   const SequencePages& pages = sequence.pages;
@@ -21,7 +22,7 @@ std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
 
 std::size_t KvCache::blocks_for_next_token(const CachedSequence& sequence) const {
   const SequencePages& pages = sequence.pages;
-  const bool lacks_page = pages.borrows_last_page_ || start_of_page(pages.count_) == pages.computed_;
+  const bool lacks_page = pages.borrows_last_page_ || start_of_page(pages.count_) == sequence.scheduled();
   return (lacks_page ? layout_.page_blocks() : 0) + states_.missing_blocks(sequence);
 }
 
@@ -206,37 +207,44 @@ int KvCache::grow_pages(CachedSequence& sequence, int count, Evict evict) {
     }
     pages.borrows_last_page_ = false;
   }
-  while (pages.count_ < pages_before(pages.computed_ + count) && affordable()) add_page(pages);
-  return std::min(count, start_of_page(pages.count_) - pages.computed_);
+  while (pages.count_ < pages_before(sequence.scheduled() + count) && affordable()) add_page(pages);
+  return std::min(count, start_of_page(pages.count_) - sequence.scheduled());
 }
 
-void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& batch, std::vector<PageLease>& leases) {
+void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& batch) {
   SequencePages& pages = sequence.pages;
-  batch.entries.push_back(
-      {{pages.computed_, pages.computed_ + count}, batch.rows(), static_cast<int>(batch.tables.size())});
-  for (const SequencePages::Table& table : pages.tables_) {
-    batch.tables.push_back({table.span, batch.blocks.size()});
-    for (const PageHold& hold : table.pages) {
-      pool_.list_blocks(hold.page(), batch.blocks);
-      leases.emplace_back(pool_, hold.page());
-    }
-  }
+  const TokenRange tokens{sequence.scheduled(), sequence.scheduled() + count};
+  batch.entries.push_back({tokens, batch.rows(), sequence.slot});
+  for (int group = 0; group < std::ssize(layout_.groups); ++group) send_table(sequence, group, tokens, batch.edits);
   for (std::size_t group = 0; group < pages.copy_sources_.size(); ++group) {
     const PageId source = pages.copy_sources_[group].page();
     const std::span<const BlockId> from = pool_.blocks(source);
     const std::span<const BlockId> to = pool_.blocks(pages.tables_[group].at(page_of(pages.computed_)));
     for (std::size_t block = 0; block < from.size(); ++block) batch.copies.push_back({from[block], to[block]});
-    leases.emplace_back(pool_, source);
     allocator_.rank(sequence, source);
   }
   pages.copy_sources_.clear();
-  states_.describe(sequence, evict, batch, leases);
+  states_.describe(sequence, evict, batch);
+  pages.scheduled_ = tokens.end;
+  ++pages.steps_in_flight_;
+}
+
+/// Only the pages that these tokens can see, since others may share their words of the ring.
+void KvCache::send_table(CachedSequence& sequence, int group, TokenRange tokens, std::vector<TableEdit>& edits) {
+  SequencePages::Table& table = sequence.pages.tables_[group];
+  const PageSpan seen = layout_.groups[group].attention_span.pages_for(tokens.begin);
+  for (int& page = table.first_unsent; page < pages_before(tokens.end); ++page) {
+    if (!seen.contains(page)) page = seen.first;
+    const BlockList list = pool_.send(table.at(page), edits);
+    edits.push_back({table_layout_.word_of(sequence.slot, group, page), list.value()});
+  }
 }
 
 void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
   SequencePages& pages = sequence.pages;
   const int first = page_of(std::exchange(pages.computed_, end));
   pages.furthest_ = std::max(pages.furthest_, end);
+  --pages.steps_in_flight_;
   if (sequence.is_listed()) {
     pages.publish(index_, pool_, sequence.tokens, first);
     write_back_.add_full_pages(sequence, first);
@@ -306,6 +314,7 @@ void KvCache::release(CachedSequence& sequence) {
   pages.copy_sources_.clear();
   pages.borrows_last_page_ = false;
   pages.count_ = 0;
+  pages.steps_in_flight_ = 0;
   pages.computed_ = TokenIndex(0);
 }
 

@@ -10,8 +10,8 @@ namespace quire {
 /// group: what a sequence must hold follows from each group's AttentionSpan alone. With recurrent layers, a sequence
 /// resumes only at a checkpoint. It owns the pool and all else that uses it. Integers only, and not thread-safe.
 ///
-/// A sequence goes through `attach`, then `grow`, `describe` and `commit` for each step, and then `release`. Its tiles
-/// must have their names all that while.
+/// A sequence goes through `attach`, then `grow`, `describe` and `commit` for each step, and then `release`. A step
+/// may be described before the one before it is committed. Its tiles must have their names all that while.
 class KvCache {
  public:
   struct Match {
@@ -19,11 +19,13 @@ class KvCache {
     std::size_t held_blocks = 0;  ///< Of the pages needed there, those that cost nothing because others hold them.
   };
 
-  /// Without `reuse`, nothing is shared or kept.
-  KvCache(KvLayout layout, std::size_t blocks, bool reuse, int feature_page_blocks = 0);
+  /// `limits` must be the backend's. Without `reuse`, nothing is shared or kept.
+  KvCache(KvLayout layout, const PageTableLayout::Limits& limits, bool reuse, int feature_page_blocks = 0);
 
   const KvLayout& layout() const { return layout_; }
+  const PageTableLayout& table_layout() const { return table_layout_; }
   const PagePool& pool() const { return pool_; }
+  PagePool& pool() { return pool_; }
   const PageAllocator& allocator() const { return allocator_; }
   const PrefixIndex& index() const { return index_; }
   TileNames& tile_names() { return tile_names_; }
@@ -33,7 +35,6 @@ class KvCache {
   TierExchange& exchange() { return exchange_; }
   Offers& offers() { return offers_; }
 
-  void set_probe(PoolProbe probe) { pool_.set_probe(std::move(probe)); }
   bool reuses() const { return reuse_; }
 
   /// How many more blocks a sequence needs, to compute the tokens that it has.
@@ -57,11 +58,11 @@ class KvCache {
   /// After `grow` for a sequence's last token: the same for up to `count` draft tokens, from spare blocks alone.
   int grow_for_draft(CachedSequence& sequence, int count);
 
-  /// Adds an entry for a sequence's next `count` tokens to a batch, with its page tables, pending copies and runs, and
-  /// leases every page and state that they name. The caller adds the rows.
-  void describe(CachedSequence& sequence, int count, Evict evict, Batch& batch, std::vector<PageLease>& leases);
+  /// Between the pool's `begin_step` and the next: adds an entry for a sequence's next `count` tokens to a batch, with
+  /// its copies, its runs, and the table edits that the device lacks. The caller adds the rows.
+  void describe(CachedSequence& sequence, int count, Evict evict, Batch& batch);
 
-  /// Records that the tokens before `end` are computed: others can now find them, and pages that no later token can see
+  /// Ends a sequence's oldest step. Others can now find the tokens before `end`, and pages that no later token can see
   /// are let go. `end` may lie before draft tokens that the step computed, and nothing is kept of those.
   void commit(CachedSequence& sequence, TokenIndex end);
 
@@ -99,11 +100,13 @@ class KvCache {
 
   void add_page(SequencePages& pages);
   int grow_pages(CachedSequence& sequence, int count, Evict evict);
+  void send_table(CachedSequence& sequence, int group, TokenRange tokens, std::vector<TableEdit>& edits);
   void trim(CachedSequence& sequence, int group);
 
   KvLayout layout_;
   bool reuse_;
   PointSpacing spacing_;
+  PageTableLayout table_layout_;
   PagePool pool_;
   TileNames tile_names_;
   PrefixIndex index_{pool_, tile_names_, static_cast<int>(layout_.groups.size())};

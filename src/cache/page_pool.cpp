@@ -6,8 +6,8 @@
 
 namespace quire {
 
-PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks)
-    : size_(blocks), usage_{.free = blocks} {
+PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks, BlockList first_list)
+    : size_(blocks), first_list_(first_list), usage_{.free = blocks} {
   for (const KvGroup& group : layout.groups) groups_.push_back({static_cast<std::size_t>(group.blocks_per_page), {}});
   groups_.push_back({static_cast<std::size_t>(layout.state_blocks), {}});
   groups_.push_back({static_cast<std::size_t>(feature_page_blocks), {}});
@@ -69,6 +69,7 @@ PageHold PagePool::allocate(int group_index) {
   }
   const PageId page = group.spare_records.back();
   group.spare_records.pop_back();
+  pages_[page.value()].is_sent = false;
   for (BlockId& block : std::span(page_blocks_).subspan(record(page).first_block, group.blocks_per_page)) {
     if (recycled_.empty()) {
       block = std::exchange(next_fresh_, next_fresh_ + 1);
@@ -84,10 +85,17 @@ std::span<const BlockId> PagePool::blocks(PageId page) const {
   return std::span(page_blocks_).subspan(record(page).first_block, groups_[record(page).group].blocks_per_page);
 }
 
-std::size_t PagePool::list_blocks(PageId page, std::vector<BlockId>& list) const {
-  const std::span<const BlockId> own = blocks(page);
-  list.insert(list.end(), own.begin(), own.end());
-  return list.size() - own.size();
+BlockList PagePool::send(PageId page, std::vector<TableEdit>& edits) {
+  const BlockList list = first_list_ + static_cast<int>(record(page).first_block);
+  if (std::exchange(pages_[page.value()].is_sent, true)) return list;
+  for (int word = list.value(); const BlockId block : blocks(page)) edits.push_back({word++, block.value()});
+  return list;
+}
+
+void PagePool::retire_step() {
+  const auto later = std::ranges::upper_bound(step_leases_, ++retired_steps_, {}, &StepLease::step);
+  for (const StepLease& lease : std::span(step_leases_.begin(), later)) end_claim(lease.page, ClaimKind::lease);
+  step_leases_.erase(step_leases_.begin(), later);
 }
 
 void PagePool::cache(PageId page, TenantId tenant) {
@@ -120,6 +128,14 @@ void PagePool::limit_score(PageId page, std::int64_t score) {
 void PagePool::add_claims(PageId page, ClaimKind kind, int count) {
   if (kind == ClaimKind::lease && probe_.ignores_leases) return;
   update(page, [&](Page& changed) { changed.claims[static_cast<int>(kind)] += count; });
+}
+
+void PagePool::end_claim(PageId page, ClaimKind kind) {
+  if (kind == ClaimKind::hold && has_step_in_flight()) {
+    add_claims(page, ClaimKind::lease, 1);
+    step_leases_.push_back({newest_step_, page});
+  }
+  add_claims(page, kind, -1);
 }
 
 }  // namespace quire

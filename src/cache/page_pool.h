@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "cache/eviction_queue.h"
-#include "spec/kv_layout.h"
+#include "spec/page_tables.h"
 
 namespace quire {
 
@@ -27,7 +27,7 @@ enum class ClaimKind { hold, lease, offer };
 template <ClaimKind kKind>
 class PageClaim;
 
-/// A sequence's claim on a page.
+/// A sequence's claim on a page. One that ends while a step is in flight becomes a lease, until that step has retired.
 using PageHold = PageClaim<ClaimKind::hold>;
 
 /// The claim of work in flight. Whatever else happens to the page, its blocks are not reused while this lives.
@@ -54,9 +54,12 @@ struct PoolProbe {
 ///
 /// A page lives while it is claimed or cached. Blocks are handed out lowest first and reused before fresh ones, so
 /// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
+///
+/// A step may touch any page that is held at some time after `begin_step`, and needs no claim of its own for that.
 class PagePool {
  public:
-  PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks);
+  /// `first_list` is the word of the device's page tables at which the block lists start.
+  PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks, BlockList first_list);
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
 
@@ -80,8 +83,14 @@ class PagePool {
 
   std::span<const BlockId> blocks(PageId page) const;
 
-  /// Appends a page's blocks, and gives where they start.
-  std::size_t list_blocks(PageId page, std::vector<BlockId>& list) const;
+  /// Names a page to the device. The first call since the page was allocated adds the edits that send its blocks.
+  BlockList send(PageId page, std::vector<TableEdit>& edits);
+
+  /// Steps retire in order. The newest may be cancelled while it is empty.
+  void begin_step() { ++newest_step_; }
+  void cancel_step() { --newest_step_; }
+  void retire_step();
+  bool has_step_in_flight() const { return newest_step_ > retired_steps_; }
 
   bool has_claim(PageId page, ClaimKind kind) const { return record(page).claims[static_cast<int>(kind)] > 0; }
 
@@ -120,6 +129,7 @@ class PagePool {
     std::optional<TenantId> cached_for;
     std::uint64_t stay = 0;  ///< Counts the times that it has entered the cache.
     std::optional<PageRank> rank;
+    bool is_sent = false;
 
     int all_claims() const { return claims[0] + claims[1] + claims[2]; }
   };
@@ -127,6 +137,11 @@ class PagePool {
   struct Group {
     std::size_t blocks_per_page = 0;
     std::vector<PageId> spare_records;
+  };
+
+  struct StepLease {
+    std::uint64_t step;
+    PageId page;
   };
 
   const Page& record(PageId page) const { return pages_[page.value()]; }
@@ -137,8 +152,10 @@ class PagePool {
   void update(PageId id, const Change& change);
 
   void add_claims(PageId page, ClaimKind kind, int count);
+  void end_claim(PageId page, ClaimKind kind);
 
   std::size_t size_;
+  BlockList first_list_;
   PoolUsage usage_;
   std::vector<Group> groups_;
   std::vector<Page> pages_;
@@ -146,6 +163,9 @@ class PagePool {
   std::vector<BlockId> recycled_;
   BlockId next_fresh_;
   EvictionQueue evictable_;
+  std::uint64_t newest_step_ = 0;
+  std::uint64_t retired_steps_ = 0;
+  std::vector<StepLease> step_leases_;
   PoolProbe probe_;
 };
 
@@ -163,7 +183,7 @@ class PageClaim {
   }
 
   ~PageClaim() {
-    if (pool_ != nullptr) pool_->add_claims(page_, kKind, -1);
+    if (pool_ != nullptr) pool_->end_claim(page_, kKind);
   }
 
   PageId page() const { return page_; }

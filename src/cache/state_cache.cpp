@@ -17,6 +17,7 @@ bool StateCache::reserve(CachedSequence& sequence, Evict evict) {
     state.live_ = allocator_.allocate(pool_.state_group());
   } else if (state.borrowed_ && allocator_.take_over(state.borrowed_->page())) {
     state.live_ = std::exchange(state.borrowed_, std::nullopt);
+    state.is_current_ = true;
   }
   return state.live_.has_value();
 }
@@ -30,60 +31,69 @@ void StateCache::reserve_snapshot(CachedSequence& sequence, TokenIndex draft_tok
   if (blocks() > 0) sequence.state.snapshots_.push_back({draft_token, allocator_.allocate(pool_.state_group())});
 }
 
-void StateCache::describe(CachedSequence& sequence, Evict evict, Batch& batch, std::vector<PageLease>& leases) {
+bool StateCache::reserve_second(CachedSequence& sequence) {
+  if (second_blocks(sequence) == blocks()) return true;
+  if (allocator_.spare_blocks(sequence) < blocks()) return false;
+  sequence.state.second_ = allocator_.allocate(pool_.state_group());
+  return true;
+}
+
+void StateCache::describe(CachedSequence& sequence, Evict evict, Batch& batch) {
   if (blocks() == 0) return;
   SequenceState& state = sequence.state;
-  const auto list = [&](const PageHold& hold) {
-    leases.emplace_back(pool_, hold.page());
-    return pool_.list_blocks(hold.page(), batch.blocks);
-  };
-  const std::size_t live = list(*state.live_);
-  std::optional<std::size_t> from;
-  if (sequence.computed() > TokenIndex(0)) from = state.borrowed_ ? list(*state.borrowed_) : live;
-  state.borrowed_.reset();
-  state.is_being_written_ = true;
-
   BatchEntry& entry = batch.entries.back();
-  entry.first_run = static_cast<int>(batch.runs.size());
   TokenIndex begin = entry.tokens.begin;
-  const auto run_until = [&](TokenIndex end, std::size_t to) {
+  std::optional<BlockList> from;
+  if (begin > TokenIndex(0)) from = pool_.send((state.borrowed_ ? state.borrowed_ : state.live_)->page(), batch.edits);
+  if (sequence.is_in_flight()) std::swap(state.live_, state.second_);
+  state.borrowed_.reset();
+  state.is_current_ = false;
+
+  const bool has_draft = !state.snapshots_.empty() && state.snapshots_.back().end > begin;
+  for (TokenIndex point = sequence.next_checkpoint(begin); !has_draft && point < entry.tokens.end;
+       point = sequence.next_checkpoint(point)) {
+    if (allocator_.available_blocks(sequence, evict) < blocks()) break;
+    std::optional<PageHold> hold =
+        allocator_.allocate_if_worth_it(pool_.state_group(), sequence.priority, allocator_.penalty_at(sequence, point));
+    if (hold) state.snapshots_.push_back({point, *std::move(hold)});
+  }
+
+  entry.first_run = static_cast<int>(batch.runs.size());
+  const auto run_until = [&](TokenIndex end, const PageHold& written) {
+    const BlockList to = pool_.send(written.page(), batch.edits);
     batch.runs.push_back({entry.first_row + (begin - entry.tokens.begin), end - begin, from, to});
     ++entry.runs;
     begin = end;
     from = to;
   };
-  if (state.snapshots_.empty()) {
-    for (TokenIndex point = sequence.next_checkpoint(begin); point < entry.tokens.end;
-         point = sequence.next_checkpoint(point)) {
-      if (allocator_.available_blocks(sequence, evict) < blocks()) break;
-      std::optional<PageHold> hold = allocator_.allocate_if_worth_it(pool_.state_group(), sequence.priority,
-                                                                     allocator_.penalty_at(sequence, point));
-      if (hold) state.snapshots_.push_back({point, *std::move(hold)});
-    }
+  for (const auto& [end, hold] : state.snapshots_) {
+    if (end > begin) run_until(end, hold);
   }
-  for (const auto& [end, hold] : state.snapshots_) run_until(end, list(hold));
-  run_until(entry.tokens.end, live);
+  run_until(entry.tokens.end, *state.live_);
 }
 
 void StateCache::commit(CachedSequence& sequence) {
+  if (blocks() == 0) return;
   SequenceState& state = sequence.state;
-  state.is_being_written_ = false;
+  state.is_current_ = true;
   for (auto& [end, hold] : state.snapshots_) {
     if (end < sequence.computed() && sequence.points.contains(end)) add_checkpoint(sequence, end, hold.page());
     if (end == sequence.computed()) state.live_ = std::move(hold);  // The draft token after it was wrong.
   }
-  state.snapshots_.clear();
+  std::erase_if(state.snapshots_,
+                [&](auto& kept) { return !sequence.is_in_flight() || kept.end < sequence.computed(); });
+  if (!sequence.is_in_flight()) state.second_.reset();
   if (sequence.points.contains(sequence.computed())) checkpoint(sequence);
 }
 
 void StateCache::checkpoint(CachedSequence& sequence) {
   SequenceState& state = sequence.state;
-  const bool is_current =
-      state.live_ && !state.borrowed_ && !state.is_being_written_ && sequence.computed() > TokenIndex(0);
-  if (is_current && add_checkpoint(sequence, sequence.computed(), state.live_->page())) {
-    state.borrowed_ = std::exchange(state.live_, std::nullopt);
-    write_back_.flush(sequence);
-  }
+  std::optional<PageHold>& current = sequence.is_in_flight() ? state.second_ : state.live_;
+  if (!state.is_current_ || !add_checkpoint(sequence, sequence.computed(), current->page())) return;
+  if (!sequence.is_in_flight()) state.borrowed_ = std::move(current);  // Its next step starts from there.
+  current.reset();
+  state.is_current_ = false;
+  write_back_.flush(sequence);
 }
 
 bool StateCache::add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId state) {
@@ -100,19 +110,20 @@ bool StateCache::add_checkpoint(CachedSequence& sequence, TokenIndex end, PageId
 PageId StateCache::freeze(CachedSequence& sequence) {
   checkpoint(sequence);
   if (!sequence.state.borrowed_) sequence.state.borrowed_ = std::exchange(sequence.state.live_, std::nullopt);
+  sequence.state.is_current_ = false;
   return sequence.state.borrowed_->page();
 }
 
 PageId StateCache::begin_restore(CachedSequence& sequence) {
-  sequence.state.is_being_written_ = true;
   return sequence.state.live_.emplace(allocator_.allocate(pool_.state_group())).page();
 }
 
 void StateCache::discard(CachedSequence& sequence) {
   sequence.state.live_.reset();
+  sequence.state.second_.reset();
   sequence.state.borrowed_.reset();
   sequence.state.snapshots_.clear();
-  sequence.state.is_being_written_ = false;
+  sequence.state.is_current_ = false;
 }
 
 void StateCache::release(CachedSequence& sequence, bool one_off) {

@@ -34,9 +34,14 @@ class StateCache {
   /// A state cannot be wound back, so the next step keeps the one before each draft token. There must be room.
   void reserve_snapshot(CachedSequence& sequence, TokenIndex draft_token);
 
-  /// Adds the runs of a batch's last entry, and leases their states. One ends at each checkpoint that there is room
-  /// for.
-  void describe(CachedSequence& sequence, Evict evict, Batch& batch, std::vector<PageLease>& leases);
+  /// Gives a sequence that is in flight the second state that its next step needs, if there are spare blocks.
+  bool reserve_second(CachedSequence& sequence);
+
+  /// It gives these up once it has no step in flight.
+  std::size_t second_blocks(const CachedSequence& sequence) const { return sequence.state.second_ ? blocks() : 0; }
+
+  /// Adds the runs of a batch's last entry. One ends at each checkpoint that there is room for.
+  void describe(CachedSequence& sequence, Evict evict, Batch& batch);
 
   /// Once a step or a restore has brought a sequence to where it stands.
   void commit(CachedSequence& sequence);

@@ -1,6 +1,7 @@
 #include "scheduler/draft_sizer.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace quire {
 namespace {
@@ -28,6 +29,10 @@ void DraftSizer::observe(int rows, double seconds) {
   joint_spread_ = joint_spread_ * kStepFading + more_rows * (seconds - mean_seconds_);
 }
 
+void DraftSizer::observe_host(double seconds) {
+  host_seconds_ = std::lerp(seconds, host_seconds_.value_or(seconds), kStepFading);
+}
+
 double DraftSizer::seconds_per_row() const {
   const double assumed = mean_seconds_ / (mean_rows_ + kAssumedWeightRows);
   const double fitted = (joint_spread_ + kAssumptionSpread * assumed) / (row_spread_ + kAssumptionSpread);
@@ -39,6 +44,8 @@ std::span<const int> DraftSizer::choose(std::span<Sequence* const> streams, int 
   const double row_seconds = seconds_per_row();
   auto tokens = static_cast<double>(streams.size());
   double seconds = mean_seconds_ + (tokens - mean_rows_) * row_seconds;
+  const double overlapped_rate = host_seconds_ ? tokens / std::max(seconds, *host_seconds_) : 0;
+  seconds += host_seconds_.value_or(0);
 
   // The likeliest draft token goes first, for as long as that raises the tokens to be expected for each second.
   for (; rows > 0 && seconds > 0; --rows) {
@@ -46,8 +53,9 @@ std::span<const int> DraftSizer::choose(std::span<Sequence* const> streams, int 
     double chance = tokens / seconds * row_seconds + kChanceMargin;
     for (std::size_t stream = 0; stream < streams.size(); ++stream) {
       const Draft& draft = streams[stream]->draft;
-      if (counts_[stream] == draft.size || draft.chances[counts_[stream]] <= chance) continue;
-      chance = draft.chances[counts_[stream]];
+      const int next = counts_[stream] + (streams[stream]->awaits_token() ? 1 : 0);
+      if (next >= draft.size || draft.chances[next] <= chance) continue;
+      chance = draft.chances[next];
       likeliest = &counts_[stream];
     }
     if (likeliest == nullptr) break;
@@ -55,7 +63,12 @@ std::span<const int> DraftSizer::choose(std::span<Sequence* const> streams, int 
     tokens += chance;
     seconds += row_seconds;
   }
+  if (tokens <= overlapped_rate * seconds) std::ranges::fill(counts_, 0);
   return counts_;
+}
+
+bool DraftSizer::is_worth_waiting(std::span<Sequence* const> streams, int rows) {
+  return std::ranges::any_of(choose(streams, rows), [](int count) { return count > 0; });
 }
 
 }  // namespace quire

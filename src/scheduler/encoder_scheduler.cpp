@@ -47,7 +47,7 @@ Sequence* EncoderScheduler::blocker_of(const Sequence& sequence) const {
 }
 
 void EncoderScheduler::use_workspace(Plan& plan, const Sequence& sequence, const TileSpan& tile) {
-  plan.uses_encoder = is_in_use_ = true;
+  plan.uses_encoder = true;
   if (holder() != nullptr) return;
   if (!is_in_workspace(sequence, tile)) workspace_ = {.key = key_of(sequence.cached, tile)};
   workspace_.claimant = sequence.arrival();
@@ -57,7 +57,7 @@ void EncoderScheduler::use_workspace(Plan& plan, const Sequence& sequence, const
 
 std::optional<double> EncoderScheduler::add_piece(Plan& plan, Sequence& sequence, StepSizer::Budget& budget) {
   const TileSpan* tile = next_tile(sequence);
-  if (tile == nullptr || is_in_use_ || is_cached(sequence, *tile)) return std::nullopt;
+  if (tile == nullptr || plan.uses_encoder || is_cached(sequence, *tile)) return std::nullopt;
   if (is_in_workspace(sequence, *tile) ? is_finished() : holder() != nullptr) return std::nullopt;
 
   use_workspace(plan, sequence, *tile);
@@ -71,7 +71,7 @@ std::optional<double> EncoderScheduler::add_piece(Plan& plan, Sequence& sequence
   if (is_finished() && workspace_.is_shared) {
     FeatureCache::SaveTerms terms{.cost = sizer_.relative_cost(*tile)};
     for (const Sequence* other : running_) terms.promised_blocks += cache_.missing_blocks(other->cached);
-    cache_.features().save(sequence.cached, *tile, terms, plan.batch, plan.leases);
+    cache_.features().save(sequence.cached, *tile, terms, plan.batch);
   }
   return sizer_.share(piece) * patches(*tile);
 }
@@ -80,7 +80,7 @@ int EncoderScheduler::secure_features(Plan& plan, const Sequence& sequence, int 
   const TokenIndex start = sequence.computed();
   for (const TileSpan& tile : sequence.cached.tiles_in({start, start + count})) {
     if (cache_.features().lease(key_of(sequence.cached, tile), plan.leases)) continue;
-    if (is_in_workspace(sequence, tile) && is_finished() && (plan.uses_encoder || !is_in_use_)) continue;
+    if (is_in_workspace(sequence, tile) && is_finished()) continue;
     return std::max(tile.tokens.begin - start, 0);
   }
   return count;
@@ -105,7 +105,6 @@ void EncoderScheduler::add_features(Plan& plan, const Sequence& sequence) {
 }
 
 void EncoderScheduler::commit(Plan& plan) {
-  if (plan.uses_encoder) is_in_use_ = false;
   if (!plan.batch.piece) return;
   plan.encoding = nullptr;
   plan.batch.piece->tile.image.reset();

@@ -7,6 +7,8 @@ namespace quire {
 
 /// Decides who has the image encoder, and where each row's features come from: the pool, or the encoder's workspace. A
 /// sequence that has reached a tile without features spends its turns on the encoder.
+///
+/// No step may be planned while one that uses the workspace is in flight.
 class EncoderScheduler {
  public:
   EncoderScheduler(KvCache& cache, const Vision& vision, const StepSizer& sizer, const std::vector<Sequence*>& running)
@@ -62,7 +64,6 @@ class EncoderScheduler {
   const StepSizer& sizer_;
   const std::vector<Sequence*>& running_;
   Workspace workspace_;
-  bool is_in_use_ = false;  ///< By a step that is planned or in flight.
   std::uint64_t last_arrival_ = 0;
   std::uint64_t encoded_tiles_ = 0;
 };

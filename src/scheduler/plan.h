@@ -9,13 +9,20 @@ namespace quire {
 /// One step, from a fixed ring.
 struct Plan {
   Batch batch;
-  std::vector<Sequence*> sequences;  ///< For each entry; null once it has been preempted or removed.
-  std::vector<PageLease> leases;
-  Sequence* encoding = nullptr;  ///< The one whose turn the piece took, until it is preempted or removed.
-  int drafted = 0;               ///< Rows that are draft tokens.
-  bool uses_encoder = false;     ///< It writes or reads the encoder's workspace.
-  bool has_prompts = false;      ///< Among its rows.
-  bool in_flight = false;
+  std::vector<Sequence*> sequences;  ///< For each entry; null once it has been removed.
+  std::vector<PageLease> leases;     ///< On the features that it reads.
+  Sequence* encoding = nullptr;      ///< The one whose turn the piece took, until it is removed.
+  int drafted = 0;                   ///< Rows that are draft tokens.
+  bool uses_encoder = false;         ///< It writes or reads the encoder's workspace.
+  bool has_prompts = false;          ///< Among its rows.
+
+  /// Empties it and keeps its memory.
+  void clear() {
+    batch.clear();
+    sequences.clear();
+    drafted = 0;
+    uses_encoder = has_prompts = false;
+  }
 };
 
 }  // namespace quire

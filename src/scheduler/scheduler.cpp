@@ -20,7 +20,10 @@ TokenIndex expect_fork(Sequence& leader, const Sequence& follower) {
 }  // namespace
 
 Scheduler::Scheduler(KvCache& cache, const SchedulerLimits& limits, Vision vision)
-    : cache_(cache), limits_(limits), vision_(std::move(vision)), ring_(limits.steps_in_flight) {}
+    : cache_(cache), limits_(limits), vision_(std::move(vision)), ring_(limits.steps_in_flight) {
+  check(ring_.size() == 1 || ring_.size() == 2, "one or two steps are in flight");
+  for (int slot = limits.sequences; slot-- > 0;) free_slots_.emplace_back(slot);
+}
 
 std::optional<double> Scheduler::seconds_for(const Sequence& sequence, TokenRange tokens) const {
   const double seconds = sizer_.seconds(tokens);
@@ -80,57 +83,79 @@ void Scheduler::retire(TenantId tenant) {
 }
 
 Plan* Scheduler::schedule() {
-  const auto plan = std::ranges::find(ring_, false, &Plan::in_flight);
-  if (plan == ring_.end()) return nullptr;
-  plan->batch.clear();
-  plan->sequences.clear();
-  plan->drafted = 0;
-  plan->uses_encoder = false;
-  plan->has_prompts = false;
-  plan->in_flight = true;
+  if (steps_in_flight_ == ring_.size() || !prepare()) return nullptr;
+  Plan& plan = ring_[(oldest_ + steps_in_flight_) % ring_.size()];
+  plan.clear();
+  cache_.pool().begin_step();
+  add_streams(plan);
+  add_prompts(plan);
+  if (plan.sequences.empty() && !plan.batch.piece) {
+    cache_.pool().cancel_step();
+    return nullptr;
+  }
+  ++steps_in_flight_;
+  return &plan;
+}
 
+bool Scheduler::prepare() {
+  const bool is_ahead = oldest() != nullptr;
+  if (is_ahead && !can_be_overlapped(*oldest())) return false;
   for (Sequence* sequence : running_) {
-    const bool is_written = sequence->in_flight_ || sequence->fetch.is_restoring();
+    const bool is_written = sequence->cached.is_in_flight() || sequence->fetch.is_restoring();
     if (!is_written) cache_.catch_up(sequence->cached, sequence->logits_from);
   }
-  admit();
-  transfers_.schedule();
-  make_room();
+  if (!admit() || (!transfers_.schedule() && is_ahead)) return false;
+  if (!is_ahead) make_room();
   streams_.clear();
   prompts_.clear();
   for (Sequence* sequence : running_) {
     if (!sequence->is_ready()) continue;
     if (!sequence->decoding()) {
       prompts_.push_back(sequence);
-    } else if (grow(*sequence, 1) == 1) {
+    } else if (is_ahead || grow(*sequence, 1) == 1) {
       streams_.push_back(sequence);
     }
   }
-  add_streams(*plan);
-  add_prompts(*plan);
-
-  plan->in_flight = !plan->sequences.empty() || plan->batch.piece;
-  return plan->in_flight ? &*plan : nullptr;
+  return !is_ahead || (!draft_sizer_.is_worth_waiting(streams_, rows_for_drafts()) && make_room_ahead());
 }
 
-void Scheduler::commit(Plan& plan, const StepTiming& timing) {
+bool Scheduler::can_be_overlapped(const Plan& plan) const {
+  const auto must_wait = [](const Sequence* sequence) {
+    if (sequence == nullptr) return false;
+    const TokenIndex stop = TransferScheduler::next_stop(*sequence);
+    return (stop == sequence->scheduled() && stop < sequence->end()) ||
+           !sequence->cached.tiles_in({sequence->computed(), sequence->end()}).empty();
+  };
+  return plan.drafted == 0 && !plan.uses_encoder && std::ranges::none_of(plan.sequences, must_wait);
+}
+
+void Scheduler::commit(const StepTiming& timing, Duration host_time) {
+  check(steps_in_flight_ > 0, "a step is committed once");
+  Plan& plan = *oldest();
   for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
     Sequence* sequence = plan.sequences[entry];
     if (sequence == nullptr) continue;
     const TokenIndex known = plan.batch.entries[entry].tokens.end - sequence->drafted_;
+    check(known <= sequence->end(), "a row is committed only if its token is the sequence's");
     const int accepted = std::clamp(sequence->end() - 1 - known, 0, sequence->drafted_);
     drafted_tokens_ += sequence->drafted_;
     accepted_tokens_ += accepted;
     cache_.commit(sequence->cached, known + accepted);
     sequence->logits_from = std::max(sequence->logits_from, sequence->computed());
-    sequence->in_flight_ = false;
   }
   encoder_.commit(plan);
   plan.leases.clear();
-  plan.in_flight = false;
+  cache_.pool().retire_step();
+  oldest_ = (oldest_ + 1) % ring_.size();
+  --steps_in_flight_;
+  learn(plan, timing, host_time);
+}
+
+void Scheduler::learn(const Plan& plan, const StepTiming& timing, Duration host_time) {
   StepTiming undrafted = timing;
   if (!plan.has_prompts && !plan.batch.piece) {
     draft_sizer_.observe(plan.batch.rows(), to_seconds(timing.total));
+    if (ring_.size() > 1) draft_sizer_.observe_host(to_seconds(host_time));
     const std::chrono::duration<double> drafts(plan.drafted * draft_sizer_.seconds_per_row());
     undrafted.total = std::max(timing.total - std::chrono::duration_cast<Duration>(drafts),
                                timing.total * (plan.batch.rows() - plan.drafted) / plan.batch.rows());
@@ -160,9 +185,9 @@ Sequence* Scheduler::weakest(const Eligible& eligible) const {
 }
 
 /// Nobody passes the first in line, or a large request might never find room.
-void Scheduler::admit() {
+bool Scheduler::admit() {
   while (Sequence* candidate = waiting_.next()) {
-    if (running() < limits_.sequences && fits(*candidate)) {
+    if (!free_slots_.empty() && fits(*candidate)) {
       start_running(*candidate);
       continue;
     }
@@ -171,16 +196,24 @@ void Scheduler::admit() {
       if (other.tenant() == candidate->tenant()) return other.cached.priority > candidate->cached.priority;
       return waiting_.running(other) > waiting_.running(*candidate) + 1;
     });
-    // Leased blocks are about to come free anyway.
-    if (displaced == nullptr || cache_.pool().usage().leased > 0) return;
+    // Leased blocks are about to come free, and so are second states once no step is in flight.
+    std::size_t coming = cache_.pool().usage().leased;
+    if (oldest() != nullptr) {
+      for (const Sequence* other : running_) coming += cache_.states().second_blocks(other->cached);
+      return displaced == nullptr && (free_slots_.empty() || coming == 0 || !fits(*candidate, coming));
+    }
+    if (displaced == nullptr || coming > 0) break;
     preempt(*displaced);
   }
+  return true;
 }
 
 void Scheduler::start_running(Sequence& sequence) {
   waiting_.remove(sequence);
   waiting_.count_running(sequence, 1);
   sequence.state_ = Sequence::State::running;
+  sequence.cached.slot = free_slots_.back();
+  free_slots_.pop_back();
   cache_.attach(sequence.cached, sequence.logits_from);
 
   // Recurrent state can be shared only where it was saved, so sequences with one prefix must agree on that beforehand.
@@ -199,12 +232,12 @@ void Scheduler::start_running(Sequence& sequence) {
 }
 
 /// Room is promised for the tokens that sequences have, never for those that they might generate.
-bool Scheduler::fits(const Sequence& candidate) {
+bool Scheduler::fits(const Sequence& candidate, std::size_t more_blocks) {
   if (running_.empty()) return true;
   std::size_t needed = cache_.missing_blocks(candidate.cached);
   for (const Sequence* sequence : running_) needed += cache_.missing_blocks(sequence->cached);
   const std::size_t available =
-      cache_.allocator().available_blocks(candidate.cached, waiting_.eviction_right(candidate));
+      cache_.allocator().available_blocks(candidate.cached, waiting_.eviction_right(candidate)) + more_blocks;
   return needed <= available || needed <= available + cache_.match(candidate.cached, candidate.logits_from).held_blocks;
 }
 
@@ -225,10 +258,29 @@ void Scheduler::make_room() {
   }
 }
 
+bool Scheduler::make_room_ahead() {
+  // Asking first keeps a sequence from taking over a checkpoint for want of blocks that are about to come free.
+  const auto has_room = [&](Sequence* sequence) {
+    if (!sequence->is_ready()) return true;
+    const std::size_t needed = cache_.blocks_for_next_token(sequence->cached);
+    const Evict evict = waiting_.eviction_right(*sequence);
+    return needed == 0 ||
+           (needed <= cache_.allocator().available_blocks(sequence->cached, evict) && grow(*sequence, 1) == 1);
+  };
+  const auto has_state = [&](Sequence* sequence) {
+    return !sequence->is_ready() || !sequence->cached.is_in_flight() ||
+           cache_.states().reserve_second(sequence->cached);
+  };
+  return std::ranges::all_of(running_, has_room) && std::ranges::all_of(running_, has_state);
+}
+
+/// A prompt's rows are never wasted, so drafts do not compete with them.
+int Scheduler::rows_for_drafts() const {
+  return prompts_.empty() ? std::min(limits_.outputs, limits_.rows()) - static_cast<int>(streams_.size()) : 0;
+}
+
 void Scheduler::add_streams(Plan& plan) {
-  // A prompt's rows are never wasted, so drafts do not compete with them.
-  const int spare_rows = std::min(limits_.outputs, limits_.rows()) - static_cast<int>(streams_.size());
-  const std::span<const int> counts = draft_sizer_.choose(streams_, prompts_.empty() ? spare_rows : 0);
+  const std::span<const int> counts = draft_sizer_.choose(streams_, oldest() == nullptr ? rows_for_drafts() : 0);
   for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
     Sequence& sequence = *streams_[stream];
     add_entry(plan, sequence, 1 + cache_.grow_for_draft(sequence.cached, counts[stream]));
@@ -255,12 +307,13 @@ void Scheduler::add_prompts(Plan& plan) {
 }
 
 void Scheduler::add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget) {
-  if (sequence.in_flight_) return;
+  if (std::ranges::count(plan.sequences, &sequence) > 0) return;
   if (const std::optional<double> patches = encoder_.add_piece(plan, sequence, budget))
     count_served(sequence, *patches);
   const int outputs_left = limits_.outputs - static_cast<int>(plan.batch.output_rows.size());
-  const TokenRange wanted{sequence.computed(),
-                          std::min(TransferScheduler::next_stop(sequence), sequence.logits_from + outputs_left)};
+  const TokenIndex first_output = std::max(sequence.logits_from, sequence.scheduled());
+  const TokenRange wanted{sequence.scheduled(),
+                          std::min(TransferScheduler::next_stop(sequence), first_output + outputs_left)};
   if (wanted.empty() || budget.spent()) return;
 
   const std::ptrdiff_t leases = std::ssize(plan.leases);
@@ -283,7 +336,7 @@ void Scheduler::count_served(const Sequence& sequence, double tokens) {
 }
 
 bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
-  const TokenIndex next = sequence.computed();
+  const TokenIndex next = sequence.scheduled();
   if (!cache_.reuses() || next >= sequence.logits_from) return false;
   const auto serves = [&](const Sequence* other, TokenRange tokens) {
     if (other == nullptr || other == &sequence || other->cached.scope != sequence.cached.scope || tokens.end <= next)
@@ -294,8 +347,8 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
     return gain <= std::min(sequence.logits_from, other->end()) &&
            std::ranges::equal(sequence.cached.tokens_before(gain), other->cached.tokens_before(gain));
   };
-  for (const Plan& plan : ring_) {
-    if (!plan.in_flight) continue;
+  for (std::size_t step = 0; step <= steps_in_flight_; ++step) {
+    const Plan& plan = ring_[(oldest_ + step) % ring_.size()];
     for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
       if (serves(plan.sequences[entry], plan.batch.entries[entry].tokens)) return true;
     }
@@ -307,18 +360,22 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
 
 void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
   Batch& batch = plan.batch;
-  cache_.describe(sequence.cached, count, waiting_.eviction_right(sequence), batch, plan.leases);
+  const bool awaits_token = sequence.awaits_token();
+  const auto token_at = [&](TokenIndex index) {
+    if (awaits_token) return kLastSampled;
+    if (index >= sequence.end()) return sequence.draft.tokens[index - sequence.end()];
+    const TokenId token = sequence.cached.tokens[index.value()];
+    return is_tile_name(token) ? vision_.token : token;
+  };
+  cache_.describe(sequence.cached, count, waiting_.eviction_right(sequence), batch);
   const TokenRange tokens = batch.entries.back().tokens;
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
-    const TokenId token =
-        index < sequence.end() ? sequence.cached.tokens[index.value()] : sequence.draft.tokens[index - sequence.end()];
-    batch.tokens.push_back(is_tile_name(token) ? vision_.token : token);
+    batch.tokens.push_back(token_at(index));
     batch.positions.push_back(place_of(sequence, index));
   }
   plan.sequences.push_back(&sequence);
-  sequence.in_flight_ = true;
-  sequence.drafted_ = TokenRange{sequence.end(), tokens.end}.size();
+  sequence.drafted_ = awaits_token ? 0 : TokenRange{sequence.end(), tokens.end}.size();
   plan.drafted += sequence.drafted_;
 }
 
@@ -343,13 +400,12 @@ void Scheduler::preempt(Sequence& sequence) {
 }
 
 void Scheduler::stop_running(Sequence& sequence) {
-  if (std::exchange(sequence.in_flight_, false)) {
-    for (Plan& plan : ring_) std::ranges::replace(plan.sequences, &sequence, nullptr);
-  }
   for (Plan& plan : ring_) {
+    std::ranges::replace(plan.sequences, &sequence, nullptr);
     if (plan.encoding == &sequence) plan.encoding = nullptr;
   }
   std::erase(running_, &sequence);
+  free_slots_.push_back(sequence.slot());
   waiting_.count_running(sequence, -1);
   transfers_.stop(sequence);
   cache_.release(sequence.cached);

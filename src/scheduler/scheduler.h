@@ -10,17 +10,26 @@
 namespace quire {
 
 struct SchedulerLimits {
-  int sequences = 1;      ///< Running at once.
-  int prompt_tokens = 1;  ///< In one step, beside a token for each stream.
-  int outputs = 1;        ///< Rows of logits in one step. At least `sequences`.
-  int steps_in_flight = 1;
+  int sequences = 1;        ///< Running at once.
+  int prompt_tokens = 1;    ///< In one step, beside a token for each stream.
+  int outputs = 1;          ///< Rows of logits in one step. At least `sequences`.
+  int steps_in_flight = 1;  ///< 1 or 2.
 
   int rows() const { return sequences + prompt_tokens; }
+
+  /// For the cache.
+  PageTableLayout::Limits tables(std::size_t pool_blocks, int context) const {
+    return {pool_blocks, sequences, context, rows()};
+  }
 };
 
 /// Decides what each step computes. There are no phases: a sequence has tokens known and tokens computed, and a step
 /// spends its budget on the gaps, decodes first. With no prompt to compute, it may try drafts. Integers only, and not
 /// thread-safe.
+///
+/// With two steps in flight, the second is planned ahead: it takes the sequences of the first further, before their
+/// tokens are known. That is all or nothing, so that the batch never splits in halves. The first finishes alone if it
+/// has drafts or encoder work, if drafts would pay, or if anybody cannot go on or has to be preempted.
 ///
 /// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`).
 class Scheduler {
@@ -42,10 +51,10 @@ class Scheduler {
 
   void add(Sequence& sequence);
 
-  /// At any time, even with a step in flight.
+  /// At any time, even with steps in flight. Their rows for it are wasted, and never committed.
   void remove(Sequence& sequence);
 
-  /// A stalled sequence is not computed, and is the first to give up its place. It must have been in the last commit.
+  /// A stalled sequence joins no more steps, and is the first to give up its place. It must be running.
   void stall(Sequence& sequence);
   void resume(Sequence& sequence);
 
@@ -55,25 +64,43 @@ class Scheduler {
   /// Readies the number of a tenant that has no sequence, and nothing in the cache, for another tenant.
   void retire(TenantId tenant);
 
-  /// The next step, or null if nothing can be done before a commit or another change.
+  /// The next step, or null if nothing can be done before a commit or another change. Each must reach the device, in
+  /// order, since later ones rely on its table edits.
   Plan* schedule();
 
-  /// Records that a step has retired; steps may retire in any order. The plan stays readable until the next `schedule`.
-  /// Before then, each of its sequences that has no gap left must be given its next token or be removed.
+  /// The oldest step in flight, or null.
+  Plan* oldest() { return steps_in_flight_ > 0 ? &ring_[oldest_] : nullptr; }
+
+  /// Records that the oldest step has retired. Its plan stays readable until the next `schedule`. Before then, each of
+  /// its sequences whose tokens are all computed must be given its next one, and any that has ended must be removed.
+  /// `host_time` is what the host spends on a step, apart from waiting for the device.
   ///
   /// One with drafted rows is given its tokens before the commit: that of its first row, and that of each next row for
   /// as long as the draft was right. Only those rows are committed.
-  void commit(Plan& plan, const StepTiming& timing);
+  void commit(const StepTiming& timing, Duration host_time = {});
 
  private:
-  void admit();
-  bool fits(const Sequence& candidate);
+  /// Brings the running sequences up to date, and sorts the ready ones into `streams_` and `prompts_`, each with room
+  /// for a token. Gives false if the step in flight must finish first.
+  bool prepare();
+
+  /// Whether what the step in flight does allows another to be planned.
+  bool can_be_overlapped(const Plan& plan) const;
+
+  /// Gives false if the step in flight keeps the first in line waiting.
+  bool admit();
+  bool fits(const Sequence& candidate, std::size_t more_blocks = 0);
   void start_running(Sequence& sequence);
 
   void make_room();
+
+  /// The same with a step in flight, without preempting. Gives false if anybody lacks room.
+  bool make_room_ahead();
+
   int grow(Sequence& sequence, int count) {
     return cache_.grow(sequence.cached, count, waiting_.eviction_right(sequence));
   }
+  int rows_for_drafts() const;
   void add_streams(Plan& plan);
   void add_prompts(Plan& plan);
   void add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
@@ -87,6 +114,9 @@ class Scheduler {
   /// The running sequence that gives way first, among those that `eligible` accepts.
   template <typename Eligible>
   Sequence* weakest(const Eligible& eligible) const;
+
+  /// Tells the sizers what a step took.
+  void learn(const Plan& plan, const StepTiming& timing, Duration host_time);
 
   void preempt(Sequence& sequence);
   void stop_running(Sequence& sequence);
@@ -106,7 +136,10 @@ class Scheduler {
   TransferScheduler transfers_{cache_, waiting_, running_};
   std::vector<Sequence*> streams_;
   std::vector<Sequence*> prompts_;
+  std::vector<SequenceSlot> free_slots_;
   std::vector<Plan> ring_;
+  std::size_t oldest_ = 0;
+  std::size_t steps_in_flight_ = 0;
   std::uint64_t arrivals_ = 0;
   std::uint64_t preemptions_ = 0;
   std::uint64_t drafted_tokens_ = 0;

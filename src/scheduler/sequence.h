@@ -35,6 +35,9 @@ class Sequence {
   /// not cached, so reuse ends here.
   TokenIndex logits_from;
 
+  /// It never has more tokens than this, so nothing is planned ahead of a step that takes it there.
+  TokenIndex max_end{kUnlimited};
+
   /// What may follow its last token. A step may compute some of it too, as further rows with logits.
   Draft draft;
 
@@ -47,20 +50,26 @@ class Sequence {
   TenantId tenant() const { return cached.scope.tenant; }
   TokenIndex end() const { return cached.end(); }
   TokenIndex computed() const { return cached.computed(); }
+  TokenIndex scheduled() const { return cached.scheduled(); }
 
-  /// Tokens that are known and not yet computed.
-  int gap() const { return end() - computed(); }
+  /// While it runs. It may get another after a preemption, and others may have had it meanwhile.
+  SequenceSlot slot() const { return cached.slot; }
 
-  /// Whether all that it lacks is the token that it has just generated.
-  bool decoding() const { return gap() == 1 && end() > TokenIndex(cached.prompt_length); }
+  /// Whether its next row's token is the one that a step in flight will draw.
+  bool awaits_token() const { return cached.is_in_flight() && scheduled() >= end(); }
+
+  /// Whether its next row's token is the latest of its reply.
+  bool decoding() const {
+    return awaits_token() || (scheduled() + 1 == end() && end() > TokenIndex(cached.prompt_length));
+  }
 
   bool is_running() const { return state_ == State::running; }
 
   /// Whether a running sequence waits for its reader or for a tier.
   bool is_blocked() const { return stalled_ || fetch.is_open(); }
 
-  /// Whether a step could compute a running sequence.
-  bool is_ready() const { return !in_flight_ && !is_blocked(); }
+  /// Whether the next step could compute a running sequence.
+  bool is_ready() const { return !is_blocked() && !(awaits_token() && end() + 1 >= max_end); }
 
   /// Its number in the order of arrival.
   std::uint64_t arrival() const { return arrival_; }
@@ -80,7 +89,6 @@ class Sequence {
 
   State state_ = State::outside;
   bool stalled_ = false;
-  bool in_flight_ = false;
   int drafted_ = 0;  ///< Rows of the step in flight.
   std::uint64_t arrival_ = 0;
   std::vector<int> shifts_;  ///< A token's position less its index, after each number of tiles.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "spec/sampling.h"
 #include "spec/step.h"
 
 namespace quire {

@@ -34,13 +34,18 @@ void TransferScheduler::stop(Sequence& sequence) {
   cache_.write_back().finish(sequence.cached);
 }
 
-void TransferScheduler::schedule() {
+bool TransferScheduler::schedule() {
+  bool has_room = true;
   auto under_way = std::ranges::count_if(running_, [](const Sequence* other) { return other->fetch.is_restoring(); });
   for (Sequence* sequence : running_) {
     if (sequence->fetch.stage_ != Stage::found) continue;
     if (sequence->fetch.end_ <= sequence->computed()) {
       abandon(*sequence);
     } else if (under_way < kMostRestores && !restored_elsewhere(*sequence)) {
+      if (waits_for_room(*sequence)) {
+        has_room = false;
+        continue;
+      }
       start_restore(*sequence);
       if (sequence->fetch.is_restoring()) ++under_way;
     }
@@ -48,8 +53,11 @@ void TransferScheduler::schedule() {
   for (Sequence* sequence : running_) {
     const bool is_due = sequence->hands_over && !sequence->offer && sequence->computed() > TokenIndex(0) &&
                         sequence->computed().value() == sequence->cached.prompt_length - 1;
-    if (is_due && sequence->is_ready()) sequence->offer = cache_.exchange().offer(sequence->cached);
+    if (is_due && !sequence->is_blocked() && !sequence->cached.is_in_flight()) {
+      sequence->offer = cache_.exchange().offer(sequence->cached);
+    }
   }
+  return has_room;
 }
 
 TokenIndex TransferScheduler::next_stop(const Sequence& sequence) {
@@ -57,11 +65,16 @@ TokenIndex TransferScheduler::next_stop(const Sequence& sequence) {
   return sequence.hands_over && !sequence.offer && sequence.computed() < last_token ? last_token : sequence.end();
 }
 
+/// Leased blocks are about to come free. With a step in flight, the sequence's own would be among them.
+bool TransferScheduler::waits_for_room(const Sequence& sequence) const {
+  const std::size_t available = cache_.allocator().available_blocks(sequence.cached, waiting_.eviction_right(sequence));
+  if (cache_.pool().has_step_in_flight()) return cache_.layout().peak_blocks(sequence.end().value()) > available;
+  return cache_.pool().usage().leased > 0 && cache_.missing_blocks(sequence.cached) > available;
+}
+
 void TransferScheduler::start_restore(Sequence& sequence) {
   CachedSequence& cached = sequence.cached;
   const Evict evict = waiting_.eviction_right(sequence);
-  const bool lacks_room = cache_.missing_blocks(cached) > cache_.allocator().available_blocks(cached, evict);
-  if (lacks_room && cache_.pool().usage().leased > 0) return;  // Leased blocks are about to come free.
   if (std::optional<Restore> restore = cache_.exchange().begin_restore(cached, sequence.fetch.end_, evict)) {
     sequence.fetch.stage_ = Stage::restoring;
     fetcher_->restore(sequence, *std::move(restore));

@@ -39,8 +39,8 @@ class TransferScheduler {
   void start(Sequence& sequence);
   void stop(Sequence& sequence);
 
-  /// Before a step: starts the restores and makes the offers that are due.
-  void schedule();
+  /// Before a step: starts the restores and makes the offers that are due. Gives false if a restore waits for room.
+  bool schedule();
 
   /// Where a sequence must stop for its offer to be made, or else its end.
   static TokenIndex next_stop(const Sequence& sequence);
@@ -48,6 +48,7 @@ class TransferScheduler {
  private:
   using Stage = FetchProgress::Stage;
 
+  bool waits_for_room(const Sequence& sequence) const;
   void start_restore(Sequence& sequence);
 
   /// Whether a restore that has begun brings some of what this sequence lacks.
