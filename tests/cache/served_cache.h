@@ -23,7 +23,7 @@ class Cache {
  public:
   explicit Cache(std::size_t blocks, const std::vector<LayerState>& layers = {{1, 16}}, KvBound bound = {},
                  const std::vector<RecurrentState>& recurrent = {})
-      : cache(KvLayout::plan(layers, 16, bound, recurrent), blocks, true) {}
+      : cache(KvLayout::plan(layers, 16, bound, recurrent), {blocks, 1, 1 << 22, kPageTokens}, true) {}
 
   struct Owner {
     int tenant = 0;
@@ -42,9 +42,10 @@ class Cache {
           cache.grow(sequence, std::min(sequence.end() - sequence.computed(), kPageTokens), Evict::anything);
       if (count == 0) throw std::logic_error("a sequence is stuck");
       Batch batch;
-      std::vector<PageLease> leases;
-      cache.describe(sequence, count, Evict::anything, batch, leases);
+      cache.pool().begin_step();
+      cache.describe(sequence, count, Evict::anything, batch);
       cache.commit(sequence, sequence.computed() + count);
+      cache.pool().retire_step();
     }
     cache.release(sequence);
     return sequence.reused_tokens();

@@ -106,8 +106,8 @@ TEST(Encoding, RequestsThatArriveTogetherEncodeAndComputeTheirImageOnce) {
 TEST(Encoding, ASecondQuestionResumesRightAfterEachImage) {
   Machine machine = hybrid(2000);
   machine.finish(machine.add({.prompt = 40, .tiles = {1, 2}}));
-  EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .tiles = {1, 2}})).sequence.cached.reused_tokens(), 64 + 1 + 64);
-  EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .tiles = {1, 3}})).sequence.cached.reused_tokens(), 64);
+  EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .tiles = {1, 2}})).reused_tokens(), 64 + 1 + 64);
+  EXPECT_EQ(machine.finish(machine.add({.prompt = 40, .tiles = {1, 3}})).reused_tokens(), 64);
 }
 
 TEST(Features, AreNotNeededInsideACachedPrefix) {
@@ -124,7 +124,7 @@ TEST(Features, OutlastTheKeysThatAreCheaperToComputeAgain) {
   machine.finish(machine.add({.tiles = {1}}));
   machine.finish(machine.add({.tiles = {2}}));
   for (int filler = 0; filler < 10; ++filler) machine.finish(machine.add({120}));
-  EXPECT_EQ(machine.finish(machine.add({.tiles = {1}})).sequence.cached.reused_tokens(), 0);
+  EXPECT_EQ(machine.finish(machine.add({.tiles = {1}})).reused_tokens(), 0);
   EXPECT_EQ(machine.scheduler.encoder().encoded_tiles(), 2);
 }
 

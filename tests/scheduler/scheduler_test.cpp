@@ -213,43 +213,43 @@ TEST(RecurrentScheduler, CheckpointsDoNotCutAStepShort) {
 }
 
 TEST(RecurrentScheduler, AStateThatAStepIsWritingIsNeitherReusedNorKept) {
-  Machine machine = hybrid(100, 8, 2);
+  Machine machine = hybrid(100);
   Client& cancelled = machine.add({20, 5});
   machine.step();
   const std::size_t checkpoints = machine.cache.states().checkpoints();
-  Plan& late = *machine.scheduler.schedule();
+  machine.scheduler.schedule();
   machine.scheduler.remove(cancelled.sequence);
   EXPECT_EQ(machine.cache.pool().usage().leased, 20 + 1);
-  machine.scheduler.commit(late, {});
+  machine.scheduler.commit({});
   EXPECT_EQ(machine.cache.states().checkpoints(), checkpoints);
 }
 
 /// Failure 5.
 TEST(Scheduler, BlocksOfACancelledRequestAreNotReusedWhileItsStepIsInFlight) {
   Machine machine(2, 8, 2);
+  FakeDevice device(machine.cache.layout(), machine.limits.tables(2, Machine::kContext));
+  machine.cache.pool().set_probe({[&](std::span<const BlockId> blocks) { device.poison(blocks); }});
+  const auto run = [&](const Batch& batch, std::uint64_t frees_before) {
+    std::vector<std::uint64_t> outputs(batch.rows());
+    device.start(batch, 0, frees_before);
+    device.run(batch, batch.entries[0], 1, outputs);
+    machine.scheduler.commit({});
+    return outputs;
+  };
   Client& cancelled = machine.add({20});
-  Plan& late = *machine.scheduler.schedule();
-  const Batch frozen = late.batch;
+  const Plan& late = *machine.scheduler.schedule();
   machine.scheduler.remove(cancelled.sequence);
   EXPECT_EQ(machine.cache.pool().usage().leased, 1);
 
+  // The survivor takes over the slot, but not the block.
   Client& survivor = machine.add({20, 5});
-  Plan& prompt = *machine.scheduler.schedule();
-  FakeDevice device(machine.cache.layout(), 2);
-  device.run(prompt.batch, prompt.batch.entries[0], 1);
-  machine.scheduler.commit(prompt, {});
-
-  // Only now does the cancelled request's work reach memory, through tables that nothing has touched.
-  EXPECT_EQ(late.batch.blocks, frozen.blocks);
-  EXPECT_EQ(late.batch.tokens, frozen.tokens);
-  device.run(late.batch, late.batch.entries[0], 1);
-  machine.scheduler.commit(late, {});
+  const Plan& prompt = *machine.scheduler.schedule();
+  EXPECT_EQ(prompt.batch.entries[0].slot, late.batch.entries[0].slot);
+  EXPECT_EQ(machine.cache.pool().usage().free, 0);
+  EXPECT_EQ(run(late.batch, 0), device.expected(cancelled.sequence.cached.tokens, 1));
   EXPECT_EQ(machine.cache.pool().usage().free, 1);
-
-  survivor.sequence.cached.tokens.push_back(7);
-  const Plan& decode = *machine.scheduler.schedule();
-  EXPECT_EQ(device.run(decode.batch, decode.batch.entries[0], 1).back(),
-            device.expected(survivor.sequence.cached.tokens, 1).back());
+  EXPECT_EQ(run(prompt.batch, 0), device.expected(survivor.sequence.cached.tokens, 1));
+  machine.cache.pool().set_probe({});
 }
 
 }  // namespace

@@ -14,10 +14,6 @@ namespace {
 
 constexpr int kTenants = 3;
 
-void require(bool holds, const char* what) {
-  if (!holds) throw std::logic_error(what);
-}
-
 struct Client {
   Sequence sequence;
   CachedSequence& cached = sequence.cached;
@@ -44,8 +40,8 @@ struct Flight {
   Plan* plan;
   std::vector<std::uint64_t> owners;  ///< [entries]
   std::uint64_t piece_owner = 0;
-  bool started = false;
-  std::vector<std::vector<std::uint64_t>> outputs;  ///< For the entries that have run so far.
+  std::uint64_t frees = 0;
+  std::vector<std::uint64_t> outputs;
 };
 
 class Simulation {
@@ -53,10 +49,11 @@ class Simulation {
   explicit Simulation(unsigned seed)
       : dice_(seed),
         world_(World::roll(dice_)),
-        device_(world_.layout, world_.blocks, world_.recurrent, world_.vision),
-        cache_(world_.layout, world_.blocks, world_.reuse,
+        device_(world_.layout, world_.tables(), world_.vision),
+        cache_(world_.layout, world_.tables(), world_.reuse,
                world_.vision.feature_page_blocks(world_.layout.block_bytes)),
         scheduler_(cache_, world_.limits, world_.vision) {
+    cache_.pool().set_probe({[this](auto blocks) { device_.poison(blocks); }});
     if (world_.has_tier) tier_.emplace(FakeTier::Parts{dice_, device_, cache_, scheduler_, report_});
   }
 
@@ -71,8 +68,10 @@ class Simulation {
           (clients_.empty() || dice_.one_in(20)))
         arrive();
       disturb();
-      submit();
-      audit();
+      if (flights_.empty()) submit();
+      if (tier_) tier_->advance();
+      if (!flights_.empty()) submit();
+      disturb();
       advance();
       if (tier_) tier_->advance();
       audit();
@@ -148,6 +147,7 @@ class Simulation {
     client.first_output = dice_.one_in(10) ? 0 : client.cached.prompt_length - 1;
     client.sequence.logits_from = TokenIndex(client.first_output);
     client.length = std::min(client.cached.prompt_length + dice_.one_of({0, 1, 5, 33, 70}), world_.context);
+    client.sequence.max_end = TokenIndex(dice_.one_in(2) ? client.length : world_.context);
     for (const Conversation& earlier : history_) {
       if (!world_.roomy || !world_.reuse || earlier.scope != client.cached.scope) continue;
       const auto shared =
@@ -192,6 +192,7 @@ class Simulation {
     require(plan->batch.rows() <= world_.limits.rows() && std::ssize(plan->batch.output_rows) <= world_.limits.outputs,
             "a step overflows its buffers");
     Flight& flight = flights_.emplace_back(Flight{plan});
+    flight.frees = device_.frees();
     for (const Sequence* sequence : plan->sequences) {
       flight.owners.push_back(client_of(*sequence).owner);
     }
@@ -220,25 +221,29 @@ class Simulation {
 
   /// Lets any one step do some more of its work, and perhaps retire.
   void advance() {
-    if (flights_.empty() || dice_.one_in(4)) return;
-    const auto flight = flights_.begin() + dice_.below(static_cast<int>(flights_.size()));
-    const Batch& batch = flight->plan->batch;
-    if (!std::exchange(flight->started, true)) device_.start(batch, flight->piece_owner);
-    for (std::size_t entry = flight->outputs.size(); entry < batch.entries.size(); ++entry) {
-      if (dice_.one_in(6)) return;
-      flight->outputs.push_back(device_.run(batch, batch.entries[entry], flight->owners[entry]));
+    if (flights_.empty()) return;
+    Flight& flight = flights_.front();
+    Batch& batch = flight.plan->batch;
+    device_.start(batch, flight.piece_owner, flight.frees);
+    flight.outputs.resize(batch.rows());
+    for (std::size_t index = 0; index < batch.entries.size(); ++index) {
+      const BatchEntry& entry = batch.entries[index];
+      TokenId& last = last_sampled_[entry.slot.value()];
+      if (batch.tokens[entry.first_row] == kLastSampled) batch.tokens[entry.first_row] = last;
+      device_.run(batch, entry, flight.owners[index], flight.outputs);
+      last = flight.outputs[entry.first_row + entry.tokens.size() - 1] % world_.vocabulary;
     }
-    retire(*flight);
-    flights_.erase(flight);
+    retire(flight);
+    flights_.erase(flights_.begin());
   }
 
-  void retire(const Flight& flight) {
+  void retire(Flight& flight) {
     Plan& plan = *flight.plan;
     Batch& batch = plan.batch;
     // A step that faults leaves rubbish where it should have written, and its requests end.
     if (dice_.one_in(1000)) {
       for (std::size_t entry = 0; entry < batch.entries.size(); ++entry) {
-        device_.run(batch, batch.entries[entry], 0);
+        device_.run(batch, batch.entries[entry], 0, flight.outputs);
         if (plan.sequences[entry] != nullptr) finish(client_of(*plan.sequences[entry]));
       }
     }
@@ -248,7 +253,7 @@ class Simulation {
     const auto microseconds = [&](int most) { return std::chrono::microseconds(dice_.below(most)); };
     const Duration encoder = batch.piece ? batch.piece->count * microseconds(20'000) : Duration();
     const Duration weights = std::chrono::milliseconds(world_.drafts ? 50 : 1);
-    scheduler_.commit(plan, {batch.rows() * microseconds(3000) + weights + encoder, microseconds(1000), encoder});
+    scheduler_.commit({batch.rows() * microseconds(3000) + weights + encoder, microseconds(1000), encoder});
 
     for (std::size_t index = 0; index < batch.entries.size(); ++index) {
       if (plan.sequences[index] == nullptr) continue;
@@ -258,7 +263,6 @@ class Simulation {
       react(client);
     }
     // The step's arrays are free now, so nothing may depend on them.
-    std::ranges::fill(batch.blocks, BlockId(-1));
     std::ranges::fill(batch.tokens, -1);
   }
 
@@ -271,7 +275,7 @@ class Simulation {
       if (row < entry.first_row || row >= entry.first_row + entry.tokens.size()) continue;
       const int at = entry.tokens.begin.value() + row - entry.first_row;
       if (at >= client.cached.prompt_length && batch.tokens[row] != client.cached.tokens[at]) return;
-      client.outputs.push_back(flight.outputs[index][row - entry.first_row]);
+      client.outputs.push_back(flight.outputs[row]);
       if (at + 1 < client.sequence.end().value()) continue;
       if (at + 1 < client.length) client.cached.tokens.push_back(client.outputs.back() % world_.vocabulary);
       if (client.sequence.end() == TokenIndex(client.length)) return;
@@ -297,16 +301,10 @@ class Simulation {
     }
   }
 
-  bool is_in_flight(const Client& client) const {
-    return std::ranges::any_of(flights_, [&](const Flight& flight) {
-      return flight.plan->in_flight && std::ranges::count(flight.plan->sequences, &client.sequence) > 0;
-    });
-  }
-
   void react(Client& client) {
     if (client.sequence.computed() >= TokenIndex(client.cached.prompt_length)) {
       require(client.cached.reused_tokens() >= client.known, "tokens were computed twice");
-      if (client.sequence.end() == TokenIndex(client.length)) return finish(client);
+      if (client.sequence.end() == TokenIndex(client.length)) return finish(client, true);
       if (world_.drafts) propose(client);
     }
     if (dice_.one_in(100)) {
@@ -315,7 +313,7 @@ class Simulation {
     }
   }
 
-  void finish(Client& client) {
+  void finish(Client& client, bool is_done = false) {
     const std::vector<std::uint64_t> expected =
         device_.expected(client.cached.tokens, client.owner, client.cached.tiles);
     require(client.first_output + client.outputs.size() <= expected.size() &&
@@ -323,7 +321,7 @@ class Simulation {
             "a reply differs from its cold run");
     report_.reused_tokens += client.cached.reused_tokens();
     if (!world_.recurrent.empty()) report_.reused_at_checkpoints += client.cached.reused_tokens();
-    if (!is_in_flight(client)) client.checkpoints.push_back(client.sequence.computed().value());
+    if (is_done || !client.cached.is_in_flight()) client.checkpoints.push_back(client.sequence.computed().value());
     history_.push_back({client.cached.scope, client.spelling(), client.checkpoints, client.runs});
     history_.back().tokens.resize(client.sequence.computed().value());
     scheduler_.remove(client.sequence);
@@ -337,7 +335,6 @@ class Simulation {
     require(usage.free + usage.cached + usage.held + usage.leased == world_.blocks && usage.free <= world_.blocks &&
                 usage.free == pool.recycled_blocks().size() + pool.untouched_blocks(),
             "the pool does not add up");
-    for (const BlockId block : pool.recycled_blocks()) device_.poison(block);
   }
 
   Dice dice_;
@@ -349,6 +346,7 @@ class Simulation {
   std::vector<Flight> flights_;
   std::vector<Conversation> history_;
   std::set<std::pair<std::uint64_t, int>> encoded_;  ///< Owners and their tiles.
+  std::array<TokenId, 16> last_sampled_{};
   SimulationReport report_;
   std::optional<FakeTier> tier_;
 };

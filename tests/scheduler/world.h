@@ -24,6 +24,8 @@ struct World {
   Vision vision;
   std::vector<Extent> grids;  ///< Of every tile that there is. A conversation spells tile `v` as tokens of `~v`.
 
+  PageTableLayout::Limits tables() const { return limits.tables(blocks, context); }
+
   void roll_vision(Dice& dice) {
     vision = {.merge = dice.one_of({1, 2, 8}), .token = 1, .grid_positions = dice.one_in(2)};
     vision.feature_floats = static_cast<int>(layout.block_bytes / sizeof(float) / kPageTokens) * dice.one_of({1, 3});
@@ -73,7 +75,7 @@ struct World {
     world.layout = KvLayout::plan(layers, 16, bound, world.recurrent);
     world.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
     world.limits.outputs = world.limits.sequences + dice.below(20);
-    world.limits.steps_in_flight = 1 + dice.below(3);
+    world.limits.steps_in_flight = dice.one_of({1, 2, 2, 2});
     world.drafts = dice.one_in(2);
     if (world.drafts && dice.one_in(3)) world.vocabulary = 1;  // Every draft token is right.
     world.reuse = !dice.one_in(6);
