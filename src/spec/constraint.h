@@ -42,6 +42,9 @@ class ConstraintCursor {
 
   /// Takes a token that `next` allowed.
   virtual void advance(TokenId token) = 0;
+
+  /// A cursor at the same place, with which a draft is followed before it is known to be right.
+  virtual std::unique_ptr<ConstraintCursor> clone() const = 0;
 };
 
 /// A rule about which tokens a reply may have. Any thread may use it, for any number of replies.

@@ -32,6 +32,11 @@ class Script final : public Constraint {
     explicit Cursor(const Script& script)
         : rest_(script.tokens_), rule_(script.rule_ ? script.rule_->start() : nullptr) {}
 
+    Cursor(const Cursor& other)
+        : rest_(other.rest_), rule_(other.rule_ ? other.rule_->clone() : nullptr), overruled_(other.overruled_) {}
+
+    std::unique_ptr<ConstraintCursor> clone() const override { return std::make_unique<Cursor>(*this); }
+
     Next next(TokenMask mask) override {
       const Next ruled = rule_ ? rule_->next(mask) : Next::anything;
       const bool allowed = rest_.empty() ? ruled == Next::may_end : has_token(mask, rest_.front());

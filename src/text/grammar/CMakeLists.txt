@@ -11,6 +11,7 @@ target_sources(quire_text PRIVATE
   instance.cpp
   item_tracker.cpp
   machine.cpp
+  matcher.cpp
   multiples.cpp
   network.cpp
   notation.cpp

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/heap.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "text/grammar/assemble.h"
 #include "text/grammar/continuation.h"
@@ -14,7 +15,7 @@
 namespace quire {
 namespace {
 
-constexpr std::size_t kLearntBytesOfAGrammar = 8 << 20;
+constexpr std::size_t kLearntBytesOfAMatcher = 8 << 20;
 constexpr std::size_t kLearntBytesOfAllGrammars = 32 << 20;  ///< More than the kept ones alone can take.
 constexpr std::size_t kBytesOfKeptGrammars = 24 << 20;
 constexpr std::size_t kMostKeptGrammars = 128;
@@ -37,7 +38,7 @@ class GrammarCompiler::Cache {
     });
 
     const std::size_t bytes = assembly.network.bytes();
-    auto made = std::make_unique<grammar::TokenGrammar>(std::move(assembly), tokenizer_, trie_, learnt_);
+    auto made = std::make_unique<grammar::TokenGrammar>(std::move(assembly), tokenizer_, trie_, learnt_, cores_);
     const bool fits = (*network_bytes_ += bytes) <= kBytesOfAllNetworks;
     Grammar charged(made.release(), [bytes, total = network_bytes_](const grammar::TokenGrammar* unused) {
       delete unused;
@@ -78,11 +79,12 @@ class GrammarCompiler::Cache {
   }
 
   Tokenizer tokenizer_;
+  const int cores_ = usable_cores();
   std::once_flag trie_built_;
   std::shared_ptr<const grammar::TokenTrie> trie_;
   std::shared_ptr<std::atomic<std::size_t>> network_bytes_ = std::make_shared<std::atomic<std::size_t>>(0);
   std::shared_ptr<grammar::LearntMemory> learnt_ =
-      std::make_shared<grammar::LearntMemory>(kLearntBytesOfAGrammar, kLearntBytesOfAllGrammars);
+      std::make_shared<grammar::LearntMemory>(kLearntBytesOfAMatcher, kLearntBytesOfAllGrammars);
 
   std::mutex mutex_;
   std::list<Entry> kept_;  ///< The last used is first.

@@ -82,26 +82,26 @@ class CompactStart {
 
 class ContinuedGrammar final : public Grammar {
  public:
-  ContinuedGrammar(std::shared_ptr<const TokenGrammar> whole, TokenGrammar::Origin origin)
+  ContinuedGrammar(std::shared_ptr<const TokenGrammar> whole, Origin origin)
       : Grammar(*whole), whole_(std::move(whole)), origin_(std::move(origin)) {}
 
   std::unique_ptr<ConstraintCursor> start() const override { return whole_->start(origin_); }
 
  private:
   std::shared_ptr<const TokenGrammar> whole_;
-  TokenGrammar::Origin origin_;
+  Origin origin_;
 };
 
-void keep_only_state(TokenGrammar::Origin& origin, const Network& network) {
+void keep_only_state(Origin& origin, const Network& network) {
   Machine fresh(network);
   origin.state = fresh.adopt(origin.machine, origin.state);
   origin.machine = std::move(fresh);
 }
 
-/// Reads with a machine of its own, since the engine waits for the grammar's. Counts the bytes that it took in `read`.
-std::optional<TokenGrammar::Origin> read_start(const Network& network, const CompactStart& start, std::size_t& read,
-                                               Allowance& allowance) {
-  TokenGrammar::Origin origin{Machine(network), Machine::kDead, {}, start.ends_scalar()};
+/// Reads with a machine of its own, since the engine waits for the matchers'. Counts the bytes that it took in `read`.
+std::optional<Origin> read_start(const Network& network, const CompactStart& start, std::size_t& read,
+                                 Allowance& allowance) {
+  Origin origin{Machine(network), Machine::kDead, {}, start.ends_scalar()};
   origin.state = origin.machine.start(allowance);
   std::size_t kept_bytes = 0;
   for (read = 0; read < start.text().size() && origin.state != Machine::kDead; ++read) {
@@ -145,7 +145,7 @@ std::shared_ptr<const Grammar> continue_value(
     std::shared_ptr<const TokenGrammar> whole = compile(Rule({schema}));
     try {
       std::size_t read = 0;
-      if (std::optional<TokenGrammar::Origin> origin = read_start(whole->network(), compact, read, allowance)) {
+      if (std::optional<Origin> origin = read_start(whole->network(), compact, read, allowance)) {
         return std::make_shared<ContinuedGrammar>(std::move(whole), std::move(*origin));
       }
       furthest = std::max(furthest, read);

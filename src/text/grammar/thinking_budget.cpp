@@ -25,6 +25,16 @@ class ThinkingLimit final : public Constraint {
           grammar_(limit.grammar_ ? limit.grammar_->start() : nullptr),
           phase_(limit.budget_.opening.empty() ? Phase::thinking : Phase::before) {}
 
+    Cursor(const Cursor& other)
+        : limit_(other.limit_),
+          grammar_(other.grammar_ ? other.grammar_->clone() : nullptr),
+          phase_(other.phase_),
+          recent_(other.recent_),
+          thought_(other.thought_),
+          written_(other.written_) {}
+
+    std::unique_ptr<ConstraintCursor> clone() const override { return std::make_unique<Cursor>(*this); }
+
     Next next(TokenMask mask) override {
       const Next allowed = grammar_ ? grammar_->next(mask) : Next::anything;
       const bool is_due = phase_ == Phase::forcing || (phase_ == Phase::thinking && thought_ >= limit_.budget_.tokens);

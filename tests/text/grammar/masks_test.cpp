@@ -69,7 +69,7 @@ TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
     // With the last limits, it is the memory of all grammars that runs out.
     for (const auto& [for_one, for_all] : {std::pair(20'000, 8'000'000), {8'000'000, 8'000'000}, {1'280'000, 20'000}}) {
       const auto memory = std::make_shared<LearntMemory>(for_one, for_all);
-      const TokenGrammar grammar(assembly, tokenizer, trie, memory);
+      const TokenGrammar grammar(assembly, tokenizer, trie, memory, for_one < for_all ? 1 : 2);
       const auto compare = [&](unsigned seed) {
         std::mt19937 random(seed);
         Allowance allowance(1'000'000'000);
@@ -94,6 +94,34 @@ TEST(Masks, EqualThoseOfTryingEachTokenOnAnyThreadAndWhateverWasForgotten) {
   }
 }
 
+TEST(Masks, RepliesThatRunAtOnceHaveMatchersOfTheirOwnWhichEndWithThem) {
+  const Tokenizer tokenizer = awkward_tokenizer();
+  const auto memory = std::make_shared<LearntMemory>(8'000'000);
+  const TokenGrammar grammar(assemble(json_object(true, {}), tokenizer), tokenizer,
+                             std::make_shared<TokenTrie>(tokenizer), memory, 3);
+  const Walk first(grammar, tokenizer);
+  const std::size_t learnt_by_one = memory->used;
+  std::vector<Walk> others;
+  for (const int matchers : {2, 3, 3}) {
+    EXPECT_EQ(others.emplace_back(grammar, tokenizer).allowed(), first.allowed());
+    EXPECT_EQ(memory->used, matchers * learnt_by_one);
+  }
+  others.clear();
+  EXPECT_EQ(memory->used, learnt_by_one);
+}
+
+TEST(Masks, ACloneGoesItsOwnWay) {
+  const Tokenizer tokenizer = Tokenizer::load(fixture("models/llama"));
+  const Json schema = Json::parse(R"({"type": "array", "uniqueItems": true, "items": {"enum": [1, 2, 3]}})");
+  const auto constraint = GrammarCompiler(tokenizer).compile(json_value(schema, {.strict = true}));
+  Walk walk(*constraint, tokenizer);
+  ASSERT_TRUE(walk.take(tokenizer.encode("[1,")));
+  Walk clone = walk.clone();
+  EXPECT_TRUE(clone.take(tokenizer.encode("2,")));
+  EXPECT_FALSE(clone.take(tokenizer.encode("1]")));
+  EXPECT_TRUE(walk.take(tokenizer.encode("3,2]")));
+}
+
 TEST(Masks, OfUniqueItemsEqualThoseOfTryingEachToken) {
   const Tokenizer tokenizer = awkward_tokenizer();
   const auto trie = std::make_shared<TokenTrie>(tokenizer);
@@ -102,7 +130,7 @@ TEST(Masks, OfUniqueItemsEqualThoseOfTryingEachToken) {
         R"({"type": "array", "maxItems": 2, "uniqueItems": true, "items": {"enum": [1, ""]}})"}) {
     const Json schema{{"type", "array"}, {"uniqueItems", true}, {"minItems", 3}, {"items", Json::parse(items)}};
     const Assembly assembly = assemble(json_value(schema, {.strict = true}), tokenizer);
-    const TokenGrammar grammar(assembly, tokenizer, trie, std::make_shared<LearntMemory>(20'000));
+    const TokenGrammar grammar(assembly, tokenizer, trie, std::make_shared<LearntMemory>(20'000), 1);
     std::mt19937 random(1);
     Allowance allowance(1'000'000'000);
     Machine machine(assembly.network);

@@ -19,7 +19,9 @@ class Walk {
   using Next = ConstraintCursor::Next;
 
   Walk(const Constraint& constraint, const Tokenizer& tokenizer)
-      : cursor_(constraint.start()), mask_(mask_words(tokenizer.size())), next_(cursor_->next(mask_)) {}
+      : Walk(constraint.start(), mask_words(tokenizer.size())) {}
+
+  Walk clone() const { return {cursor_->clone(), mask_.size()}; }
 
   Next next() const { return next_; }
   bool allows(TokenId token) const { return next_ == Next::anything || has_token(mask_, token); }
@@ -59,6 +61,9 @@ class Walk {
   }
 
  private:
+  Walk(std::unique_ptr<ConstraintCursor> cursor, std::size_t words)
+      : cursor_(std::move(cursor)), mask_(words), next_(cursor_->next(mask_)) {}
+
   std::unique_ptr<ConstraintCursor> cursor_;
   std::vector<std::uint64_t> mask_;
   Next next_;
