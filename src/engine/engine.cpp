@@ -7,7 +7,7 @@
 #include "base/interrupts.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "engine/loop.h"
+#include "engine/engine_core.h"
 #include "engine/setup/devices.h"
 #include "engine/setup/stored_model.h"
 #include "engine/validate.h"

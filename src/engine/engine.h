@@ -11,8 +11,8 @@
 
 #include "base/histogram.h"
 #include "engine/engine_request.h"
+#include "engine/stats.h"
 #include "engine/stream.h"
-#include "engine/tenant_view.h"
 #include "formats/config.h"
 #include "formats/generation_config.h"
 #include "quire/options.h"

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "engine/request.h"
-#include "engine/tenant_view.h"
+#include "engine/stats.h"
 
 namespace quire {
 

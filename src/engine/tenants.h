@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cache/eviction_queue.h"
-#include "engine/tenant_view.h"
+#include "engine/stats.h"
 
 namespace quire {
 

@@ -1,1 +1,1 @@
-quire_layer(executor SOURCES executor.cpp patch_inputs.cpp USES backend models sampling)
+quire_layer(executor SOURCES executor.cpp host_inputs.cpp USES backend models sampling)

@@ -7,7 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
-#include "executor/patch_inputs.h"
+#include "executor/host_inputs.h"
 #include "models/model.h"
 
 namespace quire {

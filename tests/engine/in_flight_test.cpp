@@ -7,8 +7,8 @@
 #include <gmock/gmock.h>
 
 #include "backend/vulkan/memory.h"
+#include "engine/engine_core.h"
 #include "engine/harness.h"
-#include "engine/loop.h"
 #include "engine/setup/stored_model.h"
 #include "support/vulkan.h"
 

@@ -1,4 +1,4 @@
-#include "engine/loop.h"
+#include "engine/engine_core.h"
 
 #include <algorithm>
 #include <set>

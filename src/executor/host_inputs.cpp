@@ -1,4 +1,4 @@
-#include "executor/patch_inputs.h"
+#include "executor/host_inputs.h"
 
 #include <algorithm>
 
