@@ -16,9 +16,8 @@ struct Capacity {
   int tile_tokens = 0;  ///< Tokens of one tile of an image.
   int sequences = 1;    ///< Running at once: the number of sequence slots.
 
-  PageTableLayout page_tables(const KvLayout& layout) const {
-    return PageTableLayout::plan(layout, {pool_blocks, sequences, context, rows});
-  }
+  PageTableLayout::Limits table_limits() const { return {pool_blocks, sequences, context, rows}; }
+  PageTableLayout page_tables(const KvLayout& layout) const { return PageTableLayout::plan(layout, table_limits()); }
 
   int most_rows(const Program& program, const Buffer& buffer) const;
 };

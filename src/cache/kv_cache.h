@@ -29,6 +29,7 @@ class KvCache {
   const PageAllocator& allocator() const { return allocator_; }
   const PrefixIndex& index() const { return index_; }
   TileNames& tile_names() { return tile_names_; }
+  const StateCache& states() const { return states_; }
   StateCache& states() { return states_; }
   FeatureCache& features() { return features_; }
   WriteBack& write_back() { return write_back_; }

@@ -1,22 +1,19 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "engine/engine_core.h"
+#include "engine/engine_thread.h"
 #include "engine/setup/devices.h"
 #include "engine/setup/stored_model.h"
 #include "engine/validate.h"
+#include "sampling/ngram_proposer.h"
 
 namespace quire {
 namespace {
-
-/// Steps are sized to take a fraction of a second, so one that takes this long is stuck.
-constexpr std::chrono::minutes kStuckAfter{2};
 
 Room room_beside(std::size_t weights, const Backend& backend) {
   const Room room = Room::on(backend);
@@ -30,6 +27,11 @@ Room room_beside(std::size_t weights, const Backend& backend) {
   return room.less(weights);
 }
 
+std::vector<TokenId> within(int vocabulary, std::vector<TokenId> tokens) {
+  std::erase_if(tokens, [&](TokenId token) { return token < 0 || token >= vocabulary; });
+  return tokens;
+}
+
 GenerationConfig read_generation(const std::filesystem::path& path, const Tokenizer& tokenizer, int vocabulary) {
   GenerationConfig generation = read_generation_config(path);
   std::vector<TokenId>& ends = generation.end_tokens;
@@ -37,12 +39,12 @@ GenerationConfig read_generation(const std::filesystem::path& path, const Tokeni
     const std::optional<TokenId> token = tokenizer.find(named->second);
     if (token && std::ranges::count(ends, *token) == 0) ends.push_back(*token);
   }
-  std::erase_if(ends, [&](TokenId token) { return token < 0 || token >= vocabulary; });
+  ends = within(vocabulary, ends);
   return generation;
 }
 
-decltype(CacheScope::salt) digest_salt(std::string_view salt) {
-  return std::bit_cast<decltype(CacheScope::salt)>(TaggedHasher().add("salt", salt).finish());
+SuppressedTokens suppressed_by(const GenerationConfig& generation, int vocabulary) {
+  return {within(vocabulary, generation.suppressed_first_tokens), within(vocabulary, generation.suppressed_tokens)};
 }
 
 /// All that the cache's bits depend on.
@@ -83,9 +85,10 @@ struct Engine::Parts {
   int kept_tokens = 0;
   bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
+  std::optional<Digest> model;
   std::vector<Digest> related_models;
-  std::optional<ThreadPool> threads;
-  std::optional<Loop> loop;
+  std::optional<ThreadPool> workers;
+  std::optional<EngineThread> thread;
 };
 
 void Engine::check_supported(const Config& config) {
@@ -102,7 +105,7 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
   const StoredModel stored = StoredModel::open(path, options);
   const Model& model = stored.model();
   Settings settings = settle(options, model);
-  ThreadPool& threads = parts_->threads.emplace(settings.threads);
+  ThreadPool& threads = parts_->workers.emplace(settings.threads);
   std::unique_ptr<Backend> backend = make_backend(options.device, threads);
   settle_pool(settings, options, room_beside(stored.count(settings.load).bytes, *backend));
   parts_->tokenizer = Tokenizer::load(path);
@@ -128,16 +131,16 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .vision = loaded.vision};
   parts_->kept_tokens = settings.load.bound.size;
   settings.vision = loaded.vision;
+  settings.suppressed = suppressed_by(parts_->info.generation, model.vocabulary);
+  settings.limits.steps_in_flight = backend->steps_in_flight();
   if (TierSet::is_wanted(options)) {
     const ModelIdentity identity{stored.digest(threads), std::string(backend->numerics()), options.quantize,
                                  options.kv_bits, settings.load.bound};
-    settings.digest = identity.digest();
+    parts_->model = settings.digest = identity.digest();
     parts_->related_models = identity.related_digests();
   }
   parts_->hands_over = !options.tiers.peer_key.empty();
-  parts_->loop.emplace(
-      Executor(std::move(backend), std::move(loaded), settings.layout, settings.capacity(), settings.load.bound),
-      threads, settings, options);
+  parts_->thread.emplace(std::move(backend), std::move(loaded), settings, options, threads);
 }
 
 Engine::~Engine() = default;
@@ -151,18 +154,15 @@ const Tokenizer& Engine::tokenizer() const {
 }
 
 std::vector<Stream> Engine::submit(std::vector<EngineRequest> requests, const std::function<void()>& on_update) {
-  std::vector<Mail::Arrival> arrivals;
+  std::vector<std::unique_ptr<Request>> accepted;
   for (EngineRequest& request : requests) {
     check_interrupts();
     validate(request, info());
-    const CacheScope scope{.salt = digest_salt(request.cache_salt)};
     request.hands_over = request.hands_over && parts_->hands_over;
-    Mail::Arrival& arrival = arrivals.emplace_back(Mail::Arrival{request.tenant});
-    arrival.request = std::make_unique<Request>(std::move(request), scope, info(), parts_->kept_tokens);
-    if (TierConnector* connector = parts_->loop->connector())
-      arrival.request->make_transfer(connector->tier_set().model);
+    accepted.push_back(std::make_unique<Request>(std::move(request), info(), parts_->model));
+    if (info().speculates) accepted.back()->proposer = std::make_unique<NgramProposer>(parts_->kept_tokens);
   }
-  return parts_->loop->submit(std::move(arrivals), on_update);
+  return parts_->thread->submit(std::move(accepted), on_update);
 }
 
 Stream Engine::submit(EngineRequest request) {
@@ -172,27 +172,27 @@ Stream Engine::submit(EngineRequest request) {
 }
 
 void Engine::enroll(const std::string& tenant) {
-  parts_->loop->enroll(tenant);
+  parts_->thread->enroll(tenant);
 }
 
 EngineStats Engine::stats() const {
-  return parts_->loop->stats();
+  return parts_->thread->stats();
 }
 
 TenantView Engine::view(const std::string& tenant) {
-  return parts_->loop->view(tenant);
+  return parts_->thread->view(tenant);
 }
 
 bool Engine::healthy() const {
-  return !parts_->loop->has_lost_device() && parts_->loop->step_age() < kStuckAfter;
+  return parts_->thread->is_healthy();
 }
 
 ClearedCache Engine::clear_cache(const std::string& tenant) {
-  return parts_->loop->forget(tenant, parts_->related_models);
+  return parts_->thread->forget(tenant, parts_->related_models);
 }
 
 std::optional<std::string> Engine::answer_peer(HandoverQuery query, std::string_view handover, std::string_view body) {
-  TierConnector* connector = parts_->loop->connector();
+  TierConnector* connector = parts_->thread->connector();
   if (connector == nullptr) return std::nullopt;
   const std::string model = to_hex(connector->tier_set().model) + '\n';
   if (!body.starts_with(model)) fail(ErrorKind::conflict, "this worker has other weights or numeric settings");

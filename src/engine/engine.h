@@ -9,14 +9,12 @@
 #include <string_view>
 #include <vector>
 
-#include "base/histogram.h"
 #include "engine/engine_request.h"
 #include "engine/stats.h"
 #include "engine/stream.h"
 #include "formats/config.h"
 #include "formats/generation_config.h"
 #include "quire/options.h"
-#include "spec/device_usage.h"
 #include "spec/vision.h"
 #include "text/tokenizer.h"
 
@@ -40,40 +38,6 @@ struct EngineInfo {
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
   GenerationConfig generation;      ///< Its end tokens include the tokenizer's.
   std::optional<Vision> vision;     ///< None for a model that cannot see images.
-};
-
-/// Its tally is that of all tenants.
-struct EngineStats : TokenTally {
-  /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.
-  std::size_t total_bytes = 0;
-  std::size_t used_bytes = 0;
-  std::size_t cached_bytes = 0;
-  std::size_t free_bytes = 0;
-
-  /// Saved recurrent states. Their bytes are part of those above.
-  std::size_t checkpoints = 0;
-  std::size_t checkpoint_bytes = 0;
-
-  int running = 0;
-  int waiting = 0;  ///< Queued or preempted.
-
-  std::optional<DeviceUsage> device;  ///< None on the CPU.
-  std::vector<TierStats> tiers;
-  std::size_t pending_writes = 0;  ///< Pages and states on their way to the tiers.
-  std::size_t handovers = 0;       ///< Prompts whose state waits for another worker.
-
-  /// Counts since start-up.
-  std::uint64_t steps = 0;
-  std::uint64_t computed_tokens = 0;  ///< Run through the model: prompts, replies and recomputation.
-  std::uint64_t drafted_tokens = 0;   ///< Draft tokens that were run through the model.
-  std::uint64_t accepted_tokens = 0;  ///< Those of them that were right. Only these count as computed.
-  std::uint64_t encoded_tiles = 0;    ///< Of images.
-  std::uint64_t preemptions = 0;
-  std::uint64_t evicted_bytes = 0;
-  double busy_seconds = 0;   ///< That the engine's thread has not slept.
-  double model_seconds = 0;  ///< The part of them that the backend took.
-  Histogram queueing;        ///< Before a sequence's first step.
-  Histogram token_gaps;
 };
 
 struct ClearedCache {
@@ -115,7 +79,8 @@ class Engine {
   /// another tenant's deletion spares its records even where a tier does not say whose they are.
   void enroll(const std::string& tenant);
 
-  /// Never waits for a step. By the time a stream reports its end, its pages are no longer counted as used.
+  /// Never waits for a step. By the time a stream reports its end, its pages count as used only while a step that was
+  /// in flight by then has yet to retire.
   EngineStats stats() const;
 
   /// Waits for the current step.

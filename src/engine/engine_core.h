@@ -1,104 +1,103 @@
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <thread>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "base/thread_pool.h"
-#include "engine/inbox.h"
+#include "engine/request.h"
 #include "engine/setup/settings.h"
+#include "engine/status.h"
 #include "engine/tenants.h"
 #include "executor/executor.h"
-#include "kv_transfer/tier_connector.h"
+#include "kv_transfer/connector.h"
 #include "scheduler/scheduler.h"
 
 namespace quire {
 
-/// The engine's thread: plan a step, run it, commit its result. It sleeps when there is nothing to plan.
-/// While a device works on a step, it goes on taking requests, cancels and transfers. The public
-/// members may be called from any other thread.
-class Loop {
+/// One model's loop: schedule, execute, commit. It has no thread of its own, and one thread uses it at a time, so a
+/// simulation can drive it as well as an EngineThread does. Readers and the status hear of changes in the next `step`.
+class EngineCore {
  public:
-  Loop(Executor executor, ThreadPool& threads, const Settings& settings, const EngineOptions& options);
+  /// These must outlive it.
+  struct Services {
+    ThreadPool& threads;
+    EngineStatus& status;
+    const Clock& clock;
+  };
 
-  /// Ends every open request as cancelled, and flushes the tiers' writes.
-  ~Loop();
+  /// `backend` has the model's weights.
+  EngineCore(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings, const Services& services);
 
-  /// Takes all the requests or none. Throws Error(queue_full or unavailable).
-  std::vector<Stream> submit(std::vector<Mail::Arrival> arrivals, const std::function<void()>& on_update);
+  /// Before the first request, for KV that leaves or enters the process. Gives the connector that it has made.
+  template <typename Connector, typename... Arguments>
+  Connector& connect(Arguments&&... arguments) {
+    auto made = std::make_unique<Connector>(KvConnector::Parts{backend(), cache_, scheduler_},
+                                            std::forward<Arguments>(arguments)...);
+    Connector& connector = *made;
+    connector_ = std::move(made);
+    return connector;
+  }
 
-  void enroll(const std::string& tenant) { tenants_.enroll(tenant); }
+  Backend& backend() const { return executor_.backend(); }
+  const KvCache& cache() const { return cache_; }
+  Tenants& tenants() { return tenants_; }
 
-  /// Where the tiers do not say whose a record is, it spares those that enrolled tenants have of the `models`.
-  ClearedCache forget(const std::string& tenant, std::span<const Digest> models);
+  /// It needs an id, a channel, and its count in the status.
+  void add(std::unique_ptr<Request> request);
 
-  /// Null if no state leaves or enters the process.
-  TierConnector* connector() const { return connector_.get(); }
+  /// For a request whose reader has cancelled it, or has caught up. It may have ended already.
+  void notify(SequenceId id);
 
-  EngineStats stats() const;
-  TenantView view(const std::string& tenant);
-
-  /// How long the current step has been running, or 0.
-  Duration step_age() const;
-  bool has_lost_device() const { return has_lost_device_; }
-
- private:
-  void run();
-  void read(Mail mail);
-  void sweep_tenants();
-  void step(Plan& plan);
-
-  /// Gives nothing if the device has been lost.
-  std::optional<StepTiming> run_on_device(const Batch& batch);
   void end_all(FinishReason reason);
 
-  void poll_connector();
+  /// Forgets a tenant's cached state, and gives the bytes that this frees.
+  std::size_t forget(const std::string& tenant);
 
-  /// Nothing for no limit.
-  std::optional<Duration> longest_sleep() const;
-  void flush_writes();
+  TenantView view(const std::string& tenant);
 
-  /// Gives each request of a step its logits, on all threads.
+  /// Moves the oldest step on, and waits at most `patience` for the device. Gives false if there is nothing to do
+  /// before another call, or before the connector's next news. A lost device ends all requests, now and later.
+  bool step(Duration patience);
+
+ private:
+  bool run_step(Duration patience);
+  void execute(const Plan* plan);
   void sample(const Plan& plan);
-  void account(const Plan& plan);
-  void account(Request& request);
-  TenantView look_at(TenantId tenant);
-  void end(Request& request, FinishReason reason);
-  void remove(Request& request);
+  std::optional<StepResult> wait(Duration patience);
+  void commit(const Plan& plan, const StepResult& result);
 
-  /// Publishes the figures and then the requests' updates, so that a reader who sees an end also sees its effect.
+  Duration now() const { return services_.clock.elapsed(); }
+  Request& request_of(const Sequence& sequence) const { return *requests_.at(sequence.cached.id); }
+
+  void count_tokens(Request& request);
+  void end(Request& request, FinishReason reason);
+  void retire(Request& request);
+  void sweep_tenants();
+
+  /// The figures go out before the requests' updates, so that a reader who sees an end also sees its effect.
   void publish();
 
+  Services services_;
   Executor executor_;
   KvCache cache_;
   Scheduler scheduler_;
-  ThreadPool& threads_;
-  std::vector<Sampler> samplers_;  ///< [threads]
-  std::unordered_map<std::uint64_t, std::unique_ptr<Request>> requests_;
-  std::vector<Request*> updated_;
-  EngineStats counts_;
+  std::unordered_map<SequenceId, std::unique_ptr<Request>> requests_;
+  std::unique_ptr<KvConnector> connector_;
   Tenants tenants_;
+  EngineStats stats_;
+
+  std::vector<Request*> updated_;  ///< Since the last `publish`.
+
+  // Of the oldest step in flight.
   std::optional<Duration> step_start_;
-  bool is_stopping_ = false;
-  std::atomic<bool> has_lost_device_ = false;
+  bool is_sampled_ = false;
+  std::vector<ReplySampler*> samplers_;  ///< [entries]
 
-  const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
-  const int most_open_requests_;
-  std::unique_ptr<TierConnector> connector_;
-
-  mutable std::mutex mutex_;  ///< For the members below.
-  EngineStats published_;
-  std::optional<Duration> published_step_start_;
-  std::uint64_t last_id_ = 0;
-  int open_requests_ = 0;
-  std::int64_t open_prompt_tokens_ = 0;
-
-  std::thread thread_;
+  /// What the host spends on a step apart from waiting for the device: so far, and on the last one.
+  Duration host_time_{};
+  Duration last_host_time_{};
 };
 
 }  // namespace quire

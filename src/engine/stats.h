@@ -2,8 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "base/histogram.h"
+#include "spec/device_usage.h"
+#include "spec/transfers.h"
 
 namespace quire {
 
@@ -17,6 +22,41 @@ struct TokenTally {
     cached_tokens += more.cached_tokens;
     generated_tokens += more.generated_tokens;
   }
+};
+
+/// Its tally is that of all tenants.
+struct EngineStats : TokenTally {
+  /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.
+  std::size_t total_bytes = 0;
+  std::size_t used_bytes = 0;
+  std::size_t cached_bytes = 0;
+  std::size_t free_bytes = 0;
+
+  /// Saved recurrent states. Their bytes are part of those above.
+  std::size_t checkpoints = 0;
+  std::size_t checkpoint_bytes = 0;
+
+  int running = 0;
+  int waiting = 0;  ///< Queued or preempted.
+
+  std::optional<DeviceUsage> device;  ///< None on the CPU.
+  std::vector<TierStats> tiers;
+  std::size_t pending_writes = 0;  ///< Pages and states on their way to the tiers.
+  std::size_t handovers = 0;       ///< Prompts whose state waits for another worker.
+
+  /// Counts since start-up.
+  std::uint64_t steps = 0;
+  std::uint64_t overlapped_steps = 0;  ///< Those that went to the device while another was in flight.
+  std::uint64_t computed_tokens = 0;   ///< Run through the model: prompts, replies and recomputation.
+  std::uint64_t drafted_tokens = 0;    ///< Draft tokens that were run through the model.
+  std::uint64_t accepted_tokens = 0;   ///< Those of them that were right. Only these count as computed.
+  std::uint64_t encoded_tiles = 0;     ///< Of images.
+  std::uint64_t preemptions = 0;
+  std::uint64_t evicted_bytes = 0;
+  double busy_seconds = 0;   ///< That the engine's thread has not slept.
+  double model_seconds = 0;  ///< The part of them that the backend took.
+  Histogram queueing;        ///< Before a sequence's first step.
+  Histogram token_gaps;
 };
 
 /// One tenant's part of an engine. Nothing in it depends on what others hold or do.

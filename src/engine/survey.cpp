@@ -13,6 +13,23 @@ const char* kind_of(const KvLayout& layout, std::size_t group) {
 
 }  // namespace
 
+void survey(const KvCache& cache, const Scheduler& scheduler, EngineStats& stats) {
+  const PoolUsage& usage = cache.pool().usage();
+  const std::size_t block_bytes = cache.layout().block_bytes;
+  stats.total_bytes = cache.pool().size() * block_bytes;
+  stats.used_bytes = (usage.held + usage.leased) * block_bytes;
+  stats.cached_bytes = usage.cached * block_bytes;
+  stats.free_bytes = usage.free * block_bytes;
+  stats.checkpoints = cache.states().checkpoints();
+  stats.checkpoint_bytes = stats.checkpoints * cache.layout().state_blocks * block_bytes;
+  stats.evicted_bytes = cache.allocator().evicted_blocks() * block_bytes;
+  stats.running = scheduler.running();
+  stats.preemptions = scheduler.preemptions();
+  stats.drafted_tokens = scheduler.drafted_tokens();
+  stats.accepted_tokens = scheduler.accepted_tokens();
+  stats.encoded_tiles = scheduler.encoder().encoded_tiles();
+}
+
 TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Request*> requests) {
   TenantView view;
   std::vector<PageId> held;
@@ -20,12 +37,12 @@ TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Reque
     return std::pair(!request->sequence.is_running(), request->sequence.cached.id);
   });
   for (const Request* request : requests) {
-    request->sequence.cached.list_pages(held);
-    ++(request->sequence.is_running() ? view.running : view.waiting);
+    const Sequence& sequence = request->sequence;
+    sequence.cached.list_pages(held);
+    ++(sequence.is_running() ? view.running : view.waiting);
     if (view.sequences.size() == TenantView::kMostRequests) continue;
-    view.sequences.push_back({request->label, request->sequence.is_running(), request->sequence.cached.prompt_length,
-                              request->sequence.computed().value(),
-                              request->sequence.end().value() - request->sequence.cached.prompt_length});
+    view.sequences.push_back({request->label, sequence.is_running(), sequence.cached.prompt_length,
+                              sequence.computed().value(), request->sampler.generated()});
   }
 
   const KvLayout& layout = cache.layout();

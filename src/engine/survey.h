@@ -7,6 +7,9 @@
 
 namespace quire {
 
+/// Fills in the figures that the cache and the scheduler keep.
+void survey(const KvCache& cache, const Scheduler& scheduler, EngineStats& stats);
+
 /// All but the tally. `requests` are the tenant's.
 TenantView survey(const KvCache& cache, TenantId tenant, std::vector<const Request*> requests);
 

@@ -7,42 +7,53 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "executor/host_inputs.h"
-#include "models/model.h"
+#include "sampling/reply_sampler.h"
 
 namespace quire {
 
-/// Runs batches on a backend, one at a time. It owns what a step needs beside its batch: pixels, rotations and
-/// logits.
+/// Runs planned steps on a backend. Each is a `forward`, a `sample` and a `wait`, and the next step's `forward` may
+/// come before that `wait`. All three throw as the backend's do. One thread uses it at a time.
 class Executor {
  public:
-  Executor(std::unique_ptr<Backend> backend, LoadedModel model, const KvLayout& layout, const Capacity& capacity,
-           KvBound bound);
+  struct Setup {
+    KvLayout layout;
+    Capacity capacity;
+    KvBound bound;
+    SuppressedTokens suppressed;
+  };
+
+  /// `backend` has the model's weights. `threads` must outlive the executor.
+  Executor(std::unique_ptr<Backend> backend, LoadedModel model, Setup setup, ThreadPool& threads);
 
   Backend& backend() const { return *backend_; }
 
-  /// The batch must stay as it is until `finish` has returned. All three throw as Backend's do.
-  void start(const Batch& batch);
-  bool has_retired(Duration longest) { return backend_->has_retired(fence_, longest); }
-  StepTiming finish() { return backend_->wait(fence_); }
+  void forward(const Batch& batch) { backend_->forward(inputs_.fill(batch)); }
 
-  /// Of the last batch, for one of its output rows.
-  std::span<const float> logits(std::size_t output) const {
-    return {logits_.as<float>() + output * padded_width(vocabulary_), static_cast<std::size_t>(vocabulary_)};
-  }
+  /// Makes the grammar masks on all threads, while the device is at the forward pass, and then starts its sampler.
+  /// `samplers` has one for each of the batch's entries, or null for a sequence that has ended.
+  void sample(const Batch& batch, std::span<ReplySampler* const> samplers);
+
+  /// The oldest step's result, which its samplers must accept before the next `sample`; or nothing after `longest`.
+  std::optional<StepResult> wait(Duration longest) { return backend_->wait(longest); }
 
  private:
-  void fill_rotations(const Batch& batch);
+  struct Task {
+    ReplySampler* sampler;
+    ReplySampler::Rows rows;
+  };
+
+  void load_state(SequenceSlot slot, ReplySampler& sampler);
 
   std::unique_ptr<Backend> backend_;
-  std::vector<RotaryTable> tables_;
-  KvBound bound_;
-  int vocabulary_;
-  std::vector<std::vector<float>> rotations_;
-  Mapping logits_;
-  PatchInputs patches_;
-  std::optional<Step> step_;
-  Fence fence_;
+  ThreadPool& threads_;
+  HostInputs inputs_;
+  std::size_t mask_words_;
+  Mapping masks_;                            ///< Touched only as far as grammars have needed.
+  std::vector<const ReplySampler*> loaded_;  ///< [slots]: whose state each had last.
+  SampleBatch sample_batch_;
+  std::vector<Task> tasks_;  ///< [entries of `sample_batch_`]
 };
 
 }  // namespace quire

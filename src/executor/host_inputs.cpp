@@ -21,20 +21,32 @@ struct Between {
 
 }  // namespace
 
-void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
+HostInputs::HostInputs(const LoadedModel& model, KvBound bound)
+    : tables_(model.rotary_tables),
+      bound_(bound),
+      vision_(model.vision.value_or(Vision())),
+      table_side_(model.table_side),
+      rotations_(tables_.size()) {}
+
+Step HostInputs::fill(const Batch& batch) {
   places_.clear();
   blends_.clear();
-  if (!piece) return;
+  if (batch.piece) fill_patches(*batch.piece);
+  fill_rotations(batch);
+  return {batch, rotations_, pixels_.data(), blends_};
+}
+
+void HostInputs::fill_patches(const EncoderPiece& piece) {
   const int merge = vision_.merge;
-  const Extent grid = piece->tile.grid;
-  for (int token = piece->first; token < piece->first + piece->count; ++token) {
+  const Extent grid = piece.tile.grid;
+  for (int token = piece.first; token < piece.first + piece.count; ++token) {
     for (int patch = 0; patch < merge * merge; ++patch) {
       const Place place{Position(), Position(token / grid.width * merge + patch / merge),
                         Position(token % grid.width * merge + patch % merge)};
       places_.push_back(place);
     }
   }
-  if (piece->stage != 0) return;
+  if (piece.stage != 0) return;
 
   const int values = 3 * vision_.patch * vision_.patch;
   const std::size_t stride = padded_width(values);
@@ -42,7 +54,7 @@ void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
   for (std::size_t patch = 0; patch < places_.size(); ++patch) {
     const int row = places_[patch][1].value();
     const int column = places_[patch][2].value();
-    write_patch(*piece->tile.image, {piece->tile.index, row, column, vision_.patch},
+    write_patch(*piece.tile.image, {piece.tile.index, row, column, vision_.patch},
                 std::span(pixels_).subspan(patch * stride, values));
     const Between down(row, grid.height * merge, table_side_);
     const Between across(column, grid.width * merge, table_side_);
@@ -50,6 +62,21 @@ void PatchInputs::fill(const std::optional<EncoderPiece>& piece) {
     for (int corner = 0; corner < 4; ++corner) {
       blend.rows[corner] = down.lines[corner / 2] * table_side_ + across.lines[corner % 2];
       blend.weights[corner] = down.weights[corner / 2] * across.weights[corner % 2];
+    }
+  }
+}
+
+void HostInputs::fill_rotations(const Batch& batch) {
+  for (std::size_t table = 0; table < tables_.size(); ++table) {
+    const auto& [rope, at] = tables_[table];
+    const std::span<const Place> places = at == RotaryTable::At::patches ? places_ : batch.positions;
+    const std::size_t width = rope.head_dim();
+    rotations_[table].resize(places.size() * width);
+    for (std::size_t row = 0; row < places.size(); ++row) {
+      Place place = places[row];
+      for (Position& position : place)
+        position = at == RotaryTable::At::pinned ? bound_.pinned_position(position) : position;
+      rope.fill(place, std::span(rotations_[table]).subspan(row * width, width));
     }
   }
 }

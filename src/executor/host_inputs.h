@@ -1,31 +1,33 @@
 #pragma once
 
-#include <optional>
-#include <span>
 #include <vector>
 
+#include "models/model.h"
 #include "spec/step.h"
 
 namespace quire {
 
-/// What the host gives an encoder for the patches of one piece. Its memory grows to the largest piece.
-class PatchInputs {
+/// What the host works out for a forward pass, the same for every backend: rotary sines and cosines, and the inputs of
+/// an image encoder. Its memory grows to the largest step.
+class HostInputs {
  public:
-  PatchInputs(Vision vision, int table_side) : vision_(std::move(vision)), table_side_(table_side) {}
+  HostInputs(const LoadedModel& model, KvBound bound);
 
-  void fill(const std::optional<EncoderPiece>& piece);
-
-  /// Each patch's row and column in its tile.
-  std::span<const Place> places() const { return places_; }
-
-  /// These two are filled for the first stage alone.
-  float* pixels() { return pixels_.data(); }
-  std::span<const RowBlend> blends() const { return blends_; }
+  /// Valid until the next call.
+  Step fill(const Batch& batch);
 
  private:
+  void fill_patches(const EncoderPiece& piece);
+  void fill_rotations(const Batch& batch);
+
+  std::vector<RotaryTable> tables_;
+  KvBound bound_;
   Vision vision_;
   int table_side_;
-  std::vector<Place> places_;
+  std::vector<std::vector<float>> rotations_;  ///< [tables]
+  std::vector<Place> places_;                  ///< Each patch's row and column in its tile.
+
+  // For the encoder's first stage alone.
   std::vector<float> pixels_;
   std::vector<RowBlend> blends_;
 };

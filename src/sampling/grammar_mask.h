@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,29 +14,34 @@ namespace quire {
 class GrammarMask {
  public:
   struct Choices {
-    std::span<const std::uint64_t> allowed;  ///< A mask with at least one token, or empty for all.
-    bool ends_reply = false;                 ///< The reply is complete, whichever of them is drawn.
-    std::optional<FinishReason> finish;      ///< There is none to draw.
+    bool is_masked = false;              ///< The mask was written, and has at least one token. Otherwise any may come.
+    bool ends_reply = false;             ///< The reply is complete, whichever of them is drawn.
+    std::optional<FinishReason> finish;  ///< There is none to draw.
   };
 
-  GrammarMask(std::shared_ptr<const Constraint> constraint, std::vector<TokenId> end_tokens, int vocabulary_size);
+  /// `end_tokens` must outlive it.
+  GrammarMask(std::shared_ptr<const Constraint> constraint, std::span<const TokenId> end_tokens, int vocabulary_size);
 
   /// The next token's. `stops` are the tokens that would end this reply; with `too_early`, they come only if nothing
-  /// else can. The mask lasts until the next call.
-  Choices choices(std::span<const TokenId> stops, bool too_early);
+  /// else can. `mask` is of the vocabulary's size.
+  Choices choices(std::span<const TokenId> stops, bool too_early, TokenMask mask);
 
   void advance(TokenId token) { cursor_->advance(token); }
 
+  /// To follow a draft with.
+  GrammarMask clone() const { return {*this}; }
+  GrammarMask(GrammarMask&&) = default;
+
  private:
-  ConstraintCursor::Next read_mask();
-  void set_all(std::span<const TokenId> tokens, bool allowed);
-  bool allows_none() const;
+  GrammarMask(const GrammarMask& other);
+
+  ConstraintCursor::Next read(TokenMask mask);
+  void set_all(TokenMask mask, std::span<const TokenId> tokens, bool allowed) const;
 
   std::shared_ptr<const Constraint> constraint_;
-  std::vector<TokenId> end_tokens_;
+  std::span<const TokenId> end_tokens_;
   int vocabulary_size_;
   std::unique_ptr<ConstraintCursor> cursor_;
-  std::vector<std::uint64_t> mask_;  ///< Empty while the request waits.
 };
 
 }  // namespace quire

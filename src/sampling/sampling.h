@@ -1,30 +1,31 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 #include <vector>
 
-#include "base/index.h"
+#include "spec/sampling.h"
 
 // How a reply is sampled, and what comes of it.
 
 namespace quire {
 
-/// How the next token is chosen: bias and penalties, then temperature, top-k, top-p and min-p, in that order.
+/// How a request wants its tokens drawn. SamplerSettings explains the first seven.
 struct Sampling {
-  float temperature = 1;  ///< 0 takes the likeliest token.
-  int top_k = 0;          ///< 0 or -1 keeps all.
+  float temperature = 1;
+  int top_k = 0;
   float top_p = 1;
   float min_p = 0;
-  float repetition_penalty = 1;  ///< On tokens of the prompt and the reply.
-  float presence_penalty = 0;    ///< On tokens of the reply.
-  float frequency_penalty = 0;   ///< On tokens of the reply.
-  std::vector<std::pair<TokenId, float>> logit_bias;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<TokenBias> logit_bias;
   std::uint64_t seed = 0;
   int choice = 0;  ///< Which of a seed's independent streams to draw from, for `n` choices.
-};
 
-inline constexpr int kMaxTopLogprobs = 20;
+  SamplerSettings settings() const {
+    return {temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty};
+  }
+};
 
 /// The model's own log-probability of a token, before temperature and penalties.
 struct TokenLogprob {

@@ -7,7 +7,7 @@ quire_test(engine
   LIBRARIES quire_engine quire_image quire_dense_model)
 quire_test(vulkan SOURCES in_flight_test.cpp vulkan_test.cpp LIBRARIES quire_engine quire_image)
 quire_test(model_files SOURCES gguf_test.cpp plan_test.cpp LIBRARIES quire_engine)
-quire_test(engine_threads SOURCES constraint_test.cpp threads_test.cpp LIBRARIES quire_engine CONCURRENT)
+quire_test(engine_threads SOURCES constraint_test.cpp overlap_test.cpp threads_test.cpp LIBRARIES quire_engine CONCURRENT)
 # It replaces operator new, as the sanitizers do.
 if(NOT QUIRE_SANITIZE)
   quire_test(endurance SOURCES endurance_test.cpp LIBRARIES quire_engine quire_image)

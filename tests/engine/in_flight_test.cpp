@@ -1,13 +1,14 @@
 // Memory that work in flight uses is not reused: the real loop on a Vulkan device that is made to lag.
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 #include <thread>
 
 #include <gmock/gmock.h>
 
 #include "backend/vulkan/memory.h"
-#include "engine/engine_core.h"
+#include "engine/engine_thread.h"
 #include "engine/harness.h"
 #include "engine/setup/stored_model.h"
 #include "support/vulkan.h"
@@ -17,7 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Starts each step and each read late, so that much happens to their pages first.
+/// Starts each step, with its sampler, and each read late, so that much happens to their pages first.
 class LaggingBackend final : public Backend {
  public:
   explicit LaggingBackend(std::unique_ptr<Backend> device) : device_(std::move(device)) {}
@@ -28,23 +29,38 @@ class LaggingBackend final : public Backend {
   VectorId add_vector(const std::vector<float>& values) override { return device_->add_vector(values); }
   std::size_t weight_bytes() const override { return device_->weight_bytes(); }
 
-  void prepare(Program program, KvLayout layout, const Capacity& capacity) override {
-    device_->prepare(std::move(program), std::move(layout), capacity);
+  int steps_in_flight() const override { return device_->steps_in_flight(); }
+  std::vector<float> read_logits() override { return device_->read_logits(); }
+
+  void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
+    device_->prepare(std::move(program), std::move(layout), capacity, std::move(suppressed));
   }
 
-  Fence submit(const Step& step) override {
-    step_ = &step;
-    asked_ = 0;
-    return {};
+  void forward(const Step& step) override {
+    late_.push_back({step.batch, {step.rotations.begin(), step.rotations.end()}});
   }
 
-  bool has_retired(Fence /*fence*/, Duration longest) override {
-    if (++asked_ == kLateBy) fence_ = device_->submit(*step_);
-    if (asked_ < kLateBy) std::this_thread::sleep_for(longest);
-    return asked_ >= kLateBy && device_->has_retired(fence_, longest);
+  void load_sampler(SequenceSlot /*slot*/, const SamplerState& /*state*/) override {
+    panic("no request has penalties");
   }
 
-  StepTiming wait(Fence /*fence*/) override { return device_->wait(fence_); }
+  void sample(const SampleBatch& batch) override {
+    sample_ = batch;
+    waits_ = 0;
+  }
+
+  std::optional<StepResult> wait(Duration longest) override {
+    if (++waits_ < kLateBy) {
+      std::this_thread::sleep_for(longest);
+      return std::nullopt;
+    }
+    if (waits_ == kLateBy) {
+      device_->forward({late_.front().batch, late_.front().rotations});
+      device_->sample(sample_);
+      late_.pop_front();
+    }
+    return device_->wait(longest);
+  }
 
   bool read_blocks(std::span<const BlockBytes> blocks, char* to) override {
     std::this_thread::sleep_for(25ms);
@@ -58,10 +74,15 @@ class LaggingBackend final : public Backend {
  private:
   static constexpr int kLateBy = 2;
 
+  struct LateStep {
+    Batch batch;
+    std::vector<std::vector<float>> rotations;
+  };
+
   std::unique_ptr<Backend> device_;
-  const Step* step_ = nullptr;
-  int asked_ = 0;
-  Fence fence_;
+  std::deque<LateStep> late_;
+  SampleBatch sample_;
+  int waits_ = 0;
 };
 
 class Findings {
@@ -109,25 +130,24 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
   const std::string poison(settings.layout.block_bytes, 'Z');
   std::atomic<bool> is_open = true;
   settings.digest = Digest();
+  settings.limits.steps_in_flight = 2;
   settings.probe = {[&, device = backend.get()](std::span<const BlockId> freed) {
                       for (const BlockId block : freed) {
                         if (is_open) device->write_blocks(std::array{BlockBytes{block, poison.size()}}, poison.data());
                       }
                     },
                     ignores_leases};
-  Loop loop(Executor(std::move(backend), std::move(loaded), settings.layout, settings.capacity(), settings.load.bound),
-            threads, settings, options);
+  const EngineInfo info{.max_context = 110};
+  EngineThread loop(std::move(backend), std::move(loaded), settings, options, threads);
 
   StormReport report;
   std::mt19937 random(1);
   for (int round = 0; round < rounds && report.changed == 0; ++round) {
     std::vector<std::size_t> numbers(5);
-    std::vector<Mail::Arrival> arrivals;
+    std::vector<std::unique_ptr<Request>> arrivals;
     for (std::size_t& number : numbers) {
       number = random() % requests.size();
-      arrivals.push_back({.request = std::make_unique<Request>(requests[number], CacheScope(),
-                                                               EngineInfo{.max_context = 110}, kUnlimited)});
-      arrivals.back().request->make_transfer({});
+      arrivals.push_back(std::make_unique<Request>(requests[number], info, settings.digest));
     }
     std::vector<Stream> streams = loop.submit(std::move(arrivals), {});
     for (int cancels = 0; cancels < 2; ++cancels) {
@@ -160,6 +180,7 @@ TEST_F(InFlight, AStormOfCancelsEvictionsAndTierWritesChangesNoReplyAndValidatio
   EXPECT_EQ(report.changed, 0);
   EXPECT_GT(std::min(report.survived, report.cancelled), 0);
   EXPECT_GT(report.stats.evicted_bytes, 0);
+  EXPECT_GT(report.stats.overlapped_steps, 0);
   EXPECT_GT(std::min(report.stats.tiers.at(0).written_bytes, report.stats.tiers.at(0).read_bytes), 0);
   EXPECT_EQ(findings.text(), "");
 }

@@ -34,8 +34,8 @@ bool is_set(const Field& field) {
   return field && !field.equals("-1");
 }
 
-std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
-  std::vector<std::pair<TokenId, float>> biases;
+std::vector<TokenBias> read_logit_bias(const Field& field) {
+  std::vector<TokenBias> biases;
   for (const auto& [key, bias] : field.members(kMaxBiases)) {
     TokenId token = 0;
     const auto [end, error] = std::from_chars(key.begin(), key.end(), token);

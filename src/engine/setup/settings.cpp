@@ -90,6 +90,7 @@ Settings settle(const EngineOptions& options, const Model& model) {
   TierSet::check(options.tiers);
   Settings settings;
   settings.threads = checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
+  settings.prefix_cache = options.prefix_cache;
   settings.load.bound = settle_bound(options);
   settings.load.quantize = quantized_format(options.quantize);
 

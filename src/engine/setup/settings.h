@@ -19,7 +19,9 @@ struct Settings {
   KvLayout layout;
   std::size_t pool_blocks = 0;
   int max_context = 0;
+  bool prefix_cache = true;
   SchedulerLimits limits;
+  SuppressedTokens suppressed;
   std::optional<Vision> vision;  ///< Known once the weights are loaded.
 
   /// Of the weights and of every setting that the cache's bits depend on. Only tiers and peers need it.
@@ -28,7 +30,7 @@ struct Settings {
 
   Capacity capacity() const {
     const int tile_tokens = vision ? std::min(vision->most_tile_tokens(), max_context) : 0;
-    return {pool_blocks, limits.rows(), limits.outputs, max_context, tile_tokens};
+    return {pool_blocks, limits.rows(), limits.outputs, max_context, tile_tokens, limits.sequences};
   }
 };
 

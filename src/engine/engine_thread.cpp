@@ -1,0 +1,145 @@
+#include "engine/engine_thread.h"
+
+#include <future>
+#include <mutex>
+
+#include "base/log.h"
+#include "base/wakeup.h"
+
+namespace quire {
+namespace {
+
+/// How long the thread waits for a device before it looks at its commands again.
+constexpr std::chrono::milliseconds kPatience{2};
+
+/// For a flush or a deletion.
+constexpr std::chrono::seconds kLongestWaitForTiers{10};
+
+}  // namespace
+
+class EngineThread::CommandQueue {
+ public:
+  /// Gives the future of what `command` returns.
+  template <typename Command>
+  auto post(Command command) {
+    std::packaged_task task(std::move(command));
+    auto result = task.get_future();
+    {
+      const std::lock_guard lock(mutex_);
+      commands_.emplace_back(std::move(task));
+    }
+    wake();
+    return result;
+  }
+
+  void wake() { wakeup_.notify(); }
+
+  /// Sleeps until a wake-up or for `longest`, and then runs all that has been posted, in order.
+  void run(std::optional<Duration> longest) {
+    if (!longest) wakeup_.wait();
+    if (longest > Duration()) wakeup_.wait_for(*longest);
+    std::unique_lock lock(mutex_);
+    std::vector<std::packaged_task<void()>> due = std::exchange(commands_, {});
+    lock.unlock();
+    for (std::packaged_task<void()>& command : due) command();
+  }
+
+ private:
+  Wakeup wakeup_;
+  std::mutex mutex_;
+  std::vector<std::packaged_task<void()>> commands_;
+};
+
+EngineThread::EngineThread(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings,
+                           const EngineOptions& options, ThreadPool& threads)
+    : status_(settings.limits.sequences + options.max_queue),
+      commands_(std::make_shared<CommandQueue>()),
+      core_(std::move(backend), std::move(model), settings, {threads, status_, system_clock()}) {
+  if (settings.digest) {
+    connector_ = &core_.connect<TierConnector>(options, *settings.digest, [this] { commands_->wake(); });
+  }
+  thread_ = std::thread([this] { run(); });
+}
+
+EngineThread::~EngineThread() {
+  commands_->post([this] { is_stopping_ = true; });
+  thread_.join();
+}
+
+void EngineThread::run() {
+  for (commands_->run(Duration()); !is_stopping_;) {
+    const bool is_busy = core_.step(kPatience);
+    commands_->run(is_busy ? Duration() : longest_sleep());
+  }
+  shut_down();
+}
+
+std::optional<Duration> EngineThread::longest_sleep() const {
+  const std::optional<Duration> due = connector_ != nullptr ? connector_->due() : std::nullopt;
+  return due ? std::optional(*due - system_clock().elapsed()) : std::nullopt;
+}
+
+void EngineThread::shut_down() {
+  core_.end_all(FinishReason::cancelled);
+  while (core_.step(kPatience)) {
+  }
+  const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
+  for (; connector_ != nullptr && connector_->pending_writes() > 0; connector_->poll()) {
+    const Duration left = deadline - system_clock().elapsed();
+    if (left <= Duration()) return log::warning("{} pages were not written in time", connector_->pending_writes());
+    commands_->run(left);
+  }
+}
+
+std::vector<Stream> EngineThread::submit(std::vector<std::unique_ptr<Request>> requests,
+                                         const std::function<void()>& on_update) {
+  EngineStatus::Load load;
+  for (const auto& request : requests) load.add(request->sequence.cached.prompt_length);
+  status_.admit(load);
+
+  std::vector<Stream> streams;
+  for (const auto& request : requests) {
+    const SequenceId id = request->sequence.cached.id = ++last_id_;
+    // A stream may outlive the engine, but then nothing runs its command.
+    request->channel = std::make_shared<Channel>(on_update, [this, queue = std::weak_ptr(commands_), id] {
+      if (const auto commands = queue.lock()) commands->post([this, id] { core_.notify(id); });
+    });
+    streams.emplace_back(request->channel);
+  }
+  commands_->post([this, requests = std::move(requests)]() mutable {
+    for (std::unique_ptr<Request>& request : requests) core_.add(std::move(request));
+  });
+  return streams;
+}
+
+/// The tiers come first, so that nothing is restored from them into the memory that has just been cleared.
+ClearedCache EngineThread::forget(const std::string& tenant, std::span<const Digest> models) {
+  const tiers::Deletion deletion = tiers::Deletion::of(tenant, core_.tenants().enrolled(), models);
+  const auto deleters = connector_ != nullptr ? connector_->tier_set().deleters() : std::vector<tiers::Deleter*>();
+  for (tiers::Deleter* deleter : deleters) deleter->start(deletion);
+
+  std::future<std::size_t> freed_bytes = commands_->post([this, tenant] { return core_.forget(tenant); });
+  const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
+  if (freed_bytes.wait_for(kLongestWaitForTiers) != std::future_status::ready) return {.tiers_cleared = false};
+  ClearedCache cleared{freed_bytes.get()};
+  for (tiers::Deleter* deleter : deleters) {
+    if (!deleter->await(deletion.tenant, deadline)) cleared.tiers_cleared = false;
+  }
+  return cleared;
+}
+
+TenantView EngineThread::view(const std::string& tenant) {
+  return commands_->post([&] { return core_.view(tenant); }).get();
+}
+
+EngineStats EngineThread::stats() const {
+  EngineStats stats = status_.stats();
+  stats.device = core_.backend().device_usage();
+  if (connector_ == nullptr) return stats;
+  stats.tiers = connector_->tier_set().stats();
+  stats.pending_writes = connector_->pending_writes();
+  stats.handovers = connector_->handovers().size();
+  return stats;
+}
+
+}  // namespace quire
