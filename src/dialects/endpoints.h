@@ -29,7 +29,7 @@ struct ParsedRequest {
 
 /// One kind of request of a dialect.
 struct Endpoint {
-  /// Goes through the body once. Throws Error(bad_request), naming the field.
+  /// Nothing reads the body after this. Throws Error(bad_request), naming the field.
   ParsedRequest (*read)(const Field& body, const Sampling& defaults);
 
   std::string_view id_prefix = "req-";

@@ -93,6 +93,9 @@ class ApiExchange final : public http::Exchange {
       step();
     } catch (const Error& error) {
       failure_ = to_failure(error);
+    } catch (const std::exception& error) {
+      log::error("{} failed: {}", id_, error.what());
+      failure_ = Failure{500, "the server could not handle the request; its log says why"};
     }
   }
 

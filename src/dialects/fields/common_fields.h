@@ -12,8 +12,8 @@ namespace quire {
 /// Sampling, stops and the cache's settings: all but the ceiling on tokens, and logprobs.
 GenerationOptions read_generation(const Field& body, const Sampling& defaults);
 
-/// The ceiling on a reply's tokens, under any of its names. The dialect's `own` comes first.
-Field max_tokens_field(const Field& body, std::string_view own = "max_completion_tokens");
+/// The ceiling on a reply's tokens, under any of its names.
+Field max_tokens_field(const Field& body);
 
 /// None if it is absent or -1.
 std::optional<int> read_max_tokens(const Field& field, int least);

@@ -106,9 +106,9 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults) {
   return options;
 }
 
-Field max_tokens_field(const Field& body, std::string_view own) {
+Field max_tokens_field(const Field& body) {
   return body.first_of(
-      {own, "max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"});
+      {"max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"});
 }
 
 std::optional<int> read_max_tokens(const Field& field, int least) {

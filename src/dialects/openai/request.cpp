@@ -211,7 +211,9 @@ std::string spell_tokens(const TokenizedPrompt& prompt) {
 }
 
 ParsedRequest read_detokenize(const Field& body, const Sampling& /*defaults*/) {
-  return {.raw_prompts = {{.tokens = body["tokens"].required().token_ids()}}, .write_tokens = spell_tokens};
+  ParsedRequest request{.write_tokens = spell_tokens};
+  request.raw_prompts.push_back({.tokens = body["tokens"].required().token_ids()});
+  return request;
 }
 
 }  // namespace

@@ -152,7 +152,8 @@ ParsedRequest read_response(const Field& body, const Sampling& defaults) {
   const Tools tools = read_tools(body);
   ParsedRequest chat{read_conversation(body, tools), read_generation(body, defaults)};
   EngineRequest& request = chat.generation.request;
-  request.max_tokens = read_max_tokens(max_tokens_field(body, "max_output_tokens"), 1);
+  request.max_tokens = read_max_tokens(max_tokens_field(body), 1);
+  if (const std::optional<int> own = read_max_tokens(body["max_output_tokens"], 1)) request.max_tokens = own;
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   const auto asks_for_logprobs = [](const Field& name) { return name.string() == "message.output_text.logprobs"; };
   if (alternatives > 0 || std::ranges::any_of(body["include"].items(), asks_for_logprobs)) {
