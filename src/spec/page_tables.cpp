@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
+
+#include "base/error.h"
 
 namespace quire {
 
@@ -17,11 +20,17 @@ PageTableLayout PageTableLayout::plan(const KvLayout& layout, const Limits& limi
     planned.tables.push_back(table);
     planned.slot_words += table.pinned + table.ring;
   }
-  planned.first_list = limits.sequences * planned.slot_words;
+  const std::size_t table_words = static_cast<std::size_t>(limits.sequences) * planned.slot_words;
   // A list's words serve pages of one kind only: those of a group, recurrent states or features. Each kind may fill
   // the pool in its turn.
-  planned.words = planned.first_list + (layout.groups.size() + 2) * limits.pool_blocks;
-  planned.most_edits = planned.first_list + limits.pool_blocks;
+  planned.words = table_words + (layout.groups.size() + 2) * limits.pool_blocks;
+  if (!std::in_range<std::int32_t>(planned.words)) {
+    fail(ErrorKind::bad_setting,
+         "the page tables for {} sequences of {} tokens are too large; lower --max-num-seqs or --max-context",
+         limits.sequences, limits.context);
+  }
+  planned.first_list = static_cast<int>(table_words);
+  planned.most_edits = table_words + limits.pool_blocks;
   return planned;
 }
 

@@ -72,7 +72,7 @@ struct SampleEntry {
   int first_output = 0;  ///< Into the step's output rows, and into SampleBatch::rows.
   int rows = 0;
   SamplerSettings settings;
-  bool has_state = false;       ///< Whether the slot's SamplerState applies. Penalties and bans need it.
+  bool has_state = false;       ///< Whether the slot's state, which must have been loaded, applies. Penalties need it.
   std::optional<int> logprobs;  ///< If set, each row is scored, with this many of its likeliest tokens.
 };
 

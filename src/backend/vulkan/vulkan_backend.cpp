@@ -99,6 +99,7 @@ class VulkanBackend final : public Backend {
                  "a step is sampled after its forward pass, and after the one before it has been waited for");
     sampler_->sample(batch);
     ++sampled_;
+    sampled_at_ = system_clock().elapsed();
     step_end_ = device_.submitted(Lane::steps);
   }
 
@@ -107,7 +108,7 @@ class VulkanBackend final : public Backend {
     ForwardPass& pass = passes_[retired_ % kStepsInFlight];
     const Duration started = std::max(pass.submitted, last_retired_);
     if (!device_.wait(Lane::steps, step_end_, longest)) {
-      device_.lose_if_silent_since(started);
+      device_.lose_if_silent_since(sampled_at_);
       return std::nullopt;
     }
     ++retired_;
@@ -229,6 +230,7 @@ class VulkanBackend final : public Backend {
   std::uint64_t retired_ = 0;
 
   std::uint64_t step_end_ = 0;  ///< On the steps' timeline, of the step that was last sampled.
+  Duration sampled_at_{};
   Duration last_retired_{};
   int logit_rows_ = 0;
 };
