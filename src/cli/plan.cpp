@@ -1,5 +1,6 @@
 #include "engine/setup/plan.h"
 
+#include "base/index.h"
 #include "base/json_writer.h"
 #include "base/units.h"
 #include "cli/commands.h"
@@ -58,6 +59,10 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
       fmt::format(
           "{}{}, which holds {}", format_size(plan.cache_bytes), options.cache_memory ? "" : " by default here",
           plan.max_context == 0 ? "no sequence" : fmt::format("sequences of up to {} tokens", plan.max_context)));
+  if (options.max_context > plan.max_context) {
+    print_line("", fmt::format("too small to start with --max-context {}, which needs --cache-memory {}KiB",
+                               *options.max_context, divide_up<std::size_t>(plan.least_cache_bytes, 1024)));
+  }
   print_line("this machine", fmt::format("{} free, which is {}", format_size(plan.free_bytes),
                                          fits_here(plan) ? "enough" : "too little"));
   if (!fits_here(plan) && !options.cache_memory) print_line("", "to plan for another, give its --cache-memory");

@@ -100,6 +100,7 @@ def test_a_routes_own_spelling_wins(tiny):
     both = {"max_tokens": 3, "max_output_tokens": 5, "ignore_eos": True}
     assert tiny.post(CHAT, messages=HELLO, **both)["usage"]["completion_tokens"] == 3
     assert tiny.post(RESPONSES, input="Hello", **both)["usage"]["output_tokens"] == 5
+    assert tiny.post(RESPONSES, input="Hello", **both | {"max_output_tokens": -1})["usage"]["output_tokens"] == 3
 
 
 def test_thoughts_can_be_left_out_of_a_reply(scripted):

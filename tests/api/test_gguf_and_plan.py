@@ -1,6 +1,7 @@
 """A GGUF file behind the server, and `quire plan` against the server that it plans for."""
 
 import json
+import re
 
 import pytest
 
@@ -46,6 +47,15 @@ def test_a_plan_needs_no_weights_and_no_memory(tmp_path):
         plan = json.loads(run("plan", model, "--json", "--cache-memory", "1").stdout)
         assert plan["weight_bytes"] > 2 << 40
         assert (plan["fits_this_machine"], plan["max_context"], plan["fits"][-1]["sequences"]) == (False, 0, 0)
+
+
+def test_a_plan_names_the_least_cache_that_the_server_starts_with():
+    model, context = MODELS / "llama", ["--max-context", "200"]
+    least = re.search(r"needs --cache-memory (\d+)KiB", run("plan", model, *context, "--cache-memory", "16KiB").stdout)[
+        1
+    ]
+    assert "too small" not in run("plan", model, *context, "--cache-memory", f"{least}KiB").stdout
+    assert f"raise --cache-memory to {least}KiB" in run("serve", model, *context, "--cache-memory", "16KiB").stderr
 
 
 def test_a_plan_refuses_a_setting_that_no_machine_could_run():

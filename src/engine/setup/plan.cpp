@@ -16,7 +16,7 @@ MemoryPlan::Fit fit_of(const KvLayout& layout, std::size_t pool_blocks, int toke
   return {tokens, each * layout.block_bytes, pool_blocks < layout.pool_blocks_for(tokens) ? 0 : pool_blocks / each};
 }
 
-void divide_by_reach(const KvLayout& layout, int longest, MemoryPlan& plan) {
+void divide_by_attention_span(const KvLayout& layout, int longest, MemoryPlan& plan) {
   for (const KvGroup& group : layout.groups) {
     const std::size_t page_bytes = group.blocks_per_page * layout.block_bytes;
     const int pages = group.attention_span.peak_pages(longest);
@@ -45,12 +45,13 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options) {
                   .weight_bytes = weights.bytes,
                   .free_bytes = room.bytes,
                   .cache_bytes = pool_blocks * layout.block_bytes,
+                  .least_cache_bytes = layout.pool_blocks_for(settings.max_context) * layout.block_bytes,
                   .bytes_per_token = layout.bytes_per_token(),
                   .state_bytes = layout.state_blocks * layout.block_bytes,
                   .model_context = stored.model().context,
                   .max_context = longest_fitting(layout, pool_blocks, settings.max_context),
                   .max_num_seqs = settings.limits.sequences};
-  divide_by_reach(layout, settings.max_context, plan);
+  divide_by_attention_span(layout, settings.max_context, plan);
   for (std::int64_t tokens = kShortestListed; tokens < settings.max_context; tokens *= 4) {
     plan.fits.push_back(fit_of(layout, pool_blocks, static_cast<int>(tokens)));
   }

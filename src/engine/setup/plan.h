@@ -23,6 +23,7 @@ struct MemoryPlan {
   std::size_t weight_bytes = 0;
   std::size_t free_bytes = 0;   ///< Of this machine, before the weights.
   std::size_t cache_bytes = 0;  ///< --cache-memory even if this machine lacks it, or else what an engine would take.
+  std::size_t least_cache_bytes = 0;  ///< That serve the longest sequence that the options ask for.
 
   std::size_t bytes_per_token = 0;  ///< Over all layers, as in EngineInfo.
 
