@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include "engine/simulation/simulation.h"
 #include "scheduler/fake_device.h"
 #include "scheduler/machine.h"
-#include "scheduler/simulation.h"
 #include "support/support.h"
 
 namespace quire::testing {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "scheduler/dice.h"
+#include "engine/simulation/dice.h"
 #include "scheduler/scheduler.h"
 
 namespace quire::testing {

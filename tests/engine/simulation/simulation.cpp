@@ -1,4 +1,4 @@
-#include "scheduler/simulation.h"
+#include "engine/simulation/simulation.h"
 
 #include <algorithm>
 #include <list>
@@ -6,8 +6,8 @@
 #include <set>
 #include <stdexcept>
 
-#include "scheduler/fake_tier.h"
-#include "scheduler/world.h"
+#include "engine/simulation/fake_tier.h"
+#include "engine/simulation/world.h"
 
 namespace quire::testing {
 namespace {

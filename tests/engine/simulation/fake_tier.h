@@ -4,11 +4,11 @@
 #include <map>
 #include <vector>
 
+#include "engine/simulation/dice.h"
+#include "engine/simulation/simulation.h"
 #include "kv_transfer/tiers/search.h"
-#include "scheduler/dice.h"
 #include "scheduler/fake_device.h"
 #include "scheduler/scheduler.h"
-#include "scheduler/simulation.h"
 
 namespace quire::testing {
 

@@ -1,4 +1,4 @@
-#include "scheduler/fake_tier.h"
+#include "engine/simulation/fake_tier.h"
 
 #include <algorithm>
 
