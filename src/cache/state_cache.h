@@ -46,6 +46,11 @@ class StateCache {
   /// Once a step or a restore has brought a sequence to where it stands.
   void commit(CachedSequence& sequence);
 
+  /// Whether a sequence that stopped now would leave no checkpoint, although it would after its next commit.
+  bool is_being_written(const CachedSequence& sequence) const {
+    return blocks() > 0 && sequence.is_listed() && sequence.is_in_flight() && !sequence.state.is_current_;
+  }
+
   /// Leaves a checkpoint where a sequence stands, unless its state is being written.
   void checkpoint(CachedSequence& sequence);
 

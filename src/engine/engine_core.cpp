@@ -118,8 +118,10 @@ void EngineCore::notify(SequenceId id) {
   const auto found = requests_.find(id);
   if (found == requests_.end()) return;
   Request& request = *found->second;
-  if (request.channel->cancelled()) return end(request, FinishReason::cancelled);
-  scheduler_.resume(request.sequence);
+  if (!request.channel->cancelled()) return scheduler_.resume(request.sequence);
+  request.is_cancelled = true;
+  // Waiting for the commit keeps the progress of recurrent layers, as a checkpoint.
+  if (!cache_.states().is_being_written(request.sequence.cached)) end(request, FinishReason::cancelled);
 }
 
 void EngineCore::end_all(FinishReason reason) {

@@ -58,6 +58,7 @@ Request::Request(EngineRequest request, const EngineInfo& info, const std::optio
 void Request::accept(const StepResult& result) {
   const TokenIndex end = sequence.end();
   update.finish = sampler.accept(result, update.tokens);
+  if (is_cancelled && !update.finish) update.finish = FinishReason::cancelled;
   if (!proposer || update.finish || sequence.end() == end) return;
   // The reply's last token is drawn, but never computed.
   proposer->propose(sequence.cached.tokens, sampler.tokens_left() - 1, sequence.draft);

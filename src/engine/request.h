@@ -32,7 +32,8 @@ struct Request {
   std::optional<SequenceTransfer> transfer;  ///< Until the connector takes it.
 
   std::shared_ptr<Channel> channel;
-  StreamUpdate update;  ///< What has not been published yet.
+  StreamUpdate update;        ///< What has not been published yet.
+  bool is_cancelled = false;  ///< It ends with its next step.
 
   // For the statistics.
   bool prompt_counted = false;
