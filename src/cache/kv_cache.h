@@ -28,9 +28,11 @@ class KvCache {
   PagePool& pool() { return pool_; }
   const PageAllocator& allocator() const { return allocator_; }
   const PrefixIndex& index() const { return index_; }
+  const TileNames& tile_names() const { return tile_names_; }
   TileNames& tile_names() { return tile_names_; }
   const StateCache& states() const { return states_; }
   StateCache& states() { return states_; }
+  const FeatureCache& features() const { return features_; }
   FeatureCache& features() { return features_; }
   WriteBack& write_back() { return write_back_; }
   TierExchange& exchange() { return exchange_; }

@@ -25,7 +25,7 @@ bool Channel::publish(StreamUpdate& update) {
     updated_.notify_one();
     if (on_update_) on_update_();
   }
-  return unread_.tokens.size() < kMostUnreadTokens;
+  return unread_.tokens.size() < most_unread_;
 }
 
 bool Channel::cancelled() const {
@@ -40,7 +40,7 @@ StreamUpdate Channel::take(bool wait) {
     if (wait) updated_.wait(lock, [&] { return !unread_.tokens.empty() || unread_.finish; });
     move_update(unread_, update);
   }
-  if (update.tokens.size() >= kMostUnreadTokens && !update.finish) alert_();
+  if (update.tokens.size() >= most_unread_ && !update.finish) alert_();
   return update;
 }
 

@@ -17,8 +17,8 @@ class Channel {
 
   /// `on_update` tells the reader that there is news. `alert` tells the engine that the reader has cancelled, or has
   /// caught up; it is called with no lock held.
-  Channel(std::function<void()> on_update, std::function<void()> alert)
-      : on_update_(std::move(on_update)), alert_(std::move(alert)) {}
+  Channel(std::function<void()> on_update, std::function<void()> alert, std::size_t most_unread = kMostUnreadTokens)
+      : on_update_(std::move(on_update)), alert_(std::move(alert)), most_unread_(most_unread) {}
 
   // The engine's side.
 
@@ -41,6 +41,7 @@ class Channel {
   bool cancelled_ = false;
   std::function<void()> on_update_;
   const std::function<void()> alert_;
+  const std::size_t most_unread_;
 };
 
 }  // namespace quire

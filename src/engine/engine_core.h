@@ -42,6 +42,7 @@ class EngineCore {
 
   Backend& backend() const { return executor_.backend(); }
   const KvCache& cache() const { return cache_; }
+  const Scheduler& scheduler() const { return scheduler_; }
   Tenants& tenants() { return tenants_; }
 
   /// It needs an id, a channel, and its count in the status.

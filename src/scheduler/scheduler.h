@@ -16,11 +16,6 @@ struct SchedulerLimits {
   int steps_in_flight = 1;  ///< 1 or 2.
 
   int rows() const { return sequences + prompt_tokens; }
-
-  /// For the cache.
-  PageTableLayout::Limits tables(std::size_t pool_blocks, int context) const {
-    return {pool_blocks, sequences, context, rows()};
-  }
 };
 
 /// Decides what each step computes. There are no phases: a sequence has tokens known and tokens computed, and a step

@@ -12,3 +12,5 @@ quire_test(engine_threads SOURCES constraint_test.cpp overlap_test.cpp threads_t
 if(NOT QUIRE_SANITIZE)
   quire_test(endurance SOURCES endurance_test.cpp LIBRARIES quire_engine quire_image)
 endif()
+
+add_subdirectory(simulation)

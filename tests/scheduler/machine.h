@@ -37,7 +37,8 @@ class Machine {
 
   Machine(std::size_t blocks, int sequences, int steps_in_flight, const Model& model)
       : limits{sequences, 512, sequences + Draft::kMostTokens, steps_in_flight},
-        cache(KvLayout::plan(model.layers, 16, {}, model.recurrent), limits.tables(blocks, kContext), true, 1),
+        table_limits{blocks, sequences, kContext, limits.rows()},
+        cache(KvLayout::plan(model.layers, 16, {}, model.recurrent), table_limits, true, 1),
         scheduler(cache, limits, {.merge = 4, .stages = std::vector(4, EncoderStage{1000})}) {}
 
   explicit Machine(std::size_t blocks, int sequences = 8, int steps_in_flight = 1)
@@ -113,6 +114,7 @@ class Machine {
   }
 
   SchedulerLimits limits;
+  PageTableLayout::Limits table_limits;
   KvCache cache;
   Scheduler scheduler;
   Duration host_time{};

@@ -2,55 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/simulation/simulation.h"
 #include "scheduler/fake_device.h"
 #include "scheduler/machine.h"
-#include "support/support.h"
 
 namespace quire::testing {
 namespace {
 
 using std::chrono::microseconds;
-
-TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
-  constexpr int kRequestsPerSeed = 100;
-  const unsigned seeds = long_tests() ? 10'000 : 400;
-  SimulationReport total;
-  for (unsigned seed = 0; seed < seeds; ++seed) {
-    const SimulationReport report = simulate(seed, kRequestsPerSeed);
-    ASSERT_EQ(report.failure, "") << "seed " << seed;
-    total.requests += report.requests;
-    total.reused_tokens += report.reused_tokens;
-    total.reused_at_checkpoints += report.reused_at_checkpoints;
-    total.accepted_drafts += report.accepted_drafts;
-    total.rejected_drafts += report.rejected_drafts;
-    total.preemptions += report.preemptions;
-    total.evicted_blocks += report.evicted_blocks;
-    total.cancels_in_flight += report.cancels_in_flight;
-    total.encoded_tiles += report.encoded_tiles;
-    total.runs_from_pages += report.runs_from_pages;
-    total.runs_from_workspace += report.runs_from_workspace;
-    total.whole_restores += report.whole_restores;
-    total.failed_restores += report.failed_restores;
-    total.abandoned_restores += report.abandoned_restores;
-    total.handovers += report.handovers;
-  }
-  std::cout << total.requests << " requests, " << total.reused_tokens << " tokens reused ("
-            << total.reused_at_checkpoints << " at checkpoints), " << total.preemptions << " preemptions, "
-            << total.evicted_blocks << " blocks evicted, " << total.cancels_in_flight << " cancels in flight, "
-            << total.encoded_tiles << " tiles encoded, " << total.accepted_drafts << " right and "
-            << total.rejected_drafts << " wrong draft tokens, " << total.whole_restores << " whole, "
-            << total.failed_restores << " failed and " << total.abandoned_restores << " abandoned restores, "
-            << total.handovers << " handovers\n";
-  for (const std::uint64_t count :
-       {total.reused_tokens - total.reused_at_checkpoints, total.reused_at_checkpoints, total.preemptions,
-        total.evicted_blocks, total.cancels_in_flight, total.encoded_tiles, total.runs_from_pages,
-        total.runs_from_workspace, total.accepted_drafts, total.rejected_drafts, total.whole_restores,
-        total.handovers}) {
-    EXPECT_GT(count, seeds);
-  }
-  EXPECT_GT(std::min(total.failed_restores, total.abandoned_restores), seeds / 10);
-}
 
 TEST(Scheduler, HasNothingToPlanWhenIdle) {
   Machine machine(10);
@@ -227,7 +185,7 @@ TEST(RecurrentScheduler, AStateThatAStepIsWritingIsNeitherReusedNorKept) {
 /// Failure 5.
 TEST(Scheduler, BlocksOfACancelledRequestAreNotReusedWhileItsStepIsInFlight) {
   Machine machine(2, 8, 2);
-  FakeDevice device(machine.cache.layout(), machine.limits.tables(2, Machine::kContext));
+  FakeDevice device(machine.cache.layout(), machine.table_limits);
   machine.cache.pool().set_probe({[&](std::span<const BlockId> blocks) { device.poison(blocks); }});
   const auto run = [&](const Batch& batch, std::uint64_t frees_before) {
     std::vector<std::uint64_t> outputs(batch.rows());

@@ -4,11 +4,11 @@
 
 namespace quire::testing {
 
-FakeTier::FakeTier(const Parts& parts) : parts_(parts) {
+FakeTier::FakeTier(const Parts& parts, const Rig& rig) : parts_(parts), rig_(rig) {
   parts_.scheduler.transfers().set_fetcher(*this);
   parts_.cache.write_back().set_handler(
       [this](const CachedSequence& sequence, std::span<const StatePart> kept, bool fresh) {
-        const tiers::KeyChain keys = keys_of(sequence);
+        const tiers::KeyChain& keys = keys_of(sequence);
         for (const StatePart& part : kept) {
           const Name name = name_of(keys.key(part.group, part.end));
           if (fresh || !records_.contains(name)) writes_.push_back({name, part.page});
@@ -16,29 +16,34 @@ FakeTier::FakeTier(const Parts& parts) : parts_(parts) {
       });
 }
 
-tiers::KeyChain FakeTier::keys_of(const CachedSequence& sequence) {
-  const std::string tenant = std::to_string(sequence.scope.tenant.value());
-  const std::string salt = std::to_string(sequence.scope.salt[0]);
-  tiers::KeyChain keys({{}, tenant, salt}, sequence.tiles);
-  keys.extend(sequence.tokens);
-  return keys;
+void FakeTier::withdraw_offers() {
+  while (parts_.cache.offers().withdraw_oldest()) {
+  }
+}
+
+void FakeTier::add(const Sequence& sequence, SequenceTransfer transfer) {
+  transfers_.emplace(sequence.cached.id, std::move(transfer));
+}
+
+void FakeTier::remove(const Sequence& sequence) {
+  if (sequence.offer) pull(sequence);
+  transfers_.erase(sequence.cached.id);
 }
 
 void FakeTier::pull(const Sequence& sequence) {
-  if (!sequence.offer) return;
   Offers& offers = parts_.cache.offers();
-  const tiers::KeyChain keys = keys_of(sequence.cached);
+  const tiers::KeyChain& keys = keys_of(sequence.cached);
   std::vector<PageLease> leases = offers.lease(*sequence.offer);
   auto lease = leases.begin();
   for (const StatePart& part : offers.parts(*sequence.offer)) {
     writes_.push_back({name_of(keys.key(part.group, part.end)), part.page, std::move(*lease++)});
   }
-  parts_.report.handovers += leases.empty() ? 0 : 1;
-  if (parts_.dice.one_in(2)) offers.withdraw(*sequence.offer);
+  rig_.report[Event::handovers] += leases.empty() ? 0 : 1;
+  if (rig_.dice.one_in(2)) offers.withdraw(*sequence.offer);
 }
 
 bool FakeTier::search(Sequence& sequence) {
-  if (parts_.dice.one_in(10)) return false;
+  if (rig_.dice.one_in(10)) return false;
   fetches_.push_back({&sequence, {sequence.computed(), sequence.logits_from}});
   return true;
 }
@@ -50,28 +55,28 @@ void FakeTier::restore(Sequence& sequence, Restore restore) {
 void FakeTier::abandon(Sequence& sequence) {
   Fetch& fetch = *std::ranges::find(fetches_, &sequence, &Fetch::sequence);
   fetch.sequence = nullptr;
-  parts_.report.abandoned_restores += fetch.restore ? 1 : 0;
+  rig_.report[Event::abandoned_restores] += fetch.restore ? 1 : 0;
 }
 
-void FakeTier::advance() {
-  Dice& dice = parts_.dice;
+void FakeTier::poll() {
+  Dice& dice = rig_.dice;
   for (int turns = dice.below(8); turns > 0 && !writes_.empty(); --turns) advance_write();
   if (!records_.empty() && dice.one_in(50)) {
     const auto lost = records_.lower_bound({{static_cast<std::uint8_t>(dice.below(256))}, 0});
     if (lost != records_.end()) records_.erase(lost);
   }
   if (fetches_.empty()) return;
-  const auto fetch = std::next(fetches_.begin(), dice.below(static_cast<int>(fetches_.size())));
+  const auto fetch = std::next(fetches_.begin(), dice.below(fetches_.size()));
   if (advance_fetch(*fetch)) fetches_.erase(fetch);
 }
 
 void FakeTier::advance_write() {
-  const auto write = std::next(writes_.begin(), parts_.dice.below(std::min(static_cast<int>(writes_.size()), 4)));
+  const auto write = std::next(writes_.begin(), rig_.dice.below(std::min(static_cast<int>(writes_.size()), 4)));
   if (!write->lease) {
     write->lease = parts_.cache.write_back().lease(write->page);
     if (write->lease) return;
-  } else if (!parts_.dice.one_in(50)) {
-    records_[write->name] = parts_.device.read(parts_.cache.pool().blocks(write->page.id));
+  } else if (!rig_.dice.one_in(50)) {
+    records_[write->name] = rig_.device.read(parts_.cache.pool().blocks(write->page.id));
   }
   writes_.erase(write);
 }
@@ -94,7 +99,7 @@ bool FakeTier::advance_fetch(Fetch& fetch) {
   if (fetch.filled < wanted.size() && fill_next(fetch)) return false;
   if (fetch.sequence == nullptr) return true;
   const bool is_whole = fetch.filled == wanted.size();
-  ++(is_whole ? parts_.report.whole_restores : parts_.report.failed_restores);
+  ++(is_whole ? rig_.report[Event::whole_restores] : rig_.report[Event::failed_restores]);
   parts_.scheduler.transfers().restored(
       *fetch.sequence, is_whole ? fetch.finding->end : start_of_page(pages_before(wanted[fetch.filled].end) - 1));
   return true;
@@ -102,10 +107,10 @@ bool FakeTier::advance_fetch(Fetch& fetch) {
 
 bool FakeTier::fill_next(Fetch& fetch) {
   const StatePart& part = fetch.restore->parts[fetch.filled];
-  const tiers::Finding::Place* place = fetch.finding->place_of(parts_.cache.layout(), part.group, part.end);
+  const tiers::SearchResult::Place* place = fetch.finding->place_of(parts_.cache.layout(), part.group, part.end);
   const auto record = place == nullptr ? records_.end() : records_.find(name_of(place->key));
-  if (record == records_.end() || parts_.dice.one_in(30)) return false;
-  parts_.device.write(parts_.cache.pool().blocks(part.page.id), record->second);
+  if (record == records_.end() || rig_.dice.one_in(30)) return false;
+  rig_.device.write(parts_.cache.pool().blocks(part.page.id), record->second);
   ++fetch.filled;
   return true;
 }

@@ -1,32 +1,68 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
 namespace quire::testing {
 
-struct SimulationReport {
-  std::string failure;  ///< Empty if all was well.
-  std::uint64_t requests = 0;
-  std::uint64_t reused_tokens = 0;
-  std::uint64_t reused_at_checkpoints = 0;  ///< Those of them in models with recurrent layers.
-  std::uint64_t accepted_drafts = 0;
-  std::uint64_t rejected_drafts = 0;
-  std::uint64_t preemptions = 0;
-  std::uint64_t evicted_blocks = 0;
-  std::uint64_t cancels_in_flight = 0;
-  std::uint64_t encoded_tiles = 0;
-  std::uint64_t runs_from_pages = 0;  ///< Of features.
-  std::uint64_t runs_from_workspace = 0;
-  std::uint64_t whole_restores = 0;
-  std::uint64_t failed_restores = 0;
-  std::uint64_t abandoned_restores = 0;
-  std::uint64_t handovers = 0;
+/// What a simulation counts, to show that it has reached what it is meant to.
+enum class Event {
+  requests,
+  steps,
+  overlapped_steps,
+  wasted_rows,
+  cancels_in_flight,
+  constrained_tokens,
+  accepted_drafts,
+  rejected_drafts,
+  reused_in_pages,
+  reused_at_checkpoints,
+  preemptions,
+  evicted_blocks,
+  encoded_tiles,
+  features_from_pages,
+  features_from_workspace,
+  whole_restores,
+  failed_restores,
+  abandoned_restores,
+  handovers,
 };
 
-/// Runs the real scheduler and cache on a fake device that finishes steps late and out of order. The seed chooses the
-/// model, the pool, the limits, the requests, their images, and every draft token, cancel, stall, fault, transfer and
-/// delay.
-SimulationReport simulate(unsigned seed, int requests);
+inline constexpr std::array kEventNames{"requests",
+                                        "steps",
+                                        "overlapped steps",
+                                        "wasted rows",
+                                        "cancels in flight",
+                                        "constrained tokens",
+                                        "accepted draft tokens",
+                                        "rejected draft tokens",
+                                        "tokens reused in pages",
+                                        "tokens reused at checkpoints",
+                                        "preemptions",
+                                        "evicted blocks",
+                                        "encoded tiles",
+                                        "runs of features from pages",
+                                        "runs of features from the workspace",
+                                        "whole restores",
+                                        "failed restores",
+                                        "abandoned restores",
+                                        "handovers"};
+
+struct SimulationReport {
+  std::string failure;  ///< Empty if all was well.
+  std::array<std::uint64_t, kEventNames.size()> counts{};
+
+  std::uint64_t& operator[](Event event) { return counts[static_cast<int>(event)]; }
+};
+
+struct SimulationOptions {
+  int requests = 100;
+  bool ignores_leases = false;  ///< Plants the fault that frees blocks under a step in flight.
+};
+
+/// Runs the engine's loop on a fake backend. The seed chooses the model, the pool, the limits, the requests with their
+/// images and constraints, and every draft, cancel, stall, fault, transfer and delay. Any thread may call it.
+SimulationReport simulate(unsigned seed, const SimulationOptions& options = {});
 
 }  // namespace quire::testing

@@ -1,0 +1,96 @@
+#include "engine/simulation/world.h"
+
+#include <algorithm>
+
+namespace quire::testing {
+namespace {
+
+KvLayout roll_layout(Dice& dice) {
+  std::vector<RecurrentState> recurrent(dice.one_of({0, 0, 0, 1, 2, 3}));
+  for (RecurrentState& state : recurrent) {
+    state = {1 + dice.below(4), static_cast<std::size_t>(dice.one_of({256, 2048, 6000}))};
+  }
+  std::vector<LayerState> layers(recurrent.empty() ? 1 + dice.below(4) : dice.below(4));
+  const int window = dice.one_of({1, 2, 31, 32, 33, 40, 70});
+  for (LayerState& layer : layers) {
+    layer = {dice.below(3), 16, dice.one_in(2) ? window : kUnlimited};
+    if (layer.kv_heads == 0) layer.key_only_dim = dice.one_of({0, 8});
+  }
+  KvBound bound;
+  if (dice.one_in(2)) {
+    bound.size = dice.one_of({1, 5, 32, 33, 64, 90});
+    bound.keep = std::min(dice.one_of({0, 4, 32, 35}), bound.size - 1);
+  }
+  return KvLayout::plan(layers, 16, bound, recurrent);
+}
+
+void roll_vision(Dice& dice, World& world) {
+  Vision vision{.recipe = {NativeSizing{}}, .patch = 1, .token = world.end_token() + 1};
+  vision.merge = dice.one_in(30) ? 8 : dice.one_of({1, 1, 2});  // With 8, a piece has at most 16 tokens.
+  vision.grid_positions = dice.one_in(2);
+  const std::size_t block_floats = world.settings.layout.block_bytes / sizeof(float);
+  vision.feature_floats = static_cast<int>(block_floats / kPageTokens) * dice.one_of({1, 3});
+  vision.stages.resize(1 + dice.below(3));
+  for (EncoderStage& stage : vision.stages) stage = {1.0 * dice.one_of({0, 100}), 1.0 * dice.below(3)};
+
+  world.images.resize(dice.one_of({2, 12}));
+  for (ImageShape& shape : world.images) {
+    shape.tile = {vision.merge * dice.one_of({1, 2, 8, 11}), vision.merge * dice.one_of({1, 3, 4, 7})};
+    if (dice.one_in(4)) shape.rows = shape.columns = 1;  // One tile and the overview.
+  }
+  world.images[1] = world.images[0];
+  world.settings.vision = world.info.vision = vision;
+}
+
+}  // namespace
+
+World World::roll(Dice& dice) {
+  World world{.words = dice.one_of({2, 3, 100}), .roomy = dice.one_in(8), .has_tier = dice.one_in(3)};
+  world.arrival_odds = dice.one_of({2, 6, 20});
+  world.info.speculates = dice.one_in(2);
+  if (world.info.speculates && dice.one_in(3)) world.words = 1;  // Nearly every draft token is right.
+
+  Settings& settings = world.settings;
+  settings.layout = roll_layout(dice);
+  settings.max_context = dice.one_of({33, 64, 100, 161, 200});
+  if (dice.one_in(12)) settings.max_context = 300;  // Past the first checkpoint at an interval.
+  settings.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
+  settings.limits.outputs = settings.limits.sequences + dice.below(20);
+  settings.limits.steps_in_flight = dice.one_in(8) ? 1 : 2;
+  settings.prefix_cache = !dice.one_in(6);
+  const std::size_t smallest = settings.layout.pool_blocks_for(settings.max_context);
+  settings.pool_blocks = world.roomy ? 1 << 14 : smallest * dice.one_of({1, 1, 2, 4, 8}) + dice.one_of({0, 0, 1, 5});
+  if (world.has_tier) settings.digest.emplace();
+
+  world.info.vocabulary_size = world.words + 2;
+  world.info.max_context = settings.max_context;
+  world.info.generation.end_tokens = {world.end_token()};
+  if (dice.one_in(3)) roll_vision(dice, world);
+  return world;
+}
+
+int World::tokens_of(int image) const {
+  return images[image].tiles() * static_cast<int>(info.vision->grid(images[image].tile).pixels());
+}
+
+void World::fill(std::span<TokenId> spelling, EngineRequest& request) const {
+  request.prompt.assign(spelling.begin(), spelling.end());
+  for (int at = 0; at < std::ssize(spelling); ++at) {
+    if (spelling[at] >= 0) continue;
+    const int image = ~spelling[at];
+    const int size = tokens_of(image);
+    if (at + size > std::ssize(spelling) || std::ranges::count(spelling.subspan(at, size), ~image) < size) {
+      request.prompt[at] = spelling[at] = 0;
+      continue;
+    }
+    std::fill_n(request.prompt.begin() + at, size, info.vision->token);
+    const ImageShape& shape = images[image];
+    request.images.push_back(
+        std::make_shared<Image>(Image{.shape = shape,
+                                      .tiles = std::vector(shape.tiles(), Bitmap::black(shape.tile)),
+                                      .digest = {static_cast<std::uint8_t>(image + 1)}}));
+    at += size - 1;
+  }
+}
+
+}  // namespace quire::testing
