@@ -160,7 +160,7 @@ class Simulation final : FakeBackend::Observer {
     report_[world_.is_recurrent() ? Event::reused_at_checkpoints : Event::reused_in_pages] += reply.cached_tokens;
     if (client.question.request.constraint)
       report_[Event::constrained_tokens] += conversation.tokens.size() - prompt_length;
-    conversation.checkpoints.push_back(client.computed);
+    if (world_.has_state_at(client.computed)) conversation.checkpoints.push_back(client.computed);
     history_.push_back(std::move(conversation));
   }
 

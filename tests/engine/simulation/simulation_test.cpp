@@ -13,17 +13,19 @@ namespace quire::testing {
 namespace {
 
 TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
+  constexpr int kMostFailures = 10;
   const unsigned seeds = long_tests() ? 100'000 : 1000;
   std::atomic<unsigned> next_seed = 0;
   std::mutex mutex;
   SimulationReport total;
+  int failures = 0;
   const auto work = [&] {
     for (unsigned seed = next_seed++; seed < seeds; seed = next_seed++) {
       const SimulationReport report = simulate(seed);
       const std::lock_guard lock(mutex);
       for (std::size_t event = 0; event < total.counts.size(); ++event) total.counts[event] += report.counts[event];
       EXPECT_EQ(report.failure, "") << "seed " << seed;
-      if (!report.failure.empty()) next_seed = seeds;
+      if (!report.failure.empty() && ++failures == kMostFailures) next_seed = seeds;
     }
   };
   std::vector<std::jthread> threads(long_tests() ? std::max(std::thread::hardware_concurrency(), 1U) : 1);

@@ -73,6 +73,13 @@ int World::tokens_of(int image) const {
   return images[image].tiles() * static_cast<int>(info.vision->grid(images[image].tile).pixels());
 }
 
+bool World::has_state_at(TokenIndex point) const {
+  return is_recurrent() || std::ranges::any_of(settings.layout.groups, [&](const KvGroup& group) {
+           const PageSpan span = group.attention_span.pages_for(point);
+           return span.pinned > 0 || span.first < pages_before(point);
+         });
+}
+
 void World::fill(std::span<TokenId> spelling, EngineRequest& request) const {
   request.prompt.assign(spelling.begin(), spelling.end());
   for (int at = 0; at < std::ssize(spelling); ++at) {

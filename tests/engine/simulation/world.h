@@ -25,6 +25,9 @@ struct World {
   bool is_recurrent() const { return settings.layout.state_blocks > 0; }
   int tokens_of(int image) const;
 
+  /// With a window of one token, a sequence at a page's end has nothing that a cache could keep.
+  bool has_state_at(TokenIndex point) const;
+
   /// Gives a request the prompt and the images that `spelling` stands for. What is left of an image that has been cut
   /// short becomes text, in both.
   void fill(std::span<TokenId> spelling, EngineRequest& request) const;
