@@ -1,4 +1,4 @@
-# A thin front for the CMake presets. Each target first installs what it needs; docs/development.md has the details.
+# A thin front for the CMake presets. Each target first installs what it needs; see docs/internals/development.md.
 
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 ARGS ?=

@@ -9,7 +9,7 @@
 #include "quire/options.h"
 
 // Quire as a library. Text is UTF-8. Every failure is a std::runtime_error whose message names the cause.
-// docs/library.md has more.
+// docs/guides/library.md has more.
 
 #pragma GCC visibility push(default)
 

@@ -26,9 +26,9 @@ struct TemplateChat {
 /// A message's text parts, each on a line of its own.
 std::string joined_text(const Message& message);
 
-/// Rewrites what the template would refuse or lose, and nothing else; docs/tools.md lists the changes. Images
-/// keep their order. `tools` are the conversation's, if it has any. `ending` is added to the text of the last message.
-/// Throws Error(bad_request).
+/// Rewrites what the template would refuse or lose, and nothing else; docs/reference/chat-templates.md lists the
+/// changes. Images keep their order. `tools` are the conversation's, if it has any. `ending` is added to the text of
+/// the last message. Throws Error(bad_request).
 TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* tools, const TemplateTraits& traits,
                              std::string_view ending = {});
 

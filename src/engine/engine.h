@@ -45,7 +45,7 @@ struct ClearedCache {
   bool tiers_cleared = true;    ///< Otherwise the deletion goes on behind, and none of its records is used.
 };
 
-/// What another worker asks about a handover. docs/scaling.md has the protocol.
+/// What another worker asks about a handover. docs/internals/kv-transfer.md has the protocol.
 enum class HandoverQuery { find, read, release };
 
 /// A loaded model and the thread that runs it. Every member may be called from any thread.

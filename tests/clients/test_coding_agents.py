@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex each read a file with a tool, and answer. They are set up as docs/clients.md says.
+"""The real Claude Code and Codex each read a file with a tool, and answer. docs/guides/clients.md has their setup.
 
 The tokens are scripted, since no small model can drive them; the server, template, parser and cache are the real ones.
 Each agent has an empty environment, a scratch home and a dummy key, and shares with the server a network namespace

@@ -7,8 +7,8 @@
 
 #include "kv_transfer/tiers/keys.h"
 
-// A record is what every tier stores or sends under a key: a header, and then a page or a state. docs/scaling.md has
-// the format.
+// A record is what every tier stores or sends under a key: a header, and then a page or a state.
+// docs/internals/kv-transfer.md has the format.
 
 namespace quire::tiers {
 

@@ -11,7 +11,7 @@ namespace quire {
 
 class Tokenizer;
 
-/// How a model writes a tool call. docs/tools.md shows each.
+/// How a model writes a tool call. docs/reference/tool-calling.md shows each.
 enum class CallSyntax { plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2, gemma4 };
 
 /// Takes Quire's names and vLLM's. Throws Error(bad_setting), listing them.

@@ -11,7 +11,7 @@
 namespace quire {
 
 /// Parses a reply's text as it comes, in linear time. Joined, the events are the same however the text is cut. Text
-/// that is not a well-formed call is content. docs/tools.md gives the limits.
+/// that is not a well-formed call is content. docs/reference/limits.md gives the limits.
 class ReplyParser {
  public:
   /// Of the format's markers, the `special` ones count only when they come through `push_special`.
