@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(quire VERSION 0.1.0 DESCRIPTION "An LLM inference server built around its KV cache" LANGUAGES CXX)
 
 option(QUIRE_BUILD_TESTS "Build the C++ tests" OFF)
+option(QUIRE_CUDA "Build the CUDA backend; needs nvcc" OFF)
+set(QUIRE_CUDA_ARCHITECTURES "80;86;89;90;120" CACHE STRING "Compute capabilities, lowest first; or native")
 option(QUIRE_FUZZ "Build the libFuzzer programs; needs Clang" OFF)
 option(QUIRE_KERNEL_TESTS_ONLY "Build nothing but the CPU kernels and their tests, for a cross compiler" OFF)
 option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)

@@ -4,7 +4,7 @@ include(cpu/sources.cmake)
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
     cpu/latent_attention.cpp cpu/logits.cpp cpu/products.cpp cpu/recurrence.cpp cpu/sampler.cpp cpu/encoder_tile.cpp
-    capacity.cpp
+    capacity.cpp watchdog.cpp
   USES spec
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 # The plain loops among the kernels rely on the vectoriser.
@@ -13,3 +13,4 @@ set_source_files_properties(cpu/logits.cpp PROPERTIES COMPILE_OPTIONS -fno-trapp
 
 add_subdirectory(vulkan)
 target_sources(quire_backend PRIVATE $<TARGET_OBJECTS:quire_vulkan>)
+add_subdirectory(cuda)

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
+#include <vector>
 
 #include "backend/program.h"
 #include "spec/step.h"
@@ -20,7 +22,21 @@ struct Capacity {
   PageTableLayout page_tables(const KvLayout& layout) const { return PageTableLayout::plan(layout, table_limits()); }
 
   int most_rows(const Program& program, const Buffer& buffer) const;
+
+  /// For each of the program's rotary tables, in one step.
+  std::vector<std::size_t> most_rotation_floats(const Program& program) const;
 };
+
+/// A GPU's memory in bytes, once it holds the weights.
+struct DeviceRoom {
+  std::size_t free = 0;
+  std::size_t weights = 0;
+  std::size_t steps = 0;  ///< Still needed, as is the next.
+  std::size_t pool = 0;
+};
+
+/// Throws Error(bad_setting) if what is needed does not fit.
+void require_room(std::string_view device, const DeviceRoom& room);
 
 struct RowRange {
   int first = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <gtest/gtest.h>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
 #include "backend/random_matrix.h"
 #include "backend/table_editor.h"
 #include "support/vulkan.h"
@@ -52,12 +54,17 @@ class Rig {
  public:
   static constexpr int kMostTokens = 320;
 
+  /// The device is cpu, vulkan, cuda (with portable numerics) or cuda_native.
   /// On Vulkan it is validated, and by default buffers are so small that every pool and most matrices are split.
   explicit Rig(const std::string& device, std::size_t most_buffer_bytes = 16 << 10) {
     const auto report = [](std::string_view finding) { ADD_FAILURE() << finding; };
-    backend = device == "cpu"
-                  ? make_cpu_backend(threads)
-                  : make_vulkan_backend(threads, {.most_buffer_bytes = most_buffer_bytes, .on_finding = report});
+    if (device == "cpu") {
+      backend = make_cpu_backend(threads);
+    } else if (device == "vulkan") {
+      backend = make_vulkan_backend(threads, {.most_buffer_bytes = most_buffer_bytes, .on_finding = report});
+    } else {
+      backend = make_cuda_backend(threads, {.numerics = device == "cuda" ? Numerics::portable : Numerics::native});
+    }
   }
 
   BufferId buffer(int width, Buffer::Rows rows = Buffer::Rows::tokens) {
@@ -150,6 +157,32 @@ class Rig {
   Capacity capacity;
   std::optional<TableEditor> editor;
 };
+
+/// Any NaN equals any other, since processors differ in which they make.
+inline void expect_same_bits(const Table& actual, const Table& expected) {
+  ASSERT_FALSE(expected.empty());
+  ASSERT_EQ(actual.size(), expected.size());
+  for (std::size_t row = 0; row < actual.size(); ++row) {
+    ASSERT_EQ(actual[row].size(), expected[row].size());
+    for (std::size_t column = 0; column < actual[row].size(); ++column) {
+      const float found = actual[row][column];
+      const float wanted = expected[row][column];
+      if (std::bit_cast<int>(found) == std::bit_cast<int>(wanted) || (std::isnan(found) && std::isnan(wanted)))
+        continue;
+      FAIL() << "row " << row << ", column " << column << ": " << std::hexfloat << found << ", not " << wanted;
+    }
+  }
+}
+
+/// `run` builds a program on the rig that it is given, and gives its result.
+inline void expect_cpu_bits(const std::function<Table(Rig&)>& run, const std::string& device = "cuda") {
+  Rig cpu("cpu");
+  Rig other(device);
+  const Table expected = run(cpu);
+  expect_same_bits(run(other), expected);
+}
+
+inline const auto kBackends = ::testing::Values("cpu", "vulkan", "cuda", "cuda_native");
 
 /// Each test runs on every backend.
 class Operations : public ::testing::TestWithParam<std::string> {

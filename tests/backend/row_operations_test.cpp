@@ -255,8 +255,7 @@ TEST_P(Operations, MoreExpertsThanSharedMemoryHoldsAreRefusedOnVulkan) {
                                   : "a layer has 2049 experts, but on Vulkan the limit is 2048; use --device cpu");
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Operations, ::testing::Values("cpu", "vulkan"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Backends, Operations, testing::kBackends, [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace quire::testing

@@ -160,8 +160,7 @@ TEST_P(Sampler, DraftTokensAreCheckedInOrderAndNoRowAfterAWrongOneCounts) {
   EXPECT_EQ(rig.draw({.settings = never_twice, .state = SamplerState()}), 300) << "a load replaces the counts";
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Sampler, ::testing::Values("cpu", "vulkan"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Backends, Sampler, testing::kBackends, [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace quire::testing

@@ -149,8 +149,7 @@ TEST_P(Steps, TimingsOfStepsInFlightDoNotOverlap) {
   EXPECT_GT(second.total, second.attention);
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Steps, ::testing::Values("cpu", "vulkan"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Backends, Steps, testing::kBackends, [](const auto& test) { return test.param; });
 
 class VulkanSteps : public ::testing::Test {
  protected:

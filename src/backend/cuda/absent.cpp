@@ -1,0 +1,23 @@
+// Takes the place of the whole backend in a build without CUDA.
+
+#include "backend/cuda/cuda_backend.h"
+#include "base/error.h"
+
+namespace quire {
+namespace {
+
+[[noreturn]] void fail_without_cuda() {
+  fail(ErrorKind::bad_setting, "this build of Quire has no CUDA; build it with CUDA=1, or use another --device");
+}
+
+}  // namespace
+
+std::vector<CudaDevice> list_cuda_devices() {
+  fail_without_cuda();
+}
+
+std::unique_ptr<Backend> make_cuda_backend(ThreadPool& /*threads*/, const CudaOptions& /*options*/) {
+  fail_without_cuda();
+}
+
+}  // namespace quire

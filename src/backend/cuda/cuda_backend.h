@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/numerics.h"
+#include "base/thread_pool.h"
+
+namespace quire {
+
+struct CudaDevice {
+  std::string name;
+  std::size_t memory_bytes = 0;
+  int capability = 0;  ///< 90 for compute capability 9.0.
+  std::string lacks;   ///< What Quire needs of it and it does not have, or empty.
+};
+
+/// Numbered as `--device cuda:N` has them, and never none. Throws Error(bad_setting) if this build has no CUDA, or the
+/// machine no driver, too old a one, or no device.
+std::vector<CudaDevice> list_cuda_devices();
+
+struct CudaOptions {
+  std::optional<int> device;  ///< By default the one with the most memory, of those that can be used.
+  Numerics numerics = Numerics::native;
+  std::chrono::milliseconds longest_wait = std::chrono::minutes(2);  ///< After it, the device counts as lost.
+};
+
+/// The threads pack the weights, and must outlive the backend. Throws Error(bad_setting), naming the way out.
+std::unique_ptr<Backend> make_cuda_backend(ThreadPool& threads, const CudaOptions& options = {});
+
+}  // namespace quire

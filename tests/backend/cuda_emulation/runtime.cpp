@@ -1,0 +1,388 @@
+// The twin of src/backend/cuda/runtime.cu. Work waits in its stream until the host has asked for an event behind it a
+// few times, and then runs on the thread that asks; now and then it runs at once instead. So whatever the host does not
+// order by an event happens in the wrong order.
+
+#include "backend/cuda/runtime.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <unistd.h>
+
+#include "backend/cuda_emulation/address_space.h"
+#include "backend/cuda_emulation/block.h"
+#include "base/error.h"
+
+namespace quire::cuda {
+namespace emulation {
+namespace {
+
+using runtime::Status;
+using Time = std::chrono::steady_clock::time_point;
+
+struct Work {
+  std::function<void()> run;
+  std::vector<const void*> pointers;  ///< All that may point to memory that it uses.
+};
+
+/// One record of an event.
+struct Mark {
+  Stream stream = nullptr;
+  std::optional<Time> reached;
+  int queries_left = 0;
+};
+
+}  // namespace
+}  // namespace emulation
+
+struct StreamObject {
+  std::deque<emulation::Work> queue;
+  std::optional<std::vector<emulation::Work>> capture;
+};
+
+struct runtime::EventObject {
+  bool is_timed = false;
+  std::shared_ptr<emulation::Mark> mark;
+};
+
+struct runtime::GraphObject {
+  std::vector<emulation::Work> work;
+};
+
+namespace emulation {
+namespace {
+
+Settings settings_of_environment() {
+  constexpr auto kFaults =
+      std::to_array<std::string_view>({"none", "no_driver", "old_driver", "no_device", "old_gpu", "no_kernel_image",
+                                       "lost", "hang", "wrong_mma_lane", "wrong_shuffle_lane", "dropped_barrier"});
+  const auto text = [](const char* name, const char* otherwise) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets these.
+    return std::string(value != nullptr ? value : otherwise);
+  };
+  const auto number = [&](const char* name, std::uint64_t otherwise) {
+    return std::stoull(text(name, std::to_string(otherwise).c_str()));
+  };
+  const auto* fault = std::ranges::find(kFaults, text("QUIRE_EMULATED_FAULT", "none"));
+  check(fault != kFaults.end(), "QUIRE_EMULATED_FAULT names a fault");
+  return {static_cast<Fault>(fault - kFaults.begin()), number("QUIRE_EMULATED_FAULT_AFTER", 0),
+          text("QUIRE_EMULATED_FAULT_FILE", ""), number("QUIRE_EMULATED_MEMORY", Settings().memory_bytes),
+          number("QUIRE_EMULATED_SEED", Settings().seed)};
+}
+
+thread_local Status launch_status;
+thread_local bool is_capturing = false;
+
+struct Gpu {
+  std::mutex mutex;
+  Settings settings = settings_of_environment();
+  std::mt19937_64 random{settings.seed};
+  Counts counts;
+  const char* failure = nullptr;
+  std::list<std::string> messages;  ///< A status may outlast a reset.
+  bool hangs = false;
+  AddressSpace memory;
+  AddressSpace pinned;
+  std::list<StreamObject> streams;
+  std::list<runtime::EventObject> events;
+  std::list<runtime::GraphObject> graphs;
+
+  Status status() const { return failure != nullptr ? Status{Status::failed, failure} : Status{}; }
+
+  /// A real GPU would fail as well, or else give a wrong result only now and then.
+  Status fail(std::string why) {
+    if (failure == nullptr) failure = messages.emplace_back(std::move(why)).c_str();
+    return status();
+  }
+
+  Status outside_capture() { return is_capturing ? fail("a call that a capture forbids") : status(); }
+
+  Fault fault() const {
+    const bool has_started = counts.kernels >= settings.fault_after &&
+                             (settings.fault_file.empty() || access(settings.fault_file.c_str(), F_OK) == 0);
+    return has_started ? settings.fault : Fault::none;
+  }
+
+  void run_next(StreamObject& stream) {
+    stream.queue.front().run();
+    stream.queue.pop_front();
+  }
+
+  bool can_run(const StreamObject& stream) const { return !stream.queue.empty() && failure == nullptr && !hangs; }
+
+  Status enqueue(Stream stream, Work work) {
+    if (stream->capture) {
+      stream->capture->push_back(std::move(work));
+      return status();
+    }
+    stream->queue.push_back(std::move(work));
+    const Status before = status();
+    if (random() % 64 == 0) {
+      while (can_run(*stream)) run_next(*stream);
+    }
+    return before;
+  }
+
+  Status copy(void* to, const AddressSpace& to_space, const void* from, const AddressSpace& from_space,
+              std::size_t bytes, Stream stream) {
+    if (to_space.find(to, bytes).bytes == 0 || from_space.find(from, bytes).bytes == 0) {
+      return fail("a copy that is not between pinned memory and the device's, or that overruns either");
+    }
+    return enqueue(stream, {[=] { std::memcpy(to, from, bytes); }, {to, from}});
+  }
+
+  void release(AddressSpace& space, void* start) {
+    const AddressRange range = space.find(start, 1);
+    const auto is_inside = [&](const void* pointer) { return range.holds(pointer, 1); };
+    for (const StreamObject& stream : streams) {
+      for (const Work& work : stream.queue) {
+        if (std::ranges::any_of(work.pointers, is_inside))
+          std::ignore = fail("memory is freed before work that uses it");
+      }
+    }
+    space.release(start);
+  }
+
+  void run_kernel(const std::function<void()>& kernel, const LaunchShape& shape, Site site) {
+    const Fault planted = fault();
+    ++counts.kernels;
+    hangs = planted == Fault::hang;
+    if (hangs) return;
+    const std::optional<std::string> broken =
+        planted == Fault::lost ? "unspecified launch failure" : run_grid(shape, kernel, memory, planted, random);
+    if (broken) std::ignore = fail(fmt::format("{}; launched at {}:{}", *broken, site.file, site.line));
+  }
+};
+
+/// The GPU, for one call.
+class Locked {
+ public:
+  Gpu* operator->() const { return &instance(); }
+
+ private:
+  static Gpu& instance() {
+    static Gpu gpu;
+    return gpu;
+  }
+
+  std::lock_guard<std::mutex> lock_{instance().mutex};
+};
+
+template <typename Object>
+void erase_object(std::list<Object>& objects, const Object* object) {
+  objects.remove_if([&](const Object& other) { return &other == object; });
+}
+
+bool is_within_limits(const LaunchShape& shape) {
+  const auto [x, y, z] = shape.grid;
+  return shape.threads > 0 && shape.threads <= 1024 && shape.threads % kWarpLanes == 0 && std::min({x, y, z}) > 0 &&
+         std::max(y, z) <= 65'535 && shape.shared_bytes <= kMostSharedBytes;
+}
+
+}  // namespace
+
+void reset(const Settings& settings) {
+  const Locked gpu;
+  gpu->settings = settings;
+  gpu->random.seed(settings.seed);
+  gpu->counts = {};
+  gpu->failure = nullptr;
+  gpu->hangs = false;
+  for (StreamObject& stream : gpu->streams) stream = {};
+  launch_status = {};
+  is_capturing = false;
+}
+
+void plant(Fault fault) {
+  Locked()->settings.fault = fault;
+}
+
+Counts counts() {
+  return Locked()->counts;
+}
+
+std::string failure() {
+  return Locked()->status().message;
+}
+
+void enqueue_kernel(const KernelCall& call, const LaunchShape& shape, Stream stream, Site site) {
+  const Locked gpu;
+  if (gpu->settings.fault == Fault::no_kernel_image) {
+    launch_status = {Status::no_kernel_image, "no kernel image is available for execution on the device"};
+    return;
+  }
+  if (!is_within_limits(shape)) {
+    launch_status = gpu->fail(fmt::format("a launch beyond a GPU's limits at {}:{}", site.file, site.line));
+    return;
+  }
+  std::vector<const void*> arguments((call.argument_bytes + sizeof(void*) - 1) / sizeof(void*));
+  std::memcpy(static_cast<void*>(arguments.data()), call.arguments, call.argument_bytes);
+  const auto run = [=, device = gpu.operator->()] {
+    device->run_kernel([&] { call.call(call.kernel, static_cast<const void*>(arguments.data())); }, shape, site);
+  };
+  std::ignore = gpu->enqueue(stream, {run, arguments});
+}
+
+}  // namespace emulation
+
+namespace runtime {
+
+using emulation::Fault;
+using emulation::Locked;
+
+Status count_devices(int& count) {
+  const Fault fault = Locked()->settings.fault;
+  if (fault == Fault::no_driver) return {Status::no_driver};
+  if (fault == Fault::old_driver) return {Status::old_driver};
+  if (fault == Fault::no_device) return {Status::no_device};
+  count = 1;
+  return {};
+}
+
+Status describe_device(int /*device*/, DeviceFacts& facts) {
+  const Locked gpu;
+  // Few multiprocessors keep small the grids that are sized by them.
+  facts = {"Emulated GPU", gpu->settings.memory_bytes, gpu->settings.fault == Fault::old_gpu ? 75 : 90, 2};
+  return {};
+}
+
+Status use_device(int /*device*/) {
+  return Locked()->status();
+}
+
+Status free_memory(std::size_t& bytes) {
+  const Locked gpu;
+  bytes = gpu->settings.memory_bytes - std::min(gpu->memory.bytes(), gpu->settings.memory_bytes);
+  return gpu->status();
+}
+
+Status allocate(std::size_t bytes, void*& memory) {
+  const Locked gpu;
+  if (gpu->memory.bytes() + bytes > gpu->settings.memory_bytes) return {Status::out_of_memory, "out of memory"};
+  memory = gpu->memory.allocate(bytes);
+  return gpu->outside_capture();
+}
+
+Status allocate_pinned(std::size_t bytes, void*& memory) {
+  const Locked gpu;
+  memory = gpu->pinned.allocate(bytes);
+  return gpu->outside_capture();
+}
+
+Status create_stream(Stream& stream) {
+  const Locked gpu;
+  stream = &gpu->streams.emplace_back();
+  return gpu->status();
+}
+
+Status create_event(bool is_timed, Event& event) {
+  const Locked gpu;
+  event = &gpu->events.emplace_back(EventObject{is_timed});
+  return gpu->status();
+}
+
+void release(void* memory) {
+  const Locked gpu;
+  gpu->release(gpu->memory, memory);
+}
+
+void release_pinned(void* memory) {
+  const Locked gpu;
+  gpu->release(gpu->pinned, memory);
+}
+
+void destroy(Stream stream) {
+  emulation::erase_object(Locked()->streams, stream);
+}
+
+void destroy(Event event) {
+  emulation::erase_object(Locked()->events, event);
+}
+
+void destroy(Graph graph) {
+  emulation::erase_object(Locked()->graphs, graph);
+}
+
+Status copy_to_device(void* to, const void* from, std::size_t bytes, Stream stream) {
+  const Locked gpu;
+  return gpu->copy(to, gpu->memory, from, gpu->pinned, bytes, stream);
+}
+
+Status copy_to_host(void* to, const void* from, std::size_t bytes, Stream stream) {
+  const Locked gpu;
+  return gpu->copy(to, gpu->pinned, from, gpu->memory, bytes, stream);
+}
+
+Status fill(void* to, unsigned char value, std::size_t bytes, Stream stream) {
+  const Locked gpu;
+  if (gpu->memory.find(to, bytes).bytes == 0) return gpu->fail("a fill outside the device's memory");
+  return gpu->enqueue(stream, {[=] { std::memset(to, value, bytes); }, {to}});
+}
+
+Status take_launch_status() {
+  return std::exchange(emulation::launch_status, {});
+}
+
+Status record(Event event, Stream stream) {
+  const Locked gpu;
+  if (stream->capture) return gpu->fail("an event is recorded in a capture, where it cannot be waited for or timed");
+  event->mark = std::make_shared<emulation::Mark>(emulation::Mark{stream, {}, static_cast<int>(gpu->random() % 3)});
+  return gpu->enqueue(stream, {[mark = event->mark] { mark->reached = std::chrono::steady_clock::now(); }});
+}
+
+Status query(Event event) {
+  const Locked gpu;
+  const std::shared_ptr<emulation::Mark> mark = event->mark;
+  if (mark && mark->queries_left-- <= 0) {
+    while (!mark->reached && gpu->can_run(*mark->stream)) gpu->run_next(*mark->stream);
+  }
+  const Status status = gpu->outside_capture();
+  return status.code == Status::ok && mark && !mark->reached ? Status{Status::not_ready} : status;
+}
+
+Status elapsed(Event from, Event to, float& milliseconds) {
+  const Locked gpu;
+  if (!from->is_timed || !to->is_timed || !from->mark || !to->mark) return gpu->fail("events that were not timed");
+  const std::optional<emulation::Time> start = from->mark->reached;
+  const std::optional<emulation::Time> stop = to->mark->reached;
+  if (!start || !stop) return {Status::not_ready, "device not ready"};
+  milliseconds = std::chrono::duration<float, std::milli>(*stop - *start).count();
+  return gpu->status();
+}
+
+Status begin_capture(Stream stream) {
+  const Locked gpu;
+  const Status status = gpu->outside_capture();
+  stream->capture.emplace();
+  emulation::is_capturing = true;
+  return status;
+}
+
+Status end_capture(Stream stream, Graph& graph) {
+  const Locked gpu;
+  if (!stream->capture || !std::exchange(emulation::is_capturing, false)) {
+    return gpu->fail("a capture is ended by a thread that did not begin it");
+  }
+  graph = &gpu->graphs.emplace_back(GraphObject{std::move(*stream->capture)});
+  stream->capture.reset();
+  ++gpu->counts.captures;
+  return gpu->status();
+}
+
+Status launch(Graph graph, Stream stream) {
+  const Locked gpu;
+  const Status status = gpu->outside_capture();
+  ++gpu->counts.graph_launches;
+  for (const emulation::Work& work : graph->work) std::ignore = gpu->enqueue(stream, work);
+  return status;
+}
+
+}  // namespace runtime
+}  // namespace quire::cuda
