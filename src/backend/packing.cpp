@@ -219,24 +219,9 @@ void put_rows(const MatrixSource& source, const StoredRows& part, const Panel& p
       put(part, row, columns, panel.data + (first + row) * float_bytes(format));
     return;
   }
-  const bool kept = format == part.format;
-  RowCodes codes(format, kept ? Scaling::of(part) : panel.form.scaling, columns);
-  std::vector<float> values(kept ? 0 : codes.codes.size());
-  std::vector<float> importance = source.importance.empty() ? std::vector<float>(columns, 1) : source.importance;
-  importance.resize(values.size());
+  RowCoder coder(source, part, panel.form);
   for (int row = 0; row < part.count; ++row) {
-    if (kept) {
-      codes.read(part, row);
-    } else {
-      dequantize_row(part, row, columns, values.data());
-      if (format == WeightFormat::q8_0) {
-        quantize<WeightFormat::q8_0>(values, codes);
-      } else if (format == WeightFormat::q4_0) {
-        quantize<WeightFormat::q4_0>(values, codes);
-      } else {
-        search_codes(values, importance, codes);
-      }
-    }
+    const RowCodes& codes = coder.read(row);
     const Lane lane(panel, first + row);
     is_coded(format) ? lane.put_codes(codes) : lane.put_fp8(codes);
   }
@@ -279,14 +264,33 @@ Panel PackedMatrix::panel(int index) const {
   return panel_at(index, data + band.offset + (index - band.first_panel) * band.panel_bytes);
 }
 
-void pack_panel(const MatrixSource& source, const Panel& panel) {
-  int start = 0;
-  for (const StoredRows& part : source.parts) {
-    const int first = std::max(start, panel.first_row);
-    const int end = std::min(start + part.count, panel.first_row + panel.rows);
-    if (first < end) put_rows(source, part.take(first - start, end - first), panel, first - panel.first_row);
-    start += part.count;
+RowCoder::RowCoder(const MatrixSource& source, const StoredRows& part, PackedForm form)
+    : part_(part), codes_(form.format, form.format == part.format ? Scaling::of(part) : form.scaling, source.columns) {
+  if (form.format == part.format) return;
+  values_.resize(codes_.codes.size());
+  importance_ = source.importance.empty() ? std::vector<float>(source.columns, 1) : source.importance;
+  importance_.resize(values_.size());
+}
+
+const RowCodes& RowCoder::read(int row) {
+  if (codes_.format == part_.format) {
+    codes_.read(part_, row);
+    return codes_;
   }
+  dequantize_row(part_, row, codes_.columns, values_.data());
+  if (codes_.format == WeightFormat::q8_0) {
+    quantize<WeightFormat::q8_0>(values_, codes_);
+  } else if (codes_.format == WeightFormat::q4_0) {
+    quantize<WeightFormat::q4_0>(values_, codes_);
+  } else {
+    search_codes(values_, importance_, codes_);
+  }
+  return codes_;
+}
+
+void pack_panel(const MatrixSource& source, const Panel& panel) {
+  for_each_part(source, panel.first_row, panel.rows,
+                [&](const StoredRows& part, int lane) { put_rows(source, part, panel, lane); });
 }
 
 void unpack_row(const PackedMatrix& matrix, int row, float* out) {

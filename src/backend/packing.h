@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -84,6 +85,33 @@ struct PackedMatrix {
   Panel panel_at(int index, std::byte* memory) const;
   Panel panel(int index) const;
 };
+
+/// Gives the rows of a part in the form that it packs to, which is not a float format, quantising if that differs.
+class RowCoder {
+ public:
+  RowCoder(const MatrixSource& source, const StoredRows& part, PackedForm form);
+
+  /// The result lasts until the next call.
+  const RowCodes& read(int row);
+
+ private:
+  StoredRows part_;
+  RowCodes codes_;
+  std::vector<float> values_;  ///< Empty if the part's codes are kept, as is the next.
+  std::vector<float> importance_;
+};
+
+/// Calls `body(part, at)` for the parts of rows [first, first + count) of a matrix. `at` counts from `first`.
+template <typename Body>
+void for_each_part(const MatrixSource& source, int first, int count, const Body& body) {
+  int start = 0;
+  for (const StoredRows& part : source.parts) {
+    const int begin = std::max(start, first);
+    const int end = std::min(start + part.count, first + count);
+    if (begin < end) body(part.take(begin - start, end - begin), begin - first);
+    start += part.count;
+  }
+}
 
 /// Fills one panel, which must be zeroed, quantising if `source` asks for that.
 void pack_panel(const MatrixSource& source, const Panel& panel);
