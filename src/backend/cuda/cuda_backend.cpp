@@ -34,7 +34,7 @@ class CudaBackend final : public Backend {
         device_(options),
         turns_(device_.watchdog()),
         staging_(device_),
-        weights_(device_, staging_, threads, numerics_),
+        weights_(device_, staging_, threads),
         graphs_(device_) {}
 
   ~CudaBackend() override { device_.drain(); }

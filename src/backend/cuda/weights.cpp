@@ -1,23 +1,72 @@
 #include "backend/cuda/weights.h"
 
+#include <algorithm>
+
+#include "backend/cuda/tile_packing.h"
 #include "base/error.h"
 
 namespace quire::cuda {
+namespace {
+
+constexpr std::size_t kCacheLineBytes = 128;
+
+/// The driver's unit of memory.
+constexpr std::size_t kDevicePageBytes = 2 << 20;
+constexpr std::size_t kMostChunkBytes = 256 << 20;
+
+}  // namespace
+
+/// Matrices share chunks, since a model may have tens of thousands, and each allocation is slow and takes whole pages.
+/// Chunks grow with the model, so that the last one's empty end is a small share of it.
+std::byte* Weights::allocate(std::size_t bytes) {
+  bytes = round_up(bytes, kCacheLineBytes);
+  auto chunk = std::ranges::find_if(chunks_, [&](const Chunk& one) { return one.used + bytes <= one.memory.bytes(); });
+  if (chunk == chunks_.end()) {
+    const std::size_t wanted = std::max(bytes, std::min(bytes_ / 32, kMostChunkBytes) / bytes * bytes);
+    chunk = chunks_.insert(chunk, {device_.allocate(round_up(wanted, kDevicePageBytes))});
+  }
+  bytes_ += bytes;
+  return chunk->memory.data() + std::exchange(chunk->used, chunk->used + bytes);
+}
 
 MatrixId Weights::add_matrix(const MatrixSource& source) {
-  const StoredRows& rows = source.parts.front();
-  if (rows.format != WeightFormat::f32) fail(ErrorKind::bad_setting, "CUDA has no {} matrices", name_of(rows.format));
-  const auto* floats = reinterpret_cast<const float*>(rows.data);
-  return MatrixId(add_vector({floats, floats + static_cast<std::size_t>(rows.count) * source.columns}).value());
+  const PackedMatrix shape = PackedMatrix::shaped_for(source);
+  const std::size_t before = bytes_;
+  Matrix matrix{.rows = shape.rows};
+  for (const PackedMatrix::Band& band : shape.bands) matrix.bands.push_back(upload_band(source, band));
+  matrix.bytes = bytes_ - before;
+  matrices_.push_back(std::move(matrix));
+  return MatrixId(static_cast<int>(matrices_.size()) - 1);
+}
+
+/// The bias follows the strips, and travels with the last of them.
+Band Weights::upload_band(const MatrixSource& source, const PackedMatrix::Band& band) {
+  const StripPacker packer(source, band);
+  const std::size_t strip_bytes = packer.strip_bytes();
+  const auto bias = source.bias.empty() ? std::span<const std::byte>()
+                                        : std::as_bytes(std::span(source.bias).subspan(band.first_row, band.rows));
+  if (strip_bytes + bias.size() > Staging::kBufferBytes) {
+    fail(ErrorKind::bad_setting, "a matrix of {} by {} is too large for CUDA; use --device cpu", band.rows,
+         source.columns);
+  }
+  std::byte* strips = allocate(packer.strips() * strip_bytes + bias.size());
+  const int most = static_cast<int>((Staging::kBufferBytes - bias.size()) / strip_bytes);
+  for (int first = 0; first < packer.strips(); first += most) {
+    const int count = std::min(most, packer.strips() - first);
+    const auto tail = bias.first(first + count == packer.strips() ? bias.size() : 0);
+    staging_.upload_in_place(strips + first * strip_bytes, count * strip_bytes + tail.size(), [&](std::byte* pinned) {
+      threads_.for_each(count, 1, [&](int strip) { packer.pack(first + strip, pinned + strip * strip_bytes); });
+      std::ranges::copy(tail, pinned + count * strip_bytes);
+    });
+  }
+  return {packer.form(), band.first_row, band.rows, strips,
+          bias.empty() ? nullptr : reinterpret_cast<const float*>(strips + packer.strips() * strip_bytes)};
 }
 
 VectorId Weights::add_vector(const std::vector<float>& values) {
   std::vector<float> padded = values;
-  padded.resize(padded_width(static_cast<int>(values.size())));
-  const Memory& memory = memory_.emplace_back(device_.allocate(sizeof(float) * padded.size()));
-  staging_.upload(memory.data(), padded.data(), memory.bytes());
-  bytes_ += memory.bytes();
-  vectors_.emplace_back(memory.as<float>(), values.size());
+  padded.resize(padded_width(std::max(1, static_cast<int>(values.size()))));
+  vectors_.emplace_back(keep(padded).data, values.size());
   return VectorId(static_cast<int>(vectors_.size()) - 1);
 }
 

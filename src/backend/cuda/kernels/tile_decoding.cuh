@@ -1,0 +1,240 @@
+#pragma once
+
+// Turns a tile of weights into a warp's registers. Lane `l` gets rows `l / 4` and `l / 4 + 8`, here called its upper
+// and lower row. A tile may lie in shared or in global memory.
+
+#include "backend/cuda/kernels/vector.cuh"
+#include "backend/cuda/kernels/weight_tiles.h"
+
+namespace quire::cuda {
+
+inline constexpr Word kEachByte = 0x01010101;
+
+/// Starts a warp's copy of one tile to shared memory.
+QUIRE_DEVICE void copy_tile(std::byte* to, const std::byte* from, int bytes) {
+#pragma unroll 1
+  for (int at = lane_index() * 16; at < bytes; at += kWarpLanes * 16) copy_async(to + at, from + at);
+}
+
+/// The bits of 1.5 * 2^(23 - shift). Adding an integer times 2^shift to them adds that integer to the float.
+QUIRE_DEVICE int rounder_bits(int shift) {
+  return 0x4B400000 - (shift << 23);
+}
+
+QUIRE_DEVICE float exponent_scale(int exponent) {
+  return float_of(greater((exponent - 1) * (1 << 23), (exponent + 1) << 21));
+}
+
+/// One set of scales, or of offsets, for a lane's two rows.
+template <TileForm::Scales kType>
+QUIRE_DEVICE void decode_set(const std::byte* sets, int set, float& upper, float& lower) {
+  const int pair = set * 8 + lane_index() / 4;
+  if constexpr (kType == TileForm::Scales::f32) {
+    const auto both = load<Vector<float, 2>>(sets + pair * 8);
+    upper = both[0], lower = both[1];
+  } else if constexpr (kType == TileForm::Scales::exponent) {
+    const int both = load<std::uint16_t>(sets + pair * 2);
+    upper = exponent_scale(both & 0xFF), lower = exponent_scale(both >> 8);
+  } else if constexpr (kType == TileForm::Scales::bf16) {
+    const Word both = load<Word>(sets + pair * 4);
+    upper = float_of(both << 16), lower = float_of(both & 0xFFFF0000);
+  } else {
+    const Word both = load<Word>(sets + pair * 4);
+    upper = from_f16(both & 0xFFFF), lower = from_f16(both >> 16);
+  }
+}
+
+/// Integer codes, as the first operand of four `mma.m16n8k32`, and their scales.
+template <Arithmetic kArithmetic>
+struct CodeTile {
+  static constexpr bool kPaired = kArithmetic == Arithmetic::paired || kArithmetic == Arithmetic::paired_offset;
+  static constexpr bool kOffsets = kArithmetic != Arithmetic::scaled && kArithmetic != Arithmetic::paired;
+  static constexpr int kGroups = kPaired ? 2 * kTileBlocks : kTileBlocks;
+
+  /// Each code lies in the highest bits of its byte, so that a signed one needs no extending.
+  Word codes[kTileBlocks][4];
+  int shift;
+  float scales[2][kGroups];  ///< [upper, lower][groups], as is the next.
+  float offsets[2][kGroups];
+
+  QUIRE_DEVICE void decode(const TileForm& form, const std::byte* tile) {
+    decode_codes(form, tile);
+    using Scales = TileForm::Scales;
+    if constexpr (kArithmetic == Arithmetic::offset_f32) {
+      decode_scales<Scales::f32>(form, tile);
+    } else if (kPaired || form.scales == Scales::factors) {
+      decode_factors(form, tile);
+    } else if (form.scales == Scales::f16) {
+      decode_scales<Scales::f16>(form, tile);
+    } else {
+      decode_scales<kOffsets ? Scales::bf16 : Scales::exponent>(form, tile);
+    }
+  }
+
+ private:
+  /// Only the widths that occur with this arithmetic are compiled.
+  QUIRE_DEVICE void decode_codes(const TileForm& form, const std::byte* tile) {
+    shift = 8 - form.bits;
+    if (kArithmetic == Arithmetic::scaled && form.values == TileForm::Values::table) {
+      shift = 0;
+      look_up(form, tile);
+    } else if (kArithmetic == Arithmetic::paired_offset || (kPaired && form.bits == 3)) {
+      add_plane<2, 0>(tile);
+      if constexpr (!kOffsets) add_plane<1, 2>(tile + 2 * kPlaneBytes);
+    } else if (!kPaired && form.bits == 8) {
+      take_bytes(tile);
+    } else {
+      add_plane<4, 0>(tile);
+      if (kPaired || (kOffsets && form.bits == 6)) {
+        add_plane<2, 4>(tile + 4 * kPlaneBytes);
+      } else if (form.bits == 5) {
+        add_plane<1, 4>(tile + 4 * kPlaneBytes);
+      }
+    }
+  }
+
+  template <int kWords>
+  static QUIRE_DEVICE auto share(const std::byte* plane, int row) {
+    return load<Vector<Word, kWords>>(plane + (row * kWarpLanes + lane_index()) * kWords * 4);
+  }
+
+  QUIRE_DEVICE Word& field(int row, int index) { return codes[index / 2][index % 2 * 2 + row]; }
+
+  /// Puts `kWidth` bits of each code under the `kUsed` that it has.
+  template <int kWidth, int kUsed>
+  QUIRE_DEVICE void add_plane(const std::byte* plane) {
+    constexpr Word kMask = ((0xFF00 >> kWidth & 0xFF) >> kUsed) * kEachByte;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const auto words = share<kWidth>(plane, row);
+#pragma unroll
+      for (int index = 0; index < 8; ++index) {
+        const Word word = words[index * kWidth / 8];
+        const int left = index * kWidth % 8 - kUsed;
+        const Word bits = (left >= 0 ? word << left : word >> -left) & kMask;
+        field(row, index) = kUsed == 0 ? bits : field(row, index) | bits;
+      }
+    }
+  }
+
+  QUIRE_DEVICE void take_bytes(const std::byte* tile) {
+#pragma unroll
+    for (int at = 0; at < 4; ++at) {
+      const auto words = share<4>(tile + at / 2 * 4 * kPlaneBytes, at % 2);
+#pragma unroll
+      for (int index = 0; index < 4; ++index) field(at % 2, at / 2 * 4 + index) = words[index];
+    }
+  }
+
+  /// A permutation picks among eight bytes, so each half of the table is looked up, and the top bit then chooses.
+  QUIRE_DEVICE void look_up(const TileForm& form, const std::byte* tile) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const auto words = share<4>(tile, row);
+#pragma unroll
+      for (int index = 0; index < 8; ++index) {
+        const Word entries = (words[index / 2] & 0x77777777) >> index % 2 * 16;
+        const Word halves = ((words[index / 2] >> 1 & 0x44444444) | 0x32103210) >> index % 2 * 16;
+        field(row, index) = permute_bytes(permute_bytes(form.table[0], form.table[1], entries),
+                                          permute_bytes(form.table[2], form.table[3], entries), halves);
+      }
+    }
+  }
+
+  template <TileForm::Scales kType>
+  QUIRE_DEVICE void decode_scales(const TileForm& form, const std::byte* tile) {
+#pragma unroll
+    for (int block = 0; block < kTileBlocks; ++block) {
+      const int set = kOffsets ? block >> form.set_shift : block;
+      decode_set<kType>(tile + form.scales_at, set, scales[0][block], scales[1][block]);
+      if constexpr (kOffsets) decode_set<kType>(tile + form.offsets_at, set, offsets[0][block], offsets[1][block]);
+    }
+  }
+
+  /// out[i] = scale * (byte `i` - zero). The byte becomes a float by way of 2^23, since conversions are slow.
+  static QUIRE_DEVICE void apply_factors(Word bytes, float zero, float scale, float* out) {
+#pragma unroll
+    for (int at = 0; at < 4; ++at) {
+      out[at] = scale * (float_of(permute_bytes(bytes, 0x4B000000, 0x7440 + at)) - (0x1p23F + zero));
+    }
+  }
+
+  QUIRE_DEVICE void decode_factors(const TileForm& form, const std::byte* tile) {
+    float scale[2];
+    float offset[2];
+    decode_set<TileForm::Scales::f16>(tile + form.scales_at, 0, scale[0], scale[1]);
+    if constexpr (kOffsets) decode_set<TileForm::Scales::f16>(tile + form.offsets_at, 0, offset[0], offset[1]);
+    const auto word = [&](int index) { return load<Word>(tile + form.factors_at + (index + lane_index() / 4) * 4); };
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+#pragma unroll
+      for (int group = 0; group < kGroups; group += 4) {
+        const Word bytes = word(group / 4 * kStripRows + row * 8);
+        if constexpr (!kOffsets) {
+          apply_factors(bytes, 128, scale[row], &scales[row][group]);
+        } else if constexpr (kPaired) {
+          apply_factors(bytes & 15 * kEachByte, 0, scale[row], &scales[row][group]);
+          apply_factors(bytes >> 4 & 15 * kEachByte, 0, offset[row], &offsets[row][group]);
+        } else {
+          const Word low_bits = word(kStripRows) >> 4 * row & 15 * kEachByte;
+          apply_factors(bytes & 63 * kEachByte, 0, scale[row], scales[row]);
+          apply_factors((bytes >> 2 & 48 * kEachByte) | low_bits, 0, offset[row], offsets[row]);
+        }
+      }
+    }
+  }
+};
+
+/// Calls `body.template run<kArithmetic>()` for an arithmetic of integers.
+template <typename Body>
+QUIRE_DEVICE void with_arithmetic(Arithmetic arithmetic, Body& body) {
+  if (arithmetic == Arithmetic::offset) {
+    body.template run<Arithmetic::offset>();
+  } else if (arithmetic == Arithmetic::paired) {
+    body.template run<Arithmetic::paired>();
+  } else if (arithmetic == Arithmetic::scaled) {
+    body.template run<Arithmetic::scaled>();
+  } else if (arithmetic == Arithmetic::offset_f32) {
+    body.template run<Arithmetic::offset_f32>();
+  } else {
+    body.template run<Arithmetic::paired_offset>();
+  }
+}
+
+/// A lane's 16 columns of its upper (0) or lower (1) row of a tile of floats, exactly.
+QUIRE_DEVICE void decode_floats(const TileForm& form, const std::byte* tile, int row, float (&out)[16]) {
+  const auto plane = [&](int index) {
+    return load<Vector<Word, 4>>(tile + index * 4 * kPlaneBytes + (row * kWarpLanes + lane_index()) * 16);
+  };
+  if (form.values == TileForm::Values::bf16) {
+    const Vector<Word, 4> planes[2] = {plane(0), plane(1)};
+#pragma unroll
+    for (int at = 0; at < 16; ++at) {
+      const Word pair = planes[at / 8][at / 2 % 4];
+      out[at] = float_of(at % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+    }
+  } else if (form.values == TileForm::Values::f16) {
+    const Vector<Word, 4> planes[2] = {plane(0), plane(1)};
+#pragma unroll
+    for (int at = 0; at < 16; ++at) out[at] = from_f16(planes[at / 8][at / 2 % 4] >> at % 2 * 16 & 0xFFFF);
+  } else if (form.values == TileForm::Values::f32) {
+    const Vector<Word, 4> planes[4] = {plane(0), plane(1), plane(2), plane(3)};
+#pragma unroll
+    for (int at = 0; at < 16; ++at) out[at] = float_of(planes[at / 4][at % 4]);
+  } else {
+    // An e4m3 whose bits are moved into an f16 reads as 2^-8 of its value, subnormals included.
+    float scales[2];
+    decode_set<TileForm::Scales::f32>(tile + form.scales_at, lane_index() % 4 / 2 >> form.set_shift, scales[0],
+                                      scales[1]);
+    const float scale = (row == 0 ? scales[0] : scales[1]) * 256;
+    const auto words = plane(0);
+#pragma unroll
+    for (int at = 0; at < 16; ++at) {
+      const Word spread = permute_bytes(words[at / 4], 0, at % 4 < 2 ? 0x1404 : 0x3424);
+      const Word pair = (spread & 0x80008000) | (spread >> 1 & 0x3F803F80);
+      out[at] = from_f16(pair >> at % 2 * 16 & 0xFFFF) * scale;
+    }
+  }
+}
+
+}  // namespace quire::cuda

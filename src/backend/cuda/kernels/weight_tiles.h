@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace quire::cuda {
+
+/// How weights lie on the device. A band of rows is cut into strips of 16 rows, as an `mma` takes them, and a strip
+/// into tiles of 128 integer codes or 64 floats a row, padded with zeros. A strip's tiles follow one another, and each
+/// holds all that is needed to decode it, so a warp streams a strip with plain 16-byte copies.
+///
+/// Four lanes share a row, and each finds its share of a plane at `4 * row + lane`:
+///
+///     codes     planes of 4, 2 or 1 words, which hold that many bits of each code, the highest first; 8-bit codes are
+///               two planes of whole bytes. Field `i` of byte `j`, counted from the top bit and on through the words,
+///               is of column `16 * i + 4 * lane + j`. Codes without offsets are in two's complement
+///     table     one plane of 4 words, a word for each block: nibble `4 * i + j` is of its column `16 * i + 4 * lane + j`
+///     floats    planes of 4 words, which hold columns `16 * lane` to `16 * lane + 15` in order
+///
+/// Then come the scales, and the offsets, as [sets][row % 8][row / 8], and a K-quant's factors as [words][rows].
+inline constexpr int kStripRows = 16;
+inline constexpr int kCodeTileColumns = 128;
+inline constexpr int kFloatTileColumns = 64;
+inline constexpr int kTileBlocks = 4;  ///< Of 32 codes.
+
+/// The size of a plane in which each lane has one word.
+inline constexpr int kPlaneBytes = kStripRows * 4 * 4;
+
+/// A strip of floats starts with a power of two for each row, which brings its weights into the range of f16.
+inline constexpr int kFloatStripHeaderBytes = kStripRows * 4;
+
+/// The float steps that turn a block's integer sums into its part of a total. The kernels have a main loop for each.
+/// All else that tells formats apart is a branch that is taken once for a tile.
+enum class Arithmetic : std::uint8_t {
+  scaled,         ///< Signed codes, and a scale.
+  offset,         ///< Unsigned codes, a scale and an offset.
+  offset_f32,     ///< The same, with scales that take all of a float's bits.
+  paired,         ///< As `scaled`, for each group of 16 columns.
+  paired_offset,  ///< As `offset`, for each group of 16 columns.
+  floats,
+};
+
+struct TileForm {
+  enum class Values : std::uint8_t { codes, table, f32, f16, bf16, e4m3 };
+  enum class Scales : std::uint8_t { f32, f16, bf16, exponent, factors };  ///< Factors multiply an f16.
+
+  Arithmetic arithmetic = Arithmetic::floats;
+  Values values = Values::f32;
+  Scales scales = Scales::f32;
+  std::uint8_t bits = 0;       ///< Of a value.
+  std::uint8_t set_shift = 0;  ///< Block `b` has the scales of set `b >> set_shift`.
+
+  // In bytes, and multiples of 16.
+  std::uint16_t scales_at = 0;
+  std::uint16_t offsets_at = 0;
+  std::uint16_t factors_at = 0;
+  std::uint16_t bytes = 0;
+
+  std::uint32_t table[4] = {};  ///< A signed byte for each code.
+
+  bool operator==(const TileForm&) const = default;
+};
+
+/// Consecutive rows of a matrix that have one form.
+struct Band {
+  TileForm form;
+  int first_row = 0;
+  int rows = 0;
+  const std::byte* strips = nullptr;
+  const float* bias = nullptr;  ///< From the band's first row, or null.
+};
+
+}  // namespace quire::cuda

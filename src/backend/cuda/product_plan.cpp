@@ -1,0 +1,135 @@
+#include "backend/cuda/product_plan.h"
+
+#include <algorithm>
+
+namespace quire::cuda {
+namespace {
+
+/// Up to so many tokens, a product is bound by reading its weights, whatever its shape.
+constexpr int kFewTokens = 8;
+
+/// From so many on, the large tile's lighter traffic outweighs the multiprocessors that it may leave idle.
+constexpr int kManyTokens = 192;
+
+bool has_floats(const Band& band) {
+  return band.form.arithmetic == Arithmetic::floats;
+}
+
+}  // namespace
+
+void OperandNeeds::add(const Matrix& matrix, Numerics numerics) {
+  codes |= !std::ranges::all_of(matrix.bands, has_floats);
+  halves |= numerics == Numerics::native && std::ranges::any_of(matrix.bands, has_floats);
+}
+
+ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
+    : of_(matrices.of),
+      heads_(of_ == Of::heads ? static_cast<int>(matrices.weights.size()) : 1),
+      numerics_(context.numerics),
+      multiprocessors_(context.device.multiprocessors) {
+  Weights& weights = context.weights;
+  for (const std::vector<MatrixId>* list : {&matrices.weights, &matrices.gates}) {
+    for (const MatrixId id : *list) {
+      needs_.add(weights.matrix(id), numerics_);
+      bytes_each_ += weights.matrix(id).bytes;
+    }
+  }
+  bytes_each_ /= matrices.weights.size();
+
+  using Result = Product::Result;
+  if (matrices.gates.empty()) {
+    add_passes(weights, matrices.weights, {}, {.result = matrices.accumulate ? Result::add : Result::store});
+  } else if (can_fuse_gates(weights, matrices)) {
+    add_passes(weights, matrices.weights, matrices.gates, {.gated = true, .gating = matrices.gating});
+  } else {
+    add_passes(weights, matrices.gates, {}, {});
+    add_passes(weights, matrices.weights, {}, {.result = Result::gate, .gating = matrices.gating});
+  }
+}
+
+bool ProductPlan::can_fuse_gates(const Weights& weights, const Matrices& matrices) const {
+  const auto alike = [&](const Band& up, const Band& gate) {
+    return up.rows == gate.rows && up.form == gate.form && (numerics_ == Numerics::native || !has_floats(up));
+  };
+  return std::ranges::equal(matrices.weights, matrices.gates, [&](MatrixId up, MatrixId gate) {
+    return std::ranges::equal(weights.matrix(up).bands, weights.matrix(gate).bands, alike);
+  });
+}
+
+void ProductPlan::add_passes(Weights& weights, std::span<const MatrixId> matrices, std::span<const MatrixId> gates,
+                             const Product& kind) {
+  for (const bool floats : {false, true}) {
+    // Heads have one list of all their bands. Experts have a list of their first bands, one of their second, and so on.
+    std::vector<std::vector<ProductBand>> lists;
+    for (int number = 0; number < std::ssize(matrices); ++number) {
+      const Matrix& matrix = weights.matrix(matrices[number]);
+      for (std::size_t index = 0, taken = 0; index < matrix.bands.size(); ++index) {
+        if (has_floats(matrix.bands[index]) != floats) continue;
+        const Band gate = gates.empty() ? Band() : weights.matrix(gates[number]).bands[index];
+        ProductBand band{matrix.bands[index], gate.strips, gate.bias};
+        if (of_ == Of::experts) {
+          if (taken == lists.size()) lists.emplace_back(matrices.size());
+          lists[taken++][number] = band;
+        } else {
+          band.head = number;
+          band.band.first_row += number * matrix.rows;
+          lists.resize(1);
+          lists.front().push_back(band);
+        }
+      }
+    }
+    Product product = kind;
+    product.floats = floats;
+    for (const std::vector<ProductBand>& bands : lists) add_pass(weights, bands, product);
+  }
+}
+
+void ProductPlan::add_pass(Weights& weights, const std::vector<ProductBand>& bands, Product product) {
+  int all_rows = 0;
+  for (const ProductBand& one : bands) {
+    all_rows += one.band.rows;
+    product.most_rows = std::max(product.most_rows, one.band.rows);
+    product.most_tile_bytes = std::max<int>(product.most_tile_bytes, one.band.form.bytes);
+  }
+  product.bands = static_cast<int>(bands.size());
+  if (product.bands <= Product::kOwnBands) {
+    std::ranges::copy(bands, product.own_bands);
+  } else {
+    product.band_table = weights.keep(bands).data;
+  }
+  passes_.push_back({product, (of_ == Of::experts ? product.most_rows : all_rows) * (product.gated ? 2 : 1)});
+}
+
+void ProductPlan::run(Stream stream, const Run& run) const {
+  for (const Pass& pass : passes_) {
+    Product product = pass.product;
+    product.tokens = run.tokens;
+    product.jobs = run.jobs;
+    product.job_count = run.job_count;
+    product.visits = run.visits;
+    product.visits_per_row = run.visits_per_row;
+    product.in = input(run.in);
+    product.operand = product.floats ? run.operands.halves : run.operands.codes;
+    product.out = run.out.data;
+    product.out_stride = run.out.stride;
+    launch(stream, product, pass.weight_rows);
+  }
+}
+
+/// The choice changes no bit. It takes the largest tile that leaves most multiprocessors a block.
+void ProductPlan::launch(Stream stream, const Product& product, int weight_rows) const {
+  if (product.floats && numerics_ == Numerics::portable) return launch_chained_product(stream, product);
+  const auto fills = [&](int tile_rows, int tile_tokens) {
+    const int blocks = divide_up(weight_rows, tile_rows) * divide_up(product.tokens, tile_tokens);
+    return of_ == Of::experts || 4 * blocks >= 3 * multiprocessors_;
+  };
+  const bool many = product.tokens > kLargeTileTokens / 2;
+  if (product.tokens <= kFewTokens || (!many && !fills(kSmallTileRows, kSmallTileTokens))) {
+    return launch_streamed_product(stream, product);
+  }
+  const bool large = product.tokens >= kManyTokens || (many && fills(kLargeTileRows, kLargeTileTokens));
+  large && product.most_tile_bytes <= kMostLargeTileBytes ? launch_large_tile_product(stream, product)
+                                                          : launch_small_tile_product(stream, product);
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backend/cuda/kernels/weight_tiles.h"
+#include "backend/packing.h"
+
+namespace quire::cuda {
+
+/// Lays out the strips of one band of a matrix, as kernels/weight_tiles.h describes them.
+class StripPacker {
+ public:
+  /// `source` must outlive it.
+  StripPacker(const MatrixSource& source, const PackedMatrix::Band& band);
+
+  const TileForm& form() const { return form_; }
+  int strips() const { return divide_up(band_.rows, kStripRows); }
+  std::size_t strip_bytes() const { return header_bytes() + static_cast<std::size_t>(tiles_) * form_.bytes; }
+
+  /// Writes `strip_bytes`, quantising if the source asks for that. Threads may pack different strips at once.
+  void pack(int strip, std::byte* out) const;
+
+ private:
+  int header_bytes() const { return form_.arithmetic == Arithmetic::floats ? kFloatStripHeaderBytes : 0; }
+
+  template <typename Element>
+  void put_floats(const StoredRows& part, int first, std::byte* strip) const;
+  void put_fp8(const RowCodes& codes, int row, std::byte* strip) const;
+  void put_codes(const RowCodes& codes, int row, std::byte* strip) const;
+  void put_scales(const RowCodes& codes, int row, int first_column, std::byte* tile) const;
+  void put_factors(const RowCodes& codes, int row, int first_column, std::byte* tile) const;
+
+  const MatrixSource& source_;
+  PackedMatrix::Band band_;
+  Coding coding_;
+  TileForm form_;
+  int tiles_;
+};
+
+}  // namespace quire::cuda
