@@ -5,8 +5,8 @@
 namespace quire::cuda {
 namespace {
 
-/// Up to so many tokens, a product is bound by reading its weights, whatever its shape.
-constexpr int kFewTokens = 8;
+/// A multiprocessor holds so many blocks of the streamed kernel at once.
+constexpr int kStreamedBlocks = 3;
 
 /// From so many on, the large tile's lighter traffic outweighs the multiprocessors that it may leave idle.
 constexpr int kManyTokens = 192;
@@ -116,20 +116,21 @@ void ProductPlan::run(Stream stream, const Run& run) const {
   }
 }
 
-/// The choice changes no bit. It takes the largest tile that leaves most multiprocessors a block.
+/// The choice changes no bit. A larger tile does less work for each output, but may leave multiprocessors idle.
 void ProductPlan::launch(Stream stream, const Product& product, int weight_rows) const {
   if (product.floats && numerics_ == Numerics::portable) return launch_chained_product(stream, product);
-  const auto fills = [&](int tile_rows, int tile_tokens) {
-    const int blocks = divide_up(weight_rows, tile_rows) * divide_up(product.tokens, tile_tokens);
-    return of_ == Of::experts || 4 * blocks >= 3 * multiprocessors_;
+  const auto blocks = [&](int tile_rows, int tile_tokens) {
+    return divide_up(weight_rows, tile_rows) * divide_up(product.tokens, tile_tokens);
   };
-  const bool many = product.tokens > kLargeTileTokens / 2;
-  if (product.tokens <= kFewTokens || (!many && !fills(kSmallTileRows, kSmallTileTokens))) {
-    return launch_streamed_product(stream, product);
+  const bool of_experts = of_ == Of::experts;
+  if (product.tokens <= kLargeTileTokens / 2) {
+    const bool narrow = !of_experts && blocks(kStripRows, kStreamedTokens) <= kStreamedBlocks * multiprocessors_;
+    if (product.tokens <= kStreamedTokens || narrow) return launch_streamed_product(stream, product);
+  } else if (product.most_tile_bytes <= kMostLargeTileBytes) {
+    const bool fills = 4 * blocks(kLargeTileRows, kLargeTileTokens) >= 3 * multiprocessors_;
+    if (of_experts || fills || product.tokens >= kManyTokens) return launch_large_tile_product(stream, product);
   }
-  const bool large = product.tokens >= kManyTokens || (many && fills(kLargeTileRows, kLargeTileTokens));
-  large && product.most_tile_bytes <= kMostLargeTileBytes ? launch_large_tile_product(stream, product)
-                                                          : launch_small_tile_product(stream, product);
+  launch_small_tile_product(stream, product);
 }
 
 }  // namespace quire::cuda

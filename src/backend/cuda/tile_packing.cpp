@@ -66,6 +66,8 @@ TileForm tile_form_of(PackedForm packed) {
     for (std::uint8_t& level : levels) level -= coding.zero;
     std::memcpy(form.table, levels.data(), sizeof levels);
   }
+  if (form.values == Values::codes) form.code_shift = 8 - coding.bits;
+  std::ranges::fill(form.sum_starts, std::bit_cast<std::int32_t>(std::ldexp(1.5F, 23 - form.code_shift)));
   return form;
 }
 
@@ -85,6 +87,11 @@ std::byte* put_plane(const TileRow& codes, int row, std::byte* plane) {
   return plane + kWidth * kPlaneBytes;
 }
 
+/// The place of one of a lane's words, in a tile of bytes.
+constexpr int word_offset(int row, int lane, int word) {
+  return word / 2 * 2 * kPlaneBytes + (row % 8 * 4 + lane) * 16 + (word % 2 * 2 + row / 8) * 4;
+}
+
 void put_planes(const TileRow& codes, int bits, int row, std::byte* tile) {
   if (bits == 2) put_plane<2, 0>(codes, row, tile);
   if (bits == 3) put_plane<1, 0>(codes, row, put_plane<2, 1>(codes, row, tile));
@@ -93,8 +100,7 @@ void put_planes(const TileRow& codes, int bits, int row, std::byte* tile) {
   if (bits == 6) put_plane<2, 0>(codes, row, put_plane<4, 2>(codes, row, tile));
   if (bits != 8) return;
   for (int field = 0; field < 8; ++field) {
-    std::byte* words = tile + field / 4 * 4 * kPlaneBytes + row * 64 + field % 4 * sizeof(Word);
-    for (int lane = 0; lane < 4; ++lane) put_value(words + lane * 16, codes[field][lane]);
+    for (int lane = 0; lane < 4; ++lane) put_value(tile + word_offset(row, lane, field), codes[field][lane]);
   }
 }
 
@@ -115,13 +121,14 @@ void put_table_indices(const TileRow& codes, int row, std::byte* tile) {
 /// `values` is a row, padded to whole tiles.
 template <typename Element>
 void put_float_planes(const std::vector<Element>& values, int row, const TileForm& form, std::byte* strip) {
-  constexpr int kPlanes = sizeof(Element);
+  constexpr int kWords = 4 * sizeof(Element);
   const auto* from = reinterpret_cast<const std::byte*>(values.data());
   std::byte* tile = strip + kFloatStripHeaderBytes;
   for (std::size_t column = 0; column < values.size(); column += kFloatTileColumns, tile += form.bytes) {
     for (int lane = 0; lane < 4; ++lane) {
-      for (int plane = 0; plane < kPlanes; ++plane, from += 16) {
-        std::memcpy(tile + plane * 4 * kPlaneBytes + (4 * row + lane) * 16, from, 16);
+#pragma GCC unroll 16
+      for (int word = 0; word < kWords; ++word, from += sizeof(Word)) {
+        std::memcpy(tile + word_offset(row, lane, word), from, sizeof(Word));
       }
     }
   }

@@ -16,28 +16,31 @@ class ChainedProduct {
   static constexpr int kRows = kStrips * kStripRows;
   static constexpr int kTokens = kThreads / kStripRows * kThreadTokens;
 
+  using Job = ProductJob<true, kTokens>;
+
   static std::size_t shared_bytes(const Product& product) {
-    return sizeof(float) * (kRows + kTokens) * kPitch + kWarps * product.most_tile_bytes;
+    return sizeof(Job) + sizeof(float) * (kRows + kTokens) * kPitch + kWarps * product.most_tile_bytes;
   }
 
-  QUIRE_DEVICE ChainedProduct(const Product& product, const ProductJob<true>& job)
+  QUIRE_DEVICE ChainedProduct(const Product& product, const Job& job)
       : product_(product),
         job_(job),
-        weights_(shared_memory<float>()),
+        tiles_(job, job.strip(warp_index() % kStrips, false), warp_index() / kStrips),
+        weights_(Job::template memory_after<float>()),
         inputs_(weights_ + kRows * kPitch),
         slot_(reinterpret_cast<std::byte*>(inputs_ + kTokens * kPitch) + warp_index() * product.most_tile_bytes) {}
 
   QUIRE_DEVICE void run() {
     fetch(0);
 #pragma unroll 1
-    for (int first = 0; first < job_.tiles; first += kRoundTiles) {
+    for (int first = 0; first < Job::tiles(product_); first += kRoundTiles) {
       put_inputs(first * kFloatTileColumns);
       wait_copies<0>();
       sync_warp();
-      if (first + warp_index() / kStrips < job_.tiles) put_weights();
+      if (first + warp_index() / kStrips < Job::tiles(product_)) put_weights();
       sync_block();
       fetch(first + kRoundTiles);
-      if (first_token() < job_.tokens) add_columns(lesser(kRoundTiles, job_.tiles - first) * kFloatTileColumns);
+      if (first_token() < job_.tokens) add_columns(lesser(kRoundTiles, Job::tiles(product_) - first) * kFloatTileColumns);
       sync_block();
     }
     finish();
@@ -55,11 +58,8 @@ class ChainedProduct {
     return thread_index() / kStripRows * kThreadTokens;
   }
 
-  QUIRE_DEVICE void fetch(int first_tile) const {
-    const int bytes = job_.form().bytes;
-    if (const int tile = first_tile + warp_index() / kStrips; tile < job_.tiles) {
-      copy_tile(slot_, job_.strip(warp_index() % kStrips, false) + job_.kHeaderBytes + tile * bytes, bytes);
-    }
+  QUIRE_DEVICE void fetch(int first_tile) {
+    if (first_tile + warp_index() / kStrips < Job::tiles(product_)) tiles_.copy_next(job_, slot_);
     commit_copies();
   }
 
@@ -70,22 +70,19 @@ class ChainedProduct {
       const int token = at / kRoundColumns;
       const int column = first_column + at % kRoundColumns;
       const bool present = token < job_.tokens && column < product_.in.columns;
-      inputs_[token * kPitch + at % kRoundColumns] = present ? job_.input(token)[column] : 0;
+      inputs_[token * kPitch + at % kRoundColumns] = present ? job_.input(product_, token)[column] : 0;
     }
   }
 
   QUIRE_DEVICE void put_weights() const {
     float* own = weights_ + (warp_index() % kStrips * kStripRows + lane_index() / 4) * kPitch +
                  warp_index() / kStrips * kFloatTileColumns + lane_index() % 4 * 16;
+    float values[2][16];
+    decode_floats(job_.form(), slot_, values);
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float values[16];
-      decode_floats(job_.form(), slot_, row, values);
-#pragma unroll
-      for (int at = 0; at < 16; at += 4) {
-        store(own + row * 8 * kPitch + at,
-              Vector<float, 4>{values[at], values[at + 1], values[at + 2], values[at + 3]});
-      }
+    for (int at = 0; at < 32; at += 4) {
+      const float* four = &values[at / 16][at % 16];
+      store(own + at / 16 * 8 * kPitch + at % 16, Vector<float, 4>{four[0], four[1], four[2], four[3]});
     }
   }
 
@@ -118,14 +115,13 @@ class ChainedProduct {
     }
     sync_block();
     const int row = thread_index() % kRows;
-#pragma unroll 1
-    for (int token = thread_index() / kRows; token < job_.tokens && row < job_.rows; token += kThreads / kRows) {
-      job_.write(token, row, inputs_[token * kPitch + row], 0);
-    }
+    const auto total = [&](int token, bool /*of_gate*/) { return inputs_[token * kPitch + row]; };
+    job_.template write_row<kThreadTokens>(product_, row, thread_index() / kRows, kThreads / kRows, total);
   }
 
   const Product& product_;
-  const ProductJob<true>& job_;
+  const Job& job_;
+  TileCopier<Job, kRoundTiles> tiles_;
   float* weights_;  ///< [rows][columns of a round]
   float* inputs_;   ///< [tokens][columns of a round]
   std::byte* slot_;
@@ -134,7 +130,7 @@ class ChainedProduct {
 
 template <typename Block>
 __global__ void __launch_bounds__(128, 4) chained_product_kernel(const __grid_constant__ Product product) {
-  const ProductJob<true> job(product, Block::kTokens, Block::kRows);
+  const auto& job = Block::Job::find(product, Block::kRows);
   if (!job.idle()) Block(product, job).run();
 }
 

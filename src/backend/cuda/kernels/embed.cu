@@ -44,7 +44,8 @@ class RowReader {
       for (int at = 0; at < 4; ++at) {
         const int code = Tile::kOffsets ? int{static_cast<std::uint8_t>(codes >> 8 * at)}
                                         : static_cast<std::int8_t>(codes >> 8 * at);
-        values[at] = (lower ? tile.scales[1][group] : tile.scales[0][group]) * static_cast<float>(code >> tile.shift);
+        values[at] =
+            (lower ? tile.scales[1][group] : tile.scales[0][group]) * static_cast<float>(code >> form_.code_shift);
         if constexpr (Tile::kOffsets) values[at] += lower ? tile.offsets[1][group] : tile.offsets[0][group];
       }
       store(shared_memory<float>() + index * 16 + lane_index() % 4 * 4, values);
@@ -61,11 +62,11 @@ class RowReader {
         strips_ + static_cast<std::size_t>(row_ / kStripRows) * (kFloatStripHeaderBytes + tiles * form_.bytes);
 #pragma unroll 1
     for (int tile = 2 * block_index().y; tile < lesser(tiles, 2 * block_index().y + 2); ++tile) {
-      float values[16];
-      decode_floats(form_, strip + kFloatStripHeaderBytes + tile * form_.bytes, row_ % kStripRows / 8, values);
+      float values[2][16];
+      decode_floats(form_, strip + kFloatStripHeaderBytes + tile * form_.bytes, values);
+      float* own = shared_memory<float>() + tile % 2 * kFloatTileColumns + lane_index() % 4 * 16;
 #pragma unroll
-      for (int at = 0; at < 16; ++at)
-        shared_memory<float>()[tile % 2 * kFloatTileColumns + lane_index() % 4 * 16 + at] = values[at];
+      for (int at = 0; at < 16; ++at) own[at] = row_ % kStripRows < 8 ? values[0][at] : values[1][at];
     }
   }
 

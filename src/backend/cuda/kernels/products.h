@@ -94,7 +94,7 @@ struct Product {
 };
 
 /// The most tokens that a block of each kernel takes.
-inline constexpr int kStreamedTokens = 16;
+inline constexpr int kStreamedTokens = 8;
 inline constexpr int kSmallTileTokens = 32;
 inline constexpr int kLargeTileTokens = 128;
 
@@ -106,7 +106,7 @@ void launch_large_tile_product(Stream stream, const Product& product);
 /// The rows of weights that a block of the last two takes. Tiles of f32 are too wide for the large one.
 inline constexpr int kSmallTileRows = 64;
 inline constexpr int kLargeTileRows = 128;
-inline constexpr int kMostLargeTileBytes = 2560;
+inline constexpr int kMostLargeTileBytes = kMostCodeTileBytes;
 
 /// The CPU's chain of FMAs, for floats. It reads `in`, not `operand`, and takes no gates with its bands.
 void launch_chained_product(Stream stream, const Product& product);

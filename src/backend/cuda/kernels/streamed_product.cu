@@ -2,70 +2,68 @@
 // split, but its parts may: in each round, eight warps make the parts of eight consecutive tiles, and one thread for
 // each output then adds them in column order. So a matrix of 4,096 rows keeps 2,048 warps reading.
 
-#include <algorithm>
-
 #include "backend/cuda/kernels/product_job.cuh"
 #include "backend/cuda/kernels/tile_parts.cuh"
 
 namespace quire::cuda {
 namespace {
 
+constexpr int kStreamedWarps = 8;
+
 template <bool kFloats>
 class StreamedProduct {
  public:
-  static constexpr int kWarps = 8;
-  static constexpr int kThreads = kWarps * kWarpLanes;
-  static_assert(kThreads == kStreamedTokens * kStripRows);
+  using Job = ProductJob<kFloats, kStreamedTokens>;
 
   static std::size_t shared_bytes(const Product& product) {
-    return sizeof(int) * kStreamedTokens + kSlots * kWarps * product.most_tile_bytes +
-           sizeof(float) * std::min(product.tokens, kStreamedTokens) * kTokenPitch;
+    return sizeof(Job) + slots_at(product) + kSlots * kWarps * slot_bytes(product);
   }
 
-  QUIRE_DEVICE StreamedProduct(const Product& product, const ProductJob<kFloats>& job)
+  QUIRE_DEVICE StreamedProduct(const Product& product, const Job& job)
       : product_(product),
         job_(job),
-        operand_indices_(shared_memory<int>()),
-        slots_(reinterpret_cast<std::byte*>(operand_indices_ + kStreamedTokens)),
-        parts_(reinterpret_cast<float*>(slots_ + kSlots * kWarps * product.most_tile_bytes)),
-        rounds_((job.tiles + kWarps - 1) / kWarps),
-        gate_steps_(product.gated ? rounds_ : 0) {}
+        tiles_(job, job.strip(0, product.gated), warp_index()),
+        operands_(product, job),
+        gate_rounds_to_fetch_(product.gated ? divide_up(Job::tiles(product), kWarps) : 0) {
+#pragma unroll 1
+    for (int slot = 0; slot < kSlots; ++slot) refill_slot();
+  }
 
-  /// A step is a round of the gate's strip, if there is one, and then of the band's.
+  /// The gate's strip, if there is one, and the band's pass through the slots as one stream.
   template <Arithmetic kArithmetic>
   QUIRE_DEVICE void run() {
-    TileParts<kArithmetic> weights;
 #pragma unroll 1
-    for (int step = 0; step < gate_steps_ + rounds_; ++step) {
-      if (step == 0 || step == gate_steps_) {
-        weights.start(job_.strip(0, step < gate_steps_));
-        gate_ = total_, total_ = 0;
+    for (int strip = product_.gated ? 0 : 1; strip < 2; ++strip) {
+      if (token() < kStreamedTokens) gate_total() = total_;
+      total_ = 0;
+#pragma unroll 1
+      for (int left = Job::tiles(product_); left > 0; left -= kWarps) {
+        TileParts<kArithmetic, 1> weights;
+        weights.start(job_.strip(0, strip == 0));
+        wait_copies<kSlots - 1>();
+        sync_warp();
+        if (warp_index() < left) weights.decode(job_.form(), slot());
+        sync_block();  // The last round's parts have been added.
+        if (warp_index() < left) put_parts(weights, slot() + product_.most_tile_bytes);
+        sync_block();
+        refill_slot();
+        if (token() < job_.tokens) add_parts(left);
       }
-      const int tile = first_tile(step) + warp_index();
-      wait_copies<kSlots - 1>();
-      sync_warp();
-      if (tile < job_.tiles) weights.decode(job_.form(), slot(step));
-      sync_block();  // The slot has been read, and so have the last round's parts.
-      fetch(step + kSlots);
-#pragma unroll 1
-      for (int first = 0; first < job_.tokens && tile < job_.tiles; first += kOctet) put_parts(weights, tile, first);
-      sync_block();
-      if (token() < job_.tokens) add_parts(job_.tiles - first_tile(step));
     }
   }
 
-  QUIRE_DEVICE void start() {
-    for (int step = 0; step < kSlots; ++step) fetch(step);
-    if (thread_index() < kStreamedTokens) operand_indices_[thread_index()] = job_.operand_index(thread_index());
-  }
-
   QUIRE_DEVICE void finish() const {
-    if (token() >= job_.tokens || row() >= job_.rows) return;
-    job_.write(token(), row(), job_.unscaled(total_, row(), false), job_.unscaled(gate_, row(), product_.gated));
+    if (token() >= job_.tokens) return;
+    const auto total = [&](int /*token*/, bool of_gate) {
+      return (of_gate ? gate_total() : total_) * job_.unscaling(row(), of_gate);
+    };
+    job_.template write_row<1>(product_, row(), token(), kStreamedTokens, total);
   }
 
  private:
-  /// Each warp has so many tiles on their way.
+  static constexpr int kWarps = kStreamedWarps;
+
+  /// Each warp has so many tiles on their way. A slot holds one, and the tokens' OperandTiles for it.
   static constexpr int kSlots = 2;
 
   /// A round's parts are [tokens][rows, and then the activation scales][warps][parts], padded to avoid bank conflicts.
@@ -73,82 +71,119 @@ class StreamedProduct {
   static constexpr int kRowPitch = kWarps * kParts + 4;
   static constexpr int kTokenPitch = (kStripRows + 1) * kRowPitch;
 
+  /// After the job, shared memory holds the gate's totals, the parts and the slots.
+  static constexpr int kOutputs = kStreamedTokens * kStripRows;
+  static constexpr int slots_at(const Product& product) {
+    return sizeof(float) * (kOutputs + room_tokens(product) * kTokenPitch);
+  }
+
+  /// Whole pairs.
+  static constexpr int room_tokens(const Product& product) {
+    return product.tokens < kStreamedTokens ? (product.tokens + 1) & ~1 : kStreamedTokens;
+  }
+
+  static constexpr int slot_bytes(const Product& product) {
+    return product.most_tile_bytes + room_tokens(product) * kOperandPitch;
+  }
+
   /// The output that this thread adds up.
   static QUIRE_DEVICE int token() {
-    return thread_index() / kStripRows;
+    return warp_index() * 2 + lane_index() / kStripRows;
   }
   static QUIRE_DEVICE int row() {
-    return thread_index() % kStripRows;
+    return lane_index() % kStripRows;
   }
 
-  QUIRE_DEVICE int first_tile(int step) const {
-    return (step < gate_steps_ ? step : step - gate_steps_) * kWarps;
+  static QUIRE_DEVICE float& gate_total() {
+    return Job::template memory_after<float>()[thread_index()];
   }
-  QUIRE_DEVICE std::byte* slot(int step) const {
-    return slots_ + (step % kSlots * kWarps + warp_index()) * product_.most_tile_bytes;
+  QUIRE_DEVICE std::byte* slot() const {
+    return Job::template memory_after<std::byte>() + slots_at(product_) + (turn_ * kWarps + warp_index()) * slot_bytes(product_);
   }
 
-  QUIRE_DEVICE void fetch(int step) const {
-    const int bytes = job_.form().bytes;
-    if (const int tile = first_tile(step) + warp_index(); tile < job_.tiles) {
-      copy_tile(slot(step), job_.strip(0, step < gate_steps_) + job_.kHeaderBytes + tile * bytes, bytes);
+  static QUIRE_DEVICE float* parts() {
+    return Job::template memory_after<float>() + kOutputs;
+  }
+
+  /// Starts to fill this round's slot again, and turns to the other.
+  QUIRE_DEVICE void refill_slot() {
+    if (const int tile = next_round_tile_ + warp_index(); tile < Job::tiles(product_)) {
+      tiles_.copy_next(job_, slot());
+      operands_.copy(slot() + product_.most_tile_bytes, product_.operand, tile);
     }
     commit_copies();
+    turn_ ^= 1;
+    next_round_tile_ += kWarps;
+    if (--gate_rounds_to_fetch_ != 0) return;
+    next_round_tile_ = 0;
+    tiles_ = {job_, job_.strip(0, false), warp_index()};
   }
 
-  template <typename Weights>
-  QUIRE_DEVICE void put_parts(const Weights& weights, int tile, int first_token) const {
-    OctetInputs inputs;
-    inputs.read([&](int token) { return product_.operand[operand_indices_[first_token + token] + tile].values; });
-    Vector<float, kParts> outputs[4];
-    Vector<float, kParts> scales[2];
+  template <Arithmetic kArithmetic>
+  QUIRE_DEVICE void put_parts(const CodeParts<kArithmetic, 1>& weights, const std::byte* operands) const {
+    const int block = lane_index() % 4;
+    const int upper = lane_index() / 4;
+    float* to = parts() + upper * kRowPitch + warp_index() * kParts + block;
+#pragma unroll 1
+    for (int left = job_.tokens; left > 0; left -= 2, operands += 2 * kOperandPitch, to += 2 * kTokenPitch) {
+      float made[4];
+      weights.make_for_pair(operands, operands + kOperandPitch, made);
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) {
-      float parts[4];
-      weights.make(inputs, part, parts);
-#pragma unroll
-      for (int at = 0; at < 4; ++at) outputs[at][part] = parts[at], scales[at % 2][part] = inputs.scales[at % 2][part];
-    }
-#pragma unroll
-    for (int at = 0; at < 2; ++at) {
-      const int token = first_token + lane_index() % 4 * 2 + at;
-      if (token >= job_.tokens) continue;
-      float* to = parts_ + token * kTokenPitch + lane_index() / 4 * kRowPitch + warp_index() * kParts;
-      store(to, outputs[at]);
-      store(to + 8 * kRowPitch, outputs[2 + at]);
-      if (lane_index() < 4) store(to + kStripRows * kRowPitch, scales[at]);
+      for (int at = 0; at < 4; ++at) to[at % 2 * kTokenPitch + at / 2 * 8 * kRowPitch] = made[at];
+      // The lanes of rows 0 and 1 pass on the scales of the first token and of the second.
+      if (upper >= 2) continue;
+      to[upper * (kTokenPitch - kRowPitch) + kStripRows * kRowPitch] =
+          reinterpret_cast<const OperandTile*>(operands + upper * kOperandPitch)->scales[block];
     }
   }
 
+  QUIRE_DEVICE void put_parts(const HalfParts& weights, const std::byte* operands) const {
+    const OctetInputs inputs([&](int token) { return operands + lesser(token, job_.tokens - 1) * kOperandPitch; });
+    float made[4];
+    weights.make(inputs, 0, made);
+    if (lane_index() % 4 * 2 >= job_.tokens) return;
+    float* to = parts() + lane_index() % 4 * 2 * kTokenPitch + lane_index() / 4 * kRowPitch + warp_index();
+#pragma unroll
+    for (int at = 0; at < 4; ++at) to[at % 2 * kTokenPitch + at / 2 * 8 * kRowPitch] = made[at];
+    if (lane_index() >= 4) return;
+#pragma unroll
+    for (int at = 0; at < 2; ++at) to[at * kTokenPitch + kStripRows * kRowPitch] = inputs.scales[at][0];
+  }
+
+  /// Loads that no branch guards can all be under way while the chain of FMAs runs.
   QUIRE_DEVICE void add_parts(int tiles_left) {
-    const float* of_token = parts_ + token() * kTokenPitch;
-#pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp) {
-      if (warp >= tiles_left) continue;
-      const auto parts = load<Vector<float, kParts>>(of_token + row() * kRowPitch + warp * kParts);
+    const float* of_token = parts() + token() * kTokenPitch;
+    const auto add = [&](int warp) {
+      const auto made = load<Vector<float, kParts>>(of_token + row() * kRowPitch + warp * kParts);
       const auto scales = load<Vector<float, kParts>>(of_token + kStripRows * kRowPitch + warp * kParts);
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) total_ = fma_rn(parts[part], scales[part], total_);
+      for (int part = 0; part < kParts; ++part) total_ = fma_rn(made[part], scales[part], total_);
+    };
+    if (tiles_left >= kWarps) {
+#pragma unroll
+      for (int warp = 0; warp < kWarps; ++warp) add(warp);
+    } else {
+#pragma unroll 1
+      for (int warp = 0; warp < tiles_left; ++warp) add(warp);
     }
   }
 
   const Product& product_;
-  const ProductJob<kFloats>& job_;
-  int* operand_indices_;
-  std::byte* slots_;
-  float* parts_;
-  int rounds_;
-  int gate_steps_;
+  const Job& job_;
+  TileCopier<Job, kWarps> tiles_;
+  OperandCopier<kStreamedTokens, kWarpLanes> operands_;
+  int turn_ = 0;
+  int gate_rounds_to_fetch_;
+  int next_round_tile_ = 0;
   float total_ = 0;
-  float gate_ = 0;
 };
 
 template <bool kFloats>
-__global__ void __launch_bounds__(256, 2) streamed_mma_kernel(const __grid_constant__ Product product) {
-  const ProductJob<kFloats> job(product, kStreamedTokens, kStripRows);
+__global__ void __launch_bounds__(kStreamedWarps* kWarpLanes, 3)
+    streamed_mma_kernel(const __grid_constant__ Product product) {
+  const auto& job = StreamedProduct<kFloats>::Job::find(product, kStripRows);
   if (job.idle()) return;
   StreamedProduct<kFloats> block(product, job);
-  block.start();
   if constexpr (kFloats) {
     block.template run<Arithmetic::floats>();
   } else {
@@ -159,10 +194,9 @@ __global__ void __launch_bounds__(256, 2) streamed_mma_kernel(const __grid_const
 
 template <bool kFloats>
 void launch_streamed(Stream stream, const Product& product) {
-  using Block = StreamedProduct<kFloats>;
-  launch(streamed_mma_kernel<kFloats>,
-         {product_grid(product, kStreamedTokens, kStripRows), Block::kThreads, Block::shared_bytes(product)}, stream,
-         product);
+  const LaunchShape shape{product_grid(product, kStreamedTokens, kStripRows), kStreamedWarps * kWarpLanes,
+                          StreamedProduct<kFloats>::shared_bytes(product)};
+  launch(streamed_mma_kernel<kFloats>, shape, stream, product);
 }
 
 }  // namespace

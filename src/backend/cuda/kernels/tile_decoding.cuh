@@ -10,15 +10,9 @@ namespace quire::cuda {
 
 inline constexpr Word kEachByte = 0x01010101;
 
-/// Starts a warp's copy of one tile to shared memory.
-QUIRE_DEVICE void copy_tile(std::byte* to, const std::byte* from, int bytes) {
-#pragma unroll 1
-  for (int at = lane_index() * 16; at < bytes; at += kWarpLanes * 16) copy_async(to + at, from + at);
-}
-
-/// The bits of 1.5 * 2^(23 - shift). Adding an integer times 2^shift to them adds that integer to the float.
-QUIRE_DEVICE int rounder_bits(int shift) {
-  return 0x4B400000 - (shift << 23);
+/// One of the 16-byte pieces of a lane's share of a tile of bytes: two words of each of its rows, by turns.
+QUIRE_DEVICE Vector<Word, 4> load_operand(const std::byte* tile, int index) {
+  return load<Vector<Word, 4>>(tile + (index * kWarpLanes + lane_index()) * 16);
 }
 
 QUIRE_DEVICE float exponent_scale(int exponent) {
@@ -44,16 +38,16 @@ QUIRE_DEVICE void decode_set(const std::byte* sets, int set, float& upper, float
   }
 }
 
-/// Integer codes, as the first operand of four `mma.m16n8k32`, and their scales.
-template <Arithmetic kArithmetic>
+/// Integer codes, as the first operands of four `mma.m16n8k32`, and the scales of `kBlocks`: either of all four blocks,
+/// or only of block `lane % 4`.
+template <Arithmetic kArithmetic, int kBlocks = kTileBlocks>
 struct CodeTile {
   static constexpr bool kPaired = kArithmetic == Arithmetic::paired || kArithmetic == Arithmetic::paired_offset;
   static constexpr bool kOffsets = kArithmetic != Arithmetic::scaled && kArithmetic != Arithmetic::paired;
-  static constexpr int kGroups = kPaired ? 2 * kTileBlocks : kTileBlocks;
+  static constexpr int kBlockGroups = kPaired ? 2 : 1;
+  static constexpr int kGroups = kBlocks * kBlockGroups;
 
-  /// Each code lies in the highest bits of its byte, so that a signed one needs no extending.
   Word codes[kTileBlocks][4];
-  int shift;
   float scales[2][kGroups];  ///< [upper, lower][groups], as is the next.
   float offsets[2][kGroups];
 
@@ -72,11 +66,11 @@ struct CodeTile {
   }
 
  private:
+  static QUIRE_DEVICE int first_block() { return kBlocks == 1 ? lane_index() % 4 : 0; }
+
   /// Only the widths that occur with this arithmetic are compiled.
   QUIRE_DEVICE void decode_codes(const TileForm& form, const std::byte* tile) {
-    shift = 8 - form.bits;
     if (kArithmetic == Arithmetic::scaled && form.values == TileForm::Values::table) {
-      shift = 0;
       look_up(form, tile);
     } else if (kArithmetic == Arithmetic::paired_offset || (kPaired && form.bits == 3)) {
       add_plane<2, 0>(tile);
@@ -119,10 +113,10 @@ struct CodeTile {
 
   QUIRE_DEVICE void take_bytes(const std::byte* tile) {
 #pragma unroll
-    for (int at = 0; at < 4; ++at) {
-      const auto words = share<4>(tile + at / 2 * 4 * kPlaneBytes, at % 2);
+    for (int block = 0; block < kTileBlocks; ++block) {
+      const auto words = load_operand(tile, block);
 #pragma unroll
-      for (int index = 0; index < 4; ++index) field(at % 2, at / 2 * 4 + index) = words[index];
+      for (int at = 0; at < 4; ++at) codes[block][at] = words[at];
     }
   }
 
@@ -144,19 +138,16 @@ struct CodeTile {
   template <TileForm::Scales kType>
   QUIRE_DEVICE void decode_scales(const TileForm& form, const std::byte* tile) {
 #pragma unroll
-    for (int block = 0; block < kTileBlocks; ++block) {
-      const int set = kOffsets ? block >> form.set_shift : block;
+    for (int block = 0; block < kBlocks; ++block) {
+      const int set = (first_block() + block) >> (kOffsets ? form.set_shift : 0);
       decode_set<kType>(tile + form.scales_at, set, scales[0][block], scales[1][block]);
       if constexpr (kOffsets) decode_set<kType>(tile + form.offsets_at, set, offsets[0][block], offsets[1][block]);
     }
   }
 
-  /// out[i] = scale * (byte `i` - zero). The byte becomes a float by way of 2^23, since conversions are slow.
-  static QUIRE_DEVICE void apply_factors(Word bytes, float zero, float scale, float* out) {
-#pragma unroll
-    for (int at = 0; at < 4; ++at) {
-      out[at] = scale * (float_of(permute_bytes(bytes, 0x4B000000, 0x7440 + at)) - (0x1p23F + zero));
-    }
+  /// scale * (one of the bytes - zero). The byte becomes a float by way of 2^23, since conversions are slow.
+  static QUIRE_DEVICE float times_factor(float scale, Word bytes, int index, float zero = 0) {
+    return scale * (float_of(permute_bytes(bytes, 0x4B000000, 0x7440 + index)) - (0x1p23F + zero));
   }
 
   QUIRE_DEVICE void decode_factors(const TileForm& form, const std::byte* tile) {
@@ -168,17 +159,18 @@ struct CodeTile {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
 #pragma unroll
-      for (int group = 0; group < kGroups; group += 4) {
+      for (int own = 0; own < kGroups; ++own) {
+        const int group = first_block() * kBlockGroups + own;
         const Word bytes = word(group / 4 * kStripRows + row * 8);
         if constexpr (!kOffsets) {
-          apply_factors(bytes, 128, scale[row], &scales[row][group]);
+          scales[row][own] = times_factor(scale[row], bytes, group % 4, 128);
         } else if constexpr (kPaired) {
-          apply_factors(bytes & 15 * kEachByte, 0, scale[row], &scales[row][group]);
-          apply_factors(bytes >> 4 & 15 * kEachByte, 0, offset[row], &offsets[row][group]);
+          scales[row][own] = times_factor(scale[row], bytes & 15 * kEachByte, group % 4);
+          offsets[row][own] = times_factor(offset[row], bytes >> 4 & 15 * kEachByte, group % 4);
         } else {
           const Word low_bits = word(kStripRows) >> 4 * row & 15 * kEachByte;
-          apply_factors(bytes & 63 * kEachByte, 0, scale[row], scales[row]);
-          apply_factors((bytes >> 2 & 48 * kEachByte) | low_bits, 0, offset[row], offsets[row]);
+          scales[row][own] = times_factor(scale[row], bytes & 63 * kEachByte, group);
+          offsets[row][own] = times_factor(offset[row], (bytes >> 2 & 48 * kEachByte) | low_bits, group);
         }
       }
     }
@@ -201,39 +193,37 @@ QUIRE_DEVICE void with_arithmetic(Arithmetic arithmetic, Body& body) {
   }
 }
 
-/// A lane's 16 columns of its upper (0) or lower (1) row of a tile of floats, exactly.
-QUIRE_DEVICE void decode_floats(const TileForm& form, const std::byte* tile, int row, float (&out)[16]) {
-  const auto plane = [&](int index) {
-    return load<Vector<Word, 4>>(tile + index * 4 * kPlaneBytes + (row * kWarpLanes + lane_index()) * 16);
+/// A lane's 16 columns of its upper and lower rows of a tile of floats, exactly.
+QUIRE_DEVICE void decode_floats(const TileForm& form, const std::byte* tile, float (&out)[2][16]) {
+  // `widen(word, index, row)` gives one of a word's values.
+  const auto decode = [&](int word_values, const auto& widen) {
+#pragma unroll
+    for (int piece = 0; piece < 8 / word_values; ++piece) {
+      const auto words = load_operand(tile, piece);
+#pragma unroll
+      for (int at = 0; at < 4 * word_values; ++at) {
+        const int word = at / word_values;
+        out[word % 2][(2 * piece + word / 2) * word_values + at % word_values] =
+            widen(words[word], at % word_values, word % 2);
+      }
+    }
   };
   if (form.values == TileForm::Values::bf16) {
-    const Vector<Word, 4> planes[2] = {plane(0), plane(1)};
-#pragma unroll
-    for (int at = 0; at < 16; ++at) {
-      const Word pair = planes[at / 8][at / 2 % 4];
-      out[at] = float_of(at % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
-    }
+    decode(2, [](Word pair, int index, int /*row*/) { return float_of(index == 0 ? pair << 16 : pair & 0xFFFF0000); });
   } else if (form.values == TileForm::Values::f16) {
-    const Vector<Word, 4> planes[2] = {plane(0), plane(1)};
-#pragma unroll
-    for (int at = 0; at < 16; ++at) out[at] = from_f16(planes[at / 8][at / 2 % 4] >> at % 2 * 16 & 0xFFFF);
+    decode(2, [](Word pair, int index, int /*row*/) { return from_f16(pair >> index * 16 & 0xFFFF); });
   } else if (form.values == TileForm::Values::f32) {
-    const Vector<Word, 4> planes[4] = {plane(0), plane(1), plane(2), plane(3)};
-#pragma unroll
-    for (int at = 0; at < 16; ++at) out[at] = float_of(planes[at / 4][at % 4]);
+    decode(1, [](Word word, int /*index*/, int /*row*/) { return float_of(word); });
   } else {
     // An e4m3 whose bits are moved into an f16 reads as 2^-8 of its value, subnormals included.
     float scales[2];
     decode_set<TileForm::Scales::f32>(tile + form.scales_at, lane_index() % 4 / 2 >> form.set_shift, scales[0],
                                       scales[1]);
-    const float scale = (row == 0 ? scales[0] : scales[1]) * 256;
-    const auto words = plane(0);
-#pragma unroll
-    for (int at = 0; at < 16; ++at) {
-      const Word spread = permute_bytes(words[at / 4], 0, at % 4 < 2 ? 0x1404 : 0x3424);
+    decode(4, [&](Word four, int index, int row) {
+      const Word spread = permute_bytes(four, 0, index < 2 ? 0x1404 : 0x3424);
       const Word pair = (spread & 0x80008000) | (spread >> 1 & 0x3F803F80);
-      out[at] = from_f16(pair >> at % 2 * 16 & 0xFFFF) * scale;
-    }
+      return from_f16(pair >> index % 2 * 16 & 0xFFFF) * (scales[row] * 256);
+    });
   }
 }
 

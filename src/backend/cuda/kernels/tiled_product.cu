@@ -15,7 +15,7 @@ struct SmallTile {
   static constexpr int kTokens = kSmallTileTokens;
   static constexpr int kWarpStrips = 1;
   static constexpr int kStages = 4;
-  static constexpr int kLeastBlocks = 4;
+  static constexpr int kLeastBlocks = 2;
 };
 
 /// A stage takes longer to multiply than to arrive, so two are enough.
@@ -30,49 +30,39 @@ struct LargeTile {
 template <typename Shape, bool kFloats>
 class TiledProduct {
  public:
+  using Job = ProductJob<kFloats, Shape::kTokens>;
+
   /// There is a warp for each strip, which fetches it.
   static constexpr int kStrips = Shape::kRows / kStripRows;
   static constexpr int kThreads = kStrips * kWarpLanes;
 
   static std::size_t shared_bytes(const Product& product) {
-    return std::max<std::size_t>(Shape::kStages * (kOperandBytes + kStrips * product.most_tile_bytes),
-                                 sizeof(float) * Shape::kTokens * kTotalsPitch);
+    return sizeof(Job) + std::max<std::size_t>(Shape::kStages * (kOperandBytes + kStrips * product.most_tile_bytes),
+                                               sizeof(float) * Shape::kTokens * kTotalsPitch);
   }
 
-  QUIRE_DEVICE TiledProduct(const Product& product, const ProductJob<kFloats>& job)
-      : product_(product), job_(job), fetched_strip_(strip(warp_index()) + job.kHeaderBytes) {
-#pragma unroll
-    for (int copy = 0; copy < kCopies; ++copy) {
-      const int chunk = copy * kThreads + thread_index();
-      const int token = chunk / kOperandChunks;
-      const bool needed = token / kBranchTokens * kBranchTokens < job.tokens;
-      sources_[copy] = needed ? job.operand_index(token) * kOperandChunks + chunk % kOperandChunks : -1;
-    }
+  QUIRE_DEVICE TiledProduct(const Product& product, const Job& job)
+      : product_(product), job_(job), tiles_(job, strip(warp_index()), 0), operands_(product, job) {
 #pragma unroll 1
     for (int tile = 0; tile < Shape::kStages - 1; ++tile) fetch(tile);
   }
 
   /// Leaves the totals in shared memory.
   template <Arithmetic kArithmetic>
-  QUIRE_DEVICE void run() const {
+  QUIRE_DEVICE void run() {
     TileParts<kArithmetic> weights[kWarpStrips];
-    float totals[kWarpOctets][kWarpStrips][4] = {};
+    Totals totals = {};
 #pragma unroll
     for (int at = 0; at < kWarpStrips; ++at) weights[at].start(strip(first_strip() + at));
 #pragma unroll 1
-    for (int tile = 0; tile < job_.tiles; ++tile) {
+    for (int tile = 0; tile < Job::tiles(product_); ++tile) {
       wait_copies<Shape::kStages - 2>();
       sync_block();
       fetch(tile + Shape::kStages - 1);
+      // Strips that are unpacked together share the loads of their operands, but q2_k's have too many scales for that.
+      constexpr int kTogether = kArithmetic == Arithmetic::paired_offset ? 1 : kWarpStrips;
 #pragma unroll
-      for (int at = 0; at < kWarpStrips; ++at) weights[at].decode(job_.form(), weights_in(tile, first_strip() + at));
-#pragma unroll
-      for (int octet = 0; octet < kWarpOctets; ++octet) {
-        // Two octets to a branch give the scheduler enough to overlap, and a ragged tile still skips most of its
-        // padding.
-        if (first_token(octet / 2 * 2) >= job_.tokens) break;
-        add_octet(weights, stage(tile) + first_token(octet) * kOperandPitch, totals[octet]);
-      }
+      for (int first = 0; first < kWarpStrips; first += kTogether) add_tiles<kTogether>(tile, first, weights, totals);
     }
     sync_block();
     put_totals(totals);
@@ -82,26 +72,24 @@ class TiledProduct {
     sync_block();
     const int rows = product_.gated ? Shape::kRows / 2 : Shape::kRows;
     const int row = thread_index() % rows;
-    if (row >= job_.rows) return;
-#pragma unroll 2
-    for (int token = thread_index() / rows; token < job_.tokens; token += kThreads / rows) {
-      const float* totals = shared_memory<float>() + token * kTotalsPitch + row;
-      job_.write(token, row, job_.unscaled(totals[Shape::kRows - rows], row, false),
-                 job_.unscaled(totals[0], row, product_.gated));
-    }
+    const float unscaling = job_.unscaling(row, false);
+    const float gate_unscaling = job_.unscaling(row, product_.gated);
+    const float* totals = Job::template memory_after<float>() + row;
+    job_.template write_row<16>(product_, row, thread_index() / rows, kThreads / rows, [&](int token, bool of_gate) {
+      return of_gate ? totals[token * kTotalsPitch] * gate_unscaling
+                     : totals[token * kTotalsPitch + Shape::kRows - rows] * unscaling;
+    });
   }
 
  private:
   static constexpr int kWarpStrips = Shape::kWarpStrips;
   static constexpr int kWarpOctets = Shape::kTokens / kOctet / kWarpStrips;
-  static constexpr int kBranchTokens = 2 * kWarpStrips * kOctet;
 
-  /// A stage holds the tokens' OperandTiles and then the strips' tiles. Both pitches avoid bank conflicts.
-  static constexpr int kOperandChunks = sizeof(OperandTile) / 16;
-  static constexpr int kOperandPitch = sizeof(OperandTile) + 16;
+  using Totals = float[kWarpOctets][kWarpStrips][4];
+
+  /// A stage holds the tokens' OperandTiles and then the strips' tiles. In the end, the totals take the stages' place.
   static constexpr int kOperandBytes = Shape::kTokens * kOperandPitch;
   static constexpr int kTotalsPitch = Shape::kRows + 4;
-  static constexpr int kCopies = (Shape::kTokens * kOperandChunks + kThreads - 1) / kThreads;
 
   /// The warps that share strips take the octets by turns, so that they all have work in a ragged tile.
   static QUIRE_DEVICE int first_strip() {
@@ -116,48 +104,53 @@ class TiledProduct {
   }
 
   QUIRE_DEVICE std::byte* stage(int tile) const {
-    return shared_memory<std::byte>() + tile % Shape::kStages * (kOperandBytes + kStrips * product_.most_tile_bytes);
+    return Job::template memory_after<std::byte>() +
+           tile % Shape::kStages * (kOperandBytes + kStrips * product_.most_tile_bytes);
   }
 
   QUIRE_DEVICE std::byte* weights_in(int tile, int strip) const {
     return stage(tile) + kOperandBytes + strip * product_.most_tile_bytes;
   }
 
-  QUIRE_DEVICE void fetch(int tile) const {
-    if (tile < job_.tiles) {
-      copy_tile(weights_in(tile, warp_index()), fetched_strip_ + tile * job_.form().bytes, job_.form().bytes);
-#pragma unroll
-      for (int copy = 0; copy < kCopies; ++copy) {
-        const int chunk = copy * kThreads + thread_index();
-        if (sources_[copy] < 0) continue;
-        copy_async(stage(tile) + (chunk + chunk / kOperandChunks) * 16,
-                   reinterpret_cast<const std::byte*>(product_.operand + tile) + std::size_t{16} * sources_[copy]);
-      }
+  QUIRE_DEVICE void fetch(int tile) {
+    if (tile < Job::tiles(product_)) {
+      tiles_.copy_next(job_, weights_in(tile, warp_index()));
+      operands_.copy(stage(tile), product_.operand, tile);
     }
     commit_copies();
   }
 
-  template <typename Weights>
-  static QUIRE_DEVICE void add_octet(const Weights (&weights)[kWarpStrips], const std::byte* operands,
-                                     float (&totals)[kWarpStrips][4]) {
-    OctetInputs inputs;
-    inputs.read([&](int token) { return operands + token * kOperandPitch; });
+  /// For `kCount` of the warp's strips, from `first`.
+  template <int kCount, typename Weights>
+  QUIRE_DEVICE void add_tiles(int tile, int first, Weights (&weights)[kWarpStrips], Totals& totals) const {
 #pragma unroll
-    for (int part = 0; part < Weights::kParts; ++part) {
+    for (int own = first; own < first + kCount; ++own)
+      weights[own].decode(job_.form(), weights_in(tile, first_strip() + own));
 #pragma unroll
-      for (int strip = 0; strip < kWarpStrips; ++strip) {
-        float parts[4];
-        weights[strip].make(inputs, part, parts);
+    for (int octet = 0; octet < kWarpOctets; ++octet) {
+      // Two octets to a branch leave enough to overlap, and a ragged tile still skips most of its padding. The rest
+      // multiplies whatever the stage holds, and is never written.
+      if (first_token(octet / 2 * 2) >= job_.tokens) break;
+      const OctetInputs inputs([&](int token) { return stage(tile) + (first_token(octet) + token) * kOperandPitch; });
 #pragma unroll
-        for (int at = 0; at < 4; ++at)
-          totals[strip][at] = fma_rn(parts[at], inputs.scales[at % 2][part], totals[strip][at]);
-      }
+      for (int own = first; own < first + kCount; ++own) add_parts(weights[own], inputs, totals[octet][own]);
     }
   }
 
-  static QUIRE_DEVICE void put_totals(const float (&totals)[kWarpOctets][kWarpStrips][4]) {
-    float* own =
-        shared_memory<float>() + lane_index() % 4 * 2 * kTotalsPitch + first_strip() * kStripRows + lane_index() / 4;
+  template <typename Weights>
+  static QUIRE_DEVICE void add_parts(const Weights& weights, const OctetInputs& inputs, float (&totals)[4]) {
+#pragma unroll
+    for (int part = 0; part < Weights::kParts; ++part) {
+      float parts[4];
+      weights.make(inputs, part, parts);
+#pragma unroll
+      for (int at = 0; at < 4; ++at) totals[at] = fma_rn(parts[at], inputs.scales[at % 2][part], totals[at]);
+    }
+  }
+
+  static QUIRE_DEVICE void put_totals(const Totals& totals) {
+    float* own = Job::template memory_after<float>() + lane_index() % 4 * 2 * kTotalsPitch +
+                 first_strip() * kStripRows + lane_index() / 4;
 #pragma unroll
     for (int octet = 0; octet < kWarpOctets; ++octet) {
 #pragma unroll
@@ -168,17 +161,17 @@ class TiledProduct {
   }
 
   const Product& product_;
-  const ProductJob<kFloats>& job_;
-  const std::byte* fetched_strip_;
-  int sources_[kCopies];  ///< The 16-byte chunks of the operand that this thread copies for the first tile, or -1.
+  const Job& job_;
+  TileCopier<Job, 1> tiles_;
+  OperandCopier<Shape::kTokens, kThreads> operands_;
 };
 
 template <typename Shape, bool kFloats>
 __global__ void __launch_bounds__(2 * Shape::kRows, Shape::kLeastBlocks)
     tiled_mma_kernel(const __grid_constant__ Product product) {
-  const ProductJob<kFloats> job(product, Shape::kTokens, product.gated ? Shape::kRows / 2 : Shape::kRows);
+  const auto& job = TiledProduct<Shape, kFloats>::Job::find(product, product.gated ? Shape::kRows / 2 : Shape::kRows);
   if (job.idle()) return;
-  const TiledProduct<Shape, kFloats> block(product, job);
+  TiledProduct<Shape, kFloats> block(product, job);
   if constexpr (kFloats) {
     block.template run<Arithmetic::floats>();
   } else {

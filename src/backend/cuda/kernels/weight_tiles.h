@@ -9,15 +9,17 @@ namespace quire::cuda {
 /// into tiles of 128 integer codes or 64 floats a row, padded with zeros. A strip's tiles follow one another, and each
 /// holds all that is needed to decode it, so a warp streams a strip with plain 16-byte copies.
 ///
-/// Four lanes share a row, and each finds its share of a plane at `4 * row + lane`:
+/// Four lanes of a warp share a row, and a lane has rows `r` and `r + 8`:
 ///
-///     codes     planes of 4, 2 or 1 words, which hold that many bits of each code, the highest first; 8-bit codes are
-///               two planes of whole bytes. Field `i` of byte `j`, counted from the top bit and on through the words,
-///               is of column `16 * i + 4 * lane + j`. Codes without offsets are in two's complement
-///     table     one plane of 4 words, a word for each block: nibble `4 * i + j` is of its column `16 * i + 4 * lane + j`
-///     floats    planes of 4 words, which hold columns `16 * lane` to `16 * lane + 15` in order
+///     codes    Planes of 4, 2 or 1 words, [rows][lanes][words], which hold that many bits of each code, the highest
+///              first. Field `i` of byte `j`, counted from the top bit and on through the words, is of column
+///              `16 * i + 4 * lane + j`. Codes without offsets are in two's complement.
+///     table    One plane of 4 words, a word for each block, whose nibble `4 * i + j` is of that same column.
+///     bytes    The operands of `mma` as they are: [pairs of words][r][lanes][2 words][rows r and r + 8]. Of 8-bit
+///     codes,
+///              word `i` holds those same four columns. Of floats, the words hold 16 columns, from `16 * lane`.
 ///
-/// Then come the scales, and the offsets, as [sets][row % 8][row / 8], and a K-quant's factors as [words][rows].
+/// Then come the scales, and the offsets, as [sets][r][rows r and r + 8], and a K-quant's factors as [words][rows].
 inline constexpr int kStripRows = 16;
 inline constexpr int kCodeTileColumns = 128;
 inline constexpr int kFloatTileColumns = 64;
@@ -25,6 +27,9 @@ inline constexpr int kTileBlocks = 4;  ///< Of 32 codes.
 
 /// The size of a plane in which each lane has one word.
 inline constexpr int kPlaneBytes = kStripRows * 4 * 4;
+
+inline constexpr int kMostCodeTileBytes = 2560;
+inline constexpr int kMostFloatTileBytes = 4096;
 
 /// A strip of floats starts with a power of two for each row, which brings its weights into the range of f16.
 inline constexpr int kFloatStripHeaderBytes = kStripRows * 4;
@@ -40,21 +45,26 @@ enum class Arithmetic : std::uint8_t {
   floats,
 };
 
-struct TileForm {
+struct alignas(16) TileForm {
   enum class Values : std::uint8_t { codes, table, f32, f16, bf16, e4m3 };
   enum class Scales : std::uint8_t { f32, f16, bf16, exponent, factors };  ///< Factors multiply an f16.
 
   Arithmetic arithmetic = Arithmetic::floats;
   Values values = Values::f32;
   Scales scales = Scales::f32;
-  std::uint8_t bits = 0;       ///< Of a value.
-  std::uint8_t set_shift = 0;  ///< Block `b` has the scales of set `b >> set_shift`.
+  std::uint8_t bits = 0;        ///< Of a value.
+  std::uint8_t code_shift = 0;  ///< A decoded code lies so high in its byte, so that a signed one needs no extending.
+  std::uint8_t set_shift = 0;   ///< Block `b` has the scales of set `b >> set_shift`.
 
   // In bytes, and multiples of 16.
   std::uint16_t scales_at = 0;
   std::uint16_t offsets_at = 0;
   std::uint16_t factors_at = 0;
   std::uint16_t bytes = 0;
+
+  /// Each holds the bits of the float 1.5 * 2^(23 - code_shift). An integer sum that starts from them ends as that
+  /// float plus the sum, and so needs no conversion. Were they not four, the compiler would copy them for each `mma`.
+  std::int32_t sum_starts[4] = {};
 
   std::uint32_t table[4] = {};  ///< A signed byte for each code.
 

@@ -5,7 +5,7 @@ namespace {
 
 using enum WeightFormat;
 
-constexpr std::array kTokenCounts{1, 3, 17, 70, 200};
+constexpr std::array kTokenCounts{1, 3, 11, 17, 70, 200};
 
 Table multiply(Rig& rig, const Table& in, MatrixId matrix, int rows, std::span<const int> sizes) {
   const BufferId out = rig.buffer(rows);
@@ -46,7 +46,8 @@ TEST_P(CudaIntegerFormat, HasTheCpusBitsAtAnyNumberOfTokens) {
 
 TEST_P(CudaFloatFormat, HasTheCpusBitsUnderPortable) {
   expect_cpu_bits([](Rig& rig) {
-    return multiply(rig, random_table(200, 557, 1), add_random_matrix(rig, {{GetParam(), 70}}, 557, {.bias = true}), 70, kTokenCounts);
+    return multiply(rig, random_table(200, 557, 1), add_random_matrix(rig, {{GetParam(), 70}}, 557, {.bias = true}), 70,
+                    kTokenCounts);
   });
 }
 
@@ -56,18 +57,22 @@ TEST_P(CudaFloatFormat, IsCloseAndBatchInvariantUnderNativeAtAnyMagnitude) {
   for (float& value : in[1]) value *= 1e12F;
   for (float& value : in[2]) value *= 1e-12F;
   in[3][100] = 3e6F;
-  const auto run = [&](Rig&& rig) { return multiply(rig, in, add_random_matrix(rig, {{GetParam(), 37}}, 557), 37, kTokenCounts); };
+  const auto run = [&](Rig&& rig) {
+    return multiply(rig, in, add_random_matrix(rig, {{GetParam(), 37}}, 557), 37, kTokenCounts);
+  };
   expect_close_rows(run(Rig("cuda_native")), run(Rig("cpu")), 0x1p-10);
 }
 
 TEST_P(CudaAnyFormat, EmbedsAsTheCpuDoes) {
-  expect_cpu_bits([](Rig& rig) {
-    const int columns = std::max(224, 2 * facts_of(GetParam()).columns);
-    const BufferId out = rig.buffer(columns);
-    rig.add(op::Embed{add_random_matrix(rig, {{GetParam(), 21}}, columns), 1.7F, out});
-    rig.prepare(out);
-    return rig.run_in_chunks(21, 21);
-  }, "cuda_native");
+  expect_cpu_bits(
+      [](Rig& rig) {
+        const int columns = std::max(224, 2 * facts_of(GetParam()).columns);
+        const BufferId out = rig.buffer(columns);
+        rig.add(op::Embed{add_random_matrix(rig, {{GetParam(), 21}}, columns), 1.7F, out});
+        rig.prepare(out);
+        return rig.run_in_chunks(21, 21);
+      },
+      "cuda_native");
 }
 
 TEST_P(CudaAnyFormat, TakesAboutTheFilesSize) {
@@ -120,7 +125,8 @@ TEST(CudaFormats, LoadsATransposedMatrix) {
 
 TEST(CudaFormats, LoadsAMatrixLargerThanAPinnedBuffer) {
   expect_cpu_bits([](Rig& rig) {
-    return multiply(rig, random_table(1, 4096, 1), add_random_matrix(rig, {{f32, 1100}}, 4096, {.bias = true}), 1100, std::array{1});
+    return multiply(rig, random_table(1, 4096, 1), add_random_matrix(rig, {{f32, 1100}}, 4096, {.bias = true}), 1100,
+                    std::array{1});
   });
 }
 

@@ -13,7 +13,7 @@ namespace quire::testing {
 using Stack = std::vector<std::pair<WeightFormat, int>>;
 
 /// Among these, each of the streamed kernel, the small tile and the large one has its turn, on any device.
-inline constexpr std::array kTokensForEachKernel{3, 40, 70, 200};
+inline constexpr std::array kTokensForEachKernel{3, 11, 40, 70, 200};
 
 struct MatrixOptions {
   unsigned seed = 1;
