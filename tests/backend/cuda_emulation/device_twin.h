@@ -100,6 +100,10 @@ T load_coherent(const void* from, Site site = {}) {
   return load_read_only<T>(from, site);
 }
 
+inline void prefetch_to_l2(const void* from, Site site = {}) {
+  emulation::check_access(from, 1, 1, emulation::Space::global, site);
+}
+
 template <int kBytes = 16>
 void copy_async(void* to, const void* from, bool is_inside = true, Site site = {}) {
   static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);

@@ -83,6 +83,11 @@ QUIRE_DEVICE T load_coherent(const void* from) {
   return __ldcg(static_cast<const T*>(from));
 }
 
+/// Asks L2 for the global memory around an address, and does not wait.
+QUIRE_DEVICE void prefetch_to_l2(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
+
 QUIRE_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
