@@ -11,16 +11,7 @@ constexpr int kStreamedBlocks = 3;
 /// From so many on, the large tile's lighter traffic outweighs the multiprocessors that it may leave idle.
 constexpr int kManyTokens = 192;
 
-bool has_floats(const Band& band) {
-  return band.form.arithmetic == Arithmetic::floats;
-}
-
 }  // namespace
-
-void OperandNeeds::add(const Matrix& matrix, Numerics numerics) {
-  codes |= !std::ranges::all_of(matrix.bands, has_floats);
-  halves |= numerics == Numerics::native && std::ranges::any_of(matrix.bands, has_floats);
-}
 
 ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
     : of_(matrices.of),
@@ -29,10 +20,7 @@ ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
       multiprocessors_(context.device.multiprocessors) {
   Weights& weights = context.weights;
   for (const std::vector<MatrixId>* list : {&matrices.weights, &matrices.gates}) {
-    for (const MatrixId id : *list) {
-      needs_.add(weights.matrix(id), numerics_);
-      bytes_each_ += weights.matrix(id).bytes;
-    }
+    for (const MatrixId id : *list) bytes_each_ += weights.matrix(id).bytes;
   }
   bytes_each_ /= matrices.weights.size();
 
@@ -49,7 +37,7 @@ ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
 
 bool ProductPlan::can_fuse_gates(const Weights& weights, const Matrices& matrices) const {
   const auto alike = [&](const Band& up, const Band& gate) {
-    return up.rows == gate.rows && up.form == gate.form && (numerics_ == Numerics::native || !has_floats(up));
+    return up.rows == gate.rows && up.form == gate.form && (numerics_ == Numerics::native || !up.has_floats());
   };
   return std::ranges::equal(matrices.weights, matrices.gates, [&](MatrixId up, MatrixId gate) {
     return std::ranges::equal(weights.matrix(up).bands, weights.matrix(gate).bands, alike);
@@ -64,7 +52,7 @@ void ProductPlan::add_passes(Weights& weights, std::span<const MatrixId> matrice
     for (int number = 0; number < std::ssize(matrices); ++number) {
       const Matrix& matrix = weights.matrix(matrices[number]);
       for (std::size_t index = 0, taken = 0; index < matrix.bands.size(); ++index) {
-        if (has_floats(matrix.bands[index]) != floats) continue;
+        if (matrix.bands[index].has_floats() != floats) continue;
         const Band gate = gates.empty() ? Band() : weights.matrix(gates[number]).bands[index];
         ProductBand band{matrix.bands[index], gate.strips, gate.bias};
         if (of_ == Of::experts) {
@@ -97,22 +85,22 @@ void ProductPlan::add_pass(Weights& weights, const std::vector<ProductBand>& ban
   } else {
     product.band_table = weights.keep(bands).data;
   }
-  passes_.push_back({product, (of_ == Of::experts ? product.most_rows : all_rows) * (product.gated ? 2 : 1)});
+  passes_.push_back({product, all_rows * (product.gated ? 2 : 1)});
 }
 
-void ProductPlan::run(Stream stream, const Run& run) const {
+void ProductPlan::run(const Recording& step, const Rows& in, const OperandSource& source, const Rows& out,
+                      const ExpertJobs& jobs) const {
+  const ProductInput input{in.data, in.count, in.stride, in.width / heads_, heads_};
+  const Operands operands = source.prepare(step, input);
   for (const Pass& pass : passes_) {
     Product product = pass.product;
-    product.tokens = run.tokens;
-    product.jobs = run.jobs;
-    product.job_count = run.job_count;
-    product.visits = run.visits;
-    product.visits_per_row = run.visits_per_row;
-    product.in = input(run.in);
-    product.operand = product.floats ? run.operands.halves : run.operands.codes;
-    product.out = run.out.data;
-    product.out_stride = run.out.stride;
-    launch(stream, product, pass.weight_rows);
+    product.jobs = jobs;
+    product.tokens = of_ == Of::experts ? jobs.most_visits : in.count;
+    product.in = input;
+    product.operand = product.floats ? operands.halves : operands.codes;
+    product.out = out.data;
+    product.out_stride = out.stride;
+    launch(step.stream, product, pass.weight_rows);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "backend/cuda/weights.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cuda/tile_packing.h"
 #include "base/error.h"
@@ -33,7 +34,10 @@ MatrixId Weights::add_matrix(const MatrixSource& source) {
   const PackedMatrix shape = PackedMatrix::shaped_for(source);
   const std::size_t before = bytes_;
   Matrix matrix{.rows = shape.rows};
-  for (const PackedMatrix::Band& band : shape.bands) matrix.bands.push_back(upload_band(source, band));
+  for (const PackedMatrix::Band& band : shape.bands) {
+    matrix.bands.push_back(upload_band(source, band));
+    if (matrix.bands.size() == 1) matrix.first_band = {matrix.bands.front().strips, bytes_ - before};
+  }
   matrix.bytes = bytes_ - before;
   matrices_.push_back(std::move(matrix));
   return MatrixId(static_cast<int>(matrices_.size()) - 1);

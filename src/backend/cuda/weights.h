@@ -13,6 +13,7 @@ namespace quire::cuda {
 /// A matrix on the device. Its layout is the same under both numerics, and keeps every bit of the CPU's.
 struct Matrix {
   std::vector<Band> bands;
+  std::span<const std::byte> first_band;
   int rows = 0;
   std::size_t bytes = 0;
 };

@@ -40,7 +40,8 @@ class ChainedProduct {
       if (first + warp_index() / kStrips < Job::tiles(product_)) put_weights();
       sync_block();
       fetch(first + kRoundTiles);
-      if (first_token() < job_.tokens) add_columns(lesser(kRoundTiles, Job::tiles(product_) - first) * kFloatTileColumns);
+      if (first_token() < job_.tokens)
+        add_columns(lesser(kRoundTiles, Job::tiles(product_) - first) * kFloatTileColumns);
       sync_block();
     }
     finish();

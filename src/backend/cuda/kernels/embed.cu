@@ -20,8 +20,7 @@ class RowReader {
       const int own = row - table[band].first_row;
       if (own < 0 || own >= table[band].rows || lane_index() / 4 != own % 8) continue;
       const RowReader reader(table[band], own, columns);
-      reader.form_.arithmetic == Arithmetic::floats ? reader.read_floats()
-                                                    : with_arithmetic(reader.form_.arithmetic, reader);
+      table[band].has_floats() ? reader.read_floats() : with_arithmetic(reader.form_.arithmetic, reader);
     }
     sync_warp();
     return values;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels/math.cuh"
-#include "backend/cuda/kernels/products.h"
+#include "backend/cuda/kernels/operands.h"
 #include "backend/cuda/kernels/vector.cuh"
 #include "base/index.h"
 
@@ -63,28 +63,45 @@ QUIRE_DEVICE void put_operands(const Quad& quad, const Operands& operands, int r
   if (tile < tiles) put_halves(quad, largest, operands.halves[run * tiles + tile]);
 }
 
-struct QuantizeArguments {
-  ProductInput in;
-  Operands operands;
+/// The blocks after those of the rows prefetch.
+QUIRE_DEVICE void prefetch_share(const Prefetch& prefetch, int block) {
+  constexpr int kFetchBytes = 64;
+  const int end = lesser(prefetch.bytes, (block + 1) * Prefetch::kBlockBytes);
+  for (int at = block * Prefetch::kBlockBytes + thread_index() * kFetchBytes; at < end;
+       at += block_threads() * kFetchBytes) {
+    prefetch_to_l2(prefetch.from + at);
+  }
+}
+
+int blocks_for(const Quantizing& quantizing, int run_blocks) {
+  return quantizing.in.rows * quantizing.in.heads * run_blocks +
+         divide_up(quantizing.prefetch.bytes, Prefetch::kBlockBytes);
+}
+
+struct NormArguments {
   FusedNorm norm;
+  Quantizing quantizing;
 };
 
 constexpr int kQuantizeWarps = 4;
 constexpr int kMostNormWarps = 16;
 
-__global__ void __launch_bounds__(kQuantizeWarps* kWarpLanes) quantize_kernel(const QuantizeArguments arguments) {
-  const ProductInput& in = arguments.in;
-  const int run = block_index().x;
-  const int first = (block_index().y * kQuantizeWarps + warp_index()) * kCodeTileColumns;
+__global__ void __launch_bounds__(kQuantizeWarps* kWarpLanes) quantize_kernel(const Quantizing quantizing) {
+  const auto& [in, operands, prefetch] = quantizing;
+  const int run_blocks = divide_up(in.columns, kQuantizeWarps * kCodeTileColumns);
+  const int run = block_index().x / run_blocks;
+  if (run >= in.rows * in.heads) return prefetch_share(prefetch, block_index().x - in.rows * in.heads * run_blocks);
+  const int first = (block_index().x % run_blocks * kQuantizeWarps + warp_index()) * kCodeTileColumns;
   if (first >= in.columns) return;
   const float* values = in.values + static_cast<std::size_t>(run / in.heads) * in.stride + run % in.heads * in.columns;
-  put_operands(load_quad(values, first + lane_index() * 4, in.columns), arguments.operands, run, first, in.columns);
+  put_operands(load_quad(values, first + lane_index() * 4, in.columns), operands, run, first, in.columns);
 }
 
 /// A block has a row. The norm's weights arrive while one warp sums its squares.
-__global__ void __launch_bounds__(kMostNormWarps* kWarpLanes)
-    norm_and_quantize_kernel(const QuantizeArguments arguments) {
-  const auto& [in, operands, norm] = arguments;
+__global__ void __launch_bounds__(kMostNormWarps* kWarpLanes) norm_and_quantize_kernel(const NormArguments arguments) {
+  const FusedNorm& norm = arguments.norm;
+  const auto& [in, operands, prefetch] = arguments.quantizing;
+  if (block_index().x >= in.rows) return prefetch_share(prefetch, block_index().x - in.rows);
   const std::size_t row = block_index().x;
   const int padded = round_up(in.columns, kCodeTileColumns);
   float* values = shared_memory<float>();
@@ -118,19 +135,19 @@ __global__ void __launch_bounds__(kMostNormWarps* kWarpLanes)
 
 }  // namespace
 
-void launch_quantize(Stream stream, const ProductInput& in, int rows, const Operands& operands) {
-  const int tiles = divide_up(in.columns, kCodeTileColumns);
-  const LaunchShape shape{{rows * in.heads, divide_up(tiles, kQuantizeWarps)},
+void launch_quantize(Stream stream, const Quantizing& quantizing) {
+  const int tiles = divide_up(quantizing.in.columns, kCodeTileColumns);
+  const LaunchShape shape{{blocks_for(quantizing, divide_up(tiles, kQuantizeWarps))},
                           std::min(tiles, kQuantizeWarps) * kWarpLanes};
-  launch(quantize_kernel, shape, stream, {in, operands, {}});
+  launch(quantize_kernel, shape, stream, quantizing);
 }
 
-void launch_norm_and_quantize(Stream stream, const ProductInput& in, int rows, const FusedNorm& norm,
-                              const Operands& operands) {
-  const int tiles = divide_up(in.columns, kCodeTileColumns);
-  const LaunchShape shape{
-      {rows}, std::min(tiles, kMostNormWarps) * kWarpLanes, sizeof(float) * (2 * tiles * kCodeTileColumns + 1)};
-  launch(norm_and_quantize_kernel, shape, stream, {in, operands, norm});
+void launch_norm_and_quantize(Stream stream, const FusedNorm& norm, const Quantizing& quantizing) {
+  const int tiles = divide_up(quantizing.in.columns, kCodeTileColumns);
+  const LaunchShape shape{{blocks_for(quantizing, 1)},
+                          std::min(tiles, kMostNormWarps) * kWarpLanes,
+                          sizeof(float) * (2 * tiles * kCodeTileColumns + 1)};
+  launch(norm_and_quantize_kernel, shape, stream, {norm, quantizing});
 }
 
 }  // namespace quire::cuda

@@ -12,8 +12,8 @@ namespace quire::cuda {
 
 /// A block makes so many outputs for so many tokens.
 inline Grid product_grid(const Product& product, int tokens, int rows) {
-  return {product.job_count * divide_up(product.tokens, tokens), divide_up(product.most_rows, rows),
-          product.jobs != nullptr ? 1 : product.bands};
+  return {product.jobs.count * divide_up(product.tokens, tokens), divide_up(product.most_rows, rows),
+          product.jobs.list != nullptr ? 1 : product.bands};
 }
 
 /// One block's share of a product. It lies at the start of shared memory, which leaves the registers to the sums.
@@ -112,13 +112,14 @@ class alignas(16) ProductJob {
     int band = block_index().z;
     int first = block_index().x * kTokens;
     int count = product.tokens - first;
-    if (product.jobs != nullptr) {
+    if (product.jobs.list != nullptr) {
       const int blocks = divide_up(product.tokens, kTokens);
       const int before = block_index().x % blocks * kTokens;
-      const ExpertJob job = product.jobs[block_index().x / blocks];
+      const ExpertJob job = product.jobs.list[block_index().x / blocks];
       band = job.expert, first = job.first + before, count = job.count - before;
     }
-    const int output = product.jobs != nullptr && token < count ? product.visits[first + token] : first + token;
+    const int output =
+        product.jobs.list != nullptr && token < count ? product.jobs.visits[first + token] : first + token;
     if (token == 0) {
       take_band(product, band);
       first_row_ = block_index().y * most_rows;
@@ -127,7 +128,7 @@ class alignas(16) ProductJob {
       strip_bytes_ = kHeaderBytes + tiles(product) * form().bytes;
     }
     output_rows_[token] = output;
-    input_rows_[token] = product.jobs != nullptr ? output / product.visits_per_row : output;
+    input_rows_[token] = product.jobs.list != nullptr ? output / product.jobs.visits_per_row : output;
   }
 
   /// Indexing the launch's own bands would read them as global memory, not as constants.

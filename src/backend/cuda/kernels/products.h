@@ -2,50 +2,10 @@
 
 #include <cstddef>
 
-#include "backend/cuda/kernels/weight_tiles.h"
-#include "backend/cuda/runtime.h"
+#include "backend/cuda/kernels/operands.h"
 #include "backend/program.h"
 
 namespace quire::cuda {
-
-/// One token's activations for one tile of weights, as tensor cores take them. Lane `l` of a row's four has bytes
-/// `32 * l` to `32 * l + 31`.
-struct alignas(16) OperandTile {
-  /// For integer weights, codes: a lane's word `i` holds columns `16 * i + 4 * l` and the next three. For float
-  /// weights, 64 f16 in order, which the first scale multiplies.
-  std::byte values[128];
-  float scales[kTileBlocks];
-  float sums[kTileBlocks];  ///< Of each block's codes.
-};
-
-/// Rows of activations. Each is `heads` runs of `columns`, which are multiplied by different matrices.
-struct ProductInput {
-  const float* values = nullptr;
-  int stride = 0;
-  int columns = 0;
-  int heads = 1;
-};
-
-/// Where activations go, as [rows][heads][tiles]. Either may be null.
-struct Operands {
-  OperandTile* codes = nullptr;
-  OperandTile* halves = nullptr;
-};
-
-void launch_quantize(Stream stream, const ProductInput& in, int rows, const Operands& operands);
-
-/// An RMS norm of whole rows, which may work in place. `weight` and `out` are aligned and padded, as buffers are.
-struct FusedNorm {
-  static constexpr int kMostColumns = 12288;
-
-  const float* weight = nullptr;
-  float epsilon = 0;
-  float* out = nullptr;
-  int out_stride = 0;
-};
-
-void launch_norm_and_quantize(Stream stream, const ProductInput& in, int rows, const FusedNorm& norm,
-                              const Operands& operands);
 
 /// A band, whose `first_row` is its first column in the output; and perhaps a gate for it, of the same form.
 struct ProductBand {
@@ -55,11 +15,20 @@ struct ProductBand {
   int head = 0;
 };
 
-/// Some of the visits to one expert: a run of `Product::visits`.
+/// Some of the visits to one expert: a run of `ExpertJobs::visits`.
 struct alignas(16) ExpertJob {
   int expert = 0;
   int first = 0;
   int count = 0;
+};
+
+/// Each job multiplies its visits by its expert's band. Visit `v` reads row `v / visits_per_row`, and writes row `v`.
+struct ExpertJobs {
+  const ExpertJob* list = nullptr;
+  int count = 1;
+  int most_visits = 0;  ///< Of a job.
+  const int* visits = nullptr;
+  int visits_per_row = 1;
 };
 
 /// One launch of a product. Its bands are all of integers, or all of floats.
@@ -77,14 +46,8 @@ struct Product {
   bool floats = false;
   bool gated = false;  ///< Whether the bands have gates.
 
-  /// Without jobs, every band multiplies `tokens` rows. With them, each job's band multiplies at most `tokens` visits.
-  /// Visit `v` reads row `v / visits_per_row`, and writes row `v`.
-  int tokens = 0;
-  const ExpertJob* jobs = nullptr;
-  int job_count = 1;
-  const int* visits = nullptr;
-  int visits_per_row = 1;
-
+  ExpertJobs jobs;  ///< Without a list, every band multiplies every row.
+  int tokens = 0;   ///< The most that a band multiplies.
   ProductInput in;
   const OperandTile* operand = nullptr;  ///< Made from `in`.
   float* out = nullptr;

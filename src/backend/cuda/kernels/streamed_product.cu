@@ -98,7 +98,8 @@ class StreamedProduct {
     return Job::template memory_after<float>()[thread_index()];
   }
   QUIRE_DEVICE std::byte* slot() const {
-    return Job::template memory_after<std::byte>() + slots_at(product_) + (turn_ * kWarps + warp_index()) * slot_bytes(product_);
+    return Job::template memory_after<std::byte>() + slots_at(product_) +
+           (turn_ * kWarps + warp_index()) * slot_bytes(product_);
   }
 
   static QUIRE_DEVICE float* parts() {

@@ -78,6 +78,8 @@ struct Band {
   int rows = 0;
   const std::byte* strips = nullptr;
   const float* bias = nullptr;  ///< From the band's first row, or null.
+
+  constexpr bool has_floats() const { return form.arithmetic == Arithmetic::floats; }
 };
 
 }  // namespace quire::cuda

@@ -1,0 +1,86 @@
+#include "backend/cuda/experts_command.h"
+
+#include <algorithm>
+
+namespace quire::cuda {
+namespace {
+
+/// How a step's visits are cut into jobs. It depends only on the number of rows, so that a graph can hold it.
+struct JobShape {
+  JobShape(int rows, int chosen, int experts) {
+    // Beyond this, most of a large tile is filled.
+    constexpr int kBusyExpertVisits = 48;
+    const int all = rows * chosen;
+    visits = std::min(rows, all > kBusyExpertVisits * experts ? kLargeTileTokens : kSmallTileTokens);
+    count = std::min(all, all / visits + experts);
+  }
+
+  int visits;  ///< The most in one job.
+  int count;
+};
+
+std::vector<MatrixId> each_experts(const op::Experts& experts, MatrixId op::Experts::Expert::* matrix) {
+  std::vector<MatrixId> matrices;
+  for (const op::Experts::Expert& expert : experts.experts) matrices.push_back(expert.*matrix);
+  return matrices;
+}
+
+}  // namespace
+
+ExpertsCommand::ExpertsCommand(CompileContext& context, OperandPlanner& operands, const op::Experts& experts)
+    : experts_(experts),
+      up_(context, {.of = ProductPlan::Of::experts,
+                    .weights = each_experts(experts, &Expert::up),
+                    .gates = each_experts(experts, &Expert::gate),
+                    .gating = experts.gating}),
+      down_(context, {.of = ProductPlan::Of::experts, .weights = each_experts(experts, &Expert::down)}) {
+  const Routing& routing = experts.routing;
+  context.token_weight_bytes += routing.chosen * (up_.bytes_each() + down_.bytes_each());
+  if (routing.bias) bias_ = context.weights.vector(*routing.bias).data();
+  if (routing.scales) scales_ = context.weights.vector(*routing.scales).data();
+
+  Workspace& workspace = context.workspace;
+  const std::size_t visits = static_cast<std::size_t>(workspace.most_rows(experts.out)) * routing.chosen;
+  chosen_ = workspace.borrow(sizeof(int) * visits);
+  weights_ = workspace.borrow(sizeof(float) * visits);
+  order_ = workspace.borrow(sizeof(int) * visits);
+  jobs_ = workspace.borrow(sizeof(ExpertJob) * visits);
+  inner_ = workspace.borrow(sizeof(float) * visits * padded_width(experts.inner));
+  results_ = workspace.borrow(sizeof(float) * visits * padded_width(context.whole(experts.out).width));
+  up_operands_ = operands.shared_input(experts.in);
+  down_operands_ = operands.own_input(each_experts(experts, &Expert::down), visits, experts.inner);
+}
+
+void ExpertsCommand::operator()(const Recording& step) const {
+  const Rows in = step.rows(experts_.in);
+  const Rows out = step.rows(experts_.out);
+  if (in.count == 0) return;
+  const Routing& routing = experts_.routing;
+  const int count = static_cast<int>(experts_.experts.size());
+  const int visit_count = in.count * routing.chosen;
+  const JobShape shape(in.count, routing.chosen, count);
+  const Visits visits{routing.chosen, step.at<int>(chosen_), step.at<float>(weights_), step.at<int>(order_),
+                      step.at<ExpertJob>(jobs_)};
+
+  launch_route(step.stream, {.scores = step.rows({experts_.scores, 0, count}),
+                             .sigmoid = routing.scoring == Routing::Scoring::sigmoid,
+                             .normalized = routing.normalized,
+                             .bias = bias_,
+                             .scales = scales_,
+                             .groups = routing.groups,
+                             .chosen_groups = routing.chosen_groups,
+                             .visits = visits});
+  if (in.count > 1) launch_group_visits(step.stream, {visits, visit_count, count, shape.visits, shape.count});
+
+  const auto multiply = [&](const ProductPlan& plan, const OperandSource& operands, const Rows& from, const Rows& to) {
+    plan.run(step, from, operands, to,
+             ExpertJobs{visits.jobs, shape.count, shape.visits, visits.order, to.count / from.count});
+  };
+  const Rows inner{step.at<float>(inner_), visit_count, experts_.inner, padded_width(experts_.inner)};
+  const Rows results{step.at<float>(results_), visit_count, out.width, out.stride};
+  multiply(up_, up_operands_, in, inner);
+  multiply(down_, down_operands_, inner, results);
+  launch_sum_experts(step.stream, {visits, results, out, experts_.accumulate});
+}
+
+}  // namespace quire::cuda

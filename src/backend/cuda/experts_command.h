@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backend/cuda/kernels/experts.h"
+#include "backend/cuda/product_plan.h"
+
+namespace quire::cuda {
+
+/// Routes rows, groups them by expert, multiplies and sums, all without the host. Its launches and their grids depend
+/// only on the number of rows.
+class ExpertsCommand {
+ public:
+  /// `experts` must outlive it.
+  ExpertsCommand(CompileContext& context, OperandPlanner& operands, const op::Experts& experts);
+
+  void operator()(const Recording& step) const;
+
+ private:
+  using Expert = op::Experts::Expert;
+
+  const op::Experts& experts_;
+  ProductPlan up_;
+  ProductPlan down_;
+  OperandSource up_operands_;
+  OperandSource down_operands_;
+  const float* bias_ = nullptr;
+  const float* scales_ = nullptr;
+
+  // Each has an element, or a row, for each visit.
+  Scratch chosen_;
+  Scratch weights_;
+  Scratch order_;
+  Scratch jobs_;
+  Scratch inner_;
+  Scratch results_;
+};
+
+}  // namespace quire::cuda
