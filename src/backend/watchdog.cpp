@@ -1,6 +1,5 @@
 #include "backend/watchdog.h"
 
-#include "base/error.h"
 #include "base/log.h"
 
 namespace quire {

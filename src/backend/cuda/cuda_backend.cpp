@@ -15,6 +15,9 @@ namespace {
 /// Left to the driver, for the kernels' code, which it loads at their first launch, and for graphs.
 constexpr std::size_t kDriverBytes = 256 << 20;
 
+/// A token and its drafts. A longer entry is a prompt that is being scored.
+constexpr int kMostDecodeRows = 32;
+
 /// What a step owns until it has been waited for.
 struct StepInFlight {
   Stopwatch stopwatch;
@@ -24,7 +27,9 @@ struct StepInFlight {
 
 /// Whether the step has nothing but decoded tokens and their drafts. Such a step is short, and its shape comes again.
 bool only_decodes(const Batch& batch) {
-  return !batch.piece && batch.features.empty() && batch.output_rows.size() == batch.tokens.size();
+  const auto is_short = [](const BatchEntry& entry) { return entry.tokens.size() <= kMostDecodeRows; };
+  return !batch.piece && batch.features.empty() && batch.output_rows.size() == batch.tokens.size() &&
+         std::ranges::all_of(batch.entries, is_short);
 }
 
 class CudaBackend final : public Backend {

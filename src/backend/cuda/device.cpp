@@ -15,6 +15,10 @@ using runtime::Status;
 
 constexpr int kLeastCapability = 80;
 
+/// Graphs leave this much free. The driver loads a kernel's code at its first launch, and fails the launch if it
+/// cannot.
+constexpr std::size_t kCodeBytes = 64 << 20;
+
 /// For a call that is made before there is a device to lose.
 void require_at_start(Status status) {
   if (status.code == Status::ok) return;
@@ -80,14 +84,11 @@ void Device::bind() {
 
 template <typename Object>
 Owned<Object> Device::own(Object* object, void (*destroy)(Object*), std::size_t bytes) {
-  bytes_ += bytes;
-  ++objects_;
-  ++created_objects_;
+  meter_.add_object(bytes);
   return {object, [this, destroy, bytes](Object* owned) {
             // A device that hangs may still use the object, and the driver would wait for it.
             if (!watchdog_.is_lost()) destroy(owned);
-            bytes_ -= bytes;
-            --objects_;
+            meter_.remove_object(bytes);
           }};
 }
 
@@ -112,7 +113,7 @@ Memory Device::allocate(std::size_t bytes) {
     fail(ErrorKind::bad_setting,
          "{} is out of memory: Quire holds {} there and needs {} more, but {} is free; use --quantize, a smaller "
          "model or a lower --cache-memory",
-         facts_.name, format_size(bytes_), format_size(bytes), format_size(free_bytes()));
+         facts_.name, format_size(usage().bytes), format_size(bytes), format_size(free_bytes()));
   }
   require(status);
   return {own(data, runtime::release, bytes), bytes};
@@ -190,6 +191,7 @@ Duration Device::elapsed(const Event& from, const Event& to) {
 }
 
 Graph Device::capture(const std::function<void()>& launches) {
+  if (free_bytes() < kCodeBytes) return {};
   require(runtime::take_launch_status());
   require(runtime::begin_capture(steps()));
   launches();
@@ -206,25 +208,14 @@ void Device::launch(const Graph& graph) {
   require(runtime::launch(graph.get(), steps()));
 }
 
-void Device::drain() noexcept {
-  try {
+void Device::drain() {
+  unless_lost([this] {
     bind();
     for (Stream stream : {steps(), copies()}) {
       record(drained_, stream);
       wait(drained_);
     }
-  } catch (const Error&) {
-    return;  // It has been logged.
-  }
-}
-
-DeviceUsage Device::usage() const {
-  return {.bytes = bytes_,
-          .objects = objects_,
-          .created_objects = created_objects_,
-          .step_upload_bytes = traffic_[static_cast<int>(Traffic::step_upload)],
-          .rotary_upload_bytes = traffic_[static_cast<int>(Traffic::rotary_upload)],
-          .step_readback_bytes = traffic_[static_cast<int>(Traffic::step_readback)]};
+  });
 }
 
 std::size_t Device::free_bytes() const {

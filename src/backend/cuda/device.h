@@ -1,15 +1,13 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
 
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/runtime.h"
+#include "backend/usage_meter.h"
 #include "backend/watchdog.h"
-#include "spec/device_usage.h"
 
 namespace quire::cuda {
 
@@ -38,8 +36,6 @@ class Memory {
   Owned<void> data_;
   std::size_t bytes_ = 0;
 };
-
-enum class Traffic { step_upload, rotary_upload, step_readback, other };
 
 /// One GPU, with a stream for steps and another for copies. Any thread may use it, after its own `bind`. Calls throw
 /// Error(unavailable) once the device is lost, which any error but a lack of memory means.
@@ -83,10 +79,10 @@ class Device {
   void launch(const Graph& graph);
 
   /// Waits for both streams, unless the device is lost. It comes before anything that they use is destroyed.
-  void drain() noexcept;
+  void drain();
 
-  void count(Traffic kind, std::size_t bytes) { traffic_[static_cast<int>(kind)] += bytes; }
-  DeviceUsage usage() const;
+  void count(Traffic kind, std::size_t bytes) { meter_.count(kind, bytes); }
+  DeviceUsage usage() const { return meter_.read(); }
 
   /// 0 if the device is lost.
   std::size_t free_bytes() const;
@@ -102,10 +98,7 @@ class Device {
   int index_;
   DeviceFacts facts_;
   Watchdog watchdog_;
-  std::atomic<std::size_t> bytes_ = 0;
-  std::atomic<std::size_t> objects_ = 0;
-  std::atomic<std::uint64_t> created_objects_ = 0;
-  std::array<std::atomic<std::uint64_t>, static_cast<int>(Traffic::other) + 1> traffic_{};
+  UsageMeter meter_;
   Owned<StreamObject> steps_;
   Owned<StreamObject> copies_;
   Event drained_;

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/system.h"
 
 namespace quire::vulkan {
@@ -13,7 +12,7 @@ Device::Device(const VulkanOptions& options)
     : instance_(std::make_unique<Instance>(options.on_finding)),
       physical_(instance_->choose(options.device)),
       most_buffer_bytes_(std::min(options.most_buffer_bytes, physical_.most_allocation_bytes)),
-      longest_wait_(options.longest_wait) {
+      watchdog_(physical_.name, options.longest_wait) {
   open(choose_families());
   const VkSemaphoreTypeCreateInfo timeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                            VK_SEMAPHORE_TYPE_TIMELINE};
@@ -25,8 +24,11 @@ Device::Device(const VulkanOptions& options)
 
 Device::~Device() {
   for (Timeline& lane : lanes_) lane.semaphore.reset();
-  if (!is_lost_) api().vkDestroyDevice(device_, nullptr);
-  if (is_lost_) std::ignore = instance_.release();
+  if (watchdog_.is_lost()) {
+    std::ignore = instance_.release();
+  } else {
+    api().vkDestroyDevice(device_, nullptr);
+  }
 }
 
 std::uint32_t Device::choose_families() {
@@ -77,7 +79,7 @@ void Device::open(std::uint32_t copy_queue) {
 std::size_t Device::free_bytes() const {
   // A driver that gives no budget still needs room for itself and for other programs.
   std::size_t budget = physical_.memory_bytes - physical_.memory_bytes / 10;
-  std::size_t used = bytes_;
+  std::size_t used = usage().bytes;
   if (physical_.tells_budget) {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT told{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
     VkPhysicalDeviceMemoryProperties2 memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &told};
@@ -90,23 +92,9 @@ std::size_t Device::free_bytes() const {
   return shares_memory ? std::min(left, available_memory()) : left;
 }
 
-DeviceUsage Device::usage() const {
-  const auto counted = [&](Traffic kind) { return traffic_[static_cast<int>(kind)].load(); };
-  return {.bytes = bytes_,
-          .objects = objects_,
-          .created_objects = created_objects_,
-          .step_upload_bytes = counted(Traffic::step_upload),
-          .rotary_upload_bytes = counted(Traffic::rotary_upload),
-          .step_readback_bytes = counted(Traffic::step_readback)};
-}
-
-void Device::lose(std::string_view cause) {
-  if (!is_lost_.exchange(true)) log::error("{} has failed: {}", physical_.name, cause);
-  throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
-}
-
 void Device::require(VkResult result) {
-  if (result != VK_SUCCESS || is_lost_) lose(describe_result(result));
+  if (result != VK_SUCCESS) watchdog_.lose(describe_result(result));
+  watchdog_.require_alive();
 }
 
 std::uint64_t Device::submit(Lane lane, VkCommandBuffer commands) {
@@ -143,20 +131,13 @@ bool Device::wait(Lane lane, std::uint64_t value, Duration longest) {
 void Device::wait(Lane lane, std::uint64_t value) {
   // In slices, to notice when another thread finds the device lost.
   const Duration start = system_clock().elapsed();
-  while (!wait(lane, value, std::chrono::milliseconds(100))) lose_if_silent_since(start);
-}
-
-void Device::lose_if_silent_since(Duration start) {
-  if (system_clock().elapsed() - start > longest_wait_)
-    lose(fmt::format("no answer for {:g} s", to_seconds(longest_wait_)));
+  while (!wait(lane, value, std::chrono::milliseconds(100))) watchdog_.require_answer_since(start);
 }
 
 void Device::drain() {
-  try {
+  unless_lost([this] {
     for (const Lane lane : {Lane::steps, Lane::copies}) wait(lane, submitted(lane));
-  } catch (const Error&) {
-    return;  // It has been logged.
-  }
+  });
 }
 
 Commands::Commands(Device& device, Lane lane)

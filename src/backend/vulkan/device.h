@@ -8,7 +8,9 @@
 #include <mutex>
 #include <string_view>
 
+#include "backend/usage_meter.h"
 #include "backend/vulkan/instance.h"
+#include "backend/watchdog.h"
 
 namespace quire::vulkan {
 
@@ -18,9 +20,6 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(
 
 /// Work on the device is one of two kinds. Each has a timeline semaphore, and a queue of its own where there are two.
 enum class Lane { steps, copies };
-
-/// The bytes that steps copy between the host and the device.
-enum class Traffic { step_upload, rotary_upload, step_readback };
 
 /// An open device. Any thread may use it.
 ///
@@ -47,8 +46,10 @@ class Device {
   std::size_t free_bytes() const;
 
   /// All but `token_weight_bytes`.
-  DeviceUsage usage() const;
-  void count(Traffic kind, std::size_t bytes) { traffic_[static_cast<int>(kind)] += bytes; }
+  DeviceUsage usage() const { return meter_.read(); }
+  void count(Traffic kind, std::size_t bytes) { meter_.count(kind, bytes); }
+
+  Watchdog& watchdog() { return watchdog_; }
 
   /// Throws Error(unavailable), and loses the device, unless `result` is a success.
   void require(VkResult result);
@@ -56,13 +57,10 @@ class Device {
   /// `bytes` are those of the device's own memory that the object holds.
   template <typename Handle, typename Destroy>
   Owned<Handle> own(Handle object, Destroy destroy, std::size_t bytes = 0) {
-    ++created_objects_;
-    ++objects_;
-    bytes_ += bytes;
+    meter_.add_object(bytes);
     return {object, [this, destroy, bytes](Handle doomed) {
-              if (!is_lost_) destroy(device_, doomed, nullptr);
-              --objects_;
-              bytes_ -= bytes;
+              if (!watchdog_.is_lost()) destroy(device_, doomed, nullptr);
+              meter_.remove_object(bytes);
             }};
   }
 
@@ -88,12 +86,7 @@ class Device {
   /// Waits for all that has been submitted, unless the device is lost.
   void drain();
 
-  /// For work that is still awaited.
-  void lose_if_silent_since(Duration start);
-
  private:
-  [[noreturn]] void lose(std::string_view cause);
-
   struct Timeline {
     std::uint32_t family = 0;
     VkQueue queue = nullptr;
@@ -112,15 +105,10 @@ class Device {
   std::unique_ptr<Instance> instance_;
   PhysicalDevice physical_;
   std::size_t most_buffer_bytes_;
-  Duration longest_wait_;
+  Watchdog watchdog_;
+  UsageMeter meter_;
   std::uint32_t timestamp_bits_ = 0;
   VkDevice device_ = nullptr;
-
-  std::atomic<bool> is_lost_ = false;
-  std::atomic<std::size_t> bytes_ = 0;
-  std::atomic<std::size_t> objects_ = 0;
-  std::atomic<std::uint64_t> created_objects_ = 0;
-  std::array<std::atomic<std::uint64_t>, 3> traffic_{};
 
   std::mutex submitting_;
   std::array<Timeline, 2> lanes_;

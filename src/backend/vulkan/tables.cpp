@@ -31,16 +31,6 @@ int count_segments(std::span<const Tables::Sight> rows, int chosen) {
   return count;
 }
 
-/// Makes room in `floats` for the rotary tables that some operations on so many rows read.
-void size_rotations(const std::vector<Operation>& operations, std::size_t rows, std::vector<std::size_t>& floats) {
-  for (const Operation& operation : operations) {
-    const auto* rotate = std::get_if<op::Rotate>(&operation);
-    if (rotate == nullptr) continue;
-    if (rotate->table >= std::ssize(floats)) floats.resize(rotate->table + 1);
-    floats[rotate->table] = std::max(floats[rotate->table], rows * rotate->rotary_dim);
-  }
-}
-
 }  // namespace
 
 Tables::Tables(Setup setup)
@@ -48,12 +38,11 @@ Tables::Tables(Setup setup)
       attentions(setup.shapes.size()),
       setup_(std::move(setup)),
       page_tables_(setup_.capacity.page_tables(setup_.layout)),
+      rotation_floats_(setup_.capacity.most_rotation_floats(setup_.program)),
       group_sights_(sights.size()) {
   const int rows = setup_.capacity.rows;
-  size_rotations(setup_.program.operations, rows, rotation_floats_);
   if (const std::optional<EncoderProgram>& encoder = setup_.program.encoder) {
     most_patches_ = encoder->piece_tokens * encoder->token_patches;
-    for (const std::vector<Operation>& stage : encoder->stages) size_rotations(stage, most_patches_, rotation_floats_);
   }
   rotations.reserve(rotation_floats_.size());
   words_.reserve(static_cast<std::size_t>(rows) * kRunWords);

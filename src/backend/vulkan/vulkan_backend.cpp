@@ -3,22 +3,18 @@
 #include <algorithm>
 #include <deque>
 
+#include "backend/step_turns.h"
 #include "backend/vulkan/compiler.h"
 #include "backend/vulkan/sampler.h"
-#include "base/error.h"
-#include "base/units.h"
 
 namespace quire {
 namespace vulkan {
 namespace {
 
-constexpr int kStepsInFlight = 2;
-
 /// What a forward pass owns until its step has been waited for.
 struct ForwardPass {
   Submission submission;
   Stopwatch stopwatch;
-  Duration submitted{};
 };
 
 /// A program, ready to be recorded.
@@ -33,6 +29,7 @@ class VulkanBackend final : public Backend {
  public:
   VulkanBackend(ThreadPool& threads, const VulkanOptions& options)
       : device_(options),
+        turns_(device_.watchdog()),
         staging_(device_),
         weights_(device_, staging_, threads),
         pipelines_(device_),
@@ -61,7 +58,7 @@ class VulkanBackend final : public Backend {
   VectorId add_vector(const std::vector<float>& values) override { return weights_.add_vector(values); }
   std::size_t weight_bytes() const override { return weights_.bytes(); }
 
-  int steps_in_flight() const override { return kStepsInFlight; }
+  int steps_in_flight() const override { return StepTurns::kInFlight; }
 
   void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     program_ = std::move(program);
@@ -69,15 +66,17 @@ class VulkanBackend final : public Backend {
     workspace_.emplace(device_, program_, capacity);
     compile(capacity);
     const PagedPool::Size pool_size{capacity.pool_blocks, layout_.block_bytes, capacity.page_tables(layout_).words};
-    require_room(
-        workspace_->bytes() + kStepsInFlight * tables_->most_bytes() + Sampler::device_bytes(vocabulary(), capacity),
-        pool_size.bytes());
+    require_room(device_.physical().name, {.free = device_.free_bytes(),
+                                           .weights = weights_.bytes(),
+                                           .steps = workspace_->bytes() + StepTurns::kInFlight * tables_->most_bytes() +
+                                                    Sampler::device_bytes(vocabulary(), capacity),
+                                           .pool = pool_size.bytes()});
 
     workspace_->allocate(staging_);
     pool_.emplace(device_, staging_, pool_size);
     const Rows logits = Rows::padded(workspace_->region(program_.logits).address, vocabulary());
     sampler_.emplace(device_, staging_, pipelines_, logits, capacity, suppressed);
-    for (int pass = 0; pass < kStepsInFlight; ++pass) {
+    for (int pass = 0; pass < StepTurns::kInFlight; ++pass) {
       passes_.push_back(
           {{device_, tables_->most_bytes()}, {device_, static_cast<int>(program_.operations.size()) + 2}});
     }
@@ -85,36 +84,28 @@ class VulkanBackend final : public Backend {
   }
 
   void forward(const Step& step) override {
-    require_turn(forwarded_ == sampled_, "a forward pass follows the sampling of the step before it");
-    ForwardPass& pass = passes_[forwarded_++ % kStepsInFlight];
+    ForwardPass& pass = passes_[turns_.forward()];
     record(step, pass);
-    pass.submitted = system_clock().elapsed();
     pass.submission.commands().submit();
   }
 
   void load_sampler(SequenceSlot slot, const SamplerState& state) override { sampler_->load(slot, state); }
 
   void sample(const SampleBatch& batch) override {
-    require_turn(sampled_ < forwarded_ && sampled_ == retired_,
-                 "a step is sampled after its forward pass, and after the one before it has been waited for");
+    turns_.sample();
     sampler_->sample(batch);
-    ++sampled_;
-    sampled_at_ = system_clock().elapsed();
     step_end_ = device_.submitted(Lane::steps);
   }
 
   std::optional<StepResult> wait(Duration longest) override {
-    require_turn(retired_ < sampled_, "a step is waited for once, after it has been sampled");
-    ForwardPass& pass = passes_[retired_ % kStepsInFlight];
-    const Duration started = std::max(pass.submitted, last_retired_);
+    ForwardPass& pass = passes_[turns_.oldest()];
     if (!device_.wait(Lane::steps, step_end_, longest)) {
-      device_.lose_if_silent_since(sampled_at_);
+      turns_.require_answer();
       return std::nullopt;
     }
-    ++retired_;
-    last_retired_ = system_clock().elapsed();
+    const Duration waited = turns_.retire();
     StepTiming timing = pass.stopwatch.read();
-    if (timing.total == Duration()) timing.total = last_retired_ - started;
+    if (timing.total == Duration()) timing.total = waited;
     return StepResult{sampler_->results(), timing};
   }
 
@@ -137,21 +128,6 @@ class VulkanBackend final : public Backend {
   }
 
  private:
-  static bool unless_lost(const std::function<void()>& copy) {
-    try {
-      copy();
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  /// A loss may have cut any step short, so it comes first.
-  void require_turn(bool is_in_turn, const char* rule) {
-    device_.require(VK_SUCCESS);
-    check(is_in_turn, rule);
-  }
-
   int vocabulary() const { return program_.buffers[program_.logits.value()].width; }
 
   std::vector<Region> regions_of(std::span<const BlockBytes> blocks) const {
@@ -171,16 +147,6 @@ class VulkanBackend final : public Backend {
     compiled_.saves = compiler.compile_saves();
     tables_.emplace(
         Tables::Setup{program_, layout_, capacity, compiler.shapes(), workspace_->floats(Scratch::partials)});
-  }
-
-  void require_room(std::size_t step_bytes, std::size_t pool_bytes) const {
-    if (const std::size_t free = device_.free_bytes(); step_bytes + pool_bytes > free) {
-      fail(ErrorKind::bad_setting,
-           "{} has {} free beside {} of weights, but a step's buffers take {} and the cache {}; lower --cache-memory, "
-           "--max-context, --max-num-seqs or --prefill-step-size, or use --quantize",
-           device_.physical().name, format_size(free), format_size(weights_.bytes()), format_size(step_bytes),
-           format_size(pool_bytes));
-    }
   }
 
   void record(const Step& step, ForwardPass& pass) {
@@ -211,6 +177,7 @@ class VulkanBackend final : public Backend {
   }
 
   Device device_;
+  StepTurns turns_;
   Staging staging_;
   Weights weights_;
   Pipelines pipelines_;
@@ -224,14 +191,7 @@ class VulkanBackend final : public Backend {
   std::optional<Sampler> sampler_;
   std::deque<ForwardPass> passes_;
 
-  // How many steps have come so far.
-  std::uint64_t forwarded_ = 0;
-  std::uint64_t sampled_ = 0;
-  std::uint64_t retired_ = 0;
-
   std::uint64_t step_end_ = 0;  ///< On the steps' timeline, of the step that was last sampled.
-  Duration sampled_at_{};
-  Duration last_retired_{};
   int logit_rows_ = 0;
 };
 

@@ -1,4 +1,5 @@
-#include "backend/cuda/kernels/step.cuh"
+#include "backend/cuda/kernels/device.cuh"
+#include "backend/cuda/kernels/step.h"
 #include "base/index.h"
 
 namespace quire::cuda {
