@@ -30,6 +30,9 @@ if(QUIRE_NVCC)
     add_custom_target(cuda_ptx_${name} DEPENDS ${stem}.txt)
     add_dependencies(cuda_ptx cuda_ptx_${name})
   endforeach()
+  add_custom_target(cuda_ptx_check VERBATIM
+    COMMAND python3 ${PROJECT_SOURCE_DIR}/scripts/check_ptx.py ${PROJECT_BINARY_DIR}/ptx ${kernels})
+  add_dependencies(cuda_ptx_check cuda_ptx)
 endif()
 
 if(NOT QUIRE_CUDA)
