@@ -13,6 +13,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "backend/random_matrix.h"
 #include "backend/table_editor.h"
+#include "support/cuda.h"
 #include "support/vulkan.h"
 
 namespace quire::testing {
@@ -189,6 +190,7 @@ class Operations : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (GetParam() == "vulkan" && !why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
+    if (GetParam().starts_with("cuda") && !why_no_cuda().empty()) GTEST_SKIP() << why_no_cuda();
   }
 };
 

@@ -151,18 +151,14 @@ TEST_P(Steps, TimingsOfStepsInFlightDoNotOverlap) {
 
 INSTANTIATE_TEST_SUITE_P(Backends, Steps, testing::kBackends, [](const auto& test) { return test.param; });
 
-class VulkanSteps : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
-  }
-};
+class GpuSteps : public Operations {};
 
 /// The bytes that one step of 64 streams with bias and penalties sends beside its rotary rows, and reads back. Their
 /// lengths differ by one each, so that two start a page, as on average.
-std::pair<std::uint64_t, std::uint64_t> decode_traffic(const MixedModel::Layers& layers, int length) {
+std::pair<std::uint64_t, std::uint64_t> decode_traffic(const std::string& device, const MixedModel::Layers& layers,
+                                                       int length) {
   constexpr int kStreams = 64;
-  MixedModel model("vulkan", layers, {4500, kStreams, kStreams, 32'768, 0, kStreams});
+  MixedModel model(device, layers, {4500, kStreams, kStreams, 32'768, 0, kStreams});
   const std::vector<TokenId> prompt(length, 5);
   const std::array bias{TokenBias{1, 2}};
   Batch history;
@@ -198,20 +194,20 @@ std::pair<std::uint64_t, std::uint64_t> decode_traffic(const MixedModel::Layers&
   return {after.step_upload_bytes - before.step_upload_bytes, after.step_readback_bytes - before.step_readback_bytes};
 }
 
-TEST_F(VulkanSteps, ADecodeStepOf64SequencesMovesUnder16KiBEachWayAtAnyLength) {
+TEST_P(GpuSteps, ADecodeStepOf64SequencesMovesUnder16KiBEachWayAtAnyLength) {
   for (const MixedModel::Layers& layers :
        {MixedModel::Layers{.windows = {kUnlimited, 128}, .has_recurrent = true}, {.has_latent = true}}) {
-    const auto [sent, read] = decode_traffic(layers, 1024);
+    const auto [sent, read] = decode_traffic(GetParam(), layers, 1024);
     fmt::print("a step sends {} bytes, and reads back {}\n", sent, read);
     EXPECT_THAT((std::array{sent, read}), ::testing::Each(::testing::AllOf(::testing::Gt(0), ::testing::Lt(16 << 10))));
-    EXPECT_EQ(decode_traffic(layers, 32'768), std::pair(sent, read));
+    EXPECT_EQ(decode_traffic(GetParam(), layers, 32'768), std::pair(sent, read));
   }
 }
 
-TEST_F(VulkanSteps, TheLargestStepCreatesNothing) {
+TEST_P(GpuSteps, TheLargestStepCreatesNothing) {
   constexpr int kRows = 67;
   const int vocabulary = MixedModel::kVocabulary;
-  MixedModel model("vulkan", {{kUnlimited, 45}, true, true}, {20'000, kRows, kRows, 4096, 0, kRows});
+  MixedModel model(GetParam(), {{kUnlimited, 45}, true, true}, {20'000, kRows, kRows, 4096, 0, kRows});
   const DeviceUsage before = model.usage();
 
   Batch batch;
@@ -243,6 +239,9 @@ TEST_F(VulkanSteps, TheLargestStepCreatesNothing) {
   EXPECT_GT(after.step_upload_bytes, tables.most_edits * sizeof(TableEdit));
   EXPECT_EQ(std::pair(after.created_objects, after.bytes), std::pair(before.created_objects, before.bytes));
 }
+
+INSTANTIATE_TEST_SUITE_P(Backends, GpuSteps, ::testing::Values("vulkan", "cuda_native"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace quire::testing

@@ -14,7 +14,7 @@
 
 namespace quire::cuda::emulation {
 
-RunningLane running;
+RunningLane running;  // NOLINT(*-non-const-global-variables)
 
 namespace {
 
@@ -208,7 +208,7 @@ class Multiprocessor {
   void* operands_[kWarpLanes]{};
 };
 
-Multiprocessor multiprocessor;
+Multiprocessor multiprocessor;  // NOLINT(*-non-const-global-variables)
 
 void Multiprocessor::lane_main(context::transfer_t from) {
   land(from, nullptr);

@@ -27,6 +27,7 @@ struct Settings {
   std::string fault_file;                           ///< QUIRE_EMULATED_FAULT_FILE: if set, it waits for this to exist.
   std::size_t memory_bytes = std::size_t{4} << 30;  ///< QUIRE_EMULATED_MEMORY
   std::uint64_t seed = 1;                           ///< QUIRE_EMULATED_SEED, for every order that a GPU leaves open.
+  bool is_always_late = false;                      ///< Otherwise some work runs as soon as it is given.
 };
 
 /// Starts afresh, as after a reset of the device: its failure, its counts and all unfinished work are forgotten.

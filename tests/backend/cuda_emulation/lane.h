@@ -14,7 +14,7 @@ struct Site {
   const char* file;
   int line;
 
-  // NOLINTNEXTLINE(google-explicit-constructor): `Site site = {}` is the caller's place.
+  /// So `Site site = {}`, as a parameter, is the caller's place.
   Site(const char* in = __builtin_FILE(), int at = __builtin_LINE()) : file(in), line(at) {}
 };
 
@@ -36,7 +36,8 @@ struct RunningLane {
   AddressRange recent;  ///< The allocation that the last access to global memory was in.
 };
 
-extern RunningLane running;
+/// A kernel's functions take no context, and one lane runs at a time.
+extern RunningLane running;  // NOLINT(*-non-const-global-variables)
 
 /// Ends the kernel, and fails the device.
 [[noreturn]] void trap(const char* what, Site site);

@@ -77,8 +77,17 @@ Settings settings_of_environment() {
           number("QUIRE_EMULATED_SEED", Settings().seed)};
 }
 
-thread_local Status launch_status;
-thread_local bool is_capturing = false;
+/// What the runtime keeps for each of the host's threads.
+struct HostThread {
+  Status launch_status;
+  bool has_device = false;
+  bool is_capturing = false;
+};
+
+HostThread& this_thread() {
+  thread_local HostThread thread;
+  return thread;
+}
 
 struct Gpu {
   std::mutex mutex;
@@ -102,7 +111,7 @@ struct Gpu {
     return status();
   }
 
-  Status outside_capture() { return is_capturing ? fail("a call that a capture forbids") : status(); }
+  Status outside_capture() { return this_thread().is_capturing ? fail("a call that a capture forbids") : status(); }
 
   Fault fault() const {
     const bool has_started = counts.kernels >= settings.fault_after &&
@@ -118,13 +127,14 @@ struct Gpu {
   bool can_run(const StreamObject& stream) const { return !stream.queue.empty() && failure == nullptr && !hangs; }
 
   Status enqueue(Stream stream, Work work) {
+    if (!this_thread().has_device) return fail("work from a thread that has not chosen its device");
     if (stream->capture) {
       stream->capture->push_back(std::move(work));
       return status();
     }
     stream->queue.push_back(std::move(work));
     const Status before = status();
-    if (random() % 64 == 0) {
+    if (!settings.is_always_late && random() % 64 == 0) {
       while (can_run(*stream)) run_next(*stream);
     }
     return before;
@@ -196,8 +206,7 @@ void reset(const Settings& settings) {
   gpu->failure = nullptr;
   gpu->hangs = false;
   for (StreamObject& stream : gpu->streams) stream = {};
-  launch_status = {};
-  is_capturing = false;
+  this_thread() = {};
 }
 
 void plant(Fault fault) {
@@ -215,11 +224,12 @@ std::string failure() {
 void enqueue_kernel(const KernelCall& call, const LaunchShape& shape, Stream stream, Site site) {
   const Locked gpu;
   if (gpu->settings.fault == Fault::no_kernel_image) {
-    launch_status = {Status::no_kernel_image, "no kernel image is available for execution on the device"};
+    this_thread().launch_status = {Status::no_kernel_image, "no kernel image is available for execution on the device"};
     return;
   }
   if (!is_within_limits(shape)) {
-    launch_status = gpu->fail(fmt::format("a launch beyond a GPU's limits at {}:{}", site.file, site.line));
+    this_thread().launch_status =
+        gpu->fail(fmt::format("a launch beyond a GPU's limits at {}:{}", site.file, site.line));
     return;
   }
   std::vector<const void*> arguments((call.argument_bytes + sizeof(void*) - 1) / sizeof(void*));
@@ -254,6 +264,7 @@ Status describe_device(int /*device*/, DeviceFacts& facts) {
 }
 
 Status use_device(int /*device*/) {
+  emulation::this_thread().has_device = true;
   return Locked()->status();
 }
 
@@ -327,7 +338,7 @@ Status fill(void* to, unsigned char value, std::size_t bytes, Stream stream) {
 }
 
 Status take_launch_status() {
-  return std::exchange(emulation::launch_status, {});
+  return std::exchange(emulation::this_thread().launch_status, {});
 }
 
 Status record(Event event, Stream stream) {
@@ -361,13 +372,13 @@ Status begin_capture(Stream stream) {
   const Locked gpu;
   const Status status = gpu->outside_capture();
   stream->capture.emplace();
-  emulation::is_capturing = true;
+  emulation::this_thread().is_capturing = true;
   return status;
 }
 
 Status end_capture(Stream stream, Graph& graph) {
   const Locked gpu;
-  if (!stream->capture || !std::exchange(emulation::is_capturing, false)) {
+  if (!stream->capture || !std::exchange(emulation::this_thread().is_capturing, false)) {
     return gpu->fail("a capture is ended by a thread that did not begin it");
   }
   graph = &gpu->graphs.emplace_back(GraphObject{std::move(*stream->capture)});
