@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "base/half.h"
@@ -19,8 +20,18 @@ using Scales = TileForm::Scales;
 
 constexpr Word kEachByte = 0x01010101;
 
-/// One row of a tile: [16 columns][lane], four codes to a word.
-using TileRow = std::array<std::array<Word, 4>, kCodeTileColumns / 16>;
+/// A word for each of a row's four lanes.
+using Lanes = Word __attribute__((vector_size(16)));
+
+/// One row of a tile, 16 codes to an element.
+using TileRow = std::array<Lanes, kCodeTileColumns / 16>;
+
+template <typename Value>
+Value get_value(const void* from) {
+  Value value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
 
 template <typename Value>
 void put_value(std::byte* to, const Value& value) {
@@ -71,19 +82,34 @@ TileForm tile_form_of(PackedForm packed) {
   return form;
 }
 
+/// Writes one row of a plane, where a lane's words lie together.
+template <std::size_t kWords>
+void put_by_lane(const std::array<Lanes, kWords>& words, int row, std::byte* plane) {
+  const auto low = [](Lanes left, Lanes right) { return __builtin_shufflevector(left, right, 0, 4, 1, 5); };
+  const auto high = [](Lanes left, Lanes right) { return __builtin_shufflevector(left, right, 2, 6, 3, 7); };
+  std::byte* to = plane + row * sizeof words;
+  if constexpr (kWords == 1) {
+    put_value(to, words);
+  } else if constexpr (kWords == 2) {
+    put_value(to, std::array{low(words[0], words[1]), high(words[0], words[1])});
+  } else {
+    const std::array even{low(words[0], words[2]), high(words[0], words[2])};
+    const std::array odd{low(words[1], words[3]), high(words[1], words[3])};
+    put_value(to, std::array{low(even[0], odd[0]), high(even[0], odd[0]), low(even[1], odd[1]), high(even[1], odd[1])});
+  }
+}
+
 /// Writes bits [kLowest, kLowest + kWidth) of a row's codes, and gives the next plane.
 template <int kWidth, int kLowest>
 std::byte* put_plane(const TileRow& codes, int row, std::byte* plane) {
   constexpr int kFields = 8 / kWidth;
-  std::array<std::array<Word, kWidth>, 4> lanes{};
+  std::array<Lanes, kWidth> words{};
 #pragma GCC unroll 8
   for (int field = 0; field < 8; ++field) {
-    for (int lane = 0; lane < 4; ++lane) {
-      const Word bits = codes[field][lane] >> kLowest & ((1U << kWidth) - 1) * kEachByte;
-      lanes[lane][field / kFields] |= bits << (8 - kWidth - field % kFields * kWidth);
-    }
+    const Lanes bits = codes[field] >> kLowest & ((1U << kWidth) - 1) * kEachByte;
+    words[field / kFields] |= bits << (8 - kWidth - field % kFields * kWidth);
   }
-  put_value(plane + row * sizeof lanes, lanes);
+  put_by_lane(words, row, plane);
   return plane + kWidth * kPlaneBytes;
 }
 
@@ -99,23 +125,20 @@ void put_planes(const TileRow& codes, int bits, int row, std::byte* tile) {
   if (bits == 5) put_plane<1, 0>(codes, row, put_plane<4, 1>(codes, row, tile));
   if (bits == 6) put_plane<2, 0>(codes, row, put_plane<4, 2>(codes, row, tile));
   if (bits != 8) return;
+#pragma GCC unroll 8
   for (int field = 0; field < 8; ++field) {
-    for (int lane = 0; lane < 4; ++lane) put_value(tile + word_offset(row, lane, field), codes[field][lane]);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < 4; ++lane) put_value<Word>(tile + word_offset(row, lane, field), codes[field][lane]);
   }
 }
 
 void put_table_indices(const TileRow& codes, int row, std::byte* tile) {
-  const auto nibbles = [](Word bytes) {
-    const Word pairs = bytes | bytes >> 4;
+  const auto nibbles = [](Lanes bytes) {
+    const Lanes pairs = bytes | bytes >> 4;
     return (pairs & 0xFF) | (pairs >> 8 & 0xFF00);
   };
-  std::array<std::array<Word, kTileBlocks>, 4> lanes;
-  for (int lane = 0; lane < 4; ++lane) {
-    for (int block = 0; block < kTileBlocks; ++block) {
-      lanes[lane][block] = nibbles(codes[2 * block][lane]) | nibbles(codes[2 * block + 1][lane]) << 16;
-    }
-  }
-  put_value(tile + row * sizeof lanes, lanes);
+  const auto word = [&](int block) { return nibbles(codes[2 * block]) | nibbles(codes[2 * block + 1]) << 16; };
+  put_by_lane(std::array{word(0), word(1), word(2), word(3)}, row, tile);
 }
 
 /// `values` is a row, padded to whole tiles.
@@ -150,7 +173,11 @@ StripPacker::StripPacker(const MatrixSource& source, const PackedMatrix::Band& b
       band_(band),
       coding_(coding_of(band.form.format)),
       form_(tile_form_of(band.form)),
-      tiles_(divide_up(source.columns, tile_columns(form_))) {}
+      tiles_(divide_up(source.columns, tile_columns(form_))) {
+  for (int column = 0; column < source.columns; column += kBlockColumns << form_.set_shift) {
+    set_spans_.push_back(column / band.form.scaling.columns);
+  }
+}
 
 void StripPacker::pack(int strip, std::byte* out) const {
   std::memset(out, 0, strip_bytes());
@@ -183,7 +210,11 @@ void StripPacker::put_floats(const StoredRows& part, int first, std::byte* strip
 
     // Magnitudes order as their bits do. An f16 needs no factor but 1.
     Element largest = 0;
-    for (const Element value : values) largest = std::max<Element>(largest, value & kMagnitude);
+    for (std::size_t at = 0; at < values.size(); at += kFloatTileColumns) {
+      for (const Element value : std::span(values).subspan(at).template first<kFloatTileColumns>()) {
+        largest = std::max<Element>(largest, value & kMagnitude);
+      }
+    }
     const auto widened = std::bit_cast<float>(Word{largest} << (32 - 8 * sizeof(Element)));
     put_row_factor(form_.values == Values::f16 ? 0x1p14F : widened, first + row, strip);
   }
@@ -200,7 +231,10 @@ void StripPacker::put_fp8(const RowCodes& codes, int row, std::byte* strip) cons
   float largest = 0;
   for (int column = 0; column < codes.columns; column += set_columns) {
     std::uint8_t top = 0;
-    for (int at = column; at < column + set_columns; ++at) top = std::max<std::uint8_t>(top, values[at] & 0x7F);
+    for (int at = column; at < column + set_columns; at += kBlockColumns) {
+      for (const std::uint8_t code : std::span(values).subspan(at).first<kBlockColumns>())
+        top = std::max<std::uint8_t>(top, code & 0x7F);
+    }
     const float scale = codes.scaling.value(codes.scales[column / codes.scaling.columns]);
     largest = std::max(largest, std::abs(scale) * kLargestE4m3);
     std::byte* scales = strip + kFloatStripHeaderBytes + column / kFloatTileColumns * form_.bytes + form_.scales_at;
@@ -215,51 +249,60 @@ void StripPacker::put_codes(const RowCodes& codes, int row, std::byte* strip) co
   const Word flip = form_.values == Values::codes ? coding_.zero * kEachByte : 0;
   std::byte* tile = strip;
   for (int column = 0; column < codes.columns; column += kCodeTileColumns, tile += form_.bytes) {
-    TileRow words{};
-    std::memcpy(words.data(), &codes.codes[column], std::min(sizeof words, codes.codes.size() - column));
-    for (auto& lanes : words) {
-      for (Word& word : lanes) word ^= flip;
+    TileRow words;
+    if (const std::size_t left = codes.codes.size() - column; left >= sizeof words) {
+      words = get_value<TileRow>(&codes.codes[column]);
+    } else {
+      words = {};
+      std::memcpy(words.data(), &codes.codes[column], left);
     }
+#pragma GCC unroll 8
+    for (Lanes& lanes : words) lanes ^= flip;
     form_.values == Values::table ? put_table_indices(words, row, tile) : put_planes(words, form_.bits, row, tile);
-    put_scales(codes, row, column, tile);
-    if (form_.scales == Scales::factors) put_factors(codes, row, column, tile);
   }
+  const int bytes = codes.scaling.bytes();
+  const auto put = bytes == 1   ? &StripPacker::put_scales<std::uint8_t>
+                   : bytes == 2 ? &StripPacker::put_scales<std::uint16_t>
+                                : &StripPacker::put_scales<Word>;
+  (this->*put)(codes.scales, row, strip + form_.scales_at);
+  if (coding_.offsets) (this->*put)(codes.offsets, row, strip + form_.offsets_at);
+  if (form_.scales == Scales::factors) put_factors(codes, row, strip);
 }
 
-void StripPacker::put_scales(const RowCodes& codes, int row, int first_column, std::byte* tile) const {
-  const int bytes = codes.scaling.bytes();
-  const auto put = [&](std::byte* to, Word bits) {
-    if (bytes == 2) return put_value<std::uint16_t>(to, bits);
-    bytes == 1 ? put_value<std::uint8_t>(to, bits) : put_value(to, bits);
-  };
-  for (int set = 0; set < kTileBlocks >> form_.set_shift; ++set) {
-    const int column = first_column + (set * kBlockColumns << form_.set_shift);
-    if (column >= codes.columns) return;
-    const int span = column / codes.scaling.columns;
-    const int at = scale_index(set, row) * bytes;
-    put(tile + form_.scales_at + at, codes.scales[span]);
-    if (coding_.offsets) put(tile + form_.offsets_at + at, codes.offsets[span]);
+template <typename Scale>
+void StripPacker::put_scales(const std::vector<Word>& scales, int row, std::byte* first_sets) const {
+  const int tile_bytes = form_.bytes;
+  const int tile_sets = kTileBlocks >> form_.set_shift;
+  std::byte* own = first_sets + scale_index(0, row) * sizeof(Scale);
+  for (int set = 0; const int span : set_spans_) {
+    put_value(own + set * kStripRows * sizeof(Scale), static_cast<Scale>(scales[span]));
+    if (++set == tile_sets) set = 0, own += tile_bytes;
   }
 }
 
 /// A group has a byte. It holds a signed factor plus 128; or the scale's factor, and above it as many of the offset's
 /// highest bits as fit. The four that are left of a 6-bit factor follow, rows `r` and `r + 8` sharing a byte.
-void StripPacker::put_factors(const RowCodes& codes, int row, int first_column, std::byte* tile) const {
-  const int groups = kCodeTileColumns / coding_.group_columns;
-  const std::uint8_t* of_scale = &codes.factors[first_column / Coding::kFactorSpan * coding_.factors() +
-                                                first_column / kCodeTileColumns % 2 * groups];
-  std::byte* words = tile + form_.factors_at;
-  for (int group = 0; group < groups; ++group) {
-    std::byte& own = words[(group / 4 * kStripRows + row) * sizeof(Word) + group % 4];
-    if (!coding_.offsets) {
-      own = static_cast<std::byte>(of_scale[group] - coding_.factor_zero + 128);
-      continue;
+void StripPacker::put_factors(const RowCodes& codes, int row, std::byte* strip) const {
+  const Coding coding = coding_;
+  const int groups = kCodeTileColumns / coding.group_columns;
+  const int span_factors = coding.factors();
+  for (int tile = 0; tile < tiles_; ++tile) {
+    const std::uint8_t* factors = &codes.factors[tile / 2 * span_factors + tile % 2 * groups];
+    std::byte* words = strip + tile * form_.bytes + form_.factors_at;
+    for (int group = 0; group < groups; group += 4) {
+      const Word of_scales = get_value<Word>(factors + group);
+      const Word of_offsets = coding.offsets ? get_value<Word>(factors + 2 * groups + group) : 0;
+      std::byte* own = words + (group / 4 * kStripRows + row) * sizeof(Word);
+      if (!coding.offsets) {
+        put_value(own, of_scales + (128 - coding.factor_zero) * kEachByte);
+      } else if (coding.factor_bits == 4) {
+        put_value(own, of_scales | of_offsets << 4);
+      } else {
+        put_value(own, of_scales | (of_offsets & 48 * kEachByte) << 2);
+        std::byte* shared = words + (kStripRows + row % 8) * sizeof(Word);
+        put_value(shared, get_value<Word>(shared) | (of_offsets & 15 * kEachByte) << row / 8 * 4);
+      }
     }
-    const int of_offset = of_scale[2 * groups + group];
-    const int left = 2 * coding_.factor_bits - 8;
-    own = static_cast<std::byte>(of_scale[group] | of_offset >> left << coding_.factor_bits);
-    if (left == 0) continue;
-    words[(kStripRows + row % 8) * sizeof(Word) + group] |= static_cast<std::byte>((of_offset & 15) << row / 8 * 4);
   }
 }
 

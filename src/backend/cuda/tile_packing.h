@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "backend/cuda/kernels/weight_tiles.h"
 #include "backend/packing.h"
@@ -27,14 +28,16 @@ class StripPacker {
   void put_floats(const StoredRows& part, int first, std::byte* strip) const;
   void put_fp8(const RowCodes& codes, int row, std::byte* strip) const;
   void put_codes(const RowCodes& codes, int row, std::byte* strip) const;
-  void put_scales(const RowCodes& codes, int row, int first_column, std::byte* tile) const;
-  void put_factors(const RowCodes& codes, int row, int first_column, std::byte* tile) const;
+  template <typename Scale>
+  void put_scales(const std::vector<std::uint32_t>& scales, int row, std::byte* first_sets) const;
+  void put_factors(const RowCodes& codes, int row, std::byte* strip) const;
 
   const MatrixSource& source_;
   PackedMatrix::Band band_;
   Coding coding_;
   TileForm form_;
   int tiles_;
+  std::vector<int> set_spans_;  ///< For each set of scales in a row, the span that it is of.
 };
 
 }  // namespace quire::cuda

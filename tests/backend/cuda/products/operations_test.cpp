@@ -22,7 +22,8 @@ TEST(CudaProducts, AStackOfFormatsStoresAndAccumulates) {
 
 Table run_gated(Rig& rig, const Stack& gate, const Stack& up, Gating gating) {
   const BufferId out = rig.buffer(kMixedRows);
-  rig.add(op::GatedMatMul{rig.input(random_table(200, 256, 1, 0.02F)), add_random_matrix(rig, gate, 256, {.bias = true}),
+  rig.add(op::GatedMatMul{rig.input(random_table(200, 256, 1, 0.02F)),
+                          add_random_matrix(rig, gate, 256, {.bias = true}),
                           add_random_matrix(rig, up, 256, {.seed = 2, .bias = true}), gating, out});
   rig.prepare(out);
   return run_invariantly(rig, kTokensForEachKernel);
@@ -61,6 +62,30 @@ TEST(CudaProducts, EachHeadHasItsOwnMatrix) {
   expect_cpu_bits([](Rig& rig) { return run_heads(rig, {q8_0, q8_0, f16, q4_1, q8_0, f32}); });
   const auto run = [](Rig&& rig) { return run_heads(rig, {bf16, q8_0, bf16}); };
   expect_close_rows(run(Rig("cuda_native")), run(Rig("cpu")), 0x1p-10);
+}
+
+TEST(CudaProducts, BlendsRowsOfAStackAsTheCpuDoes) {
+  constexpr int kTokens = 9;
+  expect_cpu_bits([](Rig& rig) {
+    EncoderProgram encoder{1, kTokens, {1, 32}, rig.buffer(32, Buffer::Rows::patches)};
+    const BufferId features = rig.buffer(256, Buffer::Rows::tile_merged);
+    encoder.features = {features};
+    encoder.stages = {{op::MatMul{encoder.pixels, add_random_matrix(rig, {{q8_0, 256}}, 32), features},
+                       op::AddBlend{add_random_matrix(rig, kMixed, 256), features}}};
+    rig.program.encoder = encoder;
+    const BufferId out = rig.buffer(256);
+    rig.add(op::TakeFeatures{0, out});
+    rig.prepare(out);
+
+    Floats pixels = random_floats(kTokens * 32, 1);
+    std::vector<RowBlend> blends;
+    for (int patch = 0; patch < kTokens; ++patch)
+      blends.push_back({{17 * patch, 35, 0, 139 - 3 * patch}, {0.7F, 0.1F, 0, 0.2F}});
+    Batch batch = rig.batch_for(0, kTokens);
+    batch.piece = {{{TokenIndex(0), TokenIndex(kTokens)}}, 0, 0, kTokens};
+    batch.features = {{0, kTokens, 0}};
+    return rig.run({.batch = batch, .pixels = pixels.data(), .blends = blends});
+  });
 }
 
 TEST(CudaProducts, ANormThatIsFusedHasTheCpusBits) {
