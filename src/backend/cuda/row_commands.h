@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "backend/cuda/compile_context.h"
+#include "backend/cuda/kernels/rows.h"
 
 namespace quire::cuda {
 
@@ -9,10 +12,26 @@ class RowCompiler {
  public:
   explicit RowCompiler(CompileContext& context) : context_(context) {}
 
+  /// Takes every Norm and LayerNorm, with the operations after it that the same launch can do.
+  std::optional<Fused> fuse() const;
+
+  static Command compile(const op::Multiply& multiply);
+  static Command compile(const op::Activate& activate);
+  static Command compile(const op::Scale& scale);
+  static Command compile(const op::SoftCap& cap);
+  static Command compile(const op::Add& add);
+  static Command compile(const op::Rotate& rotate);
+  static Command compile(const op::SelectOutputs& select);
+  static Command compile(const op::MergePatches& merge);
+  Command compile(const op::TakeFeatures& take) const;
+
   /// Copies the encoder's features to the pages that a step names.
-  Command compile_saves();
+  Command compile_saves() const;
 
  private:
+  std::span<const BufferId> feature_buffers() const;
+  FeatureSet feature_set(int index) const;
+
   CompileContext& context_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/compile_context.h"
+#include "backend/cuda/kernels/recurrence.h"
 
 namespace quire::cuda {
 
@@ -9,7 +10,14 @@ class StateCompiler {
  public:
   explicit StateCompiler(CompileContext& context) : context_(context) {}
 
+  Command compile(const op::Convolve& convolve) const;
+
+  /// Throws Error(bad_setting) for keys that are too wide.
+  Command compile(const op::DeltaRule& rule) const;
+
  private:
+  StatePieces pieces(int state) const;
+
   CompileContext& context_;
 };
 
