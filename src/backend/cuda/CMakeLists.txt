@@ -61,14 +61,16 @@ else()
 endif()
 set_property(GLOBAL PROPERTY QUIRE_NVCC_FLAGS ${nvcc_flags} ${code_flags} -Xcompiler=-fPIC,-fvisibility=hidden)
 
-# quire_nvcc(VARIABLE sources...) compiles for the GPU, and names the objects. CMake 3.25 knows no C++20 for CUDA.
+# quire_nvcc(VARIABLE sources... [FLAGS ...]) compiles for the GPU, and names the objects.
+# CMake 3.25 knows no C++20 for CUDA.
 function(quire_nvcc objects)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FLAGS")
   get_property(flags GLOBAL PROPERTY QUIRE_NVCC_FLAGS)
-  foreach(source IN LISTS ARGN)
+  foreach(source IN LISTS arg_UNPARSED_ARGUMENTS)
     cmake_path(GET source FILENAME name)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
-      COMMAND ${QUIRE_NVCC} ${flags} -MD -MF ${object}.d -c ${source} -o ${object})
+      COMMAND ${QUIRE_NVCC} ${flags} ${arg_FLAGS} -MD -MF ${object}.d -c ${source} -o ${object})
     list(APPEND made ${object})
   endforeach()
   set(${objects} ${made} PARENT_SCOPE)

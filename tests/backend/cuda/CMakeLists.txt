@@ -10,7 +10,7 @@ set_source_files_properties(core/probes.cu faults/broken_kernels.cu PROPERTIES L
 add_library(quire_cuda_test_kernels STATIC core/probes.cu faults/broken_kernels.cu)
 target_link_libraries(quire_cuda_test_kernels PRIVATE quire_cuda_twin)
 if(QUIRE_CUDA)
-  quire_nvcc(probes ${CMAKE_CURRENT_SOURCE_DIR}/core/probes.cu)
+  quire_nvcc(probes ${CMAKE_CURRENT_SOURCE_DIR}/core/probes.cu FLAGS -I${PROJECT_SOURCE_DIR}/tests)
   target_sources(cuda_core_test PRIVATE ${probes})
 else()
   target_link_libraries(cuda_core_test PRIVATE quire_cuda_test_kernels)
