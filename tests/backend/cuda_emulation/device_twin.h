@@ -305,6 +305,10 @@ inline std::uint16_t to_bf16(float value) {
 inline std::uint32_t to_f16_pair(float low, float high) {
   return std::uint32_t{to_f16(high)} << 16 | to_f16(low);
 }
+inline std::uint32_t to_finite_f16_pair(float low, float high) {
+  const auto finite = [](float value) { return value > 65504 ? 65504 : value < -65504 ? -65504 : value; };
+  return to_f16_pair(finite(low), finite(high));
+}
 inline std::uint32_t to_bf16_pair(float low, float high) {
   return std::uint32_t{to_bf16(high)} << 16 | to_bf16(low);
 }

@@ -354,6 +354,13 @@ QUIRE_DEVICE std::uint32_t to_f16_pair(float low, float high) {
   return result;
 }
 
+/// What is too large becomes the largest half.
+QUIRE_DEVICE std::uint32_t to_finite_f16_pair(float low, float high) {
+  std::uint32_t result = 0;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  return result;
+}
+
 QUIRE_DEVICE std::uint32_t to_bf16_pair(float low, float high) {
   std::uint32_t result = 0;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
