@@ -5,9 +5,6 @@
 namespace quire::cuda {
 namespace {
 
-/// A multiprocessor holds so many blocks of the streamed kernel at once.
-constexpr int kStreamedBlocks = 3;
-
 /// From so many on, the large tile's lighter traffic outweighs the multiprocessors that it may leave idle.
 constexpr int kManyTokens = 192;
 

@@ -61,6 +61,9 @@ inline constexpr int kStreamedTokens = 8;
 inline constexpr int kSmallTileTokens = 32;
 inline constexpr int kLargeTileTokens = 128;
 
+/// A multiprocessor holds so many blocks of the streamed kernel at once.
+inline constexpr int kStreamedBlocks = 3;
+
 /// These three use tensor cores, and give the same bits as one another.
 void launch_streamed_product(Stream stream, const Product& product);
 void launch_small_tile_product(Stream stream, const Product& product);

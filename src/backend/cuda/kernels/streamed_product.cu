@@ -8,7 +8,7 @@
 namespace quire::cuda {
 namespace {
 
-constexpr int kStreamedWarps = 8;
+constexpr int kStreamedThreads = 256;
 
 template <bool kFloats>
 class StreamedProduct {
@@ -34,7 +34,7 @@ class StreamedProduct {
   QUIRE_DEVICE void run() {
 #pragma unroll 1
     for (int strip = product_.gated ? 0 : 1; strip < 2; ++strip) {
-      if (token() < kStreamedTokens) gate_total() = total_;
+      if (strip == 1 && token() < kStreamedTokens) gate_total() = total_;
       total_ = 0;
 #pragma unroll 1
       for (int left = Job::tiles(product_); left > 0; left -= kWarps) {
@@ -61,7 +61,7 @@ class StreamedProduct {
   }
 
  private:
-  static constexpr int kWarps = kStreamedWarps;
+  static constexpr int kWarps = kStreamedThreads / kWarpLanes;
 
   /// Each warp has so many tiles on their way. A slot holds one, and the tokens' OperandTiles for it.
   static constexpr int kSlots = 2;
@@ -180,8 +180,7 @@ class StreamedProduct {
 };
 
 template <bool kFloats>
-__global__ void __launch_bounds__(kStreamedWarps* kWarpLanes, 3)
-    streamed_mma_kernel(const __grid_constant__ Product product) {
+QUIRE_DEVICE void run_streamed(const Product& product) {
   const auto& job = StreamedProduct<kFloats>::Job::find(product, kStripRows);
   if (job.idle()) return;
   StreamedProduct<kFloats> block(product, job);
@@ -193,11 +192,21 @@ __global__ void __launch_bounds__(kStreamedWarps* kWarpLanes, 3)
   block.finish();
 }
 
+__global__ void __launch_bounds__(kStreamedThreads, kStreamedBlocks)
+    streamed_mma_kernel(const __grid_constant__ Product product) {
+  run_streamed<false>(product);
+}
+
+__global__ void __launch_bounds__(kStreamedThreads, kStreamedBlocks)
+    streamed_native_mma_kernel(const __grid_constant__ Product product) {
+  run_streamed<true>(product);
+}
+
 template <bool kFloats>
 void launch_streamed(Stream stream, const Product& product) {
-  const LaunchShape shape{product_grid(product, kStreamedTokens, kStripRows), kStreamedWarps * kWarpLanes,
+  const LaunchShape shape{product_grid(product, kStreamedTokens, kStripRows), kStreamedThreads,
                           StreamedProduct<kFloats>::shared_bytes(product)};
-  launch(streamed_mma_kernel<kFloats>, shape, stream, product);
+  launch(kFloats ? streamed_native_mma_kernel : streamed_mma_kernel, shape, stream, product);
 }
 
 }  // namespace

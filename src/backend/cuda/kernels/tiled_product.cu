@@ -167,8 +167,7 @@ class TiledProduct {
 };
 
 template <typename Shape, bool kFloats>
-__global__ void __launch_bounds__(2 * Shape::kRows, Shape::kLeastBlocks)
-    tiled_mma_kernel(const __grid_constant__ Product product) {
+QUIRE_DEVICE void run_tiled(const Product& product) {
   const auto& job = TiledProduct<Shape, kFloats>::Job::find(product, product.gated ? Shape::kRows / 2 : Shape::kRows);
   if (job.idle()) return;
   TiledProduct<Shape, kFloats> block(product, job);
@@ -180,11 +179,24 @@ __global__ void __launch_bounds__(2 * Shape::kRows, Shape::kLeastBlocks)
   block.finish();
 }
 
+template <typename Shape>
+__global__ void __launch_bounds__(2 * Shape::kRows, Shape::kLeastBlocks)
+    tiled_mma_kernel(const __grid_constant__ Product product) {
+  run_tiled<Shape, false>(product);
+}
+
+template <typename Shape>
+__global__ void __launch_bounds__(2 * Shape::kRows, Shape::kLeastBlocks)
+    tiled_native_mma_kernel(const __grid_constant__ Product product) {
+  run_tiled<Shape, true>(product);
+}
+
 template <typename Shape, bool kFloats>
 void launch_tiled(Stream stream, const Product& product) {
   using Block = TiledProduct<Shape, kFloats>;
   const Grid grid = product_grid(product, Shape::kTokens, product.gated ? Shape::kRows / 2 : Shape::kRows);
-  launch(tiled_mma_kernel<Shape, kFloats>, {grid, Block::kThreads, Block::shared_bytes(product)}, stream, product);
+  const auto kernel = kFloats ? &tiled_native_mma_kernel<Shape> : &tiled_mma_kernel<Shape>;
+  launch(kernel, {grid, Block::kThreads, Block::shared_bytes(product)}, stream, product);
 }
 
 }  // namespace
