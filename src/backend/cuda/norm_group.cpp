@@ -34,10 +34,6 @@ NormGroup::NormGroup(const CompileContext& context) {
          Norms::kMostWidth);
   }
 
-  if (const auto* rotate = context.peek<op::Rotate>(operations_); rotate != nullptr && can_join(*rotate)) {
-    rotate_ = *rotate;
-    ++operations_;
-  }
   if (parts_.size() > 1) return;
   if (const auto* multiply = context.peek<op::Multiply>(operations_); multiply != nullptr && can_join(*multiply)) {
     multiply_ = *multiply;
@@ -71,15 +67,6 @@ bool NormGroup::can_join(const Part& part, const Program& program) const {
              });
 }
 
-/// It must work in place on just the results of some of the norms.
-bool NormGroup::can_join(const op::Rotate& rotate) const {
-  int covered = 0;
-  for (const Part& part : parts_) {
-    if (shared_columns(part.out, rotate.in) == part.out.width) covered += part.out.width;
-  }
-  return rotate.head_dim == width() && are_same_columns(rotate.in, rotate.out) && covered == rotate.in.width;
-}
-
 bool NormGroup::can_join(const op::Multiply& multiply) const {
   const ColumnSlice& out = parts_.front().out;
   return are_same_columns(multiply.values, out) && are_same_columns(multiply.out, out) &&
@@ -95,14 +82,9 @@ bool NormGroup::can_join(const op::Add& add, const CompileContext& context) cons
 void NormGroup::launch(const Recording& step) const {
   Norms norms{.width = width()};
   for (const Part& part : parts_) {
-    norms.parts[norms.part_count++] = {.in = step.rows(part.in),
-                                       .weight = part.weight.data(),
-                                       .bias = part.bias,
-                                       .epsilon = part.epsilon,
-                                       .rotates = rotate_ && !are_apart(part.out, rotate_->in),
-                                       .out = step.rows(part.out)};
+    norms.parts[norms.part_count++] = {step.rows(part.in), part.weight.data(), part.bias, part.epsilon,
+                                       step.rows(part.out)};
   }
-  if (rotate_) norms.rotation = {step.arrays.rotations[rotate_->table], rotate_->rotary_dim};
   if (multiply_) {
     norms.gate = step.rows(multiply_->gate);
     norms.activation = multiply_->activation;

@@ -8,8 +8,8 @@
 namespace quire::cuda {
 
 /// The operations from the compiler's position on that one launch of the norm kernel can do. A decode step is bound by
-/// its number of launches. They are either a few independent norms of one width, as of queries and keys, and the Rotate
-/// of their heads; or one norm, a Multiply of its result, and an Add of that.
+/// its number of launches. They are either a few independent norms of one width, as of queries and keys; or one norm, a
+/// Multiply of its result, and an Add of that.
 class NormGroup {
  public:
   /// Throws Error(bad_setting) for a norm that is too wide.
@@ -33,12 +33,10 @@ class NormGroup {
   int width() const { return static_cast<int>(parts_.front().weight.size()); }
 
   bool can_join(const Part& part, const Program& program) const;
-  bool can_join(const op::Rotate& rotate) const;
   bool can_join(const op::Multiply& multiply) const;
   bool can_join(const op::Add& add, const CompileContext& context) const;
 
   std::vector<Part> parts_;
-  std::optional<op::Rotate> rotate_;
   std::optional<op::Multiply> multiply_;
   std::optional<op::Add> add_;
   int operations_ = 0;

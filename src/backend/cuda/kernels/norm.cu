@@ -29,15 +29,6 @@ QUIRE_DEVICE Statistics measure(const float* run, int width, const NormPart& par
   return {mean, rms_scale(squares, width, part.epsilon)};
 }
 
-QUIRE_DEVICE void rotate_run(float* run, const float* angles, int half) {
-  for (int dim = thread_index(); dim < half; dim += block_threads()) {
-    const float first = run[dim];
-    const float second = run[half + dim];
-    run[dim] = rotated_first(first, second, angles[dim], angles[half + dim]);
-    run[half + dim] = rotated_second(first, second, angles[dim], angles[half + dim]);
-  }
-}
-
 QUIRE_DEVICE void write_result(const Norms& norms, const NormPart& part, int column, Quad values, int count) {
   const int row = block_index().x;
   if (norms.gate.data != nullptr) {
@@ -87,15 +78,7 @@ __global__ void __launch_bounds__(kMostThreads) norm_kernel(const __grid_constan
     const Quad biases = part.bias == nullptr ? Quad{{-0.0F, -0.0F, -0.0F, -0.0F}} : load_quad(part.bias + dim);
 #pragma unroll
     for (int at = 0; at < 4; ++at) values[at] = normalized(values[at] - mean, scale, weights[at]) + biases[at];
-    store_quad(run + dim, values);
-  }
-  if (part.rotates) {
-    sync_block();
-    rotate_run(run, norms.rotation.table + static_cast<std::size_t>(row) * norms.rotation.dims, norms.rotation.dims / 2);
-    sync_block();
-  }
-  for (int dim = first; dim < width; dim += stride) {
-    write_result(norms, part, column + dim, load_quad(run + dim), width - dim);
+    write_result(norms, part, column + dim, values, width - dim);
   }
 }
 

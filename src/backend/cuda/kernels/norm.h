@@ -1,6 +1,7 @@
 #pragma once
 
-#include "backend/cuda/kernels/rows.h"
+#include "backend/cuda/kernels/step.h"
+#include "backend/program.h"
 
 namespace quire::cuda {
 
@@ -10,7 +11,6 @@ struct NormPart {
   const float* weight = nullptr;
   const float* bias = nullptr;  ///< Only a LayerNorm has one.
   float epsilon = 0;
-  bool rotates = false;
   Rows out;
 };
 
@@ -24,7 +24,6 @@ struct Norms {
   int width = 0;
   int part_count = 0;
   NormPart parts[kMostParts];
-  Rotation rotation;
 
   // These are only for a single part, and may have no data.
   Rows gate;  ///< out *= activation(gate)

@@ -117,24 +117,17 @@ TEST(CudaRows, HeadsAreRotatedInPlaceAndAsCopies) {
   }
 }
 
-TEST(CudaRows, NormsOfHeadsAndTheirRotationAreTheSameTogetherAsApart) {
-  struct Case {
-    int dim;
-    int raw_values;     ///< The head that is normalised into the values. As the keys' head, it must be read first.
-    int rotated_heads;  ///< Of two of queries, one of keys and one of values.
-  };
-  for (const Case shape : {Case{128, 3, 3}, {22, 3, 3}, {64, 2, 3}, {64, 3, 2}, {64, 3, 1}, {300, 3, 4}}) {
-    const int dim = shape.dim;
-    const int rotary_dim = dim == 128 ? dim : dim - 8;
-    const std::array angles{random_floats(std::size_t{6} * rotary_dim, 1)};
-    expect_cpu_bits([&](Rig& rig) {
+TEST(CudaRows, NormsOfHeadsAreTheSameTogetherAsApart) {
+  // Values that are made from the keys' head must be made before that is overwritten.
+  for (const auto& [head_dim, raw_values] : {std::pair{128, 3}, {22, 3}, {300, 3}, {64, 2}}) {
+    expect_cpu_bits([dim = head_dim, raw = raw_values](Rig& rig) {
       const BufferId all = rig.input(rows_to_normalize(5 * dim, 2));
       const auto heads = [&](int first, int count) { return ColumnSlice{all, first * dim, count * dim}; };
-      rig.add(op::Norm{heads(shape.raw_values, 1), random_vector(rig, dim, 3), 1e-5F, heads(4, 1)});
+      rig.add(op::Norm{heads(raw, 1), random_vector(rig, dim, 3), 1e-5F, heads(4, 1)});
       rig.add(op::Norm{heads(0, 2), random_vector(rig, dim, 4), 1e-6F, heads(0, 2)});
       rig.add(op::Norm{heads(2, 1), random_vector(rig, dim, 5), 1e-2F, heads(2, 1)});
-      rig.add(op::Rotate{heads(0, shape.rotated_heads), dim, rotary_dim, 0, heads(0, shape.rotated_heads)});
-      return run_rows(rig, all, 6, angles);
+      rig.add(op::Norm{heads(3, 1), random_vector(rig, dim, 6), 1e-3F, heads(3, 1)});
+      return run_rows(rig, all, 6);
     });
   }
 }
