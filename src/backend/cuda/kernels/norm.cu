@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kMostThreads) norm_kernel(const __grid_constan
   auto* const run = reinterpret_cast<float*>(statistics + 1);
   const int first = 4 * thread_index();
   const int stride = 4 * block_threads();
-  // Most threads have one quad, and so need not wait for the weights after they have waited for the sums.
+  // In decoding, a thread has about one quad, whose weights can arrive while the sums are made.
   const Quad first_weights = load_some(part.weight + first, width - first);
   for (int dim = first; dim < width; dim += stride) {
     store_quad(run + dim, load_some(part.in[row] + column + dim, width - dim));
@@ -88,8 +88,10 @@ void normalize_rows(Stream stream, const Norms& norms) {
   int runs = 0;
   for (int part = 0; part < norms.part_count; ++part) runs += norms.parts[part].in.width / norms.width;
   const int quads = divide_up(norms.width, 4);
-  const int threads = std::min(round_up(quads, kWarpLanes), kMostThreads);
-  launch(norm_kernel, {{norms.parts[0].out.count, runs}, threads, sizeof(Statistics) + sizeof(Quad) * quads}, stream,
+  const int rows = norms.parts[0].out.count;
+  // With many rows, smaller blocks let a multiprocessor fetch some while it sums others.
+  const int threads = std::min(round_up(quads, kWarpLanes), rows > 128 ? kMostThreads / 4 : kMostThreads);
+  launch(norm_kernel, {{rows, runs}, threads, sizeof(Statistics) + sizeof(Quad) * quads}, stream,
          norms);
 }
 
