@@ -7,7 +7,7 @@
 namespace quire::cuda {
 namespace {
 
-/// About twice as many as a multiprocessor holds at once, so that those which finish last leave it idle only briefly.
+/// Three times as many as it holds at once, so that those which finish last leave it idle only briefly.
 constexpr int kAttentionBlocksPerMultiprocessor = 6;
 
 /// For partial results, or an indexer's scores. What does not fit is done by fewer blocks, or in more launches.

@@ -295,8 +295,8 @@ int native_block_queries(int dims) {
 }
 
 void attend_natively(Stream stream, const AttendArguments& arguments) {
-  // The totals of more chunks than these would not stay in registers.
-  if (arguments.inputs.is_latent()) return launch_flash<LatentKeys, 3>(stream, arguments);
+  // The totals of more than two chunks would not stay in registers.
+  if (arguments.inputs.is_latent()) return launch_flash<LatentKeys, 2>(stream, arguments);
   if (arguments.records.dims <= kChunkDims) return launch_flash<HeadKeys<kShortSegment>, 1>(stream, arguments);
   launch_flash<HeadKeys<kShortSegment>, 2>(stream, arguments);
 }

@@ -80,18 +80,21 @@ class PortableBlock {
       if (2 * warp_index() < task_.queries) {
         const Slots seen = has_query ? keys_.seen_by(query.row, segment) : Slots{};
         const MergeFactors factors = softmax.merge(weigh<Keys>(tile_.weights[own], segment.slots, seen));
-        const bool is_writer = has_query && lane_index() % kRunningSums == 0;
-        if (is_writer) tile_.factors[own] = factors;
-        if (task_.records_after(number)) {
-          if (is_writer) store(task_.record(query, number) + value_dims_, softmax);
-          softmax = {};
+        const bool is_recorded = task_.records_after(number);
+        if (has_query && lane_index() % kRunningSums == 0) {
+          tile_.factors[own] = factors;
+          tile_.merged[own] = is_recorded ? task_.record(query, number) : totals_ + own * value_dims_;
+          if (is_recorded) store(tile_.merged[own] + value_dims_, softmax);
         }
+        if (is_recorded) softmax = {};
       }
       sync_block();
+      // Only a task's first piece carries totals from one segment to the next.
+      const bool has_totals = task_.piece.first_segment == 0 && number != 0;
       if (task_.queries <= kFewQueries) {
-        add_values<1>(number, segment.slots);
+        add_values<1>(segment.slots, has_totals);
       } else {
-        add_values<4>(number, segment.slots);
+        add_values<4>(segment.slots, has_totals);
       }
       sync_block();
     }
@@ -114,7 +117,7 @@ class PortableBlock {
 
   /// A thread takes 4 dimensions, and the same ones in every segment.
   template <int kQueries>
-  QUIRE_DEVICE void add_values(int number, Slots slots) {
+  QUIRE_DEVICE void add_values(Slots slots, bool has_totals) {
     const int quads = value_dims_ / 4;
     for (int item = thread_index(); item < quads * divide_up(task_.queries, kQueries); item += kPortableThreads) {
       const int dim = item % quads * 4;
@@ -125,7 +128,7 @@ class PortableBlock {
 
 #pragma unroll
       for (int query = 0; query < kQueries; ++query) {
-        if (first + query < task_.queries) merge(number, first + query, dim, sums[query]);
+        if (first + query < task_.queries) merge(first + query, dim, sums[query], has_totals);
       }
     }
   }
@@ -150,13 +153,11 @@ class PortableBlock {
     }
   }
 
-  QUIRE_DEVICE void merge(int number, int query, int dim, const Quad& partial) {
-    float* kept = totals_ + query * value_dims_ + dim;
-    const bool is_first = number == task_.piece.first_segment || task_.records_after(number - 1);
-    Quad total = is_first ? Quad{} : load<Quad>(kept);
+  QUIRE_DEVICE void merge(int query, int dim, const Quad& partial, bool has_totals) {
+    Quad total = has_totals ? load<Quad>(totals_ + query * value_dims_ + dim) : Quad{};
 #pragma unroll
     for (int at = 0; at < 4; ++at) total.at[at] = tile_.factors[query].merge(total.at[at], partial.at[at]);
-    store(task_.records_after(number) ? task_.record(task_.query(query), number) + dim : kept, total);
+    store(tile_.merged[query] + dim, total);
   }
 
   const AttentionInputs& inputs_;

@@ -24,6 +24,7 @@ struct alignas(16) PortableTile {
   const std::byte* places[kKeys];  ///< From `locate`.
   float weights[kMostPortableQueries][kKeys];
   MergeFactors factors[kMostPortableQueries];
+  float* merged[kMostPortableQueries];  ///< Where a query's totals go after this segment: here, or to a record.
 
   QUIRE_DEVICE float* queries() { return reinterpret_cast<float*>(this + 1); }
 };
@@ -44,7 +45,7 @@ QUIRE_DEVICE void copy_queries(float* to, int count, int dims, const Source& sou
 template <int kBits, int kQueries>
 QUIRE_DEVICE void score_heads(PortableTile<kLongSegment>& tile, const KvFormat& format, Slots slots, int count) {
   constexpr int kQuads = kLongSegment / 4;
-  constexpr int kAtOnce = kQueries == 1 ? 16 : 8;
+  constexpr int kAtOnce = (kQueries == 1 ? 16 : 8) / (kBits == 4 ? 2 : 1);  // Dimensions, as the registers allow.
   const int slot = thread_index() % kQuads * 4;
   const int first = thread_index() / kQuads * kQueries;
   if (first >= count || slot >= slots.end || slot + 4 <= slots.begin) return;

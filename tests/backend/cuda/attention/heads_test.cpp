@@ -76,6 +76,31 @@ TEST_F(CudaAttention, ALongContextGivesTheSameBitsHoweverItIsCutIntoPieces) {
   expect_same_bits(attend_after("cuda_native", shape, kKnown, apart), native);
 }
 
+/// The first tokens of a bounded sequence, and then its last ones. Those between them have left zeros.
+Table attend_far_on(const std::string& device) {
+  constexpr int kContext = 1 << 30;
+  constexpr KvBound kBound{300, 4};
+  Rig rig(device);
+  const BufferId in = rig.input(random_table(40, 64, 1));
+  const BufferId out = rig.buffer(16);
+  rig.add(op::StoreKv{0, {in, 0, 16}, {in, 16, 16}});
+  rig.add(op::Attend{0, {in, 32, 16}, ColumnSlice{in, 48, 16}, 1, {}, out});
+  rig.prepare(out, KvLayout::plan(std::array{LayerState{1, 16}}, 16, kBound), {16, 40, 40, kContext});
+  EXPECT_TRUE(rig.backend->write_blocks(all_blocks(rig), std::string(16 * rig.layout.block_bytes, 0).data()));
+  rig.run({rig.batch_for(0, kBound.keep)});
+  Batch batch = rig.batch_for(kContext - 40, 40);
+  for (TokenId& token : batch.tokens) token -= kContext - 40;
+  rig.editor->map_pages(batch, SequenceSlot(0), {TokenIndex(kContext - 40 - kBound.size), TokenIndex(kContext)},
+                        SequenceSlot(0));
+  return rig.run({batch});
+}
+
+TEST_F(CudaAttention, ABoundedSequenceAttendsAtTheEndOfTheLongestContext) {
+  const Table expected = attend_far_on("cpu");
+  expect_same_bits(attend_far_on("cuda"), expected);
+  expect_near(attend_far_on("cuda_native"), 4e-3, [&](int row, int column) { return expected[row][column]; });
+}
+
 /// A layer as the families record it, and a second that reads its keys. The result has what they changed in place.
 void build_layers(Rig& rig, int bits, bool keys_as_values, bool shows_inputs) {
   constexpr int kDim = 48;
