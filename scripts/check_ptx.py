@@ -36,6 +36,8 @@ def fault_of(opcode: str, is_native: bool) -> str | None:
         return "flushes subnormals"
     if operation in ARITHMETIC and modifiers & FLOATS and not modifiers & ROUNDINGS:
         return "has no rounding mode"
+    if operation == "mma" and modifiers & FLOATS:
+        return "rounds as the GPU likes"
     return None
 
 

@@ -10,6 +10,7 @@ import pytest
 faults = runpy.run_path(str(Path(__file__).resolve().parents[2] / "scripts/check_ptx.py"))["faults"]
 
 INTEGER_MMA = "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%r1}, {%r2}, {%r3}, {%r4};"
+FLOAT_MMA = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%f1}, {%r2}, {%r3}, {%f4};"
 
 
 def check(folder, body="", file="rows", kernel="_Z4normv", spill=0, used=""):
@@ -31,6 +32,7 @@ def check(folder, body="", file="rows", kernel="_Z4normv", spill=0, used=""):
         ("add.f64", "has no rounding mode"),
         ("sub.f32", "has no rounding mode"),
         ("div.full.f32", "has no rounding mode"),
+        (FLOAT_MMA.split()[0], "rounds as the GPU likes"),
     ],
 )
 def test_only_a_native_kernel_may_leave_the_cpus_arithmetic(tmp_path, opcode, fault):

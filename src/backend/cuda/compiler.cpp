@@ -1,7 +1,6 @@
 #include "backend/cuda/compiler.h"
 
 #include <algorithm>
-#include <typeinfo>
 
 #include "base/error.h"
 
@@ -21,7 +20,7 @@ std::optional<Fused> try_to_fuse(Part& part) {
 
 template <typename Kind>
 Command compile_by_first(const Kind& /*operation*/) {
-  fail(ErrorKind::bad_setting, "CUDA has no kernel for {}", typeid(Kind).name());
+  panic("an operation that no part compiles alone is one that a part always fuses");
 }
 
 template <typename Kind, typename Part, typename... Others>
