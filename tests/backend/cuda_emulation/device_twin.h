@@ -95,11 +95,6 @@ T load_read_only(const void* from, Site site = {}) {
   return *static_cast<const T*>(from);
 }
 
-template <typename T>
-T load_coherent(const void* from, Site site = {}) {
-  return load_read_only<T>(from, site);
-}
-
 inline void prefetch_to_l2(const void* from, Site site = {}) {
   emulation::check_access(from, 1, 1, emulation::Space::global, site);
 }
@@ -137,8 +132,6 @@ template <std::integral T>
 T atomic_or(T* to, T value) {
   return std::exchange(*to, *to | value);
 }
-
-inline void fence_device() {}
 
 inline void sync_block(Site site = {}) {
   emulation::block_barrier(site);

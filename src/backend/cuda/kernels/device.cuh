@@ -77,12 +77,6 @@ QUIRE_DEVICE T load_read_only(const void* from) {
   return __ldg(static_cast<const T*>(from));
 }
 
-/// For global memory that another block of this launch wrote before its `fence_device`.
-template <typename T>
-QUIRE_DEVICE T load_coherent(const void* from) {
-  return __ldcg(static_cast<const T*>(from));
-}
-
 /// Asks L2 for the global memory around an address, and does not wait.
 QUIRE_DEVICE void prefetch_to_l2(const void* from) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
@@ -135,11 +129,6 @@ QUIRE_DEVICE T atomic_max(T* to, T value) {
 template <std::integral T>
 QUIRE_DEVICE T atomic_or(T* to, T value) {
   return atomicOr(to, value);
-}
-
-/// Other blocks see this thread's earlier writes before its later ones.
-QUIRE_DEVICE void fence_device() {
-  __threadfence();
 }
 
 // Every thread of the block comes to the same barrier, and every lane of the warp to the same call of the others.
