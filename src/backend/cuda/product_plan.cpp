@@ -8,12 +8,18 @@ namespace {
 /// From so many on, the large tile's lighter traffic outweighs the multiprocessors that it may leave idle.
 constexpr int kManyTokens = 192;
 
+/// An indexer's choice magnifies any rounding in the layers before it, so such a model keeps fp32 activations.
+Numerics product_numerics(const CompileContext& context) {
+  const auto chooses = [](const Operation& operation) { return std::holds_alternative<op::ChooseRows>(operation); };
+  return std::ranges::any_of(context.program.operations, chooses) ? Numerics::portable : context.numerics;
+}
+
 }  // namespace
 
 ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
     : of_(matrices.of),
       heads_(of_ == Of::heads ? static_cast<int>(matrices.weights.size()) : 1),
-      numerics_(context.numerics),
+      numerics_(product_numerics(context)),
       multiprocessors_(context.device.multiprocessors) {
   Weights& weights = context.weights;
   for (const std::vector<MatrixId>* list : {&matrices.weights, &matrices.gates}) {
