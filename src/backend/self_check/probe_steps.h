@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/self_check/probes.h"
+
+namespace quire::probing {
+
+/// One step's logits.
+struct ProbeReading {
+  int rows = 0;
+  std::vector<float> values;  ///< [rows][padded_width(columns)]
+};
+
+/// Loads and prepares a new backend, and runs steps of many tokens, of a few and of one.
+std::vector<ProbeReading> run_probes(const ProbeProgram& probes, Backend& backend);
+
+/// Ends the latest step, and waits for it.
+StepResult finish_step(Backend& backend, const SampleBatch& batch);
+
+}  // namespace quire::probing

@@ -1,0 +1,25 @@
+#include "backend/weight_catalog.h"
+
+#include <algorithm>
+
+#include "backend/cpu/cpu_backend.h"
+
+namespace quire {
+
+MatrixId WeightCatalog::add_matrix(const MatrixSource& source) {
+  const PackedMatrix shape = PackedMatrix::shaped_for(source);
+  Matrix& matrix = matrices_.emplace_back(Matrix{{}, shape.rows, shape.columns, !source.bias.empty()});
+  for (const PackedMatrix::Band& band : shape.bands) {
+    if (std::ranges::count(matrix.forms, band.form) == 0) matrix.forms.push_back(band.form);
+  }
+  bytes_ += cpu_matrix_bytes(source);
+  return MatrixId(static_cast<int>(matrices_.size()) - 1);
+}
+
+VectorId WeightCatalog::add_vector(const std::vector<float>& values) {
+  vectors_.push_back(values);
+  bytes_ += values.size() * sizeof(float);
+  return VectorId(static_cast<int>(vectors_.size()) - 1);
+}
+
+}  // namespace quire

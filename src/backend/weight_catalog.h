@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/packing.h"
+
+namespace quire {
+
+/// Stands in for a backend, to learn a model's shape before any weight is loaded. It reads no matrix.
+class WeightCatalog final : public WeightSink {
+ public:
+  struct Matrix {
+    std::vector<PackedForm> forms;  ///< Of its bands, each once.
+    int rows = 0;
+    int columns = 0;
+    bool has_bias = false;
+  };
+
+  MatrixId add_matrix(const MatrixSource& source) override;
+  VectorId add_vector(const std::vector<float>& values) override;
+
+  /// As the CPU would keep them.
+  std::size_t weight_bytes() const override { return bytes_; }
+
+  const Matrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
+  const std::vector<float>& vector(VectorId id) const { return vectors_[id.value()]; }
+
+ private:
+  std::vector<Matrix> matrices_;
+  std::vector<std::vector<float>> vectors_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace quire
