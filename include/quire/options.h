@@ -12,10 +12,17 @@ enum class Quantize { as_stored, q8_0, q4_0, q4 };
 enum class Speculate { off, lookup };
 
 struct DeviceChoice {
-  enum class Kind { cpu, vulkan };
+  /// `automatic` takes a CUDA GPU that passes its self-check and can run the model, or else the CPU.
+  enum class Kind { cpu, vulkan, cuda, automatic };
 
   Kind kind = Kind::cpu;
-  std::optional<int> number;  ///< Of a Vulkan device; by default the best.
+  std::optional<int> number;  ///< Of a CUDA or Vulkan device; by default the best.
+};
+
+/// Under both, a reply is the same in any batch. They differ only in attention and in products with float weights.
+enum class Numerics {
+  portable,  ///< The CPU's bits, on the CPU and on CUDA.
+  native,    ///< The device's fastest units, whose bits are those of that kind of device.
 };
 
 /// Where state is kept beyond the process, and which workers it is exchanged with.
@@ -54,6 +61,8 @@ struct EngineOptions {
 
   std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of images.
   bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.
+
+  std::optional<Numerics> numerics;  ///< By default portable on the CPU, and native on a GPU.
 };
 
 }  // namespace quire

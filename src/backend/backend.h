@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backend/capacity.h"
@@ -15,6 +16,9 @@
 #include "spec/weight_format.h"
 
 namespace quire {
+
+/// The `Backend::numerics` of the CPU, and of any device that gives its bits.
+inline constexpr std::string_view kPortableNumerics = "cpu 1";
 
 /// The first bytes of a block.
 struct BlockBytes {

@@ -7,7 +7,6 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/load.h"
-#include "engine/setup/devices.h"
 
 namespace quire::cli {
 namespace {
@@ -35,8 +34,18 @@ std::vector<EngineRequest> make_requests(const Workload& workload, int vocabular
   return requests;
 }
 
-float tokens_per_second(Engine& engine, const Workload& workload) {
+struct Speed {
+  float tokens_per_second = 0;
+  std::optional<float> idle_share;  ///< Of the time, in which the GPU ran no step.
+};
+
+std::optional<double> busy_seconds(const Engine& engine) {
+  return engine.stats().device.value_or(DeviceUsage()).busy_seconds;
+}
+
+Speed measure_speed(Engine& engine, const Workload& workload) {
   std::vector<EngineRequest> requests = make_requests(workload, engine.info().vocabulary_size);
+  const std::optional<double> busy_before = busy_seconds(engine);
   const Duration start = system_clock().elapsed();
   // Read in turn, since a stream that is left unread is stalled.
   for (std::vector<Stream> open = engine.submit(std::move(requests)); !open.empty();) {
@@ -47,7 +56,18 @@ float tokens_per_second(Engine& engine, const Workload& workload) {
     }
     open = std::move(still_open);
   }
-  return static_cast<float>(workload.computed_tokens() / to_seconds(system_clock().elapsed() - start));
+  const double seconds = to_seconds(system_clock().elapsed() - start);
+  Speed speed{static_cast<float>(workload.computed_tokens() / seconds)};
+  if (busy_before) speed.idle_share = std::max(1 - (*busy_seconds(engine) - *busy_before) / seconds, 0.0);
+  return speed;
+}
+
+Speed best_speed(Engine& engine, const Workload& workload, int runs) {
+  Speed best;
+  for (int run = 0; run < runs; ++run) {
+    best = std::ranges::max(best, measure_speed(engine, workload), {}, &Speed::tokens_per_second);
+  }
+  return best;
 }
 
 }  // namespace
@@ -55,11 +75,8 @@ float tokens_per_second(Engine& engine, const Workload& workload) {
 void bench(BenchSettings settings) {
   settings.engine.prefix_cache = false;        // Or every run after the first would measure the cache.
   settings.engine.speculate = Speculate::off;  // Replies to random tokens repeat themselves.
-  const std::filesystem::path path = fetch(settings);
-  const DeviceChoice& device = settings.engine.device;
-  const double bandwidth = device.kind == DeviceChoice::Kind::vulkan ? measure_vulkan_bandwidth({device.number}) : 0;
-  Engine engine(path, settings.engine);
-  const EngineInfo& info = engine.info();
+  auto engine = std::make_unique<Engine>(fetch(settings), settings.engine);
+  const EngineInfo info = engine->info();
   describe(settings, info);
   if (std::max(settings.prompt_tokens, settings.reply_tokens) >= info.max_context) {
     fail(ErrorKind::bad_setting, "--prompt-tokens ({}) and --reply-tokens ({}) must be below the context of {} tokens",
@@ -69,26 +86,30 @@ void bench(BenchSettings settings) {
   const std::array workloads{Workload{"prefill", 1, settings.prompt_tokens, 1},
                              Workload{"decode", 1, 1, settings.reply_tokens},
                              Workload{"batched_decode", settings.streams, 1, settings.reply_tokens}};
-  tokens_per_second(engine, {"warm-up", 1, 1, 1});
+  measure_speed(*engine, {"warm-up", 1, 1, 1});
   JsonWriter results;
   results.member("model", settings.name).member("weights", info.weight_format).member("device", info.device);
+  results.member("numerics", name_of(info.placement.numerics));
   if (!settings.json) fmt::print("{:<16}{:>8}{:>8}{:>12}\n", "work", "streams", "tokens", "tokens/s");
-  float decode_rate = 0;
+  Speed decode;
   for (const Workload& workload : workloads) {
-    float best = 0;
-    for (int run = 0; run < settings.runs; ++run) best = std::max(best, tokens_per_second(engine, workload));
-    if (workload.name == "decode") decode_rate = best;
+    const Speed best = best_speed(*engine, workload, settings.runs);
+    if (workload.name == "decode") decode = best;
     results.key(workload.name).object([&] {
       results.member("streams", workload.streams).member("tokens", workload.computed_tokens());
-      results.member("tokens_per_second", best);
+      results.member("tokens_per_second", best.tokens_per_second);
+      if (best.idle_share) results.member("idle_share", *best.idle_share);
     });
     if (settings.json) continue;
-    fmt::print("{:<16}{:>8}{:>8}{:>12.1f}\n", workload.name, workload.streams, workload.computed_tokens(), best);
+    fmt::print("{:<16}{:>8}{:>8}{:>12.1f}\n", workload.name, workload.streams, workload.computed_tokens(),
+               best.tokens_per_second);
   }
-  if (const std::optional<DeviceUsage> usage = engine.stats().device) {
+  if (const std::optional<DeviceUsage> usage = engine->stats().device) {
+    engine.reset();  // Its cache leaves no room to measure in.
+    const double bandwidth = measure_bandwidth(info.placement.device);
     // A token also reads the keys and values before it: on average, those of half the reply.
     const std::uint64_t token_bytes = usage->token_weight_bytes + (info.bytes_per_token * settings.reply_tokens / 2);
-    const double reached = decode_rate * static_cast<double>(token_bytes);
+    const double reached = decode.tokens_per_second * static_cast<double>(token_bytes);
     results.key("bandwidth").object([&] {
       results.member("bytes_per_second", std::llround(bandwidth))
           .member("decode_bytes_per_second", std::llround(reached));
@@ -98,6 +119,9 @@ void bench(BenchSettings settings) {
       fmt::print("decoding reads {:.3g} GB/s: {:.0f}% of the device's measured bandwidth of {:.3g} GB/s\n",
                  reached / 1e9, 100 * reached / bandwidth, bandwidth / 1e9);
     }
+  }
+  if (decode.idle_share && !settings.json) {
+    fmt::print("the GPU is idle between decode steps for {:.1f}% of the time\n", 100 * *decode.idle_share);
   }
   if (settings.json) fmt::print("{{{}}}\n", results.text());
 }

@@ -55,14 +55,15 @@ void pull(const ModelSettings& model) {
 
 void list_devices() {
   fmt::print("{:<10}{} usable cores, {} free\n", "cpu", usable_cores(), format_size(available_memory()));
-  try {
-    int number = 0;
-    for (const VulkanDevice& device : list_vulkan_devices()) {
-      fmt::print("vulkan:{:<3}{}, {}, {}{}\n", number++, device.name, device.kind, format_size(device.memory_bytes),
-                 device.lacks.empty() ? "" : "; it cannot be used, as it lacks " + device.lacks);
+  for (const DeviceChoice::Kind kind : {DeviceChoice::Kind::cuda, DeviceChoice::Kind::vulkan}) {
+    try {
+      for (const Gpu& gpu : list_gpus(kind)) {
+        fmt::print("{:<10}{}, {}, {}{}\n", name_of(gpu.choice), gpu.name, gpu.kind, format_size(gpu.memory_bytes),
+                   gpu.lacks.empty() ? "" : "; it cannot be used, as it lacks " + gpu.lacks);
+      }
+    } catch (const Error& error) {
+      log::info("{}", error.what());
     }
-  } catch (const Error& error) {
-    log::info("{}", error.what());
   }
 }
 
@@ -74,9 +75,16 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
             options.kv_bits, options.prefix_cache ? "" : ", no prefix reuse");
   log::info("context: {} tokens, for up to {} sequences at once", info.max_context, info.max_num_seqs);
   if (options.device.kind == DeviceChoice::Kind::cpu) {
-    for (const auto& [number, gpu] : usable_gpus()) {
-      log::info("{} ({}) is left idle; --device vulkan:{} uses it", gpu.name, format_size(gpu.memory_bytes), number);
+    for (const Gpu& gpu : usable_gpus()) {
+      log::info("{} ({}) is left idle; --device {} uses it", gpu.name, format_size(gpu.memory_bytes),
+                name_of(gpu.choice));
     }
+  }
+  if (info.placement.device.kind == DeviceChoice::Kind::cuda) {
+    log::warning(
+        "the CUDA backend has run only in emulation, never on a real GPU; this device passed its self-check, and "
+        "`quire "
+        "verify` checks more");
   }
   const TierOptions& tiers = options.tiers;
   if (!options.prefix_cache && (tiers.cache_dir || tiers.cache_store)) {

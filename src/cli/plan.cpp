@@ -16,6 +16,7 @@ bool fits_here(const MemoryPlan& plan) {
 void print_json(const ModelSettings& model, const MemoryPlan& plan) {
   JsonWriter json;
   json.member("model", model.name).member("family", plan.family).member("weights", plan.weight_format);
+  json.member("device", name_of(plan.placement.device)).member("numerics", name_of(plan.placement.numerics));
   json.member("weight_bytes", plan.weight_bytes).member("kv_bits", model.engine.kv_bits);
   json.member("bytes_per_token", plan.bytes_per_token).member("lasting_bytes_per_token", plan.lasting_bytes_per_token);
   json.member("window_bytes", plan.window_bytes).member("state_bytes", plan.state_bytes);
@@ -63,6 +64,8 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
     print_line("", fmt::format("too small to start with --max-context {}, which needs --cache-memory {}KiB",
                                *options.max_context, divide_up<std::size_t>(plan.least_cache_bytes, 1024)));
   }
+  print_line("device",
+             fmt::format("{}, with {} numerics", name_of(plan.placement.device), name_of(plan.placement.numerics)));
   print_line("this machine", fmt::format("{} free, which is {}", format_size(plan.free_bytes),
                                          fits_here(plan) ? "enough" : "too little"));
   if (!fits_here(plan) && !options.cache_memory) print_line("", "to plan for another, give its --cache-memory");

@@ -107,6 +107,7 @@ class Verifier {
     plain_.tiers = {};
     Engine engine(path_, plain_);
     describe(model, engine.info());
+    plain_.device = engine.info().placement.device;  // So that `auto` chooses once.
     requests_ = make_trials(engine);
     cold_ = run_in_turn(engine, requests_);
     cold_steps_ = engine.stats().steps;

@@ -1,31 +1,18 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/log.h"
-#include "base/units.h"
 #include "engine/engine_thread.h"
-#include "engine/setup/devices.h"
 #include "engine/setup/stored_model.h"
 #include "engine/validate.h"
 #include "sampling/ngram_proposer.h"
 
 namespace quire {
 namespace {
-
-Room room_beside(std::size_t weights, const Backend& backend) {
-  const Room room = Room::on(backend);
-  if (weights <= room.bytes) return room.less(weights);
-  const std::string shortfall =
-      fmt::format("the weights take {}, but only {} of {} is free; --quantize q8_0 or q4 makes them smaller",
-                  format_size(weights), format_size(room.bytes), room.name());
-  // The host can page, and a device cannot.
-  if (room.on_device) fail(ErrorKind::bad_setting, "{}, or use --device cpu", shortfall);
-  log::warning("{}", shortfall);
-  return room.less(weights);
-}
 
 std::vector<TokenId> within(int vocabulary, std::vector<TokenId> tokens) {
   std::erase_if(tokens, [&](TokenId token) { return token < 0 || token >= vocabulary; });
@@ -67,10 +54,12 @@ struct ModelIdentity {
   /// Its own, and those of the same weights under the settings that can be listed.
   std::vector<Digest> related_digests() const {
     std::vector<Digest> digests;
-    for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
-      for (const int bits : {16, 8, 4}) {
-        for (const KvBound other_bound : {bound, KvBound()}) {
-          digests.push_back(ModelIdentity{weights, numerics, other, bits, other_bound}.digest());
+    for (const std::string& other_numerics : std::set{numerics, std::string(kPortableNumerics)}) {
+      for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
+        for (const int bits : {16, 8, 4}) {
+          for (const KvBound other_bound : {bound, KvBound()}) {
+            digests.push_back(ModelIdentity{weights, other_numerics, other, bits, other_bound}.digest());
+          }
         }
       }
     }
@@ -89,6 +78,10 @@ struct Engine::Parts {
   std::vector<Digest> related_models;
   std::optional<ThreadPool> workers;
   std::optional<EngineThread> thread;
+
+  /// Loads the weights onto a backend that is known to have room for them, and starts the thread.
+  void start(const StoredModel& stored, std::unique_ptr<Backend> backend, Settings settings,
+             const EngineOptions& options);
 };
 
 void Engine::check_supported(const Config& config) {
@@ -100,47 +93,56 @@ void Engine::check_supported(const gguf::Files& files) {
   Tokenizer::from_gguf(files.metadata());
 }
 
-Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
-  // Everything that can be refused is, before the slow part: loading the weights.
-  const StoredModel stored = StoredModel::open(path, options);
-  const Model& model = stored.model();
-  Settings settings = settle(options, model);
-  ThreadPool& threads = parts_->workers.emplace(settings.threads);
-  std::unique_ptr<Backend> backend = make_backend(options.device, threads);
-  settle_pool(settings, options, room_beside(stored.count(settings.load).bytes, *backend));
-  parts_->tokenizer = Tokenizer::load(path);
-  GenerationConfig generation = read_generation(path, *parts_->tokenizer, model.vocabulary);
-
+void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> backend, Settings settings,
+                          const EngineOptions& options) {
   LoadedModel loaded = stored.load(*backend, settings.load);
   if (!loaded.unused.empty()) {
     log::warning(
         "the model does not use {} of its tensors, such as {}; check that config.json belongs to these weights",
         loaded.unused.size(), loaded.unused.front());
   }
-  parts_->info = {.family = model.family,
-                  .weight_format = std::string(name_of(loaded.format)),
-                  .device = backend->describe(),
-                  .vocabulary_size = model.vocabulary,
-                  .max_context = settings.max_context,
-                  .max_num_seqs = settings.limits.sequences,
-                  .speculates = options.speculate == Speculate::lookup,
-                  .weight_bytes = backend->weight_bytes(),
-                  .cache_bytes = settings.pool_blocks * settings.layout.block_bytes,
-                  .bytes_per_token = settings.layout.bytes_per_token(),
-                  .generation = std::move(generation),
-                  .vision = loaded.vision};
-  parts_->kept_tokens = settings.load.bound.size;
-  settings.vision = loaded.vision;
-  settings.suppressed = suppressed_by(parts_->info.generation, model.vocabulary);
+  info.device = backend->describe();
+  info.max_context = settings.max_context;
+  info.weight_bytes = backend->weight_bytes();
+  info.cache_bytes = settings.pool_blocks * settings.layout.block_bytes;
+  info.vision = settings.vision = loaded.vision;
+  settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
   if (TierSet::is_wanted(options)) {
-    const ModelIdentity identity{stored.digest(threads), std::string(backend->numerics()), options.quantize,
-                                 options.kv_bits, settings.load.bound};
-    parts_->model = settings.digest = identity.digest();
-    parts_->related_models = identity.related_digests();
+    const ModelIdentity identity{stored.digest(*workers), backend->numerics(), options.quantize, options.kv_bits,
+                                 settings.load.bound};
+    model = settings.digest = identity.digest();
+    related_models = identity.related_digests();
   }
+  thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers);
+}
+
+Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
+  // Everything that can be refused is, before the slow part: loading the weights.
+  const StoredModel stored = StoredModel::open(path, options);
+  const Model& model = stored.model();
+  const Settings settings = settle(options, model);
+  const WeightCount weights = stored.count(settings.load);
+  const Tokenizer& tokenizer = parts_->tokenizer.emplace(Tokenizer::load(path));
+  parts_->info = {.family = model.family,
+                  .weight_format = std::string(name_of(weights.format)),
+                  .vocabulary_size = model.vocabulary,
+                  .max_num_seqs = settings.limits.sequences,
+                  .speculates = options.speculate == Speculate::lookup,
+                  .bytes_per_token = settings.layout.bytes_per_token(),
+                  .generation = read_generation(path, tokenizer, model.vocabulary)};
+  parts_->kept_tokens = settings.load.bound.size;
   parts_->hands_over = !options.tiers.peer_key.empty();
-  parts_->thread.emplace(std::move(backend), std::move(loaded), settings, options, threads);
+
+  ThreadPool& threads = parts_->workers.emplace(settings.threads);
+  place(options, [&](const Placement& placement) {
+    std::unique_ptr<Backend> backend =
+        open_backend(placement, {weights.program, weights.catalog, settings.layout}, threads);
+    Settings placed = settings;
+    settle_pool(placed, options, Room::on(*backend).beside(weights.bytes));
+    parts_->info.placement = placement;
+    parts_->start(stored, std::move(backend), std::move(placed), options);
+  });
 }
 
 Engine::~Engine() = default;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/engine_request.h"
+#include "engine/setup/devices.h"
 #include "engine/stats.h"
 #include "engine/stream.h"
 #include "formats/config.h"
@@ -29,7 +30,8 @@ struct EngineInfo {
   std::string family;         ///< config.json's `model_type`.
   std::string weight_format;  ///< Such as "bf16" or "q8_0".
   std::string device;         ///< Such as "cpu (avx2, 8 threads)".
-  int vocabulary_size = 0;    ///< Rows of the output matrix; token ids are below it.
+  Placement placement;
+  int vocabulary_size = 0;  ///< Rows of the output matrix; token ids are below it.
   int max_context = 0;
   int max_num_seqs = 0;
   bool speculates = false;
@@ -50,8 +52,8 @@ enum class HandoverQuery { find, read, release };
 
 /// A loaded model and the thread that runs it. Every member may be called from any thread.
 ///
-/// A reply's tokens and logprobs depend only on the model, `device`, `quantize`, `kv_bits`, `max_kv_size`, `keep` and
-/// the request: never on other requests, the cache's content, threads, step sizes or speculation.
+/// A reply's tokens and logprobs depend only on the model, `device`, `numerics`, `quantize`, `kv_bits`, `max_kv_size`,
+/// `keep` and the request: never on other requests, the cache's content, threads, step sizes or speculation.
 class Engine {
  public:
   /// Both throw Error(bad_file) unless Quire can run the model that a config.json, or GGUF headers, describe.

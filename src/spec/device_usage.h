@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace quire {
 
@@ -16,6 +17,8 @@ struct DeviceUsage {
   std::uint64_t step_upload_bytes = 0;  ///< Beside their rotary rows.
   std::uint64_t rotary_upload_bytes = 0;
   std::uint64_t step_readback_bytes = 0;
+
+  std::optional<double> busy_seconds;  ///< Of all forward passes and sampling so far, on a device that times both.
 };
 
 }  // namespace quire

@@ -106,6 +106,7 @@ struct StepTiming {
   Duration total{};      ///< Of the forward pass, without any wait for the step before it.
   Duration attention{};  ///< The part that grows with the number of keys.
   Duration encoder{};    ///< The part that the encoder's piece took.
+  Duration sampler{};    ///< After the forward pass, on a device that times it.
 };
 
 struct StepResult {

@@ -48,7 +48,7 @@ class CpuBackend final : public Backend {
     return fmt::format("cpu ({}, {} thread{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s");
   }
 
-  std::string numerics() const override { return "cpu 1"; }
+  std::string numerics() const override { return std::string(kPortableNumerics); }
 
   MatrixId add_matrix(const MatrixSource& source) override {
     PackedMatrix& packed = matrices_.emplace_back(PackedMatrix::shaped_for(source));

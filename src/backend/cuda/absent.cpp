@@ -7,7 +7,8 @@ namespace quire {
 namespace {
 
 [[noreturn]] void fail_without_cuda() {
-  fail(ErrorKind::bad_setting, "this build of Quire has no CUDA; build it with CUDA=1, or use another --device");
+  fail(ErrorKind::bad_setting,
+       "this build of Quire has no CUDA; install nvcc and run `make build CUDA=1`, or use --device cpu or vulkan");
 }
 
 }  // namespace
@@ -17,6 +18,10 @@ std::vector<CudaDevice> list_cuda_devices() {
 }
 
 std::unique_ptr<Backend> make_cuda_backend(ThreadPool& /*threads*/, const CudaOptions& /*options*/) {
+  fail_without_cuda();
+}
+
+double measure_cuda_bandwidth(const CudaOptions& /*options*/) {
   fail_without_cuda();
 }
 

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/recording.h"
 #include "backend/cuda/weights.h"
-#include "backend/numerics.h"
+#include "quire/options.h"
 
 namespace quire::cuda {
 

@@ -44,16 +44,21 @@ class CudaBackend final : public Backend {
 
   ~CudaBackend() override { device_.drain(); }
 
-  std::string describe() const override { return fmt::format("cuda ({})", device_.facts().name); }
+  std::string describe() const override {
+    return fmt::format("cuda ({}, {} numerics)", device_.facts().name,
+                       numerics_ == Numerics::portable ? "portable" : "native");
+  }
 
   /// Tensor cores differ from one generation to the next in how they round.
   std::string numerics() const override {
-    return numerics_ == Numerics::portable ? "cpu 1" : fmt::format("cuda 1 sm_{}", device_.facts().capability);
+    return numerics_ == Numerics::portable ? std::string(kPortableNumerics)
+                                           : fmt::format("cuda 1 sm_{}", device_.facts().capability);
   }
 
   std::optional<DeviceUsage> device_usage() const override {
     DeviceUsage usage = device_.usage();
     if (compiled_) usage.token_weight_bytes = compiled_->token_weight_bytes;
+    usage.busy_seconds = busy_seconds_;
     return usage;
   }
 
@@ -96,7 +101,7 @@ class CudaBackend final : public Backend {
     inputs_->allocate(workspace_->last_tokens());
     sampler_ = std::make_unique<Sampler>(device_, staging_, workspace_->whole(program_.logits),
                                          workspace_->last_tokens(), capacity, suppressed);
-    const std::size_t laps = 2 + std::ranges::count_if(compiled_->rows, &CompiledCommand::attends);
+    const std::size_t laps = 3 + std::ranges::count_if(compiled_->rows, &CompiledCommand::attends);
     for (int place = 0; place < StepTurns::kInFlight; ++place) {
       in_flight_.push_back({{device_, laps}, device_.create_event()});
     }
@@ -121,9 +126,9 @@ class CudaBackend final : public Backend {
   }
 
   void sample(const SampleBatch& batch) override {
-    const StepInFlight& own = in_flight_[turns_.sample()];
+    StepInFlight& own = in_flight_[turns_.sample()];
     device_.bind();
-    sampler_->sample(batch);
+    own.stopwatch.time(&StepTiming::sampler, [&] { sampler_->sample(batch); });
     device_.record(own.done, device_.steps());
   }
 
@@ -137,6 +142,7 @@ class CudaBackend final : public Backend {
     turns_.retire();
     StepTiming timing = own.stopwatch.read();
     timing.attention += std::chrono::duration_cast<Duration>(timing.total * own.attention_share);
+    busy_seconds_ += to_seconds(timing.total + timing.sampler);
     return StepResult{sampler_->results(), timing};
   }
 
@@ -231,6 +237,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Sampler> sampler_;
   GraphCache graphs_;
   std::vector<StepInFlight> in_flight_;
+  std::atomic<double> busy_seconds_ = 0;
   Rows logits_;  ///< Of the latest forward pass.
 };
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/numerics.h"
 #include "base/thread_pool.h"
+#include "quire/options.h"
 
 namespace quire {
 
@@ -32,5 +32,8 @@ struct CudaOptions {
 
 /// The threads pack the weights, and must outlive the backend. Throws Error(bad_setting), naming the way out.
 std::unique_ptr<Backend> make_cuda_backend(ThreadPool& threads, const CudaOptions& options = {});
+
+/// The bytes a second that a kernel which does nothing else reads from the device's memory.
+double measure_cuda_bandwidth(const CudaOptions& options);
 
 }  // namespace quire

@@ -28,7 +28,7 @@ void require_at_start(Status status) {
   if (status.code == Status::no_device) cause = "there is no NVIDIA GPU; check CUDA_VISIBLE_DEVICES";
   if (status.code == Status::no_kernel_image) cause = "this build has no code for the GPU; build it on this machine";
   if (status.code == Status::out_of_memory) cause = "the GPU's memory is full; stop what else uses it";
-  fail(ErrorKind::bad_setting, "CUDA cannot start: {}, or use another --device", cause);
+  fail(ErrorKind::bad_setting, "CUDA cannot start: {}, or use --device cpu or vulkan", cause);
 }
 
 DeviceFacts facts_of_device(int index) {

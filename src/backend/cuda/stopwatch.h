@@ -6,7 +6,7 @@
 
 namespace quire::cuda {
 
-/// Times parts of one forward pass by events on the steps' stream.
+/// Times parts of one step by events on the steps' stream.
 class Stopwatch {
  public:
   Stopwatch(Device& device, std::size_t most_laps) : device_(device) {
@@ -27,7 +27,7 @@ class Stopwatch {
     device_.record(lap.stop, device_.steps());
   }
 
-  /// Once the pass is over.
+  /// Once the step is over.
   StepTiming read() const {
     StepTiming timing;
     for (const Lap& lap : std::span(laps_).first(used_)) timing.*lap.part += device_.elapsed(lap.start, lap.stop);

@@ -51,12 +51,20 @@ void add_tier_flags(CLI::App& command, TierOptions& options) {
 }
 
 DeviceChoice parse_device(const std::string& flag, const std::string& value) {
-  constexpr std::string_view kNumbered = "vulkan:";
+  using enum DeviceChoice::Kind;
   const std::string name = CLI::detail::to_lower(value);
-  if (name == "cpu") return {};
-  if (name == "vulkan") return {DeviceChoice::Kind::vulkan};
-  if (!name.starts_with(kNumbered)) Flags::refuse(flag, value, "cpu, vulkan or vulkan:N");
-  return {DeviceChoice::Kind::vulkan, Flags::parse_number(flag + " vulkan:N", name.substr(kNumbered.size()), 0, 63)};
+  if (name.find(',') != std::string::npos) {
+    fail(ErrorKind::bad_setting, "{} is '{}', but a model cannot yet run on several devices; name one", flag, value);
+  }
+  for (const DeviceChoice::Kind kind : {automatic, cpu, cuda, vulkan}) {
+    const std::string kind_name = name_of(DeviceChoice{kind});
+    if (name == kind_name) return {kind};
+    if ((kind == cuda || kind == vulkan) && name.starts_with(kind_name + ':')) {
+      return {kind,
+              Flags::parse_number(fmt::format("{} {}:N", flag, kind_name), name.substr(kind_name.size() + 1), 0, 63)};
+    }
+  }
+  Flags::refuse(flag, value, "auto, cpu, cuda, cuda:N, vulkan or vulkan:N");
 }
 
 }  // namespace
@@ -82,9 +90,12 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   Flags flags(command, "Engine");
   flags.number("--threads", options.threads, 1, 1024, "Threads that run the model [the usable cores]");
   flags.add(
-      "--device", "cpu|vulkan|vulkan:N", "Where the model runs; vulkan takes the best GPU [cpu]",
+      "--device", "auto|cpu|cuda|cuda:N|vulkan|vulkan:N",
+      "Where the model runs; auto takes a CUDA GPU that works, or the CPU [cpu]",
       [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
   add_device_list(command)->group("Engine");
+  flags.choice("--numerics", {"portable", "native"}, "portable gives the CPU's bits on CUDA too [native on a GPU]",
+               [&options](std::size_t index) { options.numerics = static_cast<Numerics>(index); });
   flags.choice("--quantize", {"q8_0", "q4", "q4_0"},
                "Quantise the weights while loading; q4 loses far less than q4_0 [as stored]",
                [&options](std::size_t index) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/setup/devices.h"
 #include "engine/setup/settings.h"
 #include "engine/setup/stored_model.h"
 
@@ -35,13 +34,22 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options) {
   const Settings settings = settle(options, stored.model());
   const KvLayout& layout = settings.layout;
   const WeightCount weights = stored.count(settings.load);
-  ThreadPool threads(1);
-  const Room room = Room::on(*make_backend(options.device, threads));
+  ThreadPool threads(settings.threads);
+  Placement chosen;
+  Room room;
+  place(options, [&](const Placement& placement) {
+    chosen = placement;
+    room = Room::on(*open_backend(placement, {weights.program, weights.catalog, layout}, threads));
+    if (options.device.kind != DeviceChoice::Kind::automatic || !room.on_device) return;
+    Settings tried = settings;
+    settle_pool(tried, options, room.beside(weights.bytes));
+  });
   const std::size_t pool_blocks =
       count_blocks(layout, options.cache_memory.value_or(room.less(weights.bytes).default_pool_bytes()));
 
   MemoryPlan plan{.family = stored.model().family,
                   .weight_format = std::string(name_of(weights.format)),
+                  .placement = chosen,
                   .weight_bytes = weights.bytes,
                   .free_bytes = room.bytes,
                   .cache_bytes = pool_blocks * layout.block_bytes,

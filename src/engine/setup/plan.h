@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/setup/devices.h"
 #include "formats/hub.h"
 #include "quire/options.h"
 
@@ -20,8 +21,9 @@ struct MemoryPlan {
 
   std::string family;
   std::string weight_format;
+  Placement placement;
   std::size_t weight_bytes = 0;
-  std::size_t free_bytes = 0;   ///< Of this machine, before the weights.
+  std::size_t free_bytes = 0;   ///< Of the device, before the weights.
   std::size_t cache_bytes = 0;  ///< --cache-memory even if this machine lacks it, or else what an engine would take.
   std::size_t least_cache_bytes = 0;  ///< That serve the longest sequence that the options ask for.
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "kv_transfer/tier_set.h"
@@ -116,6 +117,17 @@ void settle_pool(Settings& settings, const EngineOptions& options, const Room& r
 Room Room::on(const Backend& backend) {
   const std::optional<std::size_t> on_device = backend.free_device_bytes();
   return {on_device ? *on_device : available_memory(), on_device.has_value()};
+}
+
+Room Room::beside(std::size_t weights) const {
+  if (weights <= bytes) return less(weights);
+  const std::string shortfall =
+      fmt::format("the weights take {}, but only {} of {} is free; --quantize q8_0 or q4 makes them smaller",
+                  format_size(weights), format_size(bytes), name());
+  // The host can page, and a device cannot.
+  if (on_device) fail(ErrorKind::bad_setting, "{}, or use --device cpu", shortfall);
+  log::warning("{}", shortfall);
+  return less(weights);
 }
 
 /// Other programs need the host's memory, and only a step's buffers need the device's.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/log.h"
 #include "formats/generation_config.h"
 #include "formats/gguf/names.h"
@@ -20,24 +19,6 @@ namespace fs = std::filesystem;
 
 /// Tensors are hashed in pieces, so that all threads can share the work. Stored keys depend on this size.
 constexpr std::size_t kHashedPieceBytes = std::size_t{256} << 10;
-
-class WeightCounter final : public WeightSink {
- public:
-  MatrixId add_matrix(const MatrixSource& source) override {
-    bytes_ += cpu_matrix_bytes(source);
-    return {};
-  }
-
-  VectorId add_vector(const std::vector<float>& values) override {
-    bytes_ += values.size() * sizeof(float);
-    return {};
-  }
-
-  std::size_t weight_bytes() const override { return bytes_; }
-
- private:
-  std::size_t bytes_ = 0;
-};
 
 void refuse_mmproj(const fs::path& path, const EngineOptions& options) {
   if (!options.mmproj) return;
@@ -127,11 +108,11 @@ StoredModel StoredModel::from_outline(const Outline& outline, const EngineOption
 }
 
 WeightCount StoredModel::count(const LoadOptions& options) const {
-  WeightCounter counter;
   LoadOptions counting = options;
   counting.counts_only = true;
-  const WeightFormat format = load(counter, counting).format;
-  return {counter.weight_bytes(), format};
+  WeightCatalog catalog;
+  LoadedModel loaded = load(catalog, counting);
+  return {catalog.weight_bytes(), loaded.format, std::move(loaded.program), std::move(catalog)};
 }
 
 Digest StoredModel::digest(ThreadPool& threads) const {

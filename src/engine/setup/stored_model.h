@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "backend/weight_catalog.h"
 #include "base/hash.h"
 #include "base/thread_pool.h"
 #include "formats/hub.h"
@@ -13,10 +14,12 @@
 
 namespace quire {
 
-/// What a model's weights will come to.
+/// What a model's weights will come to, and what will be done with them.
 struct WeightCount {
   std::size_t bytes = 0;
   WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
+  Program program;                          ///< Its ids are the catalog's.
+  WeightCatalog catalog;
 };
 
 /// A model and its tensors, whatever kind of file they lie in. Every failure is an Error(bad_file).
