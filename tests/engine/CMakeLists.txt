@@ -5,7 +5,8 @@ quire_test(engine
   SOURCES exactness_test.cpp images_test.cpp reference_test.cpp requests_test.cpp
           speculation_test.cpp vision_test.cpp
   LIBRARIES quire_engine quire_image quire_dense_model)
-quire_test(vulkan SOURCES in_flight_test.cpp gpu_test.cpp LIBRARIES quire_engine quire_image)
+quire_test(gpu SOURCES cuda_test.cpp gpu_test.cpp in_flight_test.cpp LIBRARIES quire_cuda_tested quire_engine quire_image)
+quire_test(self_check SOURCES self_check_test.cpp LIBRARIES quire_cuda_emulated quire_engine quire_image)
 quire_test(model_files SOURCES gguf_test.cpp plan_test.cpp LIBRARIES quire_engine)
 quire_test(engine_threads SOURCES constraint_test.cpp overlap_test.cpp threads_test.cpp LIBRARIES quire_engine CONCURRENT)
 # It replaces operator new, as the sanitizers do.

@@ -1,88 +1,109 @@
-// The engine on a Vulkan device. Its accuracy is tested beside the CPU's, in reference_test.cpp and vision_test.cpp.
+// The engine on a GPU, under its native numerics. Accuracy is tested in reference_test.cpp, vision_test.cpp and
+// cuda_test.cpp.
 
-#include "support/vulkan.h"
-
-#include <gmock/gmock.h>
-
-#include "engine/images.h"
+#include "engine/gpus.h"
 
 namespace quire::testing {
 namespace {
 
-/// A model, its weights, its KV bits, and whether it is bounded.
-using VulkanCell = std::tuple<const char*, Quantize, int, bool>;
-
-class VulkanExactness : public ::testing::TestWithParam<VulkanCell> {};
-
-TEST_P(VulkanExactness, HoldsInAnyBatchAndChunkColdWarmPreemptedAndFromDisk) {
-  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
-  const auto [name, quantize, bits, bounded] = GetParam();
-  const std::filesystem::path model = tiny_model(name);
-  EngineOptions options{.device = kVulkan, .quantize = quantize, .max_context = 200, .kv_bits = bits};
-  if (bounded) options.max_kv_size = 70;
-  std::vector<EngineRequest> requests;
-  for (const int length : {1, 31, 33, 70, 140})
-    requests.push_back(request_for(random_tokens(length, length), 12, length));
-  requests[1].max_tokens = requests[2].max_tokens = 70;
-  if (const std::optional<Vision> vision = Engine(model, {}).info().vision) {
-    requests.push_back(PromptParts(*vision).text(9, 1).image(random_image(*vision, {64, 48}, 1)).text(5, 2).ask(6));
-  }
-  const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
-  const auto expect_hits = [&](const std::vector<StreamUpdate>& replies, const char* how) {
-    expect_equal(replies, cold, how);
-    for (std::size_t at = 0; at < replies.size(); ++at)
-      EXPECT_EQ(replies[at].cached_tokens, requests[at].prompt.size() - 1) << how;
+/// On an engine that runs just so many sequences: more urgent work arrives with the first token.
+std::vector<StreamUpdate> run_interrupted(Engine& engine, const std::vector<EngineRequest>& requests) {
+  std::optional<Stream> urgent;
+  const auto interrupt = [&] {
+    if (!urgent) urgent = engine.submit({.prompt = {1}, .max_tokens = 1, .priority = -1});
   };
+  std::vector<StreamUpdate> replies;
+  for (Stream& stream : engine.submit(requests, interrupt)) replies.push_back(stream.drain());
+  return replies;
+}
+
+std::size_t prompt_length(const EngineRequest& request) {
+  return request.prompt.size();
+}
+
+class GpuExactness : public GpuCellTest {};
+
+TEST_P(GpuExactness, HoldsInAnyBatchAndChunkColdWarmPreemptedAndFromDisk) {
+  // An emulated GPU is slow, and cuda_test.cpp restores its state from disk.
+  const bool is_long = GetParam().device.kind == kVulkan.kind || long_tests();
+  std::vector<EngineRequest> requests =
+      is_long ? requests_for({1, 31, 33, 70, 140}, 12, 1) : requests_for({1, 30, 67}, 5, 1);
+  if (is_long) requests[1].max_tokens = requests[2].max_tokens = 70;
+  if (!is_long) options_.max_context = std::ranges::max(requests, {}, prompt_length).prompt.size() + 8;
+  const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
 
   const ScratchFolder folder;
+  EngineOptions options = options_;
   options.tiers.cache_dir = folder.path();
+  options.max_num_seqs = requests.size();
   {
-    Engine engine(model, options);
+    Engine engine(model_, options);
     expect_equal(run_together(engine, requests), cold, "batched");
-    expect_hits(run_together(engine, requests), "warm");
+    expect_hits(run_interrupted(engine, requests), requests, cold, "warm and preempted");
+    EXPECT_GT(engine.stats().preemptions, 0);
   }
-  {
-    Engine restarted(model, options);
-    expect_hits(run_together(restarted, requests), "from disk");
+  if (is_long) {
+    Engine restarted(model_, options);
+    expect_hits(run_together(restarted, requests), requests, cold, "from disk");
   }
-  options.tiers = {};
-  options.prefill_step_size = 13;
-  options.cache_memory = smallest_pool(model, options);
-  Engine tight(model, options);
+  options = options_;
+  options.device = {};
+  options_.cache_memory = smallest_pool(model_, options);
+  options_.prefill_step_size = 13;
+  Engine tight(model_, options_);
   expect_equal(run_together(tight, requests), cold, "in small chunks and the smallest pool");
   EXPECT_GT(tight.stats().evicted_bytes, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Kinds, VulkanExactness,
-                         ::testing::Values(VulkanCell{"llama", Quantize::q4_0, 4, true},
-                                           VulkanCell{"gpt_oss_mxfp4", Quantize::as_stored, 8, false},
-                                           VulkanCell{"glm_moe_dsa", Quantize::as_stored, 16, true},
-                                           VulkanCell{"qwen3_5_vision", Quantize::as_stored, 16, false}),
-                         [](const auto& test) { return std::string(std::get<0>(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Vulkan, GpuExactness,
+                         ::testing::Values(GpuCell{"llama", Quantize::q4_0, 4, 70, kVulkan},
+                                           GpuCell{"gpt_oss_mxfp4", Quantize::as_stored, 8, {}, kVulkan},
+                                           GpuCell{"glm_moe_dsa", Quantize::as_stored, 16, 70, kVulkan},
+                                           GpuCell{"qwen3_5_vision", Quantize::as_stored, 16, {}, kVulkan}),
+                         name_of_cell);
+INSTANTIATE_TEST_SUITE_P(CudaSample, GpuExactness, ::testing::ValuesIn(kSampledCudaCells), name_of_cell);
+INSTANTIATE_TEST_SUITE_P(CudaFamilies, GpuExactness, ::testing::ValuesIn(kOtherCudaCells), name_of_cell);
 
-TEST(Vulkan, StepsCreateNoObjectAndTakeNoMemory) {
-  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
-  Engine engine(tiny_model("llama"),
-                {.device = kVulkan, .max_context = 6000, .max_kv_size = 40, .speculate = Speculate::off});
-  const DeviceUsage before = engine.stats().device.value_or(DeviceUsage());
-  const int steps = long_tests() ? 5000 : 500;
-  run(engine, request_for({1}, steps));
-  const DeviceUsage after = engine.stats().device.value_or(DeviceUsage());
-  EXPECT_EQ(engine.stats().steps, steps);
+class GpuEngine : public GpuTest {};
+
+TEST_P(GpuEngine, SteadyStepsCreateNoObjectTakeNoMemoryAndCopyLittle) {
+  Engine engine(tiny_model("llama"), {.device = GetParam(),
+                                      .max_context = 6000,
+                                      .cache_memory = 1 << 20,
+                                      .max_kv_size = 40,
+                                      .speculate = Speculate::off});
+  constexpr int kFirstSteps = 8;  // In which CUDA captures its graphs.
+  run(engine, request_for({1}, kFirstSteps));
+  const EngineStats start = engine.stats();
+  const int steps = long_tests() ? 5000 : GetParam().kind == kVulkan.kind ? 500 : 100;
+  run(engine, request_for({2}, steps));
+  const EngineStats end = engine.stats();
+  const DeviceUsage before = start.device.value_or(DeviceUsage());
+  const DeviceUsage after = end.device.value_or(DeviceUsage());
+
+  EXPECT_EQ(end.steps - start.steps, steps);
+  EXPECT_GT(end.overlapped_steps - start.overlapped_steps, steps * 9 / 10);
   EXPECT_GT(before.objects, 0);
   EXPECT_GT(before.bytes, engine.info().cache_bytes);
   EXPECT_EQ(std::tuple(after.objects, after.created_objects, after.bytes),
             std::tuple(before.objects, before.created_objects, before.bytes));
+  // A row of this model's logits alone would take 1,280 bytes.
+  for (const auto traffic : {&DeviceUsage::step_upload_bytes, &DeviceUsage::step_readback_bytes}) {
+    EXPECT_GT(after.*traffic, before.*traffic);
+    EXPECT_LT((after.*traffic - before.*traffic) / steps, 1024);
+  }
 }
 
-TEST(Vulkan, SharesNoRecordWithTheCpu) {
-  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
+TEST_P(GpuEngine, SharesNoRecordWithTheCpu) {
   const ScratchFolder folder;
-  for (const DeviceChoice& device : {DeviceChoice(), kVulkan}) {
-    Engine engine(tiny_model("llama"), {.device = device, .tiers = {.cache_dir = folder.path()}});
+  for (const DeviceChoice& device : {DeviceChoice(), GetParam()}) {
+    Engine engine(tiny_model("llama"),
+                  {.device = device, .cache_memory = 1 << 20, .tiers = {.cache_dir = folder.path()}});
     EXPECT_EQ(run(engine, request_for(random_tokens(70, 1), 1)).cached_tokens, 0);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Devices, GpuEngine, ::testing::Values(kVulkan, kCuda), name_of_device);
 
 }  // namespace
 }  // namespace quire::testing

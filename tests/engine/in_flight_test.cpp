@@ -1,4 +1,4 @@
-// Memory that work in flight uses is not reused: the real loop on a Vulkan device that is made to lag.
+// Memory that work in flight uses is not reused: the real loop on a GPU that is made to lag.
 
 #include <atomic>
 #include <deque>
@@ -7,11 +7,11 @@
 
 #include <gmock/gmock.h>
 
+#include "backend/cuda/cuda_backend.h"
 #include "backend/vulkan/memory.h"
 #include "engine/engine_thread.h"
-#include "engine/harness.h"
+#include "engine/gpus.h"
 #include "engine/setup/stored_model.h"
-#include "support/vulkan.h"
 
 namespace quire::testing {
 namespace {
@@ -111,10 +111,10 @@ struct StormReport {
 
 /// Rounds of requests, of which some are cancelled, in a pool that holds two. Every freed block is poisoned. It ends
 /// early with the first reply that has changed.
-StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulkan) {
+StormReport run_storm(const DeviceChoice& device, int rounds, bool ignores_leases, const VulkanOptions& vulkan) {
   const std::filesystem::path model = tiny_model("llama");
   const ScratchFolder folder;
-  EngineOptions options{.device = kVulkan, .threads = 1, .max_context = 110};
+  EngineOptions options{.device = device, .threads = 1, .max_context = 110};
   std::vector<EngineRequest> requests(12);
   for (int at = 0; at < std::ssize(requests); ++at) requests[at] = request_for(random_tokens(60 + 3 * at, at), 3, at);
   const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
@@ -125,15 +125,16 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
   Settings settings = settle(options, stored.model());
   settle_pool(settings, options, {*options.cache_memory});
   ThreadPool threads(1);
-  auto backend = std::make_unique<LaggingBackend>(make_vulkan_backend(threads, vulkan));
+  auto backend = std::make_unique<LaggingBackend>(device.kind == kCuda.kind ? make_cuda_backend(threads)
+                                                                            : make_vulkan_backend(threads, vulkan));
   LoadedModel loaded = stored.load(*backend, settings.load);
   const std::string poison(settings.layout.block_bytes, 'Z');
   std::atomic<bool> is_open = true;
   settings.digest = Digest();
   settings.limits.steps_in_flight = 2;
-  settings.probe = {[&, device = backend.get()](std::span<const BlockId> freed) {
+  settings.probe = {[&, gpu = backend.get()](std::span<const BlockId> freed) {
                       for (const BlockId block : freed) {
-                        if (is_open) device->write_blocks(std::array{BlockBytes{block, poison.size()}}, poison.data());
+                        if (is_open) gpu->write_blocks(std::array{BlockBytes{block, poison.size()}}, poison.data());
                       }
                     },
                     ignores_leases};
@@ -166,16 +167,11 @@ StormReport run_storm(int rounds, bool ignores_leases, const VulkanOptions& vulk
   return report;
 }
 
-class InFlight : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
-  }
-};
+class InFlight : public GpuTest {};
 
-TEST_F(InFlight, AStormOfCancelsEvictionsAndTierWritesChangesNoReplyAndValidationFindsNothing) {
+TEST_P(InFlight, AStormOfCancelsEvictionsAndTierWritesChangesNoReplyAndValidationFindsNothing) {
   Findings findings;
-  const StormReport report = run_storm(long_tests() ? 200 : 15, false, findings.options());
+  const StormReport report = run_storm(GetParam(), long_tests() ? 200 : 15, false, findings.options());
   fmt::print("{} replies survived, and {} were cancelled\n", report.survived, report.cancelled);
   EXPECT_EQ(report.changed, 0);
   EXPECT_GT(std::min(report.survived, report.cancelled), 0);
@@ -185,11 +181,20 @@ TEST_F(InFlight, AStormOfCancelsEvictionsAndTierWritesChangesNoReplyAndValidatio
   EXPECT_EQ(findings.text(), "");
 }
 
-TEST_F(InFlight, TheSameStormWithoutLeasesChangesAReply) {
-  EXPECT_GT(run_storm(200, true, {}).changed, 0);
+TEST_P(InFlight, TheSameStormWithoutLeasesChangesAReply) {
+  EXPECT_GT(run_storm(GetParam(), 200, true, {}).changed, 0);
 }
 
-TEST_F(InFlight, ValidationDoesFindACopyThatLacksItsBarrier) {
+INSTANTIATE_TEST_SUITE_P(Devices, InFlight, ::testing::Values(kVulkan, kCuda), name_of_device);
+
+class InFlightOnVulkan : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string why = why_no_gpu(kVulkan); !why.empty()) GTEST_SKIP() << why;
+  }
+};
+
+TEST_F(InFlightOnVulkan, ValidationDoesFindACopyThatLacksItsBarrier) {
   Findings findings;
   {
     vulkan::Device device(findings.options());
@@ -203,7 +208,7 @@ TEST_F(InFlight, ValidationDoesFindACopyThatLacksItsBarrier) {
   EXPECT_THAT(findings.text(), ::testing::HasSubstr("SYNC-HAZARD"));
 }
 
-TEST_F(InFlight, ADeviceThatNeverAnswersCountsAsLost) {
+TEST_F(InFlightOnVulkan, ADeviceThatNeverAnswersCountsAsLost) {
   vulkan::Device device({.longest_wait = 1ms});
   EXPECT_EQ(error_of([&] { device.wait(vulkan::Lane::steps, 1); }), kDeviceLost);
   EXPECT_EQ(error_of([&] { device.wait(vulkan::Lane::copies, 0); }), kDeviceLost);

@@ -1,6 +1,8 @@
 // Logprobs against those of fp32 `transformers`, which tools/make_tiny_models.py stored beside each model; against
 // float models with the weights that quantising gives; and against a plain model with a dense mask.
 
+#include "engine/reference.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,45 +10,11 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/dense_model.h"
-#include "engine/harness.h"
 #include "engine/rounded_model.h"
 #include "support/vulkan.h"
 
 namespace quire::testing {
 namespace {
-
-struct Errors {
-  double median = 0;
-  double worst = 0;
-};
-
-Json reference_of(const std::string& name) {
-  return read_json_file(tiny_model(name) / "reference.json");
-}
-
-std::vector<double> logprobs_of(Engine& engine, const std::vector<TokenId>& tokens) {
-  const StreamUpdate scored = run(engine, scoring(tokens));
-  std::vector<double> logprobs(scored.tokens.size());
-  std::ranges::transform(scored.tokens, logprobs.begin(), &TokenEvent::logprob);
-  return logprobs;
-}
-
-Errors errors_between(const std::vector<double>& got, const std::vector<double>& expected) {
-  EXPECT_EQ(got.size(), expected.size());
-  std::vector<double> errors(expected.size());
-  for (std::size_t at = 0; at < errors.size(); ++at) errors[at] = std::abs(got.at(at) - expected[at]);
-  std::ranges::sort(errors);
-  return {errors[errors.size() / 2], errors.back()};
-}
-
-Errors compare(const std::string& name, const EngineOptions& options) {
-  const Json reference = reference_of(name);
-  Engine engine(tiny_model(name), options);
-  const Errors result = errors_between(logprobs_of(engine, reference["tokens"]), reference["logprobs"]);
-  fmt::print("{}, {} weights, {}-bit KV: median error {:.5f}, worst {:.5f}\n", name, engine.info().weight_format,
-             options.kv_bits, result.median, result.worst);
-  return result;
-}
 
 class Reference : public ::testing::TestWithParam<std::string> {};
 

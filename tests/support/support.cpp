@@ -8,7 +8,8 @@
 namespace quire::testing {
 
 std::filesystem::path fixture(std::string_view relative) {
-  return std::filesystem::path(QUIRE_FIXTURES) / relative;
+  const char* moved = std::getenv("QUIRE_FIXTURES");
+  return std::filesystem::path(moved != nullptr ? moved : QUIRE_FIXTURES) / relative;
 }
 
 std::optional<std::filesystem::path> samples() {

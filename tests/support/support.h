@@ -8,7 +8,7 @@
 
 namespace quire::testing {
 
-/// A path under tests/fixtures.
+/// A path under tests/fixtures, or under QUIRE_FIXTURES where the tests run away from the source.
 std::filesystem::path fixture(std::string_view relative);
 
 /// The folder of published configs and templates that QUIRE_SAMPLES names. Without it, a test skips and says so.
