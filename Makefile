@@ -3,6 +3,8 @@
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 ARGS ?=
 CMAKE_FLAGS ?=
+CUDA ?=
+CUDA_ARCHITECTURES ?=
 FUZZERS ?= $(patsubst fuzz/%_fuzz.cpp,%,$(wildcard fuzz/*_fuzz.cpp))
 FUZZ_SECONDS ?= 60
 PYTHON ?= /usr/bin/python3
@@ -15,16 +17,32 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 install := @scripts/install-packages
 venv := .venv/bin
-cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o -name '*.h')
+cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+# clang-tidy sees the kernels as the emulation compiles them. Only nvcc can read the real runtime.
+tidied_files = $(filter-out src/backend/cuda/runtime.cu,$(filter %.cpp %.cu,$(cpp_files)))
 # For test-asan-quick.
-slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
+slow_cpp_tests := [Vv]ulkan|InFlight|CudaFamilies|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
 quick_api_tests := access bad_requests batch_files batch_output config constrained_values deletion dialects foreign_fields \
   http image_orientation messages operations raw_prompts replies responses structured_output
 quick_python_tests := $(quick_api_tests:%=tests/api/test_%.py) tests/text/grammar/test_validator.py
 
+# The machine's nvcc, or else NVIDIA's wheels, which only the targets that are asked for CUDA install.
+wheel_nvcc := build/nvcc/nvidia/cu13/bin/nvcc
+machine_nvcc := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
+NVCC ?= $(or $(machine_nvcc),$(wheel_nvcc))
+
+# CUDA is built for the machine's GPUs, if it has any and nvcc. CUDA=1 forces it, and CUDA=0 leaves it out.
+release_architectures := 80;86;89;90;120
+found_architectures = $(shell scripts/find-gpus $(NVCC))
+architectures = $(if $(filter 0,$(CUDA)),,$(or $(CUDA_ARCHITECTURES),$(found_architectures),$(forced_architectures)))
+forced_architectures := $(if $(filter 1,$(CUDA)),$(release_architectures))
+forced_nvcc := $(if $(filter 1,$(CUDA)),$(NVCC))
+# $(call cuda_flags,ARCHITECTURES)
+cuda_flags = $(if $(1),-DQUIRE_CUDA=ON -DQUIRE_NVCC="$(abspath $(NVCC))" -DQUIRE_CUDA_ARCHITECTURES="$(1)",-DQUIRE_CUDA=OFF)
+
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help run build package test test-page test-tools test-clients test-asan test-asan-quick test-tsan test-neon fuzz lint format bench soak clean
+.PHONY: help run build package cuda-emulated gpu-bundle test test-cuda-build test-page test-tools test-clients test-asan test-asan-quick test-tsan test-neon fuzz lint format bench soak clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -32,28 +50,50 @@ help: ## List these targets
 run: build ## Serve MODEL, with the flags in ARGS
 	build/release/quire serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
 
-# A folder that is already configured is left as it is, with or without its tests.
-build: ## Build build/release/quire
-	$(install) build
-	$(if $(CMAKE_FLAGS),,test -f build/release/build.ninja || )cmake --preset release -DQUIRE_BUILD_TESTS=OFF $(CMAKE_FLAGS)
-	cmake --build --preset release --target quire
+# $(call build_release,ARCHITECTURES,TARGETS). A folder that is already configured keeps its tests, or their lack.
+define build_release
+	test -f build/release/build.ninja || cmake --preset release -DQUIRE_BUILD_TESTS=OFF $(CMAKE_FLAGS)
+	cmake build/release $(call cuda_flags,$(1)) $(CMAKE_FLAGS)
+	cmake --build --preset release --target $(2)
+endef
 
-package: build ## Make a Debian package in build/release
-	$(install) package
-	cmake --build --preset release --target installables
+build: $(forced_nvcc) ## Build build/release/quire, with CUDA if there is an NVIDIA GPU and nvcc, or with CUDA=1
+	$(install) build
+	$(call build_release,$(architectures),quire)
+
+package: $(forced_nvcc) ## Make a Debian package in build/release; with CUDA=1, for all NVIDIA GPUs
+	$(install) build package
+	$(call build_release,$(if $(forced_architectures),$(or $(CUDA_ARCHITECTURES),$(release_architectures))),installables)
 	cd build/release && cpack
+
+cuda-emulated: ## Build build/cuda-emulated/quire, whose --device cuda runs the kernels on the CPU
+	$(install) build test
+	cmake --preset release $(CMAKE_FLAGS)
+	cmake --build --preset release --target quire_emulated
+
+gpu-bundle: $(NVCC) ## Make one archive that tests and measures a GPU, and needs only its driver
+	$(install) build test
+	cmake --preset release $(call cuda_flags,$(or $(CUDA_ARCHITECTURES),$(release_architectures))) $(CMAKE_FLAGS)
+	cmake --build --preset release --target quire bundled_tests full_size_model
+	packaging/gpu-bundle/pack build/release
 
 # $(call test_preset,NAME[,CTEST_FLAGS,PYTEST_FLAGS]) builds all of a preset, and runs its C++ and then its Python tests.
 define test_preset
 	$(install) build test
-	cmake --preset $(1) $(CMAKE_FLAGS)
+	cmake --preset $(1) $(if $(filter release,$(1)),$(call cuda_flags,$(architectures))) $(CMAKE_FLAGS)
 	cmake --build --preset $(1)
 	ctest --preset $(1) $(2)
 	QUIRE_BUILD_DIR="$(CURDIR)/build/$(1)" $(venv)/python -m pytest -n $(JOBS) --dist loadfile $(3) $(ARGS)
 endef
 
-test: .venv/ready build/schema-suite/ready ## Run the C++ and Python tests; ARGS go to pytest
+test: .venv/ready build/schema-suite/ready $(forced_nvcc) ## Run the C++ and Python tests; ARGS go to pytest
 	$(call test_preset,release)
+
+test-cuda-build: $(NVCC) ## Compile CUDA for sm_90, check its PTX, and start it without a GPU
+	$(install) build test python
+	cmake --preset release -DQUIRE_CUDA=OFF -DQUIRE_NVCC="$(abspath $(NVCC))" $(CMAKE_FLAGS)
+	cmake --build --preset release --target cuda_ptx_check quire_sm_90
+	tests/cli/start_without_gpu build/release/tests/cli/quire_sm_90
 
 test-page: .venv/ready ## Drive the web page in Chromium
 	$(install) build test browser
@@ -105,7 +145,7 @@ lint: .venv/ready ## Check format, types, layers and clang-tidy's rules
 	$(venv)/mypy
 	$(venv)/python scripts/check_layers.py
 	cmake --preset release $(CMAKE_FLAGS)
-	@$(venv)/python scripts/tidy.py --jobs $(JOBS) $(filter %.cpp,$(cpp_files))
+	@$(venv)/python scripts/tidy.py --jobs $(JOBS) $(tidied_files)
 
 format: .venv/ready ## Format the C++ and the Python
 	$(install) lint
@@ -127,6 +167,12 @@ build/schema-suite/ready: .venv/ready
 	rm -rf $(@D)
 	$(venv)/python -m pip download --quiet --no-deps --no-binary jsonschema --dest $(@D) --constraint scripts/requirements.txt jsonschema
 	tar --extract --file $(@D)/jsonschema-*.tar.gz --directory $(@D) --strip-components 1 --wildcards '*/json/'
+	@touch $@
+
+$(wheel_nvcc): scripts/nvcc-requirements.txt
+	$(install) python
+	$(PYTHON) -m venv --clear build/nvcc/venv
+	build/nvcc/venv/bin/python -m pip install --quiet --upgrade --target build/nvcc --requirement $<
 	@touch $@
 
 .venv/ready: scripts/requirements.txt

@@ -39,7 +39,7 @@ def allowed(layer: str) -> set[str]:
 
 
 def violations(source: Path) -> Iterator[str]:
-    for file in sorted([*source.rglob("*.h"), *source.rglob("*.cpp")]):
+    for file in sorted(file for file in source.rglob("*") if file.suffix in {".h", ".cpp", ".cuh", ".cu"}):
         layer = file.relative_to(source).parts[0]
         if layer not in USES:
             yield f"{file}: '{layer}' is not a layer; add it to {Path(__file__).name}"
