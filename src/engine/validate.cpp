@@ -37,6 +37,7 @@ void validate_sampling(const Sampling& sampling, const EngineInfo& info) {
   if (!(sampling.repetition_penalty > 0) || !std::isfinite(sampling.repetition_penalty)) {
     fail_field("repetition_penalty", "is {}, but must be above 0", sampling.repetition_penalty);
   }
+  if (sampling.logit_bias.size() > kMaxBiases) fail_field("logit_bias", "has more than {} entries", kMaxBiases);
   for (const auto& [token, bias] : sampling.logit_bias) {
     require_token("logit_bias", token, info);
     if (!(std::abs(bias) <= 100)) fail_field("logit_bias", "has the value {}, but each must be from -100 to 100", bias);

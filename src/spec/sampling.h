@@ -14,6 +14,7 @@
 namespace quire {
 
 inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr std::size_t kMaxBiases = 16384;
 
 /// How a token is drawn: bias and penalties, then temperature, top-k, top-p and min-p, in that order.
 struct SamplerSettings {

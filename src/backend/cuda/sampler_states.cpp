@@ -11,9 +11,6 @@
 namespace quire::cuda {
 namespace {
 
-/// As many as a request may have.
-constexpr std::size_t kMaxBiases = 16384;
-
 /// A list has at least two biases, and their count.
 constexpr int kMostBiasListWords = kMaxBiases / 2 * 3;
 

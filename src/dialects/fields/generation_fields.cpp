@@ -10,7 +10,6 @@ namespace {
 constexpr int kMaxChoices = 128;
 constexpr std::size_t kMaxStops = 64;
 constexpr std::size_t kMaxStopTokens = 1024;
-constexpr std::size_t kMaxBiases = 16384;
 constexpr std::size_t kMaxShortString = 1024;  ///< Bytes of a stop string or a salt.
 
 const std::string& short_string(const Field& field) {
