@@ -27,6 +27,7 @@ class StepTurns {
   int sample() {
     require(sampled_ < forwarded_ && sampled_ == retired_,
             "a step is sampled after its forward pass, and after the one before it has been waited for");
+    sampled_at_ = system_clock().elapsed();
     return static_cast<int>(sampled_++ % kInFlight);
   }
 
@@ -35,12 +36,13 @@ class StepTurns {
     return static_cast<int>(retired_ % kInFlight);
   }
 
-  /// For a wait that has run out.
-  void require_answer() const { watchdog_.require_answer_since(oldest_start()); }
+  /// For a wait that has run out. The host may have been stopped between a step's two halves, so it counts from the
+  /// last.
+  void require_answer() const { watchdog_.require_answer_since(sampled_at_); }
 
   /// Gives how long the oldest step took, as the host saw it.
   Duration retire() {
-    const Duration start = oldest_start();
+    const Duration start = std::max(submitted_[retired_ % kInFlight], last_retired_);
     ++retired_;
     last_retired_ = system_clock().elapsed();
     return last_retired_ - start;
@@ -52,13 +54,12 @@ class StepTurns {
     check(is_in_turn, rule);
   }
 
-  Duration oldest_start() const { return std::max(submitted_[retired_ % kInFlight], last_retired_); }
-
   Watchdog& watchdog_;
   std::uint64_t forwarded_ = 0;
   std::uint64_t sampled_ = 0;
   std::uint64_t retired_ = 0;
   std::array<Duration, kInFlight> submitted_{};
+  Duration sampled_at_{};
   Duration last_retired_{};
 };
 
