@@ -250,7 +250,7 @@ TEST_P(Operations, MoreExpertsThanSharedMemoryHoldsAreRefusedOnVulkan) {
     return error_of([&] { rig.prepare(out); });
   };
   EXPECT_EQ(error_with(2048), "no error");
-  EXPECT_EQ(error_with(2049), GetParam() == "cpu"
+  EXPECT_EQ(error_with(2049), GetParam() != "vulkan"
                                   ? "no error"
                                   : "a layer has 2049 experts, but on Vulkan the limit is 2048; use --device cpu");
 }
