@@ -52,12 +52,8 @@ class ChainedProduct {
   static constexpr int kRoundColumns = kRoundTiles * kFloatTileColumns;
   static constexpr int kPitch = kRoundColumns + 4;
 
-  static QUIRE_DEVICE int first_row() {
-    return thread_index() % kStripRows;
-  }
-  static QUIRE_DEVICE int first_token() {
-    return thread_index() / kStripRows * kThreadTokens;
-  }
+  static QUIRE_DEVICE int first_row() { return thread_index() % kStripRows; }
+  static QUIRE_DEVICE int first_token() { return thread_index() / kStripRows * kThreadTokens; }
 
   QUIRE_DEVICE void fetch(int first_tile) {
     if (first_tile + warp_index() / kStrips < Job::tiles(product_)) tiles_.copy_next(job_, slot_);

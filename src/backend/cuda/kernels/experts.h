@@ -8,7 +8,7 @@ namespace quire::cuda {
 /// A step's visits to experts. Visit `row * chosen + rank` is a row's to the expert of that rank.
 struct Visits {
   int chosen = 0;
-  int* experts = nullptr;    ///< [visits], as is the next.
+  int* experts = nullptr;  ///< [visits], as is the next.
   float* weights = nullptr;
   int* order = nullptr;  ///< The visits, with those of each job together.
   ExpertJob* jobs = nullptr;

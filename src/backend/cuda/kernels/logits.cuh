@@ -1,7 +1,8 @@
 #pragma once
 
 // Passes over a whole vocabulary, with the results of backend/cpu/logits.cpp. All the threads of a block call one
-// that takes PassMemory, and all get its result; it ends with a barrier. Weights are aligned, and padded to whole quads.
+// that takes PassMemory, and all get its result; it ends with a barrier. Weights are aligned, and padded to whole
+// quads.
 
 #include <algorithm>
 #include <limits>
@@ -43,8 +44,8 @@ struct PassMemory {
   int count;
 };
 
-/// Calls `use(fetch(first), first)` for each of this thread's quads. One block must keep several loads of each thread in
-/// flight to read at the speed of the cache.
+/// Calls `use(fetch(first), first)` for each of this thread's quads. One block must keep several loads of each thread
+/// in flight to read at the speed of the cache.
 template <typename Fetch, typename Use>
 QUIRE_DEVICE void for_each_quad(int count, Fetch fetch, Use use) {
   constexpr int kInFlight = 4;
@@ -96,7 +97,8 @@ QUIRE_DEVICE int lowest_index(int index, PassMemory& memory) {
 
 QUIRE_DEVICE int find_first(const float* values, int count, float wanted, PassMemory& memory) {
   int first = kNoIndex;
-  for (int at = thread_index(); at < count; at += kPassThreads) first = std::min(first, values[at] == wanted ? at : first);
+  for (int at = thread_index(); at < count; at += kPassThreads)
+    first = std::min(first, values[at] == wanted ? at : first);
   return lowest_index(first, memory);
 }
 
@@ -235,8 +237,8 @@ QUIRE_DEVICE void weigh_digits(const float* weights, int count, float negligible
   for (int digit = thread_index(); digit < PassMemory::kDigits; digit += kPassThreads) {
     const std::uint32_t base = (prefix | static_cast<std::uint32_t>(digit) << shift) >> 2 * kBits << 2 * kBits;
     const double last_place = static_cast<double>(float_of(base + 1)) - float_of(base);
-    const double places = static_cast<double>(histogram.middle_sums[digit]) * PassMemory::kDigits +
-                          histogram.low_sums[digit];
+    const double places =
+        static_cast<double>(histogram.middle_sums[digit]) * PassMemory::kDigits + histogram.low_sums[digit];
     histogram.masses[digit] = static_cast<double>(histogram.counts[digit]) * float_of(base) + places * last_place;
     const std::uint32_t present = ballot(histogram.counts[digit] > 0);
     if (lane_index() == 0) memory.words[digit / kWarpLanes] = present;

@@ -81,12 +81,8 @@ class FlashBlock {
   }
 
  private:
-  QUIRE_DEVICE bool has_queries() const {
-    return warp_index() * kWarpQueries < task_.queries;
-  }
-  QUIRE_DEVICE int query_number(int half) const {
-    return warp_index() * kWarpQueries + 8 * half + lane_index() / 4;
-  }
+  QUIRE_DEVICE bool has_queries() const { return warp_index() * kWarpQueries < task_.queries; }
+  QUIRE_DEVICE int query_number(int half) const { return warp_index() * kWarpQueries + 8 * half + lane_index() / 4; }
 
   /// Rows past the block's last query repeat it, and are never written.
   QUIRE_DEVICE BlockTask::Query query(int half) const {

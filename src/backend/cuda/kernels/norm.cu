@@ -1,6 +1,5 @@
-#include "backend/cuda/kernels/norm.h"
-
 #include "backend/cuda/kernels/math.cuh"
+#include "backend/cuda/kernels/norm.h"
 #include "backend/cuda/kernels/quads.cuh"
 
 namespace quire::cuda {
@@ -91,8 +90,7 @@ void normalize_rows(Stream stream, const Norms& norms) {
   const int rows = norms.parts[0].out.count;
   // With many rows, smaller blocks let a multiprocessor fetch some while it sums others.
   const int threads = std::min(round_up(quads, kWarpLanes), rows > 128 ? kMostThreads / 4 : kMostThreads);
-  launch(norm_kernel, {{rows, runs}, threads, sizeof(Statistics) + sizeof(Quad) * quads}, stream,
-         norms);
+  launch(norm_kernel, {{rows, runs}, threads, sizeof(Statistics) + sizeof(Quad) * quads}, stream, norms);
 }
 
 }  // namespace quire::cuda

@@ -202,9 +202,7 @@ class OperandCopier {
  private:
   static constexpr int kPasses = 4 * kTokens / kThreads;
 
-  static QUIRE_DEVICE int token(int pass) {
-    return (pass * kThreads + (thread_index() & (kThreads - 1))) / 4;
-  }
+  static QUIRE_DEVICE int token(int pass) { return (pass * kThreads + (thread_index() & (kThreads - 1))) / 4; }
 
   int firsts_[kPasses];  ///< The number of the token's first tile, or -1.
 };

@@ -1,6 +1,5 @@
-#include "backend/cuda/kernels/read_memory.h"
-
 #include "backend/cuda/kernels/device.cuh"
+#include "backend/cuda/kernels/read_memory.h"
 
 namespace quire::cuda {
 namespace {

@@ -1,7 +1,6 @@
-#include "backend/cuda/kernels/recurrence.h"
-
 #include "backend/cuda/kernels/math.cuh"
 #include "backend/cuda/kernels/quads.cuh"
+#include "backend/cuda/kernels/recurrence.h"
 #include "backend/cuda/kernels/step.cuh"
 
 // Each float of a sequence's state belongs to one thread, which takes the entry's runs in order. So a run may read what
@@ -79,8 +78,8 @@ __global__ void __launch_bounds__(kConvolveThreads) convolve_kernel(const Convol
 constexpr int kStripColumns = op::DeltaRule::kStripColumns;
 static_assert(2 * kStripColumns == kWarpLanes);
 
-/// One strip of one head's matrix, in the registers of a warp. The CPU sums even and odd key dimensions apart, so a lane
-/// has the even or the odd ones of a column. Keys are padded to `kDims` with -0, which changes no bit of any sum.
+/// One strip of one head's matrix, in the registers of a warp. The CPU sums even and odd key dimensions apart, so a
+/// lane has the even or the odd ones of a column. Keys are padded to `kDims` with -0, which changes no bit of any sum.
 template <int kDims>
 class DeltaStrip {
  public:

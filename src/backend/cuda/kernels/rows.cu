@@ -1,7 +1,6 @@
-#include "backend/cuda/kernels/rows.h"
-
 #include "backend/cuda/kernels/math.cuh"
 #include "backend/cuda/kernels/quads.cuh"
+#include "backend/cuda/kernels/rows.h"
 #include "backend/cuda/kernels/step.cuh"
 
 namespace quire::cuda {

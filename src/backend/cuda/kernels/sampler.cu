@@ -1,6 +1,5 @@
-#include "backend/cuda/kernels/sampler.h"
-
 #include "backend/cuda/kernels/logits.cuh"
+#include "backend/cuda/kernels/sampler.h"
 
 namespace quire::cuda {
 namespace {
@@ -29,7 +28,9 @@ class JobLogits {
   QUIRE_DEVICE float own(TokenId token) const { return row_[token]; }
 
   /// The model's own.
-  QUIRE_DEVICE Quad own_quad(TokenId first) const { return padded(first < vocabulary_ ? load_quad(row_ + first) : Quad{}, first); }
+  QUIRE_DEVICE Quad own_quad(TokenId first) const {
+    return padded(first < vocabulary_ ? load_quad(row_ + first) : Quad{}, first);
+  }
 
   /// After bias, penalties, suppression, bans and the mask.
   QUIRE_DEVICE Quad adjust(Quad logits, TokenId first) const {
@@ -117,7 +118,8 @@ QUIRE_DEVICE Quad exponentiated(Quad logits, float highest, float scale) {
 }
 
 /// A warp for each chunk of each job. A chunk with a logit that is not finite gets a maximum of infinity.
-__global__ void __launch_bounds__(kSummaryWarps* kWarpLanes) summarize_logits_kernel(const __grid_constant__ SampleArguments arguments) {
+__global__ void __launch_bounds__(kSummaryWarps* kWarpLanes)
+    summarize_logits_kernel(const __grid_constant__ SampleArguments arguments) {
   const int chunk = block_index().x * kSummaryWarps + warp_index();
   if (chunk >= arguments.chunks) return;
   const JobLogits logits(arguments, block_index().y);
@@ -193,7 +195,8 @@ QUIRE_DEVICE TokenId draw(const SampleArguments& arguments, int index, PassMemor
 
   const auto fetch = [&](int first) { return has_top_k ? load_quad(weights + first) : logits.own_quad(first); };
   const auto weigh = [&](Quad fetched, int first) {
-    const Quad quad = exponentiated(has_top_k ? fetched : logits.adjust(fetched, first), highest, job.inverse_temperature);
+    const Quad quad =
+        exponentiated(has_top_k ? fetched : logits.adjust(fetched, first), highest, job.inverse_temperature);
     store_quad(weights + first, quad);
     return quad;
   };
@@ -210,7 +213,8 @@ QUIRE_DEVICE TokenId draw(const SampleArguments& arguments, int index, PassMemor
 }
 
 /// A block for each workspace.
-__global__ void __launch_bounds__(kPassThreads, 1) draw_tokens_kernel(const __grid_constant__ SampleArguments arguments) {
+__global__ void __launch_bounds__(kPassThreads, 1)
+    draw_tokens_kernel(const __grid_constant__ SampleArguments arguments) {
   PassMemory& memory = *shared_memory<PassMemory>();
   for (int job = block_index().x; job < arguments.job_count; job += arguments.workspaces) {
     const TokenId token = draw(arguments, job, memory);
@@ -226,7 +230,8 @@ struct ScoreMemory {
 };
 
 /// A block for each request.
-__global__ void __launch_bounds__(kPassThreads, 1) score_tokens_kernel(const __grid_constant__ SampleArguments arguments) {
+__global__ void __launch_bounds__(kPassThreads, 1)
+    score_tokens_kernel(const __grid_constant__ SampleArguments arguments) {
   auto& [memory, candidates, chunks, likeliest] = *shared_memory<ScoreMemory>();
   const ScoreRequest request = arguments.requests[block_index().x];
   const TokenId token = arguments.tokens[request.job];
@@ -258,7 +263,8 @@ __global__ void __launch_bounds__(kPassThreads, 1) score_tokens_kernel(const __g
 }
 
 /// The thread of an entry's first job goes through its rows in order, as far as they count.
-__global__ void __launch_bounds__(kCommitThreads) commit_tokens_kernel(const __grid_constant__ SampleArguments arguments) {
+__global__ void __launch_bounds__(kCommitThreads)
+    commit_tokens_kernel(const __grid_constant__ SampleArguments arguments) {
   const int first = block_index().x * kCommitThreads + thread_index();
   for (int index = first; index < arguments.job_count; ++index) {
     const SampleJob& job = arguments.jobs[index];
@@ -266,7 +272,8 @@ __global__ void __launch_bounds__(kCommitThreads) commit_tokens_kernel(const __g
     if (job.starts_entry != (index == first) || token == kNotFinite) return;
     if (job.draws) arguments.last_tokens[job.slot] = token;
     if (job.counts_token) {
-      arguments.states[static_cast<std::size_t>(job.slot) * arguments.words.count + token] += SamplerWords::kOnceInReply;
+      arguments.states[static_cast<std::size_t>(job.slot) * arguments.words.count + token] +=
+          SamplerWords::kOnceInReply;
     }
     if (token != job.next) return;
   }
@@ -276,8 +283,10 @@ __global__ void __launch_bounds__(kCommitThreads) commit_tokens_kernel(const __g
 
 void sample_rows(Stream stream, const SampleArguments& arguments) {
   const int jobs = arguments.job_count;
-  launch(summarize_logits_kernel, {{divide_up(arguments.chunks, kSummaryWarps), jobs}, kSummaryWarps * kWarpLanes}, stream, arguments);
-  launch(draw_tokens_kernel, {{std::min(jobs, arguments.workspaces)}, kPassThreads, sizeof(PassMemory)}, stream, arguments);
+  launch(summarize_logits_kernel, {{divide_up(arguments.chunks, kSummaryWarps), jobs}, kSummaryWarps * kWarpLanes},
+         stream, arguments);
+  launch(draw_tokens_kernel, {{std::min(jobs, arguments.workspaces)}, kPassThreads, sizeof(PassMemory)}, stream,
+         arguments);
   launch(score_tokens_kernel, {{arguments.request_count}, kPassThreads, sizeof(ScoreMemory)}, stream, arguments);
   launch(commit_tokens_kernel, {{divide_up(jobs, kCommitThreads)}, kCommitThreads}, stream, arguments);
 }

@@ -87,24 +87,16 @@ class StreamedProduct {
   }
 
   /// The output that this thread adds up.
-  static QUIRE_DEVICE int token() {
-    return warp_index() * 2 + lane_index() / kStripRows;
-  }
-  static QUIRE_DEVICE int row() {
-    return lane_index() % kStripRows;
-  }
+  static QUIRE_DEVICE int token() { return warp_index() * 2 + lane_index() / kStripRows; }
+  static QUIRE_DEVICE int row() { return lane_index() % kStripRows; }
 
-  static QUIRE_DEVICE float& gate_total() {
-    return Job::template memory_after<float>()[thread_index()];
-  }
+  static QUIRE_DEVICE float& gate_total() { return Job::template memory_after<float>()[thread_index()]; }
   QUIRE_DEVICE std::byte* slot() const {
     return Job::template memory_after<std::byte>() + slots_at(product_) +
            (turn_ * kWarps + warp_index()) * slot_bytes(product_);
   }
 
-  static QUIRE_DEVICE float* parts() {
-    return Job::template memory_after<float>() + kOutputs;
-  }
+  static QUIRE_DEVICE float* parts() { return Job::template memory_after<float>() + kOutputs; }
 
   /// Starts to fill this round's slot again, and turns to the other.
   QUIRE_DEVICE void refill_slot() {

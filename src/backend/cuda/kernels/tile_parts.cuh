@@ -34,9 +34,7 @@ struct OctetInputs {
     }
   }
 
-  QUIRE_DEVICE Word word(int index) const {
-    return values[index / 4][index % 4];
-  }
+  QUIRE_DEVICE Word word(int index) const { return values[index / 4][index % 4]; }
 };
 
 /// The CPU's parts, one for each block. `kBlocks` is as in CodeTile.
@@ -120,9 +118,7 @@ class CodeParts {
     sums[0] = value(found[0]), sums[1] = value(found[1]);
   }
 
-  QUIRE_DEVICE float value(int dot) const {
-    return float_of(dot) - float_of(starts_[0]);
-  }
+  QUIRE_DEVICE float value(int dot) const { return float_of(dot) - float_of(starts_[0]); }
 
   /// value(dot) * scale. With a scale of at most 22 bits, and under 2^104, its product with the start is exact; so one
   /// FMA rounds as the CPU does, and all tokens share that product. The tiles of q2_k leave no registers for it.

@@ -92,12 +92,8 @@ class TiledProduct {
   static constexpr int kTotalsPitch = Shape::kRows + 4;
 
   /// The warps that share strips take the octets by turns, so that they all have work in a ragged tile.
-  static QUIRE_DEVICE int first_strip() {
-    return warp_index() / kWarpStrips * kWarpStrips;
-  }
-  static QUIRE_DEVICE int first_token(int octet) {
-    return (octet * kWarpStrips + warp_index() % kWarpStrips) * kOctet;
-  }
+  static QUIRE_DEVICE int first_strip() { return warp_index() / kWarpStrips * kWarpStrips; }
+  static QUIRE_DEVICE int first_token(int octet) { return (octet * kWarpStrips + warp_index() % kWarpStrips) * kOctet; }
 
   QUIRE_DEVICE const std::byte* strip(int index) const {
     return product_.gated ? job_.strip(index % (kStrips / 2), index < kStrips / 2) : job_.strip(index, false);

@@ -46,8 +46,11 @@ Table run_experts(Rig& rig, const Mixture& mixture, const Table& scores, std::sp
 constexpr std::array kSteps{1, 3, 17, 200};
 
 TEST(CudaExperts, HaveTheCpusBitsAtAnyNumberOfTokens) {
-  expect_cpu_bits([](Rig& rig) { return run_experts(rig, {.ups = {{{mxfp4, 64}}}, .accumulate = true}, tied_scores(200, 6), kSteps); },
-                  "cuda_native");
+  expect_cpu_bits(
+      [](Rig& rig) {
+        return run_experts(rig, {.ups = {{{mxfp4, 64}}}, .accumulate = true}, tied_scores(200, 6), kSteps);
+      },
+      "cuda_native");
 }
 
 TEST(CudaExperts, AllRowsMayChooseTheSame) {
