@@ -19,17 +19,22 @@ constexpr std::chrono::seconds kLongestWaitForTiers{10};
 
 class EngineThread::CommandQueue {
  public:
-  /// Gives the future of what `command` returns.
   template <typename Command>
-  auto post(Command command) {
-    std::packaged_task task(std::move(command));
-    auto result = task.get_future();
+  void post(Command command) {
     {
       const std::lock_guard lock(mutex_);
-      commands_.emplace_back(std::move(task));
+      commands_.emplace_back(std::move(command));
     }
     wake();
-    return result;
+  }
+
+  /// Gives the future of what `query` returns.
+  template <typename Query>
+  auto ask(Query query) {
+    std::packaged_task task(std::move(query));
+    auto answer = task.get_future();
+    post(std::move(task));
+    return answer;
   }
 
   void wake() { wakeup_.notify(); }
@@ -41,7 +46,10 @@ class EngineThread::CommandQueue {
     std::unique_lock lock(mutex_);
     std::vector<std::packaged_task<void()>> due = std::exchange(commands_, {});
     lock.unlock();
-    for (std::packaged_task<void()>& command : due) command();
+    for (std::packaged_task<void()>& command : due) {
+      command();
+      command.get_future().get();  // What it threw must not be lost.
+    }
   }
 
  private:
@@ -118,7 +126,7 @@ ClearedCache EngineThread::forget(const std::string& tenant, std::span<const Dig
   const auto deleters = connector_ != nullptr ? connector_->tier_set().deleters() : std::vector<tiers::Deleter*>();
   for (tiers::Deleter* deleter : deleters) deleter->start(deletion);
 
-  std::future<std::size_t> freed_bytes = commands_->post([this, tenant] { return core_.forget(tenant); });
+  std::future<std::size_t> freed_bytes = commands_->ask([this, tenant] { return core_.forget(tenant); });
   const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
   if (freed_bytes.wait_for(kLongestWaitForTiers) != std::future_status::ready) return {.tiers_cleared = false};
   ClearedCache cleared{freed_bytes.get()};
@@ -129,7 +137,7 @@ ClearedCache EngineThread::forget(const std::string& tenant, std::span<const Dig
 }
 
 TenantView EngineThread::view(const std::string& tenant) {
-  return commands_->post([&] { return core_.view(tenant); }).get();
+  return commands_->ask([&] { return core_.view(tenant); }).get();
 }
 
 EngineStats EngineThread::stats() const {
