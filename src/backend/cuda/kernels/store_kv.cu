@@ -1,5 +1,7 @@
 // Each warp takes one head, or one part of a latent row, of one token.
 
+#include <limits>
+
 #include "backend/cuda/kernels/step.cuh"
 #include "backend/cuda/kernels/store_kv.h"
 #include "backend/cuda/kernels/warp_head.cuh"
@@ -13,14 +15,29 @@ QUIRE_DEVICE int warp_item() {
   return block_index().x * kWarps + warp_index();
 }
 
-/// Even for NaN. Attention multiplies a stored value by zero for the queries that do not see it.
+constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
+
+QUIRE_DEVICE bool is_nan(float value) {
+  return (bits_of(value) & 0x7FFFFFFF) > 0x7F800000;
+}
+
+/// What is too large becomes the largest half, as on the CPU. NaN stays, so that the request fails.
+QUIRE_DEVICE std::uint16_t to_saturated_f16(float value) {
+  return to_f16(at_least(-65504, at_most(65504, value)));
+}
+
+/// Even for NaN. Attention multiplies a head's value by zero for the queries that do not see it, so its key carries
+/// the NaN instead.
 QUIRE_DEVICE std::uint16_t to_finite_f16(float value) {
   return to_f16(max_number(min_number(value, 65504), -65504));
 }
 
 struct Quantized {
   std::uint8_t code = 0;
-  std::uint16_t scale = 0;
+  std::uint16_t scale = 0;  ///< Finite.
+
+  /// `spread_outliers` has carried any NaN to every element of the group, so one of them tells.
+  QUIRE_DEVICE std::uint16_t scale_or_nan(float element) const { return is_nan(element) ? to_f16(element) : scale; }
 };
 
 /// As the CPU's `quantize_group`, for a group in each `size` lanes.
@@ -42,8 +59,9 @@ QUIRE_DEVICE Quantized quantize(float value, int size, int bits) {
 QUIRE_DEVICE void write_query(WarpHead& head, int dims, int element_bytes, std::byte* to) {
   head.for_each([&](int dim, float value) {
     if (dim >= dims) return;
-    if (element_bytes == 2) return store(to + 2 * dim, to_finite_f16(value));
-    store(to + 4 * dim, value);
+    if (element_bytes == 4) return store(to + 4 * dim, value);
+    // An infinite query must fail, as it does in floats.
+    store(to + 2 * dim, to_saturated_f16(absolute(value) > std::numeric_limits<float>::max() ? kNotANumber : value));
   });
 }
 
@@ -88,7 +106,7 @@ QUIRE_DEVICE void store_head(WarpHead& head, const TileSlot& to) {
   const int dims = format.dims();
   if (format.bits == 16) {
     return head.for_each([&](int dim, float value) {
-      if (dim < dims) store(to.at(dim, dims, 2), to_finite_f16(value));
+      if (dim < dims) store(to.at(dim, dims, 2), to.is_key ? to_saturated_f16(value) : to_finite_f16(value));
     });
   }
   std::uint8_t* codes = shared_memory<std::uint8_t>() + warp_index() * kMaxHeadDim;
@@ -96,7 +114,8 @@ QUIRE_DEVICE void store_head(WarpHead& head, const TileSlot& to) {
   head.for_each([&](int dim, float value) {
     const Quantized own = quantize(value, size, to.is_key ? format.key_bits() : format.bits);
     codes[dim] = own.code;
-    if (dim < dims && (dim & (size - 1)) == 0) store(to.scale(size == 32 ? dim / 32 : dim / 16), own.scale);
+    if (dim >= dims || (dim & (size - 1)) != 0) return;
+    store(to.scale(size == 32 ? dim / 32 : dim / 16), to.is_key ? own.scale_or_nan(value) : own.scale);
   });
   sync_warp();
   pack_codes(codes, to);
@@ -126,6 +145,14 @@ QUIRE_DEVICE WarpHead read_head(float* from, const KvFormat& format, HeadNorm no
   return head;
 }
 
+/// The whole warp calls it.
+QUIRE_DEVICE bool has_nan(const float* head, int width) {
+  bool found = false;
+#pragma unroll 4
+  for (int dim = lane_index(); dim < width; dim += kWarpLanes) found |= is_nan(head[dim]);
+  return ballot(found) != 0;
+}
+
 enum HeadKind { kKey, kValue, kQuery, kPinnedQuery };
 
 constexpr const Rows& heads_of(const HeadArguments& a, int kind) {
@@ -151,6 +178,7 @@ __global__ __launch_bounds__(kWarps* kWarpLanes) void place_heads_kernel(const _
   const HeadRotation rotation = kind == kKey || kind == kQuery ? a.rotation : HeadRotation{};
   WarpHead head = read_head(heads_of(a, kind)[row] + column, a.format, norm, rotation, row);
   if (is_query) head.scale(a.scale);
+  if (kind == kKey && has_nan(a.values[row] + column, a.format.head_dim)) head.scale(kNotANumber);
   if (a.format.bits != 16) head.spread_outliers();
   if (is_query) {
     write_query(head, a.prepared.dims, a.prepared.element_bytes, a.prepared.at(kind == kPinnedQuery, row, number));
@@ -189,10 +217,11 @@ __global__ __launch_bounds__(kWarps* kWarpLanes) void store_rows_kernel(const __
   const int lane = lane_index();
   part.read((is_rotary ? a.rotary : a.plain)[row], format.bits).for_each([&](int own_dim, float value) {
     const int dim = part.first + own_dim;
-    if (format.bits == 16) return store(to + 2 * dim, to_finite_f16(value));
-    const auto [code, scale] = quantize(value, RowFormat::kGroupDims, format.code_bits());
+    if (format.bits == 16) return store(to + 2 * dim, to_saturated_f16(value));
+    const Quantized own = quantize(value, RowFormat::kGroupDims, format.code_bits());
+    const std::uint8_t code = own.code;
     const int group = dim / RowFormat::kGroupDims;
-    if (lane == 0) store(to + format.scales_offset() + 2 * group, scale);
+    if (lane == 0) store(to + format.scales_offset() + 2 * group, own.scale_or_nan(value));
     if (format.bits == 8) return store(to + dim, code);
     const int partner = shuffle_down<int>(code, 16);
     const std::uint32_t low_bits = ballot((code & 1) != 0);

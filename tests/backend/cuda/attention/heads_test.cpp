@@ -1,5 +1,7 @@
 // Attention over heads, against the CPU's.
 
+#include <cmath>
+
 #include "backend/cuda/attention/paged_rig.h"
 
 namespace quire::testing {
@@ -145,6 +147,43 @@ TEST_F(CudaAttention, ZerosAndValuesBeyondAHalfAreStoredAsOnTheCpu) {
     };
     EXPECT_TRUE(stored("cuda") == stored("cpu")) << bits << " bits";
   }
+}
+
+/// Which of four tokens' results have NaN, if one column of the third's key, value and query, of 32 each, is `bad`.
+std::string spoilt_rows(const std::string& device, int bits, bool is_latent, int column, float bad) {
+  Table in = random_table(4, 160, 1);
+  in[2][column] = bad;
+  Rig rig(device);
+  const BufferId all = rig.input(in);
+  const BufferId out = rig.buffer(32);
+  if (is_latent) {
+    rig.add(op::StoreRow{0, {all, 32, 32}, {all, 0, 32}});
+    rig.add(op::AttendRows{.layer = 0, .queries = {{all, 64, 32}, {all, 96, 32}}, .scale = 1, .out = out});
+  } else {
+    rig.add(op::StoreKv{0, {all, 0, 32}, {all, 32, 32}});
+    rig.add(op::Attend{0, {all, 64, 32}, {}, 1, {}, out});
+  }
+  const LayerState layer = is_latent ? LayerState{0, 32, kUnlimited, 32} : LayerState{1, 32};
+  prepare_poisoned(rig, out, KvLayout::plan(std::array{layer}, bits, {}), 4);
+  std::string marks;
+  for (const Floats& row : run_steps(rig, in_chunks({4}))) {
+    marks += std::ranges::any_of(row, [](float value) { return std::isnan(value); }) ? 'x' : '.';
+  }
+  return marks;
+}
+
+TEST_F(CudaAttention, NanReachesTheRowsThatSeeItAndNoOthers) {
+  for (const std::string device : {"cuda", "cuda_native"}) {
+    for (const int bits : {16, 8, 4}) {
+      for (const bool is_latent : {false, true}) {
+        SCOPED_TRACE(::testing::Message() << device << ", " << bits << " bits, latent: " << is_latent);
+        EXPECT_EQ(spoilt_rows(device, bits, is_latent, 5, NAN), "..xx");
+        EXPECT_EQ(spoilt_rows(device, bits, is_latent, 37, NAN), "..xx");
+        EXPECT_EQ(spoilt_rows(device, bits, is_latent, 69, NAN), "..x.");
+      }
+    }
+  }
+  EXPECT_EQ(spoilt_rows("cuda_native", 16, false, 69, INFINITY), "..x.");
 }
 
 /// The features of a tile of 300 patches, whose encoder works in pieces of so many.
