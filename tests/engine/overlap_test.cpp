@@ -57,10 +57,8 @@ class Overlap : public ::testing::TestWithParam<const char*> {
 };
 
 TEST_P(Overlap, ChangesNoBitWithPenaltiesGrammarsScoringDraftsAndPreemption) {
-  std::vector<EngineRequest> requests;
-  for (unsigned seed = 0; seed < 6; ++seed) {
-    requests.push_back(request_for(random_tokens(20 + 9 * seed, seed), 90, seed));
-  }
+  std::vector<EngineRequest> requests(6);
+  for (int seed = 0; seed < 6; ++seed) requests[seed] = request_for(random_tokens(20 + 9 * seed, seed), 90, seed);
   requests[0].sampling = {.repetition_penalty = 1.3F, .presence_penalty = 0.5F, .frequency_penalty = 0.2F};
   requests[1].sampling = {.temperature = 12, .frequency_penalty = 0.01F, .logit_bias = {{7, 100}}};
   requests[2].constraint =

@@ -60,7 +60,9 @@ std::vector<CompiledCommand> CompiledProgram::compile(std::span<const Operation>
 Fused CompiledProgram::compile_next() {
   return std::apply(
       [this](auto&... parts) -> Fused {
-        if (std::optional<Fused> fused; ((fused = try_to_fuse(parts)) || ...)) return std::move(*fused);
+        std::optional<Fused> fused;
+        static_cast<void>(((fused = try_to_fuse(parts)) || ...));
+        if (fused) return std::move(*fused);
         const auto compile_one = [&](const auto& operation) { return compile_by_first(operation, parts...); };
         return {std::visit(compile_one, context_.operations[context_.position]), 1};
       },

@@ -21,6 +21,7 @@ struct JobShape {
 
 std::vector<MatrixId> each_experts(const op::Experts& experts, MatrixId op::Experts::Expert::* matrix) {
   std::vector<MatrixId> matrices;
+  matrices.reserve(experts.experts.size());
   for (const op::Experts::Expert& expert : experts.experts) matrices.push_back(expert.*matrix);
   return matrices;
 }

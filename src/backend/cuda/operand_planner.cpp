@@ -49,8 +49,8 @@ bool may_write(const Operation& operation, BufferId buffer) {
 
 Quantizing OperandSource::quantizing(const Recording& step, const ProductInput& in) const {
   auto* tiles = step.at<OperandTile>(scratch_);
-  const Operands operands{code_bytes_ > 0 ? tiles : nullptr,
-                          bytes_ > code_bytes_ ? tiles + code_bytes_ / sizeof(OperandTile) : nullptr};
+  const std::size_t code_tiles = code_bytes_ / sizeof(OperandTile);
+  const Operands operands{code_bytes_ > 0 ? tiles : nullptr, bytes_ > code_bytes_ ? tiles + code_tiles : nullptr};
   return {in, operands, in.rows > 0 && in.rows <= kSmallTileTokens ? prefetch_ : Prefetch()};
 }
 

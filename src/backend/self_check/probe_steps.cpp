@@ -152,6 +152,7 @@ std::vector<ProbeReading> run_probes(const ProbeProgram& probes, Backend& backen
   for (const std::vector<Chunk>& chunks : kSteps) {
     const Batch batch = planner.plan(chunks);
     std::vector<std::vector<float>> rotations;
+    rotations.reserve(probes.rotary_dims.size());
     for (const int dim : probes.rotary_dims) rotations.push_back(random.floats(batch.tokens.size() * dim));
     backend.forward({batch, rotations});
     finish_step(backend, {});

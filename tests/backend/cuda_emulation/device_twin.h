@@ -74,7 +74,7 @@ template <typename T>
 T* shared_memory(Site site = {}) {
   static_assert(sizeof(T) <= kMostSharedBytes);
   if (sizeof(T) > emulation::running.shared.bytes) emulation::trap("a launch with too little shared memory", site);
-  return reinterpret_cast<T*>(emulation::running.shared.start);
+  return reinterpret_cast<T*>(emulation::running.shared.start);  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <typename T>

@@ -1,6 +1,7 @@
 // The instructions that a warp's lanes do together, with the layouts of the PTX manual's "Warp Level Matrix
 // Multiply-Accumulate Instructions".
 
+#include <algorithm>
 #include <cstring>
 
 #include "backend/cuda_emulation/block.h"
@@ -26,7 +27,7 @@ struct Fragments {
     Stored stored[kLines][kDepth];
     std::memcpy(stored, words, sizeof(words));
     for (int line = 0; line < kLines; ++line) {
-      for (int k = 0; k < kDepth; ++k) to[line][k] = number_of(stored[line][k]);
+      std::ranges::transform(stored[line], to[line], number_of);
     }
   }
 

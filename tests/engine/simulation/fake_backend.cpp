@@ -34,7 +34,8 @@ void FakeBackend::load_sampler(SequenceSlot slot, const SamplerState& state) {
 }
 
 void FakeBackend::sample(const SampleBatch& batch) {
-  require(sampled_ == retired_ && ++sampled_ == submitted_, "a step is sampled out of turn");
+  require(sampled_ == retired_ && sampled_ + 1 == submitted_, "a step is sampled out of turn");
+  ++sampled_;
   sample_batch_ = batch;
   masks_.assign(batch.masks.begin(), batch.masks.end());
 }

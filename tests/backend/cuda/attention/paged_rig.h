@@ -33,6 +33,7 @@ inline Steps in_chunks(std::initializer_list<int> counts) {
 
 inline std::vector<BlockBytes> all_blocks(const Rig& rig) {
   std::vector<BlockBytes> blocks;
+  blocks.reserve(rig.capacity.pool_blocks);
   for (int block = 0; block < static_cast<int>(rig.capacity.pool_blocks); ++block) {
     blocks.push_back({BlockId(block), rig.layout.block_bytes});
   }

@@ -66,7 +66,7 @@ int wrong_products(Probe probe, const MmaShape& shape, const Store& store) {
   std::mt19937 random(2);
   const auto numbers = [&]<typename Number>(Number, int count) {
     std::vector<int> all(count);
-    for (int& number : all) number = static_cast<Number>(random());
+    for (int& number : all) number = +static_cast<Number>(random());
     return all;
   };
   const std::vector<int> a = numbers(A(), 16 * shape.depth);

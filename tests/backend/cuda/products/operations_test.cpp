@@ -79,6 +79,7 @@ TEST(CudaProducts, BlendsRowsOfAStackAsTheCpuDoes) {
 
     Floats pixels = random_floats(kTokens * 32, 1);
     std::vector<RowBlend> blends;
+    blends.reserve(kTokens);
     for (int patch = 0; patch < kTokens; ++patch)
       blends.push_back({{17 * patch, 35, 0, 139 - 3 * patch}, {0.7F, 0.1F, 0, 0.2F}});
     Batch batch = rig.batch_for(0, kTokens);

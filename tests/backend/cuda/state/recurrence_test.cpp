@@ -16,6 +16,7 @@ Table outputs_and_states(Rig& rig, BufferId out, RecurrentState state) {
   const int blocks = kStates * layout.state_blocks;
   rig.prepare(out, layout, {static_cast<std::size_t>(blocks), kRecurrentRows, kRecurrentRows, kRecurrentRows, 0, 3});
   std::vector<BlockBytes> all;
+  all.reserve(blocks);
   for (int block = 0; block < blocks; ++block) all.push_back({BlockId(block), layout.block_bytes});
   Floats pool(blocks * layout.block_bytes / sizeof(float), NAN);
   EXPECT_TRUE(rig.backend->write_blocks(all, reinterpret_cast<const char*>(pool.data())));

@@ -93,6 +93,7 @@ INSTANTIATE_TEST_SUITE_P(Vocabularies, CudaSamplerAt, ::testing::Values(13, 4099
 TEST(CudaSampler, TheLargestRandomNumberDrawsTheCpusTokenWhateverRoundingLeavesOver) {
   const Table table = random_table(40, 3000, 1, 30);
   std::vector<Sequence> sequences;
+  sequences.reserve(table.size());
   for (TokenId row = 0; row < std::ssize(table); ++row) {
     sequences.push_back({.rows = {{.uniform = std::nextafter(1.0, 0.0)}}, .tokens = {row}});
   }
