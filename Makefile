@@ -28,8 +28,8 @@ quick_python_tests := $(quick_api_tests:%=tests/api/test_%.py) tests/text/gramma
 
 # The machine's nvcc, or else NVIDIA's wheels, which only the targets that are asked for CUDA install.
 wheel_nvcc := build/nvcc/nvidia/cu13/bin/nvcc
-machine_nvcc := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
-NVCC ?= $(or $(machine_nvcc),$(wheel_nvcc))
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc) $(wheel_nvcc))
+override NVCC := $(or $(shell command -v $(NVCC)),$(NVCC))
 
 # CUDA is built for the machine's GPUs, if it has any and nvcc. CUDA=1 forces it, and CUDA=0 leaves it out.
 release_architectures := 80;86;89;90;120

@@ -62,7 +62,8 @@ class Rig {
     if (device == "cpu") {
       backend = make_cpu_backend(threads);
     } else if (device == "vulkan") {
-      backend = make_vulkan_backend(threads, {.most_buffer_bytes = most_buffer_bytes, .on_finding = report});
+      backend =
+          make_vulkan_backend(threads, {.most_buffer_bytes = most_buffer_bytes, .on_finding = if_validating(report)});
     } else {
       backend = make_cuda_backend(threads, {.numerics = device == "cuda" ? Numerics::portable : Numerics::native});
     }

@@ -12,6 +12,7 @@
 #include "engine/engine_thread.h"
 #include "engine/gpus.h"
 #include "engine/setup/stored_model.h"
+#include "support/vulkan.h"
 
 namespace quire::testing {
 namespace {
@@ -88,10 +89,10 @@ class LaggingBackend final : public Backend {
 class Findings {
  public:
   VulkanOptions options() {
-    return {.on_finding = [this](std::string_view finding) {
-      const std::lock_guard lock(mutex_);
-      text_.append(finding).append("\n");
-    }};
+    return {.on_finding = if_validating([this](std::string_view finding) {
+              const std::lock_guard lock(mutex_);
+              text_.append(finding).append("\n");
+            })};
   }
 
   /// Once the device has been closed.

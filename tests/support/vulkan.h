@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <string>
 
 #include "backend/vulkan/vulkan_backend.h"
@@ -17,6 +18,11 @@ inline std::string why_no_vulkan() {
   } catch (const Error& error) {
     return error.what();
   }
+}
+
+/// For VulkanOptions::on_finding. The GPU bundle has no validation layer, and sets QUIRE_NO_VALIDATION.
+inline std::function<void(std::string_view)> if_validating(std::function<void(std::string_view)> on_finding) {
+  return std::getenv("QUIRE_NO_VALIDATION") == nullptr ? std::move(on_finding) : nullptr;
 }
 
 }  // namespace quire::testing
