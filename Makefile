@@ -21,7 +21,9 @@ cpp_files = $(shell find include src tests fuzz bench examples -name '*.cpp' -o 
 # clang-tidy sees the kernels as the emulation compiles them. Only nvcc can read the real runtime.
 tidied_files = $(filter-out src/backend/cuda/runtime.cu,$(filter %.cpp %.cu,$(cpp_files)))
 # For test-asan-quick.
-slow_cpp_tests := [Vv]ulkan|InFlight|CudaFamilies|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
+slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
+# Backends/Operations still runs every CUDA operation there, and CudaSample two whole models.
+slow_cuda_tests := (Each|Shapes|Vocabularies)/Cuda|CudaAttention|CudaExperts|CudaFamilies|CudaSample/GpuExactness
 quick_api_tests := access bad_requests batch_files batch_output config constrained_values deletion dialects foreign_fields \
   http image_orientation messages operations raw_prompts replies responses structured_output
 quick_python_tests := $(quick_api_tests:%=tests/api/test_%.py) tests/text/grammar/test_validator.py
@@ -115,7 +117,7 @@ test-asan: .venv/ready build/schema-suite/ready ## The same under AddressSanitiz
 	$(call test_preset,asan)
 
 test-asan-quick: .venv/ready ## Those of them that take little time
-	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)',$(quick_python_tests))
+	$(call test_preset,asan,--exclude-regex '$(slow_cpp_tests)|$(slow_cuda_tests)',$(quick_python_tests))
 
 test-tsan: ## Run the concurrent tests under ThreadSanitizer
 	$(install) build test
