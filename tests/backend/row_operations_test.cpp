@@ -12,6 +12,11 @@ namespace {
 
 constexpr int kTokens = 70;
 
+/// Under native numerics, CUDA rounds both sides of a float product to 11 bits. `norm` bounds the sum of its terms.
+double tensor_core_error(std::string_view device, double norm) {
+  return device == "cuda_native" ? norm * 0x1p-10 : 0;
+}
+
 double plainly_activated(double x, Activation activation) {
   if (activation == Activation::sigmoid) return sigmoid(x);
   if (activation == Activation::silu) return x * sigmoid(x);
@@ -77,7 +82,8 @@ TEST_P(Operations, AProductWithEveryFormatIsRightAndHasTheSameBitsForAnyNumberOf
   rig.prepare(out);
   const Table result = rig.run_exactly(static_cast<int>(in.size()));
   for (int row = 0; row < std::ssize(weights.rows); ++row) {
-    const double tolerance = 2e-5 * std::sqrt(dot(weights.rows[row], weights.rows[row]) * dot(in[0], in[0])) + 1e-6;
+    const double norm = std::sqrt(dot(weights.rows[row], weights.rows[row]) * dot(in[0], in[0]));
+    const double tolerance = 2e-5 * norm + tensor_core_error(GetParam(), norm) + 1e-6;
     for (int token = 0; token < std::ssize(in); ++token) {
       ASSERT_NEAR(result[token][row], dot(in[token], weights.rows[row]) + weights.source.bias[row], tolerance)
           << name_of(every_format()[row / EveryFormat::kBandRows]) << ", row " << row % EveryFormat::kBandRows;
@@ -96,7 +102,7 @@ TEST_P(Operations, ProductsGateAccumulateAndTakeEachHeadAtOddWidths) {
     rig.add(op::GatedMatMul{x, rig.matrix(gate), rig.matrix(up), gating, out});
     rig.add(op::MatMul{x, rig.matrix(up), out, true});
     rig.prepare(out);
-    expect_near(rig.run_exactly(kTokens), 1e-4, [&](int row, int column) {
+    expect_near(rig.run_exactly(kTokens), 1e-4 + tensor_core_error(GetParam(), 64), [&](int row, int column) {
       return plainly_gated(dot(in[row], gate[column]), dot(in[row], up[column]), gating) + dot(in[row], up[column]);
     });
   }
@@ -106,7 +112,7 @@ TEST_P(Operations, ProductsGateAccumulateAndTakeEachHeadAtOddWidths) {
   rig.add(
       op::HeadMatMul{{rig.input(in), 5, 111}, {rig.matrix(heads[0]), rig.matrix(heads[1]), rig.matrix(heads[2])}, out});
   rig.prepare(out);
-  expect_near(rig.run_exactly(kTokens), 1e-5, [&](int row, int column) {
+  expect_near(rig.run_exactly(kTokens), 1e-5 + tensor_core_error(GetParam(), 16), [&](int row, int column) {
     return dot(heads[column / 10][column % 10], std::span(in[row]).subspan(5 + column / 10 * 37));
   });
 }
@@ -231,7 +237,8 @@ TEST_P(Operations, ExpertsAreChosenAndWeighedByEveryRouting) {
           expected[row][column] += (kind == 2 ? 2 : 1) * value * down[column][unit % 20];
       }
     }
-    expect_near(rig.run_exactly(kTokens), 2e-4, [&](int row, int column) { return expected[row][column]; });
+    expect_near(rig.run_exactly(kTokens), 2e-4 + tensor_core_error(GetParam(), 256),
+                [&](int row, int column) { return expected[row][column]; });
   }
 }
 

@@ -1,6 +1,8 @@
 // The engine on a GPU, under its native numerics. Accuracy is tested in reference_test.cpp, vision_test.cpp and
 // cuda_test.cpp.
 
+#include <thread>
+
 #include "engine/gpus.h"
 
 namespace quire::testing {
@@ -39,6 +41,8 @@ TEST_P(GpuExactness, HoldsInAnyBatchAndChunkColdWarmPreemptedAndFromDisk) {
   {
     Engine engine(model_, options);
     expect_equal(run_together(engine, requests), cold, "batched");
+    // Nobody is preempted while a write has a lease.
+    while (engine.stats().pending_writes > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     expect_hits(run_interrupted(engine, requests), requests, cold, "warm and preempted");
     EXPECT_GT(engine.stats().preemptions, 0);
   }
