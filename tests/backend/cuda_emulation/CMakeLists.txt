@@ -38,5 +38,8 @@ if(QUIRE_SANITIZE MATCHES address)
   target_link_libraries(quire_emulated PRIVATE quire_driver_leaks)
 endif()
 # build/cuda-emulated/quire; a sanitized build keeps its own in its folder.
-set_target_properties(quire_emulated PROPERTIES OUTPUT_NAME quire RUNTIME_OUTPUT_DIRECTORY
-  $<IF:$<BOOL:${QUIRE_SANITIZE}>,${PROJECT_BINARY_DIR},${PROJECT_SOURCE_DIR}/build>/cuda-emulated)
+set(emulated_root ${PROJECT_SOURCE_DIR}/build)
+if(QUIRE_SANITIZE)
+  set(emulated_root ${PROJECT_BINARY_DIR})
+endif()
+set_target_properties(quire_emulated PROPERTIES OUTPUT_NAME quire RUNTIME_OUTPUT_DIRECTORY ${emulated_root}/cuda-emulated)
