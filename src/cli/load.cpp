@@ -83,8 +83,7 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
   if (info.placement.device.kind == DeviceChoice::Kind::cuda) {
     log::warning(
         "the CUDA backend has run only in emulation, never on a real GPU; this device passed its self-check, and "
-        "`quire "
-        "verify` checks more");
+        "`quire verify` checks more");
   }
   const TierOptions& tiers = options.tiers;
   if (!options.prefix_cache && (tiers.cache_dir || tiers.cache_store)) {
