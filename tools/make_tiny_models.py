@@ -20,7 +20,8 @@ import transformers
 from safetensors.torch import save_file
 
 from reference import FIXTURES, load_fp32, score, spread_tiles, write_reference
-from tiny_recipes import RECIPES, Json, Recipe
+from tiny_recipes import RECIPES
+from tiny_recipes.common import Json, Recipe
 from tiny_tokenizer import SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
 
 Tensors = dict[str, torch.Tensor]

@@ -20,7 +20,8 @@ from safetensors.torch import save_file
 
 from make_tiny_models import LEAST_SHIFT, mean_and_deviation, write_json
 from reference import FIXTURES
-from tiny_recipes import COMMON, QWEN3, QWEN3_5, QWEN3_5_MOE, Json
+from tiny_recipes.common import COMMON, Json
+from tiny_recipes.qwen import QWEN3, QWEN3_5, QWEN3_5_MOE
 from tiny_tokenizer import CHAT_TEMPLATE, SPECIAL_TOKENS, VOCABULARY_SIZE, write_tokenizer
 
 IMAGES = {"wide.png": (90, 50), "tall.png": (37, 64)}
