@@ -19,13 +19,24 @@ struct Between {
   }
 };
 
+RowBlend position_blend(PatchPositions table, int row, int column, Extent patches) {
+  if (table.kind == PatchPositions::Kind::axes) return {{column, table.side + row}, {1, 1}};
+  const Between down(row, patches.height, table.side);
+  const Between across(column, patches.width, table.side);
+  RowBlend blend;
+  for (int corner = 0; corner < 4; ++corner) {
+    blend.rows[corner] = down.lines[corner / 2] * table.side + across.lines[corner % 2];
+    blend.weights[corner] = down.weights[corner / 2] * across.weights[corner % 2];
+  }
+  return blend;
+}
+
 }  // namespace
 
 HostInputs::HostInputs(const LoadedModel& model, KvBound bound)
     : tables_(model.rotary_tables),
       bound_(bound),
       vision_(model.vision.value_or(Vision())),
-      table_side_(model.table_side),
       rotations_(tables_.size()) {}
 
 Step HostInputs::fill(const Batch& batch) {
@@ -56,13 +67,8 @@ void HostInputs::fill_patches(const EncoderPiece& piece) {
     const int column = places_[patch][2].value();
     write_patch(*piece.tile.image, {piece.tile.index, row, column, vision_.patch},
                 std::span(pixels_).subspan(patch * stride, values));
-    const Between down(row, grid.height * merge, table_side_);
-    const Between across(column, grid.width * merge, table_side_);
-    RowBlend& blend = blends_.emplace_back();
-    for (int corner = 0; corner < 4; ++corner) {
-      blend.rows[corner] = down.lines[corner / 2] * table_side_ + across.lines[corner % 2];
-      blend.weights[corner] = down.weights[corner / 2] * across.weights[corner % 2];
-    }
+    if (vision_.positions.kind == PatchPositions::Kind::none) continue;
+    blends_.push_back(position_blend(vision_.positions, row, column, {grid.width * merge, grid.height * merge}));
   }
 }
 

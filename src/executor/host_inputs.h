@@ -23,7 +23,6 @@ class HostInputs {
   std::vector<RotaryTable> tables_;
   KvBound bound_;
   Vision vision_;
-  int table_side_;
   std::vector<std::vector<float>> rotations_;  ///< [tables]
   std::vector<Place> places_;                  ///< Each patch's row and column in its tile.
 

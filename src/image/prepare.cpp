@@ -19,6 +19,7 @@ namespace {
 constexpr int kMaxScaledEdge = 4096;
 constexpr int kMaxAspectRatio = 200;
 constexpr std::int64_t kLowDetailPixels = 256 * 256;
+constexpr int kLowDetailBudget = 70;  ///< The smallest that Gemma 4 was trained with.
 
 /// The sizes that an image is scaled to in turn. Tiles, if there are any, are cut from the last.
 struct Plan {
@@ -58,6 +59,20 @@ Plan plan_for(Extent size, const TiledSizing& recipe, Detail detail) {
   return plan;
 }
 
+Plan lone_tile(Extent tile) {
+  return {.steps = {tile}, .shape = {.tile = tile}};
+}
+
+/// `size` in whole multiples, of which each side has as many as `count` says for it.
+Extent in_multiples(Extent size, int multiple, const auto& count) {
+  return {static_cast<int>(count(size.width)) * multiple, static_cast<int>(count(size.height)) * multiple};
+}
+
+Extent shrunk_to(Extent size, int multiple, std::int64_t max_pixels) {
+  const double shrink = std::sqrt(static_cast<double>(size.pixels()) / static_cast<double>(max_pixels));
+  return in_multiples(size, multiple, [&](double side) { return std::max(std::floor(side / shrink / multiple), 1.0); });
+}
+
 Plan plan_for(Extent size, NativeSizing recipe, Detail detail) {
   const int multiple = recipe.multiple;
   check(multiple > 0 && recipe.min_pixels > 0 && recipe.max_pixels > 0, "an image recipe lacks a size");
@@ -72,20 +87,45 @@ Plan plan_for(Extent size, NativeSizing recipe, Detail detail) {
     recipe.max_pixels = std::min(recipe.max_pixels, kLowDetailPixels);
   }
 
-  const auto with_sides = [&](const auto& count_multiples) {
-    return Extent{static_cast<int>(count_multiples(size.width)) * multiple,
-                  static_cast<int>(count_multiples(size.height)) * multiple};
-  };
-  const auto pixels = static_cast<double>(size.pixels());
-  Extent tile = with_sides([&](double side) { return std::nearbyint(side / multiple); });  // Halves go to even.
+  // Halves go to even.
+  Extent tile = in_multiples(size, multiple, [&](double side) { return std::nearbyint(side / multiple); });
   if (tile.pixels() > recipe.max_pixels) {
-    const double shrink = std::sqrt(pixels / static_cast<double>(recipe.max_pixels));
-    tile = with_sides([&](double side) { return std::max(std::floor(side / shrink / multiple), 1.0); });
+    tile = shrunk_to(size, multiple, recipe.max_pixels);
   } else if (tile.pixels() < recipe.min_pixels) {
-    const double grow = std::sqrt(static_cast<double>(recipe.min_pixels) / pixels);
-    tile = with_sides([&](double side) { return std::ceil(side * grow / multiple); });
+    const double grow = std::sqrt(static_cast<double>(recipe.min_pixels) / static_cast<double>(size.pixels()));
+    tile = in_multiples(size, multiple, [&](double side) { return std::ceil(side * grow / multiple); });
   }
-  return {.steps = {tile}, .shape = {.tile = tile}};
+  return lone_tile(tile);
+}
+
+Plan plan_for(Extent /*size*/, const FixedSizing& recipe, Detail /*detail*/) {
+  check(recipe.size.pixels() > 0, "an image recipe lacks a size");
+  return lone_tile(recipe.size);
+}
+
+Plan plan_for(Extent size, BoundedSizing recipe, Detail detail) {
+  const int multiple = recipe.multiple;
+  check(multiple > 0 && recipe.bounds.pixels() > 0, "an image recipe lacks a size");
+  if (detail == Detail::low) recipe.max_pixels = std::min(recipe.max_pixels, kLowDetailPixels);
+  const double shrink = std::max({static_cast<double>(size.width) / recipe.bounds.width,
+                                  static_cast<double>(size.height) / recipe.bounds.height, 1.0});
+  const Extent tile = in_multiples(
+      size, multiple, [&](double side) { return std::max(std::ceil(std::floor(side / shrink) / multiple), 1.0); });
+  return lone_tile(tile.pixels() > recipe.max_pixels ? shrunk_to(tile, multiple, recipe.max_pixels) : tile);
+}
+
+Plan plan_for(Extent size, BudgetSizing recipe, Detail detail) {
+  const int multiple = recipe.multiple;
+  check(multiple > 0 && recipe.tokens > 0, "an image recipe lacks a size");
+  if (detail == Detail::low) recipe.tokens = std::min(recipe.tokens, kLowDetailBudget);
+  const double scale = std::sqrt(1.0 * recipe.tokens * multiple * multiple / static_cast<double>(size.pixels()));
+  const Extent tile = in_multiples(size, multiple, [&](double side) { return std::floor(scale * side / multiple); });
+  if (tile.pixels() > 0) return lone_tile(tile);
+
+  // The image is too thin for one row, or for one column.
+  const auto [shorter, longer] = std::minmax(size.width, size.height);
+  const int length = std::min(longer / shorter, recipe.tokens) * multiple;
+  return lone_tile(size.width > size.height ? Extent{length, multiple} : Extent{multiple, length});
 }
 
 Plan make_plan(Extent size, const ImageRecipe& recipe, Detail detail) {

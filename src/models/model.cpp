@@ -80,7 +80,6 @@ LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSi
   if (encoder) {
     loaded.program.encoder = std::move(encoder);
     loaded.vision = model.encoder->vision;
-    loaded.table_side = model.encoder->table_side;
   }
   return loaded;
 }

@@ -19,7 +19,6 @@ class Recorder;
 /// A model's encoder of images.
 struct Encoder {
   Vision vision;
-  int table_side = 0;  ///< Patches get a blend of a square grid of learned positions, which is stretched over the tile.
 
   /// Records the stages, unless the checkpoint has been stripped of their weights.
   std::function<std::optional<EncoderProgram>(Recorder&)> record;
@@ -69,7 +68,6 @@ struct LoadedModel {
   std::vector<RotaryTable> rotary_tables;
   WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
   std::optional<Vision> vision;
-  int table_side = 0;
   std::vector<std::string> unused;  ///< Tensors that the model neither reads nor knows that it can skip.
 };
 

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kLongestEdge = 1 << 14;
 constexpr int kMostPixels = 1 << 27;
+constexpr int kLargestBudget = 1 << 13;
 
 void read_sizing(const Config& config, const Vision& vision, TiledSizing& sizing) {
   if (const std::optional<Config> tile = config.section("max_image_size")) {
@@ -32,6 +33,32 @@ void read_sizing(const Config& config, const Vision& /*vision*/, NativeSizing& s
   };
   sizing.min_pixels = pixels("min_pixels", "shortest_edge", 56 * 56);
   sizing.max_pixels = pixels("max_pixels", "longest_edge", 28 * 28 * 1280);
+}
+
+/// The encoder's positions are for one size, but it leaves out the pixels past its last whole patch.
+void read_sizing(const Config& config, const Vision& vision, FixedSizing& sizing) {
+  const std::optional<Config> size = config.section("size");
+  if (!size) return;
+  for (const auto& [key, side] : {std::pair("width", &sizing.size.width), std::pair("height", &sizing.size.height)}) {
+    const int given = read_size(*size, key, *side, kLongestEdge);
+    if (given / vision.patch != *side / vision.patch) {
+      size->reject(key, fmt::format("must be the encoder's image_size, {}", *side));
+    }
+    *side = given;
+  }
+}
+
+void read_sizing(const Config& config, const Vision& /*vision*/, BoundedSizing& sizing) {
+  const std::optional<Config> size = config.section("size");
+  if (!size) return;
+  const auto bound = [&](std::string_view key, int usual) {
+    return read_size(*size, "longest_edge", read_size(*size, key, usual, kLongestEdge), kLongestEdge);
+  };
+  sizing.bounds = {bound("width", sizing.bounds.width), bound("height", sizing.bounds.height)};
+}
+
+void read_sizing(const Config& config, const Vision& /*vision*/, BudgetSizing& sizing) {
+  sizing.tokens = read_size(config, "max_soft_tokens", sizing.tokens, kLargestBudget);
 }
 
 void read_channels(const Config& config, std::string_view key, std::array<float, 3>& channels) {

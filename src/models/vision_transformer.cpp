@@ -146,7 +146,8 @@ Encoder VisionTransformer::describe(Vision vision) const {
   vision.stages.front().per_token += patches * width * 3 * vision.patch * vision.patch;
   for (const FeatureHead& head : feature_heads)
     vision.stages[2 * head.layer + 1].per_token += patches * width * feature_width;
-  return {vision, table_side, [shape = *this, vision](Recorder& recorder) { return record(recorder, shape, vision); }};
+  vision.positions = {PatchPositions::Kind::grid, table_side};
+  return {vision, [shape = *this, vision](Recorder& recorder) { return record(recorder, shape, vision); }};
 }
 
 }  // namespace quire

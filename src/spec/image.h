@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <variant>
 #include <vector>
@@ -44,9 +45,27 @@ struct NativeSizing {
   std::int64_t max_pixels = 0;
 };
 
+/// One tile of this size, whatever the image's proportions.
+struct FixedSizing {
+  Extent size;
+};
+
+/// One tile. An image that does not fit into `bounds` is scaled down, and then each side is rounded up.
+struct BoundedSizing {
+  int multiple = 0;
+  Extent bounds;
+  std::int64_t max_pixels = std::numeric_limits<std::int64_t>::max();  ///< No model has this limit, but a user may.
+};
+
+/// One tile in the image's proportions, scaled up or down to fill as much of a budget of tokens as it can.
+struct BudgetSizing {
+  int multiple = 0;
+  int tokens = 0;
+};
+
 /// How a model wants its images. `models` fills it in, with every size positive, and `image` runs it.
 struct ImageRecipe {
-  std::variant<TiledSizing, NativeSizing> sizing;
+  std::variant<TiledSizing, NativeSizing, FixedSizing, BoundedSizing, BudgetSizing> sizing;
   ResamplingFilter filter = ResamplingFilter::bicubic;
   PixelNormalization normalization;
 };

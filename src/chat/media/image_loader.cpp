@@ -27,27 +27,40 @@ auto blaming(const std::string& field, const auto& action) {
   }
 }
 
+void limit_tokens(NativeSizing& sizing, int most, const Vision& /*vision*/) {
+  sizing.max_pixels = std::min(sizing.max_pixels, std::int64_t{most} * sizing.multiple * sizing.multiple);
+  sizing.min_pixels = std::min(sizing.min_pixels, sizing.max_pixels);
+}
+
+void limit_tokens(BoundedSizing& sizing, int most, const Vision& /*vision*/) {
+  sizing.max_pixels = std::int64_t{most} * sizing.multiple * sizing.multiple;
+}
+
+void limit_tokens(BudgetSizing& sizing, int most, const Vision& /*vision*/) {
+  sizing.tokens = std::min(sizing.tokens, most);
+}
+
+void limit_tokens(FixedSizing& /*sizing*/, int /*most*/, const Vision& /*vision*/) {}
+
+void limit_tokens(TiledSizing& sizing, int most, const Vision& vision) {
+  const int tiles = most / vision.most_tile_tokens();
+  const auto side = static_cast<std::int64_t>(std::sqrt(tiles - 1));
+  if (side < 2) {
+    sizing.split = false;
+  } else {
+    sizing.longest_edge = static_cast<int>(std::min<std::int64_t>(sizing.longest_edge, side * sizing.tile));
+  }
+}
+
 /// The model's recipe, for tiles of about `most_tokens` together at the most.
 ImageRecipe limited_recipe(const Vision& vision, std::optional<int> most_tokens) {
   ImageRecipe recipe = vision.recipe;
   if (!most_tokens) return recipe;
-  if (auto* native = std::get_if<NativeSizing>(&recipe.sizing)) {
-    native->max_pixels = std::min(native->max_pixels, std::int64_t{*most_tokens} * native->multiple * native->multiple);
-    native->min_pixels = std::min(native->min_pixels, native->max_pixels);
-    return recipe;
-  }
-  auto& tiled = std::get<TiledSizing>(recipe.sizing);
-  const int tiles = *most_tokens / vision.most_tile_tokens();
-  if (tiles == 0) {
+  if (vision.fixed_tile() && *most_tokens < vision.most_tile_tokens()) {
     fail(ErrorKind::bad_setting, "--max-image-tokens is {}, but this model's smallest image has {}", *most_tokens,
          vision.most_tile_tokens());
   }
-  const auto side = static_cast<std::int64_t>(std::sqrt(tiles - 1));
-  if (side < 2) {
-    tiled.split = false;
-  } else {
-    tiled.longest_edge = static_cast<int>(std::min<std::int64_t>(tiled.longest_edge, side * tiled.tile));
-  }
+  std::visit([&](auto& sizing) { limit_tokens(sizing, *most_tokens, vision); }, recipe.sizing);
   return recipe;
 }
 

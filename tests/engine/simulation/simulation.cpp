@@ -36,8 +36,7 @@ class Simulation final : FakeBackend::Observer {
     if (options.ignores_leases) world_.images.clear();
     auto backend = std::make_unique<FakeBackend>(world_, dice_, device_, static_cast<FakeBackend::Observer&>(*this));
     backend_ = backend.get();
-    LoadedModel model{
-        .program = {.buffers = {{world_.info.vocabulary_size}}}, .vision = world_.info.vision, .table_side = 1};
+    LoadedModel model{.program = {.buffers = {{world_.info.vocabulary_size}}}, .vision = world_.info.vision};
     core_.emplace(std::move(backend), std::move(model), world_.settings,
                   EngineCore::Services{threads_, status_, *backend_});
     if (world_.has_tier) tier_ = &core_->connect<FakeTier>(FakeTier::Rig{dice_, device_, report_});

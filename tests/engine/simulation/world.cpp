@@ -27,6 +27,7 @@ KvLayout roll_layout(Dice& dice) {
 void roll_vision(Dice& dice, World& world) {
   Vision vision{.recipe = {NativeSizing{}}, .patch = 1, .token = world.end_token() + 1};
   vision.merge = dice.one_in(30) ? 8 : dice.one_of({1, 1, 2});  // With 8, a piece has at most 16 tokens.
+  vision.positions = {PatchPositions::Kind::grid, 1};
   vision.grid_positions = dice.one_in(2);
   const std::size_t block_floats = world.settings.layout.block_bytes / sizeof(float);
   vision.feature_floats = static_cast<int>(block_floats / kPageTokens) * dice.one_of({1, 3});
