@@ -170,7 +170,8 @@ struct StoreKv {
   ColumnSlice values;
 };
 
-/// Attention over the stored keys within the layer's attention span, the current chunk's included.
+/// Attention over the stored keys within the layer's attention span, the current chunk's included. In a
+/// bidirectional layer, a row sees as far ahead as its horizon.
 struct Attend {
   int layer = 0;
   ColumnSlice queries;
@@ -276,11 +277,12 @@ struct StorePatches {
   ColumnSlice values;
 };
 
-/// Attention over all of the tile's patches.
+/// Attention over all of the tile's patches, or within windows of them.
 struct AttendPatches {
   ColumnSlice queries;
   float scale = 1;
   BufferId out;
+  bool windowed = false;  ///< A patch sees only its own window, which the step gives.
 };
 
 /// Lays the patches of each token side by side.

@@ -97,12 +97,14 @@ struct AttentionSpan {
     return {std::min(pinned_pages(next), first), first};
   }
 
-  /// The most pages that a sequence needs at once on its way to `length` tokens, when its chunks shrink to fit.
-  constexpr int peak_pages(int length) const {
+  /// The most pages that a sequence needs at once on its way to `length` tokens, when its chunks shrink to fit, but to
+  /// no fewer than `chunk` tokens.
+  constexpr int peak_pages(int length, int chunk = 1) const {
     const int all = pages_before(TokenIndex(length));
-    const int longest = std::min(window, bound.size - bound.keep);
+    // A window that no pinned key ever falls into is seen whole until the bound is reached.
+    const int longest = window - 1 <= bound.size - bound.keep ? std::min(window, bound.size) : bound.size - bound.keep;
     if (longest >= length) return all;
-    return std::min(all, pinned_pages(TokenIndex(0)) + divide_up(longest - 1, kPageTokens) + 1);
+    return std::min(all, pinned_pages(TokenIndex(0)) + divide_up(longest - 1 + chunk - 1, kPageTokens) + 1);
   }
 
   bool operator==(const AttentionSpan&) const = default;

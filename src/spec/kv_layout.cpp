@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace quire {
 
 namespace {
@@ -10,7 +12,10 @@ KvGroup group_for(const LayerState& layer, int bits, KvBound bound) {
   const AttentionSpan attention_span{layer.window, bound};
   if (layer.kv_heads == 0)
     return {.attention_span = attention_span, .rows = {layer.head_dim, layer.key_only_dim, bits}};
-  return {.attention_span = attention_span, .format = {layer.head_dim, bits}, .kv_heads = layer.kv_heads};
+  return {.attention_span = attention_span,
+          .format = {layer.head_dim, bits},
+          .kv_heads = layer.kv_heads,
+          .bidirectional = layer.bidirectional};
 }
 
 void place_recurrent(KvLayout& layout, std::span<const RecurrentState> states) {
@@ -36,10 +41,12 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
   KvLayout layout;
   for (const RecurrentState& state : recurrent) layout.block_bytes = std::max(layout.block_bytes, state.piece_bytes);
   for (const LayerState& layer : layers) {
+    check(!layer.bidirectional || (layer.kv_heads > 0 && recurrent.empty()),
+          "a bidirectional layer has heads, and its model no recurrent state");
     const KvGroup kind = group_for(layer, bits, bound);
     const auto same = std::ranges::find_if(layout.groups, [&](const KvGroup& group) {
       return group.attention_span == kind.attention_span && group.format == kind.format &&
-             group.kv_heads == kind.kv_heads && group.rows == kind.rows;
+             group.kv_heads == kind.kv_heads && group.rows == kind.rows && group.bidirectional == kind.bidirectional;
     });
     layout.layers.push_back({.group = static_cast<int>(same - layout.groups.begin())});
     if (same == layout.groups.end()) layout.groups.push_back(kind);
@@ -59,6 +66,10 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
   return layout;
 }
 
+bool KvLayout::is_bidirectional() const {
+  return std::ranges::any_of(groups, &KvGroup::bidirectional);
+}
+
 std::size_t KvLayout::bytes_per_token() const {
   return page_blocks() * block_bytes / kPageTokens;
 }
@@ -70,7 +81,7 @@ std::size_t KvLayout::page_blocks() const {
 std::size_t KvLayout::peak_blocks(int length) const {
   std::size_t blocks = state_blocks;
   for (const KvGroup& group : groups) {
-    blocks += static_cast<std::size_t>(group.attention_span.peak_pages(length)) * group.blocks_per_page;
+    blocks += static_cast<std::size_t>(group.attention_span.peak_pages(length, least_chunk)) * group.blocks_per_page;
   }
   return blocks;
 }

@@ -16,6 +16,9 @@ struct LayerState {
   int head_dim = 0;  ///< Of a latent row, the dimensions that serve as both key and value.
   int window = kUnlimited;
   int key_only_dim = 0;  ///< A latent row's further dimensions.
+
+  /// The tokens of a tile see those of it that follow them too. The window and the bound still limit the past.
+  bool bidirectional = false;
 };
 
 /// What a layer keeps for a whole sequence, whatever its length: equal pieces, of which none straddles two blocks.
@@ -31,6 +34,7 @@ struct KvGroup {
   int kv_heads = 0;
   RowFormat rows;  ///< In place of heads, for latent layers.
   int blocks_per_page = 0;
+  bool bidirectional = false;  ///< As in LayerState.
 
   /// One layer's part of a page: a tile for each head, or a row for each slot.
   std::size_t layer_bytes() const { return kv_heads * format.tile_bytes() + kPageTokens * rows.row_bytes(); }
@@ -67,8 +71,13 @@ struct KvLayout {
   int state_blocks = 0;
   std::vector<RecurrentPlace> recurrent;
 
+  /// The most tokens that a step must compute together: with bidirectional layers, those of the largest tile.
+  int least_chunk = 1;
+
   static KvLayout plan(std::span<const LayerState> layers, int bits, KvBound bound,
                        std::span<const RecurrentState> recurrent = {});
+
+  bool is_bidirectional() const;
 
   std::size_t bytes_per_token() const;
 

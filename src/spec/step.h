@@ -22,6 +22,9 @@ struct BatchEntry {
   SequenceSlot slot;
   int first_run = 0;  ///< Into Batch::runs.
   int runs = 0;
+
+  /// Its last rows that are computed only because earlier rows of their tile see them. They are not committed.
+  int lookahead = 0;
 };
 
 /// Some consecutive rows of an entry, and where the recurrent state is before and after them. An entry's runs cover its
@@ -41,7 +44,7 @@ using Place = std::array<Position, 3>;
 struct EncoderPiece {
   TileSpan tile;
   int stage = 0;
-  int first = 0;  ///< Counted from the tile's start.
+  int first = 0;  ///< In the encoder's order: see spec/tile_windows.h.
   int count = 0;
 };
 
@@ -49,7 +52,7 @@ struct EncoderPiece {
 struct FeatureRun {
   int first_row = 0;
   int rows = 0;
-  int first = 0;                  ///< The first row's token, counted from the start of the tile or of the page.
+  int first = 0;                  ///< The first row's place among the features of the tile or of the page.
   std::optional<BlockList> page;  ///< None for the tile that the encoder last finished.
 };
 
@@ -73,6 +76,10 @@ struct Batch {
   std::vector<int> output_rows;  ///< The rows that need logits, in order.
   std::vector<StateRun> runs;    ///< None for a model without recurrent layers.
 
+  /// [rows], or none for a model without bidirectional layers. Where a row's keys end in those layers: after its tile,
+  /// or else after its own token. That is never past its entry's end.
+  std::vector<TokenIndex> horizons;
+
   /// Applied first, and after all earlier steps, so that each step sees the tables as they were when it was planned. No
   /// word is edited twice.
   std::vector<TableEdit> edits;
@@ -92,6 +99,7 @@ struct Batch {
     positions.clear();
     output_rows.clear();
     runs.clear();
+    horizons.clear();
     edits.clear();
     copies.clear();
     piece.reset();
@@ -113,9 +121,13 @@ struct Step {
   /// For each of the model's rotary tables: [rows, or the piece's patches][cosines, then sines].
   std::span<const std::vector<float>> rotations;
 
-  /// For a piece of the encoder's first stage: [patches][pixel values, padded], and a blend for each patch.
+  /// For a piece of the encoder's first stage: [patches][pixel values, padded], and a blend for each patch if the
+  /// encoder has learned positions.
   float* pixels = nullptr;
   std::span<const RowBlend> blends;
+
+  /// If the encoder has windows: for each of the piece's patches, the patches of its window.
+  std::span<const TokenRange> windows;
 };
 
 /// The stride of a row of activations or logits.
