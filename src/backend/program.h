@@ -320,6 +320,9 @@ struct EncoderProgram {
   BufferId pixels;  ///< This buffer is the step's input.
   std::vector<std::vector<Operation>> stages;
   std::vector<BufferId> features;  ///< Sets of one width. In a page, each token has its sets side by side.
+
+  /// Otherwise `attention` has no heads, and no stage stores patches or attends to them.
+  bool attends() const { return attention.kv_heads > 0; }
 };
 
 /// A model's forward pass, recorded once and run for every step.

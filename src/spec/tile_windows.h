@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "spec/image.h"
+#include "spec/vision.h"
 
 namespace quire {
 
@@ -12,11 +12,6 @@ namespace quire {
 /// Windows are squares that cover the grid from its top left, and are cut short at its edges.
 class TileWindows {
  public:
-  struct Cell {
-    int row = 0;
-    int column = 0;
-  };
-
   /// Some consecutive places in that order.
   struct Run {
     int first = 0;
@@ -27,24 +22,22 @@ class TileWindows {
   constexpr TileWindows(Extent grid, int side)
       : grid_(grid), side_(side > 0 ? side : std::max(grid.width, grid.height)) {}
 
-  constexpr Cell cell_at(int place) const {
+  constexpr GridCell cell_at(int place) const {
     const int top = place / (side_ * grid_.width) * side_;
     const int left = (place - top * grid_.width) / (side_ * height_from(top)) * side_;
     const int within = place - window_of({top, left}).first;
     return {top + within / width_from(left), left + within % width_from(left)};
   }
 
-  constexpr Run window_of(Cell cell) const {
+  constexpr Run window_of(GridCell cell) const {
     const int top = cell.row - cell.row % side_;
     const int left = cell.column - cell.column % side_;
     return {top * grid_.width + left * height_from(top), width_from(left) * height_from(top)};
   }
 
-  /// A cell, and those to its right in its window.
-  constexpr Run rest_of_row(Cell cell) const {
-    const int within = cell.column % side_;
-    const int width = width_from(cell.column - within);
-    return {window_of(cell).first + cell.row % side_ * width + within, width - within};
+  constexpr int place_of(GridCell cell) const {
+    const int left = cell.column - cell.column % side_;
+    return window_of(cell).first + cell.row % side_ * width_from(left) + cell.column - left;
   }
 
  private:

@@ -99,6 +99,12 @@ constexpr bool is_tile_name(TokenId token) {
   return token < 0;
 }
 
+/// A token's place in its tile's grid.
+struct GridCell {
+  int row = 0;
+  int column = 0;
+};
+
 /// One tile of an image, as consecutive tokens of a sequence: its grid, row by row.
 ///
 /// With grid positions, a tile that starts at position `p` gives its token in row `r` and column `c` the place
@@ -117,6 +123,12 @@ struct TileSpan {
 
   /// The tokens that have features.
   int cells() const { return tokens.size() - row_gap * (grid.height - 1); }
+
+  /// For one of its tokens. Those of a gap lie to the right of the grid.
+  GridCell cell_of(TokenIndex token) const {
+    return {(token - tokens.begin) / (grid.width + row_gap), (token - tokens.begin) % (grid.width + row_gap)};
+  }
+  bool is_gap(TokenIndex token) const { return row_gap > 0 && cell_of(token).column >= grid.width; }
 
   /// The tokens of one row of the grid.
   TokenRange row(int number) const {
