@@ -109,6 +109,70 @@ void with_block_codes(int bits, const Body& body) {
   if constexpr (kBits > 2) with_block_codes<kBits == 8 ? 6 : kBits - 1>(bits, body);
 }
 
+/// Moves one row's indices and signs in one block, to or from its words.
+class BlockIndices {
+ public:
+  explicit BlockIndices(const Codebook& codebook)
+      : entries_(kBlockColumns / codebook.columns), signs_(codebook.signs) {}
+
+  void put(const RowCodes& row, int block, std::byte* words) const {
+    for (int entry = 0; entry < entries_; ++entry) {
+      store<std::uint8_t>(words, byte_of(entry), row.indices[block * entries_ + entry]);
+    }
+    if (signs_) store(words + byte_of(entries_), 0, transposed(load<std::uint32_t>(row.signs.data(), block)));
+  }
+
+  /// The indices have their high bits already.
+  void get(const std::byte* words, int block, RowCodes& row) const {
+    for (int entry = 0; entry < entries_; ++entry) {
+      row.indices[block * entries_ + entry] |= load<std::uint8_t>(words, byte_of(entry));
+    }
+    if (signs_) store(row.signs.data(), block, transposed(load<std::uint32_t>(words + byte_of(entries_), 0)));
+  }
+
+ private:
+  static int byte_of(int entry) { return entry / 4 * kWordBytes + entry % 4; }
+
+  /// Swaps each bit `8 * i + 4 * j + k` with bit `8 * k + 4 * j + i`.
+  static std::uint32_t transposed(std::uint32_t bits) {
+    const auto swap = [&](std::uint32_t lower, int distance) {
+      const std::uint32_t differing = (bits ^ bits >> distance) & lower;
+      bits ^= differing | differing << distance;
+    };
+    swap(0x00AA00AA, 7);
+    swap(0x0000CCCC, 14);
+    return bits;
+  }
+
+  int entries_;
+  bool signs_;
+};
+
+/// Writes fields of `bits` bits, which `field(index)` gives, as a stream through one row's words.
+template <typename Field>
+void put_fields(std::byte* word, int count, int bits, const Field& field) {
+  std::uint64_t pending = 0;
+  int held = 0;
+  for (int index = 0; index < count; ++index) {
+    pending |= static_cast<std::uint64_t>(field(index)) << held;
+    held += bits;
+    if (held < 32) continue;
+    store<std::uint32_t>(word, 0, pending);
+    word += kWordBytes;
+    pending >>= 32;
+    held -= 32;
+  }
+  if (held > 0) store<std::uint32_t>(word, 0, pending);
+}
+
+std::uint32_t get_field(const std::byte* words, int index, int bits) {
+  if (bits == 0) return 0;
+  const auto word = [&](int bit) { return load<std::uint32_t>(words, bit / 32 * kPanelRows); };
+  const int first = index * bits;
+  const std::uint64_t both = word(first) | std::uint64_t{word(first + bits - 1)} << 32;
+  return both >> first % 32 & ((1U << bits) - 1);
+}
+
 /// One row of a panel that has headers.
 class Lane {
  public:
@@ -116,14 +180,19 @@ class Lane {
       : panel_(panel),
         lane_(lane),
         coding_(coding_of(panel.form.format)),
-        scale_bytes_(panel.form.scaling.bytes()),
+        scaling_(panel.form.scaling),
         header_bytes_(panel.form.header_bytes()),
         block_bytes_(panel.form.block_bytes()) {}
 
   void put_codes(const RowCodes& row) const {
+    const auto put_span = [&](int span, std::byte* header) { put_header(row, span, header); };
+    if (coding_.has_codebook()) {
+      const BlockIndices indices(coding_.codebook);
+      return walk(put_span,
+                  [&](int column, std::byte* block) { indices.put(row, column / kBlockColumns, block + lane_ * 4); });
+    }
     with_block_codes(coding_.bits, [&](auto codes) {
-      walk([&](int span, std::byte* header) { put_header(row, span, header); },
-           [&](int column, std::byte* block) { codes.put(&row.codes[column], block + lane_ * 4); });
+      walk(put_span, [&](int column, std::byte* block) { codes.put(&row.codes[column], block + lane_ * 4); });
     });
   }
 
@@ -142,13 +211,19 @@ class Lane {
   }
 
   void get(RowCodes& row) const {
+    const auto get_span = [&](int span, const std::byte* header) { get_header(header, span, row); };
+    if (coding_.has_codebook()) {
+      const BlockIndices indices(coding_.codebook);
+      return walk(get_span, [&](int column, const std::byte* block) {
+        indices.get(block + lane_ * 4, column / kBlockColumns, row);
+      });
+    }
     with_block_codes(coding_.bits, [&](auto codes) {
-      walk([&](int span, const std::byte* header) { get_header(header, span, row); },
-           [&](int column, const std::byte* block) {
-             if (is_coded(row.format)) return codes.get(block + lane_ * 4, &row.codes[column]);
-             for (int at = 0; at < kBlockColumns; ++at)
-               row.codes[column + at] = load<std::uint8_t>(block + lane_, at * kPanelRows);
-           });
+      walk(get_span, [&](int column, const std::byte* block) {
+        if (is_coded(row.format)) return codes.get(block + lane_ * 4, &row.codes[column]);
+        for (int at = 0; at < kBlockColumns; ++at)
+          row.codes[column + at] = load<std::uint8_t>(block + lane_, at * kPanelRows);
+      });
     });
   }
 
@@ -164,47 +239,49 @@ class Lane {
     }
   }
 
-  int factor_words_at() const { return kPanelRows * scale_bytes_ * (coding_.offsets ? 2 : 1) + lane_ * 4; }
-
-  void put_scale(std::byte* header, int index, std::uint32_t bits) const {
-    if (scale_bytes_ == 2) return store<std::uint16_t>(header, index, bits);
-    if (scale_bytes_ == 1) return store<std::uint8_t>(header, index, bits);
-    store(header, index, bits);
+  static void put_scale(std::byte* scales, int lane, int bytes, std::uint32_t bits) {
+    if (bytes == 2) return store<std::uint16_t>(scales, lane, bits);
+    if (bytes == 1) return store<std::uint8_t>(scales, lane, bits);
+    store(scales, lane, bits);
   }
 
+  int factors_at() const { return PackedForm::factors_at(coding_, scaling_) + lane_ * 4; }
+  int high_bits_at() const { return PackedForm::high_bits_at(coding_, scaling_) + lane_ * 4; }
+  int span_entries() const { return Coding::kFactorSpan / coding_.codebook.columns; }
+
   void put_header(const RowCodes& row, int span, std::byte* header) const {
-    put_scale(header, lane_, row.scales[span]);
-    if (coding_.offsets) put_scale(header, kPanelRows + lane_, row.offsets[span]);
-    if (coding_.factor_bits == 0) return;
-    std::byte* word = header + factor_words_at();
-    std::uint64_t pending = 0;
-    int held = 0;
-    for (const std::uint64_t factor : std::span(row.factors).subspan(span * coding_.factors(), coding_.factors())) {
-      pending |= factor << held;
-      held += coding_.factor_bits;
-      if (held < 32) continue;
-      store<std::uint32_t>(word, 0, pending);
-      word += kWordBytes;
-      pending >>= 32;
-      held -= 32;
+    put_scale(header, lane_, scaling_.bytes(), row.scales[span]);
+    if (coding_.offsets) {
+      put_scale(header + kPanelRows * scaling_.bytes(), lane_, scaling_.offset_bytes(), row.offsets[span]);
     }
-    if (held > 0) store<std::uint32_t>(word, 0, pending);
+    if (coding_.factor_bits == 0) return;
+    const std::uint8_t* factors = &row.factors[span * coding_.factors()];
+    put_fields(header + factors_at(), coding_.factors(), coding_.factor_bits, [&](int at) { return factors[at]; });
+    if (coding_.codebook.index_bits <= 8) return;
+    const std::uint16_t* indices = &row.indices[span * span_entries()];
+    put_fields(header + high_bits_at(), span_entries(), coding_.codebook.index_bits - 8,
+               [&](int at) { return indices[at] >> 8; });
   }
 
   void get_header(const std::byte* header, int span, RowCodes& row) const {
-    std::memcpy(&row.scales[span], header + lane_ * scale_bytes_, scale_bytes_);
-    if (coding_.offsets) std::memcpy(&row.offsets[span], header + (kPanelRows + lane_) * scale_bytes_, scale_bytes_);
-    const auto word = [&](int bit) { return load<std::uint32_t>(header + factor_words_at(), bit / 32 * kPanelRows); };
-    for (int index = 0, bit = 0; index < coding_.factors(); ++index, bit += coding_.factor_bits) {
-      const std::uint64_t both = word(bit) | std::uint64_t{word(bit + coding_.factor_bits - 1)} << 32;
-      row.factors[span * coding_.factors() + index] = both >> bit % 32 & ((1 << coding_.factor_bits) - 1);
+    std::memcpy(&row.scales[span], header + lane_ * scaling_.bytes(), scaling_.bytes());
+    if (coding_.offsets) {
+      const std::byte* offsets = header + kPanelRows * scaling_.bytes();
+      std::memcpy(&row.offsets[span], offsets + lane_ * scaling_.offset_bytes(), scaling_.offset_bytes());
+    }
+    for (int at = 0; at < coding_.factors(); ++at) {
+      row.factors[span * coding_.factors() + at] = get_field(header + factors_at(), at, coding_.factor_bits);
+    }
+    for (int at = 0; coding_.has_codebook() && at < span_entries(); ++at) {
+      const std::uint32_t high = get_field(header + high_bits_at(), at, coding_.codebook.index_bits - 8);
+      row.indices[span * span_entries() + at] = high << 8;
     }
   }
 
   Panel panel_;
   int lane_;
   Coding coding_;
-  int scale_bytes_;
+  Scaling scaling_;
   int header_bytes_;
   int block_bytes_;
 };
@@ -291,6 +368,11 @@ const RowCodes& RowCoder::read(int row) {
 void pack_panel(const MatrixSource& source, const Panel& panel) {
   for_each_part(source, panel.first_row, panel.rows,
                 [&](const StoredRows& part, int lane) { put_rows(source, part, panel, lane); });
+  if (!panel.form.scaling.divides) return;
+  // The rows that pad the panel must give 0, not 0 / 0.
+  RowCodes padding(panel.form.format, panel.form.scaling, source.columns);
+  std::ranges::fill(padding.scales, std::bit_cast<std::uint32_t>(1.0F));
+  for (int lane = panel.rows; lane < kPanelRows; ++lane) Lane(panel, lane).put_codes(padding);
 }
 
 void unpack_row(const PackedMatrix& matrix, int row, float* out) {

@@ -15,10 +15,15 @@ namespace quire {
 /// The blocks of each span of columns follow a header, which floats lack. A word is 32 bits for each of the 32 rows.
 /// The last span may have fewer blocks than the others.
 ///
-///     header          scales [32 rows], offsets [32 rows], then words that hold each row's factors as a stream of bits
+///     header          scales [32 rows], offsets [32 rows], then words that hold each row's factors as a stream of
+///     bits,
+///                     then such words for what its codebook indices have above 8 bits
 ///     floats, fp8     [32 columns][32 rows]
 ///     codes           a word for each bit of a code. Byte `i` of a row's words is a stream of bits: the codes of its
 ///                     columns `i`, `i + 4` and so on
+///     indices         their low bytes, four to a word, then any signs in one word: bit `8 * i + 4 * j + k` is for
+///     column
+///                     `8 * k + 4 * j + i`
 inline constexpr int kPanelRows = 32;
 inline constexpr int kBlockColumns = 32;
 inline constexpr int kWordBytes = kPanelRows * 4;
@@ -28,13 +33,29 @@ struct PackedForm {
   WeightFormat format = WeightFormat::f32;
   Scaling scaling;  ///< The scales of fp8 are always f32.
 
+  /// Where in a header the factors start, and then the high bits of the indices.
+  static constexpr int factors_at(const Coding& coding, Scaling scaling) {
+    return kPanelRows * (scaling.bytes() + (coding.offsets ? scaling.offset_bytes() : 0));
+  }
+  static constexpr int high_bits_at(const Coding& coding, Scaling scaling) {
+    return factors_at(coding, scaling) + divide_up(coding.factors() * coding.factor_bits, 32) * kWordBytes;
+  }
+
+  /// Of one row's indices in one block.
+  static constexpr int high_bits(const Coding& coding) {
+    return coding.has_codebook() ? kBlockColumns / coding.codebook.columns * (coding.codebook.index_bits - 8) : 0;
+  }
+
   static constexpr int header_bytes(const Coding& coding, Scaling scaling) {
-    return kPanelRows * scaling.bytes() * (coding.offsets ? 2 : 1) +
-           divide_up(coding.factors() * coding.factor_bits, 32) * kWordBytes;
+    return high_bits_at(coding, scaling) + high_bits(coding) * (Coding::kFactorSpan / kBlockColumns) / 32 * kWordBytes;
+  }
+  static constexpr int block_bytes(const Coding& coding) {
+    const Codebook& book = coding.codebook;
+    return (coding.has_codebook() ? 8 / book.columns + (book.signs ? 1 : 0) : coding.bits) * kWordBytes;
   }
 
   int header_bytes() const { return is_float(format) ? 0 : header_bytes(coding_of(format), scaling); }
-  int block_bytes() const { return coding_of(format).bits * kWordBytes; }
+  int block_bytes() const { return block_bytes(coding_of(format)); }
   int span_blocks() const { return scaling.columns / kBlockColumns; }
   std::size_t panel_bytes(std::size_t blocks) const {
     return divide_up<std::size_t>(blocks, span_blocks()) * header_bytes() + blocks * block_bytes();

@@ -35,12 +35,13 @@ struct ColumnSlice {
   int width = 0;
 };
 
-/// How a gate and its `up` partner combine.
+/// How a gate and its `up` partner combine. They may be one matrix, which gives relu(up)^2 with `relu`.
 struct Gating {
   enum class Kind {
     silu,       ///< silu(gate) * up
     gelu_tanh,  ///< gelu(gate) * up
     clamped,    ///< gate * sigmoid(1.702 * gate) * (up + 1), with the gate at most `limit` and up within it.
+    relu,       ///< max(gate, 0) * up
   };
   Kind kind = Kind::silu;
   float limit = 0;
@@ -118,6 +119,13 @@ struct GatedMatMul {
 struct HeadMatMul {
   ColumnSlice in;
   std::vector<MatrixId> weights;
+  BufferId out;
+};
+
+/// Column `i` of `out` is column `order[i]` of `in`.
+struct Gather {
+  BufferId in;
+  VectorId order;  ///< Whole numbers.
   BufferId out;
 };
 
@@ -254,6 +262,11 @@ struct Experts {
     MatrixId gate;
     MatrixId up;
     MatrixId down;
+
+    /// The order, as Gather has it, in which `gate` and `up` take their input's columns, and that for `down`. Either
+    /// all experts have one or none has.
+    std::optional<VectorId> in_order;
+    std::optional<VectorId> inner_order;
   };
   BufferId in;
   BufferId scores;

@@ -6,6 +6,8 @@
 
 #include "base/half.h"
 #include "base/index.h"
+#include "spec/codebook_blocks.h"
+#include "spec/codebooks.h"
 
 namespace quire {
 namespace {
@@ -142,20 +144,34 @@ constexpr bool has_grid(WeightFormat format) {
   return format >= mxfp4;
 }
 
+constexpr bool has_zero_points(WeightFormat format) {
+  return format >= uint2 && format <= uint8;
+}
+
+/// The scale of a group of columns.
+float apply_factor(const Coding& coding, Scaling scaling, float scale, int factor) {
+  const float value = coding.factor_kind == Coding::Factors::e4m3  ? from_e4m3(factor)
+                      : coding.factor_kind == Coding::Factors::odd ? static_cast<float>(2 * factor + 1)
+                                                                   : static_cast<float>(factor - coding.factor_zero);
+  const float shifted = value / static_cast<float>(1 << coding.factor_shift);
+  return scaling.divides ? shifted / scale : scale * shifted;
+}
+
+}  // namespace
+
 float from_e4m3(Byte code) {
   if ((code & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
   return from_f16((code & 0x80) << 8 | (code & 0x7F) << 7) * 256;
 }
 
-}  // namespace
-
 Scaling Scaling::of(const StoredRows& rows) {
   if (rows.format == mxfp4 || rows.format == gguf_mxfp4) return {Type::exponent, 32};
+  if (rows.format == nvfp4 || rows.format == gguf_nvfp4) return {Type::f32, Coding::kFactorSpan};
   if (!has_grid(rows.format)) return {Type::f16, facts_of(rows.format).columns};
   return {rows.grid.format == f32   ? Type::f32
           : rows.grid.format == f16 ? Type::f16
                                     : Type::bf16,
-          rows.grid.tile_columns};
+          rows.grid.tile_columns, has_zero_points(rows.format)};
 }
 
 float Scaling::value(std::uint32_t bits) const {
@@ -169,17 +185,23 @@ RowCodes::RowCodes(WeightFormat row_format, Scaling row_scaling, int row_columns
     : format(row_format),
       scaling(row_scaling),
       columns(row_columns),
-      codes(round_up(columns, std::max(32, facts_of(format).columns))),
       scales(divide_up<std::size_t>(columns, scaling.columns)),
       offsets(scales.size()),
-      factors(scales.size() * coding_of(format).factors()) {}
+      factors(scales.size() * coding_of(format).factors()) {
+  const int padded = round_up(columns, std::max(32, facts_of(format).columns));
+  const Coding coding = coding_of(format);
+  if (!coding.has_codebook()) codes.resize(padded);
+  if (coding.has_codebook()) indices.resize(padded / coding.codebook.columns);
+  if (coding.codebook.signs) signs.resize(padded / 8);
+}
 
 void RowCodes::read(const StoredRows& rows, int index) {
   const FormatFacts facts = facts_of(format);
   const Byte* data =
       reinterpret_cast<const Byte*>(rows.data) + rows.row(index) * (rows.row_stride / facts.columns) * facts.bytes;
   if (!has_grid(format)) {
-    for (int span = 0; span < spans(); ++span) read_block(data + span * facts.bytes, span, *this);
+    const auto read_one = indices.empty() ? read_block : read_codebook_block;
+    for (int span = 0; span < spans(); ++span) read_one(data + span * facts.bytes, span, *this);
     return;
   }
   const Coding coding = coding_of(format);
@@ -193,6 +215,14 @@ void RowCodes::read(const StoredRows& rows, int index) {
   }
 }
 
+Byte RowCodes::code(int column) const {
+  if (indices.empty()) return codes[column];
+  const int entry_columns = coding_of(format).codebook.columns;
+  const std::uint32_t entry = codebook_of(format)[indices[column / entry_columns]];
+  const int sign = signs.empty() ? 0 : signs[column / 8] >> column % 8 & 1;
+  return (entry >> codebook_shift(column % entry_columns) & 15) | sign << 3;
+}
+
 void RowCodes::evaluate(float* out) const {
   const Coding coding = coding_of(format);
   const std::array<Byte, 16> table = coding.table();
@@ -203,14 +233,15 @@ void RowCodes::evaluate(float* out) const {
     float offset = scaling.value(offsets[span]);
     if (coding.factor_bits != 0) {
       const Byte* factor = &factors[span * coding.factors() + first % scaling.columns / coding.group_columns];
-      scale *= factor[0] - coding.factor_zero;
+      scale = apply_factor(coding, scaling, scale, factor[0]);
       if (coding.offsets) offset *= factor[groups];
     }
+    const int zero = scaling.zero_points ? static_cast<int>(offsets[span]) : coding.zero;
     for (int column = first; column < std::min(columns, first + coding.group_columns); ++column) {
-      const Byte code = codes[column];
-      const int level = (coding.levels == Coding::Levels::even ? code : table[code]) - coding.zero;
-      const float scaled = scale * (format == fp8 ? from_e4m3(code) : static_cast<float>(level));
-      out[column] = coding.offsets ? scaled + offset : scaled;
+      const Byte own = code(column);
+      const int level = (coding.levels == Coding::Levels::even ? own : table[own]) - zero;
+      const float scaled = scale * (format == fp8 ? from_e4m3(own) : static_cast<float>(level));
+      out[column] = coding.offsets && !scaling.zero_points ? scaled + offset : scaled;
     }
   }
 }

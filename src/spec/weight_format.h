@@ -27,13 +27,31 @@ enum class WeightFormat {
   q6_k,
   iq4_nl,
   iq4_xs,
+  iq1_s,
+  iq1_m,
+  iq2_xxs,
+  iq2_xs,
+  iq2_s,
+  iq3_xxs,
+  iq3_s,
+  gguf_nvfp4,
   gguf_mxfp4,
 
   // Those of safetensors, with their scales in other tensors. Codes follow one another, from the lowest bit up.
   mxfp4,
-  affine4,  ///< MLX's: code * scale + offset.
+  nvfp4,    ///< level * (an e4m3 for each 16 columns * the tensor's scale)
+  affine2,  ///< MLX's: code * scale + offset.
+  affine3,
+  affine4,
+  affine5,
   affine6,
   affine8,
+  uint2,  ///< (code - zero point) * scale
+  uint3,
+  uint4,
+  uint8,
+  int4,  ///< The same, with the zero point in the middle of the range.
+  int8,
   fp8,  ///< e4m3
 };
 
@@ -46,11 +64,14 @@ struct FormatFacts {
 
 constexpr FormatFacts facts_of(WeightFormat format) {
   constexpr auto kFacts = std::to_array<FormatFacts>({
-      {"f32", 1, 4},      {"f16", 1, 2},      {"bf16", 1, 2},     {"q8_0", 32, 34},   {"q4_0", 32, 18},
-      {"q4_1", 32, 20},   {"q5_0", 32, 22},   {"q5_1", 32, 24},   {"q2_k", 256, 84},  {"q3_k", 256, 110},
-      {"q4_k", 256, 144}, {"q5_k", 256, 176}, {"q6_k", 256, 210}, {"iq4_nl", 32, 18}, {"iq4_xs", 256, 136},
-      {"mxfp4", 32, 17},  {"mxfp4", 32, 16},  {"mlx4", 32, 16},   {"mlx6", 32, 24},   {"mlx8", 32, 32},
-      {"fp8", 1, 1},
+      {"f32", 1, 4},        {"f16", 1, 2},       {"bf16", 1, 2},       {"q8_0", 32, 34},    {"q4_0", 32, 18},
+      {"q4_1", 32, 20},     {"q5_0", 32, 22},    {"q5_1", 32, 24},     {"q2_k", 256, 84},   {"q3_k", 256, 110},
+      {"q4_k", 256, 144},   {"q5_k", 256, 176},  {"q6_k", 256, 210},   {"iq4_nl", 32, 18},  {"iq4_xs", 256, 136},
+      {"iq1_s", 256, 50},   {"iq1_m", 256, 56},  {"iq2_xxs", 256, 66}, {"iq2_xs", 256, 74}, {"iq2_s", 256, 82},
+      {"iq3_xxs", 256, 98}, {"iq3_s", 256, 110}, {"nvfp4", 64, 36},    {"mxfp4", 32, 17},   {"mxfp4", 32, 16},
+      {"nvfp4", 16, 8},     {"mlx2", 32, 8},     {"mlx3", 32, 12},     {"mlx4", 32, 16},    {"mlx5", 32, 20},
+      {"mlx6", 32, 24},     {"mlx8", 32, 32},    {"uint2", 32, 8},     {"uint3", 32, 12},   {"uint4", 32, 16},
+      {"uint8", 32, 32},    {"int4", 32, 16},    {"int8", 32, 32},     {"fp8", 1, 1},
   });
   return kFacts[static_cast<std::size_t>(format)];
 }

@@ -41,7 +41,7 @@ class CpuBackend final : public Backend {
       : threads_(threads),
         kernels_(kernels),
         products_(kernels, threads_, matrices_),
-        experts_(kernels, threads_, products_),
+        experts_(kernels, threads_, products_, vectors_),
         heads_(threads_, products_) {}
 
   std::string describe() const override {

@@ -24,7 +24,8 @@ struct ActivationBlock {
 
 /// One panel of a matrix times some tokens.
 struct PanelProduct {
-  enum class Result { store, add, gate };  ///< `gate` takes `out` as the gate and the product as its `up`.
+  /// `gate` takes `out` as the gate and the product as its `up`. `own_gate` takes the product as both.
+  enum class Result { store, add, gate, own_gate };
 
   const PackedMatrix* matrix = nullptr;
   int panel = 0;

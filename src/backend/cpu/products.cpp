@@ -69,8 +69,9 @@ void Products::multiply(std::span<const Job> jobs, const Rows& in, const Rows& o
   const auto pass = [&](bool gates, bool others) {
     threads_.for_each(static_cast<int>(jobs.size()) * panels, grain, [&](int task) {
       const Job& job = jobs[task / panels];
-      const Result result = job.gate ? Result::gate : options.accumulate ? Result::add : Result::store;
-      if (gates && job.gate) run(job, *job.gate, task % panels, Result::store);
+      Result result = options.accumulate ? Result::add : Result::store;
+      if (job.gate) result = job.gate == job.matrix ? Result::own_gate : Result::gate;
+      if (gates && result == Result::gate) run(job, *job.gate, task % panels, Result::store);
       if (others) run(job, job.matrix, task % panels, result);
     });
   };

@@ -14,6 +14,8 @@
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/simd/block_tile-inl.h"
+#include "backend/cpu/simd/codebook-inl.h"
+#include "spec/codebooks.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
@@ -51,6 +53,13 @@ HWY_INLINE Floats load_exponents(const std::byte* from) {
   return hn::BitCast(kFloats, hn::Max(normal, subnormal));
 }
 
+/// Of codes that are neither negative nor NaN.
+HWY_INLINE Floats widen_e4m3(Ints codes) {
+  const Floats normal = hn::BitCast(kFloats, hn::ShiftLeft<20>(hn::Add(codes, hn::Set(kInts, 120 << 3))));
+  const Floats count = hn::ConvertTo(kFloats, codes);
+  return hn::IfThenElse(hn::Lt(count, splat(8)), hn::Mul(count, splat(0x1p-9F)), normal);
+}
+
 /// As `Scaling::value`.
 template <int kCount>
 HWY_INLINE void widen_scales(Scaling::Type type, const std::byte* from, PanelRow* out) {
@@ -73,20 +82,26 @@ class CodedPanel {
   static HWY_NOINLINE void multiply(const Panel& panel, const ActivationBlock* inputs, std::size_t stride, int tokens,
                                     PanelRow* HWY_RESTRICT sums) {
     std::memset(sums, 0, tokens * sizeof *sums);
-    constexpr Scaling kFactorScaling{Scaling::Type::f16, Coding::kFactorSpan};
-    constexpr int kBlockBytes = kCoding.bits * kWordBytes;
+    constexpr int kBlockBytes = PackedForm::block_bytes(kCoding);
     const Scaling scaling = kFactors ? kFactorScaling : panel.form.scaling;
+    const auto* entries = reinterpret_cast<const std::int32_t*>(codebook_of(panel.form.format).data());
     const int header_bytes = PackedForm::header_bytes(kCoding, scaling);
     const std::byte* from = panel.data;
     for (int left = panel.blocks; left > 0;) {
       HWY_ALIGN Scales scales;
       prefetch_ahead<PackedForm::header_bytes(kCoding, kFactorScaling)>(from);
-      read_header(from, scaling, scales);
+      read_header(from, panel.form.scaling, scales);
+      const std::byte* high_words = from + PackedForm::high_bits_at(kCoding, scaling);
       from += header_bytes;
       const int blocks = std::min(left, scaling.columns / kBlockColumns);
       for (int block = 0; block < blocks; ++block, from += kBlockBytes, inputs += stride) {
         prefetch_ahead<kBlockBytes>(from);
-        add_block({from}, scales + (kFactors ? block * kArithmetic.groups : 0), inputs, tokens, sums);
+        NibbleBlock looked_up;
+        if constexpr (kCoding.has_codebook()) {
+          IndexedBlock<kCoding.codebook>{entries, from, high_words, block}.look_up(looked_up);
+        }
+        const std::byte* codes = kCoding.has_codebook() ? reinterpret_cast<const std::byte*>(&looked_up) : from;
+        add_block({codes}, scales + (kFactors ? block * kArithmetic.groups : 0), inputs, tokens, sums);
       }
       left -= blocks;
     }
@@ -101,6 +116,8 @@ class CodedPanel {
   /// With registers for all their sums, a few streams need no unpacking to memory.
   static constexpr bool kHasTileOfEight = kLanes == 16 && kSumming == Summing::fours && kArithmetic.groups == 1;
   static constexpr bool kFactors = kCoding.factor_bits != 0;
+  static constexpr bool kFloatFactors = kCoding.factor_kind == Coding::Factors::e4m3;
+  static constexpr Scaling kFactorScaling{kFloatFactors ? Scaling::Type::f32 : Scaling::Type::f16, Coding::kFactorSpan};
   static constexpr int kSpanGroups = kFactors ? Coding::kFactorSpan / kCoding.group_columns : 1;
   static constexpr std::array<std::uint8_t, 16> kTable = kCoding.table();
 
@@ -146,23 +163,55 @@ class CodedPanel {
     }
   }
 
-  template <int kIndex = 0>
-  static HWY_INLINE void apply_factors(const std::byte* words, Floats scale, Floats offset, int row, Scales& out) {
-    Ints factor = load_field<kCoding.factor_bits, 32, kIndex>(words);
+  /// Before its shift.
+  static HWY_INLINE Floats value_of(Ints factor) {
+    if constexpr (kFloatFactors) return widen_e4m3(factor);
+    if constexpr (kCoding.factor_kind == Coding::Factors::odd)
+      factor = hn::Or(hn::Add(factor, factor), hn::Set(kInts, 1));
     if constexpr (kCoding.factor_zero != 0) factor = hn::Sub(factor, hn::Set(kInts, kCoding.factor_zero));
-    store(hn::Mul(kIndex < kSpanGroups ? scale : offset, hn::ConvertTo(kFloats, factor)), &out[kIndex][row]);
-    if constexpr (kIndex + 1 < kCoding.factors()) apply_factors<kIndex + 1>(words, scale, offset, row, out);
+    return hn::ConvertTo(kFloats, factor);
+  }
+
+  template <bool kDivides, int kIndex = 0>
+  static HWY_INLINE void apply_factors(const std::byte* words, Floats scale, Floats offset, int row, Scales& out) {
+    Floats factor = value_of(load_field<kCoding.factor_bits, 32, kIndex>(words));
+    if constexpr (kCoding.factor_shift != 0) factor = hn::Mul(factor, splat(1.0F / (1 << kCoding.factor_shift)));
+    store(kDivides ? hn::Div(factor, scale) : hn::Mul(kIndex < kSpanGroups ? scale : offset, factor),
+          &out[kIndex][row]);
+    if constexpr (kIndex + 1 < kCoding.factors()) apply_factors<kDivides, kIndex + 1>(words, scale, offset, row, out);
+  }
+
+  static HWY_INLINE void read_factors(const std::byte* header, bool divides, Scales& out) {
+#pragma GCC unroll 1
+    for (int row = 0; row < kPanelRows; row += kLanes) {
+      const std::byte* words = header + PackedForm::factors_at(kCoding, kFactorScaling) + row * 4;
+      if constexpr (kFloatFactors) {
+        const Floats scale = load(reinterpret_cast<const float*>(header) + row);
+        divides ? apply_factors<true>(words, scale, scale, row, out)
+                : apply_factors<false>(words, scale, scale, row, out);
+      } else {
+        const std::byte* offsets = header + (kCoding.offsets ? kPanelRows * 2 : 0);
+        apply_factors<false>(words, load_f16(header + row * 2), load_f16(offsets + row * 2), row, out);
+      }
+    }
+  }
+
+  static HWY_INLINE void read_zero_points(const std::byte* header, Scaling scaling, Scales& out) {
+    widen_scales<kPanelRows>(scaling.type, header, out);
+    for (int row = 0; row < kPanelRows; row += kLanes) {
+      const Ints zeros = hn::PromoteTo(kInts, load_narrow<std::uint8_t>(header + kPanelRows * scaling.bytes() + row));
+      store(hn::Mul(hn::Neg(hn::ConvertTo(kFloats, zeros)), load(&out[0][row])), &out[1][row]);
+    }
   }
 
   static HWY_INLINE void read_header(const std::byte* header, Scaling scaling, Scales& out) {
     if constexpr (kFactors) {
-#pragma GCC unroll 1
-      for (int row = 0; row < kPanelRows; row += kLanes) {
-        const std::byte* last = header + (kCoding.offsets ? kPanelRows * 2 : 0);
-        apply_factors(last + kPanelRows * 2 + row * 4, load_f16(header + row * 2), load_f16(last + row * 2), row, out);
-      }
+      read_factors(header, scaling.divides, out);
+    } else if constexpr (kCoding.offsets) {
+      scaling.zero_points ? read_zero_points(header, scaling, out)
+                          : widen_scales<2 * kPanelRows>(scaling.type, header, out);
     } else {
-      widen_scales<kCoding.offsets ? 2 * kPanelRows : kPanelRows>(scaling.type, header, out);
+      widen_scales<kPanelRows>(scaling.type, header, out);
     }
   }
 

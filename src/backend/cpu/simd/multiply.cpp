@@ -125,6 +125,8 @@ HWY_INLINE Floats apply_gating(const Gating& gating, Floats gate, Floats up) {
       const Floats cubic = hn::Mul(gate, fma(hn::Mul(gate, gate), splat(0.044715F), splat(1)));
       return hn::Mul(times_sigmoid(gate, hn::Mul(cubic, splat(1.5957691216F))), up);
     }
+    case Gating::Kind::relu:
+      return hn::Mul(hn::IfThenZeroElse(hn::Lt(gate, hn::Zero(kFloats)), gate), up);
     case Gating::Kind::clamped: {
       const Floats low_gate = hn::Min(splat(gating.limit), gate);
       const Floats low_up = hn::Max(splat(-gating.limit), hn::Min(splat(gating.limit), up));
@@ -140,6 +142,7 @@ HWY_INLINE void write_row(const PanelProduct& product, const PanelRow sums, cons
     if (bias != nullptr) value = hn::Add(value, load(bias + row));
     if (product.result == PanelProduct::Result::add) value = hn::Add(load(out + row), value);
     if (product.result == PanelProduct::Result::gate) value = apply_gating(product.gating, load(out + row), value);
+    if (product.result == PanelProduct::Result::own_gate) value = apply_gating(product.gating, value, value);
     store(value, out + row);
   }
 }
