@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -125,8 +126,8 @@ struct HeadMatMul {
 /// Column `i` of `out` is column `order[i]` of `in`.
 struct Gather {
   BufferId in;
-  VectorId order;  ///< Whole numbers.
-  BufferId out;
+  VectorId order;   ///< Whole numbers.
+  ColumnSlice out;  ///< In another buffer.
 };
 
 /// out = activation(gate) * values. A gate of one column serves the whole row. May work in place.
@@ -153,6 +154,21 @@ struct Scale {
 struct SoftCap {
   BufferId values;
   float cap = 0;
+};
+
+/// out = min(max(in, least), most). May work in place.
+struct Clamp {
+  ColumnSlice in;
+  float least = 0;
+  float most = 0;
+  ColumnSlice out;
+};
+
+/// values = (values - means) * scales, column by column.
+struct Standardize {
+  BufferId values;
+  VectorId means;
+  VectorId scales;
 };
 
 /// out += in
@@ -256,6 +272,32 @@ struct DeltaRule {
   }
 };
 
+/// Mamba-2's selective scan, in which C, B and x act as queries, keys and values. Each value head has a matrix S, in
+/// strips of columns, and runs of heads share a key and a query. For each token
+///
+///     step = softplus(time + time_bias), within its limits
+///     S = S * exp(rate * step) + key * (value * step);  out = query . S + skip * value
+struct SelectiveScan {
+  static constexpr int kStripColumns = 16;
+
+  int state = 0;
+  int key_dim = 0;
+  ColumnSlice queries;
+  ColumnSlice keys;
+  ColumnSlice values;
+  ColumnSlice times;  ///< One for each value head, as are the next three.
+  VectorId rates;
+  VectorId time_bias;
+  VectorId skips;
+  float least_step = 0;
+  float most_step = std::numeric_limits<float>::max();
+  BufferId out;
+
+  static constexpr RecurrentState state_for(int value_heads, int key_dim, int value_dim) {
+    return {value_heads * divide_up(value_dim, kStripColumns), sizeof(float) * key_dim * kStripColumns};
+  }
+};
+
 /// Sends each row to its chosen experts, and sums their weighted outputs, best first.
 struct Experts {
   struct Expert {
@@ -304,6 +346,12 @@ struct MergePatches {
   BufferId out;
 };
 
+/// Gives each token the mean of its patches.
+struct PoolPatches {
+  BufferId in;
+  BufferId out;
+};
+
 /// In the rows that stand for a tile: out = one set of its features; or out += that.
 struct TakeFeatures {
   int set = 0;
@@ -320,10 +368,11 @@ struct SelectOutputs {
 }  // namespace op
 
 using Operation =
-    std::variant<op::Embed, op::Norm, op::LayerNorm, op::MatMul, op::GatedMatMul, op::HeadMatMul, op::Multiply,
-                 op::Scale, op::SoftCap, op::Add, op::Rotate, op::StoreKv, op::Attend, op::StoreRow, op::ChooseRows,
-                 op::AttendRows, op::Convolve, op::DeltaRule, op::Experts, op::SelectOutputs, op::Activate,
-                 op::AddBlend, op::StorePatches, op::AttendPatches, op::MergePatches, op::TakeFeatures>;
+    std::variant<op::Embed, op::Norm, op::LayerNorm, op::MatMul, op::GatedMatMul, op::HeadMatMul, op::Gather,
+                 op::Multiply, op::Scale, op::SoftCap, op::Clamp, op::Standardize, op::Add, op::Rotate, op::StoreKv,
+                 op::Attend, op::StoreRow, op::ChooseRows, op::AttendRows, op::Convolve, op::DeltaRule,
+                 op::SelectiveScan, op::Experts, op::SelectOutputs, op::Activate, op::AddBlend, op::StorePatches,
+                 op::AttendPatches, op::MergePatches, op::PoolPatches, op::TakeFeatures>;
 
 /// What turns a tile's patches into features. A token's patches follow one another.
 struct EncoderProgram {

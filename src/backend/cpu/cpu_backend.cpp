@@ -206,6 +206,14 @@ class CpuBackend final : public Backend {
 
   void run(const op::HeadMatMul& product) { heads_.run(product.weights, rows(product.in), rows(product.out)); }
 
+  void run(const op::Gather& gather) {
+    const Rows in = rows(gather.in);
+    const std::span<const float> order = vectors_[gather.order.value()];
+    for_each_row(rows(gather.out), [&](int row, float* out) {
+      std::ranges::transform(order, out, [from = in[row]](float column) { return from[static_cast<int>(column)]; });
+    });
+  }
+
   void run(const op::Multiply& multiply) {
     const Rows gate = rows(multiply.gate);
     const Rows values = rows(multiply.values);
@@ -228,6 +236,25 @@ class CpuBackend final : public Backend {
   void run(const op::SoftCap& cap) {
     const Rows all = rows(cap.values);
     for_each_row(all, [&](int /*row*/, float* values) { kernels_.soft_cap(values, cap.cap, all.width); });
+  }
+
+  void run(const op::Clamp& clamp) {
+    const Rows in = rows(clamp.in);
+    for_each_row(rows(clamp.out), [&](int row, float* out) {
+      std::transform(in[row], in[row] + in.width, out, [least = clamp.least, most = clamp.most](float value) {
+        return std::min(std::max(value, least), most);
+      });
+    });
+  }
+
+  void run(const op::Standardize& standardize) {
+    const Rows all = rows(standardize.values);
+    const float* means = floats(standardize.means);
+    const float* scales = floats(standardize.scales);
+    for_each_row(all, [&](int /*row*/, float* values) {
+      for (int column = 0; column < all.width; ++column)
+        values[column] = (values[column] - means[column]) * scales[column];
+    });
   }
 
   void run(const op::Add& add) {
@@ -288,6 +315,13 @@ class CpuBackend final : public Backend {
                                   rows(rule.out));
   }
 
+  void run(const op::SelectiveScan& scan) {
+    cache_->recurrence.selective_scan(step_->batch, scan,
+                                      {rows(scan.queries), rows(scan.keys), rows(scan.values), rows(scan.times),
+                                       floats(scan.rates), floats(scan.time_bias), floats(scan.skips)},
+                                      rows(scan.out));
+  }
+
   void run(const op::Activate& activate) {
     const Rows all = rows(activate.values);
     for_each_row(all, [&](int /*row*/, float* values) {
@@ -321,6 +355,17 @@ class CpuBackend final : public Backend {
     for_each_row(merged, [&](int row, float* out) {
       for (int patch = 0; patch < patches; ++patch)
         std::copy_n(in[row * patches + patch], in.width, out + patch * in.width);
+    });
+  }
+
+  void run(const op::PoolPatches& pool) {
+    const Rows in = rows(pool.in);
+    const Rows pooled = rows(pool.out);
+    for_each_row(pooled, [&](int row, float* out) {
+      const int patches = in.count / pooled.count;
+      std::fill_n(out, in.width, 0);
+      for (int patch = 0; patch < patches; ++patch) kernels_.add_scaled(in[row * patches + patch], 1, in.width, out);
+      for (int column = 0; column < in.width; ++column) out[column] /= static_cast<float>(patches);
     });
   }
 

@@ -15,7 +15,7 @@ namespace quire::cpu {
   X(normalize) X(layer_norm) X(activate) X(soft_cap) X(rotate) X(add_scaled) X(softmax) \
   X(store_kv) X(prepare_query) X(attend_segment) X(merge_partial) X(finish_query)       \
   X(store_row) X(prepare_row_queries) X(index_rows) X(attend_rows) X(finish_row)        \
-  X(convolve) X(delta_decays) X(delta_rule)
+  X(convolve) X(delta_decays) X(delta_rule) X(selective_scan)
 // clang-format on
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name being declared.
 #define QUIRE_DECLARE(kernel) std::remove_pointer_t<decltype(Kernels::kernel)> kernel;

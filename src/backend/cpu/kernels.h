@@ -111,6 +111,7 @@ struct Kernels {
   void (*convolve)(const ConvolveJob& job);
   void (*delta_decays)(const float* times, const float* time_bias, const float* rates, int heads, float* out);
   void (*delta_rule)(const DeltaJob& job);
+  void (*selective_scan)(const ScanJob& job);
 };
 
 /// The kernel sets that this processor can run, fastest first. The last is the portable one.

@@ -70,4 +70,35 @@ void Recurrence::delta_rule(const Batch& batch, const op::DeltaRule& operation, 
   });
 }
 
+void Recurrence::selective_scan(const Batch& batch, const op::SelectiveScan& operation, const ScanInputs& inputs,
+                                const Rows& out) {
+  constexpr int kStrip = op::SelectiveScan::kStripColumns;
+  const int heads = inputs.times.width;
+  const int group_heads = heads / (inputs.keys.width / operation.key_dim);
+  const int value_dim = inputs.values.width / heads;
+  const int strips = divide_up(value_dim, kStrip);
+  for_each_run(batch, operation.state, heads * strips, [&](int piece, const StateRun& run, PieceStates states) {
+    const int head = piece / strips;
+    const int key_column = head / group_heads * operation.key_dim;
+    const int within = piece % strips * kStrip;
+    const auto from = [&](const Rows& rows, int column) {
+      return Strided<const float>{rows[run.first_row] + column, rows.stride};
+    };
+    kernels_.selective_scan({.states = states,
+                             .rows = run.rows,
+                             .key_dim = operation.key_dim,
+                             .columns = std::min(kStrip, value_dim - within),
+                             .queries = from(inputs.queries, key_column),
+                             .keys = from(inputs.keys, key_column),
+                             .values = from(inputs.values, head * value_dim + within),
+                             .times = from(inputs.times, head),
+                             .rate = inputs.rates[head],
+                             .time_bias = inputs.time_bias[head],
+                             .skip = inputs.skips[head],
+                             .least_step = operation.least_step,
+                             .most_step = operation.most_step,
+                             .out = {out[run.first_row] + head * value_dim + within, out.stride}});
+  });
+}
+
 }  // namespace quire::cpu

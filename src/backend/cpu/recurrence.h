@@ -23,12 +23,24 @@ class Recurrence {
     const float* time_bias = nullptr;
   };
 
+  struct ScanInputs {
+    Rows queries;
+    Rows keys;
+    Rows values;
+    Rows times;
+    const float* rates = nullptr;
+    const float* time_bias = nullptr;
+    const float* skips = nullptr;
+  };
+
   Recurrence(const Kernels& kernels, ThreadPool& threads, const Pool& pool)
       : kernels_(kernels), threads_(threads), pool_(pool) {}
 
   void convolve(const Batch& batch, const op::Convolve& operation, const Rows& in, std::span<const float> weights,
                 const float* bias, const Rows& out);
   void delta_rule(const Batch& batch, const op::DeltaRule& operation, const DeltaInputs& inputs, const Rows& out);
+  void selective_scan(const Batch& batch, const op::SelectiveScan& operation, const ScanInputs& inputs,
+                      const Rows& out);
 
  private:
   /// Calls `body(piece, run, states)` for each run of each piece of a state.

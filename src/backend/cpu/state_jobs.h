@@ -52,6 +52,24 @@ struct DeltaJob {
   Strided<float> out;
 };
 
+/// One strip of one head of a selective scan. Its state is [key_dim][SelectiveScan::kStripColumns].
+struct ScanJob {
+  PieceStates states;
+  int rows = 0;
+  int key_dim = 0;
+  int columns = 0;
+  Strided<const float> queries;
+  Strided<const float> keys;
+  Strided<const float> values;
+  Strided<const float> times;
+  float rate = 0;
+  float time_bias = 0;
+  float skip = 0;
+  float least_step = 0;
+  float most_step = 0;
+  Strided<float> out;
+};
+
 /// The latent rows that a token sees are summed in segments of this many, which are then merged from left to right.
 inline constexpr int kSegmentRows = 128;
 

@@ -8,8 +8,8 @@
 namespace quire::cuda {
 
 /// The operations from the compiler's position on that one launch of the norm kernel can do. A decode step is bound by
-/// its number of launches. They are either a few independent norms of one width, as of queries and keys; or one norm, a
-/// Multiply of its result, and an Add of that.
+/// its number of launches. They are either a few independent norms of one width, as of queries and keys, or of groups;
+/// or one norm, a Multiply of its result, and an Add of that.
 class NormGroup {
  public:
   /// Throws Error(bad_setting) for a norm that is too wide.

@@ -11,6 +11,12 @@ std::optional<Fused> RowCompiler::fuse() const {
   return Fused{[group](const Recording& step) { group.launch(step); }, group.operations()};
 }
 
+Command RowCompiler::compile(const op::Gather& gather) const {
+  return [gather, order = context_.weights.vector(gather.order).data()](const Recording& step) {
+    gather_columns(step.stream, step.rows(gather.in), order, step.rows(gather.out));
+  };
+}
+
 Command RowCompiler::compile(const op::Multiply& multiply) {
   return [multiply](const Recording& step) {
     multiply_rows(step.stream, step.rows(multiply.gate), multiply.activation, step.rows(multiply.values),
@@ -32,6 +38,19 @@ Command RowCompiler::compile(const op::SoftCap& cap) {
   return [cap](const Recording& step) { soft_cap_rows(step.stream, step.rows(cap.values), cap.cap); };
 }
 
+Command RowCompiler::compile(const op::Clamp& clamp) {
+  return [clamp](const Recording& step) {
+    clamp_rows(step.stream, step.rows(clamp.in), clamp.least, clamp.most, step.rows(clamp.out));
+  };
+}
+
+Command RowCompiler::compile(const op::Standardize& standardize) const {
+  return [values = standardize.values, means = context_.weights.vector(standardize.means).data(),
+          scales = context_.weights.vector(standardize.scales).data()](const Recording& step) {
+    standardize_rows(step.stream, step.rows(values), means, scales);
+  };
+}
+
 Command RowCompiler::compile(const op::Add& add) {
   return [add](const Recording& step) { add_rows(step.stream, step.rows(add.in), step.rows(add.out)); };
 }
@@ -51,6 +70,10 @@ Command RowCompiler::compile(const op::SelectOutputs& select) {
 
 Command RowCompiler::compile(const op::MergePatches& merge) {
   return [merge](const Recording& step) { merge_patches(step.stream, step.rows(merge.in), step.rows(merge.out)); };
+}
+
+Command RowCompiler::compile(const op::PoolPatches& pool) {
+  return [pool](const Recording& step) { pool_patches(step.stream, step.rows(pool.in), step.rows(pool.out)); };
 }
 
 std::span<const BufferId> RowCompiler::feature_buffers() const {

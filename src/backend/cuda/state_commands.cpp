@@ -45,4 +45,26 @@ Command StateCompiler::compile(const op::DeltaRule& rule) const {
   };
 }
 
+Command StateCompiler::compile(const op::SelectiveScan& scan) const {
+  if (scan.key_dim > SelectiveScan::kMostKeyDim) {
+    fail(ErrorKind::bad_setting, "a Mamba layer's state size is {}, but on CUDA the limit is {}; use --device cpu",
+         scan.key_dim, SelectiveScan::kMostKeyDim);
+  }
+  return [this, scan](const Recording& step) {
+    apply_selective_scan(step.stream, {.batch = step.arrays.batch,
+                                       .state = pieces(scan.state),
+                                       .key_dim = scan.key_dim,
+                                       .queries = step.rows(scan.queries),
+                                       .keys = step.rows(scan.keys),
+                                       .values = step.rows(scan.values),
+                                       .times = step.rows(scan.times),
+                                       .rates = context_.weights.vector(scan.rates).data(),
+                                       .time_bias = context_.weights.vector(scan.time_bias).data(),
+                                       .skips = context_.weights.vector(scan.skips).data(),
+                                       .least_step = scan.least_step,
+                                       .most_step = scan.most_step,
+                                       .out = step.rows(scan.out)});
+  };
+}
+
 }  // namespace quire::cuda

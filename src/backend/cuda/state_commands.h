@@ -12,8 +12,9 @@ class StateCompiler {
 
   Command compile(const op::Convolve& convolve) const;
 
-  /// Throws Error(bad_setting) for keys that are too wide.
+  /// These throw Error(bad_setting) for keys that are too wide.
   Command compile(const op::DeltaRule& rule) const;
+  Command compile(const op::SelectiveScan& scan) const;
 
  private:
   StatePieces pieces(int state) const;

@@ -68,6 +68,15 @@ class ProbeDrafter {
     id = VectorId(static_cast<int>(made_.vectors.size()) - 1);
   }
 
+  /// Leaves out the columns that the probe does not have, and gives the number of the others.
+  int bind_order(VectorId& id, int columns) {
+    std::vector<float>& order = made_.vectors.emplace_back(model_.weights.vector(id));
+    std::erase_if(order, [&](float column) { return column >= static_cast<float>(columns); });
+    note(order.size());
+    id = VectorId(static_cast<int>(made_.vectors.size()) - 1);
+    return static_cast<int>(order.size());
+  }
+
   void bind(RowQueries& queries) { bind_all(queries.plain, queries.rotary, queries.pinned_rotary); }
 
   template <typename Operand>
@@ -93,6 +102,19 @@ class ProbeDrafter {
       probe_.has_float_sums |= !is_coded(format);
     }
     return fmt::to_string(fmt::join(formats, " and "));
+  }
+
+  /// The two stay one matrix if they are.
+  std::string bind_pair(MatrixId& gate, MatrixId& up, int rows, int columns) {
+    const bool are_one = gate == up;
+    std::string formats = bind(gate, rows, columns);
+    note(are_one);
+    if (are_one) {
+      up = gate;
+    } else {
+      bind(up, rows, columns);
+    }
+    return formats;
   }
 
   /// The probes have one layer for each of the model's groups. Gives its description.
@@ -148,9 +170,8 @@ class ProbeDrafter {
   ColumnSlice adopt(op::GatedMatMul& product) {
     const int columns = bind(product.in).width;
     const ColumnSlice out = bind_narrow(product.out, Use::overwrite);
-    bind(product.up, out.width, columns);
     note(product.gating.kind);
-    name(fmt::format("GatedMatMul ({})", bind(product.gate, out.width, columns)));
+    name(fmt::format("GatedMatMul ({})", bind_pair(product.gate, product.up, out.width, columns)));
     return out;
   }
 
@@ -176,14 +197,21 @@ class ProbeDrafter {
     for (int index = 0; index < std::ssize(mixture.experts); ++index) {
       op::Experts::Expert& expert = mixture.experts[index];
       if (index < kDistinctMatrices) {
-        formats = bind(expert.gate, mixture.inner, columns);
-        bind(expert.up, mixture.inner, columns);
+        formats = bind_pair(expert.gate, expert.up, mixture.inner, columns);
+        if (expert.in_order) bind_order(*expert.in_order, columns);
+        if (expert.inner_order) bind_order(*expert.inner_order, mixture.inner);
         formats += ", then " + bind(expert.down, out.width, mixture.inner);
       }
       expert = mixture.experts[index % kDistinctMatrices];
     }
     name(fmt::format("Experts ({})", formats));
     return out;
+  }
+
+  ColumnSlice adopt(op::Gather& gather) {
+    name("Gather");
+    gather.out.width = bind_order(gather.order, bind(gather.in).width);
+    return bind(gather.out, Use::overwrite);
   }
 
   ColumnSlice adopt(op::Multiply& multiply) {
@@ -207,6 +235,21 @@ class ProbeDrafter {
   ColumnSlice adopt(op::SoftCap& cap) {
     name("SoftCap");
     return bind_narrow(cap.values, Use::read);
+  }
+
+  /// A model's own limits could lie beyond all of a probe's numbers.
+  ColumnSlice adopt(op::Clamp& clamp) {
+    name("Clamp");
+    clamp.least = -0.5F;
+    clamp.most = 0.25F;
+    clamp.out.width = bind(clamp.in).width;
+    return bind(clamp.out, Use::overwrite);
+  }
+
+  ColumnSlice adopt(op::Standardize& standardize) {
+    name("Standardize");
+    bind_all(standardize.means, standardize.scales);
+    return bind(standardize.values);
   }
 
   ColumnSlice adopt(op::Add& sum) {
@@ -278,6 +321,13 @@ class ProbeDrafter {
     bind_state(rule.state);
     bind_all(rule.queries, rule.keys, rule.values, rule.times, rule.strengths, rule.rates, rule.time_bias);
     return bind(rule.out, Use::overwrite);
+  }
+
+  ColumnSlice adopt(op::SelectiveScan& scan) {
+    name("SelectiveScan");
+    bind_state(scan.state);
+    bind_all(scan.queries, scan.keys, scan.values, scan.times, scan.rates, scan.time_bias, scan.skips);
+    return bind(scan.out, Use::overwrite);
   }
 
   template <typename Other>

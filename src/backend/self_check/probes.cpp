@@ -1,5 +1,6 @@
 #include "backend/self_check/probes.h"
 
+#include <ranges>
 #include <set>
 
 #include <fmt/format.h>
@@ -32,8 +33,8 @@ bool leads_in(const Operation& operation) {
 
 /// These are checked through attention, the encoder's probe and the gathering of results.
 bool needs_no_probe(const Operation& operation) {
-  return is_any<op::StoreKv, op::AddBlend, op::StorePatches, op::AttendPatches, op::MergePatches, op::TakeFeatures,
-                op::SelectOutputs>(operation);
+  return is_any<op::StoreKv, op::AddBlend, op::StorePatches, op::AttendPatches, op::MergePatches, op::PoolPatches,
+                op::TakeFeatures, op::SelectOutputs>(operation);
 }
 
 class ProbeBuilder {
@@ -56,13 +57,15 @@ class ProbeBuilder {
   }
 
   /// Two stages, in which the pixels serve as queries, keys and values.
-  void add_encoder_probe(const LayerState& attention) {
+  void add_encoder_probe(const EncoderProgram& encoder) {
+    const LayerState& attention = encoder.attention;
+    const bool pools = std::ranges::any_of(std::views::join(encoder.stages), is_any<op::PoolPatches>);
     const LayerState heads{std::min(attention.kv_heads, 2), attention.head_dim};
     const int width = heads.kv_heads * heads.head_dim;
     const BufferId pixels = made_.add_buffer(width, Buffer::Rows::patches);
     const BufferId hidden = made_.add_buffer(width, Buffer::Rows::tile_patches);
     const BufferId attended = made_.add_buffer(width, Buffer::Rows::patches);
-    const BufferId features = made_.add_buffer(kTokenPatches * width, Buffer::Rows::tile_merged);
+    const BufferId features = made_.add_buffer(pools ? width : kTokenPatches * width, Buffer::Rows::tile_merged);
     made_.program.encoder = {
         .token_patches = kTokenPatches,
         .piece_tokens = kTileTokens,
@@ -72,12 +75,12 @@ class ProbeBuilder {
                     op::AddBlend{made_.input_table(width), hidden},
                     op::StorePatches{made_.whole(hidden), made_.whole(pixels)}},
                    {op::AttendPatches{made_.whole(hidden), score_scale(heads.head_dim), attended},
-                    op::MergePatches{attended, features}}},
+                    pools ? Operation(op::PoolPatches{attended, features}) : op::MergePatches{attended, features}}},
         .features = {features}};
-    const BufferId out = made_.add_input(kTokenPatches * width);
+    const BufferId out = made_.add_input(made_.whole(features).width);
     made_.add(op::TakeFeatures{0, out});
-    keep_result({fmt::format("AddBlend + StorePatches + AttendPatches (heads of {}) + MergePatches + TakeFeatures",
-                             heads.head_dim),
+    keep_result({fmt::format("AddBlend + StorePatches + AttendPatches (heads of {}) + {} + TakeFeatures",
+                             heads.head_dim, pools ? "PoolPatches" : "MergePatches"),
                  true},
                 made_.whole(out));
   }
@@ -153,7 +156,7 @@ ProbeProgram plan_probes(const ModelShape& model) {
   builder.add_probes(model.program.operations);
   if (const std::optional<EncoderProgram>& encoder = model.program.encoder) {
     for (const std::vector<Operation>& stage : encoder->stages) builder.add_probes(stage);
-    builder.add_encoder_probe(encoder->attention);
+    builder.add_encoder_probe(*encoder);
   }
   return std::move(builder).finish();
 }

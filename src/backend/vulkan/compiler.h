@@ -7,6 +7,8 @@
 
 namespace quire::vulkan {
 
+struct ElementWork;
+
 /// Turns operations into commands, once: it builds their kernels, and reserves their scratch. The arguments of a kernel
 /// are a struct beside its command, with the members that the shader declares, in that order.
 class Compiler {
@@ -39,8 +41,8 @@ class Compiler {
   struct Queries;
 
   // In row_commands.cpp.
-  Command elements(ColumnSlice inputs, ColumnSlice outputs, int kind, Activation activation, float factor,
-                   std::optional<ColumnSlice> others);
+  Command elements(ColumnSlice inputs, ColumnSlice outputs, const ElementWork& work,
+                   std::optional<ColumnSlice> others = {});
   Command norm(ColumnSlice in, ColumnSlice out, VectorId weight, std::optional<VectorId> bias, float epsilon);
   Command table_rows(MatrixId table, BufferId out, std::optional<float> scale);
   Command features(int set, std::optional<BufferId> out, bool accumulate);
@@ -48,13 +50,17 @@ class Compiler {
   Command command(const op::AddBlend& add);
   Command command(const op::Norm& rms);
   Command command(const op::LayerNorm& layer);
+  Command command(const op::Gather& gather);
   Command command(const op::Multiply& multiply);
   Command command(const op::Activate& activate);
   Command command(const op::Scale& scale);
   Command command(const op::SoftCap& cap);
+  Command command(const op::Clamp& clamp);
+  Command command(const op::Standardize& standardize);
   Command command(const op::Add& add);
   Command command(const op::Rotate& rotate);
   Command command(const op::MergePatches& merge);
+  Command command(const op::PoolPatches& pool);
   Command command(const op::TakeFeatures& take);
   Command command(const op::SelectOutputs& select);
 
@@ -80,6 +86,7 @@ class Compiler {
   // In state_commands.cpp.
   Command command(const op::Convolve& convolve);
   Command command(const op::DeltaRule& rule);
+  Command command(const op::SelectiveScan& scan);
 
   ColumnSlice whole(BufferId buffer) const { return {buffer, 0, parts_.program.buffers[buffer.value()].width}; }
 

@@ -1,22 +1,32 @@
 // The part of Compiler for operations that work on each row alone, without a product.
 
 #include <algorithm>
+#include <array>
 
 #include "backend/vulkan/compiler.h"
 
 namespace quire::vulkan {
+
+struct ElementWork {
+  enum Kind { activate, multiply, add, soft_cap, select, merge, pool, gather, clamp, standardize };
+
+  std::array<VkDeviceAddress, 2> vectors{};
+  Kind kind = activate;
+  Activation activation = Activation::none;
+  float factor = 1;
+  float least = 0;
+  float most = 0;
+  int patches = 0;
+};
+
 namespace {
 
 struct ElementsArguments {
-  enum Kind { activate, multiply, add, soft_cap, select, merge };
-
   Rows inputs;
   Rows others;
   Rows outputs;
   VkDeviceAddress sources;
-  int kind;
-  Activation activation;
-  float factor;
+  ElementWork work;
 };
 
 struct NormArguments {
@@ -72,47 +82,61 @@ std::vector<Command> Compiler::compile(const std::vector<Operation>& operations)
   return commands;
 }
 
-Command Compiler::elements(ColumnSlice inputs, ColumnSlice outputs, int kind, Activation activation, float factor,
+Command Compiler::elements(ColumnSlice inputs, ColumnSlice outputs, const ElementWork& work,
                            std::optional<ColumnSlice> others) {
   return [=, kernel = parts_.pipelines.get("elements")](const Recording& step) {
-    const ElementsArguments arguments{step.rows(inputs),
-                                      step.rows(others.value_or(outputs)),
-                                      step.rows(outputs),
-                                      step.tables.output_rows,
-                                      kind,
-                                      activation,
-                                      factor};
+    const ElementsArguments arguments{step.rows(inputs), step.rows(others.value_or(outputs)), step.rows(outputs),
+                                      step.tables.output_rows, work};
     step.run(kernel, arguments, arguments.outputs.elements(step.count(outputs.buffer)));
   };
 }
 
+Command Compiler::command(const op::Gather& gather) {
+  return elements(whole(gather.in), gather.out,
+                  {.vectors = {parts_.weights.address(gather.order)}, .kind = ElementWork::gather});
+}
+
 Command Compiler::command(const op::Multiply& multiply) {
-  return elements(multiply.gate, multiply.out, ElementsArguments::multiply, multiply.activation, 1, multiply.values);
+  return elements(multiply.gate, multiply.out, {.kind = ElementWork::multiply, .activation = multiply.activation},
+                  multiply.values);
 }
 
 Command Compiler::command(const op::Activate& activate) {
-  return elements(whole(activate.values), whole(activate.values), ElementsArguments::activate, activate.activation, 1,
-                  {});
+  return elements(whole(activate.values), whole(activate.values), {.activation = activate.activation});
 }
 
 Command Compiler::command(const op::Scale& scale) {
-  return elements(whole(scale.values), whole(scale.values), ElementsArguments::activate, {}, scale.factor, {});
+  return elements(whole(scale.values), whole(scale.values), {.factor = scale.factor});
 }
 
 Command Compiler::command(const op::SoftCap& cap) {
-  return elements(whole(cap.values), whole(cap.values), ElementsArguments::soft_cap, {}, cap.cap, {});
+  return elements(whole(cap.values), whole(cap.values), {.kind = ElementWork::soft_cap, .factor = cap.cap});
+}
+
+Command Compiler::command(const op::Clamp& clamp) {
+  return elements(clamp.in, clamp.out, {.kind = ElementWork::clamp, .least = clamp.least, .most = clamp.most});
+}
+
+Command Compiler::command(const op::Standardize& standardize) {
+  const std::array vectors{parts_.weights.address(standardize.means), parts_.weights.address(standardize.scales)};
+  return elements(whole(standardize.values), whole(standardize.values), {vectors, ElementWork::standardize});
 }
 
 Command Compiler::command(const op::Add& add) {
-  return elements(whole(add.in), whole(add.out), ElementsArguments::add, {}, 1, {});
+  return elements(whole(add.in), whole(add.out), {.kind = ElementWork::add});
 }
 
 Command Compiler::command(const op::SelectOutputs& select) {
-  return elements(whole(select.in), whole(select.out), ElementsArguments::select, {}, 1, {});
+  return elements(whole(select.in), whole(select.out), {.kind = ElementWork::select});
 }
 
 Command Compiler::command(const op::MergePatches& merge) {
-  return elements(whole(merge.in), whole(merge.out), ElementsArguments::merge, {}, 1, {});
+  return elements(whole(merge.in), whole(merge.out), {.kind = ElementWork::merge});
+}
+
+Command Compiler::command(const op::PoolPatches& pool) {
+  return elements(whole(pool.in), whole(pool.out),
+                  {.kind = ElementWork::pool, .patches = parts_.program.encoder->token_patches});
 }
 
 Command Compiler::norm(ColumnSlice in, ColumnSlice out, VectorId weight, std::optional<VectorId> bias, float epsilon) {

@@ -1,5 +1,7 @@
 // The part of Compiler for recurrent layers.
 
+#include <limits>
+
 #include "backend/vulkan/compiler.h"
 
 namespace quire::vulkan {
@@ -32,6 +34,8 @@ struct GateArguments {
   Rows gates;
   VkDeviceAddress rates;
   VkDeviceAddress time_biases;
+  float least_step = 0;
+  float most_step = std::numeric_limits<float>::max();
 };
 
 struct DeltaArguments {
@@ -42,6 +46,16 @@ struct DeltaArguments {
   Rows gates;
   Rows outputs;
   VkBool32 is_tiled;
+};
+
+struct ScanArguments {
+  StateArguments states;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Rows gates;
+  Rows outputs;
+  VkDeviceAddress skips;
 };
 
 StateArguments states_in(const Recording& step, const RecurrentPlace& place) {
@@ -76,7 +90,7 @@ Command Compiler::command(const op::Convolve& convolve) {
 Command Compiler::command(const op::DeltaRule& rule) {
   const int gate_width = 2 * rule.times.width;
   parts_.workspace.reserve(Scratch::gates, static_cast<std::size_t>(parts_.workspace.most_rows(rule.out)) * gate_width);
-  return [rule, gate_width, place = parts_.layout.recurrent[rule.state], gating = parts_.pipelines.get("delta_gates"),
+  return [rule, gate_width, place = parts_.layout.recurrent[rule.state], gating = parts_.pipelines.get("state_gates"),
           kernel = parts_.pipelines.get("delta_rule", {static_cast<std::uint32_t>(rule.key_dim)}),
           rates = parts_.weights.address(rule.rates),
           time_biases = parts_.weights.address(rule.time_bias)](const Recording& step) {
@@ -87,6 +101,24 @@ Command Compiler::command(const op::DeltaRule& rule) {
     step.run(kernel,
              DeltaArguments{states_in(step, place), step.rows(rule.queries), step.rows(rule.keys),
                             step.rows(rule.values), gates, step.rows(rule.out), rule.tiled},
+             {place.pieces, sequences_in(step)});
+  };
+}
+
+Command Compiler::command(const op::SelectiveScan& scan) {
+  const int gate_width = 2 * scan.times.width;
+  parts_.workspace.reserve(Scratch::gates, static_cast<std::size_t>(parts_.workspace.most_rows(scan.out)) * gate_width);
+  return [scan, gate_width, place = parts_.layout.recurrent[scan.state], gating = parts_.pipelines.get("state_gates"),
+          kernel = parts_.pipelines.get("selective_scan", {static_cast<std::uint32_t>(scan.key_dim)}),
+          rates = parts_.weights.address(scan.rates), time_biases = parts_.weights.address(scan.time_bias),
+          skips = parts_.weights.address(scan.skips)](const Recording& step) {
+    const Rows gates{step.at(Scratch::gates), gate_width, gate_width};
+    const Rows times = step.rows(scan.times);
+    step.run(gating, GateArguments{times, Rows(), gates, rates, time_biases, scan.least_step, scan.most_step},
+             times.elements(step.count(scan.out)));
+    step.run(kernel,
+             ScanArguments{states_in(step, place), step.rows(scan.queries), step.rows(scan.keys),
+                           step.rows(scan.values), gates, step.rows(scan.out), skips},
              {place.pieces, sequences_in(step)});
   };
 }

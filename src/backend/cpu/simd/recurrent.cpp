@@ -83,6 +83,61 @@ HWY_INLINE void learn(const DeltaJob& job, int row, StripSums& recalled) {
   recalled = next;
 }
 
+static_assert(op::SelectiveScan::kStripColumns == kStrip);
+
+/// One token of a selective scan, on one vector of a strip's columns. Key dimension `i` goes to running sum `i % 16`.
+struct ScanPass {
+  static constexpr int kSums = LaneSums::kCount;
+
+  const float* from;
+  float* to;
+  const float* key;
+  const float* query;
+  Floats decay;
+  Floats input;
+  Floats sums[kSums];
+
+  HWY_INLINE void advance(int first, int count) {
+#pragma GCC unroll 16
+    for (int sum = 0; sum < kSums; ++sum) {
+      if (sum >= count) break;
+      const int dim = first + sum;
+      const Floats state = fma(splat(key[dim]), input, hn::Mul(load(from + dim * kStrip), decay));
+      store(state, to + dim * kStrip);
+      sums[sum] = fma(state, splat(query[dim]), sums[sum]);
+    }
+  }
+
+  /// The tree of LaneSums, over the sums from `kFirst` on that lie `kStride` apart.
+  template <int kFirst = 0, int kStride = 1>
+  HWY_INLINE Floats total() const {
+    if constexpr (kStride == kSums) {
+      return sums[kFirst];
+    } else {
+      return hn::Add(total<kFirst, 2 * kStride>(), total<kFirst + kStride, 2 * kStride>());
+    }
+  }
+};
+
+HWY_INLINE void scan_token(const ScanJob& job, int row, float step, float decay) {
+  const int key_dim = job.key_dim;
+  const int whole = key_dim - key_dim % ScanPass::kSums;
+  for (int column = 0; column < kStrip; column += kLanes) {
+    const Floats value = load_some(job.values[row] + column, job.columns - column);
+    ScanPass pass{.from = (row == 0 ? job.states.before : job.states.after) + column,
+                  .to = job.states.after + column,
+                  .key = job.keys[row],
+                  .query = job.queries[row],
+                  .decay = splat(decay),
+                  .input = hn::Mul(value, splat(step))};
+#pragma GCC unroll 16
+    for (Floats& sum : pass.sums) sum = hn::Zero(kFloats);
+    for (int dim = 0; dim < whole; dim += ScanPass::kSums) pass.advance(dim, ScanPass::kSums);
+    pass.advance(whole, key_dim - whole);
+    store_some(fma(splat(job.skip), value, pass.total()), job.out[row] + column, job.columns - column);
+  }
+}
+
 }  // namespace
 
 void convolve(const ConvolveJob& job) {
@@ -126,6 +181,28 @@ void delta_rule(const DeltaJob& job) {
     learn<true>(job, row, recalled);
   }
   learn<false>(job, job.rows - 1, recalled);
+}
+
+void selective_scan(const ScanJob& job) {
+  for (int first = 0; first < job.rows; first += kLanes) {
+    // Here lanes hold different tokens.
+    const int count = std::min(kLanes, job.rows - first);
+    std::array<float, kLanes> steps{};
+    std::array<float, kLanes> decays;
+    for (int at = 0; at < count; ++at) steps[at] = *job.times[first + at] + job.time_bias;
+    const Floats step = hn::Min(splat(job.most_step), hn::Max(splat(job.least_step), softplus(load(steps.data()))));
+    store(step, steps.data());
+    store(exp(hn::Mul(splat(job.rate), step)), decays.data());
+
+    for (int row = first; row < first + count; ++row) {
+      for (int dim = 0; dim < job.key_dim && row + 2 < job.rows; dim += 16) {
+        __builtin_prefetch(job.keys[row + 2] + dim);
+        __builtin_prefetch(job.queries[row + 2] + dim);
+      }
+      if (row + 4 < job.rows) __builtin_prefetch(job.values[row + 4]);
+      scan_token(job, row, steps[row - first], decays[row - first]);
+    }
+  }
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE

@@ -16,7 +16,7 @@ struct NormPart {
 
 /// Norms of runs of one width, of which none writes what another uses, and what follows them.
 struct Norms {
-  static constexpr int kMostParts = 3;
+  static constexpr int kMostParts = 8;  ///< The groups of a Mamba layer.
 
   /// A run lies in shared memory.
   static constexpr int kMostWidth = kMostSharedBytes / sizeof(float) - 4;

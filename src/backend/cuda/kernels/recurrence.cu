@@ -1,22 +1,12 @@
 #include "backend/cuda/kernels/math.cuh"
 #include "backend/cuda/kernels/quads.cuh"
-#include "backend/cuda/kernels/recurrence.h"
-#include "backend/cuda/kernels/step.cuh"
+#include "backend/cuda/kernels/recurrence.cuh"
 
 // Each float of a sequence's state belongs to one thread, which takes the entry's runs in order. So a run may read what
 // the one before it wrote, or write over what it reads, with no barrier.
 
 namespace quire::cuda {
 namespace {
-
-/// Null for no list, which stands for zeros.
-QUIRE_DEVICE float* state_piece(const StatePieces& state, int list, int piece) {
-  if (list == kNoList) return nullptr;
-  const RecurrentPlace& place = state.place;
-  const int index = place.first_piece + piece;
-  std::byte* block = list_block(state.pool, list, place.first_block + index / place.pieces_per_block);
-  return reinterpret_cast<float*>(block + index % place.pieces_per_block * place.piece_bytes);
-}
 
 constexpr int kConvolveThreads = 128;
 

@@ -46,4 +46,25 @@ struct DeltaRule {
 
 void apply_delta_rule(Stream stream, const DeltaRule& rule);
 
+struct SelectiveScan {
+  /// A strip of the state lies in the registers of two warps.
+  static constexpr int kMostKeyDim = 256;
+
+  BatchArrays batch;
+  StatePieces state;
+  int key_dim = 0;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Rows times;
+  const float* rates = nullptr;
+  const float* time_bias = nullptr;
+  const float* skips = nullptr;
+  float least_step = 0;
+  float most_step = 0;
+  Rows out;
+};
+
+void apply_selective_scan(Stream stream, const SelectiveScan& scan);
+
 }  // namespace quire::cuda

@@ -76,8 +76,57 @@ struct SoftCapped {
   QUIRE_DEVICE float operator()(float value, float /*other*/) const { return soft_capped(value, cap); }
 };
 
+struct Clamped {
+  float least;
+  float most;
+  QUIRE_DEVICE float operator()(float value, float /*other*/) const { return at_most(most, at_least(least, value)); }
+};
+
 struct Added {
   QUIRE_DEVICE float operator()(float value, float other) const { return value + other; }
+};
+
+/// out[row][column] = element(row, column), by a thread for each.
+template <typename Element>
+struct Fill {
+  Element element;
+  Rows out;
+};
+
+template <typename Element>
+__global__ void __launch_bounds__(kThreads) fill_kernel(const Fill<Element> job) {
+  const int column = block_index().y * kThreads + thread_index();
+  if (column < job.out.width) job.out[own_row()][column] = job.element(own_row(), column);
+}
+
+template <typename Element>
+void fill_rows(Stream stream, Element element, Rows out) {
+  launch(fill_kernel<Element>, {{out.count, divide_up(out.width, kThreads)}, kThreads}, stream, {element, out});
+}
+
+struct Gathered {
+  Rows in;
+  const float* order;
+  QUIRE_DEVICE float operator()(int row, int column) const { return in[row][static_cast<int>(order[column])]; }
+};
+
+struct Standardized {
+  Rows in;
+  const float* means;
+  const float* scales;
+  QUIRE_DEVICE float operator()(int row, int column) const {
+    return (in[row][column] - means[column]) * scales[column];
+  }
+};
+
+struct Pooled {
+  Rows in;
+  int patches;
+  QUIRE_DEVICE float operator()(int row, int column) const {
+    float sum = 0;
+    for (int patch = 0; patch < patches; ++patch) sum += in[row * patches + patch][column];
+    return sum / static_cast<float>(patches);
+  }
 };
 
 struct Rotate {
@@ -121,13 +170,13 @@ __global__ void __launch_bounds__(kThreads) rotate_kernel(const Rotate job) {
 }
 
 /// Lays rows of `in` one after another in those of `out`, which may each hold several.
-struct Gather {
+struct CopyRows {
   Rows in;
   const int* sources = nullptr;  ///< Null for all, in order.
   Rows out;
 };
 
-__global__ void __launch_bounds__(kThreads) gather_kernel(const Gather job) {
+__global__ void __launch_bounds__(kThreads) copy_rows_kernel(const CopyRows job) {
   const int column = 4 * own_quad();
   const int count = job.in.width - column;
   if (count <= 0) return;
@@ -196,8 +245,20 @@ void soft_cap_rows(Stream stream, Rows values, float cap) {
   combine_elements(stream, values, {}, SoftCapped{cap}, values);
 }
 
+void clamp_rows(Stream stream, Rows in, float least, float most, Rows out) {
+  combine_elements(stream, in, {}, Clamped{least, most}, out);
+}
+
 void add_rows(Stream stream, Rows in, Rows out) {
   combine_elements(stream, out, in, Added{}, out);
+}
+
+void standardize_rows(Stream stream, Rows values, const float* means, const float* scales) {
+  fill_rows(stream, Standardized{values, means, scales}, values);
+}
+
+void gather_columns(Stream stream, Rows in, const float* order, Rows out) {
+  fill_rows(stream, Gathered{in, order}, out);
 }
 
 void rotate_rows(Stream stream, Rows in, int head_dim, Rotation rotation, Rows out) {
@@ -208,11 +269,15 @@ void rotate_rows(Stream stream, Rows in, int head_dim, Rotation rotation, Rows o
 }
 
 void select_rows(Stream stream, Rows in, const int* sources, Rows out) {
-  launch(gather_kernel, over_quads(out), stream, {in, sources, out});
+  launch(copy_rows_kernel, over_quads(out), stream, {in, sources, out});
 }
 
 void merge_patches(Stream stream, Rows in, Rows out) {
-  launch(gather_kernel, over_quads(in), stream, {in, nullptr, out});
+  launch(copy_rows_kernel, over_quads(in), stream, {in, nullptr, out});
+}
+
+void pool_patches(Stream stream, Rows in, Rows out) {
+  if (out.count > 0) fill_rows(stream, Pooled{in, in.count / out.count}, out);
 }
 
 void save_features(Stream stream, const FeatureSet& set, DeviceArray<FeatureSaveInfo> saves) {

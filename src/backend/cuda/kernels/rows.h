@@ -11,7 +11,10 @@ void multiply_rows(Stream stream, Rows gate, Activation activation, Rows values,
 void activate_rows(Stream stream, Rows values, Activation activation);
 void scale_rows(Stream stream, Rows values, float factor);
 void soft_cap_rows(Stream stream, Rows values, float cap);
+void clamp_rows(Stream stream, Rows in, float least, float most, Rows out);
 void add_rows(Stream stream, Rows in, Rows out);
+void standardize_rows(Stream stream, Rows values, const float* means, const float* scales);
+void gather_columns(Stream stream, Rows in, const float* order, Rows out);
 
 /// Of the first `dims` of each head.
 struct Rotation {
@@ -24,6 +27,7 @@ void rotate_rows(Stream stream, Rows in, int head_dim, Rotation rotation, Rows o
 /// out[row] = in[sources[row]]
 void select_rows(Stream stream, Rows in, const int* sources, Rows out);
 void merge_patches(Stream stream, Rows in, Rows out);
+void pool_patches(Stream stream, Rows in, Rows out);
 
 /// One of the encoder's sets of features, and the pages in which each token has all its sets side by side.
 struct FeatureSet {

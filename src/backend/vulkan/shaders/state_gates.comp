@@ -1,4 +1,4 @@
-// The decay and the strength of each head of the delta rule, side by side.
+// For each head of a recurrent layer, side by side: its decay, and then the delta rule's strength or the scan's time step.
 
 #version 460
 #include "common.glsl"
@@ -7,10 +7,12 @@ layout(local_size_x = 64) in;
 
 layout(push_constant, scalar) uniform Arguments {
   Rows times;
-  Rows strengths;
+  Rows strengths;  // A scan has none.
   Rows gates;
   Floats rates;
   Floats time_biases;
+  float least_step;
+  float most_step;
 };
 
 // As max(x, 0) + 2 atanh(s), since a device's log is coarse near 1.
@@ -27,6 +29,7 @@ void main() {
   int row = int(gl_WorkGroupID.y);
   if (head >= times.width) return;
   Floats own = row_of(gates, row, 2 * head);
-  own.at[0] = exp(rates.at[head] * softplus(row_of(times, row).at[head] + time_biases.at[head]));
-  own.at[1] = activated(row_of(strengths, row).at[head], kSigmoid);
+  float time_step = clamp(softplus(row_of(times, row).at[head] + time_biases.at[head]), least_step, most_step);
+  own.at[0] = exp(rates.at[head] * time_step);
+  own.at[1] = strengths.width == 0 ? time_step : activated(row_of(strengths, row).at[head], kSigmoid);
 }
