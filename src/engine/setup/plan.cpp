@@ -41,8 +41,9 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options) {
     chosen = placement;
     room = Room::on(*open_backend(placement, {weights.program, weights.catalog, layout}, threads));
     if (options.device.kind != DeviceChoice::Kind::automatic || !room.on_device) return;
+    stored.require_room(settings.load, weights.bytes, room);
     Settings tried = settings;
-    settle_pool(tried, options, room.beside(weights.bytes));
+    settle_pool(tried, options, room.less(weights.bytes));
   });
   const std::size_t pool_blocks =
       count_blocks(layout, options.cache_memory.value_or(room.less(weights.bytes).default_pool_bytes()));

@@ -8,6 +8,7 @@
 #include "backend/weight_catalog.h"
 #include "base/hash.h"
 #include "base/thread_pool.h"
+#include "engine/setup/settings.h"
 #include "formats/hub.h"
 #include "models/model.h"
 #include "quire/options.h"
@@ -41,6 +42,10 @@ class StoredModel {
 
   /// Runs the loader against a backend that only counts, which also finds every tensor that is missing or wrong.
   WeightCount count(const LoadOptions& options) const;
+
+  /// Throws Error(bad_setting) if the weights, which come to `bytes`, cannot be held in `room`, or on the host even by
+  /// swapping. The message has the sizes, and the settings under which they would fit.
+  void require_room(const LoadOptions& options, std::size_t bytes, const Room& room) const;
 
   LoadedModel load(WeightSink& backend, const LoadOptions& options) const;
 
