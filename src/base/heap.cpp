@@ -12,13 +12,21 @@ std::int64_t& thread_heap_bytes() {
   return bytes;
 }
 
-void HeapTrimmer::request(bool at_once) {
+void HeapTrimmer::note_freed(std::size_t bytes) {
   // The engine lets go of a cancelled request only after its step, which may be later than the first round.
   constexpr int kRounds = 5;
   constexpr int kQuickRounds = 20;
+  freed_ += bytes;
+  const bool at_once = bytes > kMuchBytes;
   const std::lock_guard lock(mutex_);
   if (at_once) quick_rounds_left_ = kQuickRounds;
   if (std::exchange(rounds_left_, kRounds) == 0 || at_once) requested_.notify_one();
+}
+
+void HeapTrimmer::catch_up() {
+  if (freed_ <= kMuchBytes) return;
+  freed_ = 0;
+  return_free_memory();
 }
 
 void HeapTrimmer::run(const std::stop_token& stop) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -24,16 +25,23 @@ class UncountedScope {
   std::int64_t before_ = thread_heap_bytes();
 };
 
-/// Gives the allocator's free pages back to the system, on a thread of its own.
+/// Gives the allocator's free pages back to the system. Any thread may use it.
 class HeapTrimmer {
  public:
-  /// Says that memory has been freed, or soon will be. It goes back within a second, or if `at_once` a few
-  /// milliseconds. Any thread may call this, and it never waits.
-  void request(bool at_once = false);
+  /// Says that `bytes` have been freed, or soon will be. They go back within a second, or if they are many a few
+  /// milliseconds, on a thread of its own. It never waits.
+  void note_freed(std::size_t bytes);
+
+  /// Does so on this thread, if much has been freed since it last did. Each thread's allocator keeps its own free
+  /// pages, so work that can outrun the other thread calls this before it takes more.
+  void catch_up();
 
  private:
+  static constexpr std::size_t kMuchBytes = std::size_t{4} << 20;
+
   void run(const std::stop_token& stop);
 
+  std::atomic<std::size_t> freed_ = 0;
   std::mutex mutex_;
   std::condition_variable_any requested_;
   int rounds_left_ = 0;

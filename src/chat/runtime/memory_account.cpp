@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/interrupts.h"
-#include "base/memory.h"
 #include "base/units.h"
 
 namespace quire {
@@ -19,9 +18,6 @@ constexpr std::size_t kUnchargedWorkingBytes = std::size_t{256} << 10;
 /// Work is charged in whole steps of this size, so that most checks touch nothing that threads share.
 constexpr std::size_t kChargeStep = std::size_t{64} << 10;
 
-/// This much goes back to the system before other requests take its place in the budget.
-constexpr std::size_t kTrimmedAtOnceBytes = std::size_t{4} << 20;
-
 /// Brings `share` to `wanted`. If `free` cannot cover that, it takes what there is, or with `whole` nothing.
 void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_t wanted, bool whole) {
   if (wanted == share) return;
@@ -34,16 +30,18 @@ void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_
   share = granted;
 }
 
-/// Counts what work allocates on this thread, and adds it to `total` at the end. However the work ends, much that it
-/// has dropped goes back to the system before another worker may take as much: each thread's allocator would keep its
-/// own.
+/// Counts what work allocates on this thread, and adds it to `total` at the end. Memory that requests have dropped goes
+/// back to the system before the work takes its place in the budget, and again however the work ends.
 class HeapMeter {
  public:
-  explicit HeapMeter(std::size_t& total)
-      : total_(total), zero_(thread_heap_bytes() - static_cast<std::int64_t>(total)) {}
+  HeapMeter(std::size_t& total, HeapTrimmer& trimmer)
+      : total_(total), trimmer_(trimmer), zero_(thread_heap_bytes() - static_cast<std::int64_t>(total)) {
+    trimmer_.catch_up();
+  }
   ~HeapMeter() {
     total_ = held();
-    if (peak_ > total_ + kTrimmedAtOnceBytes) return_free_memory();
+    trimmer_.note_freed(peak_ - total_);
+    trimmer_.catch_up();
   }
 
   std::size_t held() {
@@ -54,6 +52,7 @@ class HeapMeter {
 
  private:
   std::size_t& total_;
+  HeapTrimmer& trimmer_;
   std::int64_t zero_;
   std::size_t peak_ = 0;
 };
@@ -61,20 +60,21 @@ class HeapMeter {
 }  // namespace
 
 MemoryAccount::~MemoryAccount() {
+  budget_.trimmer_.note_freed(buffers_ + built_);
   budget_.free_ += charged_;
   budget_.free_scratch_ += scratch_;
-  budget_.trimmer_.request(charged_ > kTrimmedAtOnceBytes);
 }
 
 void MemoryAccount::set_buffers(std::size_t bytes) {
   if (!hold(bytes + built_)) refuse(bytes + built_);
+  if (bytes + kUnchargedBytes < buffers_) budget_.trimmer_.note_freed(buffers_ - bytes);
   buffers_ = bytes;
 }
 
 void MemoryAccount::measure(const std::stop_token& stop, const std::function<void()>& work) {
   std::size_t needed = 0;
   try {
-    HeapMeter meter(built_);
+    HeapMeter meter(built_, budget_.trimmer_);
     const InterruptScope scope([&](std::size_t bytes_to_allocate) {
       needed = buffers_ + meter.held() + bytes_to_allocate;
       if (stop.stop_requested() || !hold_while_working(needed)) throw Interrupted();
@@ -86,7 +86,6 @@ void MemoryAccount::measure(const std::stop_token& stop, const std::function<voi
   }
   if (!hold(buffers_ + built_)) refuse(buffers_ + built_);
   resize_share(budget_.free_scratch_, scratch_, 0, true);
-  budget_.trimmer_.request();
 }
 
 bool MemoryAccount::hold(std::size_t bytes) {
