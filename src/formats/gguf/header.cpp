@@ -153,8 +153,8 @@ const TensorType& read_tensor_type(Cursor& cursor, std::string_view tensor) {
   for (const TensorType& one : kTensorTypes) {
     if (one.format) supported.push_back(one.name);
   }
-  cursor.reject(fmt::format("tensor {} has type {}, which is not supported; choose a file, such as Q4_K_M, of types {}",
-                            shown(tensor), type == kTensorTypes.end() ? std::to_string(number) : type->name,
+  cursor.reject(fmt::format("tensor {} has type {}, which is not supported; choose a file of types {}", shown(tensor),
+                            type == kTensorTypes.end() ? std::to_string(number) : type->name,
                             fmt::join(supported, ", ")));
 }
 

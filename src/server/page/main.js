@@ -18,7 +18,7 @@ function attach(files) {
   byId("notice").textContent = "";
   for (const file of files) {
     if (byId("attach").hidden || !byId("files").accept.split(",").includes(file.type)) {
-      byId("notice").textContent = byId("attach").hidden ? "This model reads only text." : `${file.name} is not a JPEG, PNG or WebP image.`;
+      byId("notice").textContent = byId("attach").hidden ? "This model reads only text." : `${file.name} is not a JPEG, PNG, WebP or GIF image.`;
       continue;
     }
     const reader = new FileReader();
