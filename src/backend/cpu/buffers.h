@@ -33,6 +33,11 @@ class Buffers {
     return {rows[first], count, rows.width, rows.stride};
   }
 
+  Rows of_step(const Step& step, const ColumnSlice& slice) const {
+    const Rows all = of_step(step, slice.buffer);
+    return {all.data + slice.offset, all.count, slice.width, all.stride};
+  }
+
  private:
   bool is_pixels(BufferId id) const { return program_.encoder && id == program_.encoder->pixels; }
   int most_rows(const Buffer& buffer) const { return capacity_.most_rows(program_, buffer); }

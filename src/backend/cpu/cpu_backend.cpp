@@ -12,6 +12,7 @@
 #include "backend/cpu/head_products.h"
 #include "backend/cpu/latent_attention.h"
 #include "backend/cpu/recurrence.h"
+#include "backend/cpu/row_operations.h"
 #include "backend/cpu/sampler.h"
 #include "backend/cpu/weight_arena.h"
 #include "base/error.h"
@@ -123,11 +124,7 @@ class CpuBackend final : public Backend {
 
  private:
   Rows rows(BufferId id) const { return buffers_->of_step(*step_, id); }
-
-  Rows rows(const ColumnSlice& slice) const {
-    const Rows whole = rows(slice.buffer);
-    return {whole.data + slice.offset, whole.count, slice.width, whole.stride};
-  }
+  Rows rows(const ColumnSlice& slice) const { return buffers_->of_step(*step_, slice); }
 
   const float* floats(std::optional<VectorId> id) const { return id ? vectors_[id->value()].data() : nullptr; }
 
@@ -143,11 +140,6 @@ class CpuBackend final : public Backend {
     timing_.attention += system_clock().elapsed() - start;
   }
 
-  template <typename Body>
-  void for_each_row(const Rows& out, const Body& body) {
-    threads_.for_each(out.count, out.grain(), [&](int row) { body(row, out[row]); });
-  }
-
   const EncoderPiece& piece() const {
     const std::optional<EncoderPiece>& piece = step_->batch.piece;
     if (!piece) panic("only the encoder works on patches");
@@ -158,24 +150,18 @@ class CpuBackend final : public Backend {
     for (const Operation& operation : operations) std::visit([this](const auto& one) { run(one); }, operation);
   }
 
+  template <RowOperation Kind>
+  void run(const Kind& operation) {
+    RowOperations(kernels_, threads_, *buffers_, vectors_, *step_).run(operation);
+  }
+
   void run(const op::Embed& embed) {
     const PackedMatrix& table = matrices_[embed.table.value()];
-    for_each_row(rows(embed.out), [&](int row, float* out) {
+    for_each_row(threads_, rows(embed.out), [&](int row, float* out) {
       const TokenId token = step_->batch.tokens[row];
       unpack_row(table, token == kLastSampled ? sampler_->last_token(RowToken(step_->batch, row).entry.slot) : token,
                  out);
       for (int column = 0; column < table.columns; ++column) out[column] *= embed.scale;
-    });
-  }
-
-  void run(const op::Norm& norm) {
-    const Rows in = rows(norm.in);
-    const std::span<const float> weight = vectors_[norm.weight.value()];
-    const int width = static_cast<int>(weight.size());
-    for_each_row(rows(norm.out), [&](int row, float* out) {
-      for (int at = 0; at < in.width; at += width) {
-        kernels_.normalize(in[row] + at, weight.data(), width, norm.epsilon, out + at);
-      }
     });
   }
 
@@ -197,81 +183,7 @@ class CpuBackend final : public Backend {
                  rows(experts.out));
   }
 
-  void run(const op::LayerNorm& norm) {
-    const Rows in = rows(norm.in);
-    for_each_row(rows(norm.out), [&](int row, float* out) {
-      kernels_.layer_norm(in[row], floats(norm.weight), floats(norm.bias), in.width, norm.epsilon, out);
-    });
-  }
-
   void run(const op::HeadMatMul& product) { heads_.run(product.weights, rows(product.in), rows(product.out)); }
-
-  void run(const op::Gather& gather) {
-    const Rows in = rows(gather.in);
-    const std::span<const float> order = vectors_[gather.order.value()];
-    for_each_row(rows(gather.out), [&](int row, float* out) {
-      std::ranges::transform(order, out, [from = in[row]](float column) { return from[static_cast<int>(column)]; });
-    });
-  }
-
-  void run(const op::Multiply& multiply) {
-    const Rows gate = rows(multiply.gate);
-    const Rows values = rows(multiply.values);
-    for_each_row(rows(multiply.out), [&](int row, float* out) {
-      if (gate.width == values.width)
-        return kernels_.activate(gate[row], multiply.activation, values[row], gate.width, out);
-      float factor = 0;
-      kernels_.activate(gate[row], multiply.activation, nullptr, 1, &factor);
-      for (int column = 0; column < values.width; ++column) out[column] = values[row][column] * factor;
-    });
-  }
-
-  void run(const op::Scale& scale) {
-    const Rows all = rows(scale.values);
-    for_each_row(all, [&](int /*row*/, float* values) {
-      for (int column = 0; column < all.width; ++column) values[column] *= scale.factor;
-    });
-  }
-
-  void run(const op::SoftCap& cap) {
-    const Rows all = rows(cap.values);
-    for_each_row(all, [&](int /*row*/, float* values) { kernels_.soft_cap(values, cap.cap, all.width); });
-  }
-
-  void run(const op::Clamp& clamp) {
-    const Rows in = rows(clamp.in);
-    for_each_row(rows(clamp.out), [&](int row, float* out) {
-      std::transform(in[row], in[row] + in.width, out, [least = clamp.least, most = clamp.most](float value) {
-        return std::min(std::max(value, least), most);
-      });
-    });
-  }
-
-  void run(const op::Standardize& standardize) {
-    const Rows all = rows(standardize.values);
-    const float* means = floats(standardize.means);
-    const float* scales = floats(standardize.scales);
-    for_each_row(all, [&](int /*row*/, float* values) {
-      for (int column = 0; column < all.width; ++column)
-        values[column] = (values[column] - means[column]) * scales[column];
-    });
-  }
-
-  void run(const op::Add& add) {
-    const Rows in = rows(add.in);
-    for_each_row(rows(add.out), [&](int row, float* out) { kernels_.add_scaled(in[row], 1, in.width, out); });
-  }
-
-  void run(const op::Rotate& rotate) {
-    const Rows in = rows(rotate.in);
-    const std::vector<float>& table = step_->rotations[rotate.table];
-    for_each_row(rows(rotate.out), [&](int row, float* out) {
-      for (int at = 0; at < in.width; at += rotate.head_dim) {
-        if (out != in[row]) std::copy_n(in[row] + at, rotate.head_dim, out + at);
-        kernels_.rotate(in[row] + at, table.data() + row * rotate.rotary_dim, rotate.rotary_dim, out + at);
-      }
-    });
-  }
 
   void run(const op::StoreKv& store) {
     cache_->attention.store(step_->batch, store.layer, rows(store.keys), rows(store.values));
@@ -322,13 +234,6 @@ class CpuBackend final : public Backend {
                                       rows(scan.out));
   }
 
-  void run(const op::Activate& activate) {
-    const Rows all = rows(activate.values);
-    for_each_row(all, [&](int /*row*/, float* values) {
-      kernels_.activate(values, activate.activation, nullptr, all.width, values);
-    });
-  }
-
   void run(const op::AddBlend& add) {
     const Rows out = rows(add.out);
     const Rows table_rows = Rows::in(blended_, threads_.size(), out.width);
@@ -348,34 +253,7 @@ class CpuBackend final : public Backend {
     encoder_tile_->attend(piece(), rows(attend.queries), attend.scale, rows(attend.out));
   }
 
-  void run(const op::MergePatches& merge) {
-    const Rows in = rows(merge.in);
-    const Rows merged = rows(merge.out);
-    const int patches = merged.width / in.width;
-    for_each_row(merged, [&](int row, float* out) {
-      for (int patch = 0; patch < patches; ++patch)
-        std::copy_n(in[row * patches + patch], in.width, out + patch * in.width);
-    });
-  }
-
-  void run(const op::PoolPatches& pool) {
-    const Rows in = rows(pool.in);
-    const Rows pooled = rows(pool.out);
-    for_each_row(pooled, [&](int row, float* out) {
-      const int patches = in.count / pooled.count;
-      std::fill_n(out, in.width, 0);
-      for (int patch = 0; patch < patches; ++patch) kernels_.add_scaled(in[row * patches + patch], 1, in.width, out);
-      for (int column = 0; column < in.width; ++column) out[column] /= static_cast<float>(patches);
-    });
-  }
-
   void run(const op::TakeFeatures& take) { encoder_tile_->take_features(step_->batch, take, rows(take.out)); }
-
-  void run(const op::SelectOutputs& select) {
-    const Rows in = rows(select.in);
-    for_each_row(rows(select.out),
-                 [&](int row, float* out) { std::copy_n(in[step_->batch.output_rows[row]], in.width, out); });
-  }
 
   ThreadPool& threads_;
   const Kernels& kernels_;
