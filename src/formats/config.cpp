@@ -209,6 +209,16 @@ std::optional<Config> Config::section(std::string_view key) const {
   return Config(document_, *written, fmt::format("{}{}.", prefix_, key));
 }
 
+std::vector<std::pair<std::string, Config>> Config::sections() const {
+  std::vector<std::pair<std::string, Config>> found;
+  for (const auto& member : object_->items()) {
+    if (!member.value().is_object()) continue;
+    document_->opened.insert(&member.value());
+    found.emplace_back(member.key(), Config(document_, member.value(), fmt::format("{}{}.", prefix_, member.key())));
+  }
+  return found;
+}
+
 void Config::ignore(std::initializer_list<std::string_view> keys) const {
   for (const std::string_view key : keys) document_->used.insert(lookup(key));
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "formats/json.h"
@@ -55,6 +56,9 @@ class Config {
 
   /// The object under `key`.
   std::optional<Config> section(std::string_view key) const;
+
+  /// The members that are objects, with their keys, in the file's order.
+  std::vector<std::pair<std::string, Config>> sections() const;
 
   /// Counts keys as read, where other keys have made them moot.
   void ignore(std::initializer_list<std::string_view> keys) const;

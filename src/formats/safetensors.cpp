@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -37,8 +38,8 @@ class Description {
   Description(std::string_view source, std::string_view name, const Json& fields)
       : source_(source), name_(name), fields_(fields) {}
 
-  /// `data` is what follows the header.
-  StoredTensor locate(std::span<const std::byte> data) const {
+  /// `data` is what follows the header, if that is at hand.
+  StoredTensor locate(std::optional<std::span<const std::byte>> data) const {
     const auto type = fields_.find("dtype");
     if (type == fields_.end() || !type->is_string()) reject("has no dtype");
     StoredTensor tensor{.type = type->get<std::string>(), .shape = counts("shape")};
@@ -51,11 +52,12 @@ class Description {
       reject(fmt::format("is given {} bytes, but {} of shape [{}] takes {}", offsets[1] - offsets[0], tensor.type,
                          fmt::join(tensor.shape, ", "), needed));
     }
-    if (offsets[1] > std::ssize(data)) {
+    if (!data) return tensor;
+    if (offsets[1] > std::ssize(*data)) {
       fail(ErrorKind::bad_file, "{} is cut short: tensor '{}' ends {} bytes past the file's end; {}", source_, name_,
-           offsets[1] - std::ssize(data), kWayOut);
+           offsets[1] - std::ssize(*data), kWayOut);
     }
-    tensor.bytes = data.subspan(static_cast<std::size_t>(offsets[0]), static_cast<std::size_t>(needed));
+    tensor.bytes = data->subspan(static_cast<std::size_t>(offsets[0]), static_cast<std::size_t>(needed));
     return tensor;
   }
 
@@ -142,18 +144,29 @@ bool stays_inside_folder(const std::string& name) {
          std::none_of(path.begin(), path.end(), [](const auto& part) { return part == ".."; });
 }
 
-}  // namespace
-
-std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte> file, std::string_view source) {
-  const std::string_view text = header_of(file, source);
-  const std::span<const std::byte> data = file.subspan(sizeof(std::uint64_t) + text.size());
+std::map<std::string, StoredTensor> read_tensors(std::string_view text, std::optional<std::span<const std::byte>> data,
+                                                 std::string_view source) {
   const Json header = parse_header(text, source);
   std::map<std::string, StoredTensor> tensors;
   for (const auto& [name, fields] : header.items()) {
     if (name != "__metadata__") tensors.emplace(name, Description(source, name, fields).locate(data));
   }
+  return tensors;
+}
+
+}  // namespace
+
+std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte> file, std::string_view source) {
+  const std::string_view text = header_of(file, source);
+  const std::span<const std::byte> data = file.subspan(sizeof(std::uint64_t) + text.size());
+  std::map<std::string, StoredTensor> tensors = read_tensors(text, data, source);
   check_coverage(tensors, data, source);
   return tensors;
+}
+
+std::map<std::string, StoredTensor> parse_safetensors_header(std::span<const std::byte> start,
+                                                             std::string_view source) {
+  return read_tensors(header_of(start, source), std::nullopt, source);
 }
 
 std::map<std::string, std::string> parse_safetensors_index(std::string_view text, std::string_view source) {

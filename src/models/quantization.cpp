@@ -1,61 +1,25 @@
 #include "models/quantization.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "models/config_values.h"
+#include "models/quantization/methods.h"
+#include "spec/weight_codes.h"
 
 namespace quire {
 namespace {
 
-using Form = Quantization::Form;
-
-/// A module's name without the wrappers, which differ from one checkpoint to the next.
-std::string_view unwrapped(std::string_view module) {
-  while (module.starts_with("model.") || module.starts_with("language_model.")) {
-    module.remove_prefix(module.find('.') + 1);
-  }
-  return module;
-}
-
-Form read_mlx_form(const Config& section) {
-  const auto mode = section.get<std::string>("mode", "affine");
-  if (mode == "mxfp4") return {WeightFormat::mxfp4};
-  constexpr std::string_view kSupported = "the supported MLX types are affine with 4, 6 or 8 bits, and mxfp4";
-  if (mode != "affine") section.reject("mode", fmt::format("is '{}', but {}", mode, kSupported));
-  const int bits = section.get("bits", 4);
-  if (bits != 4 && bits != 6 && bits != 8) section.reject("bits", fmt::format("is {}, but {}", bits, kSupported));
-  const int group = read_size(section, "group_size", 64);
-  if (group % 32 != 0) section.reject("group_size", fmt::format("is {}, but must be a multiple of 32", group));
-  return {bits == 4 ? WeightFormat::affine4 : bits == 6 ? WeightFormat::affine6 : WeightFormat::affine8, 1, group};
-}
-
-void read_mlx(const Config& section, Quantization& quantization) {
-  quantization.method = Quantization::Method::mlx;
-  quantization.usual = read_mlx_form(section);
-  for (const std::string& key : section.keys()) {
-    if (const std::optional<Config> own = section.is_section(key) ? section.section(key) : std::nullopt) {
-      quantization.own.emplace(unwrapped(key), read_mlx_form(*own));
-    } else if (key.find('.') != std::string::npos && !section.get(key, true)) {
-      quantization.own.emplace(unwrapped(key), quantization.plain);
-    }
-  }
-  // MLX's converters leave encoders alone.
-  for (const char* encoder : {"visual", "vision_tower", "vision_model"})
-    quantization.own.emplace(encoder, quantization.plain);
-}
-
-void read_fp8(const Config& section, Quantization& quantization) {
-  const auto tile = section.get<std::vector<int>>("weight_block_size", {128, 128});
-  if (tile.size() != 2 || tile[0] < 1 || tile[1] < 1 || tile[1] % 32 != 0) {
-    section.reject("weight_block_size", "must be rows and columns, with the columns a multiple of 32");
-  }
-  if (section.get<std::string>("fmt", "e4m3") != "e4m3") section.reject("fmt", "must be e4m3");
-  quantization.method = Quantization::Method::fp8;
-  quantization.usual = {WeightFormat::fp8, tile[0], tile[1]};
-  quantization.own = {{"embed_tokens", quantization.plain}, {"lm_head", quantization.plain}};
-  for (const std::string& module : section.get<std::vector<std::string>>("modules_to_not_convert", {})) {
-    quantization.own.emplace(unwrapped(module), quantization.plain);
-  }
+/// Older tools do not give their name, but each has a key that no other has.
+std::string quantization_method(const Config& section, std::string_view unnamed) {
+  if (std::string name = quant::read_name(section, {"quant_method"}); !name.empty()) return name;
+  if (section.mentions("quant_algo") || section.mentions("producer") || section.is_section("quantization"))
+    return "modelopt";
+  if (section.mentions("desc_act") || section.mentions("damp_percent")) return "gptq";
+  if (section.mentions("w_bit")) return "awq";
+  if (section.mentions("load_in_4bit") || section.mentions("load_in_8bit")) return "bitsandbytes";
+  return std::string(section.mentions("bits") ? unnamed : "");
 }
 
 }  // namespace
@@ -73,30 +37,44 @@ Quantization Quantization::read(const Config& config) {
   std::optional<Config> section = config.section("quantization");
   if (!section) section = config.section("quantization_config");
   if (!section) section = text.section("quantization_config");
-  if (!section) return quantization;
-  const std::optional<std::string> method = section->find<std::string>("quant_method");
-  if (!method && section->mentions("bits")) {
-    read_mlx(*section, quantization);
-  } else if (method == "fp8") {
-    read_fp8(*section, quantization);
-  } else if (method == "mxfp4") {
-    quantization.method = Method::mxfp4_experts;
-  } else {
-    section->reject("quant_method", fmt::format("is '{}', which is not supported; use a GGUF, MLX, FP8 or MXFP4 model, "
-                                                "or the unquantised one with --quantize q8_0 or q4",
-                                                method.value_or("")));
-  }
+  if (!section) section = config.section("compression_config");
+  if (section && !section->keys().empty()) quantization.describe(*section, "mlx");
   return quantization;
 }
 
-Form Quantization::form_of(std::string_view module, int columns) const {
-  Form form = usual;
-  for (module = unwrapped(module);; module = module.substr(0, module.rfind('.'))) {
-    const auto found = own.find(module);
-    if (found != own.end()) form = found->second;
-    if (found != own.end() || module.find('.') == std::string_view::npos) break;
+void Quantization::describe(const Config& section, std::string_view unnamed) {
+  const std::string name = quantization_method(section, unnamed);
+  if (name == "mlx") {
+    quant::describe_mlx(section, *this);
+  } else if (name == "fp8" || name == "fbgemm_fp8") {
+    quant::describe_fp8(section, *this);
+  } else if (name == "mxfp4") {
+    method = Method::mxfp4_experts;
+  } else if (name == "awq") {
+    quant::describe_awq(section, *this);
+  } else if (name == "gptq") {
+    quant::describe_gptq(section, *this);
+  } else if (name == "compressed-tensors" || name == "compressed_tensors") {
+    quant::describe_compressed_tensors(section, *this);
+  } else if (name.starts_with("modelopt")) {
+    quant::describe_modelopt(section, *this);
+  } else {
+    quant::refuse(section, "quant_method", name.empty() ? "missing" : fmt::format("'{}'", name),
+                  "awq, gptq, compressed-tensors, modelopt, fp8, fbgemm_fp8, mxfp4 and MLX's");
   }
-  return method == Method::mlx && columns % form.tile_columns != 0 ? plain : form;
+}
+
+ModuleSet& Quantization::modules_in(const Form& form) {
+  const auto found = std::ranges::find(rules, form, &Rule::form);
+  return found != rules.end() ? found->modules : rules.emplace_back(Rule{form}).modules;
+}
+
+Quantization::Form Quantization::form_of(std::string_view module, int columns) const {
+  const auto rule = std::ranges::find_if(rules, [&](const Rule& one) { return one.modules.contains(module); });
+  const Form form = rule == rules.end() ? usual : rule->form;
+  // Most tools leave a matrix alone if its last group would be partial.
+  const bool whole_groups = method == Method::mlx || (is_coded(form.format) && method != Method::gptq);
+  return whole_groups && form.tile_columns != Form::kAll && columns % form.tile_columns != 0 ? plain : form;
 }
 
 }  // namespace quire

@@ -1,6 +1,7 @@
 #include "models/recorder.h"
 
 #include <algorithm>
+#include <list>
 
 #include "spec/dequantize.h"
 #include "spec/weight_codes.h"
@@ -17,19 +18,31 @@ std::optional<WeightFormat> narrowest(Recorder::Precision precision, std::option
   return allowed ? quantize : WeightFormat::q8_0;
 }
 
+std::size_t bytes_of_codes(const StoredRows& rows, int columns) {
+  const FormatFacts facts = facts_of(rows.format);
+  return static_cast<std::size_t>(rows.count) * columns * facts.bytes / facts.columns;
+}
+
 }  // namespace
 
 MatrixId Recorder::matrix(const std::vector<Projection>& parts, int columns, Precision precision) {
+  return matrix_in(parts.front().rows.order, parts, columns, precision);
+}
+
+MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, int columns, Precision precision) {
   MatrixSource source{.columns = columns, .quantize = narrowest(precision, options_.quantize)};
   const bool biased = std::ranges::any_of(parts, [](const Projection& part) { return !part.bias.empty(); });
-  for (const auto& [rows, bias] : parts) {
-    if (rows.count == 0) continue;
+  std::list<std::vector<float>> floats;
+  for (const auto& [stored, bias] : parts) {
+    if (stored.count == 0) continue;
+    const bool in_order = stored.order.data() == order.data();
+    const StoredRows rows = in_order ? stored : widened(stored, columns, order, floats.emplace_back());
     source.parts.push_back(rows);
     if (precision == Precision::at_least_6_bits) source.parts.back().extra_bits = 2;
     source.bias.insert(source.bias.end(), bias.begin(), bias.end());
     if (biased && bias.empty()) source.bias.insert(source.bias.end(), rows.count, 0);
     if (precision != Precision::any) continue;
-    weights_by_format_[packed_format(rows, source.quantize)] += std::int64_t{rows.count} * columns;
+    weights_by_format_[packed_format(stored, source.quantize)] += std::int64_t{rows.count} * columns;
   }
   const auto is_searched = [&](const StoredRows& part) { return packed_format(part, source.quantize) != part.format; };
   if (!options_.counts_only && source.quantize == WeightFormat::q4_k &&
@@ -37,28 +50,50 @@ MatrixId Recorder::matrix(const std::vector<Projection>& parts, int columns, Pre
     source.importance = estimate_importance(source.parts, columns);
   }
   const MatrixId id = backend_.add_matrix(source);
-  weights_.drop_resident();
+  if (!order.empty()) orders_[id.value()] = order;
+  for (const Projection& part : parts) weights_.note_copied(bytes_of_codes(part.rows, columns));
   return id;
 }
 
-MatrixId Recorder::transposed(const StoredRows& rows, int columns) {
-  StoredRows turned{.format = rows.format,
-                    .data = rows.data,
-                    .row_stride = 1,
-                    .column_stride = rows.row_stride,
-                    .first = rows.first * rows.row_stride,
-                    .count = columns};
-  std::vector<float> values;
-  if (!is_float(rows.format)) {
-    values.resize(rows.data == nullptr ? 0 : static_cast<std::size_t>(rows.count) * columns);
-    for (int row = 0; row < std::ssize(values) / columns; ++row) {
-      dequantize_row(rows, row, columns, &values[static_cast<std::size_t>(row) * columns]);
-    }
-    turned.format = WeightFormat::f32;
-    turned.data = reinterpret_cast<const std::byte*>(values.data());
-    turned.first = 0;
+StoredRows Recorder::widened(const StoredRows& rows, int columns, Order order, std::vector<float>& values) const {
+  const bool reads = rows.data != nullptr && !options_.counts_only;
+  values.resize(reads ? static_cast<std::size_t>(rows.count) * columns : 0);
+  std::vector<float> as_stored(columns);
+  for (int index = 0; reads && index < rows.count; ++index) {
+    float* row = &values[static_cast<std::size_t>(index) * columns];
+    dequantize_row(rows, index, columns, row);
+    if (rows.order.empty() && order.empty()) continue;
+    for (int at = 0; at < columns; ++at) as_stored[rows.order.empty() ? at : rows.order[at]] = row[at];
+    for (int at = 0; at < columns; ++at) row[at] = as_stored[order.empty() ? at : order[at]];
   }
+  return {.data = reinterpret_cast<const std::byte*>(values.data()),
+          .row_stride = static_cast<std::size_t>(columns),
+          .count = rows.count,
+          .extra_bits = rows.extra_bits};
+}
+
+MatrixId Recorder::transposed(const StoredRows& rows, int columns) {
+  std::vector<float> values;
+  const StoredRows floats = is_float(rows.format) ? rows : widened(rows, columns, {}, values);
+  const StoredRows turned{.format = floats.format,
+                          .data = floats.data,
+                          .row_stride = 1,
+                          .column_stride = floats.row_stride,
+                          .first = floats.first * floats.row_stride,
+                          .count = columns};
   return matrix({{turned}}, rows.count, Precision::at_least_8_bits);
+}
+
+// An expert's input is gathered once, so `up` must take the order of `gate`. Calibration gives them the same one.
+op::Experts::Expert Recorder::expert(const Projection& gate, const Projection& up, const Projection& down, int hidden) {
+  const MatrixId gate_id = matrix({gate}, hidden);
+  const MatrixId up_id = &gate == &up ? gate_id : matrix_in(gate.rows.order, {up}, hidden, Precision::any);
+  return {gate_id, up_id, matrix({down.with_extra_bits(1)}, gate.rows.count)};
+}
+
+void Recorder::add(Operation operation) {
+  if (!orders_.empty()) reorder(operation);
+  loaded_.program.operations.push_back(std::move(operation));
 }
 
 BufferId Recorder::project(BufferId in, const std::vector<Projection>& parts, const std::string& name,
@@ -66,7 +101,14 @@ BufferId Recorder::project(BufferId in, const std::vector<Projection>& parts, co
   int rows = 0;
   for (const Projection& part : parts) rows += part.rows.count;
   const BufferId out = buffer(name, rows, loaded_.program.buffers[in.value()].rows);
-  add(op::MatMul{in, matrix(parts, whole(in).width, precision), out});
+  const auto has_first_order = [&](const Projection& part) {
+    return part.rows.order.data() == parts.front().rows.order.data();
+  };
+  if (std::ranges::all_of(parts, has_first_order)) {
+    add(op::MatMul{in, matrix(parts, whole(in).width, precision), out});
+  } else {
+    project_apart(in, parts, out, precision);
+  }
   return out;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -13,6 +14,9 @@
 namespace quire {
 
 /// What a family records its forward pass with. It hands weights to the backend, and collects the operations.
+///
+/// A matrix that was quantised in another order of columns (GPTQ's act-order) is kept in that order, and the recorder
+/// has its input gathered to match. A family sees nothing of this.
 class Recorder {
  public:
   /// How far `--quantize` may take a matrix.
@@ -29,13 +33,16 @@ class Recorder {
   /// The transpose of some rows. A quantised block cannot be turned, so such rows become floats.
   MatrixId transposed(const StoredRows& rows, int columns);
 
+  /// An expert without a gate passes the same object as `gate` and `up`, and has one matrix for both.
+  op::Experts::Expert expert(const Projection& gate, const Projection& up, const Projection& down, int hidden);
+
   VectorId vector(const std::vector<float>& values) { return backend_.add_vector(values); }
 
   /// The buffer of this name and shape, which all layers share.
   BufferId buffer(const std::string& name, int width, Buffer::Rows rows = Buffer::Rows::tokens);
   ColumnSlice whole(BufferId buffer) const { return {buffer, 0, loaded_.program.buffers[buffer.value()].width}; }
 
-  void add(Operation operation) { loaded_.program.operations.push_back(std::move(operation)); }
+  void add(Operation operation);
 
   /// The operations so far, as one stage of an encoder.
   std::vector<Operation> take_stage() { return std::exchange(loaded_.program.operations, {}); }
@@ -58,6 +65,24 @@ class Recorder {
   LoadedModel finish(BufferId logits) &&;
 
  private:
+  using Order = std::span<const int>;  ///< As `StoredRows::order`.
+
+  /// Parts that are stored in another order become floats.
+  MatrixId matrix_in(Order order, const std::vector<Projection>& parts, int columns, Precision precision);
+
+  /// Rows as floats in `values`, with their columns in `order`.
+  StoredRows widened(const StoredRows& rows, int columns, Order order, std::vector<float>& values) const;
+
+  // In act_order.cpp. Each `reorder` records what must precede an operation, and amends or replaces it.
+  Order order_of(MatrixId matrix) const;
+  VectorId order_vector(Order order, int columns);
+  BufferId gathered(BufferId in, Order order);
+  void project_apart(BufferId in, const std::vector<Projection>& parts, BufferId out, Precision precision);
+  void reorder(Operation& operation);
+  Operation reorder(op::GatedMatMul product);
+  void reorder(op::HeadMatMul& product);
+  void reorder(op::Experts& experts);
+
   int rotary_table(const RotaryTable& table);
 
   Weights& weights_;
@@ -67,6 +92,7 @@ class Recorder {
   int feature_sets_ = 0;
   std::map<std::tuple<std::string, int, Buffer::Rows>, BufferId> buffers_;
   std::map<WeightFormat, std::int64_t> weights_by_format_;
+  std::map<int, Order> orders_;  ///< By the number of each matrix that has one.
 };
 
 }  // namespace quire

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,30 @@ class TensorSource {
 
   /// Drops what has been read so far from resident memory.
   virtual void drop_resident() const {}
+};
+
+/// Keeps what is read from a source from piling up in resident memory. A drop takes time in proportion to all that was
+/// read before it, so the drops get further apart, and their total time stays linear.
+class ResidentPages {
+ public:
+  explicit ResidentPages(const TensorSource& source) : source_(source) {}
+  ResidentPages(const ResidentPages&) = delete;
+  ResidentPages& operator=(const ResidentPages&) = delete;
+  ~ResidentPages() { source_.drop_resident(); }
+
+  void note_read(std::size_t bytes) {
+    read_ += bytes;
+    if (read_ - dropped_ < std::max(kFewestBytes, dropped_ / 64)) return;
+    dropped_ = read_;
+    source_.drop_resident();
+  }
+
+ private:
+  static constexpr std::size_t kFewestBytes = std::size_t{4} << 20;
+
+  const TensorSource& source_;
+  std::size_t read_ = 0;
+  std::size_t dropped_ = 0;
 };
 
 /// Stands in for the tensors of a model of which there is only a config. Its matrices have no data, so they are for a

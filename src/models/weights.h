@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "models/quantization.h"
+#include "models/quantization/stored_matrix.h"
+#include "models/tensor_reader.h"
 #include "models/tensor_source.h"
 
 namespace quire {
@@ -23,7 +24,8 @@ struct Projection {
 };
 
 /// Reads a model's tensors in whatever form they are stored, checks their types and shapes, and notes which were read.
-/// Dimensions of 1 do not count in a shape. Failures are Error(bad_file), naming the tensor and its file.
+/// Dimensions of 1 do not count in a shape. Failures are Error(bad_file), naming the tensor and its file. The rows that
+/// it gives last as long as it does.
 class Weights {
  public:
   using Shape = std::vector<std::int64_t>;
@@ -36,13 +38,20 @@ class Weights {
   };
 
   Weights(const TensorSource& source, const Quantization& quantization)
-      : source_(source), quantization_(quantization), conventions_(source.conventions()) {}
+      : source_(source),
+        quantization_(quantization),
+        conventions_(source.conventions()),
+        tensors_(source),
+        pages_(source) {}
 
   const TensorSource::Conventions& conventions() const { return conventions_; }
   Quantization::Method method() const { return quantization_.method; }
 
-  bool has(const std::string& name) const { return source_.contains(name); }
-  Shape shape(const std::string& name) const { return has(name) ? source_.get(name, {}).tensor.shape : Shape(); }
+  /// A module has its `.weight` also if a method of quantisation has given that another name.
+  bool has(const std::string& name) const;
+
+  /// As it is stored, or nothing if there is no tensor of just this name.
+  Shape shape(const std::string& name) const;
 
   /// The first of `prefixes` under which there is a tensor `name`. With only a config to go by, that is the first.
   std::optional<std::string> find_prefix(const std::vector<std::string>& prefixes, const std::string& name) const;
@@ -62,28 +71,27 @@ class Weights {
   /// Matrices that one tensor holds: `module`.weight, or `module` itself.
   std::vector<Projection> stacked(const std::string& module, const Stack& stack);
 
+  /// The same, from a tensor of floats or FP8 that is stored as [count][columns][rows].
+  std::vector<Projection> stacked_transposed(const std::string& module, const Stack& stack);
+
   /// Marks the tensors whose names start so as not needed.
   void skip(std::string prefix) { skipped_.push_back(std::move(prefix)); }
 
   std::vector<std::string> unused() const;
-  void drop_resident() const { source_.drop_resident(); }
+
+  /// Says that the backend has copied about so many bytes, which need not stay resident.
+  void note_copied(std::size_t bytes) { pages_.note_read(bytes); }
 
  private:
-  struct Found : FileTensor {
-    std::string name;
-  };
-
-  Found get(const std::string& name, const StoredTensor& expected);
-  static void check_shape(const Found& found, const Shape& shape);
-  static WeightFormat float_format(const Found& found);
-
-  StoredRows mlx_rows(const std::string& module, const Found& codes, const Stack& stack, Quantization::Form form);
-  StoredRows fp8_rows(const Found& codes, const Stack& stack);
+  std::vector<Projection> read_stack(const std::string& module, const Stack& stack, bool transposed);
+  bool is_idle(const std::string& name) const;
 
   const TensorSource& source_;
   const Quantization& quantization_;
   TensorSource::Conventions conventions_;
-  std::set<std::string> used_;
+  TensorReader tensors_;
+  ResidentPages pages_;
+  quant::ColumnOrders orders_;
   std::vector<std::string> skipped_;
 };
 

@@ -8,6 +8,7 @@
 #include "base/index.h"
 #include "spec/codebook_blocks.h"
 #include "spec/codebooks.h"
+#include "spec/grid_rows.h"
 
 namespace quire {
 namespace {
@@ -126,17 +127,15 @@ void read_block(const Byte* block, int span, RowCodes& row) {
   }
 }
 
-/// Codes that follow one another, from the lowest bit up.
-void read_stream(const Byte* __restrict from, int bits, int count, Byte* __restrict codes) {
-  if (bits == 8) {
-    std::copy_n(from, count, codes);
-  } else if (bits == 4) {
-    for (int at = 0; at < count; at += 32) deal<4, 1, 32>(from + at / 2, codes + at);
-  } else {
-    for (int at = 0; at < count; at += 4, from += 3) {
-      const std::uint32_t four = from[0] | from[1] << 8 | from[2] << 16;
-      for (int code = 0; code < 4; ++code) codes[at + code] = four >> 6 * code & 63;
+/// A block has 64 columns: four factors, and then their groups. The factors' top bit means nothing, and NaN means 0.
+void read_nvfp4_blocks(const Byte* block, float scale, RowCodes& row) {
+  std::ranges::fill(row.scales, std::bit_cast<std::uint32_t>(scale));
+  for (int first = 0; first < row.columns; first += 64, block += facts_of(gguf_nvfp4).bytes) {
+    for (int group = 0; group < 4; ++group) {
+      const Byte factor = block[group] & 0x7F;
+      row.factors[first / 16 + group] = factor == 0x7F ? 0 : factor;
     }
+    deal<4, 8, 64>(block + 4, &row.codes[first]);
   }
 }
 
@@ -166,7 +165,9 @@ float from_e4m3(Byte code) {
 
 Scaling Scaling::of(const StoredRows& rows) {
   if (rows.format == mxfp4 || rows.format == gguf_mxfp4) return {Type::exponent, 32};
-  if (rows.format == nvfp4 || rows.format == gguf_nvfp4) return {Type::f32, Coding::kFactorSpan};
+  if (rows.format == nvfp4 || rows.format == gguf_nvfp4) {
+    return {.type = Type::f32, .columns = Coding::kFactorSpan, .divides = rows.grid.divides};
+  }
   if (!has_grid(rows.format)) return {Type::f16, facts_of(rows.format).columns};
   return {rows.grid.format == f32   ? Type::f32
           : rows.grid.format == f16 ? Type::f16
@@ -196,23 +197,13 @@ RowCodes::RowCodes(WeightFormat row_format, Scaling row_scaling, int row_columns
 }
 
 void RowCodes::read(const StoredRows& rows, int index) {
+  if (has_grid(format)) return read_grid_row(rows, index, *this);
   const FormatFacts facts = facts_of(format);
   const Byte* data =
       reinterpret_cast<const Byte*>(rows.data) + rows.row(index) * (rows.row_stride / facts.columns) * facts.bytes;
-  if (!has_grid(format)) {
-    const auto read_one = indices.empty() ? read_block : read_codebook_block;
-    for (int span = 0; span < spans(); ++span) read_one(data + span * facts.bytes, span, *this);
-    return;
-  }
-  const Coding coding = coding_of(format);
-  read_stream(data, coding.bits, columns, codes.data());
-  const std::size_t first =
-      rows.row(index) / rows.grid.tile_rows * divide_up<std::size_t>(rows.row_stride, scaling.columns);
-  for (int span = 0; span < spans(); ++span) {
-    const std::size_t at = (first + span) * scaling.bytes();
-    scales[span] = load_bits(rows.grid.scales + at, scaling.bytes());
-    if (coding.offsets) offsets[span] = load_bits(rows.grid.offsets + at, scaling.bytes());
-  }
+  if (format == gguf_nvfp4) return read_nvfp4_blocks(data, rows.grid.tensor_scale, *this);
+  const auto read_one = indices.empty() ? read_block : read_codebook_block;
+  for (int span = 0; span < spans(); ++span) read_one(data + span * facts.bytes, span, *this);
 }
 
 Byte RowCodes::code(int column) const {

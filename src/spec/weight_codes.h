@@ -223,6 +223,14 @@ struct RowCodes {
   std::vector<std::uint32_t> scales;   ///< [spans], as bits.
   std::vector<std::uint32_t> offsets;  ///< [spans], as bits.
   std::vector<std::uint8_t> factors;   ///< [spans][Coding::factors]
+
+  /// What `read` keeps from one row to the next.
+  struct Scratch {
+    std::vector<std::uint8_t> codes;
+    std::vector<std::uint32_t> words;
+    const std::byte* words_from = nullptr;
+  };
+  Scratch scratch;
 };
 
 }  // namespace quire

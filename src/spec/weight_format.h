@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -89,14 +90,41 @@ constexpr std::size_t float_bytes(WeightFormat format) {
   return facts_of(format).bytes;
 }
 
+/// How the codes of a format with a ScaleGrid lie in their tensor. A stream of codes starts at the lowest bit.
+enum class CodeLayout {
+  rows,          ///< Each row is a stream.
+  signed_bytes,  ///< The same, of bytes that are 128 less than their codes.
+  gptq,          ///< Each row is a stream of 32-bit words, and a word of every row comes before the next of any.
+  awq,           ///< Column by column. A word has eight rows, in the order 0, 2, 4, 6, 1, 3, 5, 7.
+};
+
+/// How the zero points of the `uint` formats lie in their tensor.
+enum class ZeroLayout {
+  bytes,           ///< One for each scale.
+  signed_bytes,    ///< The same, counting from the middle of the range.
+  middle,          ///< There is no tensor, as all are in the middle.
+  packed_columns,  ///< Each column of tiles is a stream of words, and a word of every column comes before the next.
+  awq,             ///< Each column of tiles is as a column of AWQ's codes.
+  gptq,            ///< Each column of tiles is a stream of words.
+  gptq_less_one,   ///< The same, with 1 taken from each zero point.
+  gptq_less_ones,  ///< The same, but taken from a word at once, so that they borrow. Not so at 3 bits.
+};
+
 /// Scales that lie in a tensor of their own: row by row, one for each tile of the matrix. The last tiles may be
-/// partial.
+/// partial. The tiles of mxfp4 and nvfp4 are fixed, at 32 and 16 columns of one row.
 struct ScaleGrid {
-  const std::byte* scales = nullptr;        ///< For mxfp4, a byte that holds an exponent.
-  const std::byte* offsets = nullptr;       ///< For the affine formats.
-  WeightFormat format = WeightFormat::f32;  ///< The float format of both.
+  const std::byte* scales = nullptr;        ///< For mxfp4, a byte that holds an exponent. For nvfp4, an e4m3.
+  const std::byte* offsets = nullptr;       ///< For the affine formats; or zero points.
+  WeightFormat format = WeightFormat::f32;  ///< The float format of scales and affine offsets.
   int tile_rows = 1;
   int tile_columns = 32;  ///< A multiple of 32.
+
+  std::size_t transposed_rows = 0;  ///< If not 0, the tiles are stored column by column, and a column has so many.
+  bool exponents = false;           ///< The f32 scales are stored as bytes, which mean 2^(byte - 127).
+  ZeroLayout zeros = ZeroLayout::bytes;
+
+  float tensor_scale = 1;  ///< For both kinds of NVFP4: what the e4m3s are multiplied by,
+  bool divides = false;    ///< or divided by.
 };
 
 /// Rows `first`, `first + step` and so on of a matrix as a file stores it. Its bytes need not be aligned.
@@ -105,7 +133,8 @@ struct StoredRows {
   const std::byte* data = nullptr;
   ScaleGrid grid;
 
-  /// Both count elements. Only floats may have others than (the number of columns, 1), as a transposed tensor does.
+  /// Both count elements. They are (the columns with any padding, 1), or (1, the rows) for a transposed tensor: one of
+  /// floats or fp8, or in the layout of GPTQ or AWQ.
   std::size_t row_stride = 0;
   std::size_t column_stride = 1;
 
@@ -114,6 +143,11 @@ struct StoredRows {
   int count = 0;
 
   int extra_bits = 0;  ///< Where the matrix is quantised to q4_k, 1 makes these rows q5_k, and 2 q6_k.
+
+  CodeLayout layout = CodeLayout::rows;
+
+  /// If not empty, column `i` of these rows is the stored column `order[i]`. The tiles are those of the new order.
+  std::span<const int> order;
 
   /// The number in the stored matrix of one of these rows.
   std::size_t row(int index) const { return first + static_cast<std::size_t>(index) * step; }
