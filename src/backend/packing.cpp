@@ -122,7 +122,7 @@ class BlockIndices {
     if (signs_) store(words + byte_of(entries_), 0, transposed(load<std::uint32_t>(row.signs.data(), block)));
   }
 
-  /// The indices have their high bits already.
+  /// The indices are 0 but for their high bits.
   void get(const std::byte* words, int block, RowCodes& row) const {
     for (int entry = 0; entry < entries_; ++entry) {
       row.indices[block * entries_ + entry] |= load<std::uint8_t>(words, byte_of(entry));
@@ -131,7 +131,7 @@ class BlockIndices {
   }
 
  private:
-  static int byte_of(int entry) { return entry / 4 * kWordBytes + entry % 4; }
+  static int byte_of(int entry) { return entry / 4 * kWordBytes + entry % 2 * 2 + entry % 4 / 2; }
 
   /// Swaps each bit `8 * i + 4 * j + k` with bit `8 * k + 4 * j + i`.
   static std::uint32_t transposed(std::uint32_t bits) {
@@ -166,7 +166,6 @@ void put_fields(std::byte* word, int count, int bits, const Field& field) {
 }
 
 std::uint32_t get_field(const std::byte* words, int index, int bits) {
-  if (bits == 0) return 0;
   const auto word = [&](int bit) { return load<std::uint32_t>(words, bit / 32 * kPanelRows); };
   const int first = index * bits;
   const std::uint64_t both = word(first) | std::uint64_t{word(first + bits - 1)} << 32;
@@ -249,6 +248,11 @@ class Lane {
   int high_bits_at() const { return PackedForm::high_bits_at(coding_, scaling_) + lane_ * 4; }
   int span_entries() const { return Coding::kFactorSpan / coding_.codebook.columns; }
 
+  int entry_of_high_field(int field) const {
+    const int in_half = 16 / (coding_.codebook.index_bits - 8);
+    return (field / in_half / 2 * in_half + field % in_half) * 2 + field / in_half % 2;
+  }
+
   void put_header(const RowCodes& row, int span, std::byte* header) const {
     put_scale(header, lane_, scaling_.bytes(), row.scales[span]);
     if (coding_.offsets) {
@@ -260,7 +264,7 @@ class Lane {
     if (coding_.codebook.index_bits <= 8) return;
     const std::uint16_t* indices = &row.indices[span * span_entries()];
     put_fields(header + high_bits_at(), span_entries(), coding_.codebook.index_bits - 8,
-               [&](int at) { return indices[at] >> 8; });
+               [&](int at) { return indices[entry_of_high_field(at)] >> 8; });
   }
 
   void get_header(const std::byte* header, int span, RowCodes& row) const {
@@ -272,9 +276,9 @@ class Lane {
     for (int at = 0; at < coding_.factors(); ++at) {
       row.factors[span * coding_.factors() + at] = get_field(header + factors_at(), at, coding_.factor_bits);
     }
-    for (int at = 0; coding_.has_codebook() && at < span_entries(); ++at) {
+    for (int at = 0; coding_.codebook.index_bits > 8 && at < span_entries(); ++at) {
       const std::uint32_t high = get_field(header + high_bits_at(), at, coding_.codebook.index_bits - 8);
-      row.indices[span * span_entries() + at] = high << 8;
+      row.indices[span * span_entries() + entry_of_high_field(at)] = high << 8;
     }
   }
 

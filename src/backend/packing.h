@@ -17,13 +17,14 @@ namespace quire {
 ///
 ///     header          scales [32 rows], offsets [32 rows], then words that hold each row's factors as a stream of
 ///     bits,
-///                     then such words for what its codebook indices have above 8 bits
+///                     then words for what its codebook indices have above 8 bits
 ///     floats, fp8     [32 columns][32 rows]
 ///     codes           a word for each bit of a code. Byte `i` of a row's words is a stream of bits: the codes of its
 ///                     columns `i`, `i + 4` and so on
-///     indices         their low bytes, four to a word, then any signs in one word: bit `8 * i + 4 * j + k` is for
-///     column
+///     indices         their low bytes, then any signs in one word: bit `8 * i + 4 * j + k` is for column
 ///                     `8 * k + 4 * j + i`
+///
+/// Words of indices are two streams: even entries go through the words' low halves, and odd ones through the high.
 inline constexpr int kPanelRows = 32;
 inline constexpr int kBlockColumns = 32;
 inline constexpr int kWordBytes = kPanelRows * 4;

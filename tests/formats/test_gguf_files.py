@@ -135,10 +135,10 @@ BAD_FILES = {
     "'k' is listed twice": Gguf({"k": 1, b"k": 2}).header(),
     "tensor t is listed twice": Gguf({}, dict.fromkeys(["t", b"t"], Tensor([8], 0, bytes(32)))).content(),
     "must be a power of two": with_keys(general__alignment=48),
-    f"tensor {UP} has type IQ3_XXS, which is not supported; choose a file, such as Q4_K_M, of types F32, F16, BF16, "
-    "Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4": with_tensor(
-        UP, Tensor([128, 256], 18, b"")
-    )[:9000],
+    f"tensor {UP} has type TQ1_0, which is not supported; choose a file of types F32, F16, BF16, Q8_0, Q4_0, Q4_1, "
+    "Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, IQ2_XXS": with_tensor(UP, Tensor([128, 256], 34, b""))[
+        :9000
+    ],
     "has type 200": with_tensor(UP, Tensor([1], 200, b"")),
     "Q4_K comes in blocks of 256": with_tensor(UP, Tensor([128, 64], 12, b"")),
     "has a dimension of 0": with_tensor(UP, Tensor([0, 64], 0, b"")),

@@ -50,6 +50,7 @@ constexpr auto kTensorTypes = [] {
       {29, "IQ1_M", iq1_m},
       {40, "NVFP4", gguf_nvfp4},
       {39, "MXFP4", gguf_mxfp4},
+      {43, "F8_E4M3", fp8},
       {9, "Q8_1"},
       {15, "Q8_K"},
       {24, "I8"},
@@ -61,7 +62,6 @@ constexpr auto kTensorTypes = [] {
       {35, "TQ2_0"},
       {41, "Q1_0"},
       {42, "Q2_0"},
-      {43, "F8_E4M3"},
   });
 }();
 

@@ -7,6 +7,8 @@
 #define QUIRE_CODEBOOK_INL_H
 #endif
 
+#include <cstring>
+
 #include "backend/cpu/simd/vector-inl.h"
 #include "backend/packing.h"
 
@@ -18,57 +20,81 @@ struct alignas(64) NibbleBlock {
   std::int32_t words[4][kPanelRows];
 };
 
+/// Two indices for each row of a panel.
+struct alignas(64) IndexPairs {
+  std::int32_t rows[kPanelRows];
+
+  HWY_INLINE std::uint16_t at(int row, int half) const {
+    std::uint16_t index = 0;
+    std::memcpy(&index, reinterpret_cast<const std::byte*>(rows + row) + sizeof index * half, sizeof index);
+    return index;
+  }
+};
+
+/// The entries of index `half` in the rows from `row` on. AVX2's own gather is slower than eight loads.
+template <int kLane = kLanes - 1>
+HWY_INLINE Ints gather(const std::int32_t* entries, const IndexPairs& pairs, int row, int half) {
+#if HWY_TARGET == HWY_AVX2
+  const Ints own = hn::Set(kInts, entries[pairs.at(row + kLane, half)]);
+  if constexpr (kLane == 0) {
+    return own;
+  } else {
+    const Ints others = gather<kLane - 1>(entries, pairs, row, half);
+    return {_mm256_blend_epi32(others.raw, own.raw, 1 << kLane)};
+  }
+#else
+  const Ints both = hn::Load(kInts, pairs.rows + row);
+  return hn::GatherIndex(kInts, entries, hn::And(hn::ShiftRightSame(both, 16 * half), hn::Set(kInts, 0xFFFF)));
+#endif
+}
+
 /// One block of indices, as `packing.h` lays it out.
 template <Codebook kCodebook>
 struct IndexedBlock {
-  const std::int32_t* entries;
+  static constexpr int kPairs = kBlockColumns / kCodebook.columns / 2;
+  static constexpr int kHighBits = kCodebook.index_bits - 8;
+
   const std::byte* words;
   const std::byte* high_words;  ///< Of its span,
   int block;                    ///< in which it is this one.
 
-  HWY_INLINE void look_up(NibbleBlock& out) const {
-    const int first_high = block * kEntries * kHighBits;
+  HWY_INLINE void look_up(const std::int32_t* entries, NibbleBlock& out) const {
+    IndexPairs pairs[kPairs];
+    for (int row = 0; row < kPanelRows; row += kLanes) join_indices(row, pairs);
+    asm("" : "+m"(pairs));  // Else the compiler takes each index out of its vector, which is slower than a load.
 #pragma GCC unroll 1
     for (int row = 0; row < kPanelRows; row += kLanes) {
-      Ints highs = hn::Zero(kInts);
-      if constexpr (kHighBits != 0) highs = hn::ShiftRightSame(word(high_words, first_high / 32, row), first_high % 32);
-      hn::Store(nibbles<0>(highs, row), kInts, &out.words[0][row]);
-      hn::Store(nibbles<1>(highs, row), kInts, &out.words[1][row]);
-      hn::Store(nibbles<2>(highs, row), kInts, &out.words[2][row]);
-      hn::Store(nibbles<3>(highs, row), kInts, &out.words[3][row]);
+#pragma GCC unroll 4
+      for (int at = 0; at < 4; ++at) {
+        Ints codes = kPairs == 2 ? gather(entries, pairs[at / 2], row, at % 2) : gather(entries, pairs[at], row, 0);
+        if constexpr (kPairs == 4) codes = hn::Or(codes, hn::ShiftLeft<4>(gather(entries, pairs[at], row, 1)));
+        if constexpr (kCodebook.signs) {
+          const Ints signs = hn::ShiftLeftSame(word(words, kPairs / 2, row), 3 - at);
+          codes = hn::Or(codes, hn::AndNot(hn::Set(kInts, 0x77777777), signs));
+        }
+        hn::Store(codes, kInts, &out.words[at][row]);
+      }
     }
   }
-
-  static constexpr int kEntries = kBlockColumns / kCodebook.columns;
-  static constexpr int kHighBits = kCodebook.index_bits - 8;
 
   static HWY_INLINE Ints word(const std::byte* from, int index, int row) {
     return hn::LoadU(kInts, reinterpret_cast<const std::int32_t*>(from + index * kWordBytes) + row);
   }
 
-  /// The bits of `mask`, once `bits` have moved up by `kShift`, or down.
-  template <int kShift>
-  static HWY_INLINE Ints moved(Ints bits, std::int32_t mask) {
-    if constexpr (kShift > 0) bits = hn::ShiftLeft<kShift>(bits);
-    if constexpr (kShift < 0) bits = hn::ShiftRight<-kShift>(bits);
-    return hn::And(bits, hn::Set(kInts, mask));
-  }
-
-  template <int kEntry>
-  HWY_INLINE Ints entry(Ints highs, int row) const {
-    Ints index = moved<-8 * (kEntry % 4)>(word(words, kEntry / 4, row), 0xFF);
-    if constexpr (kHighBits != 0) {
-      index = hn::Or(index, moved<8 - kEntry * kHighBits>(highs, ((1 << kHighBits) - 1) << 8));
+  HWY_INLINE void join_indices(int row, IndexPairs* pairs) const {
+    const auto in_both_halves = [](Ints bits, int mask)
+                                    HWY_ATTR { return hn::And(bits, hn::Set(kInts, mask * 0x10001)); };
+    const int first_high = block * kPairs * kHighBits;
+#pragma GCC unroll 4
+    for (int pair = 0; pair < kPairs; ++pair) {
+      Ints both = in_both_halves(hn::ShiftRightSame(word(words, pair / 2, row), pair % 2 * 8), 0xFF);
+      if constexpr (kHighBits != 0) {
+        const Ints highs = hn::ShiftRightSame(word(high_words, first_high / 16, row), first_high % 16);
+        both =
+            hn::Or(both, in_both_halves(hn::ShiftLeftSame(highs, 8 - pair * kHighBits), ((1 << kHighBits) - 1) << 8));
+      }
+      hn::Store(both, kInts, pairs[pair].rows + row);
     }
-    return hn::GatherIndex(kInts, entries, index);
-  }
-
-  template <int kWord>
-  HWY_INLINE Ints nibbles(Ints highs, int row) const {
-    Ints codes = entry<kWord * kEntries / 4>(highs, row);
-    if constexpr (kEntries == 8) codes = hn::Or(codes, hn::ShiftLeft<4>(entry<2 * kWord + 1>(highs, row)));
-    if constexpr (kCodebook.signs) codes = hn::Or(codes, moved<3 - kWord>(word(words, kEntries / 4, row), ~0x77777777));
-    return codes;
   }
 };
 

@@ -98,7 +98,7 @@ class CodedPanel {
         prefetch_ahead<kBlockBytes>(from);
         NibbleBlock looked_up;
         if constexpr (kCoding.has_codebook()) {
-          IndexedBlock<kCoding.codebook>{entries, from, high_words, block}.look_up(looked_up);
+          IndexedBlock<kCoding.codebook>{from, high_words, block}.look_up(entries, looked_up);
         }
         const std::byte* codes = kCoding.has_codebook() ? reinterpret_cast<const std::byte*>(&looked_up) : from;
         add_block({codes}, scales + (kFactors ? block * kArithmetic.groups : 0), inputs, tokens, sums);
