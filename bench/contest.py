@@ -24,7 +24,7 @@ class Contest:
 
     def quire(self, model: str, weights: str, *flags: str) -> Command:
         """Without speculation, unless the flags ask for it."""
-        if model in peer.RANDOM_MODELS:
+        if model in peer.RANDOM_MODELS or weights in peer.IQ_WEIGHTS:
             source = [str(peer.gguf(model, weights))]
         else:
             source = [str(peer.model_folder(model)), *([] if "f16" in weights else ["--quantize", weights])]

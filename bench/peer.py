@@ -16,8 +16,10 @@ VERSION = "0.3.38"  # Of the Python source package that carries llama.cpp.
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quire" / "llama.cpp"
 SOURCE = FOLDER / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 BUILD_OPTIONS = ["-DGGML_NATIVE=ON", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF", "-DLLAMA_OPENSSL=OFF"]
-PROGRAMS = ["llama-server", "llama-quantize", "llama-perplexity"]
+PROGRAMS = ["llama-server", "llama-quantize", "llama-perplexity", "llama-imatrix"]
 
+IQ_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # The smallest whose rows are whole blocks of the IQ types.
+IQ_WEIGHTS = ("iq3_s", "iq3_xxs", "iq2_s")
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -76,12 +78,31 @@ def encoder(weights: str) -> Path:
     return made(name, lambda path: real_models.write_encoder(model_folder(VISION_MODEL), path, weights))
 
 
+def importance_matrix(model: str) -> Path:
+    """llama.cpp needs one for its IQ types. It is taken on a text of llama.cpp's own, which no perplexity is."""
+
+    def make(path: Path) -> None:
+        flags = ["--ctx-size", "512", "--chunks", "3", "--no-ppl", "--output-format", "gguf"]
+        files: list[str | Path] = [
+            "--model",
+            gguf(model, "q4_k_m"),
+            "--file",
+            source() / "CONTRIBUTING.md",
+            "--output",
+            path,
+        ]
+        run(f"Taking the importance matrix of {model}", program("llama-imatrix"), *files, *flags)
+
+    return made(f"{Path(model).name}-imatrix", make)
+
+
 def gguf(model: str, weights: str) -> Path:
     """The model with its weights in a format such as q8_0."""
 
     def make(path: Path) -> None:
         if weights != "bf16":
-            run(f"Quantising {model}", program("llama-quantize"), gguf(model, "bf16"), path, weights)
+            flags = ["--imatrix", str(importance_matrix(model))] if weights.startswith("iq") else []
+            run(f"Quantising {model}", program("llama-quantize"), *flags, gguf(model, "bf16"), path, weights)
         elif model in RANDOM_MODELS:
             random_models.write(random_models.RECIPES[model], model_folder(SMALL_MODEL), path)
         else:

@@ -1,7 +1,7 @@
 """The rows of the report. To add one, write its workload in workloads.py and a `Row` here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -279,6 +279,10 @@ def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
         yield from rate_rows(contest, label, model, "q4_k_m", (1.5, 1.3, 2))
         yield from rate_rows(contest, label, model, "q8_0", (1, 1, 1))
     yield from long_context_rows(contest, "wide", WIDE_MODEL, "q4_k_m", 32768, (1.5, 2))
+    for weights in peer.IQ_WEIGHTS:
+        yield from (
+            replace(row, is_long=True) for row in rate_rows(contest, "1.7B", peer.IQ_MODEL, weights, (1.2, 1.2))
+        )
     yield from speculation_rows(contest)
     yield from schema_rows(contest)
     yield scaling_row(contest, plot_file)
