@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <span>
 #include <utility>
@@ -22,16 +23,24 @@ inline std::vector<float> random_floats(std::size_t count, unsigned seed) {
   return values;
 }
 
+/// An order of columns, as op::Gather has it.
+inline std::vector<float> random_order(std::size_t columns, unsigned seed) {
+  std::vector<float> order(columns);
+  std::iota(order.begin(), order.end(), 0.0F);
+  std::shuffle(order.begin(), order.end(), std::mt19937(seed));
+  return order;
+}
+
 inline std::vector<WeightFormat> every_format() {
   std::vector<WeightFormat> formats(kWeightFormats);
   for (int index = 0; index < kWeightFormats; ++index) formats[index] = static_cast<WeightFormat>(index);
   return formats;
 }
 
-/// Random weights as a file stores them. In a coded format, the first two rows have extreme codes.
+/// Random weights as a file stores them. In a coded format but NVFP4, the first two rows have extreme codes.
 class RandomMatrix {
  public:
-  /// `grid` gives the type and the tile of scales that lie apart.
+  /// `grid` gives the type and the tile of scales that lie apart, and whether NVFP4's scale divides.
   RandomMatrix(WeightFormat format, int count, int columns, ScaleGrid grid = {.tile_columns = 64}, unsigned seed = 1)
       : rows{.format = format, .grid = grid, .row_stride = static_cast<std::size_t>(columns), .count = count},
         random_(seed) {
@@ -47,8 +56,11 @@ class RandomMatrix {
       for (std::byte& exponent : scales_)
         exponent = static_cast<std::byte>(random_() % 8 == 0 ? random_() % 3 : 120 + random_() % 8);
     }
-    if (format == WeightFormat::fp8) {
-      for (std::byte& code : data_) code = (code & std::byte{0x7F}) == std::byte{0x7F} ? std::byte{} : code;
+    if (format == WeightFormat::fp8) remove_e4m3_nans(data_);
+    if (format == WeightFormat::nvfp4) remove_e4m3_nans(scales_);
+    if (coding_of(format).factor_kind == Coding::Factors::e4m3) {
+      rows.grid.tensor_scale = grid.divides ? 1234.567F : 1 / 1234.567F;
+      return;
     }
     if (!is_coded(format)) return;
     for (std::size_t at = 0; at < data_.size(); at += facts.bytes) {
@@ -61,6 +73,10 @@ class RandomMatrix {
   StoredRows rows;
 
  private:
+  static void remove_e4m3_nans(std::vector<std::byte>& codes) {
+    for (std::byte& code : codes) code = (code & std::byte{0x7F}) == std::byte{0x7F} ? std::byte{} : code;
+  }
+
   std::vector<std::byte> bytes(std::size_t count) {
     std::vector<std::byte> made(count);
     for (std::byte& byte : made) byte = static_cast<std::byte>(random_());

@@ -15,6 +15,12 @@ constexpr int kDistinctSpans = 13;
 /// Random bytes spell scales of every size. Spans of like size let each of them count in a sum.
 constexpr float kLeastPeak = 1.0F / 16;
 
+/// A wider span, such as a whole row, is judged by its first columns.
+constexpr int kMostJudgedColumns = 256;
+
+/// NVFP4's largest weight is 6 * 448, before its tensor's scale.
+constexpr float kNvfp4Divisor = 2700;
+
 int span_columns(PackedForm form) {
   return is_float(form.format) ? 1 : form.scaling.columns;
 }
@@ -29,7 +35,12 @@ WeightFormat scale_format(Scaling scaling) {
 StoredRows RandomWeights::Stored::rows(PackedForm form, int count) const {
   return {.format = form.format,
           .data = data.data(),
-          .grid = {scales.data(), offsets.data(), scale_format(form.scaling), 1, form.scaling.columns},
+          .grid = {.scales = scales.data(),
+                   .offsets = offsets.data(),
+                   .format = scale_format(form.scaling),
+                   .tile_columns = form.scaling.columns,
+                   .tensor_scale = form.scaling.divides ? kNvfp4Divisor : 1 / kNvfp4Divisor,
+                   .divides = form.scaling.divides},
           .row_stride = static_cast<std::size_t>(span_columns(form)),
           .count = count};
 }
@@ -58,18 +69,25 @@ RandomWeights::Stored RandomWeights::float_elements(WeightFormat format, int cou
   return stored;
 }
 
+std::vector<std::byte> RandomWeights::codes(WeightFormat format, int columns) {
+  const FormatFacts facts = facts_of(format);
+  std::vector<std::byte> data = bytes(static_cast<std::size_t>(columns) / facts.columns * facts.bytes);
+  if (format == WeightFormat::fp8) {
+    for (std::byte& code : data) code &= std::byte{0xFE};  // NaN has every bit set.
+  }
+  return data;
+}
+
 RandomWeights::Stored RandomWeights::coded_span(PackedForm form) {
-  const FormatFacts facts = facts_of(form.format);
-  std::vector<float> values(form.scaling.columns);
+  const int judged = std::min(form.scaling.columns, kMostJudgedColumns);
+  const int scale_bytes = form.format == WeightFormat::nvfp4 ? coding_of(form.format).factors() : form.scaling.bytes();
+  std::vector<float> values(judged);
   for (;;) {
-    Stored span{bytes(values.size() / facts.columns * facts.bytes), bytes(form.scaling.bytes()),
-                bytes(form.scaling.bytes())};
-    if (form.format == WeightFormat::fp8) {
-      for (std::byte& code : span.data) code &= std::byte{0xFE};  // NaN has every bit set.
-    }
-    dequantize_row(span.rows(form, 1), 0, form.scaling.columns, values.data());
+    Stored span{codes(form.format, judged), bytes(scale_bytes), bytes(form.scaling.offset_bytes())};
+    dequantize_row(span.rows(form, 1), 0, judged, values.data());
     if (std::ranges::all_of(values, [](float value) { return std::abs(value) <= 1; }) &&
         std::ranges::any_of(values, [](float value) { return std::abs(value) >= kLeastPeak; })) {
+      std::ranges::copy(codes(form.format, form.scaling.columns - judged), std::back_inserter(span.data));
       return span;
     }
   }

@@ -8,7 +8,7 @@
 
 namespace quire::probing {
 
-/// Numbers and matrices within [-1, 1]. Two of these give the same ones, call for call.
+/// Numbers and matrices within about [-1, 1]. Two of these give the same ones, call for call.
 class RandomWeights {
  public:
   std::vector<float> floats(std::size_t count);
@@ -28,6 +28,7 @@ class RandomWeights {
   };
 
   std::vector<std::byte> bytes(std::size_t count);
+  std::vector<std::byte> codes(WeightFormat format, int columns);
   Stored float_elements(WeightFormat format, int count);
   Stored coded_span(PackedForm form);
   Stored coded_spans(PackedForm form, int count);
