@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace quire::cuda {
 namespace {
 
@@ -26,6 +28,18 @@ std::vector<MatrixId> each_experts(const op::Experts& experts, MatrixId op::Expe
   return matrices;
 }
 
+const float* const* keep_orders(Weights& weights, const op::Experts& experts,
+                                std::optional<VectorId> op::Experts::Expert::* order) {
+  if (!(experts.experts.front().*order)) return nullptr;
+  std::vector<const float*> orders;
+  for (const op::Experts::Expert& expert : experts.experts) {
+    const std::optional<VectorId>& columns = expert.*order;
+    if (!columns) panic("only some experts have an order for their columns");
+    orders.push_back(weights.vector(*columns).data());
+  }
+  return weights.keep(orders).data;
+}
+
 }  // namespace
 
 ExpertsCommand::ExpertsCommand(CompileContext& context, OperandPlanner& operands, const op::Experts& experts)
@@ -34,7 +48,9 @@ ExpertsCommand::ExpertsCommand(CompileContext& context, OperandPlanner& operands
                     .weights = each_experts(experts, &Expert::up),
                     .gates = each_experts(experts, &Expert::gate),
                     .gating = experts.gating}),
-      down_(context, {.of = ProductPlan::Of::experts, .weights = each_experts(experts, &Expert::down)}) {
+      down_(context, {.of = ProductPlan::Of::experts, .weights = each_experts(experts, &Expert::down)}),
+      in_orders_(keep_orders(context.weights, experts, &Expert::in_order)),
+      inner_orders_(keep_orders(context.weights, experts, &Expert::inner_order)) {
   const Routing& routing = experts.routing;
   context.token_weight_bytes += routing.chosen * (up_.bytes_each() + down_.bytes_each());
   if (routing.bias) bias_ = context.weights.vector(*routing.bias).data();
@@ -48,7 +64,14 @@ ExpertsCommand::ExpertsCommand(CompileContext& context, OperandPlanner& operands
   jobs_ = workspace.borrow(sizeof(ExpertJob) * visits);
   inner_ = workspace.borrow(sizeof(float) * visits * padded_width(experts.inner));
   results_ = workspace.borrow(sizeof(float) * visits * padded_width(context.whole(experts.out).width));
-  up_operands_ = operands.shared_input(experts.in);
+  const int columns = context.whole(experts.in).width;
+  if (in_orders_ != nullptr || inner_orders_ != nullptr) {
+    reordered_ = workspace.borrow(sizeof(float) * visits * padded_width(std::max(columns, experts.inner)));
+  }
+  std::vector<MatrixId> readers = each_experts(experts, &Expert::up);
+  std::ranges::copy(each_experts(experts, &Expert::gate), std::back_inserter(readers));
+  up_operands_ =
+      in_orders_ == nullptr ? operands.shared_input(experts.in) : operands.own_input(readers, visits, columns);
   down_operands_ = operands.own_input(each_experts(experts, &Expert::down), visits, experts.inner);
 }
 
@@ -77,10 +100,16 @@ void ExpertsCommand::operator()(const Recording& step) const {
     plan.run(step, from, operands, to,
              ExpertJobs{visits.jobs, shape.count, shape.visits, visits.order, to.count / from.count});
   };
+  const auto in_order = [&](const float* const* orders, const Rows& from) {
+    if (orders == nullptr) return from;
+    const Rows to{step.at<float>(reordered_), visit_count, from.width, padded_width(from.width)};
+    launch_reorder_columns(step.stream, {visits, orders, from, to});
+    return to;
+  };
   const Rows inner{step.at<float>(inner_), visit_count, experts_.inner, padded_width(experts_.inner)};
   const Rows results{step.at<float>(results_), visit_count, out.width, out.stride};
-  multiply(up_, up_operands_, in, inner);
-  multiply(down_, down_operands_, inner, results);
+  multiply(up_, up_operands_, in_order(in_orders_, in), inner);
+  multiply(down_, down_operands_, in_order(inner_orders_, inner), results);
   launch_sum_experts(step.stream, {visits, results, out, experts_.accumulate});
 }
 

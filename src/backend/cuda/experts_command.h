@@ -25,11 +25,16 @@ class ExpertsCommand {
   const float* bias_ = nullptr;
   const float* scales_ = nullptr;
 
+  // As Reordering::orders, or null.
+  const float* const* in_orders_;
+  const float* const* inner_orders_;
+
   // Each has an element, or a row, for each visit.
   Scratch chosen_;
   Scratch weights_;
   Scratch order_;
   Scratch jobs_;
+  Scratch reordered_;
   Scratch inner_;
   Scratch results_;
 };

@@ -22,14 +22,16 @@ ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
       numerics_(product_numerics(context)),
       multiprocessors_(context.device.multiprocessors) {
   Weights& weights = context.weights;
-  for (const std::vector<MatrixId>* list : {&matrices.weights, &matrices.gates}) {
-    for (const MatrixId id : *list) bytes_each_ += weights.matrix(id).bytes;
-  }
+  const bool are_own_gates = matrices.gates == matrices.weights;
+  for (const MatrixId id : matrices.weights) bytes_each_ += weights.matrix(id).bytes;
+  for (const MatrixId id : matrices.gates) bytes_each_ += are_own_gates ? 0 : weights.matrix(id).bytes;
   bytes_each_ /= matrices.weights.size();
 
   using Result = Product::Result;
   if (matrices.gates.empty()) {
     add_passes(weights, matrices.weights, {}, {.result = matrices.accumulate ? Result::add : Result::store});
+  } else if (are_own_gates) {
+    add_passes(weights, matrices.weights, {}, {.result = Result::own_gate, .gating = matrices.gating});
   } else if (can_fuse_gates(weights, matrices)) {
     add_passes(weights, matrices.weights, matrices.gates, {.gated = true, .gating = matrices.gating});
   } else {

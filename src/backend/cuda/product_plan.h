@@ -18,7 +18,7 @@ class ProductPlan {
   struct Matrices {
     Of of = Of::heads;
     std::vector<MatrixId> weights;
-    std::vector<MatrixId> gates;  ///< One for each of those, or none.
+    std::vector<MatrixId> gates;  ///< One for each of those, or none. They may be those themselves.
     Gating gating;
     bool accumulate = false;
   };

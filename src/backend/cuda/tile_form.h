@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "backend/cuda/kernels/weight_tiles.h"
 #include "backend/packing.h"
 
@@ -9,6 +12,10 @@ constexpr int tile_columns(const TileForm& form) {
   return form.arithmetic == Arithmetic::floats ? kFloatTileColumns : kCodeTileColumns;
 }
 
-TileForm tile_form_of(PackedForm packed);
+/// For a matrix of so many columns. Its codebook has no entries yet.
+TileForm tile_form_of(PackedForm packed, int columns);
+
+/// A format's codebook, as TileCodebook::entries has it.
+std::vector<std::uint16_t> tile_codebook_entries(WeightFormat format);
 
 }  // namespace quire::cuda

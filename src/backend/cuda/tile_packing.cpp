@@ -98,6 +98,37 @@ void put_table_indices(const TileRow& codes, int row, std::byte* tile) {
   put_by_lane(std::array{word(0), word(1), word(2), word(3)}, row, tile);
 }
 
+/// `indices` are one row's in a tile.
+void put_codebook_indices(const std::uint16_t* indices, const TileCodebook& codebook, int row, std::byte* tile) {
+  const int row_shares = codebook.shares() / kStripRows;
+  for (int own = 0; own < row_shares; ++own) {
+    const int share = row * row_shares + own;
+    const int first_bit = 2 * share * codebook.high_bits;
+    std::byte* high_word = tile + codebook.high_bits_at() + first_bit / 8 * sizeof(Word);
+    Word highs = 0;
+    for (int field = 0; field < 8; ++field) {
+      const Word index = indices[field * row_shares + own];
+      put_value(tile + 8 * share + field, static_cast<std::uint8_t>(index));
+      highs |= index >> 8 << (field % 4 * 8 + field / 4 * codebook.high_bits);
+    }
+    if (codebook.high_bits != 0) put_value(high_word, get_value<Word>(high_word) | highs << first_bit % 8);
+  }
+}
+
+/// `signs` are one row's in a tile.
+void put_signs(const std::uint8_t* signs, int row, std::byte* plane) {
+  Lanes words{};
+#pragma GCC unroll 8
+  for (int field = 0; field < 8; ++field) {
+    const Word bits = get_value<std::uint16_t>(signs + 2 * field);
+    Lanes spread = Lanes{bits, bits >> 4, bits >> 8, bits >> 12} & 15;
+    spread = (spread | spread << 6) & 0x0303;
+    spread = (spread | spread << 3) & 0x1111;
+    words |= spread << (field / 4 * 16 + field % 4);
+  }
+  put_by_lane(std::array{words}, row, plane);
+}
+
 /// `values` is a row, padded to whole tiles.
 template <typename Element>
 void put_float_planes(const std::vector<Element>& values, int row, const TileForm& form, std::byte* strip) {
@@ -119,6 +150,12 @@ void put_row_factor(float largest, int row, std::byte* strip) {
   put_value(strip + row * sizeof(float), std::ldexp(1.0F, 14 - std::clamp(std::ilogb(largest), -64, 127)));
 }
 
+/// Rows `r` and `r + 8` share word `r`, and have the low and the high half of each byte.
+void add_nibbles(Word nibbles, int row, std::byte* words) {
+  std::byte* shared = words + row % 8 * sizeof(Word);
+  put_value(shared, get_value<Word>(shared) | nibbles << row / 8 * 4);
+}
+
 constexpr int scale_index(int set, int row) {
   return set * kStripRows + row % 8 * 2 + row / 8;
 }
@@ -129,7 +166,7 @@ StripPacker::StripPacker(const MatrixSource& source, const PackedMatrix::Band& b
     : source_(source),
       band_(band),
       coding_(coding_of(band.form.format)),
-      form_(tile_form_of(band.form)),
+      form_(tile_form_of(band.form, source.columns)),
       tiles_(divide_up(source.columns, tile_columns(form_))) {
   for (int column = 0; column < source.columns; column += kBlockColumns << form_.set_shift) {
     set_spans_.push_back(column / band.form.scaling.columns);
@@ -145,7 +182,7 @@ void StripPacker::pack(int strip, std::byte* out) const {
     if (is_float(format)) return put_floats<std::uint16_t>(part, first, out);
     RowCoder coder(source_, part, band_.form);
     for (int row = 0; row < part.count; ++row) {
-      is_coded(format) ? put_codes(coder.read(row), first + row, out) : put_fp8(coder.read(row), first + row, out);
+      is_coded(format) ? put_integers(coder.read(row), first + row, out) : put_fp8(coder.read(row), first + row, out);
     }
   });
 }
@@ -201,6 +238,29 @@ void StripPacker::put_fp8(const RowCodes& codes, int row, std::byte* strip) cons
   put_row_factor(largest, row, strip);
 }
 
+void StripPacker::put_integers(const RowCodes& codes, int row, std::byte* strip) const {
+  coding_.has_codebook() ? put_indices(codes, row, strip) : put_codes(codes, row, strip);
+  const auto put = [&](const std::vector<Word>& scales, int bytes, std::byte* first_sets) {
+    if (bytes == 1) return put_scales<std::uint8_t>(scales, row, first_sets);
+    if (bytes == 2) return put_scales<std::uint16_t>(scales, row, first_sets);
+    put_scales<Word>(scales, row, first_sets);
+  };
+  put(codes.scales, codes.scaling.bytes(), strip + form_.scales_at);
+  if (coding_.offsets) put(codes.offsets, codes.scaling.offset_bytes(), strip + form_.offsets_at);
+  if (coding_.factor_bits != 0) put_factors(codes, row, strip);
+}
+
+/// Such a row is whole spans, and so whole tiles.
+void StripPacker::put_indices(const RowCodes& codes, int row, std::byte* strip) const {
+  const TileCodebook codebook = form_.codebook;
+  const int tile_entries = kCodeTileColumns / coding_.codebook.columns;
+  for (int number = 0; number < tiles_; ++number) {
+    std::byte* tile = strip + number * form_.bytes;
+    put_codebook_indices(&codes.indices[number * tile_entries], codebook, row, tile);
+    if (codebook.signs) put_signs(&codes.signs[number * kCodeTileColumns / 8], row, tile + codebook.signs_at());
+  }
+}
+
 void StripPacker::put_codes(const RowCodes& codes, int row, std::byte* strip) const {
   // A zero is half of the codes' range, so flipping the top bit subtracts it.
   const Word flip = form_.values == Values::codes ? coding_.zero * kEachByte : 0;
@@ -217,13 +277,6 @@ void StripPacker::put_codes(const RowCodes& codes, int row, std::byte* strip) co
     for (Lanes& lanes : words) lanes ^= flip;
     form_.values == Values::table ? put_table_indices(words, row, tile) : put_planes(words, form_.bits, row, tile);
   }
-  const int bytes = codes.scaling.bytes();
-  const auto put = bytes == 1   ? &StripPacker::put_scales<std::uint8_t>
-                   : bytes == 2 ? &StripPacker::put_scales<std::uint16_t>
-                                : &StripPacker::put_scales<Word>;
-  (this->*put)(codes.scales, row, strip + form_.scales_at);
-  if (coding_.offsets) (this->*put)(codes.offsets, row, strip + form_.offsets_at);
-  if (form_.scales == Scales::factors) put_factors(codes, row, strip);
 }
 
 template <typename Scale>
@@ -237,8 +290,8 @@ void StripPacker::put_scales(const std::vector<Word>& scales, int row, std::byte
   }
 }
 
-/// A group has a byte. It holds a signed factor plus 128; or the scale's factor, and above it as many of the offset's
-/// highest bits as fit. The four that are left of a 6-bit factor follow, rows `r` and `r + 8` sharing a byte.
+/// A group's byte holds an e4m3; a signed factor plus 128; or the scale's factor, and above it as many of the offset's
+/// highest bits as fit. The four that are left of a 6-bit factor follow, and are shared out as odd factors are.
 void StripPacker::put_factors(const RowCodes& codes, int row, std::byte* strip) const {
   const Coding coding = coding_;
   const int groups = kCodeTileColumns / coding.group_columns;
@@ -250,14 +303,17 @@ void StripPacker::put_factors(const RowCodes& codes, int row, std::byte* strip) 
       const Word of_scales = get_value<Word>(factors + group);
       const Word of_offsets = coding.offsets ? get_value<Word>(factors + 2 * groups + group) : 0;
       std::byte* own = words + (group / 4 * kStripRows + row) * sizeof(Word);
-      if (!coding.offsets) {
+      if (form_.scales == Scales::odd_factors) {
+        add_nibbles(of_scales, row, words + group / 4 * kStripRows / 2 * sizeof(Word));
+      } else if (form_.scales == Scales::e4m3_factors) {
+        put_value(own, of_scales);
+      } else if (!coding.offsets) {
         put_value(own, of_scales + (128 - coding.factor_zero) * kEachByte);
       } else if (coding.factor_bits == 4) {
         put_value(own, of_scales | of_offsets << 4);
       } else {
         put_value(own, of_scales | (of_offsets & 48 * kEachByte) << 2);
-        std::byte* shared = words + (kStripRows + row % 8) * sizeof(Word);
-        put_value(shared, get_value<Word>(shared) | (of_offsets & 15 * kEachByte) << row / 8 * 4);
+        add_nibbles(of_offsets & 15 * kEachByte, row, words + kStripRows * sizeof(Word));
       }
     }
   }

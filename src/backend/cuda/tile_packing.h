@@ -27,6 +27,8 @@ class StripPacker {
   template <typename Element>
   void put_floats(const StoredRows& part, int first, std::byte* strip) const;
   void put_fp8(const RowCodes& codes, int row, std::byte* strip) const;
+  void put_integers(const RowCodes& codes, int row, std::byte* strip) const;
+  void put_indices(const RowCodes& codes, int row, std::byte* strip) const;
   void put_codes(const RowCodes& codes, int row, std::byte* strip) const;
   template <typename Scale>
   void put_scales(const std::vector<std::uint32_t>& scales, int row, std::byte* first_sets) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cuda/tile_form.h"
 #include "backend/cuda/tile_packing.h"
 #include "base/error.h"
 
@@ -32,6 +33,7 @@ std::byte* Weights::allocate(std::size_t bytes) {
 
 MatrixId Weights::add_matrix(const MatrixSource& source) {
   const PackedMatrix shape = PackedMatrix::shaped_for(source);
+  for (const PackedMatrix::Band& band : shape.bands) upload_codebook(band.form.format);
   const std::size_t before = bytes_;
   Matrix matrix{.rows = shape.rows};
   for (const PackedMatrix::Band& band : shape.bands) {
@@ -41,6 +43,11 @@ MatrixId Weights::add_matrix(const MatrixSource& source) {
   matrix.bytes = bytes_ - before;
   matrices_.push_back(std::move(matrix));
   return MatrixId(static_cast<int>(matrices_.size()) - 1);
+}
+
+void Weights::upload_codebook(WeightFormat format) {
+  const std::uint16_t*& entries = codebooks_[static_cast<int>(format)];
+  if (coding_of(format).has_codebook() && entries == nullptr) entries = keep(tile_codebook_entries(format)).data;
 }
 
 /// The bias follows the strips, and travels with the last of them.
@@ -63,7 +70,9 @@ Band Weights::upload_band(const MatrixSource& source, const PackedMatrix::Band& 
       std::ranges::copy(tail, pinned + count * strip_bytes);
     });
   }
-  return {packer.form(), band.first_row, band.rows, strips,
+  TileForm form = packer.form();
+  form.codebook.entries = codebooks_[static_cast<int>(band.form.format)];
+  return {form, band.first_row, band.rows, strips,
           bias.empty() ? nullptr : reinterpret_cast<const float*>(strips + packer.strips() * strip_bytes)};
 }
 

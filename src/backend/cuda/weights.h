@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -49,6 +50,7 @@ class Weights {
   };
 
   std::byte* allocate(std::size_t bytes);
+  void upload_codebook(WeightFormat format);
   Band upload_band(const MatrixSource& source, const PackedMatrix::Band& band);
 
   Device& device_;
@@ -57,6 +59,7 @@ class Weights {
   std::vector<Chunk> chunks_;
   std::vector<Matrix> matrices_;
   std::vector<std::span<const float>> vectors_;
+  std::array<const std::uint16_t*, kWeightFormats> codebooks_{};  ///< Of the formats in use that have one.
   std::size_t bytes_ = 0;
 };
 

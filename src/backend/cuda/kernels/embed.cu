@@ -31,21 +31,28 @@ class RowReader {
   QUIRE_DEVICE void run() const {
     using Tile = CodeTile<kArithmetic>;
     const std::size_t tiles = divide_up(columns_, kCodeTileColumns);
+    const std::byte* stored = strips_ + (row_ / kStripRows * tiles + block_index().y) * form_.bytes;
     Tile tile;
-    tile.decode(form_, strips_ + (row_ / kStripRows * tiles + block_index().y) * form_.bytes);
+    tile.decode(form_, stored);
     const bool lower = row_ % kStripRows >= 8;
 #pragma unroll
     for (int index = 0; index < 8; ++index) {
       const int group = index * Tile::kGroups / 8;
       const Word codes = lower ? tile.codes[index / 2][index % 2 * 2 + 1] : tile.codes[index / 2][index % 2 * 2];
+      const float scale = lower ? tile.scales[1][group] : tile.scales[0][group];
+      float offset = -0.0F;  // Adding it changes no bit.
+      int zero = 0;
+      if (Tile::kOffsets && form_.zero_points) {
+        zero = static_cast<std::uint8_t>(load_zero_points(form_, stored, group >> form_.set_shift) >> (lower ? 8 : 0));
+      } else if (Tile::kOffsets) {
+        offset = lower ? tile.offsets[1][group] : tile.offsets[0][group];
+      }
       Vector<float, 4> values;
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
         const int code = Tile::kOffsets ? int{static_cast<std::uint8_t>(codes >> 8 * at)}
                                         : static_cast<std::int8_t>(codes >> 8 * at);
-        values[at] =
-            (lower ? tile.scales[1][group] : tile.scales[0][group]) * static_cast<float>(code >> form_.code_shift);
-        if constexpr (Tile::kOffsets) values[at] += lower ? tile.offsets[1][group] : tile.offsets[0][group];
+        values[at] = scale * static_cast<float>((code >> form_.code_shift) - zero) + offset;
       }
       store(shared_memory<float>() + index * 16 + lane_index() % 4 * 4, values);
     }

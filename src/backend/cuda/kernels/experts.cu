@@ -1,4 +1,5 @@
-// What lies around the experts' products: routing with the CPU's bits and ties, grouping, and the weighted sum.
+// What lies around the experts' products: routing with the CPU's bits and ties, grouping, the order of columns, and the
+// weighted sum.
 
 #include <climits>
 
@@ -166,6 +167,15 @@ __global__ void __launch_bounds__(kExpertThreads) group_visits_kernel(const Grou
   }
 }
 
+__global__ void __launch_bounds__(kExpertThreads) reorder_columns_kernel(const Reordering reordering) {
+  const auto& [visits, orders, in, out] = reordering;
+  const int visit = block_index().x;
+  const int column = block_index().y * kExpertThreads + thread_index();
+  if (column >= out.width) return;
+  const int row = in.count == out.count ? visit : visit / visits.chosen;
+  out[visit][column] = in[row][round_to_int(orders[visits.experts[visit]][column])];
+}
+
 __global__ void __launch_bounds__(kExpertThreads) sum_experts_kernel(const ExpertSum sum) {
   const int row = block_index().x;
   const int column = block_index().y * kExpertThreads + thread_index();
@@ -186,6 +196,11 @@ void launch_route(Stream stream, const Router& router) {
 
 void launch_group_visits(Stream stream, const Grouping& grouping) {
   launch(group_visits_kernel, {{}, kExpertThreads, sizeof(int) * (grouping.experts + 2)}, stream, grouping);
+}
+
+void launch_reorder_columns(Stream stream, const Reordering& reordering) {
+  const Grid grid{reordering.out.count, divide_up(reordering.out.width, kExpertThreads)};
+  launch(reorder_columns_kernel, {grid, kExpertThreads}, stream, reordering);
 }
 
 void launch_sum_experts(Stream stream, const ExpertSum& sum) {

@@ -40,6 +40,16 @@ struct Grouping {
 
 void launch_group_visits(Stream stream, const Grouping& grouping);
 
+/// Gives each visit a row of `out`: its row of `in`, with the columns in its expert's order.
+struct Reordering {
+  Visits visits;
+  const float* const* orders = nullptr;  ///< [experts][columns], as Gather has them.
+  Rows in;                               ///< Has a row for each visit, or for each row of the step.
+  Rows out;
+};
+
+void launch_reorder_columns(Stream stream, const Reordering& reordering);
+
 /// out (+)= the weighted results of each row's visits, best first.
 struct ExpertSum {
   Visits visits;

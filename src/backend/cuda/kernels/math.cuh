@@ -83,6 +83,7 @@ QUIRE_DEVICE float activated(float x, Activation activation) {
 
 /// A gated product's result. Its GELU is rounded differently from that of `activated`.
 QUIRE_DEVICE float gated(Gating gating, float gate, float up) {
+  if (gating.kind == Gating::Kind::relu) return (gate < 0 ? 0 : gate) * up;
   float argument = gate;
   if (gating.kind == Gating::Kind::gelu_tanh) argument = gate * fma_rn(gate * gate, 0.044715F, 1.0F) * 1.5957691216F;
   if (gating.kind == Gating::Kind::clamped) {

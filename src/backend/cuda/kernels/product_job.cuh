@@ -80,12 +80,14 @@ class alignas(16) ProductJob {
     const auto out = [&](int token) -> float& {
       return column[static_cast<std::size_t>(output_rows_[token]) * product.out_stride];
     };
-    if (product.gated || product.result == Product::Result::gate) {
+    if (product.gated || product.result == Product::Result::gate || product.result == Product::Result::own_gate) {
       const float gate_bias = bias_of(weights_.gate_bias);
 #pragma unroll 2
       for (int token = first; token < tokens; token += step) {
-        out(token) = gated(product.gating, product.gated ? total(token, true) + gate_bias : out(token),
-                           total(token, false) + bias);
+        const float up = total(token, false) + bias;
+        float gate = product.result == Product::Result::gate ? out(token) : up;
+        if (product.gated) gate = total(token, true) + gate_bias;
+        out(token) = gated(product.gating, gate, up);
       }
       return;
     }

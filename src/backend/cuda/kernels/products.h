@@ -33,7 +33,8 @@ struct ExpertJobs {
 
 /// One launch of a product. Its bands are all of integers, or all of floats.
 struct Product {
-  enum class Result { store, add, gate };  ///< `gate` takes `out` as the gate and the product as its `up`.
+  /// `gate` takes `out` as the gate and the product as its `up`. `own_gate` takes the product as both.
+  enum class Result { store, add, gate, own_gate };
 
   /// So many bands travel with the launch, which saves every block a trip to memory before it can ask for weights.
   static constexpr int kOwnBands = 3;

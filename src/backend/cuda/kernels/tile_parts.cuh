@@ -123,8 +123,7 @@ class CodeParts {
   /// value(dot) * scale. With a scale of at most 22 bits, and under 2^104, its product with the start is exact; so one
   /// FMA rounds as the CPU does, and all tokens share that product. The tiles of q2_k leave no registers for it.
   QUIRE_DEVICE float times(int dot, float scale) const {
-    constexpr bool kShares =
-        kBlocks > 1 && kArithmetic != Arithmetic::offset_f32 && kArithmetic != Arithmetic::paired_offset;
+    constexpr bool kShares = kBlocks > 1 && !Tile::kF32Scales && kArithmetic != Arithmetic::paired_offset;
     return kShares ? fma_rn(float_of(dot), scale, -float_of(starts_[0]) * scale) : value(dot) * scale;
   }
 

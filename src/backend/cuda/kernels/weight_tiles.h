@@ -16,10 +16,14 @@ namespace quire::cuda {
 ///              `16 * i + 4 * lane + j`. Codes without offsets are in two's complement.
 ///     table    One plane of 4 words, a word for each block, whose nibble `4 * i + j` is of that same column.
 ///     bytes    The operands of `mma` as they are: [pairs of words][r][lanes][2 words][rows r and r + 8]. Of 8-bit
-///     codes,
-///              word `i` holds those same four columns. Of floats, the words hold 16 columns, from `16 * lane`.
+///              codes, word `i` holds those same four columns. Of floats, the words hold 16 columns, from `16 * lane`.
+///     indices  A lane has eight, and index `i` is of the codebook's entry that holds those same four columns. Two
+///              lanes share the indices of entries of 8 columns. First come their low bytes, [rows][lanes][8]. Then
+///              their high bits, as fields [rows][lanes][2] that run through words: in byte `j`, the two fields are of
+///              indices `j` and `4 + j`. Last, a plane of any signs: bit `i / 4 * 16 + 4 * j + i % 4`.
 ///
-/// Then come the scales, and the offsets, as [sets][r][rows r and r + 8], and a K-quant's factors as [words][rows].
+/// Then come the scales, and the offsets or zero points, as [sets][r][rows r and r + 8], and any factors, a byte for
+/// each group, as [words][rows]. Odd factors take half a byte, so rows `r` and `r + 8` share a word.
 inline constexpr int kStripRows = 16;
 inline constexpr int kCodeTileColumns = 128;
 inline constexpr int kFloatTileColumns = 64;
@@ -39,15 +43,39 @@ inline constexpr int kFloatStripHeaderBytes = kStripRows * 4;
 enum class Arithmetic : std::uint8_t {
   scaled,         ///< Signed codes, and a scale.
   offset,         ///< Unsigned codes, a scale and an offset.
-  offset_f32,     ///< The same, with scales that take all of a float's bits.
   paired,         ///< As `scaled`, for each group of 16 columns.
   paired_offset,  ///< As `offset`, for each group of 16 columns.
+
+  // As the first three, with scales that take all of a float's bits.
+  scaled_f32,
+  offset_f32,
+  paired_f32,
+
   floats,
 };
 
+/// How the indices of a format with a codebook are read.
+struct TileCodebook {
+  /// In the device's memory: [entries][words]. A word has the codes of four columns, without their signs, as nibbles.
+  const std::uint16_t* entries = nullptr;
+  std::uint8_t word_shift = 0;  ///< An entry has 2^word_shift words.
+  std::uint8_t high_bits = 0;   ///< What an index has above its low byte: 0, 1, 2 or 4.
+  bool signs = false;
+
+  /// The lanes that have indices of their own, counted over a tile's rows.
+  constexpr int shares() const { return 4 * kStripRows >> word_shift; }
+  constexpr int high_bits_at() const { return 8 * shares(); }
+  constexpr int signs_at() const { return (8 + high_bits) * shares(); }
+  constexpr int bytes() const { return signs_at() + (signs ? kPlaneBytes : 0); }
+
+  bool operator==(const TileCodebook&) const = default;
+};
+
 struct alignas(16) TileForm {
-  enum class Values : std::uint8_t { codes, table, f32, f16, bf16, e4m3 };
-  enum class Scales : std::uint8_t { f32, f16, bf16, exponent, factors };  ///< Factors multiply an f16.
+  enum class Values : std::uint8_t { codes, table, indices, f32, f16, bf16, e4m3 };
+
+  /// Integer and odd factors multiply an f16, and e4m3 factors an f32.
+  enum class Scales : std::uint8_t { f32, f16, bf16, exponent, integer_factors, odd_factors, e4m3_factors };
 
   Arithmetic arithmetic = Arithmetic::floats;
   Values values = Values::f32;
@@ -55,6 +83,8 @@ struct alignas(16) TileForm {
   std::uint8_t bits = 0;        ///< Of a value.
   std::uint8_t code_shift = 0;  ///< A decoded code lies so high in its byte, so that a signed one needs no extending.
   std::uint8_t set_shift = 0;   ///< Block `b` has the scales of set `b >> set_shift`.
+  bool zero_points = false;     ///< As in Scaling, as is the next.
+  bool divides = false;
 
   // In bytes, and multiples of 16.
   std::uint16_t scales_at = 0;
@@ -67,6 +97,8 @@ struct alignas(16) TileForm {
   std::int32_t sum_starts[4] = {};
 
   std::uint32_t table[4] = {};  ///< A signed byte for each code.
+  float factor_unit = 1;        ///< The power of two that an odd or e4m3 factor counts in.
+  TileCodebook codebook;
 
   bool operator==(const TileForm&) const = default;
 };

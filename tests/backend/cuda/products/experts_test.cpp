@@ -12,6 +12,8 @@ struct Mixture {
   std::vector<Stack> ups{{{q4_0, 64}}};  ///< Experts take these by turns, as they do the next.
   std::vector<Stack> downs{{{q8_0, 40}}};
   bool accumulate = false;
+  bool gates = true;
+  bool orders = false;
 };
 
 /// Scores have few values, so that many tie.
@@ -29,14 +31,20 @@ Table run_experts(Rig& rig, const Mixture& mixture, const Table& scores, std::sp
                       .scores = rig.input(scores),
                       .routing = mixture.routing,
                       .inner = 64,
-                      .gating = {Gating::Kind::clamped, 7},
+                      .gating = {mixture.gates ? Gating::Kind::clamped : Gating::Kind::relu, 7},
                       .out = rig.input(random_table(tokens, 40, 3)),
                       .accumulate = mixture.accumulate};
   for (int expert = 0; expert < mixture.count; ++expert) {
     const auto matrix = [&](const std::vector<Stack>& stacks, int columns, unsigned seed) {
       return add_random_matrix(rig, stacks[expert % stacks.size()], columns, {.seed = 3 * expert + seed, .bias = true});
     };
-    experts.experts.push_back({matrix(mixture.ups, 96, 0), matrix(mixture.ups, 96, 1), matrix(mixture.downs, 64, 2)});
+    op::Experts::Expert& own = experts.experts.emplace_back();
+    own.gate = matrix(mixture.ups, 96, 0);
+    own.up = mixture.gates ? matrix(mixture.ups, 96, 1) : own.gate;
+    own.down = matrix(mixture.downs, 64, 2);
+    if (!mixture.orders) continue;
+    own.in_order = rig.backend->add_vector(random_order(96, expert));
+    own.inner_order = rig.backend->add_vector(random_order(64, expert));
   }
   rig.add(experts);
   rig.prepare(experts.out);
@@ -61,6 +69,16 @@ TEST(CudaExperts, MayDifferInTheirFormatsAndBands) {
   const Mixture mixture{.ups = {{{q4_0, 64}}, {{bf16, 64}}, {{q8_0, 5}, {q5_1, 40}, {fp8, 19}}},
                         .downs = {{{f16, 40}}, {{iq4_nl, 23}, {q8_0, 17}}}};
   expect_cpu_bits([&](Rig& rig) { return run_experts(rig, mixture, tied_scores(200, 6), kSteps); });
+}
+
+TEST(CudaExperts, WithoutGatesHaveTheCpusBits) {
+  const Mixture mixture{.ups = {{{int4, 64}}, {{nvfp4, 40}, {bf16, 24}}}, .gates = false};
+  expect_cpu_bits([&](Rig& rig) { return run_experts(rig, mixture, tied_scores(200, 6), kSteps); });
+}
+
+TEST(CudaExperts, WithOrdersOfColumnsHaveTheCpusBits) {
+  const Mixture mixture{.ups = {{{uint4, 64}}}, .downs = {{{uint8, 40}}}, .orders = true};
+  expect_cpu_bits([&](Rig& rig) { return run_experts(rig, mixture, tied_scores(200, 6), kSteps); }, "cuda_native");
 }
 
 TEST(CudaExperts, OfFloatsAreCloseAndBatchInvariantUnderNative) {

@@ -1,4 +1,7 @@
+#include <numeric>
+
 #include "backend/cuda/products/matrices.h"
+#include "backend/self_check/random_weights.h"
 
 namespace quire::testing {
 namespace {
@@ -21,7 +24,7 @@ std::vector<WeightFormat> formats_where(bool coded) {
 }
 
 std::string format_name(const ::testing::TestParamInfo<WeightFormat>& info) {
-  return (info.param == gguf_mxfp4 ? "gguf_" : "") + std::string(name_of(info.param));
+  return (info.param == gguf_mxfp4 || info.param == gguf_nvfp4 ? "gguf_" : "") + std::string(name_of(info.param));
 }
 
 class CudaIntegerFormat : public ::testing::TestWithParam<WeightFormat> {};
@@ -66,7 +69,7 @@ TEST_P(CudaFloatFormat, IsCloseAndBatchInvariantUnderNativeAtAnyMagnitude) {
 TEST_P(CudaAnyFormat, EmbedsAsTheCpuDoes) {
   expect_cpu_bits(
       [](Rig& rig) {
-        const int columns = std::max(224, 2 * facts_of(GetParam()).columns);
+        const int columns = round_up(std::max(224, 2 * facts_of(GetParam()).columns), facts_of(GetParam()).columns);
         const BufferId out = rig.buffer(columns);
         rig.add(op::Embed{add_random_matrix(rig, {{GetParam(), 21}}, columns), 1.7F, out});
         rig.prepare(out);
@@ -75,13 +78,40 @@ TEST_P(CudaAnyFormat, EmbedsAsTheCpuDoes) {
       "cuda_native");
 }
 
+/// The first matrix also brings any codebook, which all share.
 TEST_P(CudaAnyFormat, TakesAboutTheFilesSize) {
   const Rig rig("cuda");
   const FormatFacts facts = facts_of(GetParam());
-  add_random_matrix(rig, {{GetParam(), 32}}, 2048, {.grid = {.format = bf16, .tile_columns = 128}});
-  const double codes = 32.0 * 2048 / facts.columns * facts.bytes;
-  EXPECT_GE(rig.backend->weight_bytes(), codes);
-  EXPECT_LE(rig.backend->weight_bytes(), 1.07 * codes);
+  const auto bytes_after_another = [&] {
+    add_random_matrix(rig, {{GetParam(), 32}}, 2048, {.grid = {.format = bf16, .tile_columns = 128}});
+    return rig.backend->weight_bytes();
+  };
+  const std::size_t before = bytes_after_another();
+  const double bits = 8.0 * (bytes_after_another() - before) / (32 * 2048);
+  const double file_bits = 8.0 * facts.bytes / facts.columns + (GetParam() == nvfp4 ? 0.5 : 0);
+  EXPECT_GE(bits, file_bits);
+  EXPECT_LE(bits, file_bits + (GetParam() == fp8 ? 0.52 : 0.25));
+}
+
+TEST_P(CudaAnyFormat, TheSelfCheckMakesModestWeightsOfTheSameForm) {
+  constexpr int kColumns = 768;
+  for (const ScaleGrid& grid : {ScaleGrid{.format = f16}, ScaleGrid{.tile_columns = kColumns, .divides = true}}) {
+    WeightCatalog catalog;
+    const RandomMatrix original(GetParam(), 20, kColumns, grid);
+    const WeightCatalog::Matrix shape = catalog.matrix(catalog.add_matrix({{original.rows}, kColumns}));
+    EXPECT_EQ(catalog.matrix(probing::RandomWeights().add_matrix(shape, catalog)).forms, shape.forms);
+    expect_cpu_bits([&](Rig& rig) {
+      const BufferId out = rig.buffer(kColumns);
+      rig.add(op::Embed{probing::RandomWeights().add_matrix(shape, *rig.backend), 1, out});
+      rig.prepare(out);
+      const Table rows = rig.run_in_chunks(shape.rows, shape.rows);
+      for (const Floats& row : rows) {
+        EXPECT_GT(dot(row, row), 1.0 / 256);
+        EXPECT_LT(dot(row, row), kColumns);
+      }
+      return rows;
+    });
+  }
 }
 
 TEST(CudaFormats, NativeTakesWeightsBeyondTheRangeOfF16) {
@@ -93,15 +123,31 @@ TEST(CudaFormats, NativeTakesWeightsBeyondTheRangeOfF16) {
   }
 }
 
+/// The table's first rows are embedded, and all of it multiplies them.
+Table embed_and_multiply(Rig& rig, const Stack& stack, int columns, const ScaleGrid& grid) {
+  const int rows =
+      std::transform_reduce(stack.begin(), stack.end(), 0, std::plus(), [](auto part) { return part.second; });
+  const MatrixId matrix = add_random_matrix(rig, stack, columns, {.grid = grid});
+  const BufferId in = rig.buffer(columns);
+  const BufferId out = rig.buffer(rows);
+  rig.add(op::Embed{matrix, 1, in});
+  rig.add(op::MatMul{in, matrix, out});
+  rig.prepare(out);
+  return run_invariantly(rig, std::array{2, 40, 200});
+}
+
 TEST(CudaFormats, ScalesMayHaveAnyTypeAndSpan) {
-  for (const auto& [type, span] : {std::pair{f16, 32}, {bf16, 64}, {f32, 96}, {bf16, 128}, {f16, 256}}) {
+  const Stack stack{{affine2, 2}, {affine3, 2}, {affine4, 17}, {affine5, 2}, {affine6, 3}, {affine8, 5}, {uint2, 2},
+                    {uint3, 2},   {uint4, 11},  {uint8, 2},    {int4, 10},   {int8, 3},    {fp8, 20}};
+  for (const auto& [type, span] : {std::pair{f16, 32}, {bf16, 64}, {f32, 96}, {bf16, 128}, {f16, 256}, {f32, 416}}) {
     SCOPED_TRACE(span);
-    expect_cpu_bits([&](Rig& rig) {
-      const MatrixId matrix = add_random_matrix(rig, {{affine4, 17}, {affine6, 3}, {affine8, 5}, {fp8, 20}}, 416,
-                                                {.grid = {.format = type, .tile_rows = 8, .tile_columns = span}});
-      return multiply(rig, random_table(70, 416, 1), matrix, 45, std::array{2, 70});
-    });
+    const ScaleGrid grid{.format = type, .tile_rows = 8, .tile_columns = span};
+    expect_cpu_bits([&](Rig& rig) { return embed_and_multiply(rig, stack, 416, grid); });
   }
+}
+
+TEST(CudaFormats, TheScaleOfNvfp4MayDivide) {
+  expect_cpu_bits([](Rig& rig) { return embed_and_multiply(rig, {{nvfp4, 37}}, 400, {.divides = true}); });
 }
 
 TEST(CudaFormats, QuantisesWhileLoadingAsTheCpuDoes) {

@@ -32,9 +32,14 @@ Table run_gated(Rig& rig, const Stack& gate, const Stack& up, Gating gating) {
 TEST(CudaProducts, GatesHaveTheCpusBits) {
   using enum Gating::Kind;
   const Stack two_bands{{q4_0, 69}, {mxfp4, 71}};
-  for (const Gating gating : {Gating{silu}, Gating{gelu_tanh}, Gating{clamped, 0.7F}}) {
+  for (const Gating gating : {Gating{silu}, Gating{gelu_tanh}, Gating{clamped, 0.7F}, Gating{relu}}) {
     expect_cpu_bits([&](Rig& rig) { return run_gated(rig, two_bands, two_bands, gating); });
   }
+}
+
+TEST(CudaProducts, OneLaunchGatesBandsWithDifferentCodebooks) {
+  const Stack bands{{iq2_xxs, 33}, {iq3_s, 40}, {iq1_m, 17}, {q4_k, 50}};
+  expect_cpu_bits([&](Rig& rig) { return run_gated(rig, bands, bands, {}); });
 }
 
 TEST(CudaProducts, AGateMayBeCutDifferentlyFromItsPartner) {
