@@ -40,6 +40,11 @@ inline double sigmoid(double x) {
   return 1 / (1 + std::exp(-x));
 }
 
+/// Under native numerics, CUDA rounds both sides of a float product to 11 bits. `norm` bounds the sum of its terms.
+inline double tensor_core_error(std::string_view device, double norm) {
+  return device == "cuda_native" ? norm * 0x1p-10 : 0;
+}
+
 /// `expected(row, column)` is the plain form of an operation.
 inline void expect_near(const Table& actual, double tolerance, const std::function<double(int, int)>& expected) {
   ASSERT_FALSE(actual.empty());

@@ -12,11 +12,6 @@ namespace {
 
 constexpr int kTokens = 70;
 
-/// Under native numerics, CUDA rounds both sides of a float product to 11 bits. `norm` bounds the sum of its terms.
-double tensor_core_error(std::string_view device, double norm) {
-  return device == "cuda_native" ? norm * 0x1p-10 : 0;
-}
-
 double plainly_activated(double x, Activation activation) {
   if (activation == Activation::sigmoid) return sigmoid(x);
   if (activation == Activation::silu) return x * sigmoid(x);
@@ -56,8 +51,10 @@ TEST_P(Operations, AnEmbeddingHasTheValuesOfEveryFormat) {
   const BufferId out = rig.buffer(EveryFormat::kColumns);
   rig.add(op::Embed{rig.backend->add_matrix(table.source), 2, out});
   rig.prepare(out);
-  for (int first = 0; first < std::ssize(table.rows); first += 7 * EveryFormat::kBandRows) {
-    const Table rows = rig.run({rig.batch_for(first, 7 * EveryFormat::kBandRows)});
+  for (int first = 0; first < std::ssize(table.rows); first += Rig::kMostTokens) {
+    Batch batch = rig.batch_for(0, std::min<int>(Rig::kMostTokens, table.rows.size() - first));
+    std::iota(batch.tokens.begin(), batch.tokens.end(), first);
+    const Table rows = rig.run({batch});
     for (int row = 0; row < std::ssize(rows); ++row) {
       const Floats& expected = table.rows[first + row];
       SCOPED_TRACE(name_of(every_format()[(first + row) / EveryFormat::kBandRows]));

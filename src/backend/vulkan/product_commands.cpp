@@ -20,7 +20,7 @@ int choose_kernel(int tokens) {
 }
 
 struct ProductArguments {
-  enum Result { store, add, gate };
+  enum Result { store, add, gate, own_gate };
 
   Rows inputs;
   Rows outputs;
@@ -59,6 +59,15 @@ struct SortArguments {
   int tile_tokens;
 };
 
+struct ReorderArguments {
+  Rows inputs;
+  Rows outputs;
+  VkDeviceAddress experts;
+  VkDeviceAddress orders;
+  int chosen;
+  int visits_per_input;
+};
+
 struct SumArguments {
   Rows results;
   Rows outputs;
@@ -66,6 +75,15 @@ struct SumArguments {
   int chosen;
   VkBool32 accumulates;
 };
+
+/// The address of each expert's order, or 0 if they have none.
+VkDeviceAddress keep_orders(Weights& weights, const op::Experts& experts,
+                            std::optional<VectorId> op::Experts::Expert::* order) {
+  if (!(experts.experts.front().*order)) return 0;
+  std::vector<VkDeviceAddress> orders(experts.experts.size());
+  std::ranges::transform(experts.experts, orders.begin(), [&](const auto& one) { return weights.address(one.*order); });
+  return weights.keep(orders).address;
+}
 
 }  // namespace
 
@@ -122,13 +140,15 @@ Command Compiler::command(const op::MatMul& product) {
 }
 
 Command Compiler::command(const op::GatedMatMul& product) {
-  return [product, gate = Product(*this, product.gate), up = Product(*this, product.up)](const Recording& step) {
+  std::optional<Product> gate;
+  if (product.gate != product.up) gate.emplace(*this, product.gate);
+  return [product, gate, up = Product(*this, product.up)](const Recording& step) {
     ProductArguments arguments{.inputs = step.rows(product.in),
                                .outputs = step.rows(product.out),
                                .tokens = step.count(product.out),
                                .gating = product.gating};
-    gate.run(step, arguments);
-    arguments.result = ProductArguments::gate;
+    if (gate) gate->run(step, arguments);
+    arguments.result = gate ? ProductArguments::gate : ProductArguments::own_gate;
     up.run(step, arguments);
   };
 }
@@ -160,6 +180,10 @@ Command Compiler::command(const op::Experts& experts) {
     std::ranges::transform(experts.experts, matrices.begin(), which);
     return Product(*this, matrices, routing.chosen);
   };
+  std::optional<Product> gate;
+  if (std::ranges::any_of(experts.experts, [](const auto& expert) { return expert.gate != expert.up; })) {
+    gate = product_of(&op::Experts::Expert::gate);
+  }
   Workspace& workspace = parts_.workspace;
   const std::size_t most_visits = static_cast<std::size_t>(workspace.most_rows(experts.out)) * routing.chosen;
   for (const Scratch kind : {Scratch::experts, Scratch::expert_weights, Scratch::visits})
@@ -168,10 +192,18 @@ Command Compiler::command(const op::Experts& experts) {
   workspace.reserve(Scratch::expert_inner, most_visits * padded_width(experts.inner));
   workspace.reserve(Scratch::expert_results, most_visits * padded_width(whole(experts.out).width));
 
+  const VkDeviceAddress in_orders = keep_orders(parts_.weights, experts, &op::Experts::Expert::in_order);
+  const VkDeviceAddress inner_orders = keep_orders(parts_.weights, experts, &op::Experts::Expert::inner_order);
+  VkPipeline reorder = nullptr;
+  if (in_orders != 0 || inner_orders != 0) {
+    const int widest = std::max(whole(experts.in).width, experts.inner);
+    workspace.reserve(Scratch::expert_reordered, most_visits * padded_width(widest));
+    reorder = parts_.pipelines.get("experts_reorder");
+  }
+
   const Pipelines::Constants constants{static_cast<std::uint32_t>(count)};
-  return [experts, routing, count, gate = product_of(&op::Experts::Expert::gate),
-          up = product_of(&op::Experts::Expert::up), down = product_of(&op::Experts::Expert::down),
-          route = parts_.pipelines.get("experts_route", constants),
+  return [experts, routing, count, in_orders, inner_orders, reorder, gate, up = product_of(&op::Experts::Expert::up),
+          down = product_of(&op::Experts::Expert::down), route = parts_.pipelines.get("experts_route", constants),
           sort = parts_.pipelines.get("experts_sort", constants), sum = parts_.pipelines.get("experts_sum"),
           biases = parts_.weights.address(routing.bias),
           scales = parts_.weights.address(routing.scales)](const Recording& step) {
@@ -191,20 +223,31 @@ Command Compiler::command(const op::Experts& experts) {
                            kTileTokens[kernel]},
              {});
 
+    const auto in_order = [&](VkDeviceAddress orders, const Rows& from, int visits_per_input) {
+      if (orders == 0) return from;
+      const Rows to = Rows::padded(step.at(Scratch::expert_reordered), from.width);
+      step.run(reorder, ReorderArguments{from, to, step.at(Scratch::experts), orders, routing.chosen, visits_per_input},
+               to.elements(rows));
+      return to;
+    };
     const Rows outputs = step.rows(experts.out);
     const Rows inner = Rows::padded(step.at(Scratch::expert_inner), experts.inner);
     const Rows results = Rows::padded(step.at(Scratch::expert_results), outputs.width);
-    ProductArguments arguments{.inputs = step.rows(experts.in),
+    ProductArguments arguments{.inputs = in_order(in_orders, step.rows(experts.in), routing.chosen),
                                .outputs = inner,
                                .tiles = step.at(Scratch::tiles),
                                .visits = step.at(Scratch::visits),
-                               .visits_per_input = routing.chosen,
+                               .visits_per_input = in_orders == 0 ? routing.chosen : 1,
                                .gating = experts.gating};
-    gate.run(step, arguments, kernel, tiles, 1);
-    arguments.result = ProductArguments::gate;
+    if (gate) gate->run(step, arguments, kernel, tiles, 1);
+    arguments.result = gate ? ProductArguments::gate : ProductArguments::own_gate;
     up.run(step, arguments, kernel, tiles, 1);
-    down.run(step, {.inputs = inner, .outputs = results, .tiles = arguments.tiles, .visits = arguments.visits}, kernel,
-             tiles, 1);
+    down.run(step,
+             {.inputs = in_order(inner_orders, inner, 1),
+              .outputs = results,
+              .tiles = arguments.tiles,
+              .visits = arguments.visits},
+             kernel, tiles, 1);
     step.run(sum, SumArguments{results, outputs, step.at(Scratch::expert_weights), routing.chosen, experts.accumulate},
              outputs.elements(rows));
   };

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "spec/codebooks.h"
+
 namespace quire::vulkan {
 namespace {
 
@@ -44,6 +46,14 @@ Pipelines::Constants constants_of(PackedForm form) {
   }
   const auto levels = std::bit_cast<std::array<std::uint32_t, 4>>(coding.table());
   constants.insert(constants.end(), levels.begin(), levels.end());
+  const Codebook& codebook = coding.codebook;
+  for (const int value :
+       {static_cast<int>(coding.factor_kind), coding.factor_shift, static_cast<int>(form.scaling.zero_points),
+        static_cast<int>(form.scaling.divides), codebook.columns, std::max(codebook.index_bits - 8, 0),
+        PackedForm::high_bits_at(coding, form.scaling), static_cast<int>(codebook.signs),
+        PackedForm::factors_at(coding, form.scaling), form.block_bytes()}) {
+    constants.push_back(value);
+  }
   return constants;
 }
 
@@ -52,6 +62,7 @@ Pipelines::Constants constants_of(PackedForm form) {
 MatrixId Weights::add_matrix(const MatrixSource& source) {
   Matrix matrix{PackedMatrix::shaped_for(source)};
   for (const PackedMatrix::Band& band : matrix.shape.bands) {
+    upload_codebook(band.form.format);
     const std::size_t room = std::min(kMostPieceBytes, device_.most_buffer_bytes());
     const int most = static_cast<int>(std::clamp<std::size_t>(room / band.panel_bytes, 1, 1 << 15));
     for (int panel = 0; panel < band.panels(); panel += most) {
@@ -65,6 +76,12 @@ MatrixId Weights::add_matrix(const MatrixSource& source) {
   if (!source.bias.empty()) matrix.bias = keep(source.bias).address;
   matrices_.push_back(std::move(matrix));
   return MatrixId(static_cast<int>(matrices_.size()) - 1);
+}
+
+void Weights::upload_codebook(WeightFormat format) {
+  const std::span<const std::uint32_t> entries = codebook_of(format);
+  VkDeviceAddress& address = codebooks_[static_cast<int>(format)];
+  if (!entries.empty() && address == 0) address = keep(std::vector(entries.begin(), entries.end())).address;
 }
 
 Region Weights::upload_panels(const MatrixSource& source, const PackedMatrix& shape, int first, int count) {
@@ -86,7 +103,7 @@ VectorId Weights::add_vector(const std::vector<float>& values) {
 
 std::vector<Weights::Pass> Weights::passes(std::span<const MatrixId> matrices) {
   std::vector<Pass> all;
-  std::vector<std::vector<std::array<VkDeviceAddress, 2>>> tables;
+  std::vector<std::vector<std::array<VkDeviceAddress, 3>>> tables;
   for (std::size_t number = 0; number < matrices.size(); ++number) {
     const Matrix& matrix = matrices_[matrices[number].value()];
     for (const Piece& piece : matrix.pieces) {
@@ -96,7 +113,8 @@ std::vector<Weights::Pass> Weights::passes(std::span<const MatrixId> matrices) {
         all.push_back(pass);
         tables.emplace_back(matrices.size());
       }
-      tables[place][number] = {piece.panels, matrix.bias == 0 ? 0 : matrix.bias + sizeof(float) * piece.first_row};
+      tables[place][number] = {piece.panels, matrix.bias == 0 ? 0 : matrix.bias + sizeof(float) * piece.first_row,
+                               codebooks_[static_cast<int>(piece.form.format)]};
     }
   }
   for (std::size_t pass = 0; pass < all.size(); ++pass) all[pass].pieces = keep(tables[pass]).address;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <vector>
@@ -66,6 +67,7 @@ class Weights {
     VkDeviceAddress bias = 0;
   };
 
+  void upload_codebook(WeightFormat format);
   Region upload_panels(const MatrixSource& source, const PackedMatrix& shape, int first, int count);
 
   Device& device_;
@@ -74,6 +76,7 @@ class Weights {
   Arena arena_;
   std::vector<Matrix> matrices_;
   std::vector<Region> vectors_;
+  std::array<VkDeviceAddress, kWeightFormats> codebooks_{};  ///< Of the formats in use that have one.
 };
 
 }  // namespace quire::vulkan

@@ -19,6 +19,7 @@ enum class Scratch {
   expert_weights,
   visits,
   tiles,
+  expert_reordered,
   expert_inner,
   expert_results,
 };

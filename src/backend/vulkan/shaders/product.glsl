@@ -33,6 +33,7 @@ layout(push_constant, scalar) uniform Arguments {
 
 const int kAdd = 1;
 const int kGate = 2;
+const int kOwnGate = 3;
 
 // A workgroup's tokens and matrix.
 Tile own_tile(int most_tokens) {
@@ -67,6 +68,7 @@ int strand_blocks() {
 float gated(float gate, float up) {
   precise float value = activated(gate, gating == 0 ? kSilu : kGeluTanh) * up;
   if (gating == 2) value = times_sigmoid(min(gate, limit), 1.702 * min(gate, limit)) * (clamp(up, -limit, limit) + 1.0);
+  if (gating == 3) value = (gate < 0.0 ? 0.0 : gate) * up;
   return value;
 }
 
@@ -76,5 +78,6 @@ void finish(Piece piece, int place, int row, float sum) {
   if (piece.bias != 0ul) value += Floats(piece.bias).at[row];
   if (result == kAdd) value += output_row.at[row];
   if (result == kGate) value = gated(output_row.at[row], value);
+  if (result == kOwnGate) value = gated(value, value);
   output_row.at[row] = value;
 }

@@ -8,7 +8,7 @@
 #include "product.glsl"
 
 layout(local_size_x = 32 * kStrands) in;
-layout(constant_id = 15) const int kTokens = 1;
+layout(constant_id = 25) const int kTokens = 1;
 
 shared float strands[kTokens][kStrands][32];
 
@@ -40,7 +40,7 @@ void main() {
   }
   int end = min((strand + 1) * strand_blocks(), (inputs.width + 31) / 32);
   for (int number = strand * strand_blocks(); number < end; ++number) {
-    Block block = open_block(piece.panels, panel_bytes, row, number);
+    Block block = open_block(piece, panel_bytes, row, number);
     [[unroll]] for (int half_block = 0; half_block < 2; ++half_block) {
       vec4 own[kTokens];
       [[unroll]] for (int token = 0; token < kTokens; ++token) {

@@ -31,7 +31,7 @@ void main() {
 
   int blocks = (inputs.width + 31) / 32;
   for (int number = 0; number < blocks; ++number) {
-    Block block = open_block(piece.panels, panel_bytes, loaded_row, number);
+    Block block = open_block(piece, panel_bytes, loaded_row, number);
     [[unroll]] for (int turn = 0; turn < 2; ++turn) {
       int quad = invocation / kSide * 2 + turn;
       block_weights[quad][invocation % kSide] = load_quad(block, quad);

@@ -16,6 +16,16 @@ layout(constant_id = 11) const uint kLevels0 = 0;  // The level of each code, a 
 layout(constant_id = 12) const uint kLevels1 = 0;
 layout(constant_id = 13) const uint kLevels2 = 0;
 layout(constant_id = 14) const uint kLevels3 = 0;
+layout(constant_id = 15) const int kFactorKind = 0;
+layout(constant_id = 16) const int kFactorShift = 0;
+layout(constant_id = 17) const bool kZeroPoints = false;
+layout(constant_id = 18) const bool kDivides = false;
+layout(constant_id = 19) const int kEntryColumns = 0;  // Of a codebook, as are the next three. It is 0 for none.
+layout(constant_id = 20) const int kHighBits = 0;
+layout(constant_id = 21) const int kHighBitsAt = 0;
+layout(constant_id = 22) const bool kSigns = false;
+layout(constant_id = 23) const int kFactorsAt = 0;
+layout(constant_id = 24) const int kBlockBytes = 0;
 
 // The kinds. One more, above these, is for all integer codes.
 const int kF32 = 0;
@@ -23,6 +33,10 @@ const int kF16 = 1;
 const int kBf16 = 2;
 const int kFp8 = 3;
 const int kExponent = 3;  // Scales' types are the first three kinds, or this.
+
+// Of Coding::Factors.
+const int kOddFactors = 1;
+const int kE4m3Factors = 2;
 
 const int kScaleBits = kScaleType == kF32 ? 32 : kScaleType == kExponent ? 8 : 16;
 
@@ -32,6 +46,7 @@ CONSTANT_ARRAY(Words, uint, 4);
 struct Piece {
   Address panels;
   Address bias;
+  Address codebook;
 };
 CONSTANT_ARRAY(Pieces, Piece, 8);
 
@@ -40,6 +55,9 @@ struct Block {
   Words words;
   vec2 scales;
   vec2 offsets;
+  float zero;
+  Words codebook;
+  uint high_bits;  // Of its indices.
 };
 
 float scale_at(Words header, int index) {
@@ -51,32 +69,53 @@ float scale_at(Words header, int index) {
   return uintBitsToFloat(bits < 2u ? 0x200000u << bits : (bits - 1u) << 23);
 }
 
+// e4m3. A subnormal one is made as a normal one less its leading 1, since a device may flush subnormal floats.
+vec4 from_fp8(uvec4 codes) {
+  bvec4 is_small = equal(codes & 0x78u, uvec4(0));
+  vec4 normal = uintBitsToFloat(((codes & 0x7Fu) << 20) + mix(uvec4(120u << 23), uvec4(121u << 23), is_small));
+  vec4 magnitude = mix(normal, normal - 0.015625, is_small);
+  return uintBitsToFloat(floatBitsToUint(magnitude) | (codes & 0x80u) << 24);
+}
+
 int factor_at(Words header, int lane, int index) {
-  int first = kScaleBits * (kOffsets ? 2 : 1) + lane;
+  int first = kFactorsAt / 4 + lane;
   int bit = index * kFactorBits;
   uint bits = header.at[first + bit / 32 * 32] >> (bit % 32);
   if (bit % 32 + kFactorBits > 32) bits |= header.at[first + bit / 32 * 32 + 32] << (32 - bit % 32);
   return int(bits & ((1u << kFactorBits) - 1u));
 }
 
-Block open_block(Address panels, int panel_bytes, int row, int block) {
+vec2 factor_values(ivec2 factors) {
+  vec2 values = vec2(kFactorKind == kOddFactors ? 2 * factors + 1 : factors - kFactorZero);
+  if (kFactorKind == kE4m3Factors) values = from_fp8(uvec4(factors, 0, 0)).xy;
+  return values * (1.0 / float(1 << kFactorShift));
+}
+
+Block open_block(Piece piece, int panel_bytes, int row, int block) {
   int lane = row % 32;
   int span = block / kSpanBlocks;
-  Address panel = panels + uint64_t(row / 32) * uint64_t(panel_bytes);
-  Words words = Words(panel + uint64_t((span + 1) * kHeaderBytes + block * kBits * 128 + lane * 4));
-  if (kKind < kFp8) return Block(words, vec2(1.0), vec2(0.0));
+  Address panel = piece.panels + uint64_t(row / 32) * uint64_t(panel_bytes);
+  Words words = Words(panel + uint64_t((span + 1) * kHeaderBytes + block * kBlockBytes + lane * 4));
+  if (kKind < kFp8) return Block(words, vec2(1.0), vec2(0.0), 0.0, Words(piece.codebook), 0u);
 
-  Words header = Words(panel + uint64_t(span * (kHeaderBytes + kSpanBlocks * kBits * 128)));
+  Words header = Words(panel + uint64_t(span * (kHeaderBytes + kSpanBlocks * kBlockBytes)));
   precise vec2 scales = vec2(scale_at(header, lane));
-  precise vec2 offsets = vec2(kOffsets ? scale_at(header, 32 + lane) : 0.0);
+  precise vec2 offsets = vec2(kOffsets && !kZeroPoints ? scale_at(header, 32 + lane) : 0.0);
+  float zero = float(kZeroPoints ? int((header.at[kScaleBits + lane / 4] >> (lane % 4 * 8)) & 0xFFu) : kZero);
   if (kFactorBits != 0) {
     int first = block % kSpanBlocks * 32 / kGroupColumns;
     int second = first + 16 / kGroupColumns;
     int groups = 256 / kGroupColumns;
-    scales *= vec2(factor_at(header, lane, first) - kFactorZero, factor_at(header, lane, second) - kFactorZero);
+    precise vec2 factors = factor_values(ivec2(factor_at(header, lane, first), factor_at(header, lane, second)));
+    scales = kDivides ? factors / scales : factors * scales;
     if (kOffsets) offsets *= vec2(factor_at(header, lane, groups + first), factor_at(header, lane, groups + second));
   }
-  return Block(words, scales, offsets);
+  uint high_bits = 0u;
+  if (kHighBits != 0) {
+    int bit = block % kSpanBlocks * (kEntryColumns == 8 ? 4 : 8) * kHighBits;
+    high_bits = header.at[kHighBitsAt / 4 + bit / 32 * 32 + lane] >> (bit % 32);
+  }
+  return Block(words, scales, offsets, zero, Words(piece.codebook), high_bits);
 }
 
 uvec4 bytes_of(uint word) {
@@ -94,12 +133,23 @@ uvec4 levels_of(uvec4 codes) {
   return (words >> ((codes & 3u) * 8u)) & 0xFFu;
 }
 
-// e4m3. A subnormal one is made as a normal one less its leading 1, since a device may flush subnormal floats.
-vec4 from_fp8(uvec4 codes) {
-  bvec4 is_small = equal(codes & 0x78u, uvec4(0));
-  vec4 normal = uintBitsToFloat(((codes & 0x7Fu) << 20) + mix(uvec4(120u << 23), uvec4(121u << 23), is_small));
-  vec4 magnitude = mix(normal, normal - 0.015625, is_small);
-  return uintBitsToFloat(floatBitsToUint(magnitude) | (codes & 0x80u) << 24);
+// Each of the next two gives the codes of a quad of columns, a byte each.
+uint packed_codes(Words words, int quad) {
+  int bit = quad * kBits;
+  int room = 8 - bit % 8;
+  uint four = (words.at[bit / 8 * 32] >> (bit % 8)) & low_bits(min(room, kBits));
+  if (room < kBits) four |= (words.at[bit / 8 * 32 + 32] & low_bits(kBits - room)) << room;
+  return four;
+}
+
+uint indexed_codes(Block block, int quad) {
+  bool is_pair = kEntryColumns == 8;
+  int entry = is_pair ? quad / 2 : quad;
+  uint low = (block.words.at[entry / 4 * 32] >> (entry % 4 * 8)) & 0xFFu;
+  uint high = (block.high_bits >> (entry * kHighBits)) & ((1u << kHighBits) - 1u);
+  uint four = (block.codebook.at[low | high << 8] >> (is_pair ? quad % 2 * 4 : 0)) & low_bits(4);
+  if (kSigns) four |= ((block.words.at[is_pair ? 32 : 64] >> (quad % 2 * 4 + quad / 2)) & low_bits(1)) << 3;
+  return four;
 }
 
 // The weights of columns 4 * quad to 4 * quad + 3.
@@ -114,16 +164,14 @@ vec4 load_quad(Block block, int quad) {
     if (kKind == kF16) return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
     return uintBitsToFloat(uvec4(pairs.x << 16, pairs.x & 0xFFFF0000u, pairs.y << 16, pairs.y & 0xFFFF0000u));
   }
-  int bit = quad * kBits;
-  int room = 8 - bit % 8;
-  uint four = (words.at[bit / 8 * 32] >> (bit % 8)) & low_bits(min(room, kBits));
-  if (room < kBits) four |= (words.at[bit / 8 * 32 + 32] & low_bits(kBits - room)) << room;
+  uint four = kEntryColumns != 0 ? indexed_codes(block, quad) : packed_codes(words, quad);
   uvec4 codes = kHasLevels ? levels_of(bytes_of(four)) : bytes_of(four);
 
   // Beside 2^23 an integer is the float's last bits, which spares a conversion.
-  precise vec4 levels = uintBitsToFloat(codes | 0x4B000000u) - (8388608.0 + float(kZero));
+  precise vec4 levels = uintBitsToFloat(codes | 0x4B000000u) - (8388608.0 + block.zero);
   if (kKind == kFp8) levels = from_fp8(codes);
   vec4 scale = vec4(quad < 4 ? block.scales.x : block.scales.y);
-  precise vec4 weights = kOffsets ? fma(levels, scale, vec4(quad < 4 ? block.offsets.x : block.offsets.y)) : levels * scale;
+  vec4 offset = vec4(quad < 4 ? block.offsets.x : block.offsets.y);
+  precise vec4 weights = kOffsets && !kZeroPoints ? fma(levels, scale, offset) : levels * scale;
   return weights;
 }
