@@ -41,14 +41,16 @@ struct ModelIdentity {
   Quantize quantize;
   int kv_bits;
   KvBound bound;
+  std::optional<bool> short_rope;  ///< If the model has LongRoPE.
 
   Digest digest() const {
-    return TaggedHasher()
-        .add("weights", weights)
+    TaggedHasher hasher;
+    hasher.add("weights", weights)
         .add("numerics", numerics)
         .add("settings", std::array{static_cast<int>(tiers::kFormatVersion), static_cast<int>(quantize), kv_bits,
-                                    bound.size, bound.keep})
-        .finish();
+                                    bound.size, bound.keep});
+    if (short_rope) hasher.add("short rope", std::array{*short_rope});
+    return hasher.finish();
   }
 
   /// Its own, and those of the same weights under the settings that can be listed.
@@ -58,7 +60,11 @@ struct ModelIdentity {
       for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
         for (const int bits : {16, 8, 4}) {
           for (const KvBound other_bound : {bound, KvBound()}) {
-            digests.push_back(ModelIdentity{weights, other_numerics, other, bits, other_bound}.digest());
+            ModelIdentity related{weights, other_numerics, other, bits, other_bound, short_rope};
+            digests.push_back(related.digest());
+            if (!short_rope) continue;
+            related.short_rope = !*short_rope;
+            digests.push_back(related.digest());
           }
         }
       }
@@ -109,8 +115,8 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
   settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
   if (TierSet::is_wanted(options)) {
-    const ModelIdentity identity{stored.digest(*workers), backend->numerics(), options.quantize, options.kv_bits,
-                                 settings.load.bound};
+    const ModelIdentity identity{stored.digest(*workers), backend->numerics(), options.quantize,
+                                 options.kv_bits,         settings.load.bound, settings.load.short_rope};
     model = settings.digest = identity.digest();
     related_models = identity.related_digests();
   }

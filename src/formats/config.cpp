@@ -59,6 +59,8 @@ template <>
 struct Reader<double> {
   static constexpr std::string_view kExpected = "a number";
   static std::optional<double> from(const Json& value) {
+    // `transformers` 5 writes an infinity as an object.
+    if (value == Json{{"__float__", "Infinity"}}) return std::numeric_limits<double>::max();
     return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
   }
 };

@@ -48,11 +48,12 @@ void Decoder::read_rope(const Config& config) {
   rope_share = read_positive(config, "partial_rotary_factor", rope_share);
   if (rope_share > 1) config.reject("partial_rotary_factor", "must be at most 1");
   rope_theta = read_positive(config, "rope_theta", rope_theta);
-  rope = window_rope = Rope::read(rope_section(config), {rope_theta, head_dim, context, rope_share});
+  rope = window_rope = Rope::read(rope_section(config), {rope_theta, head_dim, context, rope_share, original_context});
 }
 
 void Decoder::read_windows(const Config& config, int default_window, const std::function<bool(int layer)>& slides) {
-  const bool disabled = config.mentions("sliding_window") && !config.find<int>("sliding_window");
+  const bool disabled =
+      (default_window == 0 || config.mentions("sliding_window")) && !config.find<int>("sliding_window");
   const int window = disabled ? kUnlimited : read_size(config, "sliding_window", default_window, kLongestContext);
   const std::vector<bool> sliding =
       read_layer_types(config, {"layer_types", "sliding_attention", "full_attention"}, layer_count, slides);
@@ -73,6 +74,11 @@ int Decoder::first_recurrent(int layer) const {
   return static_cast<int>(count);
 }
 
+std::string_view current_layer_type(std::string_view type) {
+  if (type == "mamba") return "linear_attention";
+  return type == "attention" ? "full_attention" : type;
+}
+
 std::vector<bool> read_layer_types(const Config& config, const LayerTypes& types, int layer_count,
                                    const std::function<bool(int layer)>& fallback) {
   const auto listed = config.find<std::vector<std::string>>(types.key);
@@ -81,8 +87,8 @@ std::vector<bool> read_layer_types(const Config& config, const LayerTypes& types
   }
   std::vector<bool> special(layer_count);
   for (int layer = 0; layer < layer_count; ++layer) {
-    special[layer] = listed ? (*listed)[layer] == types.special : fallback(layer);
-    if (listed && !special[layer] && (*listed)[layer] != types.usual) {
+    special[layer] = listed ? current_layer_type((*listed)[layer]) == types.special : fallback(layer);
+    if (listed && !special[layer] && current_layer_type((*listed)[layer]) != types.usual) {
       config.reject(types.key, fmt::format("has '{}', but only {} and {} are supported", (*listed)[layer], types.usual,
                                            types.special));
     }

@@ -6,7 +6,17 @@
 namespace quire::families {
 
 Model llama(const Config& config);
+Model smollm3(const Config& config);
 Model mistral(const Config& config);
+Model mixtral(const Config& config);
+Model phi3(const Config& config);
+Model granite(const Config& config);
+Model granitemoe(const Config& config);
+Model granitemoehybrid(const Config& config);
+Model nemotron_h(const Config& config);
+Model minimax_m2(const Config& config);
+Model deepseek_v3(const Config& config);
+Model deepseek_v32(const Config& config);
 Model qwen2(const Config& config);
 Model qwen3(const Config& config);
 Model qwen3_moe(const Config& config);
@@ -14,15 +24,21 @@ Model qwen3_vl(const Config& config);
 Model smolvlm(const Config& config);
 Model qwen3_5(const Config& config);
 Model qwen3_5_moe(const Config& config);
+Model qwen3_next(const Config& config);
 Model lfm2(const Config& config);
+Model lfm2_moe(const Config& config);
 Model gemma3(const Config& config);
 Model gemma4(const Config& config);
 Model gemma4_unified(const Config& config);
+Model glm4_moe(const Config& config);
 Model glm4_moe_lite(const Config& config);
 Model glm_moe_dsa(const Config& config);
 Model gpt_oss(const Config& config);
 
 Decoder read_llama(const Config& config);
+
+/// Mistral or Ministral 3, as the config's `model_type` says.
+Decoder read_mistral(const Config& config);
 
 /// What Gemma 3 and 4 share, read over a version's own defaults. It leaves out the ropes and the windows.
 Decoder read_gemma(const Config& config, Decoder decoder);

@@ -1,6 +1,10 @@
 #include "models/latent.h"
 
+#include <cmath>
 #include <utility>
+
+#include "models/config_values.h"
+#include "spec/kv_format.h"
 
 namespace quire {
 namespace {
@@ -13,8 +17,8 @@ void record_norm(const Layer& layer, const std::string& name, ColumnSlice in, Co
   layer.recorder.add(op::Norm{in, weight, kEpsilon, out});
 }
 
-void append_rotary(const LatentAttention& shape, const Projection& rows, std::vector<Projection>& parts) {
-  if (shape.pairs_adjacent) return append_unpaired(rows, parts);
+void append_rotary(bool pairs_adjacent, const Projection& rows, std::vector<Projection>& parts) {
+  if (pairs_adjacent) return append_unpaired(rows, parts);
   parts.push_back(rows);
 }
 
@@ -22,6 +26,7 @@ void append_rotary(const LatentAttention& shape, const Projection& rows, std::ve
 struct HeadRows {
   int heads = 0;
   int plain_dim = 0;
+  bool pairs_adjacent = true;
   bool rotary_first = false;
 };
 
@@ -37,7 +42,8 @@ RowQueries record_queries(const Layer& layer, const LatentAttention& shape, Buff
     parts.push_back(all.take(head * head_dim + (rows.rotary_first ? shape.rotary_dim : 0), rows.plain_dim));
   }
   for (int head = 0; head < rows.heads; ++head) {
-    append_rotary(shape, all.take(head * head_dim + (rows.rotary_first ? 0 : rows.plain_dim), shape.rotary_dim), parts);
+    append_rotary(rows.pairs_adjacent,
+                  all.take(head * head_dim + (rows.rotary_first ? 0 : rows.plain_dim), shape.rotary_dim), parts);
   }
   const BufferId out = recorder.project(in, parts, "row queries");
   RowQueries queries{{out, 0, rows.heads * rows.plain_dim},
@@ -47,9 +53,11 @@ RowQueries record_queries(const Layer& layer, const LatentAttention& shape, Buff
   return queries;
 }
 
-/// A vector for the indexer's key, in the order that `append_unpaired` gives its rotary part.
-VectorId key_vector(const Layer& layer, const std::string& name, int head_dim, int rotary_dim) {
-  const std::vector<float> paired = layer.floats("self_attn.indexer.k_norm." + name, {head_dim});
+/// A vector for the indexer's key, in the order that `append_rotary` gives its rotary part.
+VectorId key_vector(const Layer& layer, const std::string& name, const LatentAttention::Indexer& indexer,
+                    int rotary_dim) {
+  const std::vector<float> paired = layer.floats("self_attn.indexer.k_norm." + name, {indexer.head_dim});
+  if (!indexer.pairs_adjacent) return layer.recorder.vector(paired);
   std::vector<float> values = paired;
   for (int dim = 0; dim < rotary_dim; ++dim) values[dim % 2 * (rotary_dim / 2) + dim / 2] = paired[dim];
   return layer.recorder.vector(values);
@@ -63,12 +71,12 @@ void record_indexer(const Layer& layer, const LatentAttention& shape, const Late
   const int plain_dim = indexer.head_dim - shape.rotary_dim;
   const Projection keys = layer.linear("self_attn.indexer.wk", indexer.head_dim, layer.decoder.hidden);
   std::vector<Projection> parts;
-  append_unpaired(keys.take(0, shape.rotary_dim), parts);
+  append_rotary(indexer.pairs_adjacent, keys.take(0, shape.rotary_dim), parts);
   parts.push_back(keys.take(shape.rotary_dim, plain_dim));
   const ColumnSlice key =
       recorder.whole(recorder.project(in, parts, "index key", Recorder::Precision::at_least_8_bits));
-  recorder.add(op::LayerNorm{key, key_vector(layer, "weight", indexer.head_dim, shape.rotary_dim),
-                             key_vector(layer, "bias", indexer.head_dim, shape.rotary_dim), kEpsilon, key});
+  recorder.add(op::LayerNorm{key, key_vector(layer, "weight", indexer, shape.rotary_dim),
+                             key_vector(layer, "bias", indexer, shape.rotary_dim), kEpsilon, key});
   recorder.rotate(key, indexer.head_dim, layer.decoder.rope);
   const int state = layer.decoder.first_kv(layer.index) + 1;
   recorder.add(op::StoreRow{state, {key.buffer, shape.rotary_dim, plain_dim}, {key.buffer, 0, shape.rotary_dim}});
@@ -76,7 +84,8 @@ void record_indexer(const Layer& layer, const LatentAttention& shape, const Late
   const BufferId weights =
       recorder.project(in, {layer.linear("self_attn.indexer.weights_proj", indexer.heads, layer.decoder.hidden)},
                        "index weights", Recorder::Precision::as_stored);
-  const RowQueries queries = record_queries(layer, shape, query_row, "indexer.wq_b", {indexer.heads, plain_dim, true});
+  const RowQueries queries =
+      record_queries(layer, shape, query_row, "indexer.wq_b", {indexer.heads, plain_dim, indexer.pairs_adjacent, true});
   recorder.add(op::ChooseRows{state, queries, recorder.whole(weights), chosen});
 }
 
@@ -96,6 +105,7 @@ std::pair<std::vector<MatrixId>, std::vector<MatrixId>> load_heads(const Layer& 
     for (const Projection& head : weights.stacked(name + "unembed_out", {heads, shape.value_dim, shape.kv_rank})) {
       outward.push_back(recorder.matrix({head}, shape.kv_rank));
     }
+    weights.skip(name + "kv_b_proj.");  // Some GGUF files hold both forms.
     return {inward, outward};
   }
   const int head_rows = shape.plain_dim + shape.value_dim;
@@ -107,7 +117,38 @@ std::pair<std::vector<MatrixId>, std::vector<MatrixId>> load_heads(const Layer& 
   return {inward, outward};
 }
 
+/// YaRN's `mscale_all_dim` sharpens the whole of each score, not only its rotary part.
+double read_score_gain(const std::optional<Config>& rope) {
+  if (!rope || rope->get<std::string>("rope_type", rope->get<std::string>("type", "default")) == "default") return 1;
+  const double gain = 1 + 0.1 * rope->get("mscale_all_dim", 0.0) * std::log(std::max(rope->get("factor", 1.0), 1.0));
+  return gain * gain;
+}
+
 }  // namespace
+
+void LatentAttention::read(const Config& config, Decoder& decoder) {
+  kv_rank = read_size(config, "kv_lora_rank", 512, kMaxHeadDim);
+  plain_dim = read_size(config, "qk_nope_head_dim", plain_dim, kMaxHeadDim);
+  rotary_dim = read_even_size(config, "qk_rope_head_dim", 64, kMaxHeadDim);
+  value_dim = read_size(config, "v_head_dim", value_dim, kMaxHeadDim);
+  const bool direct = config.mentions("q_lora_rank") && !config.find<int>("q_lora_rank");
+  query_rank = direct ? 0 : read_size(config, "q_lora_rank", query_rank);
+  if (indexer) {
+    indexer->heads = read_size(config, "index_n_heads", indexer->heads, kMostHeads);
+    indexer->head_dim = read_size(config, "index_head_dim", 128, kMaxHeadDim);
+    indexer->chosen = read_size(config, "index_topk", 2048, 1 << 20);
+    if (indexer->head_dim < rotary_dim) config.reject("index_head_dim", "is less than qk_rope_head_dim");
+    config.ignore({"layer_types"});  // They all have one type.
+  }
+
+  decoder.head_dim = rotary_dim;
+  decoder.read(config);
+  decoder.qkv_bias = decoder.output_bias = config.get("attention_bias", false);
+  const std::optional<Config> rope = rope_section(config);
+  decoder.rope = Rope::read(rope, {decoder.rope_theta, rotary_dim, decoder.context});
+  decoder.attention_scale = static_cast<float>(read_score_gain(rope) / std::sqrt(plain_dim + rotary_dim));
+  decoder.layers.assign(decoder.layer_count, memory(true));
+}
 
 LayerMemory LatentAttention::memory(bool own_indexer) const {
   LayerMemory memory{.kv = {{.head_dim = kv_rank, .key_only_dim = rotary_dim}}};
@@ -124,7 +165,7 @@ void LatentAttention::record(const Layer& layer, BufferId in) const {
   };
   const Projection row = linear("kv_a_proj_with_mqa", kv_rank + rotary_dim).with_extra_bits(2);
   std::vector<Projection> parts{row.take(0, kv_rank)};
-  append_rotary(*this, row.take(kv_rank, rotary_dim), parts);
+  append_rotary(pairs_adjacent, row.take(kv_rank, rotary_dim), parts);
   if (query_rank != 0) parts.push_back(linear("q_a_proj", query_rank));
   const BufferId low_rank = recorder.project(in, parts, "low rank");
 
@@ -150,14 +191,21 @@ void LatentAttention::record(const Layer& layer, BufferId in) const {
   }
 
   auto [inward, outward] = load_heads(layer, *this);
-  attend.queries =
-      record_queries(layer, *this, query_row, query_rank == 0 ? "q_proj" : "q_b_proj", {decoder.heads, plain_dim});
+  attend.queries = record_queries(layer, *this, query_row, query_rank == 0 ? "q_proj" : "q_b_proj",
+                                  {decoder.heads, plain_dim, pairs_adjacent});
   const ColumnSlice absorbed = recorder.whole(recorder.buffer("absorbed queries", decoder.heads * kv_rank));
   recorder.add(op::HeadMatMul{std::exchange(attend.queries.plain, absorbed), std::move(inward), absorbed.buffer});
   recorder.add(attend);
   const BufferId values = recorder.buffer("attended", decoder.heads * value_dim);
   recorder.add(op::HeadMatMul{recorder.whole(attend.out), std::move(outward), values});
   layer.output("self_attn.o_proj", values, layer.hidden, decoder.output_bias);
+}
+
+RecordLayer latent_layer(const LatentAttention& attention, MoeBlock block) {
+  return [attention, block = std::move(block)](const Layer& layer) {
+    attention.record(layer, layer.norm("input_layernorm", layer.hidden));
+    block.record(layer, layer.norm("post_attention_layernorm", layer.hidden));
+  };
 }
 
 }  // namespace quire

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/layers.h"
+#include "models/moe_block.h"
 
 namespace quire {
 
@@ -12,6 +12,7 @@ struct LatentAttention {
     int heads = 0;
     int head_dim = 0;
     int chosen = 0;
+    bool pairs_adjacent = true;
   };
 
   int query_rank = 0;  ///< 0 for queries that come straight from the input.
@@ -22,11 +23,17 @@ struct LatentAttention {
   bool pairs_adjacent = true;
   std::optional<Indexer> indexer;
 
+  /// Reads a config over these defaults and the decoder's, and gives every layer this attention's memory.
+  void read(const Config& config, Decoder& decoder);
+
   /// A layer without an indexer of its own takes the latest one's choice.
   LayerMemory memory(bool own_indexer) const;
 
   /// Adds the result to the residual stream.
   void record(const Layer& layer, BufferId in) const;
 };
+
+/// DeepSeek-V3's layer: latent attention and then experts.
+RecordLayer latent_layer(const LatentAttention& attention, MoeBlock block);
 
 }  // namespace quire

@@ -2,17 +2,30 @@
 
 namespace quire {
 
+namespace {
+
+VectorId norm_weights(const Layer& layer, const std::string& name, int width, float gain) {
+  const bool adds_offset = !layer.recorder.weights().conventions().norms_hold_offset;
+  std::vector<float> weights = layer.floats(name + ".weight", {width});
+  for (float& weight : weights) weight = (adds_offset ? weight + layer.decoder.norm_offset : weight) * gain;
+  return layer.recorder.vector(weights);
+}
+
+}  // namespace
+
 void Layer::norm(const std::string& name, int width, ColumnSlice in, ColumnSlice out) const {
-  std::vector<float> weight = floats(name + ".weight", {width});
-  if (!recorder.weights().conventions().norms_hold_offset) {
-    for (float& value : weight) value += decoder.norm_offset;
-  }
-  recorder.add(op::Norm{in, recorder.vector(weight), static_cast<float>(decoder.epsilon), out});
+  recorder.add(op::Norm{in, norm_weights(*this, name, width, 1), static_cast<float>(decoder.epsilon), out});
+}
+
+void Layer::norm_stream(const std::string& name, BufferId in, BufferId out, float gain) const {
+  const auto epsilon = static_cast<float>(decoder.epsilon / decoder.residual_scale / decoder.residual_scale);
+  recorder.add(
+      op::Norm{recorder.whole(in), norm_weights(*this, name, decoder.hidden, gain), epsilon, recorder.whole(out)});
 }
 
 BufferId Layer::norm(const std::string& name, BufferId in) const {
   const BufferId out = recorder.buffer("normed", decoder.hidden);
-  norm(name, decoder.hidden, recorder.whole(in), recorder.whole(out));
+  norm_stream(name, in, out);
   return out;
 }
 
@@ -25,13 +38,16 @@ void Layer::output(const std::string& module, BufferId in, BufferId out, bool bi
 void Layer::mlp(BufferId in, BufferId out, const MlpOptions& options) const {
   const int width = options.inner == 0 ? decoder.intermediate : options.inner;
   const auto name = [&](std::string_view part) { return fmt::format("{}.{}", options.module, part); };
-  const auto matrix = [&](std::string_view part) {
-    return recorder.matrix({linear(name(part), width, decoder.hidden, decoder.mlp_bias)}, decoder.hidden);
+  const MlpNames names = has(name("gate_proj")) ? MlpNames() : options.names;
+  const auto matrix = [&](std::string_view part, int half) {
+    const Projection all = linear(name(part), names.fused ? 2 * width : width, decoder.hidden, decoder.mlp_bias);
+    return recorder.matrix({all.take(names.fused ? half * width : 0, width)}, decoder.hidden);
   };
   const ColumnSlice inner = recorder.whole(recorder.buffer("inner", width));
-  recorder.add(op::GatedMatMul{in, matrix(options.gate), matrix(options.up), decoder.gating, inner.buffer});
+  const MatrixId gate = matrix(names.gate, 0);
+  recorder.add(op::GatedMatMul{in, gate, names.ungated() ? gate : matrix(names.up, 1), decoder.gating, inner.buffer});
   if (options.sigmoid_of) recorder.add(op::Multiply{*options.sigmoid_of, Activation::sigmoid, inner, inner});
-  const Projection down = linear(name(options.down), decoder.hidden, width, decoder.mlp_bias).with_extra_bits(1);
+  const Projection down = linear(name(names.down), decoder.hidden, width, decoder.mlp_bias).with_extra_bits(1);
   recorder.add(op::MatMul{inner.buffer, recorder.matrix({down}, width), out, out == hidden});
 }
 

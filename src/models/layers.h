@@ -9,21 +9,36 @@
 namespace quire {
 
 struct AttentionOptions {
+  std::string_view module = "self_attn";
   std::string_view output = "o_proj";
   std::string_view query_norm = "q_norm";
   std::string_view key_norm = "k_norm";
+  bool fused = false;           ///< The publisher has one matrix, `qkv_proj`.
+  bool rotary = true;           ///< Otherwise attention knows no positions (NoPE).
+  bool wide_norms = false;      ///< Queries are normalised across all of their heads, as are keys.
   bool gated = false;           ///< Each head of `q_proj` is a query and then a gate for the head's output.
   bool value_norm = false;      ///< Values are normalised, without weights.
   bool keys_as_values = false;  ///< There is no `v_proj`.
   std::optional<int> alias_of;  ///< The earlier layer whose keys and values this one attends to.
 };
 
-struct MlpOptions {
-  std::string module = "mlp";
-  int inner = 0;  ///< 0 for the decoder's.
+/// What a publisher calls an MLP's matrices. Converters may have given them the usual names, which are found too.
+struct MlpNames {
   std::string_view gate = "gate_proj";
   std::string_view up = "up_proj";
   std::string_view down = "down_proj";
+  bool fused = false;  ///< `gate` and `up` name one tensor, and are its halves.
+
+  /// One matrix serves as both.
+  bool ungated() const { return gate == up && !fused; }
+};
+
+inline constexpr MlpNames kNumberedMlp{"w1", "w3", "w2"};
+
+struct MlpOptions {
+  std::string module = "mlp";
+  int inner = 0;  ///< 0 for the decoder's.
+  MlpNames names;
   std::optional<ColumnSlice> sigmoid_of;  ///< One column, whose sigmoid scales the result.
 };
 
@@ -43,8 +58,11 @@ struct Layer {
     return recorder.weights().floats(prefix + name, shape);
   }
 
-  /// Gives a buffer that lasts until the next norm.
+  bool has(std::string_view module) const { return recorder.weights().has(fmt::format("{}{}.weight", prefix, module)); }
+
+  /// Normalises the residual stream or a branch, into a buffer that lasts until the next norm.
   BufferId norm(const std::string& name, BufferId in) const;
+  void norm_stream(const std::string& name, BufferId in, BufferId out, float gain = 1) const;
 
   /// Normalises each run of `width` columns.
   void norm(const std::string& name, int width, ColumnSlice in, ColumnSlice out) const;

@@ -10,39 +10,84 @@ struct Projections {
   std::vector<Projection> downs;
 };
 
-Projections read_projections(const Layer& layer, const std::string& module, const MoeConfig& mixture, bool bias) {
-  Weights& weights = layer.recorder.weights();
-  const std::string outer = layer.prefix + module;
-  const int hidden = layer.decoder.hidden;
-  const Weights::Stack wide{mixture.count, mixture.inner, hidden, bias};
-  const Weights::Stack narrow{mixture.count, hidden, mixture.inner, bias};
-  const auto stacked = [&](const std::string& name) {
-    return Projections{weights.stacked(name + "gate_proj", wide), weights.stacked(name + "up_proj", wide),
-                       weights.stacked(name + "down_proj", narrow)};
-  };
-  for (const char* name : {"switch_mlp.", "experts.switch_glu.", "experts."}) {
-    if (weights.has(outer + name + "gate_proj.weight")) return stacked(outer + name);
+/// The tensors of one layer's experts.
+class StoredExperts {
+ public:
+  StoredExperts(const Layer& layer, const std::string& module, const MoeConfig& mixture, bool bias)
+      : weights_(layer.recorder.weights()),
+        outer_(layer.prefix + module),
+        names_(mixture.names),
+        wide_{mixture.count, mixture.inner, mixture.width == 0 ? layer.decoder.hidden : mixture.width, bias},
+        narrow_{mixture.count, wide_.columns, mixture.inner, bias} {}
+
+  int width() const { return wide_.columns; }
+
+  Projections read() const {
+    const MlpNames usual = names_.ungated() ? names_ : MlpNames();
+    const MlpNames mlx = names_.ungated() ? MlpNames{"fc1", "fc1", "fc2"} : usual;
+    if (has("switch_mlp.", mlx.gate)) return stacked("switch_mlp.", mlx);
+    for (const char* module : {"experts.switch_glu.", "experts."}) {
+      if (has(module, usual.gate)) return stacked(module, usual);
+    }
+    if (has("experts.", "gate_up_proj")) return fused("experts.gate_up_proj", "experts.down_proj");
+    if (weights_.method() == Quantization::Method::mlx) return stacked(wide_.bias ? "experts." : "switch_mlp.", mlx);
+    if (has("experts.0.", usual.gate)) return one_by_one(usual);
+    return names_.fused ? fused(names_.gate, names_.down) : one_by_one(names_);
   }
 
-  Projections found;
-  const std::string fused = outer + "experts.gate_up_proj";
-  if (weights.has(fused) || weights.has(fused + ".weight")) {
-    for (const Projection& both : weights.stacked(fused, {mixture.count, 2 * mixture.inner, hidden, bias})) {
-      found.gates.push_back(both.take(0, mixture.inner));
-      found.ups.push_back(both.take(mixture.inner, mixture.inner));
+ private:
+  std::string name(std::string_view module, std::string_view matrix) const {
+    return fmt::format("{}{}{}", outer_, module, matrix);
+  }
+
+  bool has(std::string_view module, std::string_view matrix) const {
+    return weights_.has(name(module, matrix)) || weights_.has(name(module, matrix) + ".weight");
+  }
+
+  Projections stacked(std::string_view module, const MlpNames& names) const {
+    return {weights_.stacked(name(module, names.gate), wide_), weights_.stacked(name(module, names.up), wide_),
+            weights_.stacked(name(module, names.down), narrow_)};
+  }
+
+  Projections one_by_one(const MlpNames& names) const {
+    Projections found;
+    for (int expert = 0; expert < wide_.count; ++expert) {
+      const auto linear = [&](std::string_view matrix, const Weights::Stack& stack) {
+        return weights_.linear(name(fmt::format("experts.{}.", expert), matrix), stack.rows, stack.columns, stack.bias);
+      };
+      found.gates.push_back(linear(names.gate, wide_));
+      found.ups.push_back(linear(names.up, wide_));
+      found.downs.push_back(linear(names.down, narrow_));
     }
-    found.downs = weights.stacked(outer + "experts.down_proj", narrow);
     return found;
   }
-  if (weights.method() == Quantization::Method::mlx) return stacked(outer + (bias ? "experts." : "switch_mlp."));
-  for (int expert = 0; expert < mixture.count; ++expert) {
-    const std::string name = fmt::format("{}experts.{}.", outer, expert);
-    found.gates.push_back(weights.linear(name + "gate_proj", mixture.inner, hidden, bias));
-    found.ups.push_back(weights.linear(name + "up_proj", mixture.inner, hidden, bias));
-    found.downs.push_back(weights.linear(name + "down_proj", hidden, mixture.inner, bias));
+
+  /// Only the shapes say whether the two tensors are transposed. One of them may be square, but never both.
+  Projections fused(std::string_view gate_up, std::string_view down) const {
+    const Weights::Stack both{wide_.count, 2 * wide_.rows, wide_.columns, wide_.bias};
+    const auto fits_transposed = [&](std::string_view matrix, const Weights::Stack& stack) {
+      return weights_.shape(name("", matrix)) == Weights::Shape{stack.count, stack.columns, stack.rows};
+    };
+    const bool transposed = fits_transposed(gate_up, both) && fits_transposed(down, narrow_);
+    const auto matrices = [&](std::string_view matrix, const Weights::Stack& stack) {
+      return transposed ? weights_.stacked_transposed(name("", matrix), stack)
+                        : weights_.stacked(name("", matrix), stack);
+    };
+    Projections found;
+    for (const Projection& expert : matrices(gate_up, both)) {
+      found.gates.push_back(expert.take(0, wide_.rows));
+      found.ups.push_back(expert.take(wide_.rows, wide_.rows));
+    }
+    found.downs = matrices(down, narrow_);
+    return found;
   }
-  return found;
-}
+
+  Weights& weights_;
+  std::string outer_;
+  MlpNames names_;
+  Weights::Stack wide_;
+  Weights::Stack narrow_;
+};
 
 }  // namespace
 
@@ -52,13 +97,12 @@ BufferId record_router(const Layer& layer, BufferId in, const std::vector<Projec
 
 std::vector<op::Experts::Expert> load_experts(const Layer& layer, const std::string& module, const MoeConfig& mixture,
                                               bool bias) {
-  const auto [gates, ups, downs] = read_projections(layer, module, mixture, bias);
-  Recorder& recorder = layer.recorder;
+  const StoredExperts stored(layer, module, mixture, bias);
+  const auto [gates, ups, downs] = stored.read();
   std::vector<op::Experts::Expert> experts(mixture.count);
   for (int expert = 0; expert < mixture.count; ++expert) {
-    experts[expert] = {recorder.matrix({gates[expert]}, layer.decoder.hidden),
-                       recorder.matrix({ups[expert]}, layer.decoder.hidden),
-                       recorder.matrix({downs[expert].with_extra_bits(1)}, mixture.inner)};
+    const Projection& up = mixture.names.ungated() ? gates[expert] : ups[expert];
+    experts[expert] = layer.recorder.expert(gates[expert], up, downs[expert], stored.width());
   }
   return experts;
 }

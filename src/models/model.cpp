@@ -20,19 +20,34 @@ struct Family {
 };
 
 constexpr std::array kFamilies{
+    Family{"deepseek_v3", families::deepseek_v3},
+    Family{"deepseek_v32", families::deepseek_v32},
     Family{"gemma3", families::gemma3},
     Family{"gemma3_text", families::gemma3},
     Family{"gemma4", families::gemma4},
     Family{"gemma4_text", families::gemma4},
     Family{"gemma4_unified", families::gemma4_unified},
     Family{"gemma4_unified_text", families::gemma4_unified},
+    Family{"glm4_moe", families::glm4_moe},
     Family{"glm4_moe_lite", families::glm4_moe_lite},
     Family{"glm_moe_dsa", families::glm_moe_dsa},
     Family{"gpt_oss", families::gpt_oss},
+    Family{"granite", families::granite},
+    Family{"granitemoe", families::granitemoe},
+    Family{"granitemoehybrid", families::granitemoehybrid},
+    Family{"granitemoeshared", families::granitemoe},
     Family{"idefics3", families::smolvlm},
+    Family{"kimi_k2", families::deepseek_v3},
     Family{"lfm2", families::lfm2},
+    Family{"lfm2_moe", families::lfm2_moe},
     Family{"llama", families::llama},
+    Family{"minimax_m2", families::minimax_m2},
+    Family{"ministral", families::mistral},
+    Family{"ministral3", families::mistral},
     Family{"mistral", families::mistral},
+    Family{"mixtral", families::mixtral},
+    Family{"nemotron_h", families::nemotron_h},
+    Family{"phi3", families::phi3},
     Family{"qwen2", families::qwen2},
     Family{"qwen3", families::qwen3},
     Family{"qwen3_5", families::qwen3_5},
@@ -40,8 +55,10 @@ constexpr std::array kFamilies{
     Family{"qwen3_5_moe_text", families::qwen3_5_moe},
     Family{"qwen3_5_text", families::qwen3_5},
     Family{"qwen3_moe", families::qwen3_moe},
+    Family{"qwen3_next", families::qwen3_next},
     Family{"qwen3_vl", families::qwen3_vl},
     Family{"qwen3_vl_text", families::qwen3_vl},
+    Family{"smollm3", families::smollm3},
     Family{"smolvlm", families::smolvlm},
 };
 
@@ -77,6 +94,11 @@ LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSi
   recorder.set_feature_sets(encoder ? static_cast<int>(encoder->features.size()) : 0);
   const BufferId logits = model.forward(recorder);
   LoadedModel loaded = std::move(recorder).finish(logits);
+  for (RotaryTable& table : loaded.rotary_tables) {
+    Rope& rope = table.rope;
+    if (options.short_rope.value_or(false) && rope.short_context != 0) rope.frequencies = rope.short_frequencies;
+    if (rope.growth) rope.growth->bound = options.bound;
+  }
   if (encoder) {
     loaded.program.encoder = std::move(encoder);
     loaded.vision = model.encoder->vision;

@@ -35,6 +35,7 @@ struct Model {
 
   int vocabulary = 0;
   int context = 0;
+  int short_context = 0;  ///< As `Rope::short_context`.
   std::vector<LayerState> layers;
   std::vector<RecurrentState> recurrent;
   Quantization quantization;
@@ -51,6 +52,10 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
 struct LoadOptions {
   std::optional<WeightFormat> quantize;  ///< As `MatrixSource::quantize`, for most matrices.
   KvBound bound;
+  /// For a model with LongRoPE, whether no token will see more than `Model::short_context` tokens. One set of factors
+  /// serves all requests, since a choice by a request's length would make a prefix's keys depend on what follows it.
+  std::optional<bool> short_rope;
+
   bool counts_only = false;  ///< The backend will read no matrix's weights.
 };
 

@@ -60,6 +60,28 @@ void scale_as_yarn(Rope& rope, const Config& parameters, double theta, int conte
   rope.extended_context = static_cast<int>(std::min<double>(std::round(original * factor), kLongestContext));
 }
 
+/// One factor stands for all.
+std::vector<double> divided(std::vector<double> frequencies, const Config& parameters, std::string_view key) {
+  const auto factors = parameters.get<std::vector<double>>(key);
+  if ((factors.size() != 1 && factors.size() != frequencies.size()) ||
+      !std::ranges::all_of(factors, [](double factor) { return factor > 0; })) {
+    parameters.reject(key, fmt::format("must have {} numbers above 0", frequencies.size()));
+  }
+  for (std::size_t pair = 0; pair < frequencies.size(); ++pair) frequencies[pair] /= factors[pair % factors.size()];
+  return frequencies;
+}
+
+/// Slows each pair by a factor of its own, from one list for short contexts and another for long ones.
+void scale_as_longrope(Rope& rope, const Config& parameters, const Rope::Defaults& defaults) {
+  const int stated = read_size(parameters, "original_max_position_embeddings", defaults.context, kLongestContext);
+  rope.short_context = std::max(defaults.original_context != 0 ? defaults.original_context : stated, 2);
+  rope.short_frequencies = divided(rope.frequencies, parameters, "short_factor");
+  rope.frequencies = divided(rope.frequencies, parameters, "long_factor");
+  const double factor = read_positive(parameters, "factor", static_cast<double>(defaults.context) / rope.short_context);
+  const double usual = std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(rope.short_context));
+  rope.magnitude = read_positive(parameters, "attention_factor", usual);
+}
+
 }  // namespace
 
 Rope Rope::read(const std::optional<Config>& parameters, const Defaults& defaults) {
@@ -85,15 +107,16 @@ Rope Rope::read(const std::optional<Config>& parameters, const Defaults& default
     for (double& frequency : rope.frequencies) frequency /= factor;
   } else if (type == "llama3") {
     scale_as_llama3(rope, *parameters, defaults.context);
+  } else if (type == "longrope" || type == "su" || (type == "yarn" && parameters->mentions("long_factor"))) {
+    scale_as_longrope(rope, *parameters, defaults);  // Phi-3's first configs have the other two names.
   } else if (type == "yarn") {
     scale_as_yarn(rope, *parameters, theta, defaults.context);
   } else if (type == "dynamic") {
     parameters->ignore({"factor"});  // It starts to act only beyond the model's context.
   } else if (type != "default") {
-    parameters->reject(
-        key,
-        fmt::format("is '{}', but the supported rope types are default, dynamic, linear, llama3, proportional and yarn",
-                    type));
+    parameters->reject(key, fmt::format("is '{}', but the supported rope types are default, dynamic, linear, llama3, "
+                                        "longrope, proportional and yarn",
+                                        type));
   }
   return rope;
 }
@@ -107,10 +130,15 @@ void Rope::interleave_axes(const std::optional<Config>& parameters, const std::v
 }
 
 void Rope::fill(const Place& place, std::span<float> out) const {
+  double scale = magnitude;
+  if (growth) {
+    const int periods = growth->bound.pinned_position(place[0]).value() / growth->period;
+    scale *= 1 + growth->beta * std::log1p(periods);
+  }
   for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
     const double angle = place[axes.empty() ? 0 : axes[pair]].value() * frequencies[pair];
-    out[pair] = static_cast<float>(std::cos(angle) * magnitude);
-    out[frequencies.size() + pair] = static_cast<float>(std::sin(angle) * magnitude);
+    out[pair] = static_cast<float>(std::cos(angle) * scale);
+    out[frequencies.size() + pair] = static_cast<float>(std::sin(angle) * scale);
   }
 }
 

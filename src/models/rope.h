@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/config.h"
+#include "spec/attention_span.h"
 #include "spec/step.h"
 
 namespace quire {
@@ -17,11 +18,26 @@ struct Rope {
   int extended_context = 0;  ///< The context that YaRN stretches the original one to, or 0.
   int revision = 0;          ///< As `Model::revision`.
 
+  /// LongRoPE has other frequencies for a context of at most `short_context` tokens.
+  int short_context = 0;
+  std::vector<double> short_frequencies;
+
+  /// Llama 4's scale of queries: the magnitude times 1 + beta * ln(1 + the whole periods before the position).
+  struct Growth {
+    double beta = 0;
+    int period = 1;
+    KvBound bound;  ///< It stops growing where the number of keys does.
+
+    bool operator==(const Growth&) const = default;
+  };
+  std::optional<Growth> growth;
+
   struct Defaults {
     double theta = 10000;
     int head_dim = 0;
     int context = 0;
-    double share = 1;  ///< Of a head that turns.
+    double share = 1;          ///< Of a head that turns.
+    int original_context = 0;  ///< LongRoPE's, if the config has it outside the parameters.
   };
 
   /// From a `rope_scaling` or `rope_parameters` object, if there is one. An unknown type is refused.

@@ -8,15 +8,16 @@ namespace quire {
 namespace {
 
 /// Where a checkpoint keeps its text model and its output matrix. Multimodal ones nest them, in several ways.
-std::pair<std::string, std::string> find_prefixes(const Weights& weights) {
+std::pair<std::string, std::string> find_prefixes(const Weights& weights, const Decoder& decoder) {
   for (const auto& [body, head] : {std::pair<std::string, std::string>{"language_model.model.", "language_model."},
                                    {"model.language_model.", ""},
                                    {"model.text_model.", ""},
                                    {"language_model.", "language_model."},
-                                   {"", ""}}) {
-    if (weights.has(body + "embed_tokens.weight")) return {body, head};
+                                   {"", ""},
+                                   {"model.", ""}}) {
+    if (weights.has(body + decoder.embedding + ".weight")) return {body, head};
   }
-  return {"model.", ""};
+  return {decoder.body, ""};
 }
 
 /// Encoders that are not supported, and layers that predict further tokens.
@@ -30,24 +31,29 @@ void skip_other_parts(Weights& weights, const std::string& body, int layer_count
 
 /// GGUF stores some ropes as a divisor for each frequency.
 void apply_stored_rope(Weights& weights, Rope& rope) {
-  if (!weights.has("rope_freqs.weight")) return;
-  const std::vector<float> divisors = weights.floats("rope_freqs.weight", {std::ssize(rope.frequencies)});
-  for (std::size_t pair = 0; pair < divisors.size(); ++pair) rope.frequencies[pair] /= divisors[pair];
+  const auto divide = [&](std::vector<double>& frequencies, const std::string& name) {
+    if (frequencies.empty() || !weights.has(name)) return;
+    const std::vector<float> divisors = weights.floats(name, {std::ssize(frequencies)});
+    for (std::size_t pair = 0; pair < divisors.size(); ++pair) frequencies[pair] /= divisors[pair];
+  };
+  divide(rope.frequencies, rope.short_context == 0 ? "rope_freqs.weight" : "rope_factors_long.weight");
+  divide(rope.short_frequencies, "rope_factors_short.weight");
 }
 
 BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& record_layer,
                       const RecordLayer& record_inputs) {
   Weights& weights = recorder.weights();
-  const auto [body, head] = find_prefixes(weights);
+  const auto [body, head] = find_prefixes(weights, decoder);
   skip_other_parts(weights, body, decoder.layer_count);
   apply_stored_rope(weights, decoder.rope);
+  if (decoder.window_rope.short_context != 0) apply_stored_rope(weights, decoder.window_rope);
   const auto token_matrix = [&](const std::string& name) {
     return recorder.matrix({weights.linear(name, decoder.vocabulary, decoder.hidden)}, decoder.hidden,
                            Recorder::Precision::at_least_6_bits);
   };
-  const MatrixId embedding = token_matrix(body + "embed_tokens");
+  const MatrixId embedding = token_matrix(body + decoder.embedding);
   const Layer whole{recorder, decoder, 0, body, recorder.buffer("hidden", decoder.hidden)};
-  recorder.add(op::Embed{embedding, decoder.embedding_scale, whole.hidden});
+  recorder.add(op::Embed{embedding, decoder.embedding_scale / decoder.residual_scale, whole.hidden});
   if (recorder.feature_sets() > 0) recorder.add(op::TakeFeatures{0, whole.hidden});
   if (record_inputs) record_inputs(whole);
 
@@ -58,11 +64,12 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
 
   const BufferId last = recorder.buffer("last", decoder.hidden, Buffer::Rows::outputs);
   recorder.add(op::SelectOutputs{whole.hidden, last});
-  whole.norm(decoder.final_norm, decoder.hidden, recorder.whole(last), recorder.whole(last));
+  whole.norm_stream(decoder.final_norm, last, last, decoder.logit_scale);
 
   // As in `transformers`, a stored output matrix of its own overrules a config that says it is tied.
   const std::string own = head + "lm_head.weight";
-  const bool tied = decoder.tied_embeddings && (!weights.has(own) || weights.equal(own, body + "embed_tokens.weight"));
+  const bool tied =
+      decoder.tied_embeddings && (!weights.has(own) || weights.equal(own, body + decoder.embedding + ".weight"));
   if (tied) weights.skip(head + "lm_head.");
   const BufferId logits = recorder.buffer("logits", decoder.vocabulary, Buffer::Rows::outputs);
   recorder.add(op::MatMul{last, tied ? embedding : token_matrix(head + "lm_head"), logits});
@@ -75,7 +82,8 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
 Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs) {
   Model model{.revision = std::max(decoder.rope.revision, decoder.window_rope.revision),
               .vocabulary = decoder.vocabulary,
-              .context = std::max(decoder.context, decoder.rope.extended_context)};
+              .context = std::max(decoder.context, decoder.rope.extended_context),
+              .short_context = decoder.rope.short_context};
   for (const auto& [kv, recurrent] : decoder.layers) {
     model.layers.insert(model.layers.end(), kv.begin(), kv.end());
     model.recurrent.insert(model.recurrent.end(), recurrent.begin(), recurrent.end());

@@ -44,9 +44,8 @@ std::vector<op::Experts::Expert> load_gpt_oss_experts(const Layer& layer, const 
   const auto downs = read_published(weights, name + "down_proj", {mixture.count, hidden, mixture.inner});
   std::vector<op::Experts::Expert> experts(mixture.count);
   for (int expert = 0; expert < mixture.count; ++expert) {
-    experts[expert] = {recorder.matrix({both[expert].take(0, mixture.inner, 2)}, hidden),
-                       recorder.matrix({both[expert].take(1, mixture.inner, 2)}, hidden),
-                       recorder.matrix({downs[expert].with_extra_bits(1)}, mixture.inner)};
+    experts[expert] = recorder.expert(both[expert].take(0, mixture.inner, 2), both[expert].take(1, mixture.inner, 2),
+                                      downs[expert], hidden);
   }
   return experts;
 }

@@ -1,10 +1,10 @@
-// LFM2: most layers are a short convolution between two gates, and the rest have attention.
+// LFM2: most layers are a short convolution between two gates, and the rest have attention. LFM2-MoE has experts.
 
 #include <algorithm>
 
 #include "models/config_values.h"
 #include "models/families.h"
-#include "models/layers.h"
+#include "models/moe_block.h"
 
 namespace quire::families {
 namespace {
@@ -30,9 +30,7 @@ void record_short_convolution(const Layer& layer, BufferId in, const Layer::Conv
   layer.output("conv.out_proj", convolved.buffer, layer.hidden, convolution.bias);
 }
 
-}  // namespace
-
-Model lfm2(const Config& config) {
+Decoder read_lfm2(const Config& config) {
   Decoder decoder{.intermediate = 12288,
                   .kv_heads = 8,
                   .context = 128000,
@@ -43,8 +41,10 @@ Model lfm2(const Config& config) {
   decoder.read(config);
   decoder.epsilon = read_positive(config, "norm_eps", 1e-5);
   decoder.tied_embeddings = config.get("tie_embedding", decoder.tied_embeddings);
-  decoder.intermediate = read_mlp_width(config, read_size(config, "block_ff_dim", decoder.intermediate));
+  return decoder;
+}
 
+Model lfm2_model(const Config& config, Decoder decoder, const MoeBlock& feed_forward) {
   const Layer::Convolution convolution{"conv.conv", read_taps(config, "conv_L_cache", 3),
                                        config.get("conv_bias", false)};
   const auto attending = config.find<std::vector<int>>("full_attn_idxs");
@@ -62,9 +62,32 @@ Model lfm2(const Config& config) {
     } else {
       layer.attention(in, layer.hidden, {.output = "out_proj", .query_norm = "q_layernorm", .key_norm = "k_layernorm"});
     }
-    layer.mlp(layer.norm("ffn_norm", layer.hidden), layer.hidden,
-              {.module = "feed_forward", .gate = "w1", .up = "w3", .down = "w2"});
+    feed_forward.record(layer, layer.norm("ffn_norm", layer.hidden));
   });
+}
+
+}  // namespace
+
+Model lfm2(const Config& config) {
+  Decoder decoder = read_lfm2(config);
+  decoder.intermediate = read_mlp_width(config, read_size(config, "block_ff_dim", decoder.intermediate));
+  const MoeBlock all_dense{
+      .mixture = {.names = kNumberedMlp}, .module = "feed_forward", .dense = std::vector(decoder.layer_count, true)};
+  return lfm2_model(config, std::move(decoder), all_dense);
+}
+
+Model lfm2_moe(const Config& config) {
+  Decoder decoder = read_lfm2(config);
+  decoder.intermediate = read_size(config, "intermediate_size", 7168);
+  const Routing routing{
+      .chosen = 4, .scoring = Routing::Scoring::sigmoid, .normalized = config.get("norm_topk_prob", true)};
+  MoeBlock block{.mixture = {32, read_size(config, "moe_intermediate_size", 1792), routing, kNumberedMlp},
+                 .scale = read_positive(config, "routed_scaling_factor", 1),
+                 .module = "feed_forward",
+                 .choice_bias = config.get("use_expert_bias", true) ? "expert_bias" : ""};
+  block.read_counts(config);
+  block.read_dense_layers(config, decoder, config.get("num_dense_layers", 2));
+  return lfm2_model(config, std::move(decoder), block);
 }
 
 }  // namespace quire::families

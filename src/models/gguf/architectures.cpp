@@ -14,8 +14,9 @@
 namespace quire::gguf {
 namespace {
 
-constexpr std::array kPublishers{deepseek_architectures, gemma_architectures,  lfm2_architectures,
-                                 llama_architectures,    openai_architectures, qwen_architectures};
+constexpr std::array kPublishers{
+    deepseek_architectures, ibm_architectures,  minimax_architectures, nvidia_architectures, phi_architectures,
+    gemma_architectures,    lfm2_architectures, llama_architectures,   openai_architectures, qwen_architectures};
 
 /// What every family has.
 void translate_outline(Translation& model) {
@@ -29,7 +30,10 @@ void translate_outline(Translation& model) {
   model.set("attention_bias", model.any_layer_has("attn_output.bias"));
   model.copy("embedding_length", "hidden_size");
   model.copy("context_length", "max_position_embeddings");
-  model.copy("attention.layer_norm_rms_epsilon", "rms_norm_eps");
+  // Nemotron's RMS norms may go by the other name.
+  constexpr std::string_view kEpsilon = "attention.layer_norm_rms_epsilon";
+  constexpr std::string_view kOther = "attention.layer_norm_epsilon";
+  model.copy(!model.contains(kEpsilon) && model.contains(kOther) ? kOther : kEpsilon, "rms_norm_eps");
   model.copy_if_present("final_logit_softcapping", "final_logit_softcapping");
 }
 

@@ -18,6 +18,7 @@ struct Architecture {
   void (*translate)(Translation&);
   std::span<const Rename> renames;  ///< Those that differ from Llama's.
   TensorSource::Conventions conventions;
+  bool gated_queries = false;  ///< As `AttentionOptions::gated`.
 };
 
 /// Throws Error(bad_file) for one that is not supported, listing those that are.

@@ -54,6 +54,12 @@ std::optional<std::string> renamed(const Name& name, std::span<const Rename> own
     const auto all = std::ranges::find(table, name.module, &Rename::from);
     if (all != table.end()) return fmt::format("{}{}{}", prefix, all->to, name.ending);
   }
+  // Mixtral's first files have a tensor for each expert, such as "ffn_up.7".
+  for (const std::string_view matrix : {"gate", "up", "down"}) {
+    const std::string start = fmt::format("ffn_{}.", matrix);
+    if (!name.module.starts_with(start)) continue;
+    return fmt::format("{}mlp.experts.{}.{}_proj{}", prefix, name.module.substr(start.size()), matrix, name.ending);
+  }
   return std::nullopt;
 }
 
@@ -96,20 +102,21 @@ Tensors::Tensors(const Files& files, const Projector* projector)
   for (const auto& [own_name, stored] : files.tensors()) {
     Name name(own_name);
     if (name.layer >= layers) continue;
-    // Only the families with delta nets have a gate beside each query.
-    const std::vector<Piece> pieces =
-        pieces_of(files, name, stored.tensor.shape.front(), conventions_.value_heads_tiled);
+    const std::vector<Piece> pieces = pieces_of(files, name, stored.tensor.shape.front(), architecture.gated_queries);
     if (pieces.empty()) add(renamed(name, architecture.renames).value_or(own_name), stored, own_name);
-    if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.rows < 1; }) ||
-        (!pieces.empty() && stored.tensor.shape.size() == 1 && stored.tensor.type != "F32")) {
+    // NVFP4 has one scale for the whole matrix.
+    const bool is_scale = name.ending.ends_with("scale");
+    if (!is_scale && (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.rows < 1; }) ||
+                      (!pieces.empty() && stored.tensor.shape.size() == 1 && stored.tensor.type != "F32"))) {
       fail(ErrorKind::bad_file, "{}: tensor {} cannot be cut into the parts that it stands for", stored.file,
            shown(own_name));
     }
     std::int64_t first = 0;
     for (const Piece& piece : pieces) {
       name.module = piece.module;
-      add(renamed(name, architecture.renames).value_or(own_name),
-          {rows_of(stored.tensor, std::exchange(first, first + piece.rows), piece.rows), stored.file}, own_name);
+      const StoredTensor part =
+          is_scale ? stored.tensor : rows_of(stored.tensor, std::exchange(first, first + piece.rows), piece.rows);
+      add(renamed(name, architecture.renames).value_or(own_name), {part, stored.file}, own_name);
     }
   }
   if (projector == nullptr) return;

@@ -53,6 +53,10 @@ int Translation::head_dim() const {
   return find<int>("attention.key_length").value_or(get<int>("embedding_length") / heads);
 }
 
+void Translation::ignore(std::initializer_list<std::string_view> keys) const {
+  for (const std::string_view key : keys) find<std::vector<double>>(key);
+}
+
 void Translation::reject(std::string_view key, std::string_view reason) const {
   files_.metadata().reject(whole(key), reason);
 }
@@ -62,6 +66,12 @@ bool Translation::any_layer_has(std::string_view name) const {
     if (layer_has(layer, name)) return true;
   }
   return false;
+}
+
+std::vector<int> Translation::layers_with(std::string_view name) const {
+  std::vector<int> flags(layers_);
+  for (int layer = 0; layer < layers_; ++layer) flags[layer] = layer_has(layer, name);
+  return flags;
 }
 
 std::int64_t Translation::rows_of(std::string_view tensor) const {

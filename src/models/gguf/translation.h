@@ -40,17 +40,29 @@ class Translation {
   int head_dim() const;
 
   bool contains(std::string_view key) const { return files_.metadata().contains(whole(key)); }
+
+  /// Counts numbers as read, where the family has no use for them.
+  void ignore(std::initializer_list<std::string_view> keys) const;
+
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
 
   bool has_tensor(std::string_view name) const { return files_.tensors().contains(name); }
   bool layer_has(int layer, std::string_view name) const { return has_tensor(fmt::format("blk.{}.{}", layer, name)); }
   bool any_layer_has(std::string_view name) const;
+
+  /// A flag for each layer.
+  std::vector<int> layers_with(std::string_view name) const;
+
   std::int64_t rows_of(std::string_view tensor) const;
 
   /// `value` is a number, a boolean, or JSON text. It replaces any earlier one. A key may be "section.key", at any
   /// depth.
   void set(std::string_view key, const auto& value) { members_[std::string(key)] = fmt::to_string(value); }
   void set_text(std::string_view key, std::string_view text) { set(key, fmt::format(R"("{}")", text)); }
+
+  void set_list(std::string_view key, const std::vector<int>& values) {
+    set(key, fmt::format("[{}]", fmt::join(values, ", ")));
+  }
 
   /// For each layer, `chosen` where its flag is not 0, or else `other`.
   void set_by_layer(std::string_view key, const std::vector<int>& flags, std::string_view chosen,

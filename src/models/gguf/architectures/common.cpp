@@ -1,5 +1,7 @@
 #include "models/gguf/architectures/common.h"
 
+#include <algorithm>
+
 namespace quire::gguf {
 namespace {
 
@@ -52,6 +54,31 @@ void translate_experts(Translation& model, std::string_view count_key, std::stri
   model.copy("expert_count", count_key);
   model.copy("expert_used_count", chosen_key);
   model.set("moe_intermediate_size", model.in_all_layers("expert_feed_forward_length"));
+}
+
+void require_sigmoid_router(const Translation& model) {
+  constexpr int kSigmoid = 2;
+  if (model.find<int>("expert_gating_func").value_or(kSigmoid) != kSigmoid) {
+    model.reject("expert_gating_func", "is not the sigmoid, the only one supported for this architecture");
+  }
+}
+
+void translate_deepseek_experts(Translation& model) {
+  require_sigmoid_router(model);
+  translate_experts(model, "n_routed_experts", "num_experts_per_tok");
+  model.copy("expert_shared_count", "n_shared_experts");
+  model.copy_if_present("expert_group_count", "n_group");
+  model.copy_if_present("expert_group_used_count", "topk_group");
+  model.set("norm_topk_prob", model.find<bool>("expert_weights_norm").value_or(false));
+  model.set("routed_scaling_factor", model.find<double>("expert_weights_scale").value_or(1));
+}
+
+void translate_rotary_share(Translation& model) {
+  model.set("partial_rotary_factor", model.get<double>("rope.dimension_count") / std::max(model.head_dim(), 1));
+}
+
+int mamba_head_dim(const Translation& model) {
+  return model.get<int>("ssm.inner_size") / std::max(model.get<int>("ssm.time_step_rank"), 1);
 }
 
 std::vector<int> translate_windows(Translation& model, int usual_period) {

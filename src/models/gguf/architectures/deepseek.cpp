@@ -1,14 +1,30 @@
+// DeepSeek's architectures, and GLM's, which have the same experts.
+
 #include "models/gguf/architectures/common.h"
 
 namespace quire::gguf {
 namespace {
 
-/// DeepSeek's name covers GLM-4.7-Flash, which routes as DeepSeek-V3 does, and older models, which do not.
+void translate_glm_mlps(Translation& model) {
+  model.set("intermediate_size", model.in_all_layers("feed_forward_length"));
+  translate_deepseek_experts(model);
+  model.set_by_layer("mlp_layer_types", model.layers_with("ffn_down.weight"), "dense", "sparse");
+}
+
+void glm4_moe(Translation& model) {
+  translate_plain(model);
+  translate_rotary_share(model);
+  translate_glm_mlps(model);
+  model.set("attention_bias", model.any_layer_has("attn_q.bias") || model.any_layer_has("attn_qkv.bias"));
+  model.set("use_qk_norm", model.any_layer_has("attn_q_norm.weight"));
+}
+
+/// Files do not tell DeepSeek-V3, Kimi K2 and GLM-4.7-Flash apart, and need not: they differ only in their numbers.
+/// DeepSeek-V2 has the same name, but another router.
 void glm4_moe_lite(Translation& model) {
-  constexpr int kSigmoid = 2;
-  if (model.find<int>("expert_gating_func").value_or(kSigmoid) != kSigmoid ||
-      !model.any_layer_has("exp_probs_b.bias")) {
-    model.reject("expert_gating_func", "is not the biased sigmoid of GLM-4.7-Flash and GLM-5, the only one supported");
+  if (!model.any_layer_has("exp_probs_b.bias")) {
+    model.reject("expert_gating_func",
+                 "is not the biased sigmoid of DeepSeek-V3, Kimi K2 and GLM, the only one supported");
   }
   translate_rope(model, "rope_parameters", 1e4);
   if (const std::optional<double> tenth = model.find<double>("rope.scaling.yarn_log_multiplier")) {
@@ -22,24 +38,18 @@ void glm4_moe_lite(Translation& model) {
   model.copy("attention.kv_lora_rank", "kv_lora_rank");
   model.set("q_lora_rank", "null");
   model.copy_if_present("attention.q_lora_rank", "q_lora_rank");
-
-  model.set("intermediate_size", model.in_all_layers("feed_forward_length"));
-  translate_experts(model, "n_routed_experts", "num_experts_per_tok");
-  model.copy("expert_shared_count", "n_shared_experts");
-  model.copy_if_present("expert_group_count", "n_group");
-  model.copy_if_present("expert_group_used_count", "topk_group");
-  model.set("norm_topk_prob", model.find<bool>("expert_weights_norm").value_or(false));
-  model.set("routed_scaling_factor", model.find<double>("expert_weights_scale").value_or(1));
-  std::vector<int> dense(model.layers());
-  for (int layer = 0; layer < model.layers(); ++layer) dense[layer] = model.layer_has(layer, "ffn_down.weight");
-  model.set_by_layer("mlp_layer_types", dense, "dense", "sparse");
+  translate_glm_mlps(model);
 }
 
-void glm_moe_dsa(Translation& model) {
+void translate_indexed(Translation& model) {
   glm4_moe_lite(model);
   model.copy("attention.indexer.head_count", "index_n_heads");
   model.copy("attention.indexer.key_length", "index_head_dim");
   model.copy("attention.indexer.top_k", "index_topk");
+}
+
+void glm_moe_dsa(Translation& model) {
+  translate_indexed(model);
   if (model.contains("attention.indexer.types")) {
     model.set_by_layer("indexer_types", model.by_layer("attention.indexer.types"), "full", "shared");
   } else if (model.get<int>("context_length") >= 1 << 20) {
@@ -73,6 +83,8 @@ constexpr auto kGlmNames = std::to_array<Rename>({
 std::span<const Architecture> deepseek_architectures() {
   static constexpr auto kAll = std::to_array<Architecture>({
       {"deepseek2", "glm4_moe_lite", glm4_moe_lite, kGlmNames},
+      {"deepseek32", "deepseek_v32", translate_indexed, kGlmNames},
+      {"glm4moe", "glm4_moe", glm4_moe, kGlmNames},
       {"glm-dsa", "glm_moe_dsa", glm_moe_dsa, kGlmNames},
   });
   return kAll;

@@ -12,6 +12,16 @@ void lfm2(Translation& model) {
   model.set_by_layer("layer_types", model.by_layer(kKvHeads), "full_attention", "conv");
 }
 
+void lfm2_moe(Translation& model) {
+  lfm2(model);
+  require_sigmoid_router(model);
+  translate_experts(model, "num_experts", "num_experts_per_tok");
+  model.set("use_expert_bias", model.any_layer_has("exp_probs_b.bias"));
+  model.set("norm_topk_prob", model.find<bool>("expert_weights_norm").value_or(true));
+  model.set("routed_scaling_factor", model.find<double>("expert_weights_scale").value_or(1));
+  model.set_by_layer("mlp_layer_types", model.layers_with("ffn_down.weight"), "dense", "sparse");
+}
+
 constexpr auto kLfm2Names = std::to_array<Rename>({
     {"token_embd_norm", "model.embedding_norm"},
     {"attn_norm", "operator_norm"},
@@ -25,6 +35,7 @@ constexpr auto kLfm2Names = std::to_array<Rename>({
     {"ffn_gate", "feed_forward.w1"},
     {"ffn_down", "feed_forward.w2"},
     {"ffn_up", "feed_forward.w3"},
+    {"exp_probs_b.bias", "mlp.expert_bias"},
 });
 
 }  // namespace
@@ -32,6 +43,7 @@ constexpr auto kLfm2Names = std::to_array<Rename>({
 std::span<const Architecture> lfm2_architectures() {
   static constexpr auto kAll = std::to_array<Architecture>({
       {"lfm2", "lfm2", lfm2, kLfm2Names},
+      {"lfm2moe", "lfm2_moe", lfm2_moe, kLfm2Names},
   });
   return kAll;
 }
