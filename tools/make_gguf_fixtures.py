@@ -46,6 +46,21 @@ RECIPES = {
     "glm_moe_dsa": Recipe(),
     "gemma4": Recipe(),
     "gemma4_moe": Recipe(),
+    "mixtral": Recipe(),
+    "ministral3": Recipe(),
+    "smollm3": Recipe(),
+    "phi3": Recipe(),
+    "granite": Recipe(),
+    "granitemoe": Recipe(),
+    "granite_hybrid": Recipe(),
+    "nemotron_h": Recipe(),
+    "nemotron_h_moe": Recipe(),
+    "lfm2_moe": Recipe(dropped={"expert_weights_scale": 1.5}),
+    "qwen3_next": Recipe(flags=("--no-mtp",)),
+    "glm4_moe": Recipe(),
+    "minimax_m2": Recipe(),
+    "deepseek_v3": Recipe(),
+    "deepseek_v32": Recipe(),
     "smolvlm": Recipe(architecture="VLlama3ForCausalLM", projector=Recipe("f16")),
     "qwen3_vl": Recipe(projector=Recipe("f32", dropped=QWEN_PIXELS)),
     "qwen3_5_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
@@ -69,7 +84,6 @@ def convert(name: str, recipe: Recipe, result: Path, *flags: str) -> None:
             "model_arch": original.model_arch,
             "set_gguf_parameters": set_gguf_parameters,
             "set_vocab": lambda model: model._set_vocab_gpt2(),
-            "get_vocab_base_pre": lambda *_: "gpt-2",
         }
         return type(original.__name__, (original,), members)
 
@@ -77,7 +91,11 @@ def convert(name: str, recipe: Recipe, result: Path, *flags: str) -> None:
         older.unlink()
     source = FIXTURES / "models" / name
     command = ["convert", str(source), "--outfile", str(result), "--outtype", recipe.weights, *recipe.flags, *flags]
-    with mock.patch.object(converter, "get_model_class", with_tiny_tokenizer), mock.patch.object(sys, "argv", command):
+    with (
+        mock.patch.object(converter, "get_model_class", with_tiny_tokenizer),
+        mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value="gpt-2"),
+        mock.patch.object(sys, "argv", command),
+    ):
         converter.main()
 
 

@@ -45,20 +45,20 @@ def published_name(name: str) -> str:
 
 def norm_offset(name: str, family: str) -> int:
     """What a model adds to a norm's stored weights."""
-    return family.startswith(("gemma3", "qwen3_5")) and "linear_attn" not in name
+    return family.startswith(("gemma3", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
 
 
 def mean_and_deviation(name: str, shape: torch.Size, family: str) -> tuple[float, float]:
     """Keeps activations near 1, attention neither flat nor one-hot, and logits a few units wide."""
     is_gemma = family.startswith("gemma")
     embedding = 0.125 if is_gemma else 0.4  # Gemma multiplies its embeddings by the root of their length.
-    if "embed_tokens" in name or "lm_head" in name:
+    if "embed_tokens" in name or ".embeddings.weight" in name or "lm_head" in name:
         return 0, embedding
     if name.endswith("sinks"):
         return 3, 1
     if name.endswith("A_log"):  # Some heads forget within a few tokens, and some remember a hundred.
         return -2, 1.2
-    if name.endswith(("layer_scalar", "router.scale", "per_expert_scale")):
+    if name.endswith(("layer_scalar", "router.scale", "per_expert_scale", ".D")):
         return 1, 0.3
     if name.endswith("bias"):
         return 0, 0.5 if "gate_up" in name or "router" in name or "dt_" in name else 0.3
@@ -126,6 +126,8 @@ def random_tensors(folder: Path, recipe: Recipe) -> Tensors:
             tensors[name] = (mean + deviation * torch.randn(parameter.shape)).to(dtype)
     if recipe.split_experts:
         tensors = split_experts(tensors)
+    for inner, published in recipe.renames.items():
+        tensors = {name.replace(inner, published): tensor for name, tensor in tensors.items()}
     if quantization.get("quant_method") == "fp8":
         for name, tensor in list(tensors.items()):
             if tensor.dim() == 2 and ".layers." in name and not name.endswith(("gate.weight", "weights_proj.weight")):

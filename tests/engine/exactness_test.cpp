@@ -38,7 +38,7 @@ INSTANTIATE_TEST_SUITE_P(
                       std::pair{"qwen3", Quantize::as_stored}, std::pair{"qwen2", Quantize::q8_0},
                       std::pair{"llama_odd", Quantize::q4_0}, std::pair{"gpt_oss_mxfp4", Quantize::as_stored},
                       std::pair{"qwen3_5_moe", Quantize::q8_0}, std::pair{"qwen3_moe_odd", Quantize::q4},
-                      std::pair{"glm_moe_dsa", Quantize::as_stored}),
+                      std::pair{"glm_moe_dsa", Quantize::as_stored}, std::pair{"nemotron_h_moe", Quantize::q8_0}),
     [](const auto& test) { return fmt::format("{}_{}", test.param.first, test.index); });
 
 /// A model, its KV bits, and whether it is bounded.
@@ -138,8 +138,43 @@ INSTANTIATE_TEST_SUITE_P(Exactness, CacheProduct,
 
 INSTANTIATE_TEST_SUITE_P(OtherFamilies, CacheProduct,
                          ::testing::Values(std::tuple{"lfm2", 16, false}, std::tuple{"qwen3_5_moe", 8, true},
-                                           std::tuple{"glm4_moe_lite", 8, true}, std::tuple{"gemma4", 4, true}),
+                                           std::tuple{"glm4_moe_lite", 8, true}, std::tuple{"gemma4", 4, true},
+                                           std::tuple{"ministral3", 16, true}, std::tuple{"granite_hybrid", 8, true},
+                                           std::tuple{"nemotron_h", 16, false}),
                          name_of_cell);
+
+/// The cells above cover each kind of state at length. This covers every family that shares one of those kinds.
+class EachFamily : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(EachFamily, EqualsColdInABatchFromTheCacheAndAfterAPreemption) {
+  const std::filesystem::path model = tiny_model(GetParam());
+  std::vector<EngineRequest> requests;
+  for (const int length : {2, 3, 31, 41, 65, 97}) {
+    requests.push_back(request_for(random_tokens(length, length), length < 4 ? 120 : 8, length));
+  }
+  for (EngineOptions options : {EngineOptions{}, {.kv_bits = 8, .max_kv_size = 70}}) {
+    options.max_context = 128;
+    const std::vector<StreamUpdate> cold = run_cold(model, options, requests);
+    options.threads = 2;
+    options.prefill_step_size = 31;
+    Engine engine(model, options);
+    expect_equal(run_together(engine, requests), cold, "batched");
+    const std::vector<StreamUpdate> warm = run_together(engine, requests);
+    expect_equal(warm, cold, "warm");
+    for (std::size_t at = 0; at < warm.size(); ++at) EXPECT_EQ(warm[at].cached_tokens, requests[at].prompt.size() - 1);
+
+    options.cache_memory = smallest_pool(model, options) + state_bytes(model, options);
+    Engine tight(model, options);
+    expect_equal(run_together(tight, requests), cold, "preempted");
+    EXPECT_GT(tight.stats().preemptions, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Exactness, EachFamily,
+                         ::testing::Values("mixtral", "smollm3", "phi3", "granite", "granitemoe", "granite_hybrid_odd",
+                                           "nemotron_h_odd", "lfm2_moe", "qwen3_next", "glm4_moe", "minimax_m2",
+                                           "deepseek_v3", "deepseek_v32"),
+                         [](const auto& test) { return std::string(test.param); });
 
 /// Failure 2.
 TEST(Exactness, ARequestJoinsARunningBatchWhoseQuantisedBoundedCacheHasWrapped) {

@@ -63,6 +63,19 @@ inline const std::vector<GpuCell> kOtherCudaCells{
     {"glm4_moe_lite", Quantize::q4, 4},
     {"glm_moe_dsa", Quantize::as_stored, 16, 50},
     {"glm_moe_dsa_fp8", Quantize::as_stored, 8},
+    {"mixtral", Quantize::q4_0, 16},
+    {"ministral3", Quantize::as_stored, 8, 50},
+    {"smollm3", Quantize::as_stored, 4, 50},
+    {"phi3", Quantize::q8_0, 16},
+    {"granite_hybrid", Quantize::q8_0, 16, 50},
+    {"nemotron_h_moe", Quantize::q4, 8},
+    {"nemotron_h_odd", Quantize::as_stored, 16},
+    {"lfm2_moe", Quantize::as_stored, 16},
+    {"qwen3_next", Quantize::q8_0, 16},
+    {"glm4_moe", Quantize::as_stored, 8},
+    {"minimax_m2", Quantize::as_stored, 16},
+    {"deepseek_v3", Quantize::q8_0, 8},
+    {"deepseek_v32", Quantize::as_stored, 16},
 };
 
 class GpuCellTest : public ::testing::TestWithParam<GpuCell> {

@@ -93,10 +93,22 @@ TEST(PlannedSequences, RunTogetherWithoutAPreemptionAndOneMoreDoesNot) {
 
 TEST(PublishedConfigs, AllHaveAPlan) {
   if (!samples()) GTEST_SKIP() << "QUIRE_SAMPLES names no folder of published configs";
-  for (const auto& config : fs::directory_iterator(*samples() / "configs")) {
-    const MemoryPlan plan = plan_memory(config.path(), {.cache_memory = std::size_t{64} << 30});
-    EXPECT_GT(plan.weight_bytes, 100 << 20) << config;
-    EXPECT_GT(plan.fits.back().sequences, 0) << config;
+  for (const char* folder : {"configs", "more-configs"}) {
+    for (const auto& config : fs::directory_iterator(*samples() / folder)) {
+      const MemoryPlan plan = plan_memory(config.path(), {.cache_memory = std::size_t{64} << 30});
+      EXPECT_GT(plan.weight_bytes, 100 << 20) << config;
+      EXPECT_GT(plan.fits.back().sequences, 0) << config;
+    }
+  }
+}
+
+TEST(PublishedConfigs, WeighAsManyParametersAsTheirPublishersSay) {
+  if (!samples()) GTEST_SKIP() << "QUIRE_SAMPLES names no folder of published configs";
+  for (const auto& [name, billions] : {std::pair{"phi3", 3.82},
+                                       {"mistralai--Mixtral-8x7B-v0.1", 46.7},
+                                       {"nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", 31.6}}) {
+    const MemoryPlan plan = plan_memory(*samples() / "more-configs" / name, {});
+    EXPECT_NEAR(static_cast<double>(plan.weight_bytes) / 2e9, billions, billions / 100) << name;
   }
 }
 

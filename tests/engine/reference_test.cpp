@@ -20,7 +20,7 @@ class Reference : public ::testing::TestWithParam<std::string> {};
 
 /// The least error can change which of two near rows an indexer chooses, and that moves a logprob far.
 bool has_indexer(const std::string& name) {
-  return name.starts_with("glm_moe_dsa");
+  return name.starts_with("glm_moe_dsa") || name == "deepseek_v32";
 }
 
 TEST_P(Reference, LogprobsMatchTransformers) {
@@ -50,7 +50,11 @@ INSTANTIATE_TEST_SUITE_P(Families, Reference,
                          ::testing::Values("llama", "llama_odd", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_vision",
                                            "gpt_oss", "gpt_oss_mxfp4", "qwen3_moe", "qwen3_moe_odd", "qwen3_5",
                                            "qwen3_5_moe", "qwen3_5_odd", "lfm2", "glm4_moe_lite", "glm_odd",
-                                           "glm_moe_dsa", "glm_moe_dsa_fp8", "gemma4", "gemma4_moe"),
+                                           "glm_moe_dsa", "glm_moe_dsa_fp8", "gemma4", "gemma4_moe", "mixtral",
+                                           "ministral3", "smollm3", "phi3", "granite", "granitemoe", "granite_hybrid",
+                                           "granite_hybrid_odd", "nemotron_h", "nemotron_h_moe", "nemotron_h_odd",
+                                           "lfm2_moe", "qwen3_next", "qwen3_next_odd", "glm4_moe", "minimax_m2",
+                                           "deepseek_v3", "deepseek_v32"),
                          [](const auto& test) { return test.param; });
 
 class SameWeights : public ::testing::TestWithParam<std::string> {
@@ -88,7 +92,8 @@ class SameWeights : public ::testing::TestWithParam<std::string> {
 
 // Only 8-bit activations separate the two. An indexer's choices and a delta net's state magnify their error.
 TEST_P(SameWeights, QuantisedMatchFloats) {
-  expect_within(has_indexer(GetParam()) || GetParam().starts_with("qwen3_5") ? 0.25 : 0.1, 1.0625F, {});
+  expect_within(has_indexer(GetParam()) || GetParam().starts_with("qwen3_5") || GetParam() == "qwen3_next" ? 0.25 : 0.1,
+                1.0625F, {});
 }
 
 TEST_P(SameWeights, QuantisedMatchFloatsOnVulkan) {
@@ -108,7 +113,8 @@ TEST_P(SameWeights, RoundingIsThatOfTheDefinitions) {
 INSTANTIATE_TEST_SUITE_P(Families, SameWeights,
                          ::testing::Values("llama", "llama_odd", "mistral", "qwen2", "qwen3", "gemma3", "gpt_oss",
                                            "qwen3_moe", "qwen3_moe_odd", "qwen3_5", "qwen3_5_moe", "qwen3_5_odd",
-                                           "lfm2", "glm4_moe_lite", "glm_odd", "glm_moe_dsa", "gemma4", "gemma4_moe"),
+                                           "lfm2", "glm4_moe_lite", "glm_odd", "glm_moe_dsa", "gemma4", "gemma4_moe",
+                                           "phi3", "mixtral", "granite_hybrid", "nemotron_h_moe", "qwen3_next"),
                          [](const auto& test) { return test.param; });
 
 // The reference is mlx-lm on the same codes, with fp32 activations. Rounding those must cost less than rounding both
@@ -117,6 +123,56 @@ TEST(MlxCheckpoints, LogprobsMatchMlxLm) {
   for (const std::string name : {"qwen3_5_moe", "gpt_oss_mxfp4", "glm4_moe_lite", "gemma4_moe", "lfm2"}) {
     EXPECT_LT(compare(name + "_mlx", {}).median, compare(name, {.quantize = Quantize::q8_0}).median) << name;
   }
+}
+
+/// A copy of a tiny model, with its config changed by a JSON merge patch.
+void write_changed_model(const std::string& name, const Json& patch, const ScratchFolder& copy) {
+  Json config = read_json_file(tiny_model(name) / "config.json");
+  config.merge_patch(patch);
+  copy.write("config.json", config.dump());
+  for (const char* file : {"model.safetensors", "tokenizer.json"}) {
+    std::filesystem::copy(tiny_model(name) / file, copy.path() / file);
+  }
+}
+
+// The tiny Phi-3 has an original context of 64 tokens. Its reference checks the long factors.
+TEST(LongRope, TheShortFactorsServeAContextOrABoundThatIsShort) {
+  const Json factors = read_json_file(tiny_model("phi3") / "config.json")["rope_scaling"]["short_factor"];
+  const ScratchFolder always_short;
+  write_changed_model("phi3", {{"rope_scaling", {{"long_factor", factors}}}}, always_short);
+  const auto score = [](const std::filesystem::path& model, const EngineOptions& options) {
+    Engine engine(model, options);
+    return logprobs_of(engine, random_tokens(60, 1));
+  };
+  const std::vector<double> expected = score(always_short.path(), {});
+  EXPECT_EQ(score(tiny_model("phi3"), {.max_context = 64}), expected);
+  EXPECT_EQ(score(tiny_model("phi3"), {.max_kv_size = 64}), expected);
+  EXPECT_LT(errors_between(score(fixture("gguf/phi3.gguf"), {.max_context = 64}), expected).worst, 0.002);
+  EXPECT_GT(errors_between(score(tiny_model("phi3"), {.max_context = 65}), expected).median, 0.1);
+}
+
+TEST(LongRope, StoredKeysServeOnlyTheFactorsThatTurnedThem) {
+  const ScratchFolder folder;
+  const EngineRequest request = request_for(random_tokens(50, 1), 5);
+  for (const auto& [context, cached] : {std::pair{64, 0}, {200, 0}, {60, 49}, {300, 49}}) {
+    EngineOptions options{.max_context = context};
+    const std::vector<StreamUpdate> cold = run_cold(tiny_model("phi3"), options, {request});
+    options.tiers.cache_dir = folder.path();
+    Engine engine(tiny_model("phi3"), options);
+    const StreamUpdate reply = run(engine, request);
+    expect_equal({reply}, cold, "from disk");
+    EXPECT_EQ(reply.cached_tokens, cached) << context;
+  }
+}
+
+// With nothing kept, a bound is a window, but for the scale of the queries: the tiny Ministral's grows from token 32.
+TEST(BoundedKv, StopsTheGrowthOfQueries) {
+  const ScratchFolder windowed;
+  write_changed_model("ministral3", {{"sliding_window", 30}, {"rope_parameters", {{"llama_4_scaling_beta", 0}}}},
+                      windowed);
+  Engine bounded(tiny_model("ministral3"), {.max_kv_size = 30, .keep = 0});
+  Engine expected(windowed.path(), {});
+  EXPECT_EQ(logprobs_of(bounded, random_tokens(200, 1)), logprobs_of(expected, random_tokens(200, 1)));
 }
 
 TEST(BoundedKv, AgreesWithADenseMask) {

@@ -46,7 +46,9 @@ TEST_P(SmallestPool, ServesTwoRequestsOfTheFullContext) {
 
 INSTANTIATE_TEST_SUITE_P(Families, SmallestPool,
                          ::testing::Values("llama", "mistral", "qwen2", "qwen3", "gemma3", "gpt_oss", "qwen3_5", "lfm2",
-                                           "glm_moe_dsa", "gemma4"),
+                                           "glm_moe_dsa", "gemma4", "mixtral", "ministral3", "smollm3", "phi3",
+                                           "granite", "granite_hybrid", "nemotron_h_moe", "lfm2_moe", "qwen3_next",
+                                           "glm4_moe", "minimax_m2", "deepseek_v3", "deepseek_v32"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST(StartUp, WindowsAndBoundsNeedOnlyWhatTheyKeep) {

@@ -159,7 +159,7 @@ BAD_FILES = {
     "differs between layers": with_keys(llama__attention__head_count_kv=[1, 2]),
     "has 0 values for 2 layers": with_keys(llama__attention__head_count_kv=[]),
     "marks rotated weights": with_keys(prism__hadamard__version=1),
-    "marks Mixtral": with_keys(llama__expert_count=8),
+    "'llama.expert_used_count' is missing": with_keys(llama__expert_count=8),
     "marks an embedding model": with_keys(llama__attention__causal=False),
     "is 'longrope'": with_keys(llama__rope__scaling__type="longrope"),
     "is 'bert', but the supported tokenizers": with_keys(tokenizer__ggml__model="bert"),
@@ -233,3 +233,15 @@ def test_layers_that_predict_further_tokens_are_skipped(tmp_path, name):
     for module in ["nextn.enorm", "attn_norm"]:
         file.tensors[f"blk.{layers}.{module}.weight"] = file.tensors["output_norm.weight"]
     assert perplexity(file.write(tmp_path / "m.gguf")) == perplexity(FIXTURES / f"{name}.gguf")
+
+
+def test_mixtrals_first_files_have_a_tensor_for_each_expert(tmp_path):
+    file = fixture("mixtral")
+    for name in [name for name in file.tensors if "_exps" in name]:
+        stacked = file.tensors.pop(name)
+        count, *shape = stacked.shape
+        size = len(stacked.data) // count
+        for expert in range(count):
+            rows = stacked.data[expert * size : (expert + 1) * size]
+            file.tensors[name.replace("_exps", f".{expert}")] = Tensor(shape, stacked.type, rows)
+    assert perplexity(file.write(tmp_path / "m.gguf")) == perplexity(FIXTURES / "mixtral.gguf")

@@ -81,7 +81,9 @@ std::vector<std::string> unapplied_in(const Config& config) {
 }
 
 TEST_F(Samples, PublishedConfigsHaveNoKeyToWarnOf) {
-  std::vector<std::filesystem::path> files{*samples() / "more-configs/google--gemma-4-26B-A4B/config.json"};
+  std::vector<std::filesystem::path> files;
+  for (const auto& folder : std::filesystem::directory_iterator(*samples() / "more-configs"))
+    files.push_back(folder.path() / "config.json");
   for (const auto& file : std::filesystem::directory_iterator(*samples() / "configs")) files.push_back(file.path());
   for (const auto& file : files) EXPECT_THAT(unapplied_in(Config::read(file)), ::testing::IsEmpty()) << file;
 }
@@ -117,7 +119,7 @@ TEST(Configs, KeysThatAreOffHarmlessOrRepeatedAreNot) {
 
 TEST(Configs, AnotherArchitectureIsRefusedByName) {
   EXPECT_THAT(error_of([] { describe_model(small_llama(R"(, "model_type": "mamba2")")); }),
-              AllOf(HasSubstr("mamba2"), HasSubstr("llama, mistral")));
+              AllOf(HasSubstr("mamba2"), HasSubstr("lfm2_moe, llama")));
 }
 
 TEST(Configs, BadValuesAreRefusedByKey) {
@@ -127,7 +129,12 @@ TEST(Configs, BadValuesAreRefusedByKey) {
         {R"(, "hidden_size": -1)", "hidden_size"},
         {R"(, "num_attention_heads": 0)", "num_attention_heads"},
         {R"(, "hidden_act": "relu")", "relu"},
-        {R"(, "rope_scaling": {"rope_type": "longrope"})", "longrope"},
+        {R"(, "rope_scaling": {"rope_type": "ntk"})", "ntk"},
+        {R"(, "rope_scaling": {"type": "longrope", "short_factor": [1, 2], "long_factor": [1, 2]})", "8 numbers"},
+        {R"(, "model_type": "nemotron_h", "hybrid_override_pattern": "MX")", "hybrid_override_pattern"},
+        {R"(, "model_type": "smollm3", "no_rope_layers": [1])", "no_rope_layers"},
+        {R"(, "model_type": "granite", "residual_multiplier": 0)", "residual_multiplier"},
+        {R"(, "model_type": "granitemoehybrid", "layer_types": ["mamba", "conv"])", "layer_types"},
         {R"(, "rope_parameters": {"type": "linear"})", "factor"},
         {R"(, "quantization_config": {"quant_method": "awq"})", "awq"},
         {R"(, "quantization": {"bits": 3, "group_size": 64})", "affine with 4, 6 or 8 bits"},

@@ -14,6 +14,7 @@ class Recipe:
     mistakes: list[Json] = field(default_factory=list)  # Changes to the text config that must be noticed.
     shards: int = 1
     split_experts: bool = False  # One tensor for each expert, as most publishers store them.
+    renames: dict[str, str] = field(default_factory=dict)  # Parts of transformers' tensor names, as they are published.
 
 
 COMMON: Json = {
@@ -32,3 +33,25 @@ COMMON: Json = {
 }
 WINDOW_OFF_BY_ONE: list[Json] = [{"sliding_window": 39}, {"sliding_window": 41}]
 YARN: Json = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256}
+
+# Few weights, so that the fixtures stay small.
+SMALL: Json = COMMON | {"dtype": "bfloat16", "intermediate_size": 32, "tie_word_embeddings": True}
+NUMBERED_MLP = {".gate_proj.": ".w1.", ".down_proj.": ".w2.", ".up_proj.": ".w3."}
+BLOCK_SPARSE_MOE = NUMBERED_MLP | {".mlp.": ".block_sparse_moe."}
+
+# DeepSeek-V3's experts, which other families have too.
+GROUPED_EXPERTS: Json = {
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "n_shared_experts": 1,
+    "n_group": 4,
+    "topk_group": 2,
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 2.5,
+}
+EXPERT_MISTAKES: list[Json] = [{"topk_group": 1}, {"norm_topk_prob": False}, {"routed_scaling_factor": 1.0}]
+
+
+def without(config: Json, *keys: str) -> Json:
+    return {key: value for key, value in config.items() if key not in keys}

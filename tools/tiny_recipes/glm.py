@@ -1,6 +1,6 @@
 """The tiny models of GLM."""
 
-from tiny_recipes.common import COMMON, YARN, Json, Recipe
+from tiny_recipes.common import COMMON, EXPERT_MISTAKES, GROUPED_EXPERTS, SMALL, YARN, Json, Recipe
 
 GLM_COMMON: Json = (
     COMMON
@@ -46,9 +46,19 @@ GLM_MOE_DSA_FP8 = Recipe(
     split_experts=True,
 )
 
+GLM4_MOE = Recipe(
+    SMALL
+    | GROUPED_EXPERTS
+    | {"architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe", "first_k_dense_replace": 1, "head_dim": 32}
+    | {"attention_bias": True, "use_qk_norm": True, "partial_rotary_factor": 0.5, "rope_theta": 1000.0},
+    [*EXPERT_MISTAKES, {"partial_rotary_factor": 1.0}],
+    split_experts=True,
+)
+
 RECIPES = {
     "glm4_moe_lite": GLM4_MOE_LITE,
     "glm_odd": GLM_ODD,
     "glm_moe_dsa": GLM_MOE_DSA,
     "glm_moe_dsa_fp8": GLM_MOE_DSA_FP8,
+    "glm4_moe": GLM4_MOE,
 }

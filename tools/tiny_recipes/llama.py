@@ -1,6 +1,6 @@
-"""The tiny models of Llama and Mistral."""
+"""The tiny models of Llama, Mistral and SmolLM3."""
 
-from tiny_recipes.common import COMMON, WINDOW_OFF_BY_ONE, Json, Recipe
+from tiny_recipes.common import BLOCK_SPARSE_MOE, COMMON, SMALL, WINDOW_OFF_BY_ONE, Json, Recipe
 from tiny_tokenizer import VOCABULARY_SIZE
 
 # Published checkpoints write rope_theta, rope_scaling and torch_dtype; transformers 5 writes rope_parameters and dtype.
@@ -33,8 +33,38 @@ MISTRAL = Recipe(
     [*WINDOW_OFF_BY_ONE, {"rope_theta": 10000.0}],
 )
 
+MIXTRAL = Recipe(
+    SMALL
+    | {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral", "rope_theta": 1000.0, "sliding_window": None}
+    | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    [{"num_experts_per_tok": 3}, {"sliding_window": 40}],
+    split_experts=True,
+    renames=BLOCK_SPARSE_MOE,
+)
+MINISTRAL3_ROPE: Json = {
+    "rope_type": "yarn",
+    "rope_theta": 1000.0,
+    "factor": 64.0,
+    "original_max_position_embeddings": 32,
+} | {"beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.25}
+MINISTRAL3 = Recipe(
+    SMALL
+    | {"architectures": ["Ministral3ForCausalLM"], "model_type": "ministral3", "head_dim": 32}
+    | {"rope_parameters": MINISTRAL3_ROPE, "sliding_window": None},
+    [{"rope_parameters": MINISTRAL3_ROPE | {key: 0.0}} for key in ["llama_4_scaling_beta", "mscale_all_dim"]],
+)
+SMOLLM3 = Recipe(
+    SMALL
+    | {"architectures": ["SmolLM3ForCausalLM"], "model_type": "smollm3", "rope_theta": 5000.0, "num_hidden_layers": 3}
+    | {"no_rope_layers": [1, 0, 1], "use_sliding_window": False, "sliding_window": None},
+    [{"no_rope_layers": [1, 1, 1]}, {"use_sliding_window": True, "sliding_window": 40}],
+)
+
 RECIPES = {
     "llama": LLAMA,
     "llama_odd": LLAMA_ODD,
     "mistral": MISTRAL,
+    "mixtral": MIXTRAL,
+    "ministral3": MINISTRAL3,
+    "smollm3": SMOLLM3,
 }

@@ -1,6 +1,6 @@
 """The tiny models of Qwen."""
 
-from tiny_recipes.common import COMMON, YARN, Json, Recipe
+from tiny_recipes.common import COMMON, YARN, Json, Recipe, without
 
 QWEN2 = Recipe(
     COMMON
@@ -65,6 +65,20 @@ QWEN3_5_ODD = Recipe(
     | {"linear_conv_kernel_dim": 2, "layer_types": ["linear_attention", "full_attention"]},
     split_experts=True,
 )
+QWEN3_NEXT = Recipe(
+    without(QWEN3_5_MOE.config, "rope_parameters", "layer_types")
+    | {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next", "tie_word_embeddings": True}
+    | {"rope_theta": 1000.0, "partial_rotary_factor": 0.25, "linear_value_head_dim": 8, "head_dim": 32}
+    | {"num_hidden_layers": 2, "mlp_only_layers": [], "decoder_sparse_step": 1, "norm_topk_prob": True},
+    [{"norm_topk_prob": False}, {"partial_rotary_factor": 0.5}],
+    split_experts=True,
+)
+QWEN3_NEXT_ODD = Recipe(
+    QWEN3_NEXT.config
+    | {"hidden_size": 40, "intermediate_size": 28, "mlp_only_layers": [0], "norm_topk_prob": False}
+    | {"linear_num_key_heads": 3, "linear_num_value_heads": 3, "linear_key_head_dim": 10, "linear_value_head_dim": 7},
+    [{"norm_topk_prob": True}],
+)
 
 RECIPES = {
     "qwen2": QWEN2,
@@ -74,4 +88,6 @@ RECIPES = {
     "qwen3_5": QWEN3_5,
     "qwen3_5_moe": QWEN3_5_MOE,
     "qwen3_5_odd": QWEN3_5_ODD,
+    "qwen3_next": QWEN3_NEXT,
+    "qwen3_next_odd": QWEN3_NEXT_ODD,
 }
