@@ -4,7 +4,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 quire_layer(text
   SOURCES chat_template.cpp chat_tokens.cpp detokenizer.cpp efforts.cpp message_content.cpp image_tokens.cpp
-          schema_references.cpp stop_filter.cpp stop_matcher.cpp template_files.cpp template_traits.cpp
+          rendered_text.cpp schema_references.cpp stop_filter.cpp stop_matcher.cpp template_files.cpp template_traits.cpp
           text_before_calls.cpp tokenizer.cpp
           bpe/added_tokens.cpp bpe/byte_alphabet.cpp bpe/decoder.cpp bpe/gguf_pipeline.cpp bpe/gguf_words.cpp
           bpe/json_pipeline.cpp bpe/merges.cpp bpe/model.cpp bpe/normalizer.cpp bpe/pattern.cpp bpe/pipeline.cpp
