@@ -193,7 +193,7 @@ PromptBuilder::PromptBuilder(Tokenizer tokenizer, ChatFormat format, std::option
     : tokenizer_(std::move(tokenizer)), format_(std::move(format)), vision_(std::move(vision)), compiler_(tokenizer_) {
   if (format_.chat_template) {
     traits_ = TemplateTraits::find(*format_.chat_template, format_.variables.get(), tokenizer_,
-                                   vision_ ? tokenizer_.bytes(vision_->token) : "", format_.call_syntax);
+                                   vision_ ? tokenizer_.bytes(vision_->placeholder()) : "", format_.call_syntax);
   }
   if (traits_.has_unknown_syntax) {
     log::warning(
@@ -260,13 +260,14 @@ ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox
     reply.start = ReplyStart::answer;
   }
 
+  if (!shapes.empty()) add_image_margins(rendered, *vision_, tokenizer_);
   std::vector<TokenAnchor> anchors;
   EncodeOptions options{conversation.add_special_tokens, rendered.from_request, &anchors};
   options.most_tokens = most_tokens;
-  if (vision_) options.reserved = vision_->token;
+  if (vision_) options.reserved = vision_->placeholder();
   ChatTokens chat{encode_opening_once(rendered.text, options)};
   std::vector<int> opening_images;
-  if (vision_) opening_images = find_opening_images(fitted.opens_message, chat.tokens, vision_->token);
+  if (vision_) opening_images = find_opening_images(fitted.opens_message, chat.tokens, vision_->placeholder());
   chat.offsets = find_chat_offsets(rendered, chat.tokens, anchors, tokenizer_, opening_images);
   if (!shapes.empty()) chat = expand_images(std::move(chat), shapes, *vision_, tokenizer_);
   return {std::move(chat), std::move(reply)};

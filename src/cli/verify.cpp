@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cli/load.h"
 #include "image/prepare.h"
+#include "text/image_tokens.h"
 
 namespace quire::cli {
 namespace {
@@ -47,8 +48,8 @@ std::vector<EngineRequest> make_trials(const Engine& engine) {
   EngineRequest seeing = requests[1];
   seeing.sampling.logit_bias.clear();
   seeing.images = {std::make_shared<Image>(prepare_image(std::move(stripes), info.vision->recipe, Detail::low))};
-  seeing.prompt.insert(seeing.prompt.begin() + 2, info.vision->grid(seeing.images.front()->shape.tile).pixels(),
-                       info.vision->token);
+  const std::vector<TokenId> tile = tile_tokens(seeing.images.front()->shape.tile, *info.vision, text.front());
+  seeing.prompt.insert(seeing.prompt.begin() + 2, tile.begin(), tile.end());
   if (std::ssize(seeing.prompt) + kReplyTokens <= info.max_context) requests.push_back(std::move(seeing));
   return requests;
 }

@@ -119,6 +119,7 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
                                  options.kv_bits,         settings.load.bound, settings.load.short_rope};
     model = settings.digest = identity.digest();
     related_models = identity.related_digests();
+    if (info.vision) info.vision->encoder_digest = stored.encoder_digest(*workers);
   }
   thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers);
 }

@@ -20,7 +20,10 @@ Model deepseek_v32(const Config& config);
 Model qwen2(const Config& config);
 Model qwen3(const Config& config);
 Model qwen3_moe(const Config& config);
+Model qwen2_5_vl(const Config& config);
 Model qwen3_vl(const Config& config);
+Model qwen3_vl_moe(const Config& config);
+Model mistral3(const Config& config);
 Model smolvlm(const Config& config);
 Model qwen3_5(const Config& config);
 Model qwen3_5_moe(const Config& config);
@@ -45,5 +48,11 @@ Decoder read_gemma(const Config& config, Decoder decoder);
 
 /// The encoder that Qwen3-VL and Qwen3.5 share, if the config has one that fits the text model.
 std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId usual_token);
+std::optional<Encoder> qwen2_5_encoder(const Config& config, int hidden);
+
+/// The `vision_config`, if there is one and the vocabulary has the tokens of `vision`.
+std::optional<Config> gemma_vision_config(const Config& config, const Vision& vision, const Decoder& decoder);
+std::optional<Encoder> gemma4_encoder(const Config& config, const Decoder& decoder);
+std::optional<Encoder> gemma4_unified_encoder(const Config& config, const Decoder& decoder);
 
 }  // namespace quire::families

@@ -33,6 +33,7 @@ constexpr auto kHarmlessModelKeys = std::to_array<HarmlessKey>({
     {"use_routing_bias", {"true"}},
     {"normalization_function", {"rmsnorm"}},
     {"in_channels", {"3"}},
+    {"in_chans", {"3"}},
     {"num_channels", {"3"}},
     {"activation_scheme", {"dynamic"}},
     // Parameters of other types of rope than the one that the config names.
@@ -62,6 +63,10 @@ constexpr auto kHarmlessModelKeys = std::to_array<HarmlessKey>({
     {"tie_word_embeddings"},
     {"vision_config.size"},
     {"vision_config.max_image_size"},
+    {"vision_config.max_position_embeddings"},
+    {"spatial_patch_size"},
+    {"model_patch_size"},
+    {"output_proj_dims"},
     {"deepstack_visual_indexes"},
     // The tensors themselves say how they are stored.
     {"*dtype"},
@@ -75,7 +80,12 @@ constexpr auto kHarmlessModelKeys = std::to_array<HarmlessKey>({
     {"vision_config"},
     {"audio_config"},
     {"perceiver_config"},
+    {"vision_use_head"},
+    {"tokens_per_second"},
     {"*tokens_per_image"},
+    {"default_output_length"},
+    {"num_soft_tokens"},
+    {"skip_vision"},
     {"num_nextn_predict_layers"},
     // How the publisher's code divides and holds its work.
     {"*chunk_size"},
@@ -127,10 +137,12 @@ constexpr auto kHarmlessPreprocessorKeys = std::to_array<HarmlessKey>({
     // The encoder's own config has these.
     {"*patch_size"},
     {"merge_size"},
+    {"pooling_kernel_size"},
     {"image_seq_len*"},
     // These only qualify a setting that is read, or that would be named itself.
     {"rescale_factor"},
     {"crop_size"},
+    {"pan_and_scan_*"},
     {"default_to_square"},
     // Batches, tensors and videos.
     {"do_convert_rgb"},

@@ -1,5 +1,7 @@
 #include "models/moe_block.h"
 
+#include <algorithm>
+
 #include "models/config_values.h"
 
 namespace quire {
@@ -34,6 +36,14 @@ void MoeBlock::read_as_deepseek(const Config& config) {
 void MoeBlock::read_dense_layers(const Config& config, const Decoder& decoder, int count) {
   dense = read_layer_types(config, {"mlp_layer_types", "dense", "sparse"}, decoder.layer_count,
                            [&](int layer) { return layer < count; });
+}
+
+void MoeBlock::read_sparse_step(const Config& config, const Decoder& decoder) {
+  const int period = read_size(config, "decoder_sparse_step", 1);
+  const auto listed = config.get<std::vector<int>>("mlp_only_layers", {});
+  for (int layer = 0; layer < decoder.layer_count; ++layer) {
+    dense.push_back((layer + 1) % period != 0 || std::ranges::count(listed, layer) != 0);
+  }
 }
 
 BufferId MoeBlock::record_routed(const Layer& layer, BufferId in, BufferId expert_in, BufferId out) const {

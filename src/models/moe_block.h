@@ -33,6 +33,9 @@ struct MoeBlock {
   /// Makes the first `count` of the decoder's layers dense, unless `mlp_layer_types` says otherwise.
   void read_dense_layers(const Config& config, const Decoder& decoder, int count);
 
+  /// Reads Qwen's keys for the same: every so many layers are sparse, unless they are listed.
+  void read_sparse_step(const Config& config, const Decoder& decoder);
+
   /// Adds the result to the residual stream.
   void record(const Layer& layer, BufferId in) const;
 

@@ -88,14 +88,13 @@ void read_recipe(const Config& preprocessor, Vision& vision) {
       static_cast<ResamplingFilter>(read_size(preprocessor, "resample", static_cast<int>(recipe.filter), 3));
 
   PixelNormalization& normalization = recipe.normalization;
-  if (std::holds_alternative<NativeSizing>(recipe.sizing)) {  // Its processor's defaults are those of CLIP.
-    normalization.mean = {0.48145466F, 0.4578275F, 0.40821073F};
-    normalization.deviation = {0.26862954F, 0.26130258F, 0.27577711F};
-  }
+  // Qwen's processor defaults to CLIP's numbers, whatever a version's published files say. Gemma 4's only rescales.
+  if (std::holds_alternative<NativeSizing>(recipe.sizing)) normalization = kClipNormalization;
+  const bool usually_normalizes = !std::holds_alternative<BudgetSizing>(recipe.sizing);
   read_channels(preprocessor, "image_mean", normalization.mean);
   read_channels(preprocessor, "image_std", normalization.deviation);
   if (std::ranges::count(normalization.deviation, 0.0F) != 0) preprocessor.reject("image_std", "must not be 0");
-  if (!preprocessor.get("do_normalize", true)) normalization = {.mean = {0, 0, 0}, .deviation = {1, 1, 1}};
+  if (!preprocessor.get("do_normalize", usually_normalizes)) normalization = kNoNormalization;
   normalization.rescale =
       preprocessor.get("do_rescale", true) ? read_positive(preprocessor, "rescale_factor", 1.0 / 255) : 1;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "models/config_values.h"
 
@@ -113,7 +114,7 @@ Rope Rope::read(const std::optional<Config>& parameters, const Defaults& default
     scale_as_yarn(rope, *parameters, theta, defaults.context);
   } else if (type == "dynamic") {
     parameters->ignore({"factor"});  // It starts to act only beyond the model's context.
-  } else if (type != "default") {
+  } else if (type != "default" && type != "mrope") {
     parameters->reject(key, fmt::format("is '{}', but the supported rope types are default, dynamic, linear, llama3, "
                                         "longrope, proportional and yarn",
                                         type));
@@ -127,6 +128,18 @@ void Rope::interleave_axes(const std::optional<Config>& parameters, const std::v
   axes.clear();
   for (int pair = 0; pair < std::ssize(frequencies); ++pair)
     axes.push_back(pair / 3 < sections[pair % 3] ? pair % 3 : 0);
+}
+
+void Rope::split_axes(const Config& config, const std::vector<int>& usual) {
+  const Config parameters = rope_section(config).value_or(config);
+  const std::vector<int> sections = parameters.get("mrope_section", usual);
+  if (std::ranges::any_of(sections, [](int pairs) { return pairs < 0; }) ||
+      std::reduce(sections.begin(), sections.end(), std::int64_t{0}) != std::ssize(frequencies)) {
+    parameters.reject("mrope_section", fmt::format("must add up to a head's {} pairs", frequencies.size()));
+  }
+  axes.clear();
+  for (int section = 0; section < std::ssize(sections); ++section)
+    axes.insert(axes.end(), sections[section], section % 3);
 }
 
 void Rope::fill(const Place& place, std::span<float> out) const {

@@ -46,6 +46,9 @@ struct Rope {
   /// Gives rows and columns every third pair each, as far as `mrope_section` or else `usual` says.
   void interleave_axes(const std::optional<Config>& parameters, const std::vector<int>& usual);
 
+  /// Gives time, rows and columns runs of pairs in turn, as long as the config's `mrope_section` or else `usual` says.
+  void split_axes(const Config& config, const std::vector<int>& usual);
+
   /// The first so many of a head's dimensions are paired.
   int head_dim() const { return 2 * static_cast<int>(frequencies.size()); }
 

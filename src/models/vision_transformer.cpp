@@ -3,7 +3,11 @@
 
 #include "models/vision_transformer.h"
 
+#include <algorithm>
 #include <cmath>
+
+#include "models/config_values.h"
+#include "models/layers.h"
 
 namespace quire {
 namespace {
@@ -32,42 +36,75 @@ MatrixId load_patch_embedding(const Tower& tower, const VisionTransformer& shape
   }
   const StoredRows rows{
       .data = reinterpret_cast<const std::byte*>(summed.data()), .row_stride = 3 * area, .count = shape.hidden};
-  return tower.recorder.matrix({{rows, weights.floats(tower.prefix + shape.names.patches + ".bias", {shape.hidden})}},
-                               3 * patch * patch, Recorder::Precision::as_stored);
+  const std::vector<float> bias =
+      shape.patch_bias ? tower.floats(shape.names.patches + ".bias", shape.hidden) : std::vector<float>();
+  return tower.recorder.matrix({{rows, bias}}, 3 * patch * patch, Recorder::Precision::as_stored);
 }
 
-void record_layer(const Tower& tower, const VisionTransformer& shape, int index, EncoderProgram& program) {
+void embed_patches(const Tower& tower, const VisionTransformer& shape, const Vision& vision) {
   Recorder& recorder = tower.recorder;
+  recorder.add(op::MatMul{tower.program.pixels, load_patch_embedding(tower, shape, vision.patch), tower.hidden});
+  if (const int side = vision.positions.side; vision.positions.kind == PatchPositions::Kind::grid) {
+    const Projection table = tower.linear(shape.names.positions, side * side, shape.hidden, false);
+    recorder.add(op::AddBlend{recorder.matrix({table}, shape.hidden, Recorder::Precision::as_stored), tower.hidden});
+  }
+  if (!shape.names.patch_norm.empty()) tower.norm(shape.names.patch_norm, tower.hidden, tower.hidden);
+}
+
+void record_patch_attention(const Tower& layer, const VisionTransformer& shape, bool windowed) {
+  Recorder& recorder = layer.recorder;
   const VisionTransformer::Names& names = shape.names;
-  const std::string layer = fmt::format("{}.{}.", names.layers, index);
   const int width = shape.hidden;
   const auto input = [&](int which) {
-    if (names.inputs.size() > 1) return tower.linear(layer + names.inputs[which], width, width);
-    return tower.linear(layer + names.inputs.front(), 3 * width, width).take(which * width, width);
+    if (names.fused_inputs.empty() || layer.has(names.inputs[which] + ".weight")) {
+      return layer.linear(names.inputs[which], width, width, shape.layer_bias);
+    }
+    return layer.linear(names.fused_inputs, 3 * width, width, shape.layer_bias).take(which * width, width);
+  };
+  const auto rotary_input = [&](int which) {
+    const Projection heads = input(which);
+    if (!shape.rotary_pairs_adjacent_in_gguf || !recorder.weights().conventions().rotary_pairs_adjacent) {
+      return std::vector{heads};
+    }
+    std::vector<Projection> parts;
+    for (int row = 0; row < width; row += shape.head_dim) append_unpaired(heads.take(row, shape.head_dim), parts);
+    return parts;
   };
   const auto project_and_rotate = [&](const std::vector<Projection>& parts) {
-    const BufferId out = recorder.project(tower.norm(layer + names.first_norm, tower.hidden), parts, "heads",
+    const BufferId out = recorder.project(layer.norm(names.first_norm, layer.hidden), parts, "heads",
                                           Recorder::Precision::at_least_8_bits);
-    if (shape.rope) recorder.rotate({out, 0, width}, width / shape.heads, *shape.rope, RotaryTable::At::patches);
+    if (shape.rope) recorder.rotate({out, 0, width}, shape.head_dim, *shape.rope, RotaryTable::At::patches);
     return out;
   };
 
-  const BufferId keys_and_values = project_and_rotate({input(1), input(2)});
-  recorder.add(op::StorePatches{{keys_and_values, 0, width}, {keys_and_values, width, width}});
-  program.stages.push_back(recorder.take_stage());
+  std::vector<Projection> parts = rotary_input(1);
+  parts.push_back(input(2));
+  const BufferId keys_and_values = project_and_rotate(parts);
+  layer.store({keys_and_values, 0, width}, {keys_and_values, width, width});
 
-  const BufferId attended = recorder.buffer("attended", width, Buffer::Rows::patches);
-  const float scale = 1 / std::sqrt(static_cast<float>(program.attention.head_dim));
-  recorder.add(op::AttendPatches{recorder.whole(project_and_rotate({input(0)})), scale, attended});
-  tower.project(layer + names.output, attended, tower.hidden);
-  const BufferId inner = recorder.buffer("inner", shape.intermediate, Buffer::Rows::patches);
-  tower.project(layer + names.fc1, tower.norm(layer + names.second_norm, tower.hidden), inner);
-  recorder.add(op::Activate{inner, shape.activation});
-  tower.project(layer + names.fc2, inner, tower.hidden);
-  for (std::size_t set = 0; set < shape.feature_heads.size(); ++set) {
-    if (shape.feature_heads[set].layer == index) shape.feature_heads[set].record(tower, program.features[set]);
+  const float scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+  const BufferId attended = layer.attend(project_and_rotate(rotary_input(0)), scale, windowed);
+  layer.project(names.output, attended, layer.hidden, shape.layer_bias);
+}
+
+void record_patch_mlp(const Tower& layer, const VisionTransformer& shape) {
+  Recorder& recorder = layer.recorder;
+  const VisionTransformer::Names& names = shape.names;
+  const BufferId in = layer.norm(names.second_norm, layer.hidden);
+  const ColumnSlice inner = recorder.whole(recorder.buffer("inner", shape.intermediate, Buffer::Rows::patches));
+  layer.project(names.up, in, inner.buffer, shape.layer_bias);
+  if (shape.gated) {
+    const BufferId gate = recorder.buffer("gate", shape.intermediate, Buffer::Rows::patches);
+    layer.project(names.gate, in, gate, shape.layer_bias);
+    recorder.add(op::Multiply{recorder.whole(gate), shape.activation, inner, inner});
+  } else {
+    recorder.add(op::Activate{inner.buffer, shape.activation});
   }
-  program.stages.push_back(recorder.take_stage());
+  layer.project(names.down, inner.buffer, layer.hidden, shape.layer_bias);
+}
+
+bool is_windowed(const VisionTransformer& shape, const Vision& vision, int layer) {
+  return vision.window > 0 && std::ranges::count(shape.unwindowed_layers, layer) == 0;
 }
 
 std::optional<EncoderProgram> record(Recorder& recorder, const VisionTransformer& shape, const Vision& vision) {
@@ -76,61 +113,73 @@ std::optional<EncoderProgram> record(Recorder& recorder, const VisionTransformer
   if (!prefix) return std::nullopt;
   EncoderProgram program{.token_patches = vision.merge * vision.merge,
                          .piece_tokens = vision.piece_tokens(),
-                         .attention = {shape.heads, shape.hidden / shape.heads},
+                         .attention = {shape.heads, shape.head_dim},
                          .pixels = recorder.buffer("pixels", 3 * vision.patch * vision.patch, Buffer::Rows::patches)};
   for (std::size_t set = 0; set < shape.feature_heads.size(); ++set) {
     program.features.push_back(
         recorder.buffer(fmt::format("features {}", set), shape.feature_width, Buffer::Rows::tile_merged));
   }
-  const Tower tower{recorder, *prefix, recorder.buffer("hidden", shape.hidden, Buffer::Rows::tile_patches),
-                    program.token_patches, static_cast<float>(shape.epsilon)};
-  recorder.add(op::MatMul{program.pixels, load_patch_embedding(tower, shape, vision.patch), tower.hidden});
-  const Projection table =
-      tower.linear(shape.names.positions, shape.table_side * shape.table_side, shape.hidden, false);
-  recorder.add(op::AddBlend{recorder.matrix({table}, shape.hidden, Recorder::Precision::as_stored), tower.hidden});
-  for (int layer = 0; layer < shape.layer_count; ++layer) record_layer(tower, shape, layer, program);
+  const BufferId hidden = recorder.buffer("hidden", shape.hidden, Buffer::Rows::tile_patches);
+  const Tower tower{recorder, program, *prefix, hidden, shape.norms, static_cast<float>(shape.epsilon)};
+  const auto record_features_after = [&](int layer) {
+    for (std::size_t set = 0; set < shape.feature_heads.size(); ++set) {
+      if (shape.feature_heads[set].layer == layer) shape.feature_heads[set].record(tower, program.features[set]);
+    }
+  };
+
+  if (shape.embed) {
+    shape.embed(tower);
+  } else {
+    embed_patches(tower, shape, vision);
+  }
+  record_features_after(-1);
+  if (shape.layer_count == 0) tower.end_stage();
+  for (int index = 0; index < shape.layer_count; ++index) {
+    const Tower layer = tower.within(fmt::format("{}.{}", shape.names.layers, index));
+    if (shape.layer) {
+      shape.layer(layer);
+    } else {
+      record_patch_attention(layer, shape, is_windowed(shape, vision, index));
+      record_patch_mlp(layer, shape);
+    }
+    record_features_after(index);
+    tower.end_stage();
+  }
   return program;
 }
 
 }  // namespace
 
-Projection Tower::linear(const std::string& module, int rows, int columns, bool bias) const {
-  return recorder.weights().linear(prefix + module, rows, columns, bias);
+Activation read_activation(const Config& config, std::string_view key, Activation usual) {
+  const std::optional<std::string> name = config.find<std::string>(key);
+  if (!name) return usual;
+  if (name == "gelu") return Activation::gelu;
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
+  config.reject(key, fmt::format("is '{}', but must be gelu_pytorch_tanh, gelu or silu", *name));
 }
 
-BufferId Tower::norm(const std::string& module, BufferId in) const {
-  const int width = recorder.whole(in).width;
-  const BufferId out = in == hidden ? recorder.buffer("normed", width, Buffer::Rows::patches) : in;
-  const auto vector = [&](const char* name) {
-    return recorder.vector(recorder.weights().floats(prefix + module + name, {width}));
-  };
-  recorder.add(op::LayerNorm{recorder.whole(in), vector(".weight"), vector(".bias"), epsilon, recorder.whole(out)});
-  return out;
-}
-
-BufferId Tower::merge(BufferId patches) const {
-  const BufferId out = recorder.buffer("merged", recorder.whole(patches).width * token_patches, Buffer::Rows::merged);
-  recorder.add(op::MergePatches{patches, out});
-  return out;
-}
-
-void Tower::project(const std::string& module, BufferId in, BufferId out, bool bias) const {
-  const int columns = recorder.whole(in).width;
-  const MatrixId weight = recorder.matrix({linear(module, recorder.whole(out).width, columns, bias)}, columns,
-                                          Recorder::Precision::at_least_8_bits);
-  recorder.add(op::MatMul{in, weight, out, out == hidden});
+Rope AxialRope::read(const Config& config) const {
+  if (head_dim % 4 != 0) {
+    config.reject("head_dim", fmt::format("comes to {}, but must be a multiple of 4", head_dim));
+  }
+  const std::optional<Config> parameters = rope_section(config);
+  const double base = parameters ? read_positive(*parameters, "rope_theta", theta) : theta;
+  const std::vector<double> of_head = Rope::read(std::nullopt, {base, head_dim}).frequencies;
+  Rope rope;
+  for (int half = 0; half < 2; ++half) {
+    for (std::size_t pair = alternating ? half : 0; pair < of_head.size(); pair += 2) {
+      rope.frequencies.push_back(of_head[pair]);
+      rope.axes.push_back(axes[half]);
+    }
+  }
+  return rope;
 }
 
 void VisionTransformer::finish_reading(const Config& config) {
-  const auto name = config.get<std::string>("hidden_act", "gelu_pytorch_tanh");
-  if (name == "gelu") {
-    activation = Activation::gelu;
-  } else if (name == "silu") {
-    activation = Activation::silu;
-  } else if (name != "gelu_pytorch_tanh" && name != "gelu_new") {
-    config.reject("hidden_act", fmt::format("is '{}', but must be gelu_pytorch_tanh, gelu or silu", name));
-  }
-  if (hidden % heads != 0 || hidden / heads > kMaxHeadDim) {
+  activation = read_activation(config, "hidden_act", activation);
+  head_dim = hidden / heads;
+  if (hidden % heads != 0 || head_dim > kMaxHeadDim) {
     config.reject("hidden_size", fmt::format("must be {} heads of at most {} dimensions", heads, kMaxHeadDim));
   }
 }
@@ -138,15 +187,18 @@ void VisionTransformer::finish_reading(const Config& config) {
 Encoder VisionTransformer::describe(Vision vision) const {
   vision.feature_floats = feature_width * static_cast<int>(feature_heads.size());
   const double patches = vision.merge * vision.merge;
-  const double width = hidden;
-  for (int layer = 0; layer < layer_count; ++layer) {
-    vision.stages.push_back({patches * width * 2 * width});
-    vision.stages.push_back({patches * width * 2 * (width + intermediate), patches * patches * 2 * width});
+  const double per_output = patches * hidden;
+  const double attended = heads * head_dim;
+  for (int index = 0; index < layer_count; ++index) {
+    vision.stages.push_back({per_output * 2 * attended});
+    vision.stages.push_back({per_output * (2 * attended + (gated ? 3.0 : 2.0) * intermediate),
+                             patches * patches * 2 * attended, is_windowed(*this, vision, index)});
   }
-  vision.stages.front().per_token += patches * width * 3 * vision.patch * vision.patch;
-  for (const FeatureHead& head : feature_heads)
-    vision.stages[2 * head.layer + 1].per_token += patches * width * feature_width;
-  vision.positions = {PatchPositions::Kind::grid, table_side};
+  if (layer_count == 0) vision.stages.emplace_back();
+  vision.stages.front().per_token += per_output * 3 * vision.patch * vision.patch;
+  for (const FeatureHead& head : feature_heads) {
+    vision.stages[std::max(2 * head.layer + 1, 0)].per_token += per_output * feature_width;
+  }
   return {vision, [shape = *this, vision](Recorder& recorder) { return record(recorder, shape, vision); }};
 }
 

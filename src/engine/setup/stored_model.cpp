@@ -39,6 +39,7 @@ StoredModel::StoredModel(const gguf::Files& files, const gguf::Files* projector)
     const gguf::Projector encoder(files, *projector);
     model_ = describe_model(gguf::read_config(files, &encoder), encoder.preprocessor());
     tensors_ = std::make_unique<gguf::Tensors>(files, &encoder);
+    if (!encoder.is_in_model_digest()) without_projector_ = std::make_unique<StoredModel>(files);
   }
   std::ranges::move(gguf::unapplied_keys(files, projector), std::back_inserter(model_.unapplied));
 }
@@ -137,13 +138,25 @@ void StoredModel::require_room(const LoadOptions& options, std::size_t bytes, co
 }
 
 Digest StoredModel::digest(ThreadPool& threads) const {
+  const StoredModel& named = without_projector_ ? *without_projector_ : *this;
+  return named.digest_of(named.tensors_->names(), threads);
+}
+
+std::optional<Digest> StoredModel::encoder_digest(ThreadPool& threads) const {
+  if (!without_projector_) return std::nullopt;
+  std::vector<std::string> names = tensors_->names();
+  std::erase_if(names, [&](const std::string& name) { return without_projector_->tensors_->contains(name); });
+  return digest_of(names, threads);
+}
+
+Digest StoredModel::digest_of(const std::vector<std::string>& tensors, ThreadPool& threads) const {
   const TensorSource::Conventions conventions = tensors_->conventions();
   TaggedHasher hasher;
   hasher.add("config", model_.config);
   if (model_.revision != 0) hasher.add("revision", std::array{model_.revision});
   hasher.add("conventions", std::array{conventions.norms_hold_offset, conventions.decay_is_negated_exp,
                                        conventions.value_heads_tiled, conventions.rotary_pairs_adjacent});
-  for (const std::string& name : tensors_->names()) {
+  for (const std::string& name : tensors) {
     const StoredTensor tensor = tensors_->get(name, {}).tensor;
     std::vector<Digest> pieces(divide_up(tensor.bytes.size(), kHashedPieceBytes));
     threads.for_each(static_cast<int>(pieces.size()), 1, [&](int piece) {

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "backend/weight_catalog.h"
@@ -49,8 +51,11 @@ class StoredModel {
 
   LoadedModel load(WeightSink& backend, const LoadOptions& options) const;
 
-  /// Of the config, the revision and every tensor's content. It reads them all.
+  /// Of the config, the revision and every tensor's content. It reads them all. Most projectors are left out.
   Digest digest(ThreadPool& threads) const;
+
+  /// Of a projector that `digest` leaves out.
+  std::optional<Digest> encoder_digest(ThreadPool& threads) const;
 
  private:
   explicit StoredModel(Model model) : model_(std::move(model)) {}
@@ -61,9 +66,12 @@ class StoredModel {
   static StoredModel with_projector(const gguf::Files& files, const std::filesystem::path& projector,
                                     gguf::Files::Extent extent);
 
+  Digest digest_of(const std::vector<std::string>& tensors, ThreadPool& threads) const;
+
   Model model_;
   std::vector<std::shared_ptr<const void>> files_;  ///< What the tensors point into, if this object opened it.
   std::unique_ptr<TensorSource> tensors_;
+  std::unique_ptr<StoredModel> without_projector_;  ///< Only if the digest leaves the projector out.
 
   /// Variants share a GGUF architecture's name, so a tensor that is left over marks a model that is not understood.
   bool must_use_all_ = false;

@@ -1,10 +1,13 @@
-// Gemma 3's text model: mostly window layers, with a rope of their own, and a norm on both sides of every branch.
+// Gemma 3: mostly window layers, with a rope of their own, and a norm on both sides of every branch. An image is one
+// square for SigLIP, whose patches are averaged into a fixed number of tokens. Those see one another in every layer.
 
 #include <cmath>
 
 #include "models/config_values.h"
 #include "models/families.h"
 #include "models/layers.h"
+#include "base/log.h"
+#include "models/siglip.h"
 
 namespace quire::families {
 namespace {
@@ -30,7 +33,64 @@ void read_ropes(const Config& config, Decoder& decoder) {
   decoder.window_rope = Rope::read(section("sliding_attention"), {local_theta, decoder.head_dim, decoder.context});
 }
 
+void record_soft_tokens(const Tower& tower, BufferId features) {
+  Recorder& recorder = tower.recorder;
+  const Tower own = tower.beside("multi_modal_projector");
+  const BufferId pooled = tower.pool(Siglip::output(tower));
+  std::vector<float> norm = own.floats("mm_soft_emb_norm.weight", own.width(pooled));
+  if (!recorder.weights().conventions().norms_hold_offset) {
+    for (float& weight : norm) weight += 1;
+  }
+  own.rms_norm(norm, pooled);
+  const StoredRows projection =
+      recorder.weights().float_rows(own.prefix + "mm_input_projection_weight", {own.width(pooled), own.width(features)});
+  recorder.add(op::MatMul{pooled, recorder.transposed(projection, own.width(features)), features});
+}
+
+std::optional<Encoder> gemma3_encoder(const Config& config, const Decoder& decoder) {
+  const auto token = [&](const std::string& role, TokenId usual) {
+    return config.get(role + "_token_index", config.get(role + "_token_id", usual));
+  };
+  const TokenId open = token("boi", 255999);
+  const TokenId image = token("image", 262144);
+  Vision vision{// Some checkpoints have no row for this token. As in `transformers`, the first stands in.
+                .token = image < decoder.vocabulary ? image : 0,
+                .marks = {.placeholder = open, .open = open, .close = token("eoi", 256000), .margin = "\n\n"}};
+  const std::optional<Config> own = gemma_vision_config(config, vision, decoder);
+  if (!own) return std::nullopt;
+
+  Siglip siglip{.patch = 16, .hidden = 768, .heads = 12};
+  VisionTransformer shape = siglip.read(
+      *own, {"vision_tower.vision_model.", "model.vision_tower.vision_model.", "model.vision_tower.", "vision_tower."});
+  shape.feature_width = decoder.hidden;
+  shape.feature_heads = {{shape.layer_count - 1, record_soft_tokens}};
+  vision.recipe = {FixedSizing{{siglip.tile, siglip.tile}}, ResamplingFilter::bilinear};
+  vision.patch = siglip.patch;
+  vision.positions = siglip.positions();
+  const int patches = vision.positions.side;
+  const auto side = static_cast<int>(std::sqrt(read_size(config, "mm_tokens_per_image", 256)));
+  vision.merge = patches / side;
+  if (patches % side != 0 || vision.merge > kLargestMerge) {
+    config.reject("mm_tokens_per_image", fmt::format("must cut {0} x {0} patches into equal squares of at most {1} x {1}",
+                                                     patches, kLargestMerge));
+  }
+  return shape.describe(vision);
+}
+
 }  // namespace
+
+std::optional<Config> gemma_vision_config(const Config& config, const Vision& vision, const Decoder& decoder) {
+  const std::optional<Config> own = config.section("vision_config");
+  if (!own) return std::nullopt;
+  for (const TokenId token : {vision.token, vision.embedded_token(), vision.marks.open.value_or(0),
+                              vision.marks.close.value_or(0)}) {
+    if (token >= 0 && token < decoder.vocabulary) continue;
+    log::info("images are off: they need token {}, but the vocabulary has {}", token, decoder.vocabulary);
+    config.ignore({"vision_config"});
+    return std::nullopt;
+  }
+  return own;
+}
 
 Decoder read_gemma(const Config& config, Decoder decoder) {
   decoder.hidden = 2304;
@@ -62,7 +122,10 @@ Model gemma3(const Config& config) {
   if (text.get("use_bidirectional_attention", false)) {
     text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   }
-  return stack(std::move(decoder), gemma3_layer);
+  Model model = stack(decoder, gemma3_layer);
+  model.encoder = gemma3_encoder(config, decoder);
+  for (LayerState& layer : model.layers) layer.bidirectional = model.encoder.has_value();
+  return model;
 }
 
 }  // namespace quire::families

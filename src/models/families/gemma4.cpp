@@ -135,15 +135,18 @@ struct Variant {
   int context = 0;
   int window = 0;
   int input_width = 0;
+  std::string bidirectional;               ///< The default of `use_bidirectional_attention`.
+  bool full_layers_bidirectional = false;  ///< Otherwise that key is only for the window layers.
+  std::optional<Encoder> (*read_encoder)(const Config&, const Decoder&) = nullptr;
 };
 
 Model gemma4_model(const Config& config, const Variant& variant) {
   const Config text = text_config(config);
   Decoder decoder = read_gemma(config, {.vocabulary = 262144, .layer_count = 30, .context = variant.context});
   decoder.attention_scale = 1;
-  if (text.get<std::string>("use_bidirectional_attention", "") == "all") {
-    text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
-  }
+  constexpr std::string_view kBidirectional = "use_bidirectional_attention";
+  const std::string bidirectional = text.get(kBidirectional, text.mentions(kBidirectional) ? "" : variant.bidirectional);
+  if (bidirectional == "all") text.reject(kBidirectional, "marks an embedding model, which cannot generate text");
 
   Gemma4 gemma{.keys_as_values = text.get("attention_k_eq_v", false),
                .wide_alias_mlp = text.get("use_double_wide_mlp", false)};
@@ -159,21 +162,26 @@ Model gemma4_model(const Config& config, const Variant& variant) {
         count, read_size(text, "moe_intermediate_size", 0), {.chosen = read_size(text, "top_k_experts", 0, count)}};
   }
   read_layers(text, variant.window, decoder, gemma);
-  return stack(
-      std::move(decoder), [=](const Layer& layer) { record_layer(layer, gemma); },
-      [=](const Layer& model) {
-        if (gemma.input_width != 0) record_layer_inputs(model, gemma);
+  Model model = stack(
+      decoder, [=](const Layer& layer) { record_layer(layer, gemma); },
+      [=](const Layer& whole) {
+        if (gemma.input_width != 0) record_layer_inputs(whole, gemma);
       });
+  model.encoder = variant.read_encoder(config, decoder);
+  for (LayerState& layer : model.layers) {
+    layer.bidirectional = model.encoder && bidirectional == "vision" && (layer.window != kUnlimited || variant.full_layers_bidirectional);
+  }
+  return model;
 }
 
 }  // namespace
 
 Model gemma4(const Config& config) {
-  return gemma4_model(config, {131072, 512, 256});
+  return gemma4_model(config, {131072, 512, 256, "", false, gemma4_encoder});
 }
 
 Model gemma4_unified(const Config& config) {
-  return gemma4_model(config, {262144, 1024, 0});
+  return gemma4_model(config, {262144, 1024, 0, "vision", true, gemma4_unified_encoder});
 }
 
 }  // namespace quire::families

@@ -77,11 +77,7 @@ Model qwen3_next(const Config& config) {
   net.fused = true;
   MoeBlock block = read_hybrid_experts(config, 512, 10);
   block.mixture.routing.normalized = config.get("norm_topk_prob", true);
-  const int period = read_size(config, "decoder_sparse_step", 1);
-  const auto listed = config.get<std::vector<int>>("mlp_only_layers", {});
-  for (int layer = 0; layer < decoder.layer_count; ++layer) {
-    block.dense.push_back((layer + 1) % period != 0 || std::ranges::count(listed, layer) != 0);
-  }
+  block.read_sparse_step(config, decoder);
   return hybrid(config, decoder, net, block);
 }
 

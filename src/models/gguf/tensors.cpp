@@ -148,8 +148,10 @@ std::vector<std::string> Tensors::names() const {
 FileTensor Tensors::get(const std::string& name, const StoredTensor& /*expected*/) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
-    const bool is_encoders =
-        projector_files_ != nullptr && (name.starts_with("model.vis") || name.starts_with("model.connector."));
+    constexpr std::array kEncoders{"model.vis", "model.connector.", "model.multi_modal_projector.",
+                                   "model.embed_vision."};
+    const bool is_encoders = projector_files_ != nullptr &&
+                             std::ranges::any_of(kEncoders, [&](const char* start) { return name.starts_with(start); });
     fail(ErrorKind::bad_file, "{} lacks the tensor that `transformers` calls {}; convert or download the model again",
          (is_encoders ? *projector_files_ : files_).metadata().source(), name);
   }

@@ -60,6 +60,7 @@ constexpr auto kHarmlessProjectorKeys = std::to_array<HarmlessKey>({
     {"projection_dim"},
     {"image_size"},
     {"has_*_encoder"},
+    {"use_gelu"},
     {"use_silu"},
     {"projector_type"},
     {"clip.audio.*"},
