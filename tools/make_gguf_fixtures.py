@@ -29,6 +29,7 @@ class Recipe:
 
 
 QWEN_PIXELS = {"vision_min_pixels": 256, "vision_max_pixels": 16384}
+GEMMA4_BUDGET = {"vision_max_pixels": 70 * 12 * 12}
 
 RECIPES = {
     "llama": Recipe(),
@@ -65,6 +66,14 @@ RECIPES = {
     "qwen3_vl": Recipe(projector=Recipe("f32", dropped=QWEN_PIXELS)),
     "qwen3_5_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
     "qwen3_5_moe_vision": Recipe(flags=("--no-mtp",), projector=Recipe(dropped=QWEN_PIXELS)),
+    "qwen3_vl_moe": Recipe(projector=Recipe(dropped=QWEN_PIXELS)),
+    "qwen2_5_vl": Recipe(projector=Recipe("f16", dropped=QWEN_PIXELS | {"vision_window_size": 24})),
+    "mistral3": Recipe(architecture="LlamaForCausalLM", projector=Recipe("f16")),
+    "ministral3_vision": Recipe(projector=Recipe()),
+    "gemma3_siglip": Recipe(dropped={"sliding_window_pattern": 2}, projector=Recipe("f16")),
+    "gemma4_vision": Recipe(projector=Recipe(dropped=GEMMA4_BUDGET)),
+    "gemma4_moe_vision": Recipe(projector=Recipe("f16", dropped=GEMMA4_BUDGET)),
+    "gemma4_unified": Recipe(projector=Recipe(dropped=GEMMA4_BUDGET)),
 }
 
 

@@ -2,6 +2,7 @@
 
 #include "engine/harness.h"
 #include "image/prepare.h"
+#include "text/image_tokens.h"
 
 namespace quire::testing {
 
@@ -23,11 +24,11 @@ class PromptParts {
     return *this;
   }
 
-  /// With a token of text between its tiles, and none around it.
+  /// With a token of text between its tiles, and between their rows if the model has one there; none around it.
   PromptParts& image(const std::shared_ptr<const Image>& image) {
     for (int tile = 0; tile < image->shape.tiles(); ++tile) {
       if (tile > 0) tokens_.push_back(tile);
-      tokens_.insert(tokens_.end(), vision_->grid(image->shape.tile).pixels(), vision_->token);
+      std::ranges::copy(tile_tokens(image->shape.tile, *vision_, 1), std::back_inserter(tokens_));
     }
     images_.push_back(image);
     return *this;

@@ -29,12 +29,13 @@ class ImageProduct : public ::testing::TestWithParam<std::tuple<const char*, int
 TEST_P(ImageProduct, EveryCellEqualsColdAndEveryWarmCellShowsItsHit) {
   const auto [name, bits, bound] = GetParam();
   const std::filesystem::path model = tiny_model(name);
-  EngineOptions options{.threads = 2, .max_context = 260, .kv_bits = bits};
+  EngineOptions options{.threads = 2, .kv_bits = bits};
   if (bound > 0) options.max_kv_size = bound;
   const Vision vision = vision_of(model);
   const auto small = random_image(vision, kSmall, 1);
   const auto square = random_image(vision, kSquare, 2);
   const auto wide = random_image(vision, kWide, 3);
+  options.max_context = std::max(260, PromptParts(vision).image(small).length() + 205);
   const int distinct_tiles = small->shape.tiles() + square->shape.tiles() + wide->shape.tiles();
 
   // Images start at the first token and on each side of a page's edge. Each start ends with one.
@@ -111,7 +112,11 @@ INSTANTIATE_TEST_SUITE_P(Exactness, ImageProduct,
 
 INSTANTIATE_TEST_SUITE_P(OtherFamilies, ImageProduct,
                          ::testing::Values(std::tuple{"qwen3_vl", 16, 0}, std::tuple{"qwen3_vl", 8, 12},
-                                           std::tuple{"qwen3_5_moe_vision", 8, 70}),
+                                           std::tuple{"qwen3_5_moe_vision", 8, 70}, std::tuple{"qwen3_vl_moe", 16, 0},
+                                           std::tuple{"qwen2_5_vl", 8, 0}, std::tuple{"mistral3", 16, 0},
+                                           std::tuple{"ministral3_vision", 8, 70}, std::tuple{"gemma3_siglip", 16, 0},
+                                           std::tuple{"gemma4_vision", 8, 0}, std::tuple{"gemma4_moe_vision", 4, 0},
+                                           std::tuple{"gemma4_unified", 16, 0}),
                          name_of_image_cell);
 
 class Images : public ::testing::TestWithParam<const char*> {
@@ -256,6 +261,20 @@ TEST_P(Images, ThatDoNotMatchTheirPromptOrTheRecipeAreRefused) {
   EngineRequest request = request_for({1}, 1);
   request.images = {a_};
   EXPECT_THAT(error_of([&] { blind.submit(request); }), HasSubstr("reads only text"));
+}
+
+TEST(RowsOfAnImage, MustEachEndWithATokenOfTextWhereTheModelHasOne) {
+  Engine engine(tiny_model("mistral3"), {.threads = 1});
+  const Vision vision = engine.info().vision.value_or(Vision());
+  const EngineRequest good = PromptParts(vision).image(random_image(vision, kSmall, 1)).ask(1);
+  const auto refusal_with = [&](int at, TokenId token) {
+    EngineRequest request = good;
+    request.prompt[at] = token;
+    return error_of([&] { run(engine, request); });
+  };
+  EXPECT_EQ(refusal_with(3, 7), "no error");
+  EXPECT_THAT(refusal_with(3, vision.token), HasSubstr("no token of text after row 1 of tile 1 of image 1"));
+  EXPECT_THAT(refusal_with(5, 7), AllOf(HasSubstr("run of 1"), HasSubstr("a row of tile 1 of image 1, which needs 3")));
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Images, ::testing::Values("smolvlm", "qwen3_5_vision"),

@@ -32,7 +32,9 @@ TEST_P(VisionReference, AQuantisedEncoderStaysClose) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, VisionReference,
-                         ::testing::Values("smolvlm", "qwen3_5_vision", "qwen3_5_moe_vision", "qwen3_vl"),
+                         ::testing::Values("smolvlm", "qwen3_5_vision", "qwen3_5_moe_vision", "qwen3_vl",
+                                           "qwen3_vl_moe", "qwen2_5_vl", "mistral3", "ministral3_vision",
+                                           "gemma3_siglip", "gemma4_vision", "gemma4_moe_vision", "gemma4_unified"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

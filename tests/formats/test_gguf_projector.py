@@ -73,7 +73,7 @@ def altered(keys=None, tensors=None, name="smolvlm"):
 
 VECTOR = Tensor([32], 0, bytes(128))
 BAD = {
-    "is 'gemma3', but the supported": ("smolvlm", altered({"clip.projector_type": "gemma3"})),
+    "is 'internvl', but the supported": ("smolvlm", altered({"clip.projector_type": "internvl"})),
     "idefics3, is not for a qwen3vl model": ("qwen3_vl", PROJECTOR),
     "the model has no token <image>": ("llama", PROJECTOR),
     "features are 1 wide": ("smolvlm", altered(tensors={"mm.model.fc.weight": Tensor([1, 32], 0, bytes(128))})),
@@ -84,6 +84,8 @@ BAD = {
     "holds the tensor v.blk.1.": ("smolvlm", altered({"clip.vision.block_count": 1})),
     "patch_size' is 0": ("smolvlm", altered({"clip.vision.patch_size": 0})),
     "must not be 0": ("smolvlm", altered({"clip.vision.image_std": [0.0, 1.0, 1.0]})),
+    "it is Pixtral 12B's projector": ("mistral3", altered(tensors={"mm.patch_merger.weight": None}, name="mistral3")),
+    "the model has no token <start_of_image>": ("gemma3", altered(name="gemma3_siglip")),
     "is no projector": ("smolvlm", MODEL),
     "mmproj.gguf is cut": ("smolvlm", PROJECTOR[:-100]),
 }
@@ -158,7 +160,7 @@ def test_a_flag_leaves_the_projector_for_a_later_pull(hub, user, flags):
     assert whole_downloads(hub) == ["tiny-Q4_K_M.gguf", "mmproj-F16.gguf"]
 
 
-@pytest.mark.parametrize("words", ["is 'gemma3', but the supported", "features are 1 wide", "is no projector"])
+@pytest.mark.parametrize("words", ["is 'internvl', but the supported", "features are 1 wide", "is no projector"])
 def test_a_bad_projector_does_not_download(hub, user, words):
     hub.push({"tiny-Q4_K_M.gguf": MODEL, "mmproj-F16.gguf": BAD[words][1]})
     log = user.pull()
