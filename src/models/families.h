@@ -50,8 +50,12 @@ Decoder read_gemma(const Config& config, Decoder decoder);
 std::optional<Encoder> qwen_encoder(const Config& config, int hidden, TokenId usual_token);
 std::optional<Encoder> qwen2_5_encoder(const Config& config, int hidden);
 
-/// The `vision_config`, if there is one and the vocabulary has the tokens of `vision`.
-std::optional<Config> gemma_vision_config(const Config& config, const Vision& vision, const Decoder& decoder);
+/// `own` is the `vision_config`, and `vision` has the tokens that mark an image.
+using ReadGemmaEncoder = Encoder (*)(const Config& config, const Config& own, Vision vision, const Decoder& decoder);
+
+/// None if the config has no encoder, or one that cannot be used; the text model serves without it.
+std::optional<Encoder> gemma_encoder(const Config& config, const Vision& tokens, const Decoder& decoder,
+                                     ReadGemmaEncoder read);
 std::optional<Encoder> gemma4_encoder(const Config& config, const Decoder& decoder);
 std::optional<Encoder> gemma4_unified_encoder(const Config& config, const Decoder& decoder);
 

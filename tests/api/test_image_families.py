@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pytest
 
+from cluster import warnings
 from gguf_file import FIXTURES, fixture
 from harness import CHAT, MODELS, Server, copy_model, error_of, run, token_ids
 from images import image, noise, post, user
@@ -135,6 +136,15 @@ def test_pixtrals_features_may_leave_before_its_last_layer(tmp_path):
     for layer in (1, -3):
         assert reply(copy_model("mistral3", tmp_path / str(layer), config={"vision_feature_layer": layer})) == shorter
     assert shorter != reply(MODELS / "mistral3")
+
+
+def test_gemma_serves_text_beside_an_encoder_that_it_cannot_use(tmp_path):
+    odd = copy_model("gemma3_siglip", tmp_path / "model", config={"mm_tokens_per_image": 25})
+    with Server(odd) as server, Server(MODELS / "gemma3_siglip") as usual:
+        assert server.sample(prompt="x") == usual.sample(prompt="x")
+        assert "reads only text" in error_of(post(server, user(image(noise(8, 8)))), 400)["message"]
+        [warning] = warnings(server)
+        assert "images are off" in warning and "'mm_tokens_per_image' must cut 12 x 12 patches" in warning
 
 
 def test_gemma_3_sees_without_an_image_token(tmp_path):

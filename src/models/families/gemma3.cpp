@@ -1,12 +1,14 @@
 // Gemma 3: mostly window layers, with a rope of their own, and a norm on both sides of every branch. An image is one
 // square for SigLIP, whose patches are averaged into a fixed number of tokens. Those see one another in every layer.
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+#include "base/log.h"
 #include "models/config_values.h"
 #include "models/families.h"
 #include "models/layers.h"
-#include "base/log.h"
 #include "models/siglip.h"
 
 namespace quire::families {
@@ -42,26 +44,26 @@ void record_soft_tokens(const Tower& tower, BufferId features) {
     for (float& weight : norm) weight += 1;
   }
   own.rms_norm(norm, pooled);
-  const StoredRows projection =
-      recorder.weights().float_rows(own.prefix + "mm_input_projection_weight", {own.width(pooled), own.width(features)});
+  const StoredRows projection = recorder.weights().float_rows(own.prefix + "mm_input_projection_weight",
+                                                              {own.width(pooled), own.width(features)});
   recorder.add(op::MatMul{pooled, recorder.transposed(projection, own.width(features)), features});
 }
 
-std::optional<Encoder> gemma3_encoder(const Config& config, const Decoder& decoder) {
+Vision read_gemma3_tokens(const Config& config, const Decoder& decoder) {
   const auto token = [&](const std::string& role, TokenId usual) {
     return config.get(role + "_token_index", config.get(role + "_token_id", usual));
   };
   const TokenId open = token("boi", 255999);
   const TokenId image = token("image", 262144);
-  Vision vision{// Some checkpoints have no row for this token. As in `transformers`, the first stands in.
-                .token = image < decoder.vocabulary ? image : 0,
-                .marks = {.placeholder = open, .open = open, .close = token("eoi", 256000), .margin = "\n\n"}};
-  const std::optional<Config> own = gemma_vision_config(config, vision, decoder);
-  if (!own) return std::nullopt;
+  // Some checkpoints have no row for the image token. As in `transformers`, the first stands in.
+  return {.token = image < decoder.vocabulary ? image : 0,
+          .marks = {.placeholder = open, .open = open, .close = token("eoi", 256000), .margin = "\n\n"}};
+}
 
+Encoder read_gemma3_encoder(const Config& config, const Config& own, Vision vision, const Decoder& decoder) {
   Siglip siglip{.patch = 16, .hidden = 768, .heads = 12};
   VisionTransformer shape = siglip.read(
-      *own, {"vision_tower.vision_model.", "model.vision_tower.vision_model.", "model.vision_tower.", "vision_tower."});
+      own, {"vision_tower.vision_model.", "model.vision_tower.vision_model.", "model.vision_tower.", "vision_tower."});
   shape.feature_width = decoder.hidden;
   shape.feature_heads = {{shape.layer_count - 1, record_soft_tokens}};
   vision.recipe = {FixedSizing{{siglip.tile, siglip.tile}}, ResamplingFilter::bilinear};
@@ -71,25 +73,29 @@ std::optional<Encoder> gemma3_encoder(const Config& config, const Decoder& decod
   const auto side = static_cast<int>(std::sqrt(read_size(config, "mm_tokens_per_image", 256)));
   vision.merge = patches / side;
   if (patches % side != 0 || vision.merge > kLargestMerge) {
-    config.reject("mm_tokens_per_image", fmt::format("must cut {0} x {0} patches into equal squares of at most {1} x {1}",
-                                                     patches, kLargestMerge));
+    config.reject(
+        "mm_tokens_per_image",
+        fmt::format("must cut {0} x {0} patches into equal squares of at most {1} x {1}", patches, kLargestMerge));
   }
   return shape.describe(vision);
 }
 
 }  // namespace
 
-std::optional<Config> gemma_vision_config(const Config& config, const Vision& vision, const Decoder& decoder) {
+std::optional<Encoder> gemma_encoder(const Config& config, const Vision& tokens, const Decoder& decoder,
+                                     ReadGemmaEncoder read) {
   const std::optional<Config> own = config.section("vision_config");
   if (!own) return std::nullopt;
-  for (const TokenId token : {vision.token, vision.embedded_token(), vision.marks.open.value_or(0),
-                              vision.marks.close.value_or(0)}) {
-    if (token >= 0 && token < decoder.vocabulary) continue;
-    log::info("images are off: they need token {}, but the vocabulary has {}", token, decoder.vocabulary);
-    config.ignore({"vision_config"});
-    return std::nullopt;
+  const auto [least, most] = std::minmax(
+      {tokens.token, tokens.embedded_token(), tokens.marks.open.value_or(0), tokens.marks.close.value_or(0)});
+  try {
+    if (least >= 0 && most < decoder.vocabulary) return read(config, *own, tokens, decoder);
+    log::info("images are off: their marks are not among the model's {} tokens", decoder.vocabulary);
+  } catch (const Error& error) {
+    log::warning("images are off: {}", error.what());
   }
-  return own;
+  config.ignore({"vision_config"});
+  return std::nullopt;
 }
 
 Decoder read_gemma(const Config& config, Decoder decoder) {
@@ -123,7 +129,7 @@ Model gemma3(const Config& config) {
     text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   }
   Model model = stack(decoder, gemma3_layer);
-  model.encoder = gemma3_encoder(config, decoder);
+  model.encoder = gemma_encoder(config, read_gemma3_tokens(config, decoder), decoder, read_gemma3_encoder);
   for (LayerState& layer : model.layers) layer.bidirectional = model.encoder.has_value();
   return model;
 }

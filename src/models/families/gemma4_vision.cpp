@@ -166,38 +166,36 @@ Gemma4Layer read_gemma4_layer(const Config& own) {
   return layer;
 }
 
-}  // namespace
-
-std::optional<Encoder> gemma4_encoder(const Config& config, const Decoder& decoder) {
-  Vision vision = read_gemma4_tokens(config);
-  const std::optional<Config> own = gemma_vision_config(config, vision, decoder);
-  if (!own) return std::nullopt;
-  vision.patch = read_size(*own, "patch_size", 16, kLargestPatch);
-  vision.merge = read_size(*own, "pooling_kernel_size", 3, kLargestMerge);
-  vision.positions = {PatchPositions::Kind::axes, read_size(*own, "position_embedding_size", 10240)};
+Encoder read_gemma4_tower(const Config& /*config*/, const Config& own, Vision vision, const Decoder& decoder) {
+  vision.patch = read_size(own, "patch_size", 16, kLargestPatch);
+  vision.merge = read_size(own, "pooling_kernel_size", 3, kLargestMerge);
+  vision.positions = {PatchPositions::Kind::axes, read_size(own, "position_embedding_size", 10240)};
   vision.recipe.sizing = BudgetSizing{vision.patch * vision.merge, kUsualBudget};
 
-  const Gemma4Layer layer = read_gemma4_layer(*own);
-  const bool channels_first = own->get("channels_first", false);
-  const bool standardizes = own->get("standardize", false);
+  const Gemma4Layer layer = read_gemma4_layer(own);
+  const bool channels_first = own.get("channels_first", false);
+  const bool standardizes = own.get("standardize", false);
   VisionTransformer shape{
       .names = {.prefixes = {"model.vision_tower.", "vision_tower."},
                 .patches = "patch_embedder.input_proj",
                 .layers = "encoder.layers"},
-      .hidden = read_size(*own, "hidden_size", 768, kWidestEncoder),
+      .hidden = read_size(own, "hidden_size", 768, kWidestEncoder),
       .intermediate = layer.intermediate,
-      .layer_count = read_size(*own, "num_hidden_layers", 16, kMostLayers),
+      .layer_count = read_size(own, "num_hidden_layers", 16, kMostLayers),
       .heads = layer.heads,
       .head_dim = layer.head_dim,
       .norms = NormKind::rms,
-      .epsilon = read_positive(*own, "rms_norm_eps", 1e-6),
+      .epsilon = read_positive(own, "rms_norm_eps", 1e-6),
       .gated = true,
-      .embed = [=](const Tower& tower) { embed_gemma4_patches(tower, vision.patch, vision.positions.side, channels_first); },
+      .embed =
+          [=](const Tower& tower) { embed_gemma4_patches(tower, vision.patch, vision.positions.side, channels_first); },
       .layer = layer,
       .feature_width = decoder.hidden};
   const auto record_features = [=](const Tower& tower, BufferId features) {
     const BufferId tokens = tower.pool(tower.hidden);
-    const auto vector = [&](const char* name) { return tower.recorder.vector(tower.floats(name, tower.width(tokens))); };
+    const auto vector = [&](const char* name) {
+      return tower.recorder.vector(tower.floats(name, tower.width(tokens)));
+    };
     tower.recorder.add(op::Scale{tokens, std::sqrt(static_cast<float>(tower.width(tokens)))});
     if (standardizes) tower.recorder.add(op::Standardize{tokens, vector("std_bias"), vector("std_scale")});
     embed_soft_tokens(tower, tokens, tower.epsilon, features);
@@ -206,31 +204,38 @@ std::optional<Encoder> gemma4_encoder(const Config& config, const Decoder& decod
   return shape.describe(vision);
 }
 
-std::optional<Encoder> gemma4_unified_encoder(const Config& config, const Decoder& decoder) {
-  Vision vision = read_gemma4_tokens(config);
-  const std::optional<Config> own = gemma_vision_config(config, vision, decoder);
-  if (!own) return std::nullopt;
-  const int part = read_size(*own, "patch_size", 16, kLargestPatch);
-  const int side = read_size(*own, "mm_posemb_size", 1120);
-  vision.patch = part * read_size(*own, "pooling_kernel_size", 3, kLargestPatch / part);
+Encoder read_gemma4_embedder(const Config& /*config*/, const Config& own, Vision vision, const Decoder& decoder) {
+  const int part = read_size(own, "patch_size", 16, kLargestPatch);
+  const int side = read_size(own, "mm_posemb_size", 1120);
+  vision.patch = part * read_size(own, "pooling_kernel_size", 3, kLargestPatch / part);
   vision.merge = 1;
   vision.positions = {PatchPositions::Kind::axes, side};
   vision.recipe.sizing = BudgetSizing{vision.patch, kUsualBudget};
 
-  const bool channels_first = own->get("channels_first", false);
-  const auto epsilon = static_cast<float>(read_positive(*own, "rms_norm_eps", 1e-6));
+  const bool channels_first = own.get("channels_first", false);
+  const auto epsilon = static_cast<float>(read_positive(own, "rms_norm_eps", 1e-6));
   const auto record_features = [=](const Tower& tower, BufferId features) {
     embed_soft_tokens(tower, tower.merge(tower.norm("pos_norm", tower.hidden)), epsilon, features);
   };
   const VisionTransformer shape{
       .names = {.prefixes = {"model.vision_embedder.", "vision_embedder.", "model.embed_vision.", "embed_vision."},
                 .patches = "patch_dense"},
-      .hidden = read_size(*own, "mm_embed_dim", 3840, kWidestEncoder),
+      .hidden = read_size(own, "mm_embed_dim", 3840, kWidestEncoder),
       .epsilon = 1e-5,
       .embed = [=](const Tower& tower) { embed_unified_patches(tower, side, channels_first); },
       .feature_width = decoder.hidden,
       .feature_heads = {{-1, record_features}}};
   return shape.describe(vision);
+}
+
+}  // namespace
+
+std::optional<Encoder> gemma4_encoder(const Config& config, const Decoder& decoder) {
+  return gemma_encoder(config, read_gemma4_tokens(config), decoder, read_gemma4_tower);
+}
+
+std::optional<Encoder> gemma4_unified_encoder(const Config& config, const Decoder& decoder) {
+  return gemma_encoder(config, read_gemma4_tokens(config), decoder, read_gemma4_embedder);
 }
 
 }  // namespace quire::families
