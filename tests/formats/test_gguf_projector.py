@@ -86,6 +86,7 @@ BAD = {
     "must not be 0": ("smolvlm", altered({"clip.vision.image_std": [0.0, 1.0, 1.0]})),
     "it is Pixtral 12B's projector": ("mistral3", altered(tensors={"mm.patch_merger.weight": None}, name="mistral3")),
     "the model has no token <start_of_image>": ("gemma3", altered(name="gemma3_siglip")),
+    "describes no usable encoder": ("gemma3_siglip", altered({"clip.vision.patch_size": 0}, name="gemma3_siglip")),
     "is no projector": ("smolvlm", MODEL),
     "mmproj.gguf is cut": ("smolvlm", PROJECTOR[:-100]),
 }

@@ -38,6 +38,7 @@ StoredModel::StoredModel(const gguf::Files& files, const gguf::Files* projector)
   } else {
     const gguf::Projector encoder(files, *projector);
     model_ = describe_model(gguf::read_config(files, &encoder), encoder.preprocessor());
+    if (!model_.encoder) fail(ErrorKind::bad_file, "{} describes no usable encoder", projector->metadata().source());
     tensors_ = std::make_unique<gguf::Tensors>(files, &encoder);
     if (!encoder.is_in_model_digest()) without_projector_ = std::make_unique<StoredModel>(files);
   }
