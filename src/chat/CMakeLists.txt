@@ -1,4 +1,5 @@
 find_package(CURL 7.87 REQUIRED)
+find_package(ZLIB REQUIRED)
 
 quire_layer(chat
   SOURCES chat_model.cpp conversation.cpp generation.cpp prompt_builder.cpp text_offsets.cpp turns.cpp
@@ -6,4 +7,4 @@ quire_layer(chat
           media/address.cpp media/data_url.cpp media/download.cpp media/image_loader.cpp media/image_memo.cpp
           media/quota.cpp media/sources.cpp
   USES engine text image
-  PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
+  PRIVATE CURL::libcurl nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the three formats share. Only this layer includes it.
+// What the formats share. Only this layer includes it.
 
 #include <array>
 #include <csetjmp>
@@ -25,12 +25,15 @@ struct Header {
   int bytes_per_pixel = 0;  ///< The most that the decoder and its library hold together.
 };
 
-/// Each walks a file that begins with its format's signature, to its end. They throw Error(bad_request).
+/// Each walks a file that begins with its format's signature, to its end; a GIF, to the end of its first frame. They
+/// throw Error(bad_request).
+Header read_gif_header(std::string_view file);
 Header read_jpeg_header(std::string_view file);
 Header read_png_header(std::string_view file);
 Header read_webp_header(std::string_view file);
 
 /// Each decodes a file whose header gave `size`, and refuses it if the library finds another.
+Bitmap decode_gif(std::string_view file, Extent size);
 Bitmap decode_jpeg(std::string_view file, Extent size);
 Bitmap decode_png(std::string_view file, Extent size);
 Bitmap decode_webp(std::string_view file, Extent size);

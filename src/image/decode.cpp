@@ -32,8 +32,7 @@ std::string_view other_format(std::string_view file) {
     if (has("avif") || has("avis")) return "AVIF";
     return has("hei") || has("hev") || has("mif1") || has("msf1") ? "HEIC" : "a video";
   }
-  constexpr std::array<std::array<std::string_view, 2>, 9> kSignatures{{
-      {"GIF8", "GIF"},
+  constexpr std::array<std::array<std::string_view, 2>, 8> kSignatures{{
       {"BM", "BMP"},
       {"II*\0"sv, "TIFF"},
       {"MM\0*"sv, "TIFF"},
@@ -57,9 +56,11 @@ Format format_of(std::string_view file) {
   if (file.starts_with("\xFF\xD8\xFF")) return {codec::read_jpeg_header, codec::decode_jpeg};
   if (file.starts_with("\x89PNG\r\n\x1A\n")) return {codec::read_png_header, codec::decode_png};
   if (file.starts_with("RIFF") && has_at(file, 8, "WEBP")) return {codec::read_webp_header, codec::decode_webp};
+  if (file.starts_with("GIF8")) return {codec::read_gif_header, codec::decode_gif};
   if (file.empty()) fail(ErrorKind::bad_request, "the image is empty");
   const std::string_view name = other_format(file);
-  fail(ErrorKind::bad_request, "the image is {}; send JPEG, PNG or WebP", name.empty() ? "in no known format" : name);
+  fail(ErrorKind::bad_request, "the image is {}; send JPEG, PNG, WebP or GIF",
+       name.empty() ? "in no known format" : name);
 }
 
 Extent admitted_size(const codec::Header& header, const ImageLimits& limits) {

@@ -19,7 +19,7 @@ struct ImageHeader {
   std::size_t decoding_bytes = 0;  ///< About the most that `decode_image` holds at once, its result included.
 };
 
-/// Describes a JPEG, PNG or WebP file, known by its content, without decoding or allocating for its pixels. Throws
+/// Describes a JPEG, PNG, WebP or GIF file, known by its content, without decoding or allocating for its pixels. Throws
 /// Error(bad_request), with no field, for another format, a file that is cut short, and one past the limits.
 ImageHeader read_image_header(std::string_view file, const ImageLimits& limits = {});
 

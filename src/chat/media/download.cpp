@@ -1,13 +1,16 @@
 #include "chat/media/download.h"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <memory>
 
 #include <curl/curl.h>
+#include <zlib.h>
 
 #include "base/error.h"
 #include "base/interrupts.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "chat/media/data_url.h"
 
@@ -15,6 +18,39 @@ namespace quire::media {
 namespace {
 
 constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 10;
+
+/// Grows `body` to hold `size` bytes, charging the request first.
+void make_room(std::string& body, std::size_t size, std::size_t max_bytes) {
+  if (size > max_bytes) fail_too_large(max_bytes);
+  if (size <= body.capacity()) return;
+  const std::size_t capacity = std::max(size, 2 * body.capacity());
+  check_interrupts(capacity);
+  body.reserve(capacity);
+}
+
+/// libcurl could do this, but it follows a chain of encodings without a bound on the work, and fails on the labels
+/// that object stores get wrong.
+std::string inflated(std::string& body, std::size_t max_bytes) {
+  constexpr int kGzipOrZlib = MAX_WBITS + 32;
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(body.data()), .avail_in = static_cast<uInt>(body.size())};
+  if (inflateInit2(&stream, kGzipOrZlib) != Z_OK) fail(ErrorKind::io, "zlib cannot start");
+  const std::unique_ptr<z_stream, int (*)(z_stream*)> guard(&stream, inflateEnd);
+  std::string content;
+  std::array<char, 16384> piece{};
+  for (int status = Z_OK; status != Z_STREAM_END;) {
+    check_interrupts();
+    stream.next_out = reinterpret_cast<Bytef*>(piece.data());
+    stream.avail_out = piece.size();
+    status = inflate(&stream, Z_NO_FLUSH);
+    if (status != Z_OK && status != Z_STREAM_END) {
+      fail(ErrorKind::bad_request, "the download is compressed, and is damaged or cut short");
+    }
+    const std::size_t count = piece.size() - stream.avail_out;
+    make_room(content, content.size() + count, max_bytes);
+    content.append(piece.data(), count);
+  }
+  return content;
+}
 
 /// One transfer, under a multi handle so that another thread can wake it.
 class Transfer {
@@ -58,12 +94,17 @@ class Transfer {
   }
 
   Download take_result() {
-    curl_header* location = nullptr;
-    const bool found = curl_easy_header(easy_.get(), "location", 0, CURLH_HEADER, -1, &location) == CURLHE_OK;
-    return {.status = status(), .body = std::move(body_), .location = found ? location->value : ""};
+    const bool is_zlib = lower_case(header("content-encoding")) == "deflate" && !body_.empty();
+    if (is_zlib || body_.starts_with("\x1F\x8B")) body_ = inflated(body_, max_bytes_);
+    return {.status = status(), .body = std::move(body_), .location = header("location")};
   }
 
  private:
+  std::string header(const char* name) const {
+    curl_header* found = nullptr;
+    return curl_easy_header(easy_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value : "";
+  }
+
   int status() const {
     long code = 0;
     curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &code);
@@ -84,13 +125,7 @@ class Transfer {
   void append(std::string_view bytes) {
     curl_off_t declared = 0;
     curl_easy_getinfo(easy_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &declared);
-    const std::size_t expected = std::max<std::size_t>(std::max<curl_off_t>(declared, 0), body_.size() + bytes.size());
-    if (expected > max_bytes_) fail_too_large(max_bytes_);
-    if (expected > body_.capacity()) {
-      const std::size_t capacity = std::max(expected, 2 * body_.capacity());
-      check_interrupts(capacity);
-      body_.reserve(capacity);
-    }
+    make_room(body_, std::max<std::size_t>(std::max<curl_off_t>(declared, 0), body_.size() + bytes.size()), max_bytes_);
     body_ += bytes;
   }
 

@@ -22,7 +22,8 @@ struct Download {
   std::string location;  ///< The header, if there is one.
 };
 
-/// One GET on a connection of its own, with no proxy, credentials, cookies or compression. It follows no redirect.
+/// One GET on a connection of its own, with no proxy, credentials or cookies. It follows no redirect. It asks for no
+/// compression, but inflates a body that comes with gzip or deflate anyway; `max_bytes` holds before and after.
 /// Throws Error(bad_request), with no field, if it fails or passes a limit, and Error(unavailable) once stopped.
 Download download(const Address& address, const DownloadOptions& options, const std::stop_token& stop);
 

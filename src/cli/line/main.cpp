@@ -53,7 +53,7 @@ void add_generate(CLI::App& app) {
   batch.toggle("--overwrite", settings.overwrite, "Replace what the output holds")->needs(output)->excludes(resume);
   CLI::Option* image =
       Flags(command, "Images")
-          .list("--image", "FILE", settings.images, "A JPEG, PNG or WebP file, before the prompt; repeatable")
+          .list("--image", "FILE", settings.images, "A JPEG, PNG, WebP or GIF file, before the prompt; repeatable")
           ->transform(with_home_folder);
   for (CLI::Option* flag : add_session_flags(command, settings)) input->excludes(flag);
   input->excludes(prompt, raw, image);
