@@ -9,6 +9,7 @@
 #include "formats/gguf/files.h"
 #include "formats/gguf/names.h"
 #include "formats/gguf/tokens.h"
+#include "formats/tokenizer_files.h"
 
 namespace quire {
 namespace {
@@ -118,6 +119,10 @@ NamedTokens read_named_tokens(const std::filesystem::path& folder) {
   add_named_tokens(map_wins ? tokenizer : map, tokens);
   for (const std::string_view key : {"extra_special_tokens", "model_specific_special_tokens"}) {
     if (tokenizer.is_section(key)) add_named_tokens(*tokenizer.section(key), tokens);
+  }
+  // Mistral's own tokenizer comes without a config, and its roles are fixed.
+  if (std::error_code ignored; std::filesystem::exists(folder / kTekkenFile, ignored)) {
+    tokens.insert({{"bos_token", "<s>"}, {"eos_token", "</s>"}});
   }
   return tokens;
 }

@@ -11,8 +11,10 @@
 #include "formats/generation_config.h"
 #include "formats/gguf/files.h"
 #include "formats/gguf/names.h"
+#include "formats/tokenizer_files.h"
 #include "text/bpe/gguf_pipeline.h"
 #include "text/bpe/json_pipeline.h"
+#include "text/bpe/tiktoken_pipeline.h"
 #include "text/bpe/unicode.h"
 #include "text/detokenizer.h"
 
@@ -49,13 +51,31 @@ void refuse_by_start(const Tokenizer& tokenizer, std::string_view text, const En
   tokenizer.encode(text.substr(0, cut), {.literal = literal, .most_tokens = options.most_tokens + kTokensNearACut});
 }
 
+Config config_or_empty(const std::filesystem::path& file) {
+  return std::filesystem::exists(file) ? Config::read(file) : Config::parse("{}", file.string());
+}
+
 /// Some of Gemma 4's published tokenizers leave BOS to the chat template, but without it the model writes nonsense.
 bool needs_bos(const std::filesystem::path& folder) {
-  const auto read = [&](const char* name) {
-    return std::filesystem::exists(folder / name) ? Config::read(folder / name) : Config::parse("{}", name);
-  };
-  return read("tokenizer_config.json").get("add_bos_token", false) ||
-         read("config.json").get<std::string>("model_type", "").starts_with("gemma4");
+  return config_or_empty(folder / "tokenizer_config.json").get("add_bos_token", false) ||
+         config_or_empty(folder / "config.json").get<std::string>("model_type", "").starts_with("gemma4");
+}
+
+std::filesystem::path tokenizer_file_in(const std::filesystem::path& folder) {
+  for (const std::string_view name : kTokenizerFiles) {
+    // A link that leads nowhere counts, so that reading it reports the broken download.
+    std::error_code ignored;
+    if (std::filesystem::exists(std::filesystem::symlink_status(folder / name, ignored))) return folder / name;
+  }
+  fail(ErrorKind::bad_file, "{} {}", folder.string(), kLacksTokenizer);
+}
+
+std::shared_ptr<bpe::Pipeline> parse_naming(std::string_view source, const auto& parse) {
+  try {
+    return std::make_shared<bpe::Pipeline>(parse());
+  } catch (const Error& error) {
+    fail(ErrorKind::bad_file, "{}: {}", source, error.what());
+  }
 }
 
 }  // namespace
@@ -63,7 +83,7 @@ bool needs_bos(const std::filesystem::path& folder) {
 Tokenizer Tokenizer::load(const std::filesystem::path& model) {
   if (const std::optional<std::filesystem::path> file = gguf::locate(model))
     return from_gguf(gguf::Files(*file).metadata());
-  Tokenizer tokenizer = read(model / "tokenizer.json");
+  Tokenizer tokenizer = read(tokenizer_file_in(model));
   if (tokenizer.pipeline_->prefix.empty() && needs_bos(model)) {
     const std::optional<TokenId> bos = tokenizer.find(read_generation_config(model).named_tokens["bos_token"]);
     if (bos) tokenizer.pipeline_->prefix = {*bos};
@@ -79,18 +99,29 @@ Tokenizer Tokenizer::from_gguf(const gguf::Metadata& metadata) {
 
 Tokenizer Tokenizer::read(const std::filesystem::path& file) {
   const Mapping mapping = map_file(file);
-  const std::string_view json(mapping.as<const char>(), mapping.size());
-  reject_lfs_stub(file, json);
-  return parse(json, file.string());
+  const std::string_view content(mapping.as<const char>(), mapping.size());
+  reject_lfs_stub(file, content);
+  if (file.filename() == kTiktokenFile) {
+    return parse_tiktoken(content, config_or_empty(file.parent_path() / "tokenizer_config.json"), file.string());
+  }
+  return file.filename() == kTekkenFile ? parse_tekken(content, file.string()) : parse(content, file.string());
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
   Tokenizer tokenizer;
-  try {
-    tokenizer.pipeline_ = std::make_shared<bpe::Pipeline>(bpe::parse_pipeline(json));
-  } catch (const Error& error) {
-    fail(ErrorKind::bad_file, "{}: {}", source, error.what());
-  }
+  tokenizer.pipeline_ = parse_naming(source, [&] { return bpe::parse_pipeline(json); });
+  return tokenizer;
+}
+
+Tokenizer Tokenizer::parse_tiktoken(std::string_view ranks, const Config& tokenizer_config, std::string_view source) {
+  Tokenizer tokenizer;
+  tokenizer.pipeline_ = parse_naming(source, [&] { return bpe::parse_tiktoken_pipeline(ranks, tokenizer_config); });
+  return tokenizer;
+}
+
+Tokenizer Tokenizer::parse_tekken(std::string_view json, std::string_view source) {
+  Tokenizer tokenizer;
+  tokenizer.pipeline_ = parse_naming(source, [&] { return bpe::parse_tekken_pipeline(json); });
   return tokenizer;
 }
 

@@ -15,6 +15,7 @@
 
 namespace quire {
 
+class Config;
 namespace bpe {
 struct Pipeline;
 }
@@ -60,14 +61,17 @@ struct TooManyTokens : std::exception {
   std::size_t at_least;
 };
 
-/// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json. Immutable, so any thread may use it.
+/// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json, or `tiktoken` from a list of ranks. Immutable, so any
+/// thread may use it.
 class Tokenizer {
  public:
-  /// That of a model's folder or GGUF file. It and the next three throw Error(bad_file), naming the file and what in it
+  /// That of a model's folder or GGUF file. It and the next five throw Error(bad_file), naming the file and what in it
   /// is malformed or unsupported.
   static Tokenizer load(const std::filesystem::path& model);
   static Tokenizer read(const std::filesystem::path& file);
   static Tokenizer parse(std::string_view json, std::string_view source);
+  static Tokenizer parse_tiktoken(std::string_view ranks, const Config& tokenizer_config, std::string_view source);
+  static Tokenizer parse_tekken(std::string_view json, std::string_view source);
   static Tokenizer from_gguf(const gguf::Metadata& metadata);
 
   /// Takes near-linear time. Throws Error(bad_request) unless `text` is valid UTF-8 of at most 128 MiB.

@@ -13,10 +13,29 @@ namespace quire::gguf {
 namespace {
 
 /// A file names at most three end tokens, where a model may have more. These are known by their spelling.
-constexpr auto kEndSpellings =
-    std::to_array<std::string_view>({"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>",
-                                     "<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>",
-                                     "<|end|>", "</s>", "<EOT>", "<end_of_utterance>", "<｜end▁of▁sentence｜>"});
+constexpr auto kEndSpellings = std::to_array<std::string_view>({"<|im_end|>",
+                                                                "<|endoftext|>",
+                                                                "<|eot_id|>",
+                                                                "<|eom_id|>",
+                                                                "<|end_of_text|>",
+                                                                "<end_of_turn>",
+                                                                "<eos>",
+                                                                "<turn|>",
+                                                                "<|tool_response>",
+                                                                "<|return|>",
+                                                                "<|call|>",
+                                                                "<|end|>",
+                                                                "</s>",
+                                                                "<EOT>",
+                                                                "<end_of_utterance>",
+                                                                "<｜end▁of▁sentence｜>",
+                                                                "<|eot|>",
+                                                                "[EOS]",
+                                                                "[EOT]",
+                                                                "[e~[",
+                                                                "<seed:eos>",
+                                                                "<|END_OF_TURN_TOKEN|>",
+                                                                "<|observation|>"});
 
 /// The first three only qualify settings that would be named themselves. Quire's penalty has no window.
 constexpr auto kHarmlessSamplingKeys =
@@ -40,11 +59,13 @@ std::vector<TokenId> find_end_tokens(const Metadata& metadata, const std::vector
 
   // GPT-OSS ends its thinking with <|end|>, and goes on. For Gemma, </s> closes an HTML element.
   const bool goes_on_after_end = std::ranges::count(tokens, "<|return|>", &Token::spelling) > 0;
+  // GLM has no token for the end of a turn, and starts the next one instead.
+  const bool ends_at_user = std::ranges::count(tokens, "<|observation|>", &Token::spelling) > 0;
   for (TokenId id = 0; id < std::ssize(tokens); ++id) {
     const auto [spelling, kind] = tokens[id];
     const bool is_marker = kind == TokenKind::control || (kind == TokenKind::user_defined && spelling != "</s>");
     if (!is_marker || (spelling == "<|end|>" && goes_on_after_end)) continue;
-    if (std::ranges::count(kEndSpellings, spelling) > 0) add(id);
+    if (std::ranges::count(kEndSpellings, spelling) > 0 || (spelling == "<|user|>" && ends_at_user)) add(id);
   }
   return ends;
 }

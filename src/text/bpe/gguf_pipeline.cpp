@@ -127,6 +127,20 @@ bool mark_spaces(const Metadata& metadata, bool usually_opens, Pipeline& pipelin
   return opens;
 }
 
+/// Phi's added tokens swallow the white space beside them. A file does not say so, but they are known by their company.
+void restore_stripping(const Metadata& metadata, const Vocabulary& vocabulary, std::map<TokenId, AddedToken>& added) {
+  constexpr auto kKeepSpace = std::to_array<std::string_view>({"<unk>", "<s>", "<|endoftext|>", "<|endofprompt|>"});
+  const auto has = [&](std::string_view spelling) { return vocabulary.find(spelling).has_value(); };
+  const bool is_phi_4 = has("<|im_sep|>") && has("<|dummy_1|>");
+  // Phi-4-mini's are as Phi-3's.
+  const bool is_phi_3 = has("<|end|>") && has("<|assistant|>") &&
+                        (has("<|placeholder1|>") || metadata.find<std::string_view>("general.architecture") == "phi3");
+  for (auto& [id, token] : added) {
+    token.strip_left = is_phi_4;
+    token.strip_right = is_phi_4 || (is_phi_3 && std::ranges::count(kKeepSpace, token.content) == 0);
+  }
+}
+
 /// The converter writes an added token's marks as spaces. With `respell`, such a token matches either.
 void add_tokens(const Metadata& metadata, const std::vector<Token>& tokens, bool respell, Pipeline& pipeline) {
   std::map<TokenId, AddedToken> added;
@@ -140,6 +154,7 @@ void add_tokens(const Metadata& metadata, const std::vector<Token>& tokens, bool
       metadata.reject(kTokensKey, fmt::format("has more than {} added tokens", kMaxAddedTokens));
     }
   }
+  restore_stripping(metadata, pipeline.model.vocabulary(), added);
   under_key(metadata, kTokensKey, [&] { pipeline.complete(std::move(added)); });
 }
 
@@ -173,8 +188,10 @@ Pipeline read_gguf_pipeline(const Metadata& metadata) {
 
   const std::vector<Token> tokens = gguf::read_tokens(metadata);
   Vocabulary vocabulary = read_vocabulary(metadata, tokens);
-  Merges merges =
-      is_scored ? derive_merges(metadata, vocabulary, tokens) : read_listed_merges(metadata, vocabulary, tokens);
+  const auto merges_by_id = [&] { return Merges::by_id(vocabulary, kMaxTokens); };
+  Merges merges = is_scored           ? derive_merges(metadata, vocabulary, tokens)
+                  : rules.ranks_by_id ? under_key(metadata, kTokensKey, merges_by_id)
+                                      : read_listed_merges(metadata, vocabulary, tokens);
   const ModelOptions options{
       .unknown = spells_bytes ? std::nullopt : gguf::find_role(metadata, "unknown", vocabulary.size()),
       .fuse_unknown = !spells_bytes,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "formats/gguf/metadata.h"
 #include "text/bpe/pre_tokenizer.h"
 
@@ -9,11 +11,15 @@ namespace quire::bpe {
 struct WordRules {
   PreTokenizer pre_tokenizer;
   bool ignore_merges = false;
-  bool adds_bos = false;  ///< This and the next are for files that do not say.
-  bool composes = false;  ///< NFC
+  bool ranks_by_id = false;  ///< It was made for `tiktoken`, whose merges the converter's list only approaches.
+  bool adds_bos = false;     ///< This and the next are for files that do not say.
+  bool composes = false;     ///< NFC
 };
 
 /// By `tokenizer.ggml.pre`. Throws Error(bad_file) for a name that is not known, listing those that are.
 WordRules read_word_rules(const gguf::Metadata& metadata);
+
+/// The regex of Kimi's tokenizer, which its own files do not hold either.
+std::string kimi_words();
 
 }  // namespace quire::bpe

@@ -18,6 +18,20 @@ class JsonNode {
  public:
   JsonNode(simdjson::dom::element value, std::string path) : value_(value), path_(std::move(path)) {}
 
+  /// The whole of a file. It lives as long as `parser`.
+  static JsonNode parse(simdjson::dom::parser& parser, std::string_view json) {
+    constexpr std::size_t kMaxDepth = 32;
+    if (json.starts_with("\xEF\xBB\xBF")) json.remove_prefix(3);
+    if (json.empty()) fail(ErrorKind::bad_file, "the file is empty");
+    simdjson::dom::element root;
+    simdjson::error_code error = parser.allocate(json.size(), kMaxDepth);
+    if (error == simdjson::SUCCESS) error = parser.parse(json.data(), json.size()).get(root);
+    if (error != simdjson::SUCCESS) {
+      fail(ErrorKind::bad_file, "cannot be read as JSON: {}", simdjson::error_message(error));
+    }
+    return {root, ""};
+  }
+
   [[noreturn]] void reject(std::string_view complaint) const {
     fail(ErrorKind::bad_file, "{} {}", path_.empty() ? "the file" : path_, complaint);
   }

@@ -10,7 +10,6 @@ namespace quire::bpe {
 namespace {
 
 constexpr std::size_t kMaxFileBytes = std::size_t{256} << 20;
-constexpr std::size_t kMaxDepth = 32;
 constexpr std::size_t kMaxSteps = 64;
 
 using Split = PreTokenizer::Split;
@@ -296,17 +295,8 @@ Pipeline parse_pipeline(std::string_view json) {
   if (json.size() > kMaxFileBytes) {
     fail(ErrorKind::bad_file, "the file is larger than the limit of {}", format_size(kMaxFileBytes));
   }
-  if (json.starts_with("\xEF\xBB\xBF")) json.remove_prefix(3);
-  if (json.empty()) fail(ErrorKind::bad_file, "the file is empty");
   simdjson::dom::parser parser;
-  simdjson::dom::element root;
-  simdjson::error_code error = parser.allocate(json.size(), kMaxDepth);
-  if (error == simdjson::SUCCESS) error = parser.parse(json.data(), json.size()).get(root);
-  if (error != simdjson::SUCCESS) {
-    fail(ErrorKind::bad_file, "cannot be read as JSON: {}", simdjson::error_message(error));
-  }
-
-  const JsonNode file(root, "");
+  const JsonNode file = JsonNode::parse(parser, json);
   Pipeline pipeline;
   pipeline.model = read_model(file["model"]);
   pipeline.normalizer = read_normalizer(file);

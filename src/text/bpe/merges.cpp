@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "base/interrupts.h"
@@ -14,15 +15,40 @@ namespace {
 
 constexpr std::size_t kBlockSize = 16;
 
+/// Trying each cut of a token takes time quadratic in its length.
+constexpr std::size_t kMaxCutBytes = 2048;
+
 /// Stands where a token was until it joined the one before it.
 constexpr TokenId kGap = -1;
 
 }  // namespace
 
-static_assert(static_cast<Merges::Rank>(IndexTable::kEmpty) == Merges::kNever);
-
 Merges::Merges(std::size_t capacity) : ranks_(capacity), seams_(std::size_t{1} << kSeamBits) {
   by_rank_.reserve(capacity);
+}
+
+Merges Merges::by_id(const Vocabulary& vocabulary, std::size_t most) {
+  std::vector<std::pair<TokenId, std::size_t>> cuts;
+  for (TokenId token = 0; token < vocabulary.size(); ++token) {
+    const std::string_view spelling = vocabulary.spelling(token).value_or("");
+    if (spelling.size() > kMaxCutBytes) continue;
+    for (std::size_t place = 1; place < spelling.size(); ++place) {
+      if (vocabulary.find(spelling.substr(0, place)) && vocabulary.find(spelling.substr(place))) {
+        cuts.emplace_back(token, place);
+      }
+    }
+    if (cuts.size() > most) fail(ErrorKind::bad_file, "the tokens give more than {} merges", most);
+  }
+
+  Merges merges(cuts.size());
+  for (std::size_t at = 0; at < cuts.size(); ++at) {
+    const auto [token, place] = cuts[at];
+    const std::string_view spelling = *vocabulary.spelling(token);
+    merges.add(vocabulary, spelling.substr(0, place), spelling.substr(place));
+    // Of two ways to form one token, the leftmost in the word goes first.
+    if (at > 0 && cuts[at - 1].first == token) merges.by_rank_[at].rank = merges.by_rank_[at - 1].rank;
+  }
+  return merges;
 }
 
 void Merges::add(const Vocabulary& vocabulary, std::string_view left, std::string_view right) {
@@ -33,7 +59,8 @@ void Merges::add(const Vocabulary& vocabulary, std::string_view left, std::strin
     }
     return *id;
   };
-  const Merge merge{id_of(left), id_of(right), id_of(std::string(left).append(right))};
+  const Merge merge{id_of(left), id_of(right), id_of(std::string(left).append(right)),
+                    static_cast<Rank>(by_rank_.size())};
   ranks_[slot_of(merge.left, merge.right)] = static_cast<std::int32_t>(by_rank_.size());
   by_rank_.push_back(merge);
   if (left.empty() || right.empty()) return;

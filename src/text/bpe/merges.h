@@ -17,10 +17,17 @@ class Merges {
 
   explicit Merges(std::size_t capacity = 0);
 
+  /// As `tiktoken` has them: any two tokens that spell a third join, the lowest id first. Throws Error(bad_file) if
+  /// there are more than `most` such pairs.
+  static Merges by_id(const Vocabulary& vocabulary, std::size_t most);
+
   /// Gives a pair the next rank. Throws Error(bad_file) unless the vocabulary has both halves and the whole.
   void add(const Vocabulary& vocabulary, std::string_view left, std::string_view right);
 
-  Rank rank(TokenId left, TokenId right) const { return static_cast<Rank>(ranks_[slot_of(left, right)]); }
+  Rank rank(TokenId left, TokenId right) const {
+    const std::int32_t place = ranks_[slot_of(left, right)];
+    return place == IndexTable::kEmpty ? kNever : by_rank_[place].rank;
+  }
   TokenId result(Rank rank) const { return by_rank_[rank].result; }
 
   /// False only if no merge joins a token that ends with `last` to one that starts with `first`.
@@ -31,6 +38,7 @@ class Merges {
     TokenId left;
     TokenId right;
     TokenId result;
+    Rank rank;  ///< Its own place, or that of the first merge that it ties with. They have the same result.
   };
 
   static constexpr int kSeamBits = 21;

@@ -1,5 +1,7 @@
 #include "text/bpe/regex_dialect.h"
 
+#include <algorithm>
+#include <array>
 #include <cctype>
 #include <vector>
 
@@ -10,9 +12,16 @@
 namespace quire::bpe {
 namespace {
 
+/// What Unicode 15 and 16 added.
+constexpr std::string_view kNewerHan = R"(\x{2B739}\x{2EBF0}-\x{2EE5D}\x{31350}-\x{323AF})";
+
 /// The members of a regex class for a Unicode property.
 std::string property_members(std::string_view name) {
-  std::string members = fmt::format("\\p{{{}}}", name);
+  // To PCRE2, a script's bare name takes in the marks and punctuation that are used with it.
+  constexpr auto kScripts = std::to_array<std::string_view>(
+      {"Han", "Hiragana", "Katakana", "Hangul", "Bopomofo", "Latin", "Greek", "Cyrillic", "Arabic", "Devanagari"});
+  std::string members = fmt::format("\\p{{{}{}}}", std::ranges::count(kScripts, name) > 0 ? "sc:" : "", name);
+  if (name == "Han") members += kNewerHan;
   for (const auto& [category, newer] : kNewerCharacters) {
     if (category.starts_with(name)) members += newer;
   }
@@ -108,11 +117,24 @@ class Translator {
     }
   }
 
-  /// A class inside a class is a union, so its brackets are dropped.
+  /// PCRE2 cannot intersect classes, so the one form that tokenizers use, `[A&&[^B]]`, becomes a lookahead.
   void character_class() {
-    result_ += take("^") ? "[^" : "[";
+    const std::size_t start = result_.size();
+    const bool negated = take("^");
+    if (!class_members(negated, /*may_subtract=*/!negated)) return;
+    const std::string kept = result_.substr(start);
+    result_.replace(start, kept.size(), "(?:(?!");
+    class_members(false, false);
+    if (!take("]")) refuse("&&");
+    result_ += fmt::format("){})", kept);
+  }
+
+  /// Writes a class, and returns whether it ended at `&&[^`. A class inside it is a union, so its brackets are dropped.
+  bool class_members(bool negated, bool may_subtract) {
+    result_ += negated ? "[^" : "[";
     if (take("]")) result_ += "\\]";
-    for (int depth = 1; depth > 0;) {
+    int depth = 1;
+    while (depth > 0 && !(may_subtract && depth == 1 && take("&&[^"))) {
       if (rest_.empty()) fail(ErrorKind::bad_file, "a regex lacks a closing ']'");
       for (const char* construct : {"&&", "[^", "[:", "[]", "[-"}) {
         if (take(construct)) refuse(construct);
@@ -127,6 +149,7 @@ class Translator {
       }
     }
     result_ += ']';
+    return depth > 0;
   }
 
   void escape(bool in_class) {
