@@ -41,7 +41,7 @@ def digest(array: NDArray[Any]) -> str:
 
 def save(image: Any, extension: str, **options: Any) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, FORMATS[extension], **options)
+    image.save(buffer, (FORMATS | {"gif": "GIF"})[extension], **options)
     return buffer.getvalue()
 
 
@@ -113,6 +113,19 @@ def metadata_files(rgb: Any) -> Iterator[tuple[str, bytes]]:
     yield "unflagged.webp", webp[:20] + b"\0" + webp[21:]
 
 
+def gif_files(rgb: Any) -> Iterator[tuple[str, bytes]]:
+    few = rgb.quantize(16)
+    plain, clear = save(few, "gif"), save(few, "gif", transparency=3)
+    yield "plain.gif", plain
+    yield "transparent.gif", clear
+    yield "interlaced.gif", save(few.resize((17, 19)), "gif", interlace=True)
+    yield "animated.gif", save(few, "gif", save_all=True, append_images=[few.rotate(180)], loop=0, comment="words")
+    for name, file, canvas in [("inset", plain, 30), ("inset_transparent", clear, 30), ("overhanging", plain, 5)]:
+        frame = file.index(b"," + struct.pack("<4H", 0, 0, WIDTH, HEIGHT))
+        start = file[:6] + struct.pack("<2H", canvas, canvas) + file[10 : frame + 1]
+        yield f"{name}.gif", start + struct.pack("<2H", 4, 6) + file[frame + 5 :]
+
+
 def files() -> Iterator[tuple[str, bytes]]:
     rgb = Image.fromarray(noise(WIDTH, HEIGHT))
     pixels = noise(WIDTH, HEIGHT, 4)
@@ -124,6 +137,7 @@ def files() -> Iterator[tuple[str, bytes]]:
         yield f"plain.{extension}", save(rgb, extension)
         yield f"grey.{extension}", save(rgb.convert("L"), extension)
 
+    yield from gif_files(rgb)
     yield from metadata_files(rgb)
     yield "progressive.jpg", save(rgb, "jpg", progressive=True)
     yield "restarts.jpg", save(rgb, "jpg", subsampling=0, restart_marker_blocks=1)

@@ -84,7 +84,10 @@ def check_together_equals_alone(server, chats, **options):
 
 
 class Site(http.server.ThreadingHTTPServer):
-    """Serves `files` on 127.0.0.1. A value that is text redirects there; `/stall` waits until its client leaves."""
+    """Serves `files` on 127.0.0.1. A value that is text redirects there; `/stall` waits until its client leaves.
+
+    A path that starts with `/encoded/NAME/` is sent with that Content-Encoding.
+    """
 
     request_queue_size = 128
 
@@ -101,6 +104,8 @@ class Site(http.server.ThreadingHTTPServer):
             self.send_response(404 if content is None else 302 if isinstance(content, str) else 200)
             if isinstance(content, str):
                 self.send_header("Location", content)
+            if self.path.startswith("/encoded/"):
+                self.send_header("Content-Encoding", self.path.split("/")[2])
             self.end_headers()
             if isinstance(content, bytes):
                 self.wfile.write(content)

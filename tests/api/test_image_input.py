@@ -1,9 +1,11 @@
 """Images' files and URLs, and the limits on them."""
 
 import base64
+import gzip
 import ssl
 import struct
 import subprocess
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -127,6 +129,24 @@ def test_a_url_is_downloaded_only_from_an_allowed_host(server, site):
         for url in (other.url + "/a.png", site.url + "/away"):
             assert "--allowed-media-domains" in refusal(server, image(url))
         assert other.asked == []
+
+
+def test_a_compressed_download_is_inflated_within_the_limit(server, site):
+    file = png(PIXELS)
+    for path, content in {"gzip/a": gzip.compress(file), "deflate/a": zlib.compress(file), "utf-8/a": file}.items():
+        site.files[f"/encoded/{path}"] = content
+        assert seen(server, f"{site.url}/encoded/{path}") == seen(server, PIXELS)
+    site.files["/encoded/gzip/cut"] = gzip.compress(file)[:-20]
+    site.files["/encoded/gzip/bomb"] = gzip.compress(file + bytes(65 << 20), 1)
+    assert "damaged or cut short" in refusal(server, image(f"{site.url}/encoded/gzip/cut"))
+    assert "limit of 64 MiB" in refusal(server, image(f"{site.url}/encoded/gzip/bomb"))
+
+
+def test_a_gif_is_seen_as_its_first_frame(server):
+    first, animated, other = (
+        seen(server, (FILES / f"{name}.gif").read_bytes()) for name in ["plain", "animated", "transparent"]
+    )
+    assert first == animated != other
 
 
 def test_https_trusts_the_authorities_that_the_environment_names(tmp_path):

@@ -67,6 +67,11 @@ std::string webp_declaring(std::string_view name, int width, int height) {
   return file.replace(file.find("VP8X") + 12, 6, little_endian(width - 1, 3) + little_endian(height - 1, 3));
 }
 
+std::string gif_declaring(int width, int height) {
+  std::string file = image_file("plain.gif");
+  return file.replace(file.find(",\0\0\0\0"s) + 5, 4, little_endian(width, 2) + little_endian(height, 2));
+}
+
 TEST(DecodeImage, EveryKindOfFileEqualsPillowsUprightCopyOnWhite) {
   for (const std::string& row : testing::table_rows("decoded.txt")) {
     SCOPED_TRACE(row);
@@ -84,17 +89,23 @@ TEST(DecodeImage, EveryKindOfFileEqualsPillowsUprightCopyOnWhite) {
 
 TEST(DecodeImage, AFileCutAnywhereIsRefusedByItsHeader) {
   for (const std::string& row : testing::table_rows("decoded.txt")) {
-    if (row.starts_with("orientation")) continue;
-    const std::string file = image_file(row.substr(0, row.find(' ')));
+    if (row.starts_with("orientation") || row.starts_with("animated.gif")) continue;
+    std::string file = image_file(row.substr(0, row.find(' ')));
+    if (file.starts_with("GIF")) file.pop_back();  // Its trailer.
     for (std::size_t size = 12; size < file.size(); ++size) {
       ASSERT_THAT(header_error(file.substr(0, size)), HasSubstr("cut short")) << size << " bytes of " << row;
     }
   }
 }
 
+TEST(DecodeImage, AGifNeedsOnlyItsFirstFrame) {
+  const std::string file = image_file("animated.gif");
+  EXPECT_EQ(decode_image(file.substr(0, file.size() - 40)), decode_image(image_file("plain.gif")));
+}
+
 TEST(DecodeImage, AnyChangedByteGivesTheHeadersSizeOrARefusal) {
-  for (const char* name :
-       {"orientation_6.jpg", "progressive.jpg", "palette_alpha.png", "animated.webp", "alpha.webp"}) {
+  for (const char* name : {"orientation_6.jpg", "progressive.jpg", "palette_alpha.png", "animated.webp", "alpha.webp",
+                           "inset_transparent.gif", "interlaced.gif"}) {
     std::string file = image_file(name);
     for (char& byte : file) {
       byte = static_cast<char>(~byte);
@@ -114,12 +125,13 @@ TEST(DecodeImage, MissingPixelsAreNotMadeUp) {
   EXPECT_THAT(decode_error(jpeg_declaring(8000, 6000)), HasSubstr("JPEG file that cannot be decoded"));
   EXPECT_THAT(decode_error(grey_png(8000, 6000, "\0abc"s)), HasSubstr("PNG file that cannot be decoded"));
   EXPECT_THAT(decode_error(webp_declaring("alpha.webp", 22, 13)), HasSubstr("WebP file that cannot be decoded"));
+  EXPECT_THAT(decode_error(gif_declaring(800, 600)), HasSubstr("GIF file that cannot be decoded"));
   EXPECT_THAT(decode_error(webp_declaring("animated.webp", 14, 13)), HasSubstr("outside its canvas"));
 }
 
 TEST(DecodeImage, HugeSizesAreRefusedByTheHeader) {
-  for (const std::string& file :
-       {jpeg_declaring(50'000, 50'000), grey_png(50'000, 50'000, ""), webp_declaring("alpha.webp", 50'000, 50'000)}) {
+  for (const std::string& file : {jpeg_declaring(50'000, 50'000), grey_png(50'000, 50'000, ""),
+                                  webp_declaring("alpha.webp", 50'000, 50'000), gif_declaring(50'000, 50'000)}) {
     EXPECT_THAT(header_error(file), AllOf(HasSubstr("50000 x 50000"), HasSubstr("limit of 67108864")));
     EXPECT_EQ(decode_error(file), header_error(file));
   }
@@ -158,7 +170,6 @@ TEST(DecodeImage, OtherFormatsAreNamed) {
       {"\0\0\0\x18"s + "ftypheic\0\0\0\0mif1heic"s, "HEIC"},
       {"\0\0\0\x18"s + "ftypmif1\0\0\0\0mif1avif"s, "AVIF"},
       {"\0\0\0\x14"s + "ftypisom\0\0\0\0mp41"s, "a video"},
-      {"GIF89a", "GIF"},
       {"BM6\0\0\0"s, "BMP"},
       {"II*\0\x08"s, "TIFF"},
       {"MM\0*\0"s, "TIFF"},
@@ -169,7 +180,7 @@ TEST(DecodeImage, OtherFormatsAreNamed) {
       {"R", "in no known format"},
   };
   for (const auto& [file, name] : files) {
-    EXPECT_EQ(header_error(file), "the image is " + name + "; send JPEG, PNG or WebP");
+    EXPECT_EQ(header_error(file), "the image is " + name + "; send JPEG, PNG, WebP or GIF");
   }
   EXPECT_EQ(header_error(""), "the image is empty");
 }
