@@ -22,6 +22,12 @@ GPT_OSS = (
     rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
     rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
 )
+SEED = rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{SPACES}"
+UPPER_NOT_HAN, LOWER_NOT_HAN = (letters.replace("]", r"&&[^\p{Han}]]") for letters in [UPPER, LOWER])
+KIMI = (
+    rf"[\p{{Han}}]+|{LEAD}{UPPER_NOT_HAN}*{LOWER_NOT_HAN}+{CONTRACTIONS}?"
+    rf"|{LEAD}{UPPER_NOT_HAN}+{LOWER_NOT_HAN}*{CONTRACTIONS}?|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
+)
 DEEPSEEK3 = [
     r"\p{N}{1,3}",
     "[一-龥\u3040-ゟ゠-ヿ]+",
@@ -106,6 +112,25 @@ FAMILIES = {
     "deepseek3": Family(
         [*specials("<｜begin▁of▁sentence｜>"), added("<｜User｜>", normalized=True), added("<think>", normalized=True)],
         [*map(split, DEEPSEEK3), byte_level()],
+    ),
+    "minimax": Family(specials("]~b]", "[e~["), [split(GPT_OSS, "Removed", invert=True), byte_level()], [step("NFC")]),
+    "seed": Family(specials("<seed:bos>", "<seed:eos>"), [split(SEED), byte_level()], [step("NFC")]),
+    "command-r": Family(
+        specials("<BOS_TOKEN>"), [step("Digits", individual_digits=True), byte_level(use_regex=True)], [step("NFC")]
+    ),
+    # As its tiktoken.model is converted.
+    "kimi": Family(specials("[BOS]", "<|im_end|>"), [split(KIMI), byte_level()], model={"ignore_merges": True}),
+    "phi4": Family(
+        specials("<|endoftext|>", "<|im_sep|>", "<|dummy_1|>", lstrip=True, rstrip=True),
+        [split(LLAMA3, "Removed", invert=True), byte_level()],
+    ),
+    "phi3": Family(
+        [*specials("<s>", "<unk>"), *specials("<|assistant|>", "<|placeholder1|>", "<|end|>", rstrip=True)],
+        [],
+        MARK,
+        UNMARK_AND_STRIP,
+        [BOS],
+        FALLBACK,
     ),
     "llama2": Family(specials("<s>", "</s>", "<unk>"), [], MARK, UNMARK_AND_STRIP, [BOS], FALLBACK),
     "mistral": Family(

@@ -32,6 +32,11 @@ KEYS = {
     "tekken": {"pre": "tekken"},
     "gpt-oss": {"pre": "gpt-4o"},
     "deepseek3": {"pre": "deepseek-v3"},
+    "minimax": {"pre": "minimax-m2"},
+    "seed": {"pre": "seed-coder"},
+    "command-r": {"pre": "command-r"},
+    "phi4": {"pre": "dbrx"},
+    "phi3": SCORED,
     "llama2": SCORED,
     "mistral": SCORED | {"metaspace.prepend_scheme": "first"},
     "gemma": {"model": "gemma4", "add_space_prefix": False},
@@ -140,8 +145,11 @@ def test_the_keys_say_what_surrounds_a_text(quire, tmp_path, keys, ids):  # noqa
         (small("<|end|>", "<|return|>", "<|call|>"), [5, 6]),
         (small("</s>", "<|tool_response>", kind=USER_DEFINED), [5]),
         (small("</s>", "<eos>", kind=NORMAL, eos_token_id=-1), []),
+        (small("<|user|>", "<|assistant|>", "<|observation|>"), [4, 6]),
+        (small("<|user|>", "<|end|>"), [5]),
+        (small("[BOS]", "[EOS]", "<|im_end|>", "[EOT]", "]~b]", "[e~[", "<|END_OF_TURN_TOKEN|>"), [5, 6, 7, 9, 10]),
     ],
-    ids=["named", "chatml", "phi", "gpt-oss", "gemma", "plain text"],
+    ids=["named", "chatml", "phi", "gpt-oss", "gemma", "plain text", "glm", "not glm", "kimi, minimax and command-r"],
 )
 def test_a_reply_ends_where_a_turn_does(quire, tmp_path, keys, ends):  # noqa: F811
     assert quire.ask(generation=write(tmp_path, keys))["end_tokens"] == ends
@@ -159,6 +167,8 @@ def test_sampling_defaults_and_named_tokens_are_read(quire, tmp_path):  # noqa: 
     "name",
     [
         "llama-spm",
+        "phi-3",
+        "qwen35",
         "llama-bpe",
         "qwen2",
         "gemma-4",

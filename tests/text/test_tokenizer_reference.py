@@ -43,11 +43,17 @@ class Driver:
     def __init__(self, process):
         self.process = process
 
-    def ask(self, **request):
+    def exchange(self, request):
         print(json.dumps(request), file=self.process.stdin, flush=True)
-        answer = json.loads(self.process.stdout.readline())
+        return json.loads(self.process.stdout.readline())
+
+    def ask(self, **request):
+        answer = self.exchange(request)
         assert "error" not in answer
         return answer["value"]
+
+    def refusal(self, **request):
+        return self.exchange(request)["error"]
 
     def load(self, file):
         """Loads a tokenizer.json here, and returns the reference's reading of it."""
@@ -282,6 +288,7 @@ def passed_through(quire, sections, text):
 
 
 CLASSES = [rf"\p{{{name}}}" for name in ["L", "Lu", "Ll", "Lt", "Lm", "Lo", "M", "N", "P", "S"]]
+CLASSES += [r"\p{Han}", r"[\p{L}\p{M}&&[^\p{Han}a-f]]"]
 CLASSES += [r"\s", r"\w", r"[\w]", r"\d", r"[^\s\p{L}\p{N}]", r"[\S]", r"(?i:s|t|r|e|v|m|l|d)"]
 
 
