@@ -2,7 +2,7 @@
 #include "base/utf8.h"
 #include "base/wakeup.h"
 #include "chat/chat_model.h"
-#include "formats/hub.h"
+#include "engine/setup/preflight.h"
 #include "quire/quire.h"
 
 namespace quire {
@@ -48,7 +48,7 @@ struct ReplyStream::Parts {
 };
 
 Llm::Llm(const std::string& model, const EngineOptions& options)
-    : parts_(std::make_shared<Parts>(fetch_model(model), options)) {}
+    : parts_(std::make_shared<Parts>(fetch_model(model, preflight_hooks(options, Intent::run)), options)) {}
 
 ReplyStream Llm::chat(const std::vector<ChatMessage>& messages, const ReplySettings& settings) const {
   if (messages.empty()) fail_field("messages", "must hold at least one message");

@@ -14,7 +14,8 @@
 namespace quire::cli {
 
 struct ModelSettings {
-  std::string name;  ///< A folder, a GGUF file, owner/name or owner/name:TAG.
+  std::string name;  ///< A folder, a GGUF file, or a name on Hugging Face.
+  std::optional<std::string> revision;
   EngineOptions engine;
 };
 
@@ -61,7 +62,16 @@ struct PerplexitySettings : ModelSettings {
 };
 
 struct PlanSettings : ModelSettings {
+  bool all = false;
   bool json = false;
+};
+
+struct ListSettings {
+  bool json = false;
+};
+
+struct RemoveSettings : ModelSettings {
+  bool all = false;
 };
 
 void chat(const SessionSettings& settings);
@@ -69,8 +79,11 @@ void verify(const ModelSettings& model);
 void generate(const GenerateSettings& settings);
 void generate_batch(const GenerateSettings& settings);
 void pull(const ModelSettings& model);
+void list(const ListSettings& settings);
+void remove_download(const RemoveSettings& settings);
 void list_devices();
 void plan(const PlanSettings& settings);
+void plan_all(const PlanSettings& settings);
 void bench(BenchSettings settings);
 void perplexity(PerplexitySettings settings);
 

@@ -5,52 +5,58 @@
 #include "base/units.h"
 #include "cli/progress.h"
 #include "engine/setup/devices.h"
-#include "engine/setup/stored_model.h"
-#include "models/gguf/projector.h"
+#include "engine/setup/preflight.h"
+#include "text/template_files.h"
 
 namespace quire::cli {
 namespace {
 
-FetchHooks projector_hooks(const EngineOptions& options) {
-  if (options.mmproj || !options.find_mmproj) return {};
-  return {.takes_projector = gguf::takes_projector,
-          .check_projector = [](const gguf::Files& model, const gguf::Files& projector) {
-            StoredModel(model, &projector).count({});
-          }};
+std::filesystem::path fetch_with_progress(const ModelSettings& model, FetchHooks hooks) {
+  ProgressBar bar;
+  hooks.on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); };
+  return fetch_model(full_name(model), hooks);
+}
+
+[[noreturn]] void fail_for_want_of_template() {
+  fail(ErrorKind::bad_setting,
+       "the model has no chat template; give one with --chat-template FILE, or use generate --raw");
+}
+
+void check_own_templates(const Outline& outline, TemplateUse use) {
+  if (std::holds_alternative<SafetensorsHeaders>(outline)) return;  // Its folder has been seen.
+  const auto* headers = std::get_if<GgufHeaders>(&outline);
+  const ModelTemplates templates = headers != nullptr
+                                       ? templates_in(headers->model.metadata())
+                                       : templates_in(std::get<std::filesystem::path>(outline).parent_path());
+  if (templates.empty() && use == TemplateUse::required) fail_for_want_of_template();
 }
 
 }  // namespace
 
-std::filesystem::path fetch(const ModelSettings& model) {
-  ProgressBar bar;
-  FetchHooks hooks = projector_hooks(model.engine);
-  hooks.check_config = [](const Config& config) { Engine::check_supported(config); };
-  hooks.check_gguf = [&model](const gguf::Files& files) {
-    Engine::check_supported(files);
-    if (!model.engine.mmproj) return;
-    const gguf::Files projector(*model.engine.mmproj);
-    StoredModel(files, &projector).count({});
-  };
-  hooks.on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); };
-  return fetch_model(model.name, hooks);
+std::string full_name(const ModelSettings& model) {
+  return model.revision ? at_revision(model.name, *model.revision) : model.name;
 }
 
-Outline outline(const ModelSettings& model) {
-  return fetch_outline(model.name, projector_hooks(model.engine));
+std::filesystem::path fetch(const ModelSettings& model) {
+  return fetch_with_progress(model, preflight_hooks(model.engine, Intent::run));
 }
 
 std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use) {
-  const std::filesystem::path path = fetch(settings);
-  ChatFormat format = use == TemplateUse::none ? ChatFormat() : ChatFormat::load(path, settings.chat);
-  if (use == TemplateUse::required && !format.chat_template) {
-    fail(ErrorKind::bad_setting,
-         "the model has no chat template; give one with --chat-template FILE, or use generate --raw");
+  FetchHooks hooks = preflight_hooks(settings.engine, Intent::run);
+  if (use != TemplateUse::none && !settings.chat.file) {
+    hooks.check_download = [use, check_engine = hooks.check_download](const Outline& outline) {
+      check_engine(outline);
+      check_own_templates(outline, use);
+    };
   }
+  const std::filesystem::path path = fetch_with_progress(settings, std::move(hooks));
+  ChatFormat format = use == TemplateUse::none ? ChatFormat() : ChatFormat::load(path, settings.chat);
+  if (use == TemplateUse::required && !format.chat_template) fail_for_want_of_template();
   return std::make_unique<ChatModel>(path, settings.engine, std::move(format), settings.sampling, settings.images);
 }
 
 void pull(const ModelSettings& model) {
-  fmt::print("{}\n", fetch(model).string());
+  fmt::print("{}\n", fetch_with_progress(model, preflight_hooks(model.engine, Intent::keep)).string());
 }
 
 void list_devices() {

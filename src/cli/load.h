@@ -4,16 +4,14 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "formats/hub.h"
 
 namespace quire::cli {
 
-/// The model's folder or GGUF file. A download shows its progress, and stops at a config or header that Quire cannot
-/// run.
-std::filesystem::path fetch(const ModelSettings& model);
+/// MODEL, with any --revision in it.
+std::string full_name(const ModelSettings& model);
 
-/// The same without the weights.
-Outline outline(const ModelSettings& model);
+/// The model's folder or GGUF file. A download shows its progress, and does not start for a model that would not.
+std::filesystem::path fetch(const ModelSettings& model);
 
 enum class TemplateUse { if_present, required, none };
 

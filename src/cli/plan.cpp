@@ -5,13 +5,10 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "engine/setup/preflight.h"
 
 namespace quire::cli {
 namespace {
-
-bool fits_here(const MemoryPlan& plan) {
-  return plan.weight_bytes <= plan.free_bytes && plan.cache_bytes <= plan.free_bytes - plan.weight_bytes;
-}
 
 void print_json(const ModelSettings& model, const MemoryPlan& plan) {
   JsonWriter json;
@@ -21,7 +18,7 @@ void print_json(const ModelSettings& model, const MemoryPlan& plan) {
   json.member("bytes_per_token", plan.bytes_per_token).member("lasting_bytes_per_token", plan.lasting_bytes_per_token);
   json.member("window_bytes", plan.window_bytes).member("state_bytes", plan.state_bytes);
   json.member("cache_bytes", plan.cache_bytes).member("free_bytes", plan.free_bytes);
-  json.member("fits_this_machine", fits_here(plan));
+  json.member("fits_this_machine", plan.fits_memory());
   json.member("model_context", plan.model_context).member("max_context", plan.max_context);
   json.member("max_num_seqs", plan.max_num_seqs);
   json.key("fits").array([&] {
@@ -67,8 +64,8 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
   print_line("device",
              fmt::format("{}, with {} numerics", name_of(plan.placement.device), name_of(plan.placement.numerics)));
   print_line("this machine", fmt::format("{} free, which is {}", format_size(plan.free_bytes),
-                                         fits_here(plan) ? "enough" : "too little"));
-  if (!fits_here(plan) && !options.cache_memory) print_line("", "to plan for another, give its --cache-memory");
+                                         plan.fits_memory() ? "enough" : "too little"));
+  if (!plan.fits_memory() && !options.cache_memory) print_line("", "to plan for another, give its --cache-memory");
 
   fmt::print("\n{:>10}{:>14}{:>12}\n", "tokens", "a sequence", "sequences");
   for (const MemoryPlan::Fit& fit : plan.fits) {
@@ -83,7 +80,9 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
 }  // namespace
 
 void plan(const PlanSettings& settings) {
-  const MemoryPlan plan = plan_memory(outline(settings), settings.engine);
+  if (settings.all) return plan_all(settings);
+  const Outline outline = fetch_outline(full_name(settings), preflight_hooks(settings.engine, Intent::keep));
+  const MemoryPlan plan = plan_memory(outline, settings.engine);
   (settings.json ? print_json : print_text)(settings, plan);
 }
 

@@ -90,15 +90,6 @@ struct Engine::Parts {
              const EngineOptions& options);
 };
 
-void Engine::check_supported(const Config& config) {
-  describe_model(config);
-}
-
-void Engine::check_supported(const gguf::Files& files) {
-  StoredModel(files).count({});
-  Tokenizer::from_gguf(files.metadata());
-}
-
 void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> backend, Settings settings,
                           const EngineOptions& options) {
   LoadedModel loaded = stored.load(*backend, settings.load);
@@ -146,7 +137,9 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
     std::unique_ptr<Backend> backend =
         open_backend(placement, {weights.program, weights.catalog, settings.layout}, threads);
     Settings placed = settings;
-    settle_pool(placed, options, Room::on(*backend).beside(weights.bytes));
+    const Room room = Room::on(*backend);
+    stored.require_room(settings.load, weights.bytes, room);
+    settle_pool(placed, options, room.beside(weights.bytes));
     parts_->info.placement = placement;
     parts_->start(stored, std::move(backend), std::move(placed), options);
   });

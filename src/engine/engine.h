@@ -56,10 +56,6 @@ enum class HandoverQuery { find, read, release };
 /// `keep` and the request: never on other requests, the cache's content, threads, step sizes or speculation.
 class Engine {
  public:
-  /// Both throw Error(bad_file) unless Quire can run the model that a config.json, or GGUF headers, describe.
-  static void check_supported(const Config& config);
-  static void check_supported(const gguf::Files& files);
-
   /// Loads a model's folder or GGUF file. Throws Error, naming the file or setting at fault and the way out.
   Engine(const std::filesystem::path& path, const EngineOptions& options);
 

@@ -58,18 +58,6 @@ ModelTemplates from_json_file(const fs::path& file) {
   return found;
 }
 
-/// A processor prefers chat_template.json and a tokenizer never reads it; `transformers` uses a processor for models
-/// that see images. Both prefer template files to the tokenizer's config.
-ModelTemplates from_folder(const fs::path& folder) {
-  const bool has_processor =
-      is_present(folder / "preprocessor_config.json") || is_present(folder / "processor_config.json");
-  ModelTemplates found = has_processor ? from_json_file(folder / "chat_template.json") : ModelTemplates();
-  if (found.empty()) found = from_jinja_files(folder);
-  if (found.empty()) found = from_json_file(folder / "tokenizer_config.json");
-  if (found.empty()) found = from_json_file(folder / "chat_template.json");
-  return found;
-}
-
 }  // namespace
 
 ParsedTemplate::ParsedTemplate(std::string text, const std::string& origin) : source(std::move(text)) {
@@ -86,12 +74,26 @@ ParsedTemplate read_template_file(const fs::path& file) {
 
 ModelTemplates find_templates(const fs::path& model) {
   const std::optional<fs::path> file = gguf::locate(model);
-  if (!file) return from_folder(model);
-  const gguf::Files files(*file);
+  return file ? templates_in(gguf::Files(*file).metadata()) : templates_in(model);
+}
+
+/// A processor prefers chat_template.json and a tokenizer never reads it; `transformers` uses a processor for models
+/// that see images. Both prefer template files to the tokenizer's config.
+ModelTemplates templates_in(const fs::path& folder) {
+  const bool has_processor =
+      is_present(folder / "preprocessor_config.json") || is_present(folder / "processor_config.json");
+  ModelTemplates found = has_processor ? from_json_file(folder / "chat_template.json") : ModelTemplates();
+  if (found.empty()) found = from_jinja_files(folder);
+  if (found.empty()) found = from_json_file(folder / "tokenizer_config.json");
+  if (found.empty()) found = from_json_file(folder / "chat_template.json");
+  return found;
+}
+
+ModelTemplates templates_in(const gguf::Metadata& metadata) {
   const auto read = [&](std::string_view key) -> std::optional<ParsedTemplate> {
-    const auto source = files.metadata().find<std::string_view>(key);
+    const auto source = metadata.find<std::string_view>(key);
     if (!source) return std::nullopt;
-    return ParsedTemplate(std::string(*source), fmt::format("{}: '{}'", files.metadata().source(), key));
+    return ParsedTemplate(std::string(*source), fmt::format("{}: '{}'", metadata.source(), key));
   };
   return {read("tokenizer.chat_template"), read("tokenizer.chat_template.tool_use")};
 }

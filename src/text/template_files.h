@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "formats/gguf/metadata.h"
 #include "text/jinja/syntax.h"
 
 /// Finds and parses a model's chat templates. All of it throws Error(bad_file), naming the file and line.
@@ -29,5 +30,9 @@ ParsedTemplate read_template_file(const std::filesystem::path& file);
 
 /// Those of a model's folder or GGUF file.
 ModelTemplates find_templates(const std::filesystem::path& model);
+
+/// The same for a model whose weights need not be there.
+ModelTemplates templates_in(const std::filesystem::path& folder);
+ModelTemplates templates_in(const gguf::Metadata& metadata);
 
 }  // namespace quire

@@ -81,11 +81,14 @@ std::shared_ptr<bpe::Pipeline> parse_naming(std::string_view source, const auto&
 }  // namespace
 
 Tokenizer Tokenizer::load(const std::filesystem::path& model) {
-  if (const std::optional<std::filesystem::path> file = gguf::locate(model))
-    return from_gguf(gguf::Files(*file).metadata());
-  Tokenizer tokenizer = read(tokenizer_file_in(model));
-  if (tokenizer.pipeline_->prefix.empty() && needs_bos(model)) {
-    const std::optional<TokenId> bos = tokenizer.find(read_generation_config(model).named_tokens["bos_token"]);
+  const std::optional<std::filesystem::path> file = gguf::locate(model);
+  return file ? from_gguf(gguf::Files(*file).metadata()) : load_folder(model);
+}
+
+Tokenizer Tokenizer::load_folder(const std::filesystem::path& folder) {
+  Tokenizer tokenizer = read(tokenizer_file_in(folder));
+  if (tokenizer.pipeline_->prefix.empty() && needs_bos(folder)) {
+    const std::optional<TokenId> bos = tokenizer.find(read_generation_config(folder).named_tokens["bos_token"]);
     if (bos) tokenizer.pipeline_->prefix = {*bos};
   }
   return tokenizer;

@@ -65,9 +65,10 @@ struct TooManyTokens : std::exception {
 /// thread may use it.
 class Tokenizer {
  public:
-  /// That of a model's folder or GGUF file. It and the next five throw Error(bad_file), naming the file and what in it
+  /// That of a model's folder or GGUF file. It and the next six throw Error(bad_file), naming the file and what in it
   /// is malformed or unsupported.
   static Tokenizer load(const std::filesystem::path& model);
+  static Tokenizer load_folder(const std::filesystem::path& folder);  ///< Whatever weights it holds.
   static Tokenizer read(const std::filesystem::path& file);
   static Tokenizer parse(std::string_view json, std::string_view source);
   static Tokenizer parse_tiktoken(std::string_view ranks, const Config& tokenizer_config, std::string_view source);

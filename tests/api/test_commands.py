@@ -20,7 +20,7 @@ def output_of(*arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("command", ["serve", "generate", "pull", "bench", "perplexity"])
+@pytest.mark.parametrize("command", ["serve", "generate", "pull", "list", "rm", "bench", "perplexity"])
 def test_help_shows_an_example(command):
     assert f"Example:\n  quire {command} " in output_of(command, "--help")
     assert command in output_of("--help")

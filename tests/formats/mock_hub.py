@@ -51,7 +51,10 @@ class MockHub:
         self.commits: dict[str, dict[str, bytes]] = {}
         self.push(files)
         self.repository = REPOSITORY
+        self.refs: dict[str, str] = {}  # The commits of revisions other than main.
         self.is_mirror = False
+        self.is_private = False
+        self.valid_tokens: list[str] | None = None  # None admits any.
         self.faults: dict[tuple[str, str], list[Fault]] = {}  # By method and file, each used once.
         self.requests: list[Request] = []
         self.closing = threading.Event()
@@ -91,16 +94,16 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, role = self.server.hub, self.server.role
         is_redirected = self.path.startswith("/redirected/")
-        repository, _, rest = unquote(self.path).removeprefix("/redirected")[1:].partition("/resolve/")
-        revision, _, file = rest.partition("/")
+        repository, _, rest = self.path.removeprefix("/redirected")[1:].partition("/resolve/")
+        revision, _, file = map(unquote, rest.partition("/"))
         if repository.startswith("api/models/"):
-            repository, _, revision = repository.removeprefix("api/models/").partition("/revision/")
+            repository, _, revision = unquote(repository).removeprefix("api/models/").partition("/revision/")
             file = "listing"
         hub.requests.append(
             Request(role, self.command, revision, file, self.headers["Range"], self.headers["Authorization"])
         )
 
-        commit = hub.main if revision == "main" else revision
+        commit = hub.main if revision == "main" else hub.refs.get(revision, revision)
         content = hub.commits.get(commit, {}).get(file)
         redirects = content is not None and not (hub.is_mirror or is_redirected)
         # A HEAD's faults strike where the file is described, and a GET's where it is held.
@@ -109,8 +112,12 @@ class Handler(BaseHTTPRequestHandler):
 
         if self.fault.status:
             self.reply(self.fault.status, {})
+        elif role == "hub" and not self.is_admitted():
+            self.reply(401, {})
         elif repository != hub.repository:
             self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        elif commit not in hub.commits:
+            self.reply(404, {"X-Error-Code": "RevisionNotFound"})
         elif file == "listing":
             names = [{"rfilename": name} for name in hub.commits[commit]]
             self.reply(200, {}, json.dumps({"id": repository, "sha": commit, "siblings": names}).encode())
@@ -128,6 +135,12 @@ class Handler(BaseHTTPRequestHandler):
             self.send_file(content, {"X-Repo-Commit": commit, "ETag": f'W/"{etag_of(file, content)}"'})
 
     do_HEAD = do_GET
+
+    def is_admitted(self):
+        hub, header = self.server.hub, self.headers["Authorization"]
+        if header is None:
+            return not hub.is_private
+        return hub.valid_tokens is None or header.removeprefix("Bearer ") in hub.valid_tokens
 
     def send_file(self, content, headers):
         content = self.fault.body or content

@@ -69,13 +69,15 @@ def test_a_part_under_another_name_is_refused(split):
     assert "must keep its name" in refusal((split / PARTS[0]).rename(split / "model.gguf"))
 
 
-def test_a_folder_means_its_only_model_or_its_q4_k_m(tmp_path):
+def test_a_folder_means_its_only_model_or_its_q4_k_m_or_q8_0(tmp_path):
     for name in ["config.json", "mmproj-Q4_K_M.gguf", ".hidden.gguf"]:
         (tmp_path / name).write_text("{}")
     shutil.copy(FIXTURES / "qwen3.gguf", tmp_path / "a-Q8_0.gguf")
     assert reply(tmp_path) == reply(FIXTURES / "qwen3.gguf")
     (tmp_path / "a-Q5_0.gguf").touch()
-    assert "give the path of one of these: a-Q5_0.gguf, a-Q8_0.gguf" in refusal(tmp_path)
+    assert reply(tmp_path) == reply(FIXTURES / "qwen3.gguf")
+    (tmp_path / "a-Q8_0.gguf").rename(tmp_path / "a-Q6_K.gguf")
+    assert "give the path of one of these: a-Q5_0.gguf, a-Q6_K.gguf" in refusal(tmp_path)
     (tmp_path / "Q4_K_M").mkdir()
     (tmp_path / "Q4_K_M/a.gguf").write_bytes(LLAMA)
     assert reply(tmp_path) == reply(FIXTURES / "llama.gguf")

@@ -10,7 +10,7 @@ import pytest
 
 from gguf_file import FIXTURES, fixture
 from mock_hub import REPOSITORY, Fault, MockHub
-from test_hub import QUIRE, User, model_files
+from test_hub import QUIRE, model_files
 
 LLAMA, QWEN = ((FIXTURES / f"{name}.gguf").read_bytes() for name in ["llama", "qwen3"])
 PARTS = {
@@ -27,11 +27,6 @@ def hub():
     mock = MockHub({DEFAULT: LLAMA} | dict.fromkeys(names, QWEN) | PARTS | dict.fromkeys(OTHERS, b"other"))
     yield mock
     mock.close()
-
-
-@pytest.fixture
-def user(hub, tmp_path):
-    return User(hub, tmp_path)
 
 
 def run(user, *arguments, **variables):
@@ -142,12 +137,12 @@ def altered(keys=None, tensor_type=None):
     ("tag", "files", "words"),
     [
         (":Q4_K", {"a-Q4_K_M.gguf": LLAMA, "a-Q8_0.gguf": LLAMA}, "has no Q4_K file; write owner/tiny:TAG with"),
-        ("", {"a-Q5_K_M.gguf": LLAMA, "a-Q8_0.gguf": LLAMA}, "a-Q5_K_M.gguf, a-Q8_0.gguf"),
+        ("", {"a-Q5_K_M.gguf": LLAMA, "a-Q6_K.gguf": LLAMA}, "a-Q5_K_M.gguf, a-Q6_K.gguf"),
         ("", {"a-1b-Q4_K_M.gguf": LLAMA, "a-70b-Q4_K_M.gguf": LLAMA}, "has more than one Q4_K_M file"),
         (":F16", {"mmproj-F16.gguf": LLAMA}, "has no GGUF model"),
         (":Q6_K", dict(list(PARTS.items())[::2]), "has no Q6_K/tiny-Q6_K-00002-of-00003.gguf"),
         (":Q4_K_M", {"../../outside-Q4_K_M.gguf": LLAMA, "/outside-Q4_K_M.gguf": LLAMA}, "has no GGUF model"),
-        ("", altered(tensor_type=16), "has type IQ2_XXS"),
+        ("", altered(tensor_type=34), "has type TQ1_0"),
         ("", altered({"general.architecture": "mamba"}), "is 'mamba'"),
         ("", altered({"tokenizer.ggml.pre": "unheard"}), "is 'unheard'"),
         ("", {DEFAULT: LLAMA[:3000]}, "within its header"),
@@ -180,7 +175,7 @@ def test_a_plan_fetches_only_the_header(hub, user, faults):
 def test_a_plan_fetches_only_the_config_and_then_works_offline(hub, user):
     hub.push(model_files("llama"))
     online = json.loads(run(user, "plan", REPOSITORY, "--json"))
-    assert {request.file for request in hub.requests} == {"config.json"}
+    assert {request.file for request in hub.requests if request.method == "GET"} == {"config.json"}
     assert (
         json.loads(run(user, "plan", REPOSITORY, "--json", HF_HUB_OFFLINE="1"))["weight_bytes"]
         == online["weight_bytes"]

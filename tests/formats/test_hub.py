@@ -45,11 +45,11 @@ class User:
     def cache(self):
         return self.home / ".cache/huggingface/hub"
 
-    def start(self, model=REPOSITORY, before=None, **variables):
+    def start(self, model=REPOSITORY, flags=(), before=None, **variables):
         environment = {"HOME": str(self.home), "HF_ENDPOINT": self.hub.url} | variables
         options = {"cwd": self.home, "env": environment, "preexec_fn": before, "restore_signals": False}
         return subprocess.Popen(
-            [QUIRE, "pull", model], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options
+            [QUIRE, "pull", model, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options
         )
 
     def pull(self, succeeds=True, **options):
@@ -73,18 +73,6 @@ class User:
 
     def blob(self, suffix=""):
         return self.cache / FOLDER / "blobs" / (etag_of(WEIGHTS, self.hub.files[WEIGHTS]) + suffix)
-
-
-@pytest.fixture
-def hub():
-    mock = MockHub(model_files("llama"))
-    yield mock
-    mock.close()
-
-
-@pytest.fixture
-def user(hub, tmp_path):
-    return User(hub, tmp_path)
 
 
 @pytest.fixture

@@ -7,17 +7,18 @@
 
 namespace quire::cli {
 
-/// Adds a command that takes MODEL and --config, and then calls `run`. Gives it with its settings, which it owns.
-/// `example` is the rest of a command line, for its help.
+/// Adds a command that takes MODEL, --revision and --config, and then calls `run`. Gives it with its settings, which it
+/// owns. `example` is the rest of a command line, for its help.
 template <typename Settings>
 std::pair<CLI::App&, Settings&> add_command(CLI::App& app, const char* name, auto run, const char* summary,
                                             const char* example = "") {
   const auto settings = std::make_shared<Settings>();
   CLI::App& command = *app.add_subcommand(name, summary)->callback([settings, run] { run(*settings); });
-  const char* help = "A folder, a .gguf file, or a Hugging Face name: owner/name, or owner/name:Q4_K_M";
+  const char* help = "A folder, a .gguf file, or on Hugging Face: owner/name[@REVISION][:Q4_K_M], or a URL";
   command.add_option("MODEL", settings->name, help)->required()->transform(with_home_folder)->type_name("");
-  Flags(command, "Options")
-      .add("--config", "FILE", "Read settings from TOML or YAML; flags replace them", [](auto&, auto&) {});
+  Flags flags(command, "Options");
+  flags.text("--revision", "REVISION", settings->revision, "A branch, tag or commit, or refs/pr/N [main]");
+  flags.add("--config", "FILE", "Read settings from TOML or YAML; flags replace them", [](auto&, auto&) {});
   command.footer(fmt::format("Example:\n  quire {} HuggingFaceTB/SmolLM2-360M-Instruct{}", name, example));
   return {command, *settings};
 }

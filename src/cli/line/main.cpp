@@ -82,11 +82,26 @@ void add_pull(CLI::App& app) {
   add_projector_flags(command, model.engine);
 }
 
+void add_list(CLI::App& app) {
+  const auto settings = std::make_shared<ListSettings>();
+  CLI::App& command = *app.add_subcommand("list", "List the downloaded models that Quire can run");
+  command.callback([settings] { list(*settings); })->footer("Example:\n  quire list --json");
+  Flags(command, "Output").toggle("--json", settings->json, "Print one JSON object");
+}
+
+void add_remove(CLI::App& app) {
+  auto [command, settings] = add_command<RemoveSettings>(app, "rm", remove_download, "Delete a downloaded model");
+  command.get_option("MODEL")->description("A name as 'quire list' shows it");
+  Flags(command, "Options").toggle("--all", settings.all, "Every revision and quantisation, and unfinished downloads");
+}
+
 void add_plan(CLI::App& app) {
   auto [command, settings] = add_command<PlanSettings>(
       app, "plan", plan, "Work out a model's memory from its config.json or GGUF header alone",
       " --cache-memory 4GiB --kv-bits 8");
-  Flags(command, "Output").toggle("--json", settings.json, "Print one JSON object");
+  Flags flags(command, "Output");
+  flags.toggle("--all", settings.all, "Show where each of the repository's files, and each --quantize, would fit");
+  flags.toggle("--json", settings.json, "Print one JSON object");
   add_engine_flags(command, settings.engine);
 }
 
@@ -145,6 +160,8 @@ int run(int count, char** arguments) {
   add_chat(app);
   add_generate(app);
   add_pull(app);
+  add_list(app);
+  add_remove(app);
   add_plan(app);
   add_verify(app);
   add_bench(app);

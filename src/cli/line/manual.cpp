@@ -97,11 +97,13 @@ std::string manual_page(const CLI::App& app) {
 quire \- an LLM inference server built around its KV cache
 .SH SYNOPSIS
 .B quire
-.I COMMAND MODEL
+.I COMMAND
+.RI [ MODEL ]
 .RI [ FLAGS ]
 .SH DESCRIPTION
 {}
-MODEL is a folder, a GGUF file, or a Hugging Face name such as owner/name or owner/name:Q4_K_M.
+MODEL is a folder, a GGUF file, or a Hugging Face name such as owner/name, owner/name:Q4_K_M or
+owner/name@REVISION. The name may follow hf.co/, and the address of a model's page or GGUF file works too.
 Results go to standard output, and progress and logs to standard error. Defaults are in square brackets.
 )",
                                  QUIRE_VERSION, roff(app.get_description()));
@@ -133,6 +135,9 @@ A key for clients, the password of the store, and the secret that workers share.
 .SH EXIT STATUS
 1 for a bad value, file or port, or a difference that verify found; 2 for a command line that cannot be read.
 .SH FILES
+.TP
+.I ~/.cache/huggingface/hub
+Downloaded models, which Hugging Face's own tools share.
 .TP
 .I /etc/quire/quire.toml
 The settings of the packaged service.

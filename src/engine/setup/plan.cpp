@@ -18,7 +18,7 @@ MemoryPlan::Fit fit_of(const KvLayout& layout, std::size_t pool_blocks, int toke
 void divide_by_attention_span(const KvLayout& layout, int longest, MemoryPlan& plan) {
   for (const KvGroup& group : layout.groups) {
     const std::size_t page_bytes = group.blocks_per_page * layout.block_bytes;
-    const int pages = group.attention_span.peak_pages(longest);
+    const int pages = group.attention_span.peak_pages(longest, layout.least_chunk);
     if (pages == pages_before(TokenIndex(longest))) {
       plan.lasting_bytes_per_token += page_bytes / kPageTokens;
     } else {

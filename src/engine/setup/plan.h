@@ -38,6 +38,8 @@ struct MemoryPlan {
   int max_context = 0;  ///< The longest sequence that is allowed and that the pool holds. It may be 0.
   int max_num_seqs = 0;
   std::vector<Fit> fits;  ///< By length, up to the longest that is allowed.
+
+  bool fits_memory() const { return weight_bytes <= free_bytes && cache_bytes <= free_bytes - weight_bytes; }
 };
 
 /// Throws Error for a model or a setting that no machine could run. Too little memory is no error.

@@ -123,14 +123,15 @@ Room Room::on(const Backend& backend) {
 }
 
 Room Room::beside(std::size_t weights) const {
-  if (weights <= bytes) return less(weights);
-  const std::string shortfall =
-      fmt::format("the weights take {}, but only {} of {} is free; --quantize q8_0 or q4 makes them smaller",
-                  format_size(weights), format_size(bytes), name());
-  // The host can page, and a device cannot.
-  if (on_device) fail(ErrorKind::bad_setting, "{}, or use --device cpu", shortfall);
-  log::warning("{}", shortfall);
+  if (weights > bytes) {
+    log::warning("the weights take {}, but only {} of {} is free, so the system may swap", format_size(weights),
+                 format_size(bytes), name());
+  }
   return less(weights);
+}
+
+bool Room::can_hold(std::size_t weights) const {
+  return weights <= bytes || (!on_device && weights <= obtainable_memory());
 }
 
 /// Other programs need the host's memory, and only a step's buffers need the device's.

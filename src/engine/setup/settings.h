@@ -47,8 +47,11 @@ struct Room {
 
   Room less(std::size_t taken) const { return {bytes - std::min(bytes, taken), on_device}; }
 
-  /// The same, but weights that do not fit cost a warning on the host, and Error(bad_setting) on a device.
+  /// The same, but weights that do not fit cost a warning.
   Room beside(std::size_t weights) const;
+
+  /// The host can swap, and a device cannot.
+  bool can_hold(std::size_t weights) const;
 
   const char* name() const { return on_device ? "the device's memory" : "memory"; }
   std::size_t default_pool_bytes() const;

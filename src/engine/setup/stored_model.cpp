@@ -13,6 +13,7 @@
 #include "formats/gguf/projector_file.h"
 #include "models/gguf/model.h"
 #include "models/gguf/projector.h"
+#include "models/quantization_files.h"
 #include "models/recipe.h"
 #include "models/safetensors_source.h"
 
@@ -27,6 +28,14 @@ constexpr std::size_t kHashedPieceBytes = std::size_t{256} << 10;
 void refuse_mmproj(const fs::path& path, const EngineOptions& options) {
   if (!options.mmproj) return;
   fail(ErrorKind::bad_setting, "--mmproj is for GGUF models, and {} is none; leave the flag out", path.string());
+}
+
+/// Only a file of the usual name is taken to have the model's other files beside it.
+Model describe_config(const fs::path& config) {
+  if (config.filename() != "config.json") return describe_model(Config::read(config));
+  Model model = describe_model(Config::read(config), read_preprocessor(config.parent_path()));
+  read_quantization_beside(config.parent_path(), model);
+  return model;
 }
 
 }  // namespace
@@ -72,12 +81,17 @@ StoredModel StoredModel::open_gguf(const fs::path& file, gguf::Files::Extent ext
   return stored;
 }
 
-StoredModel StoredModel::open_folder(const fs::path& folder) {
-  StoredModel stored(describe_model(Config::read(folder / "config.json"), read_preprocessor(folder)));
-  const auto files = std::make_shared<const WeightFiles>(folder);
+StoredModel StoredModel::with_weights(Model model, WeightFiles weights) {
+  StoredModel stored(std::move(model));
+  const auto files = std::make_shared<const WeightFiles>(std::move(weights));
   stored.files_.push_back(files);
   stored.tensors_ = std::make_unique<SafetensorsSource>(*files);
   return stored;
+}
+
+StoredModel StoredModel::open_folder(const fs::path& folder) {
+  Model model = describe_config(folder / "config.json");
+  return with_weights(std::move(model), WeightFiles(folder));
 }
 
 StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options) {
@@ -95,12 +109,15 @@ StoredModel StoredModel::from_outline(const Outline& outline, const EngineOption
     if (options.mmproj) return with_projector(headers->model, *options.mmproj, kExtent);
     return StoredModel(headers->model, headers->projector && options.find_mmproj ? &*headers->projector : nullptr);
   }
+  if (const auto* headers = std::get_if<SafetensorsHeaders>(&outline)) {
+    return with_weights(describe_config(headers->folder / "config.json"), WeightFiles(headers->tensors));
+  }
   const auto& path = std::get<fs::path>(outline);
   if (const std::optional<fs::path> file = gguf::locate(path)) return open_gguf(*file, kExtent, options);
   refuse_mmproj(path, options);
   std::error_code ignored;
   const auto assumed = [](const fs::path& config) {
-    StoredModel stored(describe_model(Config::read(config)));
+    StoredModel stored(describe_config(config));
     stored.tensors_ = std::make_unique<AssumedTensors>();
     return stored;
   };
@@ -122,7 +139,7 @@ WeightCount StoredModel::count(const LoadOptions& options) const {
 }
 
 void StoredModel::require_room(const LoadOptions& options, std::size_t bytes, const Room& room) const {
-  if (bytes <= room.bytes || (!room.on_device && bytes <= obtainable_memory())) return;
+  if (room.can_hold(bytes)) return;
   constexpr std::array kSmaller{std::pair("q8_0", WeightFormat::q8_0), std::pair("q4", WeightFormat::q4_k)};
   std::string ways_out;
   for (const auto& [name, format] : kSmaller) {
@@ -157,6 +174,7 @@ Digest StoredModel::digest_of(const std::vector<std::string>& tensors, ThreadPoo
   if (model_.revision != 0) hasher.add("revision", std::array{model_.revision});
   hasher.add("conventions", std::array{conventions.norms_hold_offset, conventions.decay_is_negated_exp,
                                        conventions.value_heads_tiled, conventions.rotary_pairs_adjacent});
+  ResidentPages pages(*tensors_);
   for (const std::string& name : tensors) {
     const StoredTensor tensor = tensors_->get(name, {}).tensor;
     std::vector<Digest> pieces(divide_up(tensor.bytes.size(), kHashedPieceBytes));
@@ -165,7 +183,7 @@ Digest StoredModel::digest_of(const std::vector<std::string>& tensors, ThreadPoo
       pieces[piece] = TaggedHasher().add("bytes", rest.first(std::min(rest.size(), kHashedPieceBytes))).finish();
     });
     hasher.add("tensor", name).add("type", tensor.type).add("shape", tensor.shape).add("pieces", pieces);
-    tensors_->drop_resident();
+    pages.note_read(tensor.bytes.size());
   }
   return hasher.finish();
 }

@@ -12,6 +12,7 @@
 #include "base/thread_pool.h"
 #include "engine/setup/settings.h"
 #include "formats/hub.h"
+#include "formats/weight_files.h"
 #include "models/model.h"
 #include "quire/options.h"
 
@@ -60,6 +61,7 @@ class StoredModel {
  private:
   explicit StoredModel(Model model) : model_(std::move(model)) {}
 
+  static StoredModel with_weights(Model model, WeightFiles weights);
   static StoredModel open_folder(const std::filesystem::path& folder);
   static StoredModel open_gguf(const std::filesystem::path& file, gguf::Files::Extent extent,
                                const EngineOptions& options);

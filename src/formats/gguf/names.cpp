@@ -4,6 +4,7 @@
 #include <array>
 #include <fstream>
 #include <set>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -41,10 +42,19 @@ std::optional<Split> split_of(const std::string& name) {
 }
 
 bool is_model(const std::string& file) {
-  constexpr std::array kHelpers{"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"};
-  const std::string name = lower_case(fs::path(file).filename().string());
+  constexpr auto kHelpers = std::to_array<std::string_view>({"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"});
+  constexpr auto kHelperFolders =
+      std::to_array<std::string_view>({"mtp", "dflash", "eagle3", "dspark", "draft", "drafts", "imatrix", "mmproj"});
+  const fs::path path = lower_case(file);
+  const std::string name = path.filename();
+  // The folders of an absolute path are the user's own, not a publisher's.
+  const fs::path folders = path.is_relative() ? path.parent_path() : "";
+  const auto holds_helpers = [&](const fs::path& folder) {
+    return std::ranges::count(kHelperFolders, folder.native()) > 0;
+  };
   return name.ends_with(kExtension) && name.find("mmproj") == std::string::npos && !name.ends_with("imatrix.gguf") &&
-         std::ranges::none_of(kHelpers, [&](std::string_view start) { return name.starts_with(start); });
+         std::ranges::none_of(kHelpers, [&](std::string_view start) { return name.starts_with(start); }) &&
+         std::none_of(folders.begin(), folders.end(), holds_helpers);
 }
 
 /// An underscore may precede a tag, but cannot follow it: Q4_K is not Q4_K_M.
@@ -57,14 +67,60 @@ bool has_tag(const std::string& name, const std::string& tag) {
   return false;
 }
 
-std::multiset<std::string> words_of(const std::string& name) {
-  std::multiset<std::string> words;
+/// In lower case, and without the number of a part: two quantisations are seldom split alike.
+std::set<std::string> words_of(const std::string& file) {
+  const std::optional<Split> split = split_of(file);
+  const std::string name = lower_case(split ? split->stem + std::string(kExtension) : file);
+  std::set<std::string> words;
   for (std::size_t at = 0; at < name.size();) {
     const std::size_t end = std::min(name.find_first_of(kSeparators, at), name.size());
     words.insert(name.substr(at, end - at));
     at = end + 1;
   }
   return words;
+}
+
+/// Such a file may be a model of its own, so it is passed over only beside one that is not.
+bool speaks_of_drafts(const std::string& name) {
+  constexpr auto kWords = std::to_array<std::string_view>({"draft", "dflash", "dspark", "eagle3"});
+  return std::ranges::any_of(words_of(name), [&](const std::string& word) {
+    return std::ranges::any_of(kWords, [&](std::string_view start) { return word.starts_with(start); });
+  });
+}
+
+std::vector<std::string> without_drafts(std::vector<std::string> models) {
+  if (!std::ranges::all_of(models, speaks_of_drafts)) std::erase_if(models, speaks_of_drafts);
+  return models;
+}
+
+std::vector<std::string> with_tag(const std::vector<std::string>& models, std::string_view tag) {
+  std::vector<std::string> tagged = speaks_of_drafts(std::string(tag)) ? models : without_drafts(models);
+  std::erase_if(tagged, [&](const std::string& name) { return !has_tag(name, lower_case(tag)); });
+  return tagged;
+}
+
+std::string_view default_tag(const std::vector<std::string>& models) {
+  const bool has_only_second = with_tag(models, kDefaultTag).empty() && !with_tag(models, kSecondDefaultTag).empty();
+  return has_only_second ? kSecondDefaultTag : kDefaultTag;
+}
+
+/// The last word of a file's name that is a type of tensor, such as IQ2_S or BF16, with Unsloth's UD- before it. It may
+/// be empty.
+std::string type_in_name(const std::string& model) {
+  constexpr auto kLetters = std::to_array<std::string_view>({"q", "iq", "tq", "f", "bf", "fp", "mxfp", "nvfp"});
+  const std::string name = fs::path(model).filename();
+  const std::string lower = lower_case(name);
+  std::string type;
+  for (std::size_t at = 0; at < name.size();) {
+    const std::size_t end = std::min(name.find_first_of(kSeparators, at), name.size());
+    const std::size_t digit = name.find_first_of("0123456789", at);
+    if (digit < end && std::ranges::count(kLetters, lower.substr(at, digit - at)) > 0) {
+      const std::size_t start = lower.substr(0, at).ends_with("-ud-") ? at - 3 : at;
+      type = name.substr(start, end - start);
+    }
+    at = end + 1;
+  }
+  return type;
 }
 
 bool starts_as_gguf(const fs::path& file) {
@@ -109,26 +165,39 @@ std::string plain_stem(const std::string& file) {
 }
 
 std::optional<std::string> find_tagged(const std::vector<std::string>& models, std::string_view tag) {
-  std::vector<std::string> tagged = models;
-  std::erase_if(tagged, [&](const std::string& name) { return !has_tag(name, lower_case(tag)); });
+  const std::string first_part = parts_of(std::string(tag)).front();
+  if (std::ranges::count(models, first_part) > 0) return first_part;
+  const std::vector<std::string> tagged = with_tag(models, first_part);
   if (tagged.empty()) return std::nullopt;
-  const std::string& shortest = *std::ranges::min_element(tagged, {}, &std::string::size);
+  const std::string& plainest = *std::ranges::min_element(
+      tagged, {}, [](const std::string& name) { return std::pair(words_of(name).size(), name.size()); });
   const auto only_adds = [&](const std::string& other) {
-    return std::ranges::includes(words_of(other), words_of(shortest));
+    return std::ranges::includes(words_of(other), words_of(plainest));
   };
-  return std::ranges::all_of(tagged, only_adds) ? std::optional(shortest) : std::nullopt;
+  return std::ranges::all_of(tagged, only_adds) ? std::optional(plainest) : std::nullopt;
+}
+
+std::optional<std::string> find_default(const std::vector<std::string>& models) {
+  const std::vector<std::string> candidates = without_drafts(models);
+  return candidates.size() == 1 ? candidates.front() : find_tagged(models, default_tag(models));
+}
+
+std::string tag_of(const std::string& model, const std::vector<std::string>& models) {
+  const std::string type = type_in_name(model);
+  return !type.empty() && find_tagged(models, type) == model ? type : model;
 }
 
 std::string choose(const std::vector<std::string>& models, std::string_view tag, std::string_view holder,
                    std::string_view way_out) {
   constexpr std::ptrdiff_t kMostListed = 40;
   if (models.empty()) fail(ErrorKind::bad_file, "{} has no GGUF model", holder);
-  if (tag.empty() && models.size() == 1) return models.front();
-  if (tag.empty()) tag = kDefaultTag;
-  if (std::optional<std::string> model = find_tagged(models, tag)) return *std::move(model);
-  const bool several =
-      std::ranges::any_of(models, [&](const std::string& name) { return has_tag(name, lower_case(tag)); });
-  fail(ErrorKind::bad_file, "{} has {} {} file; {}: {}{}", holder, several ? "more than one" : "no", tag, way_out,
+  if (std::optional<std::string> model = tag.empty() ? find_default(models) : find_tagged(models, tag)) {
+    return *std::move(model);
+  }
+  const std::string_view sought = tag.empty() ? default_tag(models) : tag;
+  const bool several = !with_tag(models, sought).empty();
+  fail(ErrorKind::bad_file, "{} has {} {}{} file; {}: {}{}", holder, several ? "more than one" : "no", sought,
+       tag.empty() && !several ? fmt::format(" or {}", kSecondDefaultTag) : "", way_out,
        fmt::join(models.begin(), models.begin() + std::min(std::ssize(models), kMostListed), ", "),
        std::ssize(models) > kMostListed ? " and more" : "");
 }

@@ -10,8 +10,9 @@
 
 namespace quire::gguf {
 
-/// What a repository or folder of several files means by itself.
+/// What a repository or folder of several files means by itself, and what it means if it has no such file.
 inline constexpr std::string_view kDefaultTag = "Q4_K_M";
+inline constexpr std::string_view kSecondDefaultTag = "Q8_0";
 
 inline constexpr int kMaxParts = 4096;
 
@@ -19,7 +20,7 @@ inline constexpr int kMaxParts = 4096;
 std::vector<std::string> parts_of(const std::string& name);
 
 /// The first part of each model among some files, sorted. Projectors for images, draft heads and importance matrices
-/// are no models.
+/// are no models, and neither is anything in a folder named for them, such as MTP.
 std::vector<std::string> models_among(const std::vector<std::string>& files);
 
 /// The projectors among some files, sorted.
@@ -28,12 +29,19 @@ std::vector<std::string> projectors_among(const std::vector<std::string>& files)
 /// A file's own name in lower case, without its extension or the number of its part.
 std::string plain_stem(const std::string& file);
 
-/// The model whose name has `tag` as whole words, in any case. Of several, it is the one to whose name the others only
-/// add words, and there may be none such.
+/// The model that `tag` is a part of, or whose name has `tag` as whole words, in any case. Of several, it is the one to
+/// whose name the others only add words, and there may be none such. A draft model that lies beside a model counts only
+/// if the tag says so.
 std::optional<std::string> find_tagged(const std::vector<std::string>& models, std::string_view tag);
 
-/// As `find_tagged`. An empty tag means the only model, or else kDefaultTag. Throws Error(bad_file), listing what
-/// `holder` has and ending with `way_out`.
+/// The only model, or else the one with the default tag.
+std::optional<std::string> find_default(const std::vector<std::string>& models);
+
+/// A tag that picks `model` from `models`: its type if that does, such as UD-Q4_K_XL, or else its whole name.
+std::string tag_of(const std::string& model, const std::vector<std::string>& models);
+
+/// As `find_tagged`, or `find_default` for an empty tag. Throws Error(bad_file), listing what `holder` has and ending
+/// with `way_out`.
 std::string choose(const std::vector<std::string>& models, std::string_view tag, std::string_view holder,
                    std::string_view way_out);
 

@@ -15,12 +15,15 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "formats/gguf/names.h"
+#include "formats/hub/name.h"
 
 namespace quire::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kFolderPrefix = "models--";
 constexpr std::string_view kWayOut = "set HF_HUB_CACHE to a folder that is writable and has room";
 
 [[noreturn]] void fail_to_write(const fs::path& path, std::error_code error = {errno, std::generic_category()}) {
@@ -44,13 +47,20 @@ bool is_hexadecimal(std::string_view text, std::size_t digits) {
 
 std::string folder_name(std::string_view repository) {
   const std::size_t slash = repository.find('/');
-  return fmt::format("models--{}--{}", repository.substr(0, slash), repository.substr(slash + 1));
+  return fmt::format("{}{}--{}", kFolderPrefix, repository.substr(0, slash), repository.substr(slash + 1));
 }
 
 }  // namespace
 
-bool is_git_hash(std::string_view text) {
-  return is_hexadecimal(text, 40);
+void require_disk_space(fs::path path, std::uint64_t bytes) {
+  std::error_code unknown;
+  path = fs::absolute(path, unknown);
+  while (path.has_relative_path() && !fs::exists(path, unknown)) path = path.parent_path();
+  const fs::space_info disk = fs::space(path, unknown);
+  // Some network file systems report no capacity at all.
+  if (unknown || disk.capacity == 0 || bytes <= disk.available) return;
+  fail(ErrorKind::io, "the disk under {} has {} free, and the download needs {}; free some space, or {}", path.string(),
+       format_size(disk.available), format_size(bytes), kWayOut);
 }
 
 AppendFile::AppendFile(fs::path path) : path_(std::move(path)), file_(open_to_append(path_)) {
@@ -66,15 +76,6 @@ void AppendFile::append(std::string_view bytes) {
 void AppendFile::truncate(std::uint64_t size) {
   if (::ftruncate(file_.get(), static_cast<off_t>(size)) != 0) fail_to_write(path_);
   size_ = size;
-}
-
-void AppendFile::require_room(std::uint64_t size) const {
-  std::error_code unknown;
-  const fs::space_info disk = fs::space(path_, unknown);
-  // Some network file systems report no capacity at all.
-  if (unknown || disk.capacity == 0 || size <= size_ || size - size_ <= disk.available) return;
-  fail(ErrorKind::io, "the disk under {} has {} free, and the download needs {}; free some space, or {}",
-       path_.parent_path().string(), format_size(disk.available), format_size(size - size_), kWayOut);
 }
 
 void AppendFile::lock() {
@@ -107,17 +108,32 @@ bool matches_etag(const fs::path& file, std::string_view etag) {
 }
 
 RepositoryCache::RepositoryCache(const fs::path& cache, std::string_view repository)
-    : folder_(cache / folder_name(repository)), locks_(cache / ".locks" / folder_name(repository)) {}
+    : repository_(repository),
+      folder_(cache / folder_name(repository)),
+      locks_(cache / ".locks" / folder_name(repository)) {}
+
+std::vector<std::string> RepositoryCache::repositories(const fs::path& cache) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(cache, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::string name = entry->path().filename();
+    const std::size_t slash = name.find("--", kFolderPrefix.size());
+    if (!name.starts_with(kFolderPrefix) || slash == std::string::npos) continue;
+    name.replace(slash, 2, "/").erase(0, kFolderPrefix.size());
+    if (is_repository_name(name)) names.push_back(std::move(name));
+  }
+  std::ranges::sort(names);
+  return names;
+}
 
 std::vector<std::string> RepositoryCache::commits() const {
-  const std::optional<std::string> main = main_commit();
   std::multimap<fs::file_time_type, std::string, std::greater<>> by_time;
   std::error_code error;
   for (fs::directory_iterator entry(folder_ / "snapshots", error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     std::error_code ignored;
-    const std::string commit = entry->path().filename();
-    by_time.emplace(commit == main ? fs::file_time_type::max() : entry->last_write_time(ignored), commit);
+    by_time.emplace(entry->last_write_time(ignored), entry->path().filename());
   }
   std::vector<std::string> commits;
   for (const auto& [time, commit] : by_time) {
@@ -126,23 +142,48 @@ std::vector<std::string> RepositoryCache::commits() const {
   return commits;
 }
 
-std::optional<std::string> RepositoryCache::main_commit() const {
+std::optional<std::string> RepositoryCache::commit_of(std::string_view revision) const {
+  if (std::error_code ignored; is_git_hash(revision)) {
+    return fs::exists(snapshot(revision), ignored) ? std::optional(std::string(revision)) : std::nullopt;
+  }
   std::string commit;
-  std::ifstream(folder_ / "refs" / "main") >> commit;
+  std::ifstream(ref_file(revision)) >> commit;
   return is_git_hash(commit) ? std::optional(commit) : std::nullopt;
 }
 
-void RepositoryCache::set_main_commit(std::string_view commit) const {
-  if (main_commit() == commit) return;
-  AppendFile guard(lock("main"));
+std::vector<std::string> RepositoryCache::commits_for(std::string_view revision) const {
+  const std::optional<std::string> current = commit_of(revision);
+  if (!current) return {};
+  std::vector<std::string> found{*current};
+  for (const std::string& commit : revision == kMainBranch ? commits() : std::vector<std::string>()) {
+    if (refs_to(commit).empty()) found.push_back(commit);
+  }
+  return found;
+}
+
+std::vector<std::string> RepositoryCache::refs() const {
+  constexpr int kMostSlashes = 8;
+  std::vector<std::string> revisions = gguf::files_under(folder_ / "refs", kMostSlashes);
+  std::ranges::sort(revisions);
+  return revisions;
+}
+
+std::vector<std::string> RepositoryCache::refs_to(std::string_view commit) const {
+  std::vector<std::string> revisions = refs();
+  std::erase_if(revisions, [&](const std::string& revision) { return commit_of(revision) != commit; });
+  return revisions;
+}
+
+void RepositoryCache::set_ref(std::string_view revision, std::string_view commit) const {
+  if (revision == commit || commit_of(revision) == commit) return;
+  AppendFile guard(lock("ref"));
   guard.lock();
   // Other tools take every file in refs for a branch, so the draft lies elsewhere.
-  AppendFile draft(partial_blob("main"));
+  AppendFile draft(partial_blob("ref"));
   draft.truncate(0);
   draft.append(commit);
-  const fs::path ref = folder_ / "refs" / "main";
-  create_folders_above(ref);
-  draft.publish(ref);
+  create_folders_above(ref_file(revision));
+  draft.publish(ref_file(revision));
 }
 
 void RepositoryCache::link(std::string_view commit, std::string_view file, std::string_view etag) const {
@@ -160,7 +201,7 @@ void RepositoryCache::link(std::string_view commit, std::string_view file, std::
 
 void RepositoryCache::mark_absent(std::string_view commit, std::string_view file) const {
   // A cache that cannot be written is still good to read.
-  const fs::path marker = folder_ / ".no_exist" / commit / file;
+  const fs::path marker = absent_marks(commit) / file;
   std::error_code ignored;
   fs::create_directories(marker.parent_path(), ignored);
   std::ofstream(marker).flush();
@@ -168,7 +209,7 @@ void RepositoryCache::mark_absent(std::string_view commit, std::string_view file
 
 bool RepositoryCache::is_marked_absent(std::string_view commit, std::string_view file) const {
   std::error_code ignored;
-  return fs::exists(folder_ / ".no_exist" / commit / file, ignored);
+  return fs::exists(absent_marks(commit) / file, ignored);
 }
 
 }  // namespace quire::hub

@@ -11,8 +11,8 @@
 
 namespace quire::hub {
 
-/// Whether `text` is a whole Git hash: 40 lower-case hexadecimal digits.
-bool is_git_hash(std::string_view text);
+/// Throws Error(io) unless the disk on which `path` is, or would be, has room for so many more bytes.
+void require_disk_space(std::filesystem::path path, std::uint64_t bytes);
 
 /// A file that is open for appending. Every failure is an Error(io) that names it.
 class AppendFile {
@@ -25,9 +25,6 @@ class AppendFile {
 
   void append(std::string_view bytes);
   void truncate(std::uint64_t size);
-
-  /// Fails unless the disk has room for the file to grow to `size`.
-  void require_room(std::uint64_t size) const;
 
   /// Waits until no other process holds the file, and then holds it for as long as it is open.
   void lock();
@@ -45,21 +42,38 @@ class AppendFile {
 bool matches_etag(const std::filesystem::path& file, std::string_view etag);
 
 /// One repository's part of the standard Hugging Face cache. Contents lie in `blobs/ETAG`, `snapshots/COMMIT/FILE`
-/// links to them, and `refs/main` names a commit. No commit, etag or file name given here may lead out of its folder.
+/// links to them, and `refs/REVISION` names a commit. No revision, etag or file name given here may lead out of its
+/// folder.
 class RepositoryCache {
  public:
   RepositoryCache(const std::filesystem::path& cache, std::string_view repository);
 
+  /// The names of the model repositories that a cache has a folder for, sorted.
+  static std::vector<std::string> repositories(const std::filesystem::path& cache);
+
+  const std::string& repository() const { return repository_; }
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path snapshot(std::string_view commit) const { return folder_ / "snapshots" / commit; }
   std::filesystem::path blob(std::string_view etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path partial_blob(std::string_view etag) const { return blob(etag) += ".incomplete"; }
   std::filesystem::path lock(std::string_view etag) const { return (locks_ / etag) += ".lock"; }
+  std::filesystem::path ref_file(std::string_view revision) const { return folder_ / "refs" / revision; }
+  std::filesystem::path absent_marks(std::string_view commit) const { return folder_ / ".no_exist" / commit; }
 
-  /// Those that have a snapshot: main's first, and then the latest.
+  /// Those that have a snapshot, the latest first.
   std::vector<std::string> commits() const;
 
-  std::optional<std::string> main_commit() const;
-  void set_main_commit(std::string_view commit) const;
+  /// The commit that a branch, tag or commit stands for here.
+  std::optional<std::string> commit_of(std::string_view revision) const;
+
+  /// That commit, and for the main branch also those that it may have stood for before: all that no revision names.
+  std::vector<std::string> commits_for(std::string_view revision) const;
+
+  /// The revisions that are known here, or those that stand for one commit. Sorted.
+  std::vector<std::string> refs() const;
+  std::vector<std::string> refs_to(std::string_view commit) const;
+
+  void set_ref(std::string_view revision, std::string_view commit) const;
 
   /// Puts a blob into a snapshot. The caller holds the blob's lock.
   void link(std::string_view commit, std::string_view file, std::string_view etag) const;
@@ -69,6 +83,7 @@ class RepositoryCache {
   bool is_marked_absent(std::string_view commit, std::string_view file) const;
 
  private:
+  std::string repository_;
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };

@@ -1,11 +1,14 @@
 #include "formats/hub/http.h"
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 #include <exception>
 
 #include <curl/curl.h>
 
 #include "base/clock.h"
+#include "base/strings.h"
 
 namespace quire::hub {
 namespace {
@@ -58,6 +61,25 @@ int is_stalled(void* context, curl_off_t /*to_receive*/, curl_off_t /*received*/
 
 std::string origin_of(const std::string& url) {
   return url.substr(0, url.find('/', url.find("://") + 3)) + '/';
+}
+
+/// RateLimit is a list of quotas such as `"api";r=0;t=55`: so many requests remain, for so many seconds.
+std::optional<std::chrono::seconds> time_until_reset(std::string_view quotas) {
+  std::optional<std::chrono::seconds> longest;
+  while (!quotas.empty()) {
+    std::string quota(take_field(quotas, ','));
+    std::erase(quota, ' ');
+    const auto number = [&](std::string_view key) {
+      const std::size_t at = quota.find(key);
+      int value = -1;
+      if (at != std::string::npos) std::from_chars(quota.data() + at + key.size(), quota.data() + quota.size(), value);
+      return value;
+    };
+    if (number(";r=") <= 0 && number(";t=") >= 0) {
+      longest = std::max(longest, std::optional(std::chrono::seconds(number(";t="))));
+    }
+  }
+  return longest;
 }
 
 }  // namespace
@@ -116,6 +138,22 @@ int HttpClient::status() const {
 std::string HttpClient::header(const char* name) const {
   curl_header* found = nullptr;
   return curl_easy_header(curl_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value : "";
+}
+
+std::optional<std::chrono::seconds> HttpClient::requested_delay() const {
+  std::optional<std::chrono::seconds> delay = status() == 429 ? time_until_reset(header("ratelimit")) : std::nullopt;
+  if (!header("retry-after").empty()) {
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &seconds);
+    delay = std::max(delay, std::optional(std::chrono::seconds(seconds)));
+  }
+  return delay;
+}
+
+bool HttpClient::withdraw_token(std::string_view url) {
+  if (token_.empty() || !url.starts_with(origin_)) return false;
+  token_.clear();
+  return true;
 }
 
 std::string HttpClient::redirect_url() const {

@@ -19,6 +19,17 @@ class TransientError : public Error {
   explicit TransientError(const std::string& message) : Error(ErrorKind::io, message) {}
 };
 
+/// The server has said when to ask again.
+class TryLater : public TransientError {
+ public:
+  TryLater(const std::string& message, std::chrono::seconds delay) : TransientError(message), delay_(delay) {}
+
+  std::chrono::seconds delay() const { return delay_; }
+
+ private:
+  std::chrono::seconds delay_;
+};
+
 struct HttpRequest {
   std::string url;
   std::chrono::milliseconds timeout{};  ///< The longest silence.
@@ -43,6 +54,12 @@ class HttpClient {
   int status() const;
   std::string header(const char* name) const;
   std::string redirect_url() const;
+
+  /// How long the reply asks its client to wait, by Retry-After or, if the limit is reached, by RateLimit.
+  std::optional<std::chrono::seconds> requested_delay() const;
+
+  /// Sends the token no more, and returns whether a request for `url` had it.
+  bool withdraw_token(std::string_view url);
 
  private:
   std::unique_ptr<void, void (*)(void*)> curl_;

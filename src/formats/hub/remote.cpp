@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/hub/name.h"
 #include "formats/json.h"
 
 namespace quire::hub {
@@ -23,15 +24,21 @@ constexpr int kMaxRedirects = 10;
 constexpr std::chrono::milliseconds kFirstPause = 250ms;
 constexpr std::chrono::milliseconds kImpatientTimeout = 2s;
 
+/// The hub counts requests in windows of five minutes.
+constexpr std::chrono::seconds kLongestWait = 10min;
+constexpr int kMostWaits = 10;
+
 bool is_plain(unsigned char letter) {
   return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
 }
 
-std::string escape_path(std::string_view path) {
+/// `kept` stays as it is, although it is not plain.
+std::string escape(std::string_view text, std::string_view kept = "") {
   std::string escaped;
-  for (const char letter : path) {
+  for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
-    escaped += is_plain(byte) || letter == '/' ? std::string(1, letter) : fmt::format("%{:02X}", byte);
+    const bool stays = is_plain(byte) || kept.find(letter) != std::string_view::npos;
+    escaped += stays ? std::string(1, letter) : fmt::format("%{:02X}", byte);
   }
   return escaped;
 }
@@ -87,6 +94,7 @@ RemoteFile RemoteRepository::look_up_once(std::string_view revision, std::string
     return !found.etag.empty();
   });
 
+  check_revision(revision);
   const int status = http_.status();
   found.exists = status == 200 || (status / 100 == 3 && !found.etag.empty());
   if (!found.exists && status != 404) reject_status(file);
@@ -105,9 +113,9 @@ RemoteFile RemoteRepository::look_up_once(std::string_view revision, std::string
   return found;
 }
 
-std::optional<Listing> RemoteRepository::list() {
+std::optional<Listing> RemoteRepository::list(std::string_view revision) {
   constexpr std::string_view kWhat = "the list of files";
-  const std::string url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, name_);
+  const std::string url = fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, name_, escape(revision));
   std::string body;
   const auto on_body = [&](std::string_view bytes) {
     if (body.append(bytes).size() > JsonLimits{}.max_bytes) fail(ErrorKind::io, "{} sends too long a reply", url);
@@ -118,6 +126,7 @@ std::optional<Listing> RemoteRepository::list() {
     if (http_.status() != 200 && http_.status() != 404) reject_status(kWhat);
   };
   retry(kWhat, impatient_ ? 1 : kAttempts, attempt);
+  check_revision(revision);
   if (http_.status() == 404) return std::nullopt;
 
   const Json reply = parse_json(body, url, ErrorKind::io);
@@ -127,6 +136,10 @@ std::optional<Listing> RemoteRepository::list() {
          "{} does not answer as a Hugging Face hub does: {} lacks a valid commit or the files; check "
          "HF_ENDPOINT",
          settings_.endpoint, url);
+  }
+  if (is_git_hash(revision) && listing.commit != revision) {
+    fail(ErrorKind::io, "{} lists commit {} when asked for commit {}; check HF_ENDPOINT", settings_.endpoint,
+         listing.commit, revision);
   }
   for (const Json& file : reply["siblings"]) {
     const std::string path(string_of(member_of(&file, "rfilename")));
@@ -182,7 +195,7 @@ void RemoteRepository::download(const RemoteFile& file, AppendFile& partial, con
 void RemoteRepository::download_once(const RemoteFile& file, AppendFile& partial, const Progress& progress) {
   if (file.size == partial.size()) return;
   std::optional<std::uint64_t> size = file.size;
-  if (size) partial.require_room(*size);
+  if (size > partial.size()) require_disk_space(partial.path().parent_path(), *size - partial.size());
 
   bool started = false;
   const auto on_body = [&](std::string_view bytes) {
@@ -222,12 +235,18 @@ std::uint64_t RemoteRepository::start_of_body() const {
 }
 
 std::string RemoteRepository::url_of(std::string_view revision, std::string_view file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, revision, escape_path(file));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, escape(revision), escape(file, "/"));
 }
 
 void RemoteRepository::follow(HttpRequest request, const std::function<bool()>& enough) {
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     http_.send(request);
+    // The hub turns away an expired token even where it would serve a stranger.
+    if (http_.status() == 401 && http_.withdraw_token(request.url)) {
+      token_refused_ = true;
+      log::warning("{} refused the token, which may have expired; going on without it", settings_.endpoint);
+      http_.send(request);
+    }
     if (enough && enough()) return;
     request.url = http_.redirect_url();
     if (request.url.empty()) return;
@@ -237,13 +256,19 @@ void RemoteRepository::follow(HttpRequest request, const std::function<bool()>& 
 
 void RemoteRepository::retry(std::string_view file, int attempts, const std::function<void()>& attempt,
                              const std::function<bool()>& advanced) const {
-  for (int failures = 0;;) {
+  for (int failures = 0, waits = 0;;) {
     try {
       attempt();
       return;
     } catch (const TransientError& error) {
-      failures = advanced && advanced() ? 0 : failures + 1;
-      if (failures == attempts) {
+      const bool has_advanced = advanced && advanced();
+      if (has_advanced) failures = waits = 0;
+      const auto* later = dynamic_cast<const TryLater*>(&error);
+      if (later != nullptr && attempts > 1) {
+        wait_as_asked(file, *later, waits++);
+        continue;
+      }
+      if (!has_advanced && ++failures == attempts) {
         fail(ErrorKind::io, "cannot get {} of {} from {}: {}; check the network and try again", file, name_,
              settings_.endpoint, error.what());
       }
@@ -253,10 +278,30 @@ void RemoteRepository::retry(std::string_view file, int attempts, const std::fun
   }
 }
 
+void RemoteRepository::wait_as_asked(std::string_view file, const TryLater& request, int waits) const {
+  const std::chrono::seconds delay = std::max<std::chrono::seconds>(request.delay(), 1s);
+  const std::string_view advice =
+      settings_.token.empty() || token_refused_ ? "; a valid HF_TOKEN raises the limit" : "";
+  if (delay > kLongestWait || waits == kMostWaits) {
+    fail(ErrorKind::io, "cannot get {} of {} from {}: {}; try again in {} s{}", file, name_, settings_.endpoint,
+         request.what(), delay.count(), advice);
+  }
+  log::warning("{}: {}; waiting {} s, as {} asks{}", file, request.what(), delay.count(), settings_.endpoint, advice);
+  std::this_thread::sleep_for(delay);
+}
+
+void RemoteRepository::check_revision(std::string_view revision) const {
+  if (http_.header("x-error-code") != "RevisionNotFound") return;
+  fail(ErrorKind::bad_file, "{0} has no revision '{1}'; its branches, tags and commits are at {2}/{0}/tree/main", name_,
+       revision, settings_.endpoint);
+}
+
 void RemoteRepository::reject_status(std::string_view file) const {
   const int status = http_.status();
-  const std::string_view token_advice = settings_.token.empty() ? "set HF_TOKEN to a token that may read it"
-                                                                : "check that HF_TOKEN is valid and may read it";
+  const std::string_view token_advice =
+      settings_.token.empty() ? "set HF_TOKEN to a token that may read it"
+      : token_refused_        ? "set HF_TOKEN to a new token, since the present one is invalid or has expired"
+                              : "check that HF_TOKEN is valid and may read it";
   if (http_.header("x-error-code") == "GatedRepo") {
     fail(ErrorKind::bad_file, "{0} is gated: accept its terms at {1}/{0}, and {2}", name_, settings_.endpoint,
          token_advice);
@@ -266,7 +311,11 @@ void RemoteRepository::reject_status(std::string_view file) const {
     fail(ErrorKind::bad_file, "{} was not found at {}, or is private or gated (HTTP {}); check the name, or {}", name_,
          settings_.endpoint, status, token_advice);
   }
-  if (status == 408 || status == 429 || status >= 500) throw TransientError(fmt::format("HTTP {}", status));
+  if (status == 408 || status == 429 || status >= 500) {
+    const std::string reason = status == 429 ? "the rate limit is reached (HTTP 429)" : fmt::format("HTTP {}", status);
+    if (const std::optional<std::chrono::seconds> delay = http_.requested_delay()) throw TryLater(reason, *delay);
+    throw TransientError(reason);
+  }
   fail(ErrorKind::io, "{} answered HTTP {} for {} of {}; check HF_ENDPOINT", settings_.endpoint, status, file, name_);
 }
 

@@ -22,14 +22,15 @@ struct RemoteFile {
   std::optional<std::uint64_t> size;
 };
 
-/// The files of the main branch. The commit and the names are safe to use as paths in the cache.
+/// The files of a revision. The commit and the names are safe to use as paths in the cache.
 struct Listing {
   std::string commit;
   std::vector<std::string> files;
 };
 
 /// One repository on the hub. All but `list` need only `/REPOSITORY/resolve/REVISION/FILE`, which every mirror has.
-/// Transient faults are retried. Every failure is an Error that names the repository and the way out.
+/// Transient faults are retried, and a token that the hub refuses is left out. Every failure is an Error that names the
+/// repository and the way out.
 class RemoteRepository {
  public:
   /// Called with the bytes held so far and the file's size, or 0 while that is unknown.
@@ -41,12 +42,11 @@ class RemoteRepository {
   RemoteFile look_up(std::string_view revision, std::string_view file);
 
   /// Nothing if the hub has no such repository, or does not list files.
-  std::optional<Listing> list();
+  std::optional<Listing> list(std::string_view revision);
 
   /// Extends `start`, which holds a file's first bytes, to `size` of them or to the file's end.
   void read_start(std::string_view commit, std::string_view file, std::size_t size, std::string& start);
 
-  const std::string& name() const { return name_; }
   const std::string& endpoint() const { return settings_.endpoint; }
 
   /// Completes `partial`, which holds some of the file's first bytes, and verifies it. Wrong content is discarded;
@@ -62,15 +62,22 @@ class RemoteRepository {
   /// Follows redirects until a reply is none, or is `enough`.
   void follow(HttpRequest request, const std::function<bool()>& enough = {});
 
-  /// Repeats `attempt` after transient faults, for as long as `advanced` or else a few times.
+  /// Repeats `attempt` after transient faults, for as long as `advanced` or else a few times. It waits as long as the
+  /// hub asks, within reason.
   void retry(std::string_view file, int attempts, const std::function<void()>& attempt,
              const std::function<bool()>& advanced = {}) const;
+
+  void wait_as_asked(std::string_view file, const TryLater& request, int waits) const;
+
+  /// Throws if the latest reply says that there is no such revision.
+  void check_revision(std::string_view revision) const;
 
   [[noreturn]] void reject_status(std::string_view file) const;
 
   Settings settings_;
   std::string name_;
   bool impatient_;
+  bool token_refused_ = false;
   HttpClient http_;
 };
 
