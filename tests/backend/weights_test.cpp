@@ -23,6 +23,7 @@ constexpr int kRows = 41;
 
 /// Several spans, of which the last is partial where the format allows.
 int columns_for(WeightFormat format) {
+  if (coding_of(format).factor_kind == Coding::Factors::e4m3) return format == nvfp4 ? 304 : 320;
   return facts_of(format).columns == 256 ? 512 : is_coded(format) ? 160 : 150;
 }
 
@@ -33,9 +34,11 @@ void for_each_form(const Body& body) {
     std::deque<RandomMatrix> made;
     for (const WeightFormat format : every_format()) {
       for (const auto& [type, tile] : {std::pair{bf16, 64}, {f16, 32}, {f32, 128}}) {
-        made.emplace_back(format, kRows, columns_for(format),
-                          ScaleGrid{.format = type, .tile_rows = 12, .tile_columns = tile});
-        if (format < affine4) break;
+        made.emplace_back(
+            format, kRows, columns_for(format),
+            ScaleGrid{
+                .format = type, .tile_rows = 12, .tile_columns = tile, .divides = format == nvfp4 && type == f32});
+        if (format < nvfp4) break;
       }
     }
     return made;
@@ -108,13 +111,24 @@ TEST(Packing, KeepsEveryWeightOfEveryFormat) {
   });
 }
 
-TEST(Packing, TakesWhatTheFileDoes) {
+/// What 256 columns take when packed, beyond the file's blocks, where two bf16 scales lie apart.
+int bytes_beyond_blocks(WeightFormat format) {
+  if (format == iq4_xs) return 2;                                            // Its factors are padded to a word.
+  if (format == iq1_s || format == iq1_m) return format == iq1_s ? 4 : 2;    // The same; and each index has a shift.
+  if (format == iq2_xxs || format == iq2_xs || format == iq3_xxs) return 4;  // Every eighth sign is stored too.
+  if (format == gguf_nvfp4) return 4;                                        // The tensor's scale.
+  if (format < mxfp4) return 0;
+  if (format == nvfp4) return 16 + 4;
+  if (format == int4 || format == int8) return 2 * 2;
+  return Scaling::of({.format = format}).zero_points ? 2 * (2 + 1) : 8;
+}
+
+TEST(Packing, TakesAboutWhatTheFileDoes) {
   for (const WeightFormat format : every_format()) {
     const StoredRows rows{.format = format, .grid = {.format = bf16, .tile_columns = 128}, .count = 32};
-    // The scales that lie apart take 8 bytes in each of these, and the factors of iq4_xs are padded to a word.
-    const int apart = format >= mxfp4 ? 8 : format == iq4_xs ? 2 : 0;
+    const int more = bytes_beyond_blocks(format);
     EXPECT_EQ(PackedMatrix::shaped_for({{rows}, 256}).bytes(),
-              32 * (256 / facts_of(format).columns * facts_of(format).bytes + apart))
+              32 * (256 / facts_of(format).columns * facts_of(format).bytes + more))
         << name_of(format);
   }
 }
@@ -221,10 +235,14 @@ TEST_P(Product, GatingMatchesItsFormula) {
   }
 }
 
-/// One number for every processor. A change that alters it alters users' replies, and must be meant.
+/// The same numbers on every processor. A change that alters one alters users' replies, and must be meant.
 TEST_P(Product, EveryInstructionSetGivesTheSameBits) {
-  std::uint64_t hash = 0;
+  std::uint64_t of_first_release = 0;
+  std::uint64_t of_others = 0;
   for_each_form([&](const StoredRows& rows, int columns) {
+    constexpr std::array kLastOfFirstRelease{gguf_mxfp4, mxfp4, affine4, affine6, affine8, fp8};
+    const bool is_first = rows.format <= iq4_xs || std::ranges::count(kLastOfFirstRelease, rows.format) != 0;
+    std::uint64_t& hash = is_first ? of_first_release : of_others;
     const Packed weights({{rows}, columns});
     const Inputs inputs(kernels_, 5, columns);
     for (const Gating::Kind kind : {Gating::Kind::silu, Gating::Kind::gelu_tanh, Gating::Kind::clamped}) {
@@ -235,7 +253,8 @@ TEST_P(Product, EveryInstructionSetGivesTheSameBits) {
       if (result == PanelProduct::Result::store) break;
     }
   });
-  EXPECT_EQ(hash, 15980915249872294117U);
+  EXPECT_EQ(of_first_release, 15980915249872294117U);
+  EXPECT_EQ(of_others, 1U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sets, Product, ::testing::ValuesIn(supported_kernels()),
