@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "spec/tile_windows.h"
+
 namespace quire {
 namespace {
 
@@ -41,21 +43,27 @@ HostInputs::HostInputs(const LoadedModel& model, KvBound bound)
 
 Step HostInputs::fill(const Batch& batch) {
   places_.clear();
+  windows_.clear();
   blends_.clear();
   if (batch.piece) fill_patches(*batch.piece);
   fill_rotations(batch);
-  return {batch, rotations_, pixels_.data(), blends_};
+  return {batch, rotations_, pixels_.data(), blends_, windows_};
 }
 
 void HostInputs::fill_patches(const EncoderPiece& piece) {
   const int merge = vision_.merge;
   const Extent grid = piece.tile.grid;
+  const int patches = merge * merge;
+  const TileWindows order(grid, vision_.window);
   for (int token = piece.first; token < piece.first + piece.count; ++token) {
-    for (int patch = 0; patch < merge * merge; ++patch) {
-      const Place place{Position(), Position(token / grid.width * merge + patch / merge),
-                        Position(token % grid.width * merge + patch % merge)};
-      places_.push_back(place);
+    const GridCell cell = order.cell_at(token);
+    for (int patch = 0; patch < patches; ++patch) {
+      places_.push_back(
+          {Position(), Position(cell.row * merge + patch / merge), Position(cell.column * merge + patch % merge)});
     }
+    if (vision_.window == 0) continue;
+    const auto [first, count] = order.window_of(cell);
+    windows_.insert(windows_.end(), patches, {TokenIndex(first * patches), TokenIndex((first + count) * patches)});
   }
   if (piece.stage != 0) return;
 

@@ -25,6 +25,7 @@ class HostInputs {
   Vision vision_;
   std::vector<std::vector<float>> rotations_;  ///< [tables]
   std::vector<Place> places_;                  ///< Each patch's row and column in its tile.
+  std::vector<TokenRange> windows_;            ///< [patches]
 
   // For the encoder's first stage alone.
   std::vector<float> pixels_;

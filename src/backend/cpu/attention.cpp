@@ -20,8 +20,9 @@ TokenRange hull(TokenRange one, TokenRange other) {
 /// One call of `attend`. A task's segments are numbered from left to right: any pinned ones, then the recent ones.
 class Attention::Layer {
  public:
-  Layer(const Attention& owner, int layer, const Inputs& inputs)
+  Layer(const Attention& owner, const Batch& batch, int layer, const Inputs& inputs)
       : owner_(owner),
+        batch_(batch),
         layer_(layer),
         group_(owner.pool_.group(layer)),
         inputs_(inputs),
@@ -119,9 +120,13 @@ class Attention::Layer {
   }
 
   TokenRange visible(const Query& query, bool pinned) const {
-    if (inputs_.all_see && !pinned) return *inputs_.all_see;
     const TokenIndex index = query.entry->tokens.begin + query.token;
-    return pinned ? group_.attention_span.pinned(index) : group_.attention_span.recent(index);
+    if (pinned) return group_.attention_span.pinned(index);
+    const int row = query.entry->first_row + query.token;
+    if (!inputs_.windows.empty()) return inputs_.windows[row];
+    if (inputs_.all_see) return *inputs_.all_see;
+    const TokenRange recent = group_.attention_span.recent(index);
+    return {recent.begin, group_.bidirectional ? batch_.horizons[row] : recent.end};
   }
 
   void prepare(const Task& task, bool pinned, Scratch& scratch) const {
@@ -145,6 +150,7 @@ class Attention::Layer {
   }
 
   const Attention& owner_;
+  const Batch& batch_;
   int layer_;
   const KvGroup& group_;
   const Inputs& inputs_;
@@ -228,7 +234,7 @@ bool Attention::split(const Layer& layer) {
 }
 
 void Attention::attend(const Batch& batch, int layer_index, const Inputs& inputs, const Rows& out) {
-  const Layer layer(*this, layer_index, inputs);
+  const Layer layer(*this, batch, layer_index, inputs);
   list_tasks(batch, layer);
   for (Scratch& scratch : scratch_) scratch.prepared = {};
   const auto piece_partials = [&](const Task& task, int segment) {

@@ -22,7 +22,10 @@ class Attention {
     Rows pinned_queries;
     float scale = 1;
     const float* sinks = nullptr;
-    std::optional<TokenRange> all_see;  ///< In place of the layer's attention span.
+
+    /// In place of the layer's attention span: the keys that each row sees, or else those that all see.
+    std::span<const TokenRange> windows;
+    std::optional<TokenRange> all_see;
   };
 
   Attention(const Kernels& kernels, ThreadPool& threads, const Pool& pool);

@@ -250,7 +250,8 @@ class CpuBackend final : public Backend {
   void run(const op::StorePatches& store) { encoder_tile_->store(piece(), rows(store.keys), rows(store.values)); }
 
   void run(const op::AttendPatches& attend) {
-    encoder_tile_->attend(piece(), rows(attend.queries), attend.scale, rows(attend.out));
+    const std::span<const TokenRange> windows = attend.windowed ? step_->windows : std::span<const TokenRange>();
+    encoder_tile_->attend(piece(), rows(attend.queries), attend.scale, windows, rows(attend.out));
   }
 
   void run(const op::TakeFeatures& take) { encoder_tile_->take_features(step_->batch, take, rows(take.out)); }

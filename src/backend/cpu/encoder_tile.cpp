@@ -18,14 +18,15 @@ Pool pool_of_one_sequence(const LayerState& layer, int tokens) {
 
 }  // namespace
 
+EncoderTile::Patches::Patches(const Kernels& kernels, ThreadPool& threads, const LayerState& layer, int count)
+    : pool(pool_of_one_sequence(layer, count)), attention(kernels, threads, pool) {}
+
 EncoderTile::EncoderTile(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
                          std::vector<Rows> features)
-    : pool_(pool),
-      token_patches_(program.token_patches),
-      features_(std::move(features)),
-      batch_{.entries = {{}}},
-      patches_(pool_of_one_sequence(program.attention, features_.front().count * token_patches_)),
-      attention_(kernels, threads, patches_) {}
+    : pool_(pool), token_patches_(program.token_patches), features_(std::move(features)), batch_{.entries = {{}}} {
+  if (!program.attends()) return;
+  patches_ = std::make_unique<Patches>(kernels, threads, program.attention, features_.front().count * token_patches_);
+}
 
 const Batch& EncoderTile::as_batch(const EncoderPiece& piece) {
   const TokenIndex first(piece.first * token_patches_);
@@ -34,12 +35,14 @@ const Batch& EncoderTile::as_batch(const EncoderPiece& piece) {
 }
 
 void EncoderTile::store(const EncoderPiece& piece, const Rows& keys, const Rows& values) {
-  attention_.store(as_batch(piece), 0, keys, values);
+  patches_->attention.store(as_batch(piece), 0, keys, values);
 }
 
-void EncoderTile::attend(const EncoderPiece& piece, const Rows& queries, float scale, const Rows& out) {
-  const TokenRange all{TokenIndex(0), TokenIndex(piece.tile.tokens.size() * token_patches_)};
-  attention_.attend(as_batch(piece), 0, {.queries = queries, .scale = scale, .all_see = all}, out);
+void EncoderTile::attend(const EncoderPiece& piece, const Rows& queries, float scale,
+                         std::span<const TokenRange> windows, const Rows& out) {
+  const TokenRange all{TokenIndex(0), TokenIndex(piece.tile.cells() * token_patches_)};
+  patches_->attention.attend(as_batch(piece), 0,
+                             {.queries = queries, .scale = scale, .windows = windows, .all_see = all}, out);
 }
 
 void EncoderTile::save_features(const Batch& batch) const {

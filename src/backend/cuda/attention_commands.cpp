@@ -39,16 +39,18 @@ class AttentionCompiler::Layer {
     const int dims = is_latent ? group.rows.dims() : group.format.dims();
     const int heads = queries.width / (is_latent ? group.rows.key_only_dim : group.format.head_dim);
     const int latent_rows = !is_latent ? 0 : chosen ? context.whole(*chosen).width : kUnlimited;
-    shape = {.segmentation = {span, is_latent || is_native ? kShortSegment : kLongSegment, latent_rows},
-             .tile = group.format,
-             .row = group.rows,
-             .kv_heads = std::max(group.kv_heads, 1),
-             .block_queries = is_native ? native_block_queries(dims) : portable_block_queries(dims),
-             .queries = {.heads = heads, .dims = dims, .element_bytes = is_native ? 2 : 4}};
+    shape = {
+        .segmentation = {span, is_latent || is_native ? kShortSegment : kLongSegment, latent_rows, group.bidirectional},
+        .tile = group.format,
+        .row = group.rows,
+        .kv_heads = std::max(group.kv_heads, 1),
+        .block_queries = is_native ? native_block_queries(dims) : portable_block_queries(dims),
+        .queries = {.heads = heads, .dims = dims, .element_bytes = is_native ? 2 : 4}};
 
     const Capacity& capacity = context.capacity;
     const std::size_t held = std::min<std::size_t>(capacity.context, capacity.pool_blocks * kPageTokens);
-    most_keys = number ? std::min({static_cast<int>(held), span.window, span.bound.size})
+    const int ahead = group.bidirectional ? capacity.rows : 0;
+    most_keys = number ? std::min({static_cast<int>(held), span.window, span.bound.size}) + ahead
                        : capacity.tile_tokens * context.program.encoder->token_patches;
     most_rows = context.workspace.most_rows(queries.buffer);
     const std::size_t bytes = static_cast<std::size_t>(most_rows) * heads * dims * shape.queries.element_bytes;
@@ -64,7 +66,9 @@ class AttentionCompiler::Layer {
     inputs.pages = pool_->pages(number_.value_or(0));
     inputs.queries.recent = step.at<std::byte>(recent_);
     inputs.queries.pinned = step.at<std::byte>(pinned_);
+    inputs.segmentation.horizons = batch(step).horizons.data;
     if (is_tile()) inputs.segmentation.tile_patches = step.arrays.tile_patches;
+    if (is_windowed) inputs.segmentation.windows = step.arrays.windows.data;
     if (chosen_) inputs.chosen = step.rows(*chosen_);
     return inputs;
   }
@@ -83,6 +87,7 @@ class AttentionCompiler::Layer {
   AttentionInputs shape;  ///< Without the addresses.
   int most_keys = 0;      ///< That one row sees.
   int most_rows = 0;
+  bool is_windowed = false;  ///< Of a tile.
 
  private:
   const PagedPool* pool_;
@@ -139,7 +144,7 @@ std::optional<Fused> AttentionCompiler::fuse() {
   if (query_norm) steps.query_norm = {context_.weights.vector(query_norm->weight).data(), query_norm->epsilon};
   if (key_norm) steps.key_norm = {context_.weights.vector(key_norm->weight).data(), key_norm->epsilon};
   if (store) steps.store = *store;
-  return Fused{attend_heads(attend->layer, *attend, steps), count};
+  return Fused{attend_heads(Layer(context_, attend->layer, attend->queries, context_.numerics), *attend, steps), count};
 }
 
 Command AttentionCompiler::compile(const op::StoreKv& store) const {
@@ -157,7 +162,9 @@ Command AttentionCompiler::compile(const op::StorePatches& store) const {
 }
 
 Command AttentionCompiler::compile(const op::AttendPatches& attend) {
-  return attend_heads(std::nullopt, {.queries = attend.queries, .scale = attend.scale, .out = attend.out}, {});
+  Layer layer(context_, std::nullopt, attend.queries, context_.numerics);
+  layer.is_windowed = attend.windowed;
+  return attend_heads(layer, {.queries = attend.queries, .scale = attend.scale, .out = attend.out}, {});
 }
 
 Command AttentionCompiler::compile(const op::StoreRow& store) const {
@@ -196,8 +203,7 @@ Command AttentionCompiler::compile(const op::AttendRows& attend) {
   };
 }
 
-Command AttentionCompiler::attend_heads(std::optional<int> number, const op::Attend& attend, const HeadSteps& steps) {
-  const Layer layer(context_, number, attend.queries, context_.numerics);
+Command AttentionCompiler::attend_heads(const Layer& layer, const op::Attend& attend, const HeadSteps& steps) {
   return [attend, steps, layer, rest = attend_prepared(layer, attend.sinks, attend.out)](const Recording& step) {
     const AttentionInputs inputs = layer.inputs(step);
     HeadArguments heads{.rows = layer.batch(step).rows,

@@ -43,7 +43,7 @@ class AttentionCompiler {
     Scratch trails;
   };
 
-  Command attend_heads(std::optional<int> number, const op::Attend& attend, const HeadSteps& steps);
+  Command attend_heads(const Layer& layer, const op::Attend& attend, const HeadSteps& steps);
   Command attend_prepared(const Layer& layer, std::optional<VectorId> sinks, BufferId out);
 
   CompileContext& context_;

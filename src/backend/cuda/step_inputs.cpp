@@ -25,7 +25,7 @@ StepInputs::StepInputs(Device& device, const Program& program, const Capacity& c
   const std::size_t rows = capacity.rows;
   most_bytes_ = kPaddingBytes + sizeof(int) * capacity.outputs +
                 sizeof(IndexPair) * (tables.most_edits + capacity.pool_blocks) +
-                rows * (sizeof(RowInfo) + sizeof(EntryInfo) + sizeof(RunInfo) + sizeof(FeatureRunInfo));
+                rows * (sizeof(RowInfo) + sizeof(EntryInfo) + sizeof(RunInfo) + sizeof(int) + sizeof(FeatureRunInfo));
   const std::vector<std::size_t> rotations = capacity.most_rotation_floats(program);
   for (const std::size_t floats : rotations) most_bytes_ += sizeof(float) * floats + kRowAlignment;
   arrays_.rotations.reserve(rotations.size());
@@ -33,7 +33,7 @@ StepInputs::StepInputs(Device& device, const Program& program, const Capacity& c
   token_patches_ = program.encoder->token_patches;
   pixel_floats_ = padded_width(program.buffers[program.encoder->pixels.value()].width);
   const std::size_t patches = static_cast<std::size_t>(program.encoder->piece_tokens) * token_patches_;
-  most_bytes_ += patches * (sizeof(RowInfo) + sizeof(BlendInfo) + sizeof(float) * pixel_floats_) +
+  most_bytes_ += patches * (sizeof(RowInfo) + sizeof(IndexPair) + sizeof(BlendInfo) + sizeof(float) * pixel_floats_) +
                  sizeof(FeatureSaveInfo) * capacity.tile_tokens;
 }
 
@@ -108,6 +108,7 @@ BatchArrays StepInputs::add_batch(const Batch& batch) {
     const StateRun& run = batch.runs[at];
     return RunInfo{run.first_row, run.rows, list_or_none(run.from), run.to.value()};
   });
+  arrays.horizons = add<int>(batch.horizons.size(), [&](int row) { return batch.horizons[row].value(); });
   for (const BatchEntry& entry : batch.entries) {
     arrays.most_entry_rows = std::max(arrays.most_entry_rows, entry.tokens.size());
   }
@@ -126,13 +127,16 @@ void StepInputs::add_images(const Step& step) {
   });
   arrays_.blends =
       add<BlendInfo>(step.blends.size(), [&](int at) { return std::bit_cast<BlendInfo>(step.blends[at]); });
-  arrays_.pixels = add_floats({step.pixels, step.blends.size() * pixel_floats_});
+  arrays_.windows =
+      add<IndexPair>(step.windows.size(), [&](int at) { return std::bit_cast<IndexPair>(step.windows[at]); });
+  arrays_.pixels = nullptr;
   arrays_.patches = {};
   arrays_.tile_patches = 0;
   if (!batch.piece) return;
   const int first = batch.piece->first * token_patches_;
   const int count = batch.piece->count * token_patches_;
-  arrays_.tile_patches = batch.piece->tile.tokens.size() * token_patches_;
+  if (batch.piece->stage == 0) arrays_.pixels = add_floats({step.pixels, count * pixel_floats_});
+  arrays_.tile_patches = batch.piece->tile.cells() * token_patches_;
   arrays_.patches = {.rows = add<RowInfo>(count, [&](int patch) { return RowInfo{.index = first + patch}; }),
                      .entries = add<EntryInfo>(1, [&](int) { return EntryInfo{.rows = count, .first_index = first}; }),
                      .most_entry_rows = count};

@@ -20,7 +20,8 @@ struct StepArrays {
 
   // Of the encoder's piece.
   BatchArrays patches;   ///< As the rows of one entry, in slot 0.
-  int tile_patches = 0;  ///< All of the tile's, which each of them sees.
+  int tile_patches = 0;  ///< All of the tile's, which each of them sees outside windowed layers.
+  DeviceArray<IndexPair> windows;
   DeviceArray<BlendInfo> blends;
   float* pixels = nullptr;
 };

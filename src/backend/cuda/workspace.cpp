@@ -14,7 +14,7 @@ Workspace::Workspace(const Program& program, const Capacity& capacity) : program
   }
   shared_ = reserve();
   last_tokens_ = reserve(sizeof(int) * capacity.sequences);
-  if (!program.encoder) return;
+  if (!program.encoder || !program.encoder->attends()) return;
   const int patches = capacity.tile_tokens * program.encoder->token_patches;
   const std::size_t pages = pages_before(TokenIndex(patches));
   patches_.emplace(KvLayout::plan({&program.encoder->attention, 1}, 16, {}),

@@ -28,6 +28,10 @@ const std::vector<std::vector<Chunk>> kSteps{
 constexpr int kSequences = 7;
 constexpr int kWrittenPages = 14;
 
+/// In bidirectional layers, a sequence is a series of tiles of this size. It is more than a probe's window.
+constexpr int kBidirectionalTokens = 50;
+constexpr int kWindowPatches = 5 * kTokenPatches;
+
 /// Plans steps as the cache and the scheduler would. No block is used twice.
 class StepPlanner {
  public:
@@ -81,6 +85,8 @@ class StepPlanner {
       batch.tokens.push_back(static_cast<TokenId>(random_() % kInputRows));
       const Position position(first.value() + token);
       batch.positions.push_back({position, position, position});
+      const TokenIndex tile_end(round_up(position.value() + 1, kBidirectionalTokens));
+      if (layout_.is_bidirectional()) batch.horizons.push_back(std::min(tile_end, entry.tokens.end));
     }
     for (int group = 0; group < std::ssize(layout_.groups); ++group) {
       const PageSpan seen = layout_.groups[group].attention_span.pages_for(first);
@@ -118,9 +124,12 @@ void encode_tile(const ProbeProgram& probes, RandomWeights& random, Backend& bac
   const int width = probes.program.buffers[encoder.pixels.value()].width;
   std::vector<float> pixels(static_cast<std::size_t>(kPatches) * padded_width(width));
   std::vector<RowBlend> blends;
+  std::vector<TokenRange> windows;
   for (int patch = 0; patch < kPatches; ++patch) {
     std::ranges::copy(random.floats(width), pixels.begin() + patch * padded_width(width));
     blends.push_back({{patch % kInputRows, patch % 7, patch % 5, 0}, {0.5F, 0.25F, 0.125F, 0.125F}});
+    const TokenIndex start(patch - patch % kWindowPatches);
+    windows.push_back({start, std::min(start + kWindowPatches, TokenIndex(kPatches))});
   }
   const std::vector<std::vector<float>> no_rotations(probes.rotary_dims.size());
   const TileSpan tile{{TokenIndex(0), TokenIndex(kTileTokens)}};
@@ -128,7 +137,7 @@ void encode_tile(const ProbeProgram& probes, RandomWeights& random, Backend& bac
   backend.forward({first, no_rotations, pixels.data(), blends});
   finish_step(backend, {});
   const Batch second{.piece = {{tile, 1, 0, kTileTokens}}};
-  backend.forward({second, no_rotations});
+  backend.forward({.batch = second, .rotations = no_rotations, .windows = windows});
   finish_step(backend, {});
 }
 

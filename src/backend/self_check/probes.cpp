@@ -17,6 +17,9 @@ constexpr int kMostResultColumns = 1024;
 constexpr int kLongestWindow = 40;
 constexpr KvBound kShortBound{50, 4};
 
+/// For the probe of an encoder that has no heads of its own.
+constexpr LayerState kSmallHead{1, 16};
+
 template <typename... Kinds>
 bool is_any(const Operation& operation) {
   return (std::holds_alternative<Kinds>(operation) || ...);
@@ -56,15 +59,16 @@ class ProbeBuilder {
     }
   }
 
-  /// Two stages, in which the pixels serve as queries, keys and values.
+  /// Two stages, in which the pixels serve as queries, keys and values, over the tile and within windows.
   void add_encoder_probe(const EncoderProgram& encoder) {
-    const LayerState& attention = encoder.attention;
+    const LayerState& attention = encoder.attends() ? encoder.attention : kSmallHead;
     const bool pools = std::ranges::any_of(std::views::join(encoder.stages), is_any<op::PoolPatches>);
     const LayerState heads{std::min(attention.kv_heads, 2), attention.head_dim};
     const int width = heads.kv_heads * heads.head_dim;
     const BufferId pixels = made_.add_buffer(width, Buffer::Rows::patches);
     const BufferId hidden = made_.add_buffer(width, Buffer::Rows::tile_patches);
     const BufferId attended = made_.add_buffer(width, Buffer::Rows::patches);
+    const BufferId nearby = made_.add_buffer(width, Buffer::Rows::patches);
     const BufferId features = made_.add_buffer(pools ? width : kTokenPatches * width, Buffer::Rows::tile_merged);
     made_.program.encoder = {
         .token_patches = kTokenPatches,
@@ -75,6 +79,8 @@ class ProbeBuilder {
                     op::AddBlend{made_.input_table(width), hidden},
                     op::StorePatches{made_.whole(hidden), made_.whole(pixels)}},
                    {op::AttendPatches{made_.whole(hidden), score_scale(heads.head_dim), attended},
+                    op::AttendPatches{made_.whole(hidden), score_scale(heads.head_dim), nearby, true},
+                    op::Add{nearby, attended},
                     pools ? Operation(op::PoolPatches{attended, features}) : op::MergePatches{attended, features}}},
         .features = {features}};
     const BufferId out = made_.add_input(made_.whole(features).width);
@@ -95,7 +101,8 @@ class ProbeBuilder {
       const bool is_latent = group.kv_heads == 0;
       const int window = group.attention_span.window;
       layers.push_back({group.kv_heads, is_latent ? group.rows.value_dim : group.format.head_dim,
-                        window == kUnlimited ? window : std::min(window, kLongestWindow), group.rows.key_only_dim});
+                        window == kUnlimited ? window : std::min(window, kLongestWindow), group.rows.key_only_dim,
+                        group.bidirectional});
       bits = is_latent ? group.rows.bits : group.format.bits;
       if (group.attention_span.bound.limited()) bound = kShortBound;
     }

@@ -79,21 +79,23 @@ struct Compiler::Queries {
   ColumnSlice second;
   std::optional<ColumnSlice> pinned_second;
   float scale = 1;
+  bool windowed = false;  ///< Of patches.
 };
 
 class Compiler::PagedLayer {
  public:
-  PagedLayer(const Parts& parts, std::optional<int> layer) : is_patches_(!layer) {
+  PagedLayer(const Parts& parts, std::optional<int> layer, bool windowed = false) : is_patches_(!layer) {
     const KvLayout& layout = layer ? parts.layout : parts.workspace.patch_layout();
     place_ = layout.layers[layer.value_or(0)];
     group_ = layout.groups[place_.group];
     const AttentionSpan& attention_span = group_.attention_span;
     most_keys_ = std::min({parts.capacity.context, attention_span.window, attention_span.bound.size});
+    if (group_.bidirectional) most_keys_ += parts.capacity.rows;
     if (layer) {
       table_ = parts.capacity.page_tables(layout).tables[place_.group];
       return;
     }
-    place_.group = static_cast<int>(parts.layout.groups.size());
+    place_.group = patch_group(parts.layout, windowed);
     most_keys_ = parts.capacity.tile_tokens * parts.program.encoder->token_patches;
   }
 
@@ -177,7 +179,7 @@ Command Compiler::prepare_queries(const PagedLayer& layer, const Queries& querie
 
 Command Compiler::attend(std::optional<int> number, const Queries& queries, BufferId out,
                          std::optional<BufferId> chosen, std::optional<VectorId> sinks) {
-  const PagedLayer layer(parts_, number);
+  const PagedLayer layer(parts_, number, queries.windowed);
   const int heads = layer.heads_in(queries);
   const AttentionShape shape{layer.group(), heads * (layer.value_dims() + 2), chosen ? whole(*chosen).width : 0};
   const auto place = std::ranges::find(shapes_, shape) - shapes_.begin();
@@ -229,7 +231,8 @@ Command Compiler::command(const op::AttendRows& rows) {
 }
 
 Command Compiler::command(const op::AttendPatches& patches) {
-  return attend(std::nullopt, {patches.queries, patches.queries, {}, patches.scale}, patches.out, {}, {});
+  return attend(std::nullopt, {patches.queries, patches.queries, {}, patches.scale, patches.windowed}, patches.out, {},
+                {});
 }
 
 Command Compiler::command(const op::ChooseRows& choose) {

@@ -34,7 +34,7 @@ int count_segments(std::span<const Tables::Sight> rows, int chosen) {
 }  // namespace
 
 Tables::Tables(Setup setup)
-    : sights(setup.layout.groups.size() + 1),
+    : sights(patch_group(setup.layout, true) + 1),
       attentions(setup.shapes.size()),
       setup_(std::move(setup)),
       page_tables_(setup_.capacity.page_tables(setup_.layout)),
@@ -83,9 +83,11 @@ void Tables::fill(const Step& step, Submission& submission) {
 
   output_rows = submission.add(batch.output_rows);
   blends = submission.add(step.blends);
-  pixels = submission.add(std::span(step.pixels, step.blends.size() * pixel_floats()));
+  const bool has_pixels = batch.piece && batch.piece->stage == 0;
+  const int patches = has_pixels ? batch.piece->count * setup_.program.encoder->token_patches : 0;
+  pixels = submission.add(std::span(step.pixels, static_cast<std::size_t>(patches) * pixel_floats()));
   add_tokens(batch, submission);
-  add_sights(batch, submission);
+  add_sights(step, submission);
   if (!batch.runs.empty()) add_runs(batch, submission);
   for (std::size_t shape = 0; shape < attentions.size(); ++shape) {
     cut_attention(setup_.shapes[shape], attentions[shape].waves);
@@ -101,27 +103,35 @@ void Tables::add_tokens(const Batch& batch, Submission& submission) {
   tokens = submission.add(words_);
 }
 
-void Tables::add_sights(const Batch& batch, Submission& submission) {
+void Tables::add_sights(const Step& step, Submission& submission) {
+  const Batch& batch = step.batch;
   for (std::vector<Sight>& rows : group_sights_) rows.clear();
   for (int group = 0; group < std::ssize(setup_.layout.groups); ++group) {
-    const AttentionSpan& attention_span = setup_.layout.groups[group].attention_span;
+    const KvGroup& kind = setup_.layout.groups[group];
+    std::vector<Sight>& rows = group_sights_[group];
     for (const BatchEntry& entry : batch.entries) {
       const int table = page_tables_.word_of(entry.slot, group, 0);
       for (TokenIndex index = entry.tokens.begin; index < entry.tokens.end; index = index + 1) {
-        const TokenRange pinned = attention_span.pinned(index);
-        group_sights_[group].push_back(
-            {table, index, attention_span.recent(index), pinned.empty() ? TokenRange() : pinned});
+        const TokenRange pinned = kind.attention_span.pinned(index);
+        TokenRange recent = kind.attention_span.recent(index);
+        if (kind.bidirectional) recent.end = batch.horizons[rows.size()];
+        rows.push_back({table, index, recent, pinned.empty() ? TokenRange() : pinned});
       }
     }
   }
-  if (const std::optional<EncoderPiece>& piece = batch.piece) {
-    const int each = setup_.program.encoder->token_patches;
-    const TokenRange all{TokenIndex(0), TokenIndex(piece->tile.tokens.size() * each)};
-    for (int patch = 0; patch < piece->count * each; ++patch) {
-      group_sights_.back().push_back({.index = TokenIndex(piece->first * each + patch), .recent = all});
-    }
-  }
+  if (batch.piece) list_patch_sights(*batch.piece, step.windows);
   for (std::size_t group = 0; group < sights.size(); ++group) sights[group] = submission.add(group_sights_[group]);
+}
+
+void Tables::list_patch_sights(const EncoderPiece& piece, std::span<const TokenRange> windows) {
+  const int each = setup_.program.encoder->token_patches;
+  const TokenRange all{TokenIndex(0), TokenIndex(piece.tile.cells() * each)};
+  for (int patch = 0; patch < piece.count * each; ++patch) {
+    const TokenIndex index(piece.first * each + patch);
+    group_sights_[patch_group(setup_.layout, false)].push_back({.index = index, .recent = all});
+    if (windows.empty()) continue;
+    group_sights_[patch_group(setup_.layout, true)].push_back({.index = index, .recent = windows[patch]});
+  }
 }
 
 int Tables::most_keys(int group) const {

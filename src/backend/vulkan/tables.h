@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backend/capacity.h"
@@ -13,9 +14,14 @@ inline constexpr int kSegmentKeys = 128;
 /// The rows of one sequence that share a task of attention.
 inline constexpr int kTaskRows = 8;
 
+/// After the layout's groups come two that stand for a tile's patches: seeing all of it, and seeing their windows.
+inline int patch_group(const KvLayout& layout, bool windowed) {
+  return static_cast<int>(layout.groups.size()) + (windowed ? 1 : 0);
+}
+
 /// What decides how an attention is cut into tasks. Layers of one shape share the work of cutting.
 struct AttentionShape {
-  int group = 0;           ///< The one after the layout's last stands for a tile's patches.
+  int group = 0;           ///< Of the layout, or a `patch_group`.
   int partial_floats = 0;  ///< For one row and one segment.
   int chosen = 0;          ///< By an indexer; or 0.
 
@@ -74,7 +80,7 @@ class Tables {
   VkDeviceAddress pixels = 0;
   VkDeviceAddress blends = 0;
   std::vector<VkDeviceAddress> rotations;
-  std::vector<VkDeviceAddress> sights;  ///< [groups, and then patches]
+  std::vector<VkDeviceAddress> sights;  ///< [groups, with those of patches]
   std::vector<Attention> attentions;    ///< [shapes]
 
  private:
@@ -86,12 +92,13 @@ class Tables {
     int segments = 0;
   };
 
-  /// Of a step, or for the last group of a piece.
+  /// Of a step, or for patches of a piece.
   int most_rows(std::size_t group) const;
   int pixel_floats() const;
 
   void add_tokens(const Batch& batch, Submission& submission);
-  void add_sights(const Batch& batch, Submission& submission);
+  void add_sights(const Step& step, Submission& submission);
+  void list_patch_sights(const EncoderPiece& piece, std::span<const TokenRange> windows);
   void add_runs(const Batch& batch, Submission& submission);
   void cut_attention(const AttentionShape& shape, std::vector<Wave>& waves);
 

@@ -12,7 +12,7 @@ Workspace::Workspace(Device& device, const Program& program, const Capacity& cap
     const std::size_t rows = is_pixels ? 0 : most_rows(BufferId(id));
     buffers_.push_back({.bytes = sizeof(float) * rows * padded_width(program.buffers[id].width)});
   }
-  if (!program.encoder) return;
+  if (!program.encoder || !program.encoder->attends()) return;
   patch_layout_ = KvLayout::plan({&program.encoder->attention, 1}, 16, {});
   const std::size_t pages = pages_before(TokenIndex(capacity.tile_tokens * program.encoder->token_patches));
   patch_pool_ = {.blocks = pages, .block_bytes = patch_layout_.block_bytes, .words = pages};

@@ -23,8 +23,13 @@ inline constexpr int kShortSegment = 128;
 struct Segmentation {
   AttentionSpan span;
   int segment_keys = 0;
-  int latent_rows = 0;   ///< The most that a row reads, if the layer is latent.
-  int tile_patches = 0;  ///< In place of the span, every row sees so many.
+  int latent_rows = 0;            ///< The most that a row reads, if the layer is latent.
+  bool is_bidirectional = false;  ///< The recent keys of each row end at its horizon.
+  const int* horizons = nullptr;
+
+  /// For patches, in place of the span: every row sees so many, or else each its own window.
+  int tile_patches = 0;
+  const IndexPair* windows = nullptr;
 
   bool operator==(const Segmentation&) const = default;
 };

@@ -13,7 +13,7 @@ QUIRE_DEVICE Piece task_at(const PlanArguments& a, int row) {
   const EntryInfo entry = a.batch.entries[info.entry];
   if ((row - entry.first_row) % a.task_rows != 0) return {};
   const int rows = smaller(a.task_rows, entry.first_row + entry.rows - row);
-  const int segments = Segments(a.segmentation, info.index, rows).count(a.segmentation.segment_keys);
+  const int segments = Segments(a.segmentation, row, info.index, rows).count(a.segmentation.segment_keys);
   return {info.slot, row, info.index, rows, 0, segments, row, 1};
 }
 

@@ -76,22 +76,32 @@ struct Segment {
   Slots slots;  ///< Those that any row of the task sees. All of them have been written.
 };
 
+/// The keys that a row, whose token has this index, sees at their true distance. Neither end ever moves back from one
+/// row of a sequence to the next.
+QUIRE_DEVICE TokenRange recent_keys(const Segmentation& rule, int row, TokenIndex index) {
+  if (rule.windows) return {TokenIndex(rule.windows[row].first), TokenIndex(rule.windows[row].second)};
+  if (rule.tile_patches != 0) return {TokenIndex(0), TokenIndex(rule.tile_patches)};
+  const TokenRange causal = rule.span.recent(index);
+  return {causal.begin, rule.is_bidirectional ? TokenIndex(rule.horizons[row]) : causal.end};
+}
+
 /// The segments of some consecutive tokens: any pinned ones, then the recent ones. Those of heads start at multiples of
 /// their size. Latent rows are counted from the first of their kind.
 class Segments {
  public:
-  QUIRE_DEVICE Segments(const Segmentation& rule, int first_index, int rows) {
+  QUIRE_DEVICE Segments(const Segmentation& rule, int first_row, int first_index, int rows) {
     const TokenIndex first(first_index);
     const TokenIndex last = first + (rows - 1);
     const TokenRange pinned =
         rule.span.pinned(TokenIndex(smaller(larger(first_index, rule.span.bound.size), last.value())));
-    const TokenRange recent{rule.span.recent(first).begin, last + 1};
+    const TokenRange recent{recent_keys(rule, first_row, first).begin,
+                            recent_keys(rule, first_row + rows - 1, last).end};
     if (rule.latent_rows != 0) {
       pinned_ = {0, smaller(pinned.size(), rule.latent_rows)};
       recent_ = {0, smaller(recent.size(), rule.latent_rows)};
     } else {
       if (!pinned.empty()) pinned_ = {pinned.begin.value(), pinned.end.value()};
-      recent_ = rule.tile_patches != 0 ? Slots{0, rule.tile_patches} : Slots{recent.begin.value(), recent.end.value()};
+      recent_ = {recent.begin.value(), recent.end.value()};
     }
   }
 
@@ -171,8 +181,9 @@ class HeadKeys {
 
   QUIRE_DEVICE HeadKeys(const AttentionInputs& inputs, const Piece& piece, int kv_head)
       : inputs_(inputs),
-        segments_(inputs.segmentation, piece.first_index, piece.rows),
+        segments_(inputs.segmentation, piece.first_row, piece.first_index, piece.rows),
         slot_(piece.slot),
+        first_row_(piece.first_row),
         first_index_(piece.first_index),
         kv_head_(kv_head) {}
 
@@ -180,9 +191,8 @@ class HeadKeys {
 
   QUIRE_DEVICE Slots seen_by(int row, const Segment& segment) const {
     const Segmentation& rule = inputs_.segmentation;
-    if (rule.tile_patches != 0) return segment.slots;
     const TokenIndex index(first_index_ + row);
-    const TokenRange keys = segment.is_pinned ? rule.span.pinned(index) : rule.span.recent(index);
+    const TokenRange keys = segment.is_pinned ? rule.span.pinned(index) : recent_keys(rule, first_row_ + row, index);
     return {larger(keys.begin.value() - segment.start, 0), smaller(keys.end.value() - segment.start, kKeys)};
   }
 
@@ -197,6 +207,7 @@ class HeadKeys {
   const AttentionInputs& inputs_;
   Segments segments_;
   int slot_;
+  int first_row_;
   int first_index_;
   int kv_head_;
 };
@@ -209,7 +220,7 @@ class LatentKeys {
 
   QUIRE_DEVICE LatentKeys(const AttentionInputs& inputs, const Piece& piece, int /*kv_head*/ = 0)
       : inputs_(inputs),
-        segments_(inputs.segmentation, piece.first_index, 1),
+        segments_(inputs.segmentation, piece.first_row, piece.first_index, 1),
         slot_(piece.slot),
         pinned_(inputs.segmentation.span.pinned(TokenIndex(piece.first_index))),
         recent_(inputs.segmentation.span.recent(TokenIndex(piece.first_index))),

@@ -82,6 +82,7 @@ struct BatchArrays {
   DeviceArray<EntryInfo> entries;
   DeviceArray<int> output_rows;
   DeviceArray<RunInfo> runs;
+  DeviceArray<int> horizons;  ///< As in spec/step.h.
   int most_entry_rows = 0;
   const int* last_tokens = nullptr;  ///< [sequence slots]
 
@@ -107,7 +108,7 @@ struct LayerPages {
   std::size_t offset = 0;
 };
 
-/// An edit's word and value, or a copy's source and target.
+/// An edit's word and value, a copy's source and target, or a window's start and end.
 struct alignas(8) IndexPair {
   int first = 0;
   int second = 0;
