@@ -19,16 +19,15 @@ void FeatureCache::describe(const FeatureKey& key, FeatureRun rows, Batch& batch
 }
 
 void FeatureCache::save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch) {
-  const std::size_t blocks = divide_up(tile.tokens.size(), kPageTokens) * pool_.blocks_per_page(pool_.feature_group());
+  const std::size_t blocks = divide_up(tile.cells(), kPageTokens) * pool_.blocks_per_page(pool_.feature_group());
   const std::size_t available = allocator_.available_blocks(sequence, Evict::sparingly);
   if (!sequence.is_listed() || available < terms.promised_blocks + blocks) return;
 
   std::vector<PageId> pages;
-  for (int first = 0; first < tile.tokens.size(); first += kPageTokens) {
+  for (int first = 0; first < tile.cells(); first += kPageTokens) {
     const PageHold hold = allocator_.allocate(pool_.feature_group());
     pages.push_back(hold.page());
-    batch.saves.push_back(
-        {first, std::min(tile.tokens.size() - first, kPageTokens), pool_.send(hold.page(), batch.edits)});
+    batch.saves.push_back({first, std::min(tile.cells() - first, kPageTokens), pool_.send(hold.page(), batch.edits)});
   }
   allocator_.ranking().advance(blocks);
   rank(sequence, index_.add(key_of(sequence, tile), std::move(pages)), terms.cost);

@@ -26,7 +26,7 @@ class FeatureCache {
   /// Leases a tile's features if they are cached, and says whether they are.
   bool lease(const FeatureKey& key, std::vector<PageLease>& leases);
 
-  /// Adds the runs that read leased features into `rows`, whose `first` counts from the tile's start.
+  /// Adds the runs that read leased features into `rows`, whose `first` is a place among the tile's features.
   void describe(const FeatureKey& key, FeatureRun rows, Batch& batch);
 
   /// Has a batch save the tile that its piece finishes, if there is room. Others find it after `commit`.

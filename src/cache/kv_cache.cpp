@@ -1,5 +1,7 @@
 #include "cache/kv_cache.h"
 
+#include "base/error.h"
+
 namespace quire {
 
 KvCache::KvCache(KvLayout layout, const PageTableLayout::Limits& limits, bool reuse, int feature_page_blocks)
@@ -12,18 +14,27 @@ KvCache::KvCache(KvLayout layout, const PageTableLayout::Limits& limits, bool re
 std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
   const SequencePages& pages = sequence.pages;
   std::size_t missing = (pages.borrows_last_page_ ? layout_.page_blocks() : 0) + states_.missing_blocks(sequence);
+  int chunk = 1;
+  for (const TileSpan& tile : sequence.tiles_in({sequence.computed(), sequence.end()})) {
+    chunk = std::max(chunk, horizon(sequence, tile.tokens.begin) - tile.tokens.begin);
+  }
   for (std::size_t group = 0; group < layout_.groups.size(); ++group) {
     const int held = pages.tables_.empty() ? 0 : static_cast<int>(pages.tables_[group].pages.size());
-    const int peak = layout_.groups[group].attention_span.peak_pages(sequence.end().value());
+    const int peak = layout_.groups[group].attention_span.peak_pages(sequence.end().value(), chunk);
     missing += static_cast<std::size_t>(std::max(peak - held, 0)) * layout_.groups[group].blocks_per_page;
   }
   return missing;
 }
 
-std::size_t KvCache::blocks_for_next_token(const CachedSequence& sequence) const {
+TokenIndex KvCache::horizon(const CachedSequence& sequence, TokenIndex token) const {
+  const std::span<const TileSpan> tiles = sequence.tiles_in({token, token + 1});
+  return tiles.empty() || !layout_.is_bidirectional() ? token + 1 : tiles.front().tokens.end;
+}
+
+std::size_t KvCache::blocks_for_least_chunk(const CachedSequence& sequence) const {
   const SequencePages& pages = sequence.pages;
-  const bool lacks_page = pages.borrows_last_page_ || start_of_page(pages.count_) == sequence.scheduled();
-  return (lacks_page ? layout_.page_blocks() : 0) + states_.missing_blocks(sequence);
+  const int new_pages = std::max(pages_before(horizon(sequence, sequence.scheduled())) - pages.count_, 0);
+  return (new_pages + (pages.borrows_last_page_ ? 1 : 0)) * layout_.page_blocks() + states_.missing_blocks(sequence);
 }
 
 /// Calls `visit(page number, its id in path_)`, in order, until that gives false.
@@ -225,6 +236,10 @@ void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& 
   }
   pages.copy_sources_.clear();
   states_.describe(sequence, evict, batch);
+  if (layout_.is_bidirectional()) {
+    for (int row = 0; row < count; ++row) batch.horizons.push_back(horizon(sequence, tokens.begin + row));
+    check(batch.horizons.back() == tokens.end, "a step computes all that its rows see");
+  }
   pages.scheduled_ = tokens.end;
   ++pages.steps_in_flight_;
 }

@@ -43,8 +43,15 @@ class KvCache {
   /// How many more blocks a sequence needs, to compute the tokens that it has.
   std::size_t missing_blocks(const CachedSequence& sequence) const;
 
-  /// How many it needs to compute one more.
-  std::size_t blocks_for_next_token(const CachedSequence& sequence) const;
+  /// Where a token's keys end in bidirectional layers: after its tile, or else after itself. A step that computes the
+  /// token must go that far. It may start anywhere, since a tile's name stands for all of its tokens.
+  TokenIndex horizon(const CachedSequence& sequence, TokenIndex token) const;
+
+  /// The fewest tokens that a sequence's next step can compute, and how many more blocks it needs for those.
+  int least_chunk(const CachedSequence& sequence) const {
+    return horizon(sequence, sequence.scheduled()) - sequence.scheduled();
+  }
+  std::size_t blocks_for_least_chunk(const CachedSequence& sequence) const;
 
   /// What `attach` would find.
   Match match(const CachedSequence& sequence, TokenIndex limit);
@@ -62,11 +69,11 @@ class KvCache {
   int grow_for_draft(CachedSequence& sequence, int count);
 
   /// Between the pool's `begin_step` and the next: adds an entry for a sequence's next `count` tokens to a batch, with
-  /// its copies, its runs, and the table edits that the device lacks. The caller adds the rows.
+  /// its copies, runs and horizons, and the table edits that the device lacks. The caller adds the rows.
   void describe(CachedSequence& sequence, int count, Evict evict, Batch& batch);
 
   /// Ends a sequence's oldest step. Others can now find the tokens before `end`, and pages that no later token can see
-  /// are let go. `end` may lie before draft tokens that the step computed, and nothing is kept of those.
+  /// are let go. `end` may lie before draft or lookahead rows, and nothing is kept of those.
   void commit(CachedSequence& sequence, TokenIndex end);
 
   /// Lets go of all of a sequence's pages. Its state becomes a checkpoint.

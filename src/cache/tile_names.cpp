@@ -1,7 +1,5 @@
 #include "cache/tile_names.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace quire {
@@ -18,9 +16,10 @@ void TileNames::name(std::span<const TileSpan> tiles, std::span<TokenId> tokens)
       spare_.pop_back();
       entries_[~place->second].place = place;
     }
-    const std::span<TokenId> own = tokens.subspan(tile.tokens.begin.value(), tile.tokens.size());
-    std::ranges::fill(own, place->second);
-    retain(own);
+    for (TokenIndex token = tile.tokens.begin; token < tile.tokens.end; token = token + 1) {
+      if (!tile.is_gap(token)) tokens[token.value()] = place->second;
+    }
+    retain(tokens.subspan(tile.tokens.begin.value(), tile.tokens.size()));
   }
 }
 

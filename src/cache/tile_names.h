@@ -18,7 +18,7 @@ class TileNames {
  public:
   std::size_t size() const { return names_.size(); }
 
-  /// Writes each tile's name over its tokens, and retains them.
+  /// Writes each tile's name over its tokens, but for its gaps, and retains them.
   void name(std::span<const TileSpan> tiles, std::span<TokenId> tokens);
 
   /// Both pass over ordinary tokens.

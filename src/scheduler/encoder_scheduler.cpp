@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "spec/tile_windows.h"
+
 namespace quire {
 namespace {
 
@@ -9,6 +11,26 @@ namespace {
 const TileSpan* next_tile(const Sequence& sequence) {
   const std::span<const TileSpan> tiles = sequence.cached.tiles_in({sequence.computed(), sequence.computed() + 1});
   return tiles.empty() ? nullptr : &tiles.front();
+}
+
+/// Calls `visit` for each run of an entry's rows whose features in `tile` follow one another. Gaps and the edges of
+/// windows end a run.
+template <typename Visit>
+void for_each_feature_run(const BatchEntry& entry, const TileSpan& tile, int window, const Visit& visit) {
+  const TileWindows order(tile.grid, window);
+  const TokenIndex end = std::min(tile.tokens.end, entry.tokens.end);
+  FeatureRun run;
+  for (TokenIndex token = std::max(tile.tokens.begin, entry.tokens.begin); token < end; token = token + 1) {
+    if (tile.is_gap(token)) continue;
+    const int row = entry.first_row + (token - entry.tokens.begin);
+    const int place = order.place_of(tile.cell_of(token));
+    if (row != run.first_row + run.rows || place != run.first + run.rows) {
+      if (run.rows > 0) visit(run);
+      run = {row, 0, place};
+    }
+    ++run.rows;
+  }
+  if (run.rows > 0) visit(run);
 }
 
 }  // namespace
@@ -62,10 +84,10 @@ std::optional<double> EncoderScheduler::add_piece(Plan& plan, Sequence& sequence
 
   use_workspace(plan, sequence, *tile);
   EncoderPiece& piece = plan.batch.piece.emplace(
-      EncoderPiece{*tile, workspace_.stage, workspace_.next_token, tile->tokens.size() - workspace_.next_token});
+      EncoderPiece{*tile, workspace_.stage, workspace_.next_token, tile->cells() - workspace_.next_token});
   piece.count = sizer_.fit(budget, piece);
   sizer_.spend(budget, piece);
-  workspace_.next_token = (piece.first + piece.count) % tile->tokens.size();
+  workspace_.next_token = (piece.first + piece.count) % tile->cells();
   if (workspace_.next_token == 0) ++workspace_.stage;
   plan.encoding = &sequence;
   if (is_finished() && workspace_.is_shared) {
@@ -89,18 +111,19 @@ int EncoderScheduler::secure_features(Plan& plan, const Sequence& sequence, int 
 void EncoderScheduler::add_features(Plan& plan, const Sequence& sequence) {
   const BatchEntry& entry = plan.batch.entries.back();
   for (const TileSpan& tile : sequence.cached.tiles_in(entry.tokens)) {
-    const TokenRange tokens{std::max(tile.tokens.begin, entry.tokens.begin),
-                            std::min(tile.tokens.end, entry.tokens.end)};
-    const FeatureRun rows{entry.first_row + (tokens.begin - entry.tokens.begin), tokens.size(),
-                          tokens.begin - tile.tokens.begin};
     const bool is_own = is_in_workspace(sequence, tile) && workspace_.claimant == sequence.arrival();
-    if (rows.first == 0 && !is_own) cache_.features().count_reuse(sequence.cached, tile, sizer_.relative_cost(tile));
-    if (is_cached(sequence, tile)) {
-      cache_.features().describe(key_of(sequence.cached, tile), rows, plan.batch);
-    } else {
-      use_workspace(plan, sequence, tile);
-      plan.batch.features.push_back(rows);
+    if (entry.tokens.contains(tile.tokens.begin) && !is_own) {
+      cache_.features().count_reuse(sequence.cached, tile, sizer_.relative_cost(tile));
     }
+    const bool is_in_pool = is_cached(sequence, tile);
+    if (!is_in_pool) use_workspace(plan, sequence, tile);
+    for_each_feature_run(entry, tile, vision_.window, [&](const FeatureRun& run) {
+      if (is_in_pool) {
+        cache_.features().describe(key_of(sequence.cached, tile), run, plan.batch);
+      } else {
+        plan.batch.features.push_back(run);
+      }
+    });
   }
 }
 

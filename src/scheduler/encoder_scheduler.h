@@ -49,7 +49,7 @@ class EncoderScheduler {
   };
 
   bool is_finished() const { return workspace_.stage == std::ssize(vision_.stages); }
-  int patches(const TileSpan& tile) const { return tile.tokens.size() * vision_.merge * vision_.merge; }
+  int patches(const TileSpan& tile) const { return tile.cells() * vision_.merge * vision_.merge; }
   bool is_cached(const Sequence& sequence, const TileSpan& tile) const;
   bool is_in_workspace(const Sequence& sequence, const TileSpan& tile) const;
 

@@ -30,7 +30,7 @@ std::optional<double> Scheduler::seconds_for(const Sequence& sequence, TokenRang
   if (seconds <= 0) return std::nullopt;
   double encoding = 0;
   for (const TileSpan& tile : sequence.cached.tiles_in(tokens)) {
-    encoding += tile.tokens.size() * sizer_.relative_cost(tile);
+    encoding += tile.cells() * sizer_.relative_cost(tile);
   }
   return seconds * (1 + encoding / tokens.size());
 }
@@ -135,7 +135,8 @@ void Scheduler::commit(const StepTiming& timing, Duration host_time) {
   for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
     Sequence* sequence = plan.sequences[entry];
     if (sequence == nullptr) continue;
-    const TokenIndex known = plan.batch.entries[entry].tokens.end - sequence->drafted_;
+    const BatchEntry& rows = plan.batch.entries[entry];
+    const TokenIndex known = rows.tokens.end - rows.lookahead - sequence->drafted_;
     check(known <= sequence->end(), "a row is committed only if its token is the sequence's");
     const int accepted = std::clamp(sequence->end() - 1 - known, 0, sequence->drafted_);
     drafted_tokens_ += sequence->drafted_;
@@ -241,18 +242,18 @@ bool Scheduler::fits(const Sequence& candidate, std::size_t more_blocks) {
   return needed <= available || needed <= available + cache_.match(candidate.cached, candidate.logits_from).held_blocks;
 }
 
-/// Preempts sequences until each of the rest has room for at least one more token.
+/// Preempts sequences until each of the rest has room for its least chunk.
 void Scheduler::make_room() {
   while (true) {
     const auto stuck = std::ranges::find_if(
-        running_, [&](Sequence* sequence) { return sequence->is_ready() && grow(*sequence, 1) == 0; });
+        running_, [&](Sequence* sequence) { return sequence->is_ready() && !grow_by_least_chunk(*sequence); });
     if (stuck == running_.end()) return;
     const CachedSequence& cached = (*stuck)->cached;
     if (cache_.pool().usage().leased > 0 || cache_.states().waits_for_lease(cached)) return;
     check(running() > 1, "the pool holds any one sequence");
     // If it is only sparing others' pages, its own tenant gives way.
     const bool pool_is_spent =
-        cache_.allocator().available_blocks(cached, Evict::anything) < cache_.blocks_for_next_token(cached);
+        cache_.allocator().available_blocks(cached, Evict::anything) < cache_.blocks_for_least_chunk(cached);
     const TenantId tenant = (*stuck)->tenant();
     preempt(*weakest([&](const Sequence& other) { return pool_is_spent || other.tenant() == tenant; }));
   }
@@ -262,10 +263,10 @@ bool Scheduler::make_room_ahead() {
   // Asking first keeps a sequence from taking over a checkpoint for want of blocks that are about to come free.
   const auto has_room = [&](Sequence* sequence) {
     if (!sequence->is_ready()) return true;
-    const std::size_t needed = cache_.blocks_for_next_token(sequence->cached);
+    const std::size_t needed = cache_.blocks_for_least_chunk(sequence->cached);
     const Evict evict = waiting_.eviction_right(*sequence);
     return needed == 0 ||
-           (needed <= cache_.allocator().available_blocks(sequence->cached, evict) && grow(*sequence, 1) == 1);
+           (needed <= cache_.allocator().available_blocks(sequence->cached, evict) && grow_by_least_chunk(*sequence));
   };
   const auto has_state = [&](Sequence* sequence) {
     return !sequence->is_ready() || !sequence->cached.is_in_flight() ||
@@ -316,18 +317,29 @@ void Scheduler::add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& bu
                           std::min(TransferScheduler::next_stop(sequence), first_output + outputs_left)};
   if (wanted.empty() || budget.spent()) return;
 
+  // Only the step's first prompt may exceed the budget, to finish a tile whose tokens see one another.
+  const int least = plan.has_prompts ? 0 : cache_.least_chunk(sequence.cached);
+  const int fitting = std::max(cut_at_tile(sequence, sizer_.fit(budget, wanted)), least);
+  if (fitting == 0) return;
+
   const std::ptrdiff_t leases = std::ssize(plan.leases);
-  const int ready = encoder_.secure_features(plan, sequence, sizer_.fit(budget, wanted));
-  const int count = ready == 0 ? 0 : grow(sequence, ready);
+  const int ready = encoder_.secure_features(plan, sequence, fitting);
+  const int count = ready == 0 ? 0 : cut_at_tile(sequence, grow(sequence, ready));
   if (count == 0) {
     plan.leases.erase(plan.leases.begin() + leases, plan.leases.end());
     return;
   }
-  add_entry(plan, sequence, count);
+  add_entry(plan, sequence, count, std::max(count - wanted.size(), 0));
   encoder_.add_features(plan, sequence);
   plan.has_prompts = true;
   sizer_.spend(budget, plan.batch.entries.back().tokens);
   count_served(sequence, count);
+}
+
+int Scheduler::cut_at_tile(const Sequence& sequence, int count) const {
+  const TokenIndex end = sequence.scheduled() + count;
+  if (count == 0 || cache_.horizon(sequence.cached, end - 1) == end) return count;
+  return std::max(sequence.cached.tiles_in({end - 1, end}).front().tokens.begin - sequence.scheduled(), 0);
 }
 
 void Scheduler::count_served(const Sequence& sequence, double tokens) {
@@ -358,19 +370,20 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
   return false;
 }
 
-void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count) {
+void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count, int lookahead) {
   Batch& batch = plan.batch;
   const bool awaits_token = sequence.awaits_token();
   const auto token_at = [&](TokenIndex index) {
     if (awaits_token) return kLastSampled;
     if (index >= sequence.end()) return sequence.draft.tokens[index - sequence.end()];
     const TokenId token = sequence.cached.tokens[index.value()];
-    return is_tile_name(token) ? vision_.token : token;
+    return is_tile_name(token) ? vision_.embedded_token() : token;
   };
   cache_.describe(sequence.cached, count, waiting_.eviction_right(sequence), batch);
+  batch.entries.back().lookahead = lookahead;
   const TokenRange tokens = batch.entries.back().tokens;
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
-    if (index >= sequence.logits_from) batch.output_rows.push_back(batch.rows());
+    if (index >= sequence.logits_from && index < tokens.end - lookahead) batch.output_rows.push_back(batch.rows());
     batch.tokens.push_back(token_at(index));
     batch.positions.push_back(place_of(sequence, index));
   }
@@ -388,8 +401,8 @@ Place Scheduler::place_of(const Sequence& sequence, TokenIndex index) const {
     return {position, position, position};
   }
   const Position start(tile->tokens.begin.value() + shift);
-  const int cell = index - tile->tokens.begin;
-  return {start, start + cell / tile->grid.width, start + cell % tile->grid.width};
+  const GridCell cell = tile->cell_of(index);
+  return {start, start + cell.row, start + cell.column};
 }
 
 void Scheduler::preempt(Sequence& sequence) {

@@ -11,7 +11,7 @@ namespace quire {
 
 struct SchedulerLimits {
   int sequences = 1;        ///< Running at once.
-  int prompt_tokens = 1;    ///< In one step, beside a token for each stream.
+  int prompt_tokens = 1;    ///< In one step, beside a token for each stream. A bidirectional tile may have more.
   int outputs = 1;          ///< Rows of logits in one step. At least `sequences`.
   int steps_in_flight = 1;  ///< 1 or 2.
 
@@ -25,6 +25,8 @@ struct SchedulerLimits {
 /// With two steps in flight, the second is planned ahead: it takes the sequences of the first further, before their
 /// tokens are known. That is all or nothing, so that the batch never splits in halves. The first finishes alone if it
 /// has drafts or encoder work, if drafts would pay, or if anybody cannot go on or has to be preempted.
+///
+/// With bidirectional layers no chunk ends inside a tile, though one may start there.
 ///
 /// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`).
 class Scheduler {
@@ -76,7 +78,7 @@ class Scheduler {
 
  private:
   /// Brings the running sequences up to date, and sorts the ready ones into `streams_` and `prompts_`, each with room
-  /// for a token. Gives false if the step in flight must finish first.
+  /// for its least chunk. Gives false if the step in flight must finish first.
   bool prepare();
 
   /// Whether what the step in flight does allows another to be planned.
@@ -95,11 +97,19 @@ class Scheduler {
   int grow(Sequence& sequence, int count) {
     return cache_.grow(sequence.cached, count, waiting_.eviction_right(sequence));
   }
+  bool grow_by_least_chunk(Sequence& sequence) {
+    const int least = cache_.least_chunk(sequence.cached);
+    return grow(sequence, least) == least;
+  }
+
+  /// The most of a sequence's next `count` tokens that see none beyond them. It may be 0.
+  int cut_at_tile(const Sequence& sequence, int count) const;
+
   int rows_for_drafts() const;
   void add_streams(Plan& plan);
   void add_prompts(Plan& plan);
   void add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& budget);
-  void add_entry(Plan& plan, Sequence& sequence, int count);
+  void add_entry(Plan& plan, Sequence& sequence, int count, int lookahead = 0);
   void count_served(const Sequence& sequence, double tokens);
 
   /// Whether a step that is planned or in flight computes this sequence's next token, for another with the same prefix.

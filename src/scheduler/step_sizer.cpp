@@ -16,8 +16,10 @@ constexpr int kFewestBesideStreams = 4;
 
 constexpr double kFading = 0.75;
 
-double per_token(const EncoderStage& stage, const TileSpan& tile) {
-  return std::max(stage.per_token + stage.per_pair * tile.tokens.size(), 1.0);
+double per_token(const EncoderStage& stage, const TileSpan& tile, int window) {
+  const int partners =
+      stage.windowed ? std::min(window, tile.grid.width) * std::min(window, tile.grid.height) : tile.cells();
+  return std::max(stage.per_token + stage.per_pair * partners, 1.0);
 }
 
 }  // namespace
@@ -69,12 +71,12 @@ void StepSizer::spend(Budget& budget, TokenRange tokens) const {
 }
 
 double StepSizer::multiplications(const EncoderPiece& piece) const {
-  return per_token(vision_.stages[piece.stage], piece.tile);
+  return per_token(vision_.stages[piece.stage], piece.tile, vision_.window);
 }
 
 double StepSizer::multiplications(const TileSpan& tile) const {
   double all = 0;
-  for (const EncoderStage& stage : vision_.stages) all += per_token(stage, tile);
+  for (const EncoderStage& stage : vision_.stages) all += per_token(stage, tile, vision_.window);
   return all;
 }
 
@@ -94,7 +96,7 @@ void StepSizer::spend(Budget& budget, const EncoderPiece& piece) const {
 }
 
 double StepSizer::share(const EncoderPiece& piece) const {
-  return piece.count * multiplications(piece) / (piece.tile.tokens.size() * multiplications(piece.tile));
+  return piece.count * multiplications(piece) / (piece.tile.cells() * multiplications(piece.tile));
 }
 
 double StepSizer::relative_cost(const TileSpan& tile) const {

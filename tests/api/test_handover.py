@@ -8,6 +8,7 @@ import pytest
 
 from cluster import PEER_KEY, Link, Redis, Router, flushed, prefill, traffic, warnings, worker
 from harness import CHAT, COMPLETIONS, MODELS, Server, error_of, token_ids, wait_for
+from images import image, noise, reply_to, user
 
 TINY = MODELS / "llama"
 PROMPT = token_ids(300, 1)
@@ -101,6 +102,17 @@ def test_a_decoder_pulls_only_what_it_lacks(cold):
         reply = decoder.sample(prompt=PROMPT, **prefill(prefiller, prompt=PROMPT))
         assert reply == (cold.sample(prompt=PROMPT)[0], 299)
         assert traffic(decoder, "peer")["read_bytes"] == 2 * 64 + (299 - 256) * decoder.stats()["bytes_per_token"]
+
+
+def test_an_image_whose_tokens_see_one_another_is_handed_over():
+    model, messages = MODELS / "gemma3_siglip", user("What is this?", image(noise(64, 48)))
+    with (
+        worker(model, "--prefill-step-size", "5", "--disable-prefix-cache") as prefiller,
+        worker(model, peers=[prefiller]) as decoder,
+    ):
+        handover = prefill(prefiller, CHAT, messages=messages)
+        reply, cached = reply_to(decoder, messages, extra_body={"ignore_eos": True} | handover)
+        assert (cached, reply) == (decoder.stats()["prompt_tokens"] - 1, reply_to(prefiller, messages)[0])
 
 
 @pytest.mark.parametrize("name", ["gemma3", "qwen3_5"])

@@ -27,6 +27,17 @@ KeyChain chain_of(int length, const KeyChain::Scope& scope = {}, const std::vect
   return chain;
 }
 
+TEST(Keys, CoverTheTextBetweenATilesRows) {
+  const std::array tiles{TileSpan{.tokens = {TokenIndex(0), TokenIndex(5)}, .grid = {2, 2}, .row_gap = 1}};
+  const auto name = [&](const std::vector<TokenId>& tokens) {
+    KeyChain chain({}, tiles);
+    chain.extend(tokens);
+    return chain.key(0, chain.end()).name();
+  };
+  EXPECT_EQ(name({1, 1, 7, 1, 1}), name({2, 2, 7, 2, 2}));
+  EXPECT_NE(name({1, 1, 7, 1, 1}), name({1, 1, 8, 1, 1}));
+}
+
 TEST(Keys, DifferWithEverythingThatTheStateDependsOn) {
   const auto tile = [](int begin, std::uint8_t digest) {
     return TileSpan{.tokens = {TokenIndex(begin), TokenIndex(begin + 40)}, .digest = {digest}};

@@ -35,6 +35,18 @@ TEST(Encoding, NeitherFreezesAStreamNorStarves) {
   EXPECT_LE(stream.longest_wait, 6 * usual);
 }
 
+TEST(Encoding, CountsOnlyThePairsWithinAWindowInAWindowedStage) {
+  const KvLayout layout;
+  const Vision vision{.merge = 1, .window = 4, .stages = {{.per_pair = 1, .windowed = true}, {.per_pair = 1}}};
+  const StepSizer sizer(layout, vision);
+  const auto windowed_share = [&](Extent grid) {
+    const int tokens = static_cast<int>(grid.pixels());
+    return sizer.share({{.tokens = {TokenIndex(0), TokenIndex(tokens)}, .grid = grid}, 0, 0, tokens});
+  };
+  EXPECT_DOUBLE_EQ(windowed_share({2, 3}), 0.5);
+  EXPECT_DOUBLE_EQ(windowed_share({32, 32}), 16.0 / (16 + 1024));
+}
+
 TEST(Encoding, StopsOnCancelAndARetryGoesOnFromThere) {
   Machine machine(1000);
   Client& cancelled = machine.add({.tiles = {1}});

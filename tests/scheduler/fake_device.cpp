@@ -1,6 +1,7 @@
 #include "scheduler/fake_device.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace quire::testing {
 namespace {
@@ -24,6 +25,18 @@ std::uint64_t attend(std::uint64_t query, std::uint64_t pinned_sum, std::uint64_
 std::uint64_t recur(std::span<std::uint64_t> pieces, std::uint64_t input) {
   for (std::uint64_t& piece : pieces) input = piece = mix(piece + 1, input);
   return input;
+}
+
+/// Puts features that lie window by window in the order of the grid's rows, apart from TileWindows.
+std::vector<std::uint64_t> row_by_row(std::span<const std::uint64_t> features, Extent grid, int window) {
+  std::vector<int> cells(features.size());
+  std::iota(cells.begin(), cells.end(), 0);
+  std::ranges::stable_sort(cells, {}, [&](int cell) {
+    return window == 0 ? std::pair(0, 0) : std::pair(cell / grid.width / window, cell % grid.width / window);
+  });
+  std::vector<std::uint64_t> ordered(features.size());
+  for (std::size_t place = 0; place < cells.size(); ++place) ordered[cells[place]] = features[place];
+  return ordered;
 }
 
 }  // namespace
@@ -117,7 +130,7 @@ void FakeDevice::run(const Batch& batch, const BatchEntry& entry, std::uint64_t 
   }
   const std::span<std::uint64_t> states = outputs.subspan(entry.first_row, entry.tokens.size());
   for (const RecurrentPlace& layer : layout_.recurrent) run_recurrent(batch, entry, layer, states);
-  for (const LayerPlace& layer : layout_.layers) run_attention(entry, layer, states);
+  for (const LayerPlace& layer : layout_.layers) run_attention(batch, entry, layer, states);
 }
 
 void FakeDevice::run_recurrent(const Batch& batch, const BatchEntry& entry, const RecurrentPlace& layer,
@@ -139,7 +152,8 @@ void FakeDevice::run_recurrent(const Batch& batch, const BatchEntry& entry, cons
   require(row == entry.tokens.size(), "an entry's runs do not cover its rows");
 }
 
-void FakeDevice::run_attention(const BatchEntry& entry, const LayerPlace& layer, std::span<std::uint64_t> states) {
+void FakeDevice::run_attention(const Batch& batch, const BatchEntry& entry, const LayerPlace& layer,
+                               std::span<std::uint64_t> states) {
   const KvGroup& group = layout_.groups[layer.group];
   const std::size_t first_cell = layer.offset / group.layer_bytes() * kPageTokens;
   const auto for_each_cell = [&](TokenRange keys, const auto& visit) {
@@ -172,8 +186,10 @@ void FakeDevice::run_attention(const BatchEntry& entry, const LayerPlace& layer,
   }
   add_up({first_recent, rows.end});
   for (int row = 0; row < rows.size(); ++row) {
-    states[row] = attend(states[row], sum_of(attention_span.pinned(rows.begin + row)),
-                         sum_of(attention_span.recent(rows.begin + row)));
+    TokenRange recent = attention_span.recent(rows.begin + row);
+    if (group.bidirectional) recent.end = batch.horizons.at(entry.first_row + row);
+    require(recent.end <= rows.end, "a row sees past the end of its entry");
+    states[row] = attend(states[row], sum_of(attention_span.pinned(rows.begin + row)), sum_of(recent));
   }
 }
 
@@ -182,20 +198,25 @@ std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> 
   std::vector<std::uint64_t> states;
   states.reserve(tokens.size());
   Position next;
+  const auto add_text = [&] {
+    states.push_back(embed(owner, tokens[states.size()], {next, next, next}));
+    next = next + 1;
+  };
   while (states.size() < tokens.size()) {
     if (tiles.empty() || tiles.front().tokens.begin.value() > std::ssize(states)) {
-      states.push_back(embed(owner, tokens[states.size()], {next, next, next}));
-      next = next + 1;
+      add_text();
       continue;
     }
     const Extent grid = tiles.front().grid;
-    const std::vector<std::uint64_t> features = encoder_.expected(tiles.front(), owner);
+    const std::vector<std::uint64_t> features =
+        row_by_row(encoder_.expected(tiles.front(), owner), grid, vision_.window);
     const Position start = next;
     for (int row = 0; row < grid.height; ++row) {
+      if (row > 0 && vision_.row_gap() > 0) add_text();
       for (int column = 0; column < grid.width; ++column) {
         const Place place =
             vision_.grid_positions ? Place{start, start + row, start + column} : Place{next, next, next};
-        states.push_back(mix(embed(owner, vision_.token, place), features[row * grid.width + column]));
+        states.push_back(mix(embed(owner, vision_.embedded_token(), place), features[row * grid.width + column]));
         next = std::max(next, std::ranges::max(place) + 1);
       }
     }
@@ -214,6 +235,10 @@ std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens,
   }
   std::vector<std::uint64_t> sums(length + 1);
   const auto sum_of = [&](int begin, int end) { return begin < end ? sums[end] - sums[begin] : 0; };
+  std::vector<int> tile_ends(length);
+  for (const TileSpan& tile : tiles) {
+    std::fill_n(tile_ends.begin() + tile.tokens.begin.value(), tile.tokens.size(), tile.tokens.end.value());
+  }
   for (const LayerPlace& layer : layout_.layers) {
     const auto [window, bound] = layout_.groups[layer.group].attention_span;
     for (int key = 0; key < length; ++key) sums[key + 1] = sums[key] + term(states[key], key);
@@ -221,9 +246,9 @@ std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens,
     // either kept or within the rest of the bound. The kept ones count as pinned once the bound is passed.
     for (int query = 0; query < length; ++query) {
       const int first = std::max(query - window + 1, 0);
-      const std::uint64_t kept = sum_of(first, std::min(bound.keep, query + 1));
-      const std::uint64_t rest =
-          sum_of(std::max({first, bound.keep, query - (bound.size - bound.keep) + 1}), query + 1);
+      const int end = std::max(query + 1, layout_.groups[layer.group].bidirectional ? tile_ends[query] : 0);
+      const std::uint64_t kept = sum_of(first, std::min(bound.keep, end));
+      const std::uint64_t rest = sum_of(std::max({first, bound.keep, query - (bound.size - bound.keep) + 1}), end);
       states[query] = query >= bound.size ? attend(states[query], kept, rest) : attend(states[query], 0, kept + rest);
     }
   }

@@ -63,7 +63,8 @@ class FakeDevice {
   std::uint64_t& feature_cell(BlockList page, int slot);
   std::vector<std::uint64_t> expected_inputs(std::span<const TokenId> tokens, std::uint64_t owner,
                                              std::span<const TileSpan> tiles) const;
-  void run_attention(const BatchEntry& entry, const LayerPlace& layer, std::span<std::uint64_t> states);
+  void run_attention(const Batch& batch, const BatchEntry& entry, const LayerPlace& layer,
+                     std::span<std::uint64_t> states);
   void run_recurrent(const Batch& batch, const BatchEntry& entry, const RecurrentPlace& layer,
                      std::span<std::uint64_t> states);
 

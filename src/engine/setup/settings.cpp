@@ -108,6 +108,9 @@ Settings settle(const EngineOptions& options, const Model& model) {
   if (model.short_context != 0) {
     settings.load.short_rope = std::min(settings.max_context, settings.load.bound.size) <= model.short_context;
   }
+  if (model.encoder && settings.layout.is_bidirectional()) {
+    settings.layout.least_chunk = std::min(model.encoder->vision.most_tile_tokens(), settings.max_context);
+  }
   return settings;
 }
 

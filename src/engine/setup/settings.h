@@ -30,7 +30,8 @@ struct Settings {
 
   Capacity capacity() const {
     const int tile_tokens = vision ? std::min(vision->most_tile_tokens(), max_context) : 0;
-    return {pool_blocks, limits.rows(), limits.outputs, max_context, tile_tokens, limits.sequences};
+    const int rows = std::max(limits.rows(), limits.sequences + layout.least_chunk);
+    return {pool_blocks, rows, limits.outputs, max_context, tile_tokens, limits.sequences};
   }
 };
 

@@ -33,8 +33,9 @@ KeyChain::KeyChain(const Scope& scope, std::span<const TileSpan> tiles)
     : owner_(owner_of(scope.model, scope.tenant)),
       tenant_(tag_of(scope.tenant)),
       arrival_(system_clock().calendar()),
+      tiles_(tiles.begin(), tiles.end()),
       links_{TaggedHasher().add("model", scope.model).add("tenant", scope.tenant).add("salt", scope.salt).finish()} {
-  for (const TileSpan& tile : tiles) tiles_.push_back({tile.tokens, tile.digest});
+  for (TileSpan& tile : tiles_) tile.image.reset();
 }
 
 void KeyChain::extend(std::span<const TokenId> tokens) {
@@ -51,12 +52,14 @@ Digest KeyChain::link(int page, TokenIndex end) const {
 
   TaggedHasher hasher;
   hasher.add("before", links_[page]);
-  for (auto tile = std::ranges::upper_bound(tiles_, begin, {}, [](const Tile& one) { return one.tokens.end; });
+  for (auto tile = std::ranges::upper_bound(tiles_, begin, {}, [](const TileSpan& one) { return one.tokens.end; });
        tile != tiles_.end() && tile->tokens.begin < end; ++tile) {
     // The tag is part of the stored format.
     hasher.add("view", tile->digest).add("at", std::array{tile->tokens.begin.value()});
-    std::fill(spelling.begin() + std::max(tile->tokens.begin - begin, 0),
-              spelling.begin() + (std::min(tile->tokens.end, end) - begin), -1);
+    for (TokenIndex token = std::max(tile->tokens.begin, begin); token < std::min(tile->tokens.end, end);
+         token = token + 1) {
+      if (!tile->is_gap(token)) spelling[token - begin] = -1;
+    }
   }
   return hasher.add("tokens", std::span(spelling).first(end - begin)).finish();
 }

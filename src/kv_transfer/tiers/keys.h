@@ -55,7 +55,7 @@ class KeyChain {
   const TenantTag& tenant() const { return tenant_; }
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens_.size())); }
 
-  /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a tile's places does not count.
+  /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a tile's cells does not count.
   void extend(std::span<const TokenId> tokens);
 
   /// Keys are stamped with this time, less a little for each page, so that a sequence loses its tail first.
@@ -68,17 +68,12 @@ class KeyChain {
   Key key(int group, TokenIndex end) const;
 
  private:
-  struct Tile {
-    TokenRange tokens;
-    Digest digest;
-  };
-
   Digest link(int page, TokenIndex end) const;
 
   Owner owner_;
   TenantTag tenant_;
   Stamp arrival_;
-  std::vector<Tile> tiles_;
+  std::vector<TileSpan> tiles_;  ///< Without their images.
   std::vector<TokenId> tokens_;
   std::vector<Digest> links_;  ///< Before each page.
   Stamp time_ = arrival_;

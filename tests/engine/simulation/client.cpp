@@ -1,6 +1,7 @@
 #include "engine/simulation/client.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "engine/simulation/fake_sampling.h"
 
@@ -39,7 +40,8 @@ void Conversation::edit(const World& world, Dice& dice) {
   for (int more = dice.one_of({0, 1, 10, 32, 90}); (more > 0 && tokens.size() < context) || tokens.empty(); --more) {
     if (!world.images.empty() && dice.one_in(more < 3 ? 3 : 12)) {
       const int image = dice.below(world.images.size());
-      tokens.insert(tokens.end(), world.tokens_of(image), ~image);
+      const TokenId gap = dice.one_in(4) ? dice.below(world.words) : 0;
+      std::ranges::copy(world.spell(image, gap), std::back_inserter(tokens));
     } else {
       tokens.push_back(dice.below(world.words));
     }

@@ -172,6 +172,7 @@ class Simulation final : FakeBackend::Observer {
       });
       require(owner != nullptr, "an entry has a slot that nobody holds");
       work.owners.push_back({owner->id, owner->question.owner});
+      if (!batch.horizons.empty()) note_bidirectional(entry, owner->request->sequence.cached);
     }
     if (batch.piece) work.piece_owner = note_piece(*batch.piece);
     for (const FeatureRun& run : batch.features) {
@@ -187,14 +188,22 @@ class Simulation final : FakeBackend::Observer {
     }
   }
 
+  void note_bidirectional(const BatchEntry& entry, const CachedSequence& sequence) {
+    const std::span<const TileSpan> tiles = sequence.tiles_in(entry.tokens);
+    if (entry.tokens.size() > world_.settings.limits.prompt_tokens && !tiles.empty())
+      ++report_[Event::tiles_over_budget];
+    if (!tiles.empty() && tiles.front().tokens.begin < entry.tokens.begin) ++report_[Event::starts_inside_tiles];
+    report_[Event::lookahead_rows] += entry.lookahead;
+  }
+
   /// Gives its owner.
   std::uint64_t note_piece(const EncoderPiece& piece) {
     const Client* owner = find([&](const Client& client) {
       return std::ranges::count(client.question.tiles, piece.tile.image, &TileSpan::image) > 0;
     });
     require(owner != nullptr, "an image is encoded that nobody wants");
-    const bool is_last = piece.stage + 1 == std::ssize(world_.info.vision->stages) &&
-                         piece.first + piece.count == piece.tile.tokens.size();
+    const bool is_last =
+        piece.stage + 1 == std::ssize(world_.info.vision->stages) && piece.first + piece.count == piece.tile.cells();
     if (is_last && world_.roomy && world_.settings.prefix_cache) {
       require(encoded_.emplace(owner->question.owner, piece.tile.digest).second, "a tile was encoded twice");
     }
@@ -205,7 +214,8 @@ class Simulation final : FakeBackend::Observer {
 
   void on_result(const FakeBackend::Work& work) override {
     for (std::size_t entry = 0; entry < work.owners.size(); ++entry) {
-      const TokenRange tokens = work.batch.entries[entry].tokens;
+      const BatchEntry& rows = work.batch.entries[entry];
+      const TokenRange tokens{rows.tokens.begin, rows.tokens.end - rows.lookahead};
       if (Client* client = client_of(work.owners[entry].request)) {
         committed_.push_back({client, tokens});
       } else {

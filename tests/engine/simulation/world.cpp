@@ -12,8 +12,10 @@ KvLayout roll_layout(Dice& dice) {
   }
   std::vector<LayerState> layers(recurrent.empty() ? 1 + dice.below(4) : dice.below(4));
   const int window = dice.one_of({1, 2, 31, 32, 33, 40, 70});
+  const bool sees_ahead = recurrent.empty() && dice.one_in(3);
   for (LayerState& layer : layers) {
     layer = {dice.below(3), 16, dice.one_in(2) ? window : kUnlimited};
+    layer.bidirectional = sees_ahead && layer.kv_heads > 0 && !dice.one_in(4);
     if (layer.kv_heads == 0) layer.key_only_dim = dice.one_of({0, 8});
   }
   KvBound bound;
@@ -29,10 +31,14 @@ void roll_vision(Dice& dice, World& world) {
   vision.merge = dice.one_in(30) ? 8 : dice.one_of({1, 1, 2});  // With 8, a piece has at most 16 tokens.
   vision.positions = {PatchPositions::Kind::grid, 1};
   vision.grid_positions = dice.one_in(2);
+  vision.window = dice.one_of({0, 0, 2, 4});
+  if (!vision.grid_positions && dice.one_in(3)) vision.marks.row_break = "break";
+  if (dice.one_in(3)) vision.stand_in = 0;
   const std::size_t block_floats = world.settings.layout.block_bytes / sizeof(float);
   vision.feature_floats = static_cast<int>(block_floats / kPageTokens) * dice.one_of({1, 3});
   vision.stages.resize(1 + dice.below(3));
-  for (EncoderStage& stage : vision.stages) stage = {1.0 * dice.one_of({0, 100}), 1.0 * dice.below(3)};
+  for (EncoderStage& stage : vision.stages)
+    stage = {1.0 * dice.one_of({0, 100}), 1.0 * dice.below(3), vision.window > 0};
 
   world.images.resize(dice.one_of({2, 12}));
   for (ImageShape& shape : world.images) {
@@ -41,6 +47,12 @@ void roll_vision(Dice& dice, World& world) {
   }
   world.images[1] = world.images[0];
   world.settings.vision = world.info.vision = vision;
+
+  KvLayout& layout = world.settings.layout;
+  for (int image = 0; image < std::ssize(world.images) && layout.is_bidirectional(); ++image) {
+    const int tile_tokens = static_cast<int>(world.spell(image, 0).size()) / world.images[image].tiles();
+    layout.least_chunk = std::max(layout.least_chunk, std::min(tile_tokens, world.settings.max_context));
+  }
 }
 
 }  // namespace
@@ -59,6 +71,7 @@ World World::roll(Dice& dice) {
   settings.limits.outputs = settings.limits.sequences + dice.below(20);
   settings.limits.steps_in_flight = dice.one_in(8) ? 1 : 2;
   settings.prefix_cache = !dice.one_in(6);
+  if (settings.layout.is_bidirectional() || dice.one_in(4)) roll_vision(dice, world);
   const std::size_t smallest = settings.layout.pool_blocks_for(settings.max_context);
   settings.pool_blocks = world.roomy ? 1 << 14 : smallest * dice.one_of({1, 1, 2, 4, 8}) + dice.one_of({0, 0, 1, 5});
   if (world.has_tier) settings.digest.emplace();
@@ -66,12 +79,17 @@ World World::roll(Dice& dice) {
   world.info.vocabulary_size = world.words + 2;
   world.info.max_context = settings.max_context;
   world.info.generation.end_tokens = {world.end_token()};
-  if (dice.one_in(3)) roll_vision(dice, world);
   return world;
 }
 
-int World::tokens_of(int image) const {
-  return images[image].tiles() * static_cast<int>(info.vision->grid(images[image].tile).pixels());
+std::vector<TokenId> World::spell(int image, TokenId gap) const {
+  const Extent grid = info.vision->grid(images[image].tile);
+  std::vector<TokenId> spelling;
+  for (int row = 0; row < images[image].tiles() * grid.height; ++row) {
+    if (row % grid.height > 0) spelling.insert(spelling.end(), info.vision->row_gap(), gap);
+    spelling.insert(spelling.end(), grid.width, ~image);
+  }
+  return spelling;
 }
 
 bool World::has_state_at(TokenIndex point) const {
@@ -86,12 +104,14 @@ void World::fill(std::span<TokenId> spelling, EngineRequest& request) const {
   for (int at = 0; at < std::ssize(spelling); ++at) {
     if (spelling[at] >= 0) continue;
     const int image = ~spelling[at];
-    const int size = tokens_of(image);
-    if (at + size > std::ssize(spelling) || std::ranges::count(spelling.subspan(at, size), ~image) < size) {
+    const std::vector<TokenId> whole = spell(image, 0);
+    const int size = static_cast<int>(whole.size());
+    const auto blank_text = [](TokenId token) { return std::min(token, 0); };
+    if (at + size > std::ssize(spelling) || !std::ranges::equal(spelling.subspan(at, size), whole, {}, blank_text)) {
       request.prompt[at] = spelling[at] = 0;
       continue;
     }
-    std::fill_n(request.prompt.begin() + at, size, info.vision->token);
+    std::ranges::replace(std::span(request.prompt).subspan(at, size), ~image, info.vision->token);
     const ImageShape& shape = images[image];
     request.images.push_back(
         std::make_shared<Image>(Image{.shape = shape,

@@ -23,7 +23,9 @@ struct World {
 
   TokenId end_token() const { return words; }
   bool is_recurrent() const { return settings.layout.state_blocks > 0; }
-  int tokens_of(int image) const;
+
+  /// An image as a conversation has it, with `gap` between its rows if the model has gaps.
+  std::vector<TokenId> spell(int image, TokenId gap) const;
 
   /// With a window of one token, a sequence at a page's end has nothing that a cache could keep.
   bool has_state_at(TokenIndex point) const;
