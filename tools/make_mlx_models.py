@@ -1,10 +1,11 @@
 """Converts some of the tiny models with mlx-lm, and stores the logprobs that mlx-lm gives for the result in fp32.
 
-Needs mlx and mlx-lm. Run make_tiny_models.py first.
+Needs mlx and mlx-lm. Run make_tiny_models.py first. Arguments name the models to convert; all by default.
 """
 
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -28,6 +29,12 @@ def mixed_widths(path: str, _module: object) -> Choice:
     return not path.endswith("in_proj_a")
 
 
+def narrow_widths(path: str, _module: object) -> Choice:
+    if path.endswith(("embed_tokens", "v_proj", "down_proj")):
+        return {"bits": 5, "group_size": 64}
+    return {"bits": 2, "group_size": 32} if path.endswith(("k_proj", "up_proj")) else True
+
+
 def everything(_path: str, _module: object) -> Choice:
     return True
 
@@ -37,6 +44,7 @@ CONVERSIONS: dict[str, tuple[dict[str, Any], Callable[[str, object], Choice]]] =
     "gpt_oss_mxfp4": ({"q_bits": 8, "q_group_size": 32}, everything),
     "glm4_moe_lite": ({"q_bits": 6, "q_group_size": 32}, everything),
     "gemma4_moe": ({"q_bits": 8, "q_group_size": 32}, everything),
+    "qwen3": ({"q_bits": 3, "q_group_size": 32}, narrow_widths),
     "lfm2": ({"q_bits": 4, "q_group_size": 32}, everything),
 }
 
@@ -76,5 +84,5 @@ def make_model(name: str) -> None:
 
 
 if __name__ == "__main__":
-    for model_name in CONVERSIONS:
+    for model_name in sys.argv[1:] or CONVERSIONS:
         make_model(model_name)

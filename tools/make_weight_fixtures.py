@@ -16,7 +16,8 @@ import mlx.core as mx
 import torch
 
 OUT = Path(__file__).parent.parent / "tests" / "fixtures" / "weight_formats.bin"
-GGUF_TYPES = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
+GGUF_TYPES = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4 NVFP4"
+CODEBOOK_TYPES = "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S"
 FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 
@@ -38,7 +39,7 @@ class Case:
 
 
 def gguf_cases(rng: random.Random) -> Iterator[Case]:
-    for name in GGUF_TYPES.split():
+    for name in [*GGUF_TYPES.split(), *CODEBOOK_TYPES.split()]:
         kind = gguf.GGMLQuantizationType[name]
         columns, size = gguf.GGML_QUANT_SIZES[kind]
         blocks: list[bytes] = []
@@ -46,17 +47,21 @@ def gguf_cases(rng: random.Random) -> Iterator[Case]:
         while len(weights) < 1024:
             block = rng.randbytes(size)
             values = gguf.dequantize(torch.tensor(list(block), dtype=torch.uint8).numpy(), kind).tolist()
+            if name == "NVFP4" and 0xFF in block[:4]:  # No writer gives this scale, which is no e4m3.
+                continue
             if all(abs(value) < 1e38 for value in values):  # Random bytes can spell an infinite scale.
                 blocks.append(block)
                 weights += values[:columns]
-        yield Case("gguf_mxfp4" if name == "MXFP4" else name.lower(), [weights[:512], weights[512:]], b"".join(blocks))
+        yield Case(
+            ("gguf_" if name.endswith("FP4") else "") + name.lower(), [weights[:512], weights[512:]], b"".join(blocks)
+        )
 
 
 def mlx_cases(rng: random.Random) -> Iterator[Case]:
     def words(codes: bytes) -> mx.array:
         return mx.array(list(codes), mx.uint8).view(mx.uint32).reshape(2, -1)
 
-    for bits, group, (scale_type, dtype) in itertools.product((4, 6, 8), (32, 64, 128), FLOATS.items()):
+    for bits, group, (scale_type, dtype) in itertools.product((2, 3, 4, 5, 6, 8), (32, 64, 128), FLOATS.items()):
         codes = rng.randbytes(2 * 256 * bits // 8)
         grids = [mx.array([rng.gauss(0, 1) for _ in range(512 // group)]).astype(getattr(mx, dtype)) for _ in range(2)]
         # MLX computes in the type of the scales. Widened, they give the weights before any rounding to 16 bits.

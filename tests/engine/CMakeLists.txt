@@ -8,6 +8,7 @@ quire_test(engine
 quire_test(gpu SOURCES cuda_test.cpp gpu_test.cpp in_flight_test.cpp LIBRARIES quire_cuda_tested quire_engine quire_image)
 quire_test(bidirectional_images SOURCES bidirectional_images_test.cpp
   LIBRARIES quire_cuda_tested quire_engine quire_image)
+quire_test(quantized SOURCES quantized_test.cpp LIBRARIES quire_cuda_tested quire_engine quire_image)
 quire_test(self_check SOURCES self_check_test.cpp LIBRARIES quire_cuda_emulated quire_engine quire_image)
 quire_test(model_files SOURCES gguf_test.cpp plan_test.cpp LIBRARIES quire_engine)
 quire_test(engine_threads SOURCES constraint_test.cpp overlap_test.cpp threads_test.cpp LIBRARIES quire_engine CONCURRENT)

@@ -54,6 +54,14 @@ std::string contents(const fs::path& folder) {
   return text;
 }
 
+TEST(Safetensors, AHeaderAloneGivesTypesAndShapes) {
+  const std::string start = safetensors("{" + member("t", "BF16", "2, 3", "0, 12") + "}", "");
+  const StoredTensor tensor = parse_safetensors_header(std::as_bytes(std::span(start)), "w.safetensors").at("t");
+  EXPECT_EQ(tensor.type, "BF16");
+  EXPECT_THAT(tensor.shape, ElementsAre(2, 3));
+  EXPECT_TRUE(tensor.bytes.empty());
+}
+
 TEST(Safetensors, ReadsScalarsEmptyTensorsAndPaddedHeaders) {
   const std::string file =
       safetensors(R"({"__metadata__": {"format": "pt"},)" + member("matrix", "BF16", "1, 3", "4, 10") + "," +
@@ -120,6 +128,25 @@ TEST(WeightFiles, LoadsALoneFileOfAnyNameAndPrefersTheUsualName) {
   EXPECT_EQ(contents(folder.path()), "a=1 b=2 ");
   folder.write("model.safetensors", two_tensors("34"));
   EXPECT_EQ(contents(folder.path()), "a=3 b=4 ");
+}
+
+TEST(WeightFiles, AWholeFileOrSetOfShardsOverrulesAnIndexWhoseShardsAreMissing) {
+  const ScratchFolder folder;
+  folder.write(kIndex, R"({"weight_map": {"a": "model-00001-of-00005.safetensors"}})");
+  folder.write("model-00001-of-00002.safetensors", two_tensors("12"));
+  EXPECT_THAT(error_of([&] { contents(folder.path()); }), HasSubstr("model-00001-of-00005.safetensors is missing"));
+  folder.write("model-00002-of-00002.safetensors", two_tensors("34"));
+  EXPECT_THAT(error_of([&] { contents(folder.path()); }), HasSubstr("both hold tensor 'a'"));
+  folder.write("model-00002-of-00002.safetensors", safetensors("{" + member("c", "U8", "1", "0, 1") + "}", "3"));
+  EXPECT_EQ(contents(folder.path()), "a=1 b=2 c=3 ");
+  folder.write("model.safetensors", two_tensors("56"));
+  EXPECT_EQ(contents(folder.path()), "a=5 b=6 ");
+}
+
+TEST(WeightFiles, AdaptersAndMistralsOwnFilesAreNotTakenForTheModel) {
+  EXPECT_THAT(unindexed_weight_files({"adapter_model.safetensors", "consolidated.safetensors", "w.safetensors"}),
+              ElementsAre("w.safetensors"));
+  EXPECT_THAT(unindexed_weight_files({"consolidated-00001-of-00001.safetensors"}), ::testing::IsEmpty());
 }
 
 TEST(WeightFiles, LoadsShardsThatTransformersReads) {

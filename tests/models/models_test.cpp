@@ -104,8 +104,7 @@ TEST(Configs, AKeyThatCouldChangeAReplyIsNamed) {
         {R"(, "model_type": "gemma3_text", "attn_logit_softcapping": 50)", "attn_logit_softcapping"},
         {R"(, "model_type": "gpt_oss", "num_key_value_heads": 2, "swiglu_alpha": 1)", "swiglu_alpha"},
         {R"(, "model_type": "glm_moe_dsa", "rope_interleave": false)", "rope_interleave"},
-        {R"(, "quantization_config": {"quant_method": "fp8", "activation_scheme": "static"})",
-         "quantization_config.activation_scheme"}}) {
+        {R"(, "quantization_config": {"quant_method": "fp8", "novel": 1})", "quantization_config.novel"}}) {
     EXPECT_THAT(unapplied_in(small_llama(more)), ::testing::ElementsAre(name));
   }
 }
@@ -136,10 +135,10 @@ TEST(Configs, BadValuesAreRefusedByKey) {
         {R"(, "model_type": "granite", "residual_multiplier": 0)", "residual_multiplier"},
         {R"(, "model_type": "granitemoehybrid", "layer_types": ["mamba", "conv"])", "layer_types"},
         {R"(, "rope_parameters": {"type": "linear"})", "factor"},
-        {R"(, "quantization_config": {"quant_method": "awq"})", "awq"},
-        {R"(, "quantization": {"bits": 3, "group_size": 64})", "affine with 4, 6 or 8 bits"},
-        {R"(, "quantization": {"bits": 4, "model.layers.0.mlp.up_proj": {"bits": 5}})", "up_proj.bits"},
-        {R"(, "quantization": {"bits": 4, "mode": "nvfp4"})", "nvfp4"},
+        {R"(, "quantization_config": {"quant_method": "hqq"})", "hqq"},
+        {R"(, "quantization": {"bits": 4, "group_size": 48})", "group_size"},
+        {R"(, "quantization": {"bits": 4, "model.layers.0.mlp.up_proj": {"bits": 7}})", "up_proj.bits"},
+        {R"(, "quantization": {"bits": 4, "mode": "nf4"})", "nf4"},
         {R"(, "model_type": "lfm2", "num_key_value_heads": 2, "conv_L_cache": 1)", "conv_L_cache"},
         {R"(, "model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "linear_num_key_heads"},
         {R"(, "model_type": "glm_moe_dsa", "indexer_types": ["shared", "full"])", "indexer_types"},

@@ -117,11 +117,30 @@ TEST(Tensors, QuantisedOnesThatDoNotFitTheConfigAreNamed) {
     return error_of(
         [&] { unused(config_with(fixture("models/" + model + "/config.json"), keys), SafetensorsSource(files)); });
   };
-  EXPECT_THAT(error_with("lfm2_mlx", R"(, "hidden_size": 128)"), AllOf(HasSubstr("embed_tokens"), HasSubstr("2 bits")));
-  EXPECT_THAT(error_with("glm_moe_dsa_fp8", R"(, "quantization_config": null)"),
-              HasSubstr("no fp8 quantization_config"));
+  EXPECT_THAT(error_with("lfm2_mlx", R"(, "hidden_size": 256)"), AllOf(HasSubstr("embed_tokens"), HasSubstr("1 bits")));
   EXPECT_THAT(error_with("glm_moe_dsa_fp8", R"(, "quantization_config": {"quant_method": "fp8"})"),
               HasSubstr("weight_scale_inv has shape"));
+}
+
+TEST(Tensors, ResidentPagesAreDroppedAsTheyAreReadButNotOnceForEachExpert) {
+  struct Counting final : TensorSource {
+    std::vector<std::string> names() const override { return {}; }
+    bool contains(const std::string& /*name*/) const override { return false; }
+    FileTensor get(const std::string& /*name*/, const StoredTensor& expected) const override { return {expected, ""}; }
+    void drop_resident() const override { ++drops; }
+    mutable int drops = 0;
+  };
+  const auto drops_with = [](int experts) {
+    const Counting source;
+    const std::string keys = fmt::format(R"(, "num_experts": {0}, "num_local_experts": {0}, "num_hidden_layers": 8,
+                                              "moe_intermediate_size": 32768)",
+                                         experts);
+    unused(config_with(fixture("models/qwen3_moe/config.json"), keys), source);
+    return source.drops;
+  };
+  // Each matrix has 4 MiB, and there are 768 or 6,144.
+  EXPECT_GT(drops_with(32), 100);
+  EXPECT_LT(drops_with(256), 2 * drops_with(32));
 }
 
 }  // namespace

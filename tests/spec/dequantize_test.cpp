@@ -13,13 +13,12 @@
 namespace quire {
 namespace {
 
-/// Two formats are called mxfp4, so the fixture gives GGUF's another name.
+/// GGUF's MXFP4 and NVFP4 share their names with those of safetensors, so the fixture gives them others.
 WeightFormat format_named(const std::string& name) {
   for (int index = kWeightFormats - 1; index >= 0; --index) {
     if (name_of(static_cast<WeightFormat>(index)) == name) return static_cast<WeightFormat>(index);
   }
-  EXPECT_EQ(name, "gguf_mxfp4");
-  return WeightFormat::gguf_mxfp4;
+  return name == "gguf_nvfp4" ? WeightFormat::gguf_nvfp4 : WeightFormat::gguf_mxfp4;
 }
 
 template <typename Element>
@@ -57,7 +56,25 @@ TEST(Dequantize, EveryFormatGivesTheWeightsOfItsOwnTools) {
       }
     }
   }
-  EXPECT_EQ(seen.size(), kWeightFormats - 3);  // All but the floats.
+  // All but the three floats, and nvfp4 and the six integers, which models/quantization_test.cpp has.
+  EXPECT_EQ(seen.size(), kWeightFormats - 10);
+}
+
+TEST(Dequantize, Nvfp4KeepsTheSignOfAFactorAndItsNan) {
+  std::array<std::uint8_t, 16> codes{};
+  codes.fill(0xA7);                                       // 6 and -1.
+  const std::array<std::uint8_t, 2> factors{0xC0, 0x7F};  // -2 and NaN.
+  const StoredRows rows{.format = WeightFormat::nvfp4,
+                        .data = reinterpret_cast<const std::byte*>(codes.data()),
+                        .grid = {.scales = reinterpret_cast<const std::byte*>(factors.data()), .tensor_scale = 3},
+                        .row_stride = 16,
+                        .count = 2};
+  std::array<float, 16> row{};
+  dequantize_row(rows, 0, 16, row.data());
+  EXPECT_EQ(row[14], -36);
+  EXPECT_EQ(row[15], 6);
+  dequantize_row(rows, 1, 16, row.data());
+  EXPECT_TRUE(std::isnan(row[0]));
 }
 
 TEST(Dequantize, FloatsMayBeTransposed) {

@@ -16,7 +16,7 @@ void require_compression_format(const Config& section) {
 
 /// The tile that shares a scale, in a form whose format is still to be set.
 Form read_strategy(const Config& weights) {
-  require_name(weights, {"strategy"}, {"tensor", "channel", "group", "tensor_group", "block"});
+  require_name(weights, {"strategy"}, {"tensor", "channel", "group", "block"});
   const std::string strategy = read_name(weights, {"strategy"});
   if (strategy == "block") return read_block_form(weights, "block_structure");
   const bool by_tensor = strategy == "tensor" || (strategy.empty() && !weights.find<int>("group_size"));

@@ -15,15 +15,13 @@ namespace {
 
 constexpr std::string_view kIntegerWidths = "integers of 2, 3, 4 or 8 bits";
 
-/// For 4 and 8 bits, where a byte holds one or two zero points.
+/// For 4 and 8 bits. If all the bytes are equal, the first three rows stand for all: in AWQ's words, it takes that many
+/// to see both halves of a byte.
 bool holds_only_middles(const StoredRows& rows, const NamedTensor& zeros) {
-  const auto is_middle = [&](int tile_row) {
-    return zero_point_of(rows, tile_row, 0) == 1 << (coding_of(rows.format).bits - 1);
-  };
-  // In AWQ's words, the first row shares its byte with the third.
-  const int last = std::min(rows.count / rows.grid.tile_rows - 1, 2);
-  return std::equal(zeros.bytes.begin() + 1, zeros.bytes.end(), zeros.bytes.begin()) && is_middle(0) &&
-         is_middle(std::clamp(last, 0, 1)) && is_middle(std::max(last, 0));
+  for (int tile_row = 0; tile_row < std::min(divide_up(rows.count, rows.grid.tile_rows), 3); ++tile_row) {
+    if (zero_point_of(rows, tile_row, 0) != 1 << (coding_of(rows.format).bits - 1)) return false;
+  }
+  return std::equal(zeros.bytes.begin() + 1, zeros.bytes.end(), zeros.bytes.begin());
 }
 
 }  // namespace

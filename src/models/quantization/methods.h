@@ -31,7 +31,7 @@ StoredRows read_compressed_integers(const StoredMatrix& matrix, const NamedTenso
 StoredRows read_fp4(const StoredMatrix& matrix, const NamedTensor& codes);
 
 /// Only the format and scales, as the codes lie like floats.
-StoredRows read_fp8(const StoredMatrix& matrix);
+StoredRows read_fp8(const StoredMatrix& matrix, const NamedTensor& codes);
 
 // What the methods' configs share.
 

@@ -67,7 +67,7 @@ NamedTensor get_codes(const StoredMatrix& matrix) {
 StoredRows read_by_type(const StoredMatrix& matrix, const NamedTensor& codes) {
   const std::optional<WeightFormat> whole = whole_format(codes.type);
   if (codes.type == "F8_E4M3" || (whole && (is_float(*whole) || !matrix.transposed))) {
-    StoredRows rows = whole ? StoredRows{.format = *whole} : read_fp8(matrix);
+    StoredRows rows = whole ? StoredRows{.format = *whole} : read_fp8(matrix, codes);
     rows.data = matrix.share(codes, element_shape(matrix));
     rows.row_stride = matrix.transposed ? 1 : matrix.columns;
     rows.column_stride = matrix.transposed ? matrix.rows : 1;
