@@ -73,7 +73,12 @@ class Update {
 
   void for_each_variant(const VariantVisitor& visit) {
     std::optional<hub::GgufRelease> release = find_gguf();
-    if (!release || includes_safetensors(listed_)) visit(name_.text(), [&] { return config_alone(); });
+    if (!release || includes_safetensors(listed_)) {
+      visit(name_.text(), [&] {
+        if (!listed_.empty()) hub::require_safetensors_among(listed_, name_);
+        return config_alone();
+      });
+    }
     if (!release) return;
     for (const std::string& model : release->models()) {
       const hub::Name tagged{name_.repository, name_.revision, gguf::tag_of(model, release->models())};
@@ -227,7 +232,7 @@ std::string at_revision(std::string_view model, std::string_view revision) {
   if (!own.empty() && own != name.revision) {
     fail(ErrorKind::bad_setting, "--revision is {}, but MODEL names the revision {}; give only one", revision, own);
   }
-  return name.text();
+  return fmt::format("{}@{}{}{}", name.repository, name.revision, name.tag.empty() ? "" : ":", name.tag);
 }
 
 }  // namespace quire

@@ -13,7 +13,7 @@ from mock_hub import REPOSITORY, Fault
 from test_gguf_hub import LLAMA, PARTS, QWEN, run, whole_downloads
 from test_gguf_hub import altered as altered_gguf
 from test_hub import FOLDER, WEIGHTS, altered
-from test_hub_releases import REPLY, failure, model_beyond_memory
+from test_hub_releases import REFUSALS, REPLY, failure, model_beyond_memory
 
 GGUF = {"tiny-Q4_K_M.gguf": LLAMA, "tiny-UD-Q8_K_XL.gguf": QWEN} | PARTS
 EVERY_NAME = [REPOSITORY + end for end in ["", ":Q4_K_M", ":Q6_K", ":UD-Q8_K_XL", "@v1", "@v1:Q4_K_M"]]
@@ -218,3 +218,7 @@ def test_a_plan_of_all_works_offline_and_on_a_folder(user, full):
 def test_a_plan_of_all_fails_if_nothing_runs(hub, user):
     hub.files["config.json"] = b'{"model_type": "bert"}'
     assert "'bert'" in failure(user, "plan", REPOSITORY, "--all")
+    for kind in ["pytorch", "sentencepiece"]:
+        files, words = REFUSALS[kind]
+        hub.push(files)
+        assert words in failure(user, "plan", REPOSITORY, "--all")

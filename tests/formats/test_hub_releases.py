@@ -1,5 +1,6 @@
 """Repositories as they are published: which files download, and that every refusal comes before the weights do."""
 
+import base64
 import json
 import math
 import os
@@ -20,6 +21,7 @@ from test_hub import INDEX, QUIRE, WEIGHTS, model_files
 TINY = model_files("llama")
 SMALL_FILES = {name: content for name, content in TINY.items() if name != WEIGHTS}
 SHARDED = model_files("llama_odd")
+RUNNABLE = sorted(file.parent for kind in [MODELS, MODELS.parent / "quantized"] for file in kind.glob(f"*/{WEIGHTS}"))
 REPLY = ["--prompt", "Hello", "--max-tokens", "8", "--seed", "1"]
 FREE_SWAP = int(re.search(r"SwapFree: +(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
 PADDING = 9 << 20  # Headers are read ahead only for weights of some size.
@@ -170,13 +172,23 @@ def test_a_tensor_is_refused_from_its_files_header(hub, user, change, words):
     assert [request.range for request in hub.downloads(WEIGHTS)] == ["bytes=0-65535"]
 
 
-@pytest.mark.parametrize("model", sorted(path.parent.name for path in MODELS.glob(f"*/{WEIGHTS}")))
+@pytest.mark.parametrize("model", RUNNABLE, ids=lambda folder: folder.name)
 def test_no_model_that_runs_is_refused_from_its_headers(hub, user, model):
-    files = model_files(model)
+    files = {"tokenizer.json": TINY["tokenizer.json"]} | {file.name: file.read_bytes() for file in model.iterdir()}
     hub.push(files | {WEIGHTS: padded(files[WEIGHTS])})
     hub.faults["GET", WEIGHTS] = [Fault(), *[Fault(400)] * 9]
     assert f"HTTP 400 for {WEIGHTS}" in failure(user, "generate", REPOSITORY, "--raw", *REPLY)
     assert [request.range for request in hub.downloads(WEIGHTS)] == ["bytes=0-65535", None]
+
+
+def test_a_repository_with_only_tiktokens_ranks_runs(hub, user):
+    ranks = b"".join(b"%s %d\n" % (base64.b64encode(bytes([byte])), byte) for byte in range(256))
+    config = {"tokenizer_class": "TikTokenTokenizer", "chat_template": "{{ messages[0].content }}"}
+    files = {"tiktoken.model": ranks, "tokenizer_config.json": json.dumps(config).encode()}
+    hub.push(without(TINY, "tokenizer.json") | files)
+    reply = run(user, "generate", REPOSITORY, *REPLY)
+    assert user.cached() == hub.files
+    assert run(user, "generate", REPOSITORY, *REPLY, HF_HUB_OFFLINE="1") == reply
 
 
 def test_a_pull_request_with_safetensors_is_a_way_out(hub, user):

@@ -53,6 +53,16 @@ std::vector<std::string> weights_beside(const std::vector<std::string>& shards, 
   return weights;
 }
 
+[[noreturn]] void fail_without_weights(const Name& name, const std::vector<std::string>& files) {
+  constexpr const char* kUnknown =
+      "no model.safetensors; Quire reads only safetensors and GGUF weights, so choose a release that has them";
+  throw NoSafetensors(fmt::format("{} has {}", name.text(), describe_other_release(name, files).value_or(kUnknown)));
+}
+
+[[noreturn]] void fail_without_tokenizer(const Name& name) {
+  throw NoSafetensors(fmt::format("{} {}", name.text(), kLacksTokenizer));
+}
+
 }  // namespace
 
 std::optional<std::string> describe_other_release(const Name& name, const std::vector<std::string>& files) {
@@ -84,6 +94,12 @@ std::optional<std::string> describe_other_release(const Name& name, const std::v
   return std::nullopt;
 }
 
+void require_safetensors_among(const std::vector<std::string>& files, const Name& name) {
+  const auto has = [&](std::string_view file) { return std::ranges::count(files, file) > 0; };
+  if (!has(kSafetensorsIndexFile) && weights_beside({}, files).empty()) fail_without_weights(name, files);
+  if (std::ranges::none_of(kTokenizerFiles, has)) fail_without_tokenizer(name);
+}
+
 fs::path SafetensorsRelease::describe(const FetchHooks& hooks) {
   const fs::path config = snapshot_.folder() / kConfigFile;
   if (hooks.check_config) hooks.check_config(config);
@@ -99,7 +115,7 @@ fs::path SafetensorsRelease::download(const FetchHooks& hooks) {
   describe(hooks);
   const std::vector<std::string> weights = find_weights(hooks);
   if (std::ranges::none_of(kTokenizerFiles, [&](std::string_view file) { return snapshot_.fetch(file, hooks); })) {
-    throw NoSafetensors(fmt::format("{} {}", snapshot_.name().text(), kLacksTokenizer));
+    fail_without_tokenizer(snapshot_.name());
   }
   for (const std::string_view file : kOptionalFiles) snapshot_.fetch(file, hooks);
 
@@ -127,11 +143,7 @@ std::vector<std::string> SafetensorsRelease::find_weights(const FetchHooks& hook
     throw NoSafetensors(
         fmt::format("{} has no {}; its index names that file, so the repository is incomplete", name.text(), *missing));
   }
-  throw NoSafetensors(fmt::format(
-      "{} has {}", name.text(),
-      describe_other_release(name, files)
-          .value_or("no model.safetensors; Quire reads only safetensors and GGUF weights, so choose a release that "
-                    "has them")));
+  fail_without_weights(name, files);
 }
 
 void SafetensorsRelease::check_download(const std::vector<std::string>& weights, const FetchHooks& hooks) {

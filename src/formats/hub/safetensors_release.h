@@ -23,6 +23,9 @@ class NoSafetensors : public Error {
 /// What kind of release some files are, if it is one that Quire cannot read, and the way out. It follows "NAME has".
 std::optional<std::string> describe_other_release(const Name& name, const std::vector<std::string>& files);
 
+/// Throws NoSafetensors if a repository's list of files shows that it lacks the weights or a tokenizer.
+void require_safetensors_among(const std::vector<std::string>& files, const Name& name);
+
 /// A commit's config.json with its tokenizer and safetensors weights. Every failure is an Error.
 class SafetensorsRelease {
  public:
