@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "backend/cuda/products/matrices.h"
 #include "backend/self_check/random_weights.h"
 
@@ -15,6 +13,13 @@ Table multiply(Rig& rig, const Table& in, MatrixId matrix, int rows, std::span<c
   rig.add(op::MatMul{rig.input(in), matrix, out});
   rig.prepare(out);
   return run_invariantly(rig, sizes);
+}
+
+Table embed(Rig& rig, MatrixId table, int rows, int columns) {
+  const BufferId out = rig.buffer(columns);
+  rig.add(op::Embed{table, 1.7F, out});
+  rig.prepare(out);
+  return rig.run_in_chunks(rows, rows);
 }
 
 std::vector<WeightFormat> formats_where(bool coded) {
@@ -67,15 +72,12 @@ TEST_P(CudaFloatFormat, IsCloseAndBatchInvariantUnderNativeAtAnyMagnitude) {
 }
 
 TEST_P(CudaAnyFormat, EmbedsAsTheCpuDoes) {
-  expect_cpu_bits(
-      [](Rig& rig) {
-        const int columns = round_up(std::max(224, 2 * facts_of(GetParam()).columns), facts_of(GetParam()).columns);
-        const BufferId out = rig.buffer(columns);
-        rig.add(op::Embed{add_random_matrix(rig, {{GetParam(), 21}}, columns), 1.7F, out});
-        rig.prepare(out);
-        return rig.run_in_chunks(21, 21);
-      },
-      "cuda_native");
+  const int unit = facts_of(GetParam()).columns;
+  const int columns = round_up(std::max(224, 2 * unit), unit);
+  const auto run = [&](Rig& rig) {
+    return embed(rig, add_random_matrix(rig, {{GetParam(), 21}}, columns), 21, columns);
+  };
+  expect_cpu_bits(run, "cuda_native");
 }
 
 /// The first matrix also brings any codebook, which all share.
@@ -101,13 +103,10 @@ TEST_P(CudaAnyFormat, TheSelfCheckMakesModestWeightsOfTheSameForm) {
     const WeightCatalog::Matrix shape = catalog.matrix(catalog.add_matrix({{original.rows}, kColumns}));
     EXPECT_EQ(catalog.matrix(probing::RandomWeights().add_matrix(shape, catalog)).forms, shape.forms);
     expect_cpu_bits([&](Rig& rig) {
-      const BufferId out = rig.buffer(kColumns);
-      rig.add(op::Embed{probing::RandomWeights().add_matrix(shape, *rig.backend), 1, out});
-      rig.prepare(out);
-      const Table rows = rig.run_in_chunks(shape.rows, shape.rows);
+      const Table rows = embed(rig, probing::RandomWeights().add_matrix(shape, *rig.backend), shape.rows, kColumns);
       for (const Floats& row : rows) {
         EXPECT_GT(dot(row, row), 1.0 / 256);
-        EXPECT_LT(dot(row, row), kColumns);
+        EXPECT_LT(dot(row, row), 3 * kColumns);
       }
       return rows;
     });
@@ -123,17 +122,15 @@ TEST(CudaFormats, NativeTakesWeightsBeyondTheRangeOfF16) {
   }
 }
 
-/// The table's first rows are embedded, and all of it multiplies them.
-Table embed_and_multiply(Rig& rig, const Stack& stack, int columns, const ScaleGrid& grid) {
-  const int rows =
-      std::transform_reduce(stack.begin(), stack.end(), 0, std::plus(), [](auto part) { return part.second; });
-  const MatrixId matrix = add_random_matrix(rig, stack, columns, {.grid = grid});
-  const BufferId in = rig.buffer(columns);
-  const BufferId out = rig.buffer(rows);
-  rig.add(op::Embed{matrix, 1, in});
-  rig.add(op::MatMul{in, matrix, out});
-  rig.prepare(out);
-  return run_invariantly(rig, std::array{2, 40, 200});
+/// Of its embeddings, and of its products in each kernel.
+void expect_cpu_bits_from(const Stack& stack, int columns, const ScaleGrid& grid) {
+  int rows = 0;
+  for (const auto& [format, count] : stack) rows += count;
+  const auto add_matrix = [&](const Rig& rig) { return add_random_matrix(rig, stack, columns, {.grid = grid}); };
+  expect_cpu_bits([&](Rig& rig) { return embed(rig, add_matrix(rig), rows, columns); });
+  expect_cpu_bits([&](Rig& rig) {
+    return multiply(rig, random_table(200, columns, 1), add_matrix(rig), rows, std::array{2, 70, 200});
+  });
 }
 
 TEST(CudaFormats, ScalesMayHaveAnyTypeAndSpan) {
@@ -141,13 +138,12 @@ TEST(CudaFormats, ScalesMayHaveAnyTypeAndSpan) {
                     {uint3, 2},   {uint4, 11},  {uint8, 2},    {int4, 10},   {int8, 3},    {fp8, 20}};
   for (const auto& [type, span] : {std::pair{f16, 32}, {bf16, 64}, {f32, 96}, {bf16, 128}, {f16, 256}, {f32, 416}}) {
     SCOPED_TRACE(span);
-    const ScaleGrid grid{.format = type, .tile_rows = 8, .tile_columns = span};
-    expect_cpu_bits([&](Rig& rig) { return embed_and_multiply(rig, stack, 416, grid); });
+    expect_cpu_bits_from(stack, 416, {.format = type, .tile_rows = 8, .tile_columns = span});
   }
 }
 
 TEST(CudaFormats, TheScaleOfNvfp4MayDivide) {
-  expect_cpu_bits([](Rig& rig) { return embed_and_multiply(rig, {{nvfp4, 37}}, 400, {.divides = true}); });
+  expect_cpu_bits_from({{nvfp4, 37}}, 400, {.divides = true});
 }
 
 TEST(CudaFormats, QuantisesWhileLoadingAsTheCpuDoes) {
