@@ -11,7 +11,7 @@ namespace {
 Gating::Kind read_gating(const Config& config, Gating::Kind usual) {
   const std::string_view key = usual == Gating::Kind::gelu_tanh ? "hidden_activation" : "hidden_act";
   const std::optional<std::string> name = config.find<std::string>(key);
-  if (!name || usual == Gating::Kind::clamped) return usual;
+  if (!name || usual == Gating::Kind::clamped || usual == Gating::Kind::relu) return usual;
   if (name == "silu" || name == "swish") return Gating::Kind::silu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Gating::Kind::gelu_tanh;
   config.reject(key, fmt::format("is '{}', but the supported activations are silu and gelu_pytorch_tanh", *name));

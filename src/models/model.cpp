@@ -74,10 +74,11 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
   const auto* family = std::ranges::find(kFamilies, type, &Family::model_type);
   if (family == kFamilies.end()) {
     const auto classes = config.get<std::vector<std::string>>("architectures", {});
+    auto listed = std::views::transform(kFamilies, &Family::model_type) |
+                  std::views::filter([](std::string_view name) { return !name.ends_with("_text"); });
     config.reject("model_type",
                   fmt::format("is '{}'{}, which is not a supported architecture; choose a model of type {}", type,
-                              classes.empty() ? "" : " (" + classes.front() + ")",
-                              fmt::join(std::views::transform(kFamilies, &Family::model_type), ", ")));
+                              classes.empty() ? "" : " (" + classes.front() + ")", fmt::join(listed, ", ")));
   }
   Model model = family->describe(config);
   model.family = type;

@@ -88,19 +88,19 @@ Model nemotron_h(const Config& config) {
                   .kv_heads = 8,
                   .head_dim = config.get("attention_head_dim", 128),
                   .context = 4096,
+                  .gating = {Gating::Kind::relu},
                   .mlp_bias = config.get("mlp_bias", false),
                   .body = "backbone.",
                   .embedding = "embeddings",
                   .final_norm = "norm_f"};
   decoder.read_without_rope(config);
   decoder.epsilon = read_positive(config, "layer_norm_epsilon", 1e-5);
-  decoder.gating = {Gating::Kind::relu};
   if (const auto activation = config.get<std::string>("mlp_hidden_act", "relu2"); activation != "relu2") {
     config.reject("mlp_hidden_act", fmt::format("is '{}', but only relu2 is supported", activation));
   }
   // The publisher's code reads none of these.
-  config.ignore({"rope_theta", "partial_rotary_factor", "rope_parameters", "norm_eps", "expand", "mamba_expand",
-                 "mamba_proj_bias"});
+  config.ignore({"hidden_act", "rope_theta", "partial_rotary_factor", "rope_parameters", "norm_eps", "expand",
+                 "mamba_expand", "mamba_proj_bias"});
 
   const Mamba mamba = read_nemotron_mamba(config);
   const MoeBlock block = read_nemotron_experts(config);
