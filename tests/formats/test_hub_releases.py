@@ -21,7 +21,8 @@ from test_hub import INDEX, QUIRE, WEIGHTS, model_files
 TINY = model_files("llama")
 SMALL_FILES = {name: content for name, content in TINY.items() if name != WEIGHTS}
 SHARDED = model_files("llama_odd")
-RUNNABLE = sorted(file.parent for kind in [MODELS, MODELS.parent / "quantized"] for file in kind.glob(f"*/{WEIGHTS}"))
+FOLDERS = [*MODELS.iterdir(), *(MODELS.parent / "quantized").iterdir()]
+RUNNABLE = sorted(folder for folder in FOLDERS if (folder / WEIGHTS).exists() and (folder / "config.json").exists())
 REPLY = ["--prompt", "Hello", "--max-tokens", "8", "--seed", "1"]
 FREE_SWAP = int(re.search(r"SwapFree: +(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
 PADDING = 9 << 20  # Headers are read ahead only for weights of some size.
