@@ -5,7 +5,8 @@ quire_test(kernels SOURCES kernels_test.cpp state_kernels_test.cpp weights_test.
 quire_test(backend SOURCES cpu_test.cpp latent_test.cpp logits_test.cpp products_test.cpp LIBRARIES quire_backend
   CONCURRENT)
 quire_test(operations
-  SOURCES expert_operations_test.cpp image_attention_test.cpp row_operations_test.cpp state_operations_test.cpp
+  SOURCES column_operations_test.cpp expert_operations_test.cpp image_attention_test.cpp row_operations_test.cpp
+    selective_scan_test.cpp state_operations_test.cpp
   LIBRARIES quire_cuda_tested)
 quire_test(steps SOURCES sampler_test.cpp steps_test.cpp vulkan_sampler_test.cpp LIBRARIES quire_cuda_tested)
 

@@ -84,6 +84,40 @@ struct Delta {
   }
 };
 
+/// Its keys fill the 16 running sums twice, and some of them again.
+struct Scan {
+  static constexpr int kKeyDim = 37;
+  static constexpr int kColumns = 13;
+  static constexpr float kRate = -0.7F;
+  static constexpr float kTimeBias = 0.25F;
+  static constexpr float kSkip = 1.5F;
+  static constexpr float kLeastStep = 0.6F;
+  static constexpr float kMostStep = 1.1F;
+  Floats queries = random_floats(kSteps * kKeyDim, 1);
+  Floats keys = random_floats(kSteps * kKeyDim, 2);
+  Floats values = random_floats(kSteps * kColumns, 3);
+  Floats times = random_floats(kSteps, 4);
+
+  Floats run(const Kernels& kernels, int run) const {
+    return in_runs(run, values.size(), kKeyDim * 16, [&](int first, int rows, PieceStates states, float* out) {
+      kernels.selective_scan({.states = states,
+                              .rows = rows,
+                              .key_dim = kKeyDim,
+                              .columns = kColumns,
+                              .queries = {&queries[first * kKeyDim], kKeyDim},
+                              .keys = {&keys[first * kKeyDim], kKeyDim},
+                              .values = {&values[first * kColumns], kColumns},
+                              .times = {&times[first], 1},
+                              .rate = kRate,
+                              .time_bias = kTimeBias,
+                              .skip = kSkip,
+                              .least_step = kLeastStep,
+                              .most_step = kMostStep,
+                              .out = {out + first * kColumns, kColumns}});
+    });
+  }
+};
+
 /// Some heads of one token against some stored rows.
 struct Latent {
   static constexpr int kCount = 23;
@@ -169,6 +203,26 @@ TEST_P(StateKernel, TheDeltaRuleMatchesItsFormulaHoweverItsRowsAreCut) {
   for (const int run : {1, 2, 5}) EXPECT_EQ(job.run(kernels_, run), out);
 }
 
+TEST_P(StateKernel, TheSelectiveScanMatchesItsFormulaHoweverItsRowsAreCut) {
+  const Scan job;
+  const Floats out = job.run(kernels_, kSteps);
+  for (int column = 0; column < Scan::kColumns; ++column) {
+    std::array<double, Scan::kKeyDim> state{};
+    for (int row = 0; row < kSteps; ++row) {
+      const double time = std::log1p(std::exp(double{job.times[row]} + Scan::kTimeBias));
+      const double step = std::clamp<double>(time, Scan::kLeastStep, Scan::kMostStep);
+      const double value = job.values[row * Scan::kColumns + column];
+      for (int dim = 0; dim < Scan::kKeyDim; ++dim) {
+        state[dim] = state[dim] * std::exp(Scan::kRate * step) + job.keys[row * Scan::kKeyDim + dim] * step * value;
+      }
+      ASSERT_NEAR(
+          out[row * Scan::kColumns + column],
+          std::inner_product(state.begin(), state.end(), &job.queries[row * Scan::kKeyDim], Scan::kSkip * value), 1e-5);
+    }
+  }
+  for (const int run : {1, 2, 5}) EXPECT_EQ(job.run(kernels_, run), out);
+}
+
 TEST_P(StateKernel, DecaysMatchTheirFormulaAtAnyTime) {
   const Floats times{-200, -20, -3, -0.5F, 0, 0.1F, 2, 30, 500};
   const Floats bias(times.size(), 0.25F);
@@ -243,6 +297,8 @@ TEST_P(StateKernel, EveryInstructionSetGivesTheSameBits) {
   kernels_.soft_cap(row.data(), 2, 100);
   add(row);
   EXPECT_EQ(hash, 6464317295197483923U);
+  add(Scan().run(kernels_, 4));
+  EXPECT_EQ(hash, 15601046015240825148U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sets, StateKernel, ::testing::ValuesIn(supported_kernels()),

@@ -97,6 +97,12 @@ TEST_F(SelfCheck, NamesTheOperationThatIsWrong) {
   expect_named("glm_moe_dsa", with_wrong<op::AttendRows>([](auto& attend) { attend.chosen.reset(); }),
                "ChooseRows + AttendRows");
   expect_named("qwen3_5", with_wrong<op::DeltaRule>([](auto& rule) { rule.times = rule.strengths; }), "DeltaRule");
+  expect_named("nemotron_h", with_wrong<op::SelectiveScan>([](auto& scan) { scan.keys = scan.queries; }),
+               "SelectiveScan");
+  expect_named("gemma4_vision", with_wrong<op::Gather>([](auto& gather) { gather.in = gather.out.buffer; }), "Gather");
+  expect_named("gemma4_vision", with_wrong<op::Clamp>([](auto& clamp) { clamp.most = 1; }), "Clamp");
+  expect_named("gemma4_vision", with_wrong<op::Standardize>([](auto& one) { one.means = one.scales; }), "Standardize");
+  expect_named("gemma4_vision", with_wrong<op::PoolPatches>([](auto& pool) { pool.in = pool.out; }), "PoolPatches");
   expect_named("lfm2", with_wrong<op::Convolve>([](auto& convolve) { convolve.activation = Activation::silu; }),
                "Convolve");
   expect_named("smolvlm", with_wrong<op::AttendPatches>([](auto& attend) { attend.scale *= -1; }), "AttendPatches");

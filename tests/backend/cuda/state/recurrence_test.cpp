@@ -110,5 +110,42 @@ TEST(CudaRecurrence, KeysThatRegistersCannotHoldAreRefused) {
             "a recurrent layer's keys have 258 dimensions, but on CUDA the limit is 256; use --device cpu");
 }
 
+/// Four heads in two groups. Some time steps meet each limit, and the last head forgets all.
+op::SelectiveScan scan_of(Rig& rig, int key_dim, int value_dim) {
+  const BufferId vectors = rig.input(random_table(kRecurrentRows, 1 + 4 * key_dim + 4 * value_dim, 1));
+  return {.state = 1,
+          .key_dim = key_dim,
+          .queries = {vectors, 1, 2 * key_dim},
+          .keys = {vectors, 1 + 2 * key_dim, 2 * key_dim},
+          .values = {vectors, 1 + 4 * key_dim, 4 * value_dim},
+          .times = {rig.input(random_table(kRecurrentRows, 5, 2, 8)), 1, 4},
+          .rates = rig.backend->add_vector({-0.01F, -0.2F, -1, -20}),
+          .time_bias = rig.backend->add_vector(random_floats(4, 3)),
+          .skips = rig.backend->add_vector(random_floats(4, 4)),
+          .least_step = 0.002F,
+          .most_step = 6,
+          .out = rig.buffer(4 * value_dim)};
+}
+
+TEST(CudaRecurrence, TheSelectiveScanReadsAndLeavesItsStatesAsTheRunsSay) {
+  for (const auto& [key_dim, value_dim] : {std::pair{1, 20}, {16, 16}, {71, 7}, {128, 64}, {130, 9}, {256, 33}}) {
+    SCOPED_TRACE(key_dim);
+    expect_cpu_bits([keys = key_dim, values = value_dim](Rig& rig) {
+      const op::SelectiveScan scan = scan_of(rig, keys, values);
+      rig.add(scan);
+      return outputs_and_states(rig, scan.out, op::SelectiveScan::state_for(4, keys, values));
+    });
+  }
+}
+
+TEST(CudaRecurrence, AScansStateThatRegistersCannotHoldIsRefused) {
+  Rig rig("cuda");
+  const op::SelectiveScan scan = scan_of(rig, 257, 16);
+  rig.add(scan);
+  const RecurrentState state = op::SelectiveScan::state_for(4, 257, 16);
+  EXPECT_EQ(error_of([&] { rig.prepare(scan.out, KvLayout::plan({}, 16, {}, std::array{state, state})); }),
+            "a Mamba layer's state size is 257, but on CUDA the limit is 256; use --device cpu");
+}
+
 }  // namespace
 }  // namespace quire::testing

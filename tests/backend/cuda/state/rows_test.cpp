@@ -78,6 +78,18 @@ TEST(CudaRows, SumsAreScaledCappedAndSelected) {
   }
 }
 
+TEST(CudaRows, AnyFloatsAreClampedStandardizedAndGathered) {
+  constexpr int kWidth = 1027;
+  expect_cpu_bits([&](Rig& rig) {
+    const BufferId values = rig.input(awkward_table(kWidth, 1));
+    const BufferId out = rig.buffer(2 * kWidth);
+    rig.add(op::Clamp{rig.whole(values), 0, 50, {out, kWidth, kWidth}});
+    rig.add(op::Standardize{values, random_vector(rig, kWidth, 2), random_vector(rig, kWidth, 3)});
+    rig.add(op::Gather{values, rig.backend->add_vector(random_order(kWidth, 4)), {out, 0, kWidth}});
+    return run_rows(rig, out, 5);
+  });
+}
+
 TEST(CudaRows, NormsKeepSixteenSumsAtAnyWidth) {
   for (const int width : {1, 7, 25, 128, 1153, 4096, 16'390}) {
     for (const bool is_layer_norm : {false, true}) {
@@ -132,6 +144,19 @@ TEST(CudaRows, NormsOfHeadsAreTheSameTogetherAsApart) {
   }
 }
 
+TEST(CudaRows, EachOfManyGroupsIsNormalizedWithItsOwnWeights) {
+  constexpr int kGroups = 11;
+  constexpr int kWidth = 70;
+  expect_cpu_bits([](Rig& rig) {
+    const BufferId all = rig.input(rows_to_normalize(kGroups * kWidth, 1));
+    for (int group = 0; group < kGroups; ++group) {
+      const ColumnSlice own{all, group * kWidth, kWidth};
+      rig.add(op::Norm{own, random_vector(rig, kWidth, group), 1e-5F, own});
+    }
+    return run_rows(rig, all, 6);
+  });
+}
+
 TEST(CudaRows, ANormIsGatedAndAddedAndStillLeavesItsOwnResult) {
   for (const auto& [width, gate_width] : {std::pair{50, 150}, {150, 0}, {150, 1}}) {
     for (const bool wants_sum : {false, true}) {
@@ -148,15 +173,18 @@ TEST(CudaRows, ANormIsGatedAndAddedAndStillLeavesItsOwnResult) {
   }
 }
 
-TEST(CudaRows, MergedPatchesReachRowsFromTheTileAndThroughPagesOfSeveralBlocks) {
+TEST(CudaRows, MergedAndPooledPatchesReachRowsFromTheTileAndThroughPagesOfSeveralBlocks) {
   static constexpr int kTokens = 40;
   constexpr int kPatchWidth = 37;
   expect_cpu_bits([](Rig& rig) {
     EncoderProgram encoder{2, 25, {1, 32}, rig.buffer(kPatchWidth, Buffer::Rows::patches)};
     encoder.features = {rig.buffer(2 * kPatchWidth, Buffer::Rows::tile_merged),
                         rig.buffer(2 * kPatchWidth, Buffer::Rows::tile_merged)};
+    const BufferId pooled = rig.buffer(kPatchWidth, Buffer::Rows::merged);
+    const ColumnSlice second{encoder.features[1], kPatchWidth, kPatchWidth};
     encoder.stages = {{op::MergePatches{encoder.pixels, encoder.features[0]}, op::Scale{encoder.pixels, 3},
-                       op::MergePatches{encoder.pixels, encoder.features[1]}}};
+                       op::MergePatches{encoder.pixels, encoder.features[1]}, op::PoolPatches{encoder.pixels, pooled},
+                       op::Multiply{rig.whole(pooled), Activation::none, second, second}}};
     rig.program.encoder = encoder;
     const BufferId out = rig.input(random_table(kTokens, 2 * kPatchWidth, 1));
     rig.add(op::TakeFeatures{1, out, false});
