@@ -57,7 +57,7 @@ struct Block {
   vec2 offsets;
   float zero;
   Words codebook;
-  uint high_bits;  // Of its indices.
+  uint high_bits;  // Of its even indices from bit 0, and of its odd ones from bit 16.
 };
 
 float scale_at(Words header, int index) {
@@ -112,8 +112,8 @@ Block open_block(Piece piece, int panel_bytes, int row, int block) {
   }
   uint high_bits = 0u;
   if (kHighBits != 0) {
-    int bit = block % kSpanBlocks * (kEntryColumns == 8 ? 4 : 8) * kHighBits;
-    high_bits = header.at[kHighBitsAt / 4 + bit / 32 * 32 + lane] >> (bit % 32);
+    int bit = block % kSpanBlocks * (kEntryColumns == 8 ? 2 : 4) * kHighBits;
+    high_bits = header.at[kHighBitsAt / 4 + bit / 16 * 32 + lane] >> (bit % 16);
   }
   return Block(words, scales, offsets, zero, Words(piece.codebook), high_bits);
 }
@@ -145,8 +145,8 @@ uint packed_codes(Words words, int quad) {
 uint indexed_codes(Block block, int quad) {
   bool is_pair = kEntryColumns == 8;
   int entry = is_pair ? quad / 2 : quad;
-  uint low = (block.words.at[entry / 4 * 32] >> (entry % 4 * 8)) & 0xFFu;
-  uint high = (block.high_bits >> (entry * kHighBits)) & ((1u << kHighBits) - 1u);
+  uint low = (block.words.at[entry / 4 * 32] >> (entry % 2 * 16 + entry % 4 / 2 * 8)) & 0xFFu;
+  uint high = (block.high_bits >> (entry % 2 * 16 + entry / 2 * kHighBits)) & ((1u << kHighBits) - 1u);
   uint four = (block.codebook.at[low | high << 8] >> (is_pair ? quad % 2 * 4 : 0)) & low_bits(4);
   if (kSigns) four |= ((block.words.at[is_pair ? 32 : 64] >> (quad % 2 * 4 + quad / 2)) & low_bits(1)) << 3;
   return four;
