@@ -171,6 +171,8 @@ def make_model(name: str) -> None:
     folder = FOLDER / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
+    for file in base.glob("tokenizer*.json"):
+        shutil.copy(file, folder)
     config = json.loads((base / "config.json").read_text()) | recipe.sizes
     write_model(folder, config if recipe.own_file else config | {"quantization_config": recipe.quantization}, stored)
     if recipe.own_file:
@@ -183,10 +185,7 @@ def make_model(name: str) -> None:
 
 def make_gguf(name: str) -> None:
     """With no type asked for, the converter keeps NVFP4 and FP8 as they are, and gives each tensor a `.scale`."""
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree(FIXTURES / "models" / RECIPES[name].base, scratch, dirs_exist_ok=True)
-        shutil.copytree(FOLDER / name, scratch, dirs_exist_ok=True)
-        make_gguf_fixtures.convert(scratch, make_gguf_fixtures.Recipe("auto"), FOLDER / f"{name}.gguf")
+    make_gguf_fixtures.convert(str(FOLDER / name), make_gguf_fixtures.Recipe("auto"), FOLDER / f"{name}.gguf")
 
 
 def main() -> None:

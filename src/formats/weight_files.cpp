@@ -105,7 +105,7 @@ WeightFiles::WeightFiles(const fs::path& folder) {
     for (const auto& entry : shard_of_tensor) shards.insert(entry.second);
     const auto is_there = [&](const std::string& shard) {
       std::error_code ignored;
-      return fs::exists(folder / shard, ignored);
+      return fs::exists(fs::symlink_status(folder / shard, ignored));  // A broken link is a fault to report.
     };
     // Any other lone file is more likely a part of the model, whose shards have not arrived.
     const bool stands_in =

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
 
 #include "base/files.h"
 #include "models/model.h"
@@ -51,6 +52,9 @@ class ListedTensors final : public TensorSource {
   FileTensor get(const std::string& name, const StoredTensor& expected) const override {
     const auto listed = shapes_.find(pattern(name));
     if (listed == shapes_.end()) fail(ErrorKind::bad_file, "{} is missing", name);
+    if (!listed->second.empty() && expected.type.empty()) {  // The loader only asks for the shape.
+      return {{.shape = Json::parse(listed->second).get<std::vector<std::int64_t>>()}, ""};
+    }
     if (!listed->second.empty()) {
       EXPECT_EQ(listed->second, fmt::format("[{}]", fmt::join(expected.shape, ", "))) << name;
     }
