@@ -247,3 +247,11 @@ def test_mixtrals_first_files_have_a_tensor_for_each_expert(tmp_path):
             rows = stacked.data[expert * size : (expert + 1) * size]
             file.tensors[name.replace("_exps", f".{expert}")] = Tensor(shape, stacked.type, rows)
     assert perplexity(file.write(tmp_path / "m.gguf")) == perplexity(FIXTURES / "mixtral.gguf")
+
+
+def test_a_dense_nemotron_means_the_same_under_the_name_that_published_files_have(tmp_path):
+    file = fixture("nemotron_h")
+    assert file.keys["general.architecture"] == "nemotron_h_moe"
+    file.keys = {key.replace("_moe.", "."): value for key, value in file.keys.items() if ".expert_" not in key}
+    file.keys |= {"general.architecture": "nemotron_h", "nemotron_h.feed_forward_length": [0, 32, 0, 0]}
+    assert perplexity(file.write(tmp_path / "m.gguf")) == perplexity(FIXTURES / "nemotron_h.gguf")

@@ -3,14 +3,17 @@
 namespace quire::gguf {
 namespace {
 
-/// A layer's kind shows in which of its two sizes is not 0.
+/// A layer's kind shows in its tensors. The keys may not tell: under `transformers` 5, the converter takes a dense
+/// model for one with experts, and gives its MLPs a width of 0.
 void translate_nemotron_layers(Translation& model) {
-  const std::vector<int> kv_heads = model.by_layer(kKvHeads);
-  const std::vector<int> widths = model.by_layer("feed_forward_length");
+  model.copy("embedding_length", "intermediate_size");  // For a model with no MLP.
   std::string pattern(model.layers(), 'M');
   for (int layer = 0; layer < model.layers(); ++layer) {
-    if (kv_heads[layer] != 0) pattern[layer] = '*';
-    if (widths[layer] != 0) pattern[layer] = model.layer_has(layer, "ffn_gate_inp.weight") ? 'E' : '-';
+    if (model.layer_has(layer, "attn_output.weight")) pattern[layer] = '*';
+    if (model.layer_has(layer, "ffn_gate_inp.weight")) pattern[layer] = 'E';
+    if (!model.layer_has(layer, "ffn_up.weight")) continue;
+    pattern[layer] = '-';
+    model.set("intermediate_size", model.rows_of(fmt::format("blk.{}.ffn_up.weight", layer)));
   }
   model.set_text("hybrid_override_pattern", pattern);
 }
