@@ -77,6 +77,7 @@ QWEN3_VL_MOE = replace(
         "Qwen3VLMoeForConditionalGeneration",
         SMALL
         | {"model_type": "qwen3_vl_moe_text", "head_dim": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+        | {"rms_norm_eps": 1e-6}
         | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24, "norm_topk_prob": True}
         | {"rope_parameters": QWEN3_VL_ROPE | {"mrope_section": [6, 5, 5]}},
         {"hidden_size": 16, "deepstack_visual_indexes": [0]},
@@ -148,13 +149,14 @@ MINISTRAL3_VISION = mistral3(
     {"spatial_merge_size": 3, "tie_word_embeddings": True, "multimodal_projector_bias": True},
 )
 
+# Gemma's vocabularies have no spare rows, which llama.cpp's converter would cut.
 # An image is longer than the window. Like the published tokenizer, this one has tokens for runs of line breaks.
 GEMMA3_SIGLIP = Recipe(
     {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "mm_tokens_per_image": 16}
     | ids("image_token_index", "boi_token_index", "eoi_token_index")
     | {
         "text_config": GEMMA3_TEXT
-        | VOCABULARY
+        | {"vocab_size": VOCABULARY_SIZE + 6}
         | {"num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 32, "query_pre_attn_scalar": 32}
         | {"sliding_window": 12, "sliding_window_pattern": 2},
         "vision_config": {"model_type": "siglip_vision_model", "hidden_size": 32, "intermediate_size": 48}
@@ -176,6 +178,9 @@ GEMMA3_SIGLIP = Recipe(
 )
 
 
+GEMMA4_VOCABULARY = VOCABULARY_SIZE + 7
+
+
 def gemma4(name: str, text: Json, vision: Json, mistakes: list[Json]) -> Recipe:
     model_type = "gemma4_unified" if "Unified" in name else "gemma4"
     text = {key: value for key, value in text.items() if key != "architectures"}
@@ -184,7 +189,7 @@ def gemma4(name: str, text: Json, vision: Json, mistakes: list[Json]) -> Recipe:
         | ids("image_token_id", "boi_token_id", "eoi_token_id", "video_token_id", "audio_token_id")
         | {"audio_config": {"audio_embed_dim": 8} if "Unified" in name else None}
         | {
-            "text_config": text | VOCABULARY | {"model_type": f"{model_type}_text"},
+            "text_config": text | {"model_type": f"{model_type}_text", "vocab_size": GEMMA4_VOCABULARY},
             "vision_config": {"patch_size": 4, "pooling_kernel_size": 3} | vision,
         },
         {"image_processor_type": f"{name}ImageProcessor", "patch_size": 4, "pooling_kernel_size": 3}
@@ -213,7 +218,7 @@ GEMMA4_TOWER: Json = (
 GEMMA4_VISION = gemma4(
     "Gemma4",
     GEMMA4.config
-    | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": VOCABULARY["vocab_size"]}
+    | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": GEMMA4_VOCABULARY}
     | {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "num_kv_shared_layers": 0},
     GEMMA4_TOWER | {"use_clipped_linears": True},
     [{"use_clipped_linears": False}, {"rope_parameters": {"rope_type": "default", "rope_theta": 10000.0}}],
