@@ -2,7 +2,7 @@ target_sources(quire_text PRIVATE
   call_text.cpp
   calls.cpp
   format.cpp
-  gemma.cpp
+  marked_values.cpp
   harmony.cpp
   input.cpp
   literals.cpp
