@@ -42,17 +42,26 @@ std::vector<int> find_opening_images(const std::vector<bool>& opens_message, std
 }
 
 /// The request's own variables come first, then what it says about thinking, then the flag's.
-Json template_variables(const Conversation& conversation, const Json& defaults, const Efforts& efforts) {
+Json template_variables(const Conversation& conversation, const Json& defaults, const TemplateTraits& traits) {
+  const Efforts& efforts = traits.efforts;
   Json variables = conversation.variables ? *conversation.variables : Json::object();
   const auto thinking_is = [&variables](bool on) { return variables.value("enable_thinking", Json()) == on; };
   const auto offer_effort = [&variables](std::optional<std::string_view> effort) {
     if (effort) variables.emplace("reasoning_effort", *effort);
   };
+  const auto set_switch = [&] {
+    const std::optional<ThinkingSwitch>& own = traits.thinking_switch;
+    if (!own || (!thinking_is(true) && !thinking_is(false))) return;
+    if (Json value = own->value(thinking_is(true)); !value.is_null())
+      variables.emplace(std::string(own->variable), std::move(value));
+  };
   const ThinkingOptions& thinking = conversation.thinking;
   if (thinking.enabled) variables.emplace("enable_thinking", *thinking.enabled);
   if (thinking_is(false)) offer_effort(efforts.off);
   if (thinking.effort) offer_effort(efforts.nearest(*thinking.effort));
+  set_switch();
   for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) variables.emplace(name, Json(value));
+  set_switch();
   if (thinking_is(false)) offer_effort(efforts.off);
   if (thinking_is(true)) offer_effort(efforts.on);
   return variables;
@@ -90,11 +99,8 @@ ReplyStart start_after(const Message& continued, const ReplyFormat& format) {
 }
 
 ReplyStart start_after(const RenderedText& chat, const ReplyFormat& format) {
-  if (!format.think) return ReplyStart::turn;
   const std::size_t own = chat.from_request.empty() ? 0 : chat.from_request.back().end;
-  const std::string_view ending = without_final_space(std::string_view(chat.text).substr(own));
-  if (ending.ends_with(format.think->opening())) return ReplyStart::thoughts;
-  return ending.ends_with(format.think->close) ? ReplyStart::answer : ReplyStart::turn;
+  return format.start_after(std::string_view(chat.text).substr(own));
 }
 
 std::unique_ptr<const Toolbox> toolbox_of(const Conversation& conversation) {
@@ -103,16 +109,18 @@ std::unique_ptr<const Toolbox> toolbox_of(const Conversation& conversation) {
   return tools->tools().empty() ? nullptr : std::move(tools);
 }
 
-/// The chat's ids that a model might write again.
-std::shared_ptr<const std::set<std::string>> mistral_ids(const Conversation& conversation) {
-  auto ids = std::make_shared<std::set<std::string>>();
+/// Counts the chat's calls, and notes those of their ids that the model might write again.
+void recall_calls(const Conversation& conversation, ReplySpec& reply) {
+  const CallSyntax& syntax = reply.format.calls;
+  const auto ids = syntax.dictates_ids() ? std::make_shared<std::set<std::string>>() : nullptr;
   for (const Message& message : conversation.messages) {
     for (const ToolCall& call : message.tool_calls) {
       check_interrupts();
-      if (call.id && is_mistral_id(*call.id)) ids->insert(*call.id);
+      ++reply.earlier_calls;
+      if (ids && call.id && syntax.takes_id(*call.id)) ids->insert(*call.id);
     }
   }
-  return ids;
+  reply.used_ids = ids;
 }
 
 ReplyDemands demands_of(const Conversation& conversation, const Toolbox* tools) {
@@ -222,7 +230,7 @@ ChatPrompt PromptBuilder::prepare(const Conversation& conversation, std::span<co
   ReplySpec& reply = prompt.reply;
   if (tools) reply.tools = std::make_shared<const ToolSignatures>(*tools, reply.format);
   reply.single_call = !conversation.tool_choice.parallel;
-  if (reply.format.is_mistral()) reply.used_ids = mistral_ids(conversation);
+  recall_calls(conversation, reply);
   prompt.end_tokens = reply.format.end_tokens(tokenizer_);
   constrain(conversation, tools.get(), prompt);
   if (conversation.tool_choice.mode == ToolChoice::Mode::none) reply.tools = nullptr;
@@ -244,12 +252,12 @@ ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox
   if (continues) check_continuable(conversation);
   ReplySpec reply{.format = traits_.format};
   const TemplateChat fitted = fit_to_template(conversation, tools, traits_, continues ? kContinuation : "");
-  const Json variables = template_variables(conversation, *format_.variables, traits_.efforts);
+  const Json variables = template_variables(conversation, *format_.variables, traits_);
   RenderedText rendered =
       format_.chat_template->render({*fitted.messages, fitted.tools.get(), &variables,
                                      conversation.add_generation_prompt && !continues, fitted.own_texts},
                                     system_clock());
-  fitted.texts_before_calls.insert_into(rendered, reply.format.call_opening());
+  fitted.texts_before_calls.insert_into(rendered, reply.format.calls.layout().trigger());
   if (continues) cut_at_continuation(rendered);
   reply.start =
       continues ? start_after(conversation.messages.back(), reply.format) : start_after(rendered, reply.format);
@@ -287,7 +295,7 @@ void PromptBuilder::constrain(const Conversation& conversation, const Toolbox* t
     const auto compiled = start.empty() ? compiler_.compile(rule) : compiler_.compile_rest(rule, start, "messages");
     reply.checks = checks_of(compiled->validators(rule), conversation, demands, std::move(start));
     prompt.constraint = compiled;
-  } else if (tools != nullptr && reply.format.syntax == CallSyntax::plain) {
+  } else if (tools != nullptr && reply.format.calls.is_plain()) {
     // A model that was not trained on calls writes better ones under a grammar. Nobody asked for it, so it may fail.
     try {
       prompt.constraint = compiler_.compile(reply_rule(reply, demands));

@@ -29,7 +29,8 @@ struct Turn {
   std::optional<std::string> reasoning;
   std::vector<TurnCall> calls;
   std::optional<std::string> call_id;
-  bool is_recast = false;  ///< It came with another role.
+  std::optional<std::string> tools;  ///< For a template that finds them in the system message.
+  bool is_recast = false;            ///< It came with another role.
 };
 
 using Turns = std::vector<Turn>;
@@ -82,7 +83,7 @@ MessageContent content_of(const Message& message, std::span<const ImagePart> ima
 }
 
 Turns turns_of(const Conversation& conversation, const ReplyFormat& format) {
-  const bool needs_objects = !layout_of(format).has_json_arguments();
+  const bool needs_objects = format.calls.layout().shape != ArgumentShape::json;
   Turns turns;
   turns.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) {
@@ -99,22 +100,35 @@ Turns turns_of(const Conversation& conversation, const ReplyFormat& format) {
   return turns;
 }
 
-/// Results that have no id answer the calls in order.
-void give_mistral_ids(Turns& turns) {
-  const auto fitted = [](const std::string& id) { return is_mistral_id(id) ? id : mistral_id_for(id); };
+/// Gives calls the ids that the template needs, and their results the same. Those without an id answer in order.
+void fit_ids(Turns& turns, const CallSyntax& syntax) {
+  const bool is_indexed = syntax.ids == CallIds::name_and_index;
+  const auto shortened = [&](const std::string& id) {
+    return is_indexed || syntax.takes_id(id) ? id : short_id_for(id);
+  };
   int calls = 0;
+  int unnamed = 0;
+  std::map<std::string, std::string> renamed;
   std::span<const TurnCall> unanswered;
   for (Turn& turn : turns) {
     check_interrupts();
+    int index = syntax.first_index(calls);
+    calls += static_cast<int>(turn.calls.size());
     for (TurnCall& call : turn.calls) {
       check_interrupts();
-      call.id = fitted(call.id.value_or(fmt::format("call {}", calls++)));
+      const std::string given = call.id ? *call.id : fmt::format("call {}", unnamed++);
+      call.id = renamed[given] = is_indexed ? indexed_id(call.name, index++) : shortened(given);
     }
     if (turn.role != Role::tool) {
       unanswered = turn.calls;
       continue;
     }
-    turn.call_id = fitted(turn.call_id.value_or(unanswered.empty() ? "" : *unanswered.front().id));
+    if (!turn.call_id) {
+      turn.call_id = shortened(unanswered.empty() ? "" : *unanswered.front().id);
+    } else {
+      const auto found = renamed.find(*turn.call_id);
+      turn.call_id = found != renamed.end() ? found->second : shortened(*turn.call_id);
+    }
     if (!unanswered.empty()) unanswered = unanswered.subspan(1);
   }
 }
@@ -164,11 +178,15 @@ void fit_reply(Turn& turn, const TemplateTraits& traits) {
   check_interrupts();
   const ReplyFormat& format = traits.format;
   const bool has_thoughts = turn.reasoning && !turn.reasoning->empty();
+  if (has_thoughts && traits.needs_thoughts_in_content && format.answer && turn.content.has_text()) {
+    turn.content.prepend(MarkedText::of_markup(format.answer->open));
+    turn.content.extend(MarkedText::of_markup(format.answer->close));
+  }
   if (!turn.calls.empty() && !traits.renders_calls) {
     std::vector<WrittenCall> calls;
     calls.reserve(turn.calls.size());
     for (const TurnCall& call : turn.calls) calls.push_back({call.name, call.arguments});
-    turn.content.append(format.before_calls(), MessageContent(write_calls(format, calls)));
+    turn.content.append(format.calls.after_text, MessageContent(write_calls(format.calls.layout(), calls)));
     turn.calls.clear();
   }
   if (has_thoughts && traits.needs_thoughts_in_content) {
@@ -184,7 +202,7 @@ void fit_reply(Turn& turn, const TemplateTraits& traits) {
 }
 
 /// Each run of results becomes one message of the user's.
-Turns with_results_as_user(Turns turns, CallSyntax syntax) {
+Turns with_results_as_user(Turns turns, const CallSyntax& syntax) {
   Turns out;
   bool follows_result = false;
   for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
@@ -198,7 +216,7 @@ Turns with_results_as_user(Turns turns, CallSyntax syntax) {
     turn->content.extend({std::string(kAfterResult)});
     out.back().content.append("\n", std::move(turn->content));
     follows_result = turn + 1 != turns.end() && turn[1].role == Role::tool;
-    if (!follows_result && syntax == CallSyntax::plain) out.back().content.extend({std::string(kAfterPlainResults)});
+    if (!follows_result && syntax.is_plain()) out.back().content.extend({std::string(kAfterPlainResults)});
   }
   return out;
 }
@@ -219,9 +237,16 @@ Turns with_images_after_results(Turns turns) {
   return out;
 }
 
-void add_description(Turns& turns, MarkedText description) {
+Turn& system_turn(Turns& turns) {
   if (turns.empty() || turns.front().role != Role::system) turns.insert(turns.begin(), {.role = Role::system});
-  turns.front().content.append("\n\n", MessageContent(std::move(description)));
+  return turns.front();
+}
+
+std::string functions_as_text(const Json& given, const Toolbox& tools) {
+  std::string text;
+  for (const Toolbox::Tool& tool : tools.tools())
+    text += (text.empty() ? "[" : ", ") + json_text(given[tool.index]["function"]);
+  return text + "]";
 }
 
 Turns with_system_first(Turns turns, const TemplateTraits& traits) {
@@ -260,7 +285,7 @@ Turns alternating(Turns turns, const TemplateTraits& traits, bool has_tools) {
         continue;
       }
       if (last.role == Role::tool && turn.role == Role::user && !traits.takes_user_after_result) {
-        out.push_back({.role = Role::assistant});
+        out.push_back({Role::assistant, MessageContent(MarkedText{traits.takes_empty_answer ? "" : " "})});
       }
     }
     out.push_back(std::move(turn));
@@ -268,27 +293,30 @@ Turns alternating(Turns turns, const TemplateTraits& traits, bool has_tools) {
   return out;
 }
 
-Json template_call(TurnCall call) {
+Json template_call(TurnCall call, const TemplateTraits& traits) {
   check_interrupts();
   Json json;
   if (call.id) json["id"] = *call.id;
   json["type"] = "function";
   Json& function = json["function"];
   function["name"] = call.name;
-  function["arguments"] = std::move(call.arguments);
+  const bool as_text = traits.needs_arguments_as_text && !call.arguments.is_string();
+  function["arguments"] = as_text ? Json(json_text(call.arguments)) : std::move(call.arguments);
   return json;
 }
 
 /// Templates test whether keys are defined, so what is absent or empty is left out.
-Json template_message(Turn turn, Json content) {
+Json template_message(Turn turn, Json content, const TemplateTraits& traits) {
   constexpr std::array kRoles{"system", "user", "assistant", "tool"};
   Json json;
   json["role"] = kRoles.at(static_cast<std::size_t>(turn.role));
   json["content"] = std::move(content);
   if (turn.name) json["name"] = *turn.name;
-  if (turn.reasoning) json["reasoning_content"] = std::move(*turn.reasoning);
+  if (turn.role == Role::assistant && traits.needs_reasoning && !turn.reasoning) turn.reasoning.emplace();
+  if (turn.reasoning) json[traits.reasoning_field] = std::move(*turn.reasoning);
+  if (turn.tools) json["tools"] = std::move(*turn.tools);
   if (turn.call_id) json["tool_call_id"] = *turn.call_id;
-  for (TurnCall& call : turn.calls) json["tool_calls"].push_back(template_call(std::move(call)));
+  for (TurnCall& call : turn.calls) json["tool_calls"].push_back(template_call(std::move(call), traits));
   return json;
 }
 
@@ -302,7 +330,7 @@ bool leaves_parts_to_template(const Turn& turn, bool is_first, const TemplateTra
 }
 
 TemplateChat template_chat(Turns turns, const TemplateTraits& traits) {
-  const bool opens_each_call = layout_of(traits.format).opening.empty();
+  const bool opens_each_call = traits.format.calls.layout().opening.empty();
   TemplateChat chat;
   Json messages = Json::array();
   for (Turn& turn : turns) {
@@ -322,28 +350,15 @@ TemplateChat template_chat(Turns turns, const TemplateTraits& traits) {
       for (const ByteRange& own : text.own) chat.own_texts.push_back({messages.size(), own});
       content = std::move(text.text);
     }
-    messages.push_back(template_message(std::move(turn), std::move(content)));
+    messages.push_back(template_message(std::move(turn), std::move(content), traits));
   }
   chat.messages = std::make_shared<const Json>(std::move(messages));
   return chat;
 }
 
-/// GPT-OSS's template adds a description, and the default of a parameter with alternatives, to a string.
-std::shared_ptr<const Json> with_descriptions(const Json& given, const Toolbox& tools) {
-  Json fitted = given;
-  for (const Toolbox::Tool& tool : tools.tools()) {
-    check_interrupts();
-    Json& function = fitted[tool.index]["function"];
-    function["description"] = tool.description;
-    if (tool.parameters == nullptr || !tool.parameters->contains("properties")) continue;
-    for (Json& property : function["parameters"]["properties"]) {
-      const bool has_alternatives = property.contains("enum") || property.contains("oneOf");
-      if (has_alternatives && property.contains("default") && !property["default"].is_string()) {
-        property["default"] = property["default"].dump();
-      }
-    }
-  }
-  return std::make_shared<const Json>(std::move(fitted));
+std::shared_ptr<const Json> with_needs_met(Json tools, const ToolNeeds& needs) {
+  needs.fill_in(tools);
+  return std::make_shared<const Json>(std::move(tools));
 }
 
 }  // namespace
@@ -357,18 +372,24 @@ TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* to
   limit_arguments(conversation);
   Turns turns = turns_of(conversation, traits.format);
   if (!turns.empty()) turns.back().content.extend({std::string(ending)});
-  if (traits.format.is_mistral()) give_mistral_ids(turns);
+  const CallSyntax& syntax = traits.format.calls;
+  if (syntax.ids != CallIds::any) fit_ids(turns, syntax);
   if (traits.renders_calls && !traits.renders_parallel_calls) turns = with_single_calls(std::move(turns));
   for (Turn& turn : turns) fit_reply(turn, traits);
-  if (!traits.renders_results) turns = with_results_as_user(std::move(turns), traits.format.syntax);
+  if (!traits.renders_results) turns = with_results_as_user(std::move(turns), syntax);
   if (!traits.renders_images_in_results) turns = with_images_after_results(std::move(turns));
-  if (tools != nullptr && !traits.takes_tools) add_description(turns, describe_tools(traits.format, *tools));
+  if (tools != nullptr && !traits.takes_tools) {
+    system_turn(turns).content.append("\n\n", MessageContent(describe_tools(syntax, *tools)));
+  } else if (tools != nullptr && traits.takes_tools_in_system) {
+    system_turn(turns).tools = functions_as_text(*conversation.tools, *tools);
+  }
   if (!traits.takes_later_system) turns = with_system_first(std::move(turns), traits);
   if (traits.needs_alternation) turns = alternating(std::move(turns), traits, tools != nullptr);
 
   TemplateChat chat = template_chat(std::move(turns), traits);
   if (tools == nullptr || traits.takes_tools) chat.tools = conversation.tools;
-  if (tools != nullptr && traits.needs_descriptions) chat.tools = with_descriptions(*conversation.tools, *tools);
+  if (tools != nullptr && chat.tools && traits.tool_needs != ToolNeeds())
+    chat.tools = with_needs_met(*chat.tools, traits.tool_needs);
   if (!chat.tools && traits.needs_tool_list) chat.tools = std::make_shared<const Json>(Json::array());
   return chat;
 }

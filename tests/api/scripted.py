@@ -39,6 +39,16 @@ def sample_template(name):
     return Path(os.environ["QUIRE_SAMPLES"]) / "templates" / f"{name}.jinja"
 
 
+def template_file(name):
+    """One of the project's own; or else a published one, or a skip."""
+    own = ROOT / "tests/fixtures/templates" / f"{name}.jinja"
+    if own.exists():
+        return own
+    if "QUIRE_SAMPLES" not in os.environ:
+        pytest.skip("QUIRE_SAMPLES does not name a folder of published templates")
+    return next(Path(os.environ["QUIRE_SAMPLES"]).glob(f"*templates/{name}.jinja"))
+
+
 def think(thoughts):
     return f"<think>\n{thoughts}\n</think>\n\n"
 

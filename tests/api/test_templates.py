@@ -2,46 +2,23 @@
 
 import functools
 import json
-import os
 import uuid
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
+from call_formats import gemma_call
 from dialects import DIALECTS, MESSAGES, RESPONSES, Chat, Reply, check_next_turn_is_a_hit, tool
-from harness import CHAT, HELLO, ROOT
-from scripted import ScriptedServer, hermes_call
+from harness import CHAT, HELLO
+from scripted import ScriptedServer, hermes_call, template_file
 
 TEXT = {"type": "string"}
 TOOLS = [tool("read", path=TEXT), tool("write", text=TEXT, at={"type": "array"}, Mode={"type": "object"})]
 READ = ("read", {"path": "007"})
 WRITE = ("write", {"at": [1, -2.5, None], "Mode": {"a": True, "b": ["x"]}, "text": ' "é", {a:1} \\n\n' * 12})
 GEMMAS = ["gemma4", "google-gemma-4-31B-it"]
-UNKNOWN = [
-    "unknown_calls",
-    "Apertus-8B-Instruct",
-    "ByteDance-Seed-OSS",
-    "CohereForAI-c4ai-command-r-plus-tool_use",
-    "CohereForAI-c4ai-command-r7b-12-2024-tool_use",
-    "Kimi-K2-Thinking",
-    "deepseek-ai-DeepSeek-V3.1",
-    "deepseek-ai-DeepSeek-V3.2",
-    "deepseek-ai-DeepSeek-V4",
-    "ibm-granite-granite-3.3-2B-Instruct",
-]
 
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
-
-
-def template_file(name):
-    """One of the project's own; or else a published one, or a skip."""
-    own = ROOT / "tests/fixtures/templates" / f"{name}.jinja"
-    if own.exists():
-        return own
-    if "QUIRE_SAMPLES" not in os.environ:
-        pytest.skip("QUIRE_SAMPLES does not name a folder of published templates")
-    return next(Path(os.environ["QUIRE_SAMPLES"]).glob(f"*templates/{name}.jinja"))
 
 
 @pytest.fixture(scope="module")
@@ -66,20 +43,6 @@ def reads(server, words, path, **body):
 
 def parts(*texts, kind="text"):
     return [{"type": kind, "text": text} for text in texts]
-
-
-def gemma_value(value):
-    if isinstance(value, str):
-        return f'<|"|>{value}<|"|>'
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{gemma_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(gemma_value, value)) + "]"
-    return "None" if value is None else json.dumps(value)
-
-
-def gemma_call(name, arguments):
-    return f"<|tool_call>call:{name}{gemma_value(arguments)}<tool_call|>"
 
 
 @pytest.mark.parametrize("role", ["system", "user", "assistant", "tool"])
@@ -189,9 +152,8 @@ def test_gemmas_forced_and_strict_calls_keep_to_their_schema(serve, name):
     assert Chat(server, tools=tools).user("Go").reply(parallel=False).calls in valid
 
 
-@pytest.mark.parametrize("name", UNKNOWN)
-def test_an_unknown_format_is_announced_and_plain_takes_its_place(roomy, name):
-    with ScriptedServer(roomy, "--chat-template", template_file(name)) as server:
+def test_an_unknown_format_is_announced_and_plain_takes_its_place(roomy):
+    with ScriptedServer(roomy, "--chat-template", template_file("unknown_calls")) as server:
         assert "unknown format, so Quire uses its own, 'plain'" in server.log()
         server.say(hermes_call(*READ))
         chat = Chat(server, tools=TOOLS, system="Be brief.", enable_thinking=False).user("Go")

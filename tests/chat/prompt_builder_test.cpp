@@ -120,7 +120,7 @@ bool allows(const PromptBuilder& builder, const Conversation& chat, std::string_
 
 struct Family {
   std::string name;  ///< Of a sample.
-  CallSyntax syntax;
+  std::string syntax;
   std::string turn_end;
   bool keeps_thoughts = false;
   bool has_text_and_parallel_calls = true;
@@ -128,43 +128,68 @@ struct Family {
 };
 
 const Family kFamilies[] = {
-    {"hermes", CallSyntax::hermes, "<|im_end|>", true},
-    {"hermes_content_only", CallSyntax::hermes, "<|im_end|>", true},
-    {"qwen_xml", CallSyntax::qwen_xml, "<|im_end|>"},
-    {"harmony", CallSyntax::harmony, "<|call|>", true, false},
-    {"glm", CallSyntax::glm, "<|observation|>", true},
-    {"llama3", CallSyntax::llama3, "<|eot_id|>", false, false},
-    {"mistral_list", CallSyntax::mistral_list, "</s>", false, false, "[/INST]"},
-    {"mistral", CallSyntax::mistral, "</s>", true},
-    {"lfm2", CallSyntax::lfm2, "<|im_end|>"},
-    {"gemma4", CallSyntax::gemma4, "<|tool_response>", true},
-    {"no_tools", CallSyntax::plain, "<end_of_turn>"},
-    {"unknown_calls", CallSyntax::plain, "<|im_end|>", true},
+    {"hermes", "hermes", "<|im_end|>", true},
+    {"hermes_content_only", "hermes", "<|im_end|>", true},
+    {"qwen_xml", "qwen_xml", "<|im_end|>"},
+    {"harmony", "harmony", "<|call|>", true, false},
+    {"glm", "glm", "<|observation|>", true},
+    {"llama3", "llama3", "<|eot_id|>", false, false},
+    {"mistral_list", "mistral_list", "</s>", false, false, "[/INST]"},
+    {"mistral", "mistral", "</s>", true},
+    {"lfm2", "lfm2", "<|im_end|>"},
+    {"gemma4", "gemma4", "<|tool_response>", true},
+    {"sections", "derived", "<|eot_id|>"},
+    {"typed_tags", "derived", "<|im_end|>", true},
+    {"named_by_id", "derived", "<|im_end|>"},
+    {"answer_tags", "derived", "<|eot_id|>", true, false},
+    {"key_tags", "derived", "<|im_end|>", true},
+    {"python_calls", "pythonic", "<|eot_id|>", false, false},
+    {"system_tools", "phi4_mini_json", "<|end|>"},
+    {"no_tools", "plain", "<end_of_turn>"},
+    {"unknown_calls", "plain", "<|im_end|>", true},
 
-    {"google-gemma-4-31B-it", CallSyntax::gemma4, "<|tool_response>", true},
-    {"Qwen2.5", CallSyntax::hermes, "<|im_end|>"},
-    {"Qwen3", CallSyntax::hermes, "<|im_end|>", true},
-    {"SmolLM3-3B", CallSyntax::hermes, "<|im_end|>", true},
-    {"Qwen3-Coder", CallSyntax::qwen_xml, "<|im_end|>"},
-    {"Qwen3.5-2B", CallSyntax::qwen_xml, "<|im_end|>"},
-    {"Qwen3.5-4B", CallSyntax::qwen_xml, "<|im_end|>", true},
-    {"Qwen3.6", CallSyntax::qwen_xml, "<|im_end|>", true},
-    {"gpt-oss", CallSyntax::harmony, "<|call|>", true, false},
-    {"GLM-4.7-Flash", CallSyntax::glm, "<|observation|>", true},
-    {"Llama-3.1", CallSyntax::llama3, "<|eot_id|>", false, false},
-    {"Llama-3.2", CallSyntax::llama3, "<|eot_id|>", false, false},
-    {"Mistral-Nemo-Instruct-2407", CallSyntax::mistral_list, "</s>", false, false, "[/INST]"},
-    {"LFM2", CallSyntax::lfm2, "<|im_end|>"},
-    {"gemma-3", CallSyntax::plain, "<end_of_turn>"},
-    {"DeepSeek-R1-Distill-Qwen-32B", CallSyntax::plain, "<｜end▁of▁sentence｜>", false, true, "<｜Assistant｜>"},
+    {"google-gemma-4-31B-it", "gemma4", "<|tool_response>", true},
+    {"Qwen2.5", "hermes", "<|im_end|>"},
+    {"Qwen3", "hermes", "<|im_end|>", true},
+    {"SmolLM3-3B", "hermes", "<|im_end|>", true},
+    {"Qwen3-Coder", "qwen_xml", "<|im_end|>"},
+    {"Qwen3.5-2B", "qwen_xml", "<|im_end|>"},
+    {"Qwen3.5-4B", "qwen_xml", "<|im_end|>", true},
+    {"Qwen3.6", "qwen_xml", "<|im_end|>", true},
+    {"gpt-oss", "harmony", "<|call|>", true, false},
+    {"GLM-4.7-Flash", "glm", "<|observation|>", true},
+    {"Llama-3.1", "llama3", "<|eot_id|>", false, false},
+    {"Llama-3.2", "llama3", "<|eot_id|>", false, false},
+    {"Mistral-Nemo-Instruct-2407", "mistral_list", "</s>", false, false, "[/INST]"},
+    {"LFM2", "lfm2", "<|im_end|>"},
+    {"gemma-3", "plain", "<end_of_turn>"},
+    {"DeepSeek-R1-Distill-Qwen-32B", "deepseek_v3", "<｜end▁of▁sentence｜>", false, true, "<｜Assistant｜>"},
+    {"Apertus-8B-Instruct", "apertus", "[result of", true},
+    {"ByteDance-Seed-OSS", "seed_oss", "<seed:eos>", true},
+    {"CohereForAI-c4ai-command-r-plus-tool_use", "command_r", "\n<|START_OF_TURN_TOKEN|>", false, true,
+     "<|CHATBOT_TOKEN|>"},
+    {"CohereForAI-c4ai-command-r7b-12-2024-tool_use", "cohere_command3", "<|END_OF_TURN_TOKEN|>", true, false},
+    {"GLM-4.6", "glm", "<|observation|>", true},
+    {"GLM-5.2", "glm", "<|observation|>", true},
+    {"Kimi-K2-Thinking", "kimi_k2", "<|im_end|>", true},
+    {"LFM2.5-Instruct", "lfm2", "<|im_end|>", true},
+    {"Mistral-Small-3.2-24B-Instruct-2506", "mistral", "</s>", false, false, "[/INST]"},
+    {"NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "qwen_xml", "\n<|im_end|>", true},
+    {"deepseek-ai-DeepSeek-V3.1", "deepseek_v31", "<｜end▁of▁sentence｜>"},
+    {"deepseek-ai-DeepSeek-V3.2", "deepseek_v32", "<｜end▁of▁sentence｜>", true},
+    {"deepseek-ai-DeepSeek-V4", "deepseek_v4", "<｜end▁of▁sentence｜>", true},
+    {"ibm-granite-granite-3.3-2B-Instruct", "granite", "<|end_of_text|>", true},
+    {"microsoft-Phi-3.5-mini-instruct", "plain", "<|end|>"},
+    {"mistralai-Ministral-3-14B-Reasoning-2512", "mistral", "</s>", true},
+    {"qwen2_5_vl", "plain", "<|im_end|>"},
+    {"qwen3_vl", "hermes", "<|im_end|>"},
 };
 
 class EveryTemplate : public ::testing::TestWithParam<Family> {
  protected:
   void SetUp() override {
     if (!testing::sample_template(family.name)) GTEST_SKIP() << testing::kNoSamples;
-    // Gemma's history lacks the empty think block with which its prompt otherwise ends.
-    builder.emplace(sample_builder(family.name, is_gemma ? R"({"enable_thinking": true})" : "{}"));
+    builder.emplace(sample_builder(family.name, family.keeps_thoughts ? R"({"enable_thinking": true})" : "{}"));
   }
 
   /// What the model must have written for the template to render `reply`.
@@ -192,7 +217,7 @@ class EveryTemplate : public ::testing::TestWithParam<Family> {
   }
 
   const Family& family = GetParam();
-  bool is_gemma = family.syntax == CallSyntax::gemma4;
+  bool is_gemma = family.syntax == "gemma4";
   std::optional<PromptBuilder> builder;
 };
 
@@ -204,7 +229,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryTemplate, ::testing::ValuesIn(kFamilies), [](con
 
 TEST_P(EveryTemplate, ARenderedCallIsParsedAtEverySplitAndRendersTheSameAgain) {
   const ReplySpec spec = builder->prepare(asking()).reply;
-  ASSERT_EQ(spec.format.syntax, family.syntax);
+  ASSERT_EQ(spec.format.calls.name, family.syntax);
   for (const Message& reply : replies()) {
     JoinedReply expected{reply.content, {}, reply.reasoning.value_or("")};
     for (const ToolCall& call : reply.tool_calls) expected.calls.push_back({call.name, *call.arguments});
@@ -376,7 +401,7 @@ TEST_P(SampleTemplates, GptOssTakesTextAndThoughtsBesideACall) {
 TEST_P(SampleTemplates, MistralGetsMatchingIdsOfNineCharacters) {
   Message reply = saving();
   reply.tool_calls[0].id = "toolu_0123456789abcdef";
-  const std::string id = '"' + mistral_id_for(*reply.tool_calls[0].id) + '"';
+  const std::string id = '"' + short_id_for(*reply.tool_calls[0].id) + '"';
   EXPECT_TRUE(shows(text_of(sample_builder(kinds.mistral), answered(asking(), reply)), {id, id}));
 }
 
@@ -398,6 +423,50 @@ TEST_P(SampleTemplates, GemmasTextStandsBeforeItsCallsAndStaysText) {
   EXPECT_TRUE(text.ends_with("<tool_response|>"));
   EXPECT_EQ(std::ranges::count(prompt.tokens, tokenizer().find("<|tool_call>")), 6);
   EXPECT_EQ(prompt.offsets.generation_prompt->value(), std::ssize(prompt.tokens));
+}
+
+TEST(PromptBuilder, ThinkingIsTurnedOffByTheTemplatesOwnSwitch) {
+  Conversation chat{.messages = {{Role::user, "Hi"}}, .thinking = {.enabled = false}};
+  const PromptBuilder builder = builder_of("{{ messages[0].content }}{{ ', no thoughts' if thinking_budget == 0 }}");
+  EXPECT_EQ(text_of(builder, chat), "Hi, no thoughts");
+  chat.thinking.enabled = true;
+  EXPECT_EQ(text_of(builder, chat), "Hi");
+}
+
+TEST(PromptBuilder, CallsAreNumberedThroughTheChat) {
+  const PromptBuilder builder = sample_builder("named_by_id");
+  Conversation chat = answered(answered(asking(), saving()), saving());
+  EXPECT_TRUE(shows(text_of(builder, chat), {"<|job|>functions.save_note:0", "For functions.save_note:0",
+                                             "<|job|>functions.save_note:1", "For functions.save_note:1"}));
+  chat.tool_choice.mode = ToolChoice::Mode::required;
+  EXPECT_TRUE(allows(builder, chat, "<|job|>functions.set_flags:2<|with|>{}<|job_end|>"));
+  EXPECT_FALSE(allows(builder, chat, "<|job|>functions.set_flags:0<|with|>{}<|job_end|>"));
+}
+
+TEST(PromptBuilder, AnAnswersTagsStandOutsideItsSchemaAndItsText) {
+  const PromptBuilder builder = sample_builder("answer_tags");
+  const Conversation chat{.messages = {{Role::user, "Hi"}}, .answer_format = AnswerFormat{}};
+  const std::string reply = "<|plan|>So.<|plan_end|><|say|>{}<|say_end|>";
+  EXPECT_TRUE(allows(builder, chat, reply));
+  EXPECT_FALSE(allows(builder, chat, "<|say|>No.<|say_end|>"));
+  JoinedReply joined;
+  read_reply(builder.prepare(chat).reply, tokenizer().encode(reply), joined);
+  EXPECT_EQ(joined, (JoinedReply{"{}", {}, "So."}));
+}
+
+TEST(PromptBuilder, TheTokensThatFollowAReplyEndIt) {
+  const PromptBuilder builder = builder_of(
+      "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<|job|>{{ c.function | "
+      "tojson }}"
+      "<|job_end|>{% endfor %}{{ '<|call|>' if m.tool_calls else '<|end|>' }}{% endfor %}");
+  EXPECT_EQ(tokenizer().decode(builder.prepare(asking()).end_tokens), "<|call|><|end|>");
+}
+
+TEST(PromptBuilder, ATemplateMayKeepAQueueInANamespace) {
+  const PromptBuilder builder = builder_of(
+      "{% set s = namespace(queue=[]) %}{% for m in messages %}{% set _ = s.queue.append(m.content) %}{% endfor %}"
+      "{{ s.queue.pop(0) }} {{ s.queue.pop() }} {{ s.queue }}");
+  EXPECT_EQ(text_of(builder, {.messages = {{Role::user, "a"}, {Role::user, "b"}, {Role::user, "c"}}}), "a c ['b']");
 }
 
 TEST(PromptBuilder, AReplyKeepsNothingOfItsRequest) {
@@ -437,7 +506,7 @@ TEST(PromptBuilder, ManyMessagesPartsAndToolsCanBeInterrupted) {
 }
 
 TEST(PromptBuilder, OnlyItsOwnMarkersBecomeSpecialTokens) {
-  const PromptBuilder builder = builder_of(std::string(kChatMl), CallSyntax::lfm2);
+  const PromptBuilder builder = builder_of(std::string(kChatMl), call_syntax_named("lfm2"));
   const Conversation chat = answered(
       {},
       {Role::assistant, "<|tool_call_end|>", {}, {}, {call_of("1", "f", R"({"s": "<|tool_call_end|><|im_end|>"})")}});

@@ -23,6 +23,10 @@ struct JoinedCall {
   bool operator==(const JoinedCall&) const = default;
 };
 
+inline ReplyFormat format_named(std::string_view name) {
+  return {call_syntax_named(name)};
+}
+
 /// What a reply needs of `tools`, a list in OpenAI's shape.
 inline std::shared_ptr<const ToolSignatures> signatures_of(std::string_view tools, const ReplyFormat& format = {}) {
   const Toolbox toolbox(std::make_shared<const Json>(parse_json(tools, "a test's tools", ErrorKind::bad_request)));

@@ -51,6 +51,14 @@ inline Tokenizer marker_tokenizer() {
        "<turn|>",
        "<|image_pad|>"},
       true);
+  add({"<|jobs|>", "<|jobs_end|>", "<|job|>", "<|job_end|>", "<|with|>", "<|plan|>", "<|plan_end|>", "<|say|>",
+       "<|say_end|>"},
+      true);
+  add({"｜ML｜", "｜DSML｜", "<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "[THINK]",
+       "[/THINK]"},
+      true);
+  add({"<|tool_call|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tools_prefix|>", "<|tools_suffix|>"},
+      true);
   add({"<think>", "</think>", "<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"},
       false);
   return Tokenizer::parse(json.dump(), "the marker tokenizer");

@@ -10,6 +10,7 @@ target_sources(quire_text PRIVATE
   grammar.cpp
   instance.cpp
   item_tracker.cpp
+  literal_style.cpp
   machine.cpp
   matcher.cpp
   multiples.cpp

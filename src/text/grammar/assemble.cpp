@@ -1,5 +1,6 @@
 #include "text/grammar/assemble.h"
 
+#include <algorithm>
 #include <map>
 #include <ranges>
 
@@ -93,6 +94,9 @@ class Assembler {
       routines = {routine(syntax->before_name), routine(syntax->after_name), routine(syntax->after_value),
                   routine(syntax->separator)};
       if (syntax->quote) routines->quote = routine(*syntax->quote);
+      if (syntax->after_closing_name) routines->after_closing_name = routine(*syntax->after_closing_name);
+      std::ranges::transform(syntax->before_type.items, routines->before_type.items.begin(),
+                             [this](const Rule& rule) { return routine(rule); });
     }
     schemas_.emplace_back(form.options.field, kReturn);
     const WrittenSchema written = write_schema(form, routines, network_, speller_, allowance_);

@@ -15,7 +15,8 @@ Notation::Notation(const Description::Schema& schema, const std::optional<Argume
       network_(network),
       speller_(speller),
       allowance_(allowance),
-      quote_(routines ? routines->quote : std::nullopt) {
+      quote_(routines ? routines->quote : std::nullopt),
+      tracks_items_(schema.text.find("\"uniqueItems\"") != std::string::npos) {
   const bool is_fixed = schema.options.canonical || quote_;
   const NodeId space = quote_ ? kReturn : network_.text(" ", kReturn);
   gap_ = is_fixed ? kReturn : gap_routine();
@@ -53,12 +54,14 @@ NodeId Notation::key(const Strings& names) {
   return speller_.spell(names.texts.intersect(bare, allowance_), Spelling::utf8, names.most, colon_);
 }
 
-NodeId Notation::constant(const Json& value, NodeId next) {
-  if (value.is_string()) return string(only(value.get_ref<const std::string&>()), next);
-  if (const std::optional<ArgumentSyntax>& syntax = schema_.arguments) {
-    if (value.is_null()) return network_.text(syntax->python ? "None" : syntax->null_word, next);
-    if (value.is_boolean() && syntax->python) return network_.text(value == true ? "True" : "False", next);
-  }
+LiteralStyle Notation::style(bool is_argument) const {
+  if (!schema_.arguments) return {};
+  return is_argument ? schema_.arguments->outer : schema_.arguments->inner;
+}
+
+NodeId Notation::constant(const Json& value, NodeId next, bool is_argument) {
+  if (value.is_string()) return string(only(value.get_ref<const std::string&>()), next, is_argument);
+  if (value.is_null() || value.is_boolean()) return network_.text(style(is_argument).word_for(value), next);
   if (!value.is_structured() || value.empty()) return network_.text(value.dump(), next);
   next = network_.call(gap_, network_.text(value.is_array() ? "]" : "}", next));
   for (auto member = value.end(); member != value.begin();) {
@@ -69,10 +72,15 @@ NodeId Notation::constant(const Json& value, NodeId next) {
   return network_.call(value.is_array() ? array_opening_ : object_opening_, next);
 }
 
-NodeId Notation::string(const Strings& strings, NodeId next) {
+NodeId Notation::string(const Strings& strings, NodeId next, bool is_argument) {
   if (quote_) return network_.call(*quote_, raw_string(strings, network_.call(*quote_, next)));
-  const Spelling spelling = schema_.options.canonical ? Spelling::canonical_json : Spelling::json;
-  return network_.text("\"", speller_.spell(strings.texts, spelling, strings.most, network_.text("\"", next)));
+  if (is_argument && !schema_.arguments->raw_string_ends.empty()) return raw_string(strings, next);
+  const auto quoted = [&](std::string_view quote, Spelling spelling) {
+    return network_.text(quote, speller_.spell(strings.texts, spelling, strings.most, network_.text(quote, next)));
+  };
+  const NodeId json = quoted("\"", schema_.options.canonical ? Spelling::canonical_json : Spelling::json);
+  const bool has_choice = style(is_argument).single_quotes && (is_argument || !tracks_items_);
+  return has_choice ? network_.either(json, quoted("'", Spelling::single_quoted)) : json;
 }
 
 NodeId Notation::raw_string(const Strings& strings, NodeId next) {

@@ -17,6 +17,8 @@ struct ArgumentRoutines {
   NodeId after_value;
   NodeId separator;
   std::optional<NodeId> quote;
+  std::optional<NodeId> after_closing_name;
+  ByType<NodeId> before_type;
 };
 
 /// Writes the punctuation, strings and constants of a schema's values: as JSON, or as its ArgumentSyntax has them.
@@ -43,11 +45,12 @@ class Notation {
   NodeId key(const Strings& names);
 
   // These give a node from which the value is read, before going on at `next`.
-  NodeId constant(const Json& value, NodeId next);
-  NodeId string(const Strings& strings, NodeId next);
-  NodeId raw_string(const Strings& strings, NodeId next);
+  NodeId constant(const Json& value, NodeId next, bool is_argument = false);
+  NodeId string(const Strings& strings, NodeId next, bool is_argument = false);
 
  private:
+  LiteralStyle style(bool is_argument) const;
+  NodeId raw_string(const Strings& strings, NodeId next);
   NodeId gap_routine();
   Strings only(std::string_view text);
 
@@ -56,6 +59,7 @@ class Notation {
   Speller& speller_;
   Allowance& allowance_;
   std::optional<NodeId> quote_;
+  bool tracks_items_;  ///< The tracker of unique items reads only JSON's strings.
   NodeId gap_;
   NodeId after_comma_;
   NodeId comma_;

@@ -28,6 +28,8 @@ class Digester {
     add(text.size());
     hasher_.add(text);
   }
+  void add(const std::optional<Rule>& rule) { add(rule ? rule->digest() : ""); }
+  void add(const LiteralStyle& style) { add_all(style.python_booleans, style.python_null, style.single_quotes); }
   template <typename Item>
   void add(const std::vector<Item>& items) {
     add(items.size());
@@ -52,7 +54,8 @@ class Digester {
     add_all(order.first, order.next_prefix.has_value(), order.next_prefix.value_or(""), order.adds_keys);
     if (const std::optional<ArgumentSyntax>& syntax = form.arguments) {
       add_all(syntax->before_name, syntax->after_name, syntax->after_value, syntax->separator, syntax->raw_string_ends,
-              syntax->python, syntax->quote.has_value(), syntax->quote.value_or(Rule()), syntax->null_word);
+              syntax->quote, syntax->outer, syntax->inner, syntax->after_closing_name);
+      for (const Rule& rule : syntax->before_type.items) add(rule);
     }
   }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "text/grammar/literal_style.h"
 
 // The parts that a reply's grammar is put together from. They only describe: GrammarCompiler does the work, and finds
 // what is wrong with a schema. Alternatives may overlap freely, since all readings of a reply are followed at once.
@@ -78,14 +79,18 @@ struct ArgumentSyntax {
   /// If not empty, an argument that is a string has no quotes or escapes, and contains none of these markers.
   std::vector<std::string> raw_string_ends;
 
-  /// True, False and None stand for true, false and null, at any depth. All else is as in JSON.
-  bool python = false;
-
   /// If set, it stands on both sides of every string, at any depth, which has no escapes and none of `raw_string_ends`.
   /// Keys then have no quotes, and no space follows a comma or a colon.
   std::optional<Rule> quote;
 
-  std::string null_word = "null";  ///< Unless `python` is set.
+  LiteralStyle outer;  ///< Of an argument.
+  LiteralStyle inner;  ///< Of the values inside one.
+
+  /// What stands between `after_name` and a value of each type.
+  ByType<Rule> before_type;
+
+  /// If set, `after_value` is followed by the name again, and then by this.
+  std::optional<Rule> after_closing_name;
 };
 
 /// The members of an object that satisfies `schema`, in the schema's order. Only those that it names are written.

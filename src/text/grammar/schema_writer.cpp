@@ -37,7 +37,7 @@ class SchemaWriter {
       const auto& [value, routine] = *waiting_.front();
       for (Shape& shape : reader_.shapes(value.schemas)) {
         for (const Json* reserved : value.reserved) reader_.exclude(shape, *reserved);
-        network_.skip(routine, shape_routine(std::move(shape), value.raw));
+        network_.skip(routine, shape_routine(std::move(shape), value.is_argument));
       }
     }
     // Among unique items, the masks take an object that has a key twice for a new one.
@@ -52,7 +52,7 @@ class SchemaWriter {
 
   struct Value {
     Schemas schemas;
-    bool raw = false;                   ///< A string has no quotes.
+    bool is_argument = false;
     std::vector<const Json*> reserved;  ///< For later items of its array.
 
     auto operator<=>(const Value&) const = default;
@@ -68,27 +68,32 @@ class SchemaWriter {
     return entry->second;
   }
 
-  NodeId shape_routine(Shape given, bool raw) {
-    const auto [entry, is_new] = shapes_.try_emplace({std::move(given), raw});
+  NodeId shape_routine(Shape given, bool is_argument) {
+    const auto [entry, is_new] = shapes_.try_emplace({std::move(given), is_argument});
     if (!is_new) return entry->second;
     const Shape& shape = entry->first.first;
     const NodeId start = entry->second = network_.node();
-    const auto add = [&](NodeId alternative) { network_.skip(start, alternative); };
-    if ((shape.types & Shape::kString) != 0) {
-      add(raw ? notation_.raw_string(strings(shape), kReturn) : notation_.string(strings(shape), kReturn));
-    }
+    const auto add = [&](JsonType type, NodeId value) {
+      const NodeId label = is_argument ? routines_->before_type[type] : kReturn;
+      network_.skip(start, label == kReturn ? value : network_.call(label, value));
+    };
+    const auto add_constant = [&](const Json& value) {
+      add(type_of(value), notation_.constant(value, kReturn, is_argument));
+    };
+    if ((shape.types & Shape::kString) != 0)
+      add(JsonType::string, notation_.string(strings(shape), kReturn, is_argument));
     if (shape.values) {
       for (const Json* value : *shape.values) {
-        if (!value->is_string()) add(notation_.constant(*value, kReturn));
+        if (!value->is_string()) add_constant(*value);
       }
       return start;
     }
     for (const Json& word : {Json(), Json(true), Json(false)}) {
-      if (reader_.admits(shape, word)) add(notation_.constant(word, kReturn));
+      if (reader_.admits(shape, word)) add_constant(word);
     }
-    if ((shape.types & Shape::kInteger) != 0) add(number_routine(shape));
-    if ((shape.types & Shape::kArray) != 0) add(array_routine(shape));
-    if ((shape.types & Shape::kObject) != 0) add(object_routine(shape));
+    if ((shape.types & Shape::kInteger) != 0) add(JsonType::number, number_routine(shape));
+    if ((shape.types & Shape::kArray) != 0) add(JsonType::array, array_routine(shape));
+    if ((shape.types & Shape::kObject) != 0) add(JsonType::object, object_routine(shape));
     return start;
   }
 
@@ -238,9 +243,10 @@ class SchemaWriter {
   NodeId argument_list(const Shape& shape, const ArgumentRoutines& routines) {
     if (shape.values) document_.cannot_enforce(document_.root(), "const", "the arguments are not written as JSON");
     const auto write = [&](std::string_view name, Schemas schemas) {
-      const bool raw = !schema_.arguments->raw_string_ends.empty() && notation_.has_json_strings();
-      const NodeId value = value_routine({std::move(schemas), raw});
-      const NodeId rest = network_.call(routines.after_name, network_.call(value, routines.after_value));
+      const NodeId value = value_routine({std::move(schemas), true});
+      const std::optional<NodeId>& last = routines.after_closing_name;
+      const NodeId end = last ? network_.call(routines.after_value, network_.text(name, *last)) : routines.after_value;
+      const NodeId rest = network_.call(routines.after_name, network_.call(value, end));
       return network_.call(routines.before_name, network_.text(name, rest));
     };
     return members(shape, {.named = named_members(shape, write), .separator = routines.separator});

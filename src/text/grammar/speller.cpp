@@ -16,8 +16,8 @@ constexpr std::array kOneEscape{Digit{0, 'u'}, kHex, kHex, kHex, kHex};
 constexpr std::array kTwoEscapes{Digit{0, 'u'}, Digit{0, 0xD, true}, Digit{2, 0x8, true}, kHex, kHex, Digit{0, '\\'},
                                  Digit{0, 'u'}, Digit{0, 0xD, true}, Digit{2, 0xC, true}, kHex, kHex};
 
-bool is_json(Spelling spelling) {
-  return spelling == Spelling::json || spelling == Spelling::canonical_json;
+bool has_escapes(Spelling spelling) {
+  return spelling != Spelling::bytes && spelling != Spelling::utf8;
 }
 
 }  // namespace
@@ -49,7 +49,8 @@ NodeId Speller::spell(const Automaton& texts, Spelling spelling, std::optional<i
 
 void Speller::link_characters(NodeId from, const CharSet& characters, Spelling spelling, NodeId to) {
   CharSet single_bytes = characters.slice({0, spelling == Spelling::bytes ? U'\xFF' : U'\x7F'});
-  if (is_json(spelling)) single_bytes = single_bytes - CharSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}};
+  const char32_t quote = spelling == Spelling::single_quoted ? U'\'' : U'"';
+  if (has_escapes(spelling)) single_bytes = single_bytes - CharSet{{0, 0x1F}, {quote, quote}, {'\\', '\\'}};
   for (const auto [low, high] : single_bytes.ranges()) network_.link(from, byte_edge(low, high, to));
 
   CharSet others = characters - single_bytes;
@@ -70,19 +71,19 @@ NodeId Speller::character_routine(const CharSet& characters, Spelling spelling) 
   link_digits(start, characters.slice({0x80, 0x7FF}), kTwoBytes);
   link_digits(start, characters.slice({0x800, 0xFFFF}), kThreeBytes);
   link_digits(start, characters.slice({0x10000, kLastCodePoint}), kFourBytes);
-  if (is_json(spelling)) network_.link(start, byte_edge('\\', '\\', escape_routine(characters, spelling)));
+  if (has_escapes(spelling)) network_.link(start, byte_edge('\\', '\\', escape_routine(characters, spelling)));
   return start;
 }
 
 NodeId Speller::escape_routine(const CharSet& characters, Spelling spelling) {
-  constexpr std::string_view kEscaped = "\"\\/\b\f\n\r\t";
-  constexpr std::string_view kLetters = "\"\\/bfnrt";
+  constexpr std::string_view kEscaped = "'\"\\/\b\f\n\r\t";
+  constexpr std::string_view kLetters = "'\"\\/bfnrt";
   const NodeId start = network_.node();
   CharSet numbered = spelling == Spelling::json ? characters : characters.slice({0, 0x1F});
   for (std::size_t at = 0; at < kEscaped.size(); ++at) {
     const char32_t character = static_cast<unsigned char>(kEscaped[at]);
     if (characters.contains(character)) network_.link(start, byte_edge(kLetters[at], kLetters[at], kReturn));
-    if (spelling == Spelling::canonical_json) numbered = numbered - CharSet{{character, character}};
+    if (spelling != Spelling::json) numbered = numbered - CharSet{{character, character}};
   }
   link_digits(start, numbered.slice({0, 0xFFFF}), kOneEscape);
   link_digits(start, numbered.slice({0x10000, kLastCodePoint}, 0x10000), kTwoEscapes);

@@ -16,6 +16,7 @@ enum class Spelling {
   utf8,
   json,            ///< As inside a JSON string. Those beyond ASCII may be escaped or not.
   canonical_json,  ///< Only those that must be are escaped.
+  single_quoted,   ///< The same, inside Python's single quotes.
 };
 
 /// Writes sets of texts into a network.

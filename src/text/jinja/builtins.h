@@ -21,4 +21,13 @@ const Builtin* find_global(std::string_view name);
 /// Whether this is a Python method that changes a list or dict, which the sandbox of `transformers` hides.
 bool is_mutating_method(const Value& subject, std::string_view name);
 
+struct ListChange {
+  Value list;
+  Value result;
+};
+
+/// What `append` and `pop` make of a list, which itself stays as it is.
+ListChange append_item(const List& list, Call& call);
+ListChange pop_item(const List& list, Call& call);
+
 }  // namespace quire::jinja

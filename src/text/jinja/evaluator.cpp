@@ -327,12 +327,33 @@ class Evaluator {
   }
 
   [[gnu::noinline]] Value call(const Expression& expression, Scope& scope) {
+    if (std::optional<Value> result = change_stored_list(expression, scope)) return *std::move(result);
     const Value callee = evaluate_callee(expression.operands.front(), scope);
     if (!callee.object()) callee.reject("something to call");
     Call invocation(runtime_, {}, arguments_of(expression, scope));
     Value result = callee.object()->call(invocation);
     line_ = expression.line;
     return result;
+  }
+
+  /// Runs `space.list.append(item)` or `.pop()`, by storing a changed copy in the namespace. `transformers` refuses
+  /// these, but the templates in some GGUF files keep a queue so. Gives nothing for any other call.
+  [[gnu::noinline]] std::optional<Value> change_stored_list(const Expression& expression, Scope& scope) {
+    const Expression& method = expression.operands.front();
+    if (method.kind != Kind::attribute) return std::nullopt;
+    const Expression& stored = method.operands.front();
+    if (stored.kind != Kind::attribute || stored.operands.front().kind != Kind::variable) return std::nullopt;
+    const Value owner = look_up(stored.operands.front(), scope);
+    auto* space = dynamic_cast<Namespace*>(owner.object());
+    const std::string_view name = method.value.as_text().view();
+    if (!space || (name != "append" && name != "pop")) return std::nullopt;
+
+    Call invocation(runtime_, {}, arguments_of(expression, scope));
+    const Value list = get_attribute(owner, stored.value.as_text());
+    if (!list.list() || list.list()->kind() != List::Kind::list) list.reject("a list to change");
+    ListChange change = name == "pop" ? pop_item(*list.list(), invocation) : append_item(*list.list(), invocation);
+    space->set(stored.value, std::move(change.list));
+    return std::move(change.result);
   }
 
   /// As evaluate(), with a better error for a missing method.

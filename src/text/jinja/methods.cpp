@@ -1,4 +1,4 @@
-// Python's methods of strings, lists and dicts, but for those that change their subject.
+// Python's methods of strings, lists and dicts, and those that change a list, which give a new one.
 
 #include <algorithm>
 
@@ -239,6 +239,23 @@ const Builtin* find_method(const Value& subject, std::string_view name) {
   if (subject.text()) return find_builtin(kTextMethods, name);
   if (subject.list()) return subject.list()->is_indexable() ? find_builtin(kListMethods, name) : nullptr;
   return subject.object() ? subject.object()->method(name) : nullptr;
+}
+
+ListChange append_item(const List& list, Call& call) {
+  const auto [item] = call.bind({{"object"}});
+  List longer(call.budget(), List::Kind::list, list.items());
+  longer.push(item);
+  return {std::move(longer), None{}};
+}
+
+ListChange pop_item(const List& list, Call& call) {
+  const std::span<const Value> items = list.items();
+  const auto [index] = call.bind({{"index", -1}});
+  const std::int64_t at = index.as_index() < 0 ? index.as_index() + std::ssize(items) : index.as_index();
+  if (at < 0 || at >= std::ssize(items)) stop("the list has no item for 'pop' at {}", index.as_index());
+  List shorter(call.budget(), List::Kind::list, items.first(at));
+  for (const Value& item : items.subspan(at + 1)) shorter.push(item);
+  return {std::move(shorter), items[at]};
 }
 
 bool is_mutating_method(const Value& subject, std::string_view name) {

@@ -1,11 +1,15 @@
 target_sources(quire_text PRIVATE
+  arguments.cpp
+  call_syntax.cpp
   call_text.cpp
   calls.cpp
   format.cpp
-  marked_values.cpp
   harmony.cpp
   input.cpp
+  known_syntaxes.cpp
   literals.cpp
+  marked_values.cpp
+  markup.cpp
   output.cpp
   parser.cpp
   reader.cpp

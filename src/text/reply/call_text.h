@@ -6,44 +6,17 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "text/reply/format.h"
+#include "text/reply/call_syntax.h"
 #include "text/reply/toolbox.h"
 #include "text/tokenizer.h"
 
 /// Writes into a message what its template cannot: calls, tools and their results.
 namespace quire {
 
-/// The fixed texts of a format's calls, as its templates render them:
-/// `opening before_name NAME after_name ARGUMENTS after_arguments separator before_name ... closing`.
-struct CallLayout {
-  std::string_view opening;
-  std::string_view before_name;
-  std::string_view after_name;
-  std::string_view after_arguments;
-  std::string_view separator;
-  std::string_view closing;
-
-  /// Where the arguments are not a JSON object, each is `before_key KEY after_key VALUE after_value`.
-  std::string_view before_key;
-  std::string_view after_key;
-  std::string_view after_value;
-  std::string_view between_arguments;
-  std::string_view string_end;  ///< If not empty, strings have no escapes, and this marker ends them.
-  std::string_view quote;       ///< If not empty, it stands around strings at any depth, and no key has quotes.
-
-  bool has_json_arguments() const { return after_key.empty(); }
-
-  /// Whether only its schema can tell an argument that is a string from another.
-  bool has_bare_strings() const { return !string_end.empty() && quote.empty(); }
-
-  /// A tool's name as it stands in a call.
-  std::string spell(std::string_view name) const;
-};
-
-CallLayout layout_of(const ReplyFormat& format);
-
 /// A text in which only the format's own parts may spell special tokens.
 struct MarkedText {
+  static MarkedText of_markup(const std::string& markup) { return {markup, {{0, markup.size()}}}; }
+
   void add(std::string_view from_request) { text += from_request; }
   void add_markup(std::string_view markup);
   void add(const MarkedText& other);
@@ -57,11 +30,14 @@ struct WrittenCall {
   const Json& arguments;  ///< An object; or in a format with JSON arguments, their text.
 };
 
-/// Calls as a model of this format writes them.
-MarkedText write_calls(const ReplyFormat& format, std::span<const WrittenCall> calls);
+/// Calls as a model writes them.
+MarkedText write_calls(const CallLayout& layout, std::span<const WrittenCall> calls);
+
+/// In the layout of Python's `json.dumps`, which is what models have read.
+std::string json_text(const Json& value);
 
 /// What tells a model of its tools, and of how to call them.
-MarkedText describe_tools(const ReplyFormat& format, const Toolbox& tools);
+MarkedText describe_tools(const CallSyntax& syntax, const Toolbox& tools);
 
 /// What stands before and after a tool's result in a user's message.
 inline constexpr std::string_view kBeforeResult = "<tool_response>\n";

@@ -2,142 +2,57 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/hash.h"
-#include "text/reply/markers.h"
+#include "text/reply/markup.h"
 #include "text/tokenizer.h"
 
 namespace quire {
-namespace {
 
-struct SyntaxName {
-  std::string_view name;
-  CallSyntax syntax;
-};
+ReplyStart ReplyFormat::start_after(std::string_view markup) const {
+  markup = reply::trimmed(markup);
+  if (think && markup.ends_with(think->opening())) return ReplyStart::thoughts;
+  const bool has_thought = (think && markup.ends_with(think->close)) || (answer && markup.ends_with(answer->open));
+  return has_thought ? ReplyStart::answer : ReplyStart::turn;
+}
 
-/// The first name of each syntax is Quire's own. The others are vLLM's and vllm-mlx's.
-constexpr SyntaxName kSyntaxNames[] = {
-    {"hermes", CallSyntax::hermes},
-    {"qwen", CallSyntax::hermes},
-    {"qwen25", CallSyntax::hermes},
-    {"qwen3", CallSyntax::hermes},
-    {"qwen_xml", CallSyntax::qwen_xml},
-    {"qwen3_xml", CallSyntax::qwen_xml},
-    {"qwen3_coder", CallSyntax::qwen_xml},
-    {"harmony", CallSyntax::harmony},
-    {"openai", CallSyntax::harmony},
-    {"gpt_oss", CallSyntax::harmony},
-    {"glm", CallSyntax::glm},
-    {"glm4", CallSyntax::glm},
-    {"glm45", CallSyntax::glm},
-    {"glm47", CallSyntax::glm},
-    {"llama3", CallSyntax::llama3},
-    {"llama", CallSyntax::llama3},
-    {"llama3_json", CallSyntax::llama3},
-    {"llama4_json", CallSyntax::llama3},
-    {"mistral", CallSyntax::mistral},
-    {"mistral_list", CallSyntax::mistral_list},
-    {"lfm2", CallSyntax::lfm2},
-    {"gemma4", CallSyntax::gemma4},
-    {"plain", CallSyntax::plain},
-};
-
-std::vector<std::string> call_markers(CallSyntax syntax) {
-  using namespace marker;
-  const auto list = [](auto... markers) { return std::vector<std::string>{std::string(markers)...}; };
-  switch (syntax) {
-    case CallSyntax::harmony:
-      return list(kStart, kChannel, kConstrain, kMessage, kMessageEnd, kHarmonyCall, kReturn);
-    case CallSyntax::glm:
-      return list(kCall, kCallEnd, kKey, kKeyEnd, kValue, kValueEnd);
-    case CallSyntax::llama3:
-      return list(kPythonTag);
-    case CallSyntax::mistral_list:
-    case CallSyntax::mistral:
-      return list(kMistralCalls, kMistralId, kMistralArguments);
-    case CallSyntax::lfm2:
-      return list(kLfmCalls, kLfmCallsEnd);
-    case CallSyntax::gemma4:
-      return list(kGemmaCall, kGemmaCallEnd, kGemmaQuote);
-    default:
-      return list(kCall, kCallEnd);
+void ReplyFormat::for_each_markup(const std::function<void(std::string&)>& visit) {
+  const auto visit_all = [&visit](auto&... texts) { (visit(texts), ...); };
+  for (CallLayout& each : calls.layouts) {
+    visit_all(each.opening, each.head, each.tail, each.separator, each.closing, each.before_value, each.after_value,
+              each.between, each.quote);
   }
+  visit(calls.favoured_head);
+  if (think) visit_all(think->open, think->close);
+  if (answer) visit_all(answer->open, answer->close, answer->ending);
 }
 
-}  // namespace
-
-CallSyntax call_syntax_named(std::string_view name) {
-  std::string spelling(name);
-  std::ranges::replace(spelling, '-', '_');
-  const auto* found = std::ranges::find(kSyntaxNames, spelling, &SyntaxName::name);
-  if (found == std::end(kSyntaxNames)) {
-    fail(ErrorKind::bad_setting, "--tool-call-parser '{}' is not one of: {}", name, call_syntax_names());
-  }
-  return found->syntax;
-}
-
-std::string_view name_of(CallSyntax syntax) {
-  return std::ranges::find(kSyntaxNames, syntax, &SyntaxName::syntax)->name;
-}
-
-std::string call_syntax_names() {
-  std::string names = "auto";
-  for (const auto& [name, syntax] : kSyntaxNames) {
-    if (name == name_of(syntax)) names += fmt::format(", {}", name);
-  }
-  return names;
-}
-
-std::string_view ReplyFormat::call_opening() const {
-  switch (syntax) {
-    case CallSyntax::harmony:
-      return {};
-    case CallSyntax::llama3:
-      return marker::kPythonTag;
-    case CallSyntax::mistral_list:
-    case CallSyntax::mistral:
-      return marker::kMistralCalls;
-    case CallSyntax::lfm2:
-      return marker::kLfmCalls;
-    case CallSyntax::gemma4:
-      return marker::kGemmaCall;
-    default:
-      return marker::kCall;
-  }
-}
-
-std::string_view ReplyFormat::before_calls() const {
-  if (syntax == CallSyntax::qwen_xml) return "\n\n";
-  return syntax == CallSyntax::hermes || syntax == CallSyntax::plain || syntax == CallSyntax::glm ? "\n" : "";
-}
-
-std::vector<std::string> ReplyFormat::markers() const {
-  std::vector<std::string> all = call_markers(syntax);
-  if (think) all.insert(all.end(), {think->open, think->close});
+std::string ReplyFormat::all_markup() const {
+  std::string all;
+  ReplyFormat(*this).for_each_markup([&all](const std::string& markup) { all.append(markup).append("\n"); });
+  if (calls.is_harmony()) all.append(harmony::kMessageEnd).append(harmony::kReturn);
   return all;
 }
 
+std::set<std::string> ReplyFormat::special_markers(const Tokenizer& tokenizer) const {
+  const std::string all = all_markup();
+  std::set<std::string> special;
+  for (const TokenId token : tokenizer.encode(all)) {
+    const std::string_view spelling = tokenizer.bytes(token);
+    if (tokenizer.is_special(token) && tokenizer.find(spelling) == token && reply::holds(all, spelling)) {
+      special.emplace(spelling);
+    }
+  }
+  return special;
+}
+
 std::vector<TokenId> ReplyFormat::end_tokens(const Tokenizer& tokenizer) const {
-  std::vector<std::string_view> spellings;
-  if (syntax == CallSyntax::harmony) spellings = {marker::kHarmonyCall, marker::kReturn};
-  if (syntax == CallSyntax::glm) spellings = {"<|observation|>", "<|user|>"};
-  if (syntax == CallSyntax::llama3) spellings = {"<|eom_id|>", "<|eot_id|>"};
-  if (syntax == CallSyntax::gemma4) spellings = {marker::kGemmaResult, "<turn|>"};
   std::vector<TokenId> tokens;
-  for (const std::string_view spelling : spellings) {
-    if (const std::optional<TokenId> token = tokenizer.find(spelling)) tokens.push_back(*token);
+  for (const auto* spellings : {&calls.end_tokens, &turn_ends}) {
+    for (const std::string& spelling : *spellings) {
+      const std::optional<TokenId> token = tokenizer.find(spelling);
+      if (token && std::ranges::count(tokens, *token) == 0) tokens.push_back(*token);
+    }
   }
   return tokens;
-}
-
-bool is_mistral_id(std::string_view id) {
-  return id.size() == kMistralIdLength && id.find_first_not_of(kMistralIdCharacters) == std::string_view::npos;
-}
-
-std::string mistral_id_for(std::string_view text) {
-  std::string id;
-  for (const std::uint8_t byte : sha256(text)) id += kMistralIdCharacters[byte % kMistralIdCharacters.size()];
-  return id.substr(0, kMistralIdLength);
 }
 
 }  // namespace quire

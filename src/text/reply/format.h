@@ -1,26 +1,19 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/index.h"
+#include "text/reply/call_syntax.h"
+#include "text/reply/known_syntaxes.h"
 
 namespace quire {
 
 class Tokenizer;
-
-/// How a model writes a tool call. docs/reference/tool-calling.md shows each.
-enum class CallSyntax { plain, hermes, qwen_xml, harmony, glm, llama3, mistral_list, mistral, lfm2, gemma4 };
-
-/// Takes Quire's names and vLLM's. Throws Error(bad_setting), listing them.
-CallSyntax call_syntax_named(std::string_view name);
-
-std::string_view name_of(CallSyntax syntax);
-
-/// Quire's names, for a flag's help.
-std::string call_syntax_names();
 
 /// The tags around a model's thoughts.
 struct ThinkTags {
@@ -28,47 +21,64 @@ struct ThinkTags {
 
   std::string open;
   std::string close;
-  std::string padding;  ///< What the template puts between each tag and the thoughts.
-  std::string after;    ///< What it puts between the closing tag and the answer.
-  std::string label;    ///< A word that follows the opening tag.
+  std::string padding;         ///< What the template puts between each tag and the thoughts.
+  std::string after;           ///< What it puts between the closing tag and the answer.
+  std::string label;           ///< A word that follows the opening tag.
+  std::string before;          ///< The white space before that tag.
+  bool ends_at_calls = false;  ///< The model may make its calls without closing its thoughts.
 };
 
-/// How a model lays out its replies.
+/// The tags around a model's answer, which are no part of it.
+struct AnswerTags {
+  std::string open;
+  std::string close;
+  std::string padding;  ///< What the template puts between each tag and the text.
+  std::string ending;   ///< What the model writes last, after its answer or its calls.
+};
+
+/// Where a prompt leaves its reply.
+enum class ReplyStart {
+  turn,       ///< At the start of a turn, which may open with thoughts.
+  thoughts,   ///< Inside a think block.
+  answer,     ///< After a think block.
+  continued,  ///< Inside the text of an answer.
+};
+
+/// How a model lays out its replies: thoughts, an answer and calls, each of which may be missing.
 struct ReplyFormat {
-  CallSyntax syntax = CallSyntax::plain;
-  std::optional<ThinkTags> think;  ///< Harmony has channels instead.
+  bool thinks() const { return think || calls.is_harmony(); }
 
-  /// Details of the template, which forced calls follow so that their history renders as it was written.
-  bool breaks_lines = false;    ///< GLM's tags each start a line.
-  bool python_scalars = false;  ///< Qwen's XML has `True` and `None`.
-  bool python_null = false;     ///< Gemma's has `None`.
-  bool labels_calls = false;    ///< Mistral's calls hold an id.
+  /// Where a prompt that ends with this markup leaves its reply.
+  ReplyStart start_after(std::string_view markup) const;
 
-  bool thinks() const { return think || syntax == CallSyntax::harmony; }
+  /// Visits each text that gives a reply its structure.
+  void for_each_markup(const std::function<void(std::string&)>& visit);
 
-  bool is_mistral() const { return syntax == CallSyntax::mistral || syntax == CallSyntax::mistral_list; }
+  /// Those texts, one a line.
+  std::string all_markup() const;
 
-  /// The marker with which a call opens. Harmony has none, and Llama's is optional.
-  std::string_view call_opening() const;
+  /// The spellings of the special tokens in them.
+  std::set<std::string> special_markers(const Tokenizer& tokenizer) const;
 
-  /// What templates put between a turn's text and its first call.
-  std::string_view before_calls() const;
-
-  /// All that gives a reply its structure. A tokenizer may have any of them as a special token.
-  std::vector<std::string> markers() const;
-
-  /// The tokens that end a turn in this format, which a model's config does not always list.
+  /// The tokens that end a turn, which a model's config does not always list.
   std::vector<TokenId> end_tokens(const Tokenizer& tokenizer) const;
+
+  CallSyntax calls;
+  std::optional<ThinkTags> think;  ///< Harmony has channels instead.
+  std::optional<AnswerTags> answer;
+  std::vector<std::string> turn_ends;  ///< What the template puts after a reply.
 };
 
-inline constexpr std::size_t kMistralIdLength = 9;
-inline constexpr std::string_view kMistralIdCharacters =
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+/// The markers of Harmony's messages.
+namespace harmony {
 
-/// Whether Mistral's templates take it.
-bool is_mistral_id(std::string_view id);
+inline constexpr std::string_view kStart = "<|start|>";
+inline constexpr std::string_view kChannel = "<|channel|>";
+inline constexpr std::string_view kMessage = "<|message|>";
+inline constexpr std::string_view kMessageEnd = "<|end|>";
+inline constexpr std::string_view kCall = "<|call|>";
+inline constexpr std::string_view kReturn = "<|return|>";
 
-/// Such an id, always the same for one `text`.
-std::string mistral_id_for(std::string_view text);
+}  // namespace harmony
 
 }  // namespace quire

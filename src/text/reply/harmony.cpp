@@ -1,7 +1,6 @@
 #include <utility>
 
 #include "text/reply/context.h"
-#include "text/reply/markers.h"
 #include "text/reply/signatures.h"
 
 // A reply is a series of messages, each `<|start|>assistant HEADER <|message|> BODY <|end|>`. The prompt holds the
@@ -23,11 +22,11 @@ std::string_view word_after(std::string_view header, std::string_view label) {
 
 /// Passes a marker that ends a message. The start of another ends it too.
 Step<bool> take_message_end(Context& context) {
-  static constexpr std::string_view kEnds[] = {marker::kMessageEnd, marker::kHarmonyCall, marker::kReturn};
+  static constexpr std::string_view kEnds[] = {harmony::kMessageEnd, harmony::kCall, harmony::kReturn};
   for (const std::string_view end : kEnds) {
     if (co_await context.input.take(context.spelled(end))) co_return true;
   }
-  co_return co_await context.input.sees(context.spelled(marker::kStart));
+  co_return co_await context.input.sees(context.spelled(harmony::kStart));
 }
 
 /// `separator` comes before the text, if there is any.
@@ -49,13 +48,13 @@ Step<bool> read_body(Context& context, ReplyEvent::Kind kind, std::string_view s
 Step<std::string> read_header(Context& context) {
   Input& input = context.input;
   input.mark();
-  bool is_header = co_await input.take(context.spelled(marker::kStart));
+  bool is_header = co_await input.take(context.spelled(harmony::kStart));
   const std::size_t space = co_await input.space_ahead();
-  is_header |= co_await input.sees(context.spelled(marker::kChannel), space);
+  is_header |= co_await input.sees(context.spelled(harmony::kChannel), space);
   is_header |= co_await input.sees("to=", space);
   if (!is_header) co_return "";
   while (input.since_mark().size() < kMaxHeaderBytes) {
-    if (co_await input.take(context.spelled(marker::kMessage))) co_return std::string(input.since_mark());
+    if (co_await input.take(context.spelled(harmony::kMessage))) co_return std::string(input.since_mark());
     if (co_await input.peek() == kEnd) break;
     input.pass();
   }
@@ -106,7 +105,7 @@ Step<> read_harmony(Context& context) {
     const std::string header = co_await read_header(context);
     if (const std::string_view tool = tool_named(context, word_after(header, "to=")); !tool.empty()) {
       if (!co_await read_harmony_call(context, tool)) co_await read_body(context, Kind::content, "");
-    } else if (word_after(header, marker::kChannel) == "analysis") {
+    } else if (word_after(header, harmony::kChannel) == "analysis") {
       context.thinking = true;
       const std::string_view separator = has_thoughts ? "\n" : "";
       has_thoughts |= co_await read_body(context, Kind::reasoning, separator);

@@ -36,6 +36,11 @@ std::string_view Input::pass(std::size_t bytes) {
   return passed;
 }
 
+void Input::seek(std::size_t bytes) {
+  cursor_ = mark_ + bytes;
+  ran_out_ = false;
+}
+
 bool Input::can_answer(const Question& question) {
   const std::string_view rest = from(question.ahead);
   const bool is_open = rest.empty() || (rest.size() < question.text.size() && question.text.starts_with(rest));
@@ -63,6 +68,29 @@ Step<std::size_t> Input::space_ahead(std::size_t ahead) {
 Step<> Input::skip_space() {
   int next = co_await peek();
   for (; is_space(next); next = co_await peek()) pass();
+}
+
+Step<bool> Input::sees_end() {
+  const std::size_t space = co_await space_ahead();
+  const int next = co_await peek(space);
+  co_return next == kEnd;
+}
+
+Step<std::size_t> Input::measure(std::string_view markup, std::size_t ahead) {
+  std::size_t length = 0;
+  while (!markup.empty()) {
+    const std::string_view unit = take_unit(markup);
+    if (is_space(unit.front())) continue;
+    const std::size_t space = co_await space_ahead(ahead + length);
+    if (!co_await sees(unit, ahead + length + space)) co_return 0;
+    length += space + unit.size();
+  }
+  co_return length;
+}
+
+Step<bool> Input::take_markup(std::string_view markup) {
+  const std::size_t length = co_await measure(markup);
+  co_return !pass(length).empty();
 }
 
 Step<> Input::expect(std::string_view text) {

@@ -5,20 +5,14 @@
 #include <string>
 #include <string_view>
 
+#include "text/reply/markup.h"
 #include "text/reply/step.h"
 
 namespace quire::reply {
 
-/// Stands before the spelling of a special token. No valid UTF-8 holds it, so text that spells the token is not one.
-inline constexpr char kControl = '\xFF';
-
 inline constexpr int kEnd = -1;
 inline constexpr std::size_t kMaxSpaceAhead = 64;
 inline constexpr std::size_t kMaxNameBytes = 256;
-
-constexpr bool is_space(int byte) {
-  return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
-}
 
 /// Thrown where the text is not what a call's syntax allows.
 struct Malformed : std::exception {};
@@ -64,12 +58,23 @@ class Input {
   void mark() { mark_ = cursor_; }
   std::string_view since_mark() const { return std::string_view(text_).substr(mark_, cursor_ - mark_); }
 
+  /// Goes back or forth to this many bytes after the mark, which must have been seen.
+  void seek(std::size_t bytes);
+
   /// Whether an answer might have been different had the text gone on.
   bool ran_out() const { return ran_out_; }
 
   /// The bytes of white space at a distance from the cursor, up to kMaxSpaceAhead.
   Step<std::size_t> space_ahead(std::size_t ahead = 0);
   Step<> skip_space();
+
+  /// Whether nothing but white space is left.
+  Step<bool> sees_end();
+
+  /// The length of `markup` at a distance from the cursor, with any white space before each of its units. It is 0 if
+  /// that is not there, or is only white space. `take_markup` then passes it.
+  Step<std::size_t> measure(std::string_view markup, std::size_t ahead = 0);
+  Step<bool> take_markup(std::string_view markup);
 
   /// Passes white space and `text`, or throws Malformed.
   Step<> expect(std::string_view text);

@@ -1,108 +1,89 @@
-#include "text/reply/context.h"
-#include "text/reply/literals.h"
-#include "text/reply/markers.h"
-
-// Gemma 4 writes `<|tool_call>call:f{a:<|"|>text<|"|>,b:[1,{c:true}]}<tool_call|>`. Keys have no quotes, and a string
-// has no escapes, since its quote is a token.
+#include "text/reply/marked_values.h"
 
 namespace quire::reply {
 namespace {
 
-Step<> copy_gemma_value(Context& context, int depth);
-
-/// From after its opening quote.
-Step<> copy_gemma_string(Context& context) {
-  Input& input = context.input;
-  context.output.add_arguments("\"");
-  while (true) {
-    if (co_await input.take(context.spelled(marker::kGemmaQuote))) break;
-    if (co_await input.peek() == kEnd) throw Malformed();
-    context.output.add_arguments(escape_json(input.pass()));
+/// Gives the text of a string to `sink`, from after its opening quote.
+Step<> read_marked_string(Input& input, std::string_view quote, const JsonSink& sink) {
+  int next = co_await input.peek();
+  for (; next != kEnd; next = co_await input.peek()) {
+    if (co_await input.take(quote)) co_return;
+    sink(input.pass());
   }
-  context.output.add_arguments("\"");
+  throw Malformed();
 }
 
-Step<bool> sees_gemma_value(Context& context) {
-  static constexpr std::string_view kWords[] = {"true", "false", "null", "True", "False", "None"};
+Step<bool> sees_marked_value(Input& input, std::string_view quote) {
+  static constexpr std::string_view kConstants[] = {"true", "false", "null", "True", "False", "None"};
   constexpr std::string_view kFirstBytes = "\"'{[-0123456789";
-  const std::size_t space = co_await context.input.space_ahead();
-  const int next = co_await context.input.peek(space);
+  const std::size_t space = co_await input.space_ahead();
+  const int next = co_await input.peek(space);
   if (next == kEnd || kFirstBytes.find(static_cast<char>(next)) != std::string_view::npos) co_return true;
-  for (const std::string_view word : kWords) {
-    if (co_await context.input.sees(word, space)) co_return true;
+  for (const std::string_view word : kConstants) {
+    if (co_await input.sees(word, space)) co_return true;
   }
-  co_return co_await context.input.sees(context.spelled(marker::kGemmaQuote), space);
-}
-
-/// Passes the colon too. One that no value follows is part of the key, as in `xml:lang`.
-Step<> copy_gemma_key(Context& context) {
-  Input& input = context.input;
-  if (co_await input.take(context.spelled(marker::kGemmaQuote))) {
-    co_await copy_gemma_string(context);
-    co_return co_await input.expect(":");
-  }
-  std::string key;
-  if (co_await input.sees("\"")) {
-    key = co_await read_string(input, kMaxNameBytes);
-    co_await input.expect(":");
-  } else {
-    while (true) {
-      const std::string piece = co_await input.name(":,{}");
-      key += piece;
-      co_await input.expect(":");
-      if (key.size() > kMaxNameBytes) throw Malformed();
-      if (co_await sees_gemma_value(context)) break;
-      key += ':';
-    }
-  }
-  context.output.add_arguments("\"" + escape_json(key) + "\"");
+  co_return co_await input.sees(quote, space);
 }
 
 /// Copies an array or an object, from after its opening bracket.
-Step<> copy_gemma_members(Context& context, bool is_object, int depth) {
+Step<> copy_marked_members(Input& input, std::string_view quote, bool is_object, const JsonSink& sink, int depth) {
   if (depth >= kMaxValueDepth) throw Malformed();
-  Input& input = context.input;
   const std::string_view closing = is_object ? "}" : "]";
-  context.output.add_arguments(is_object ? "{" : "[");
+  sink(is_object ? "{" : "[");
   for (bool is_first = true;; is_first = false) {
     co_await input.skip_space();
     if (co_await input.take(closing)) break;
     if (!is_first) {
       co_await input.expect(",");
-      co_await input.skip_space();
-      context.output.add_arguments(", ");
+      sink(", ");
     }
     if (is_object) {
-      co_await copy_gemma_key(context);
-      context.output.add_arguments(": ");
+      const std::string key = co_await read_marked_key(input, quote);
+      sink("\"" + escape_json(key) + "\": ");
     }
-    co_await copy_gemma_value(context, depth + 1);
+    co_await copy_marked_value(input, quote, sink, depth + 1);
   }
-  context.output.add_arguments(closing);
-}
-
-Step<> copy_gemma_value(Context& context, int depth) {
-  Input& input = context.input;
-  co_await input.skip_space();
-  if (co_await input.take(context.spelled(marker::kGemmaQuote))) co_return co_await copy_gemma_string(context);
-  if (co_await input.take("{")) co_return co_await copy_gemma_members(context, true, depth);
-  if (co_await input.take("[")) co_return co_await copy_gemma_members(context, false, depth);
-  // Templates write `None`, and models now and then a string in plain quotes.
-  const JsonSink sink = [&context](std::string_view text) { context.output.add_arguments(text); };
-  co_await copy_value(input, Notation::python, sink, depth);
+  sink(closing);
 }
 
 }  // namespace
 
-Step<> read_gemma_call(Context& context) {
-  Input& input = context.input;
-  co_await input.expect(context.spelled(marker::kGemmaCall));
-  co_await input.expect("call:");
-  context.output.name_call(co_await input.name("{"));
-  co_await input.expect("{");
-  co_await copy_gemma_members(context, true, 0);
-  co_await read_closing(context, marker::kGemmaCallEnd);
-  context.output.end_call();
+Step<> copy_marked_value(Input& input, std::string_view quote, const JsonSink& sink, int depth) {
+  const JsonSink escaping = [&sink](std::string_view text) { sink(escape_json(text)); };
+  co_await input.skip_space();
+  if (co_await input.take(quote)) {
+    sink("\"");
+    co_await read_marked_string(input, quote, escaping);
+    co_return sink("\"");
+  }
+  if (co_await input.take("{")) co_return co_await copy_marked_members(input, quote, true, sink, depth);
+  if (co_await input.take("[")) co_return co_await copy_marked_members(input, quote, false, sink, depth);
+  // Templates write `None`, and models now and then a string in plain quotes.
+  co_await copy_value(input, Notation::python, sink, depth);
+}
+
+Step<std::string> read_marked_key(Input& input, std::string_view quote) {
+  std::string key;
+  const JsonSink gather = [&key](std::string_view piece) {
+    key += piece;
+    if (key.size() > kMaxNameBytes) throw Malformed();
+  };
+  co_await input.skip_space();
+  if (co_await input.take(quote)) {
+    co_await read_marked_string(input, quote, gather);
+  } else if (co_await input.sees("\"")) {
+    key = co_await read_string(input, kMaxNameBytes);
+  } else {
+    while (true) {
+      const std::string piece = co_await input.name(":,{}");
+      gather(piece);
+      co_await input.expect(":");
+      if (co_await sees_marked_value(input, quote)) co_return key;
+      gather(":");
+    }
+  }
+  co_await input.expect(":");
+  co_return key;
 }
 
 }  // namespace quire::reply

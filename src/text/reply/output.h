@@ -37,6 +37,9 @@ class Output {
   /// the call, it is reported as far as it got.
   void abandon_call(bool cut);
 
+  /// Takes back the open call, which has not been announced, so that its text can be read anew.
+  void forget_call();
+
   /// Nothing more is reported.
   void stop() { stopped_ = true; }
 
@@ -48,7 +51,6 @@ class Output {
 
  private:
   void announce();
-  void forget_call();
 
   Input& input_;
   ReplyEvents events_;

@@ -26,6 +26,7 @@ class ReplyParser {
   /// The reply is `cut` unless the model itself ended it.
   ReplyEvents finish(bool cut);
 
+  const ReplyFormat& format() const;
   bool is_thinking() const;
 
   /// Whether the model has gone on after the last call that it may make. Nothing more is reported then.

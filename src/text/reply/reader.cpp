@@ -21,17 +21,12 @@ ReplyReader::ReplyReader(const Tokenizer& tokenizer, const ReplySpec& spec, Repl
                                .continues_text = options.continues_text || spec.start == ReplyStart::continued}),
       filter_(spec.answers_in_json ? StopMatcher() : std::move(options.stop), options.include_stop),
       min_tokens_(options.min_tokens),
-      dictates_ids_(spec.format.is_mistral()),
       earlier_ids_(spec.used_ids),
       id_seed_(id_seed) {
   if (spec.checks) values_.emplace(spec.checks);
   if (!spec.has_structure()) return;
-  std::set<std::string> special;
-  for (const std::string& marker : spec.format.markers()) {
-    const std::optional<TokenId> token = tokenizer.find(marker);
-    if (token && tokenizer.is_special(*token) && special_markers_.emplace(*token, marker).second)
-      special.insert(marker);
-  }
+  const std::set<std::string> special = spec.format.special_markers(tokenizer);
+  for (const std::string& marker : special) special_markers_.emplace(*tokenizer.find(marker), marker);
   parser_.emplace(spec, special);
 }
 
@@ -101,7 +96,7 @@ void ReplyReader::pass_on(ReplyEvents parsed, ReplyEvents& events) {
     if (event.kind == ReplyEvent::Kind::call_end) ++calls_ended_;
     if (event.kind == ReplyEvent::Kind::call_begin) {
       ++calls_begun_;
-      event.id = dictates_ids_ ? unused_id(event.id) : "";
+      event.id = parser_->format().calls.dictates_ids() ? unused_id(event.id) : "";
     }
     events.push_back(std::move(event));
   }
@@ -115,8 +110,8 @@ void ReplyReader::filter(std::string_view content, bool last, ReplyEvents& event
 
 std::string ReplyReader::unused_id(const std::string& written) {
   const bool is_used = ids_.contains(written) || (earlier_ids_ && earlier_ids_->contains(written));
-  const bool will_do = is_mistral_id(written) && !is_used;
-  return *ids_.insert(will_do ? written : mistral_id_for(fmt::format("{} {}", id_seed_, calls_begun_))).first;
+  const bool will_do = parser_->format().calls.takes_id(written) && !is_used;
+  return *ids_.insert(will_do ? written : short_id_for(fmt::format("{} {}", id_seed_, calls_begun_))).first;
 }
 
 }  // namespace quire

@@ -83,7 +83,6 @@ class ReplyReader {
   int calls_begun_ = 0;
   int calls_ended_ = 0;
 
-  bool dictates_ids_;
   std::shared_ptr<const std::set<std::string>> earlier_ids_;
   std::set<std::string> ids_;
   std::uint64_t id_seed_;

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
 #include "base/interrupts.h"
 #include "base/strings.h"
-#include "text/reply/call_text.h"
-#include "text/reply/markers.h"
+#include "text/reply/markup.h"
 #include "text/reply/signatures.h"
 
 namespace quire {
@@ -49,126 +49,179 @@ Json with_sorted_keys(const Json& value) {
   return sorted;
 }
 
-class ReplyRules {
+Rule word_of(std::string_view letters, std::size_t least, std::size_t most) {
+  std::vector<Rule> each;
+  for (const char letter : letters) each.push_back(literal({letter}));
+  return grammar::repeat(choice(std::move(each)), static_cast<int>(least), static_cast<int>(most));
+}
+
+/// The markup before the first `slot`, and that after it.
+std::pair<std::string_view, std::string_view> around(std::string_view text, std::string_view slot) {
+  const std::size_t at = text.find(slot);
+  return {text.substr(0, at), at == std::string_view::npos ? "" : text.substr(at + slot.size())};
+}
+
+grammar::ArgumentSyntax argument_syntax(const CallLayout& layout) {
+  const auto [before_key, after_key] = around(layout.before_value, reply::kKeySlot);
+  const auto [before_type, after_type] = around(after_key, reply::kTypeSlot);
+  const auto [after_value, after_closing_key] = around(layout.after_value, reply::kKeySlot);
+  grammar::ArgumentSyntax syntax{markup(before_key), markup(before_type), markup(after_value), markup(layout.between)};
+  if (layout.shape == ArgumentShape::tagged) syntax.raw_string_ends.emplace_back(reply::trimmed(after_value));
+  if (!layout.quote.empty()) {
+    syntax.raw_string_ends.push_back(layout.quote);
+    syntax.quote = markup(layout.quote);
+  }
+  syntax.outer = layout.outer;
+  syntax.inner = layout.inner;
+  std::ranges::transform(layout.type_words.items, syntax.before_type.items.begin(),
+                         [rest = std::string(after_type)](const std::string& word) { return markup(word + rest); });
+  if (after_value != layout.after_value) syntax.after_closing_name = markup(after_closing_key);
+  return syntax;
+}
+
+/// The calls that a reply may make, written as its template will render them.
+class CallRules {
  public:
-  ReplyRules(const ReplySpec& spec, const ReplyDemands& demands)
-      : spec_(spec), format_(spec.format), demands_(demands), layout_(layout_of(format_)) {}
-
-  Rule tagged() const {
-    if (demands_.must_call) return sequence({thoughts(), calls()});
-    if (demands_.answer) return sequence({thoughts(), choice({*demands_.answer, calls()})});
-    // Llama's calls have no marker, so they come instead of text.
-    if (format_.syntax == CallSyntax::llama3) return sequence({thoughts(), choice({free_text(openings()), calls()})});
-    return sequence({thoughts(), free_text(openings()), maybe(calls())});
-  }
-
-  Rule harmony() const {
-    const Rule text = free_text({std::string(marker::kMessageEnd), std::string(marker::kStart)});
-    const Rule answer = demands_.answer.value_or(text);
-    if (spec_.start == ReplyStart::continued) {
-      return demands_.must_call ? sequence({markup(kNextMessage), calls()}) : answer;
+  CallRules(const ReplySpec& spec, const ReplyDemands& demands)
+      : spec_(spec), syntax_(spec.format.calls), layout_(syntax_.layout()), demands_(demands) {
+    if (layout_.shape != ArgumentShape::json) arguments_ = argument_syntax(layout_);
+    if (syntax_.dictates_ids()) {
+      id_ = syntax_.ids == CallIds::nine_characters ? word_of(kShortIdCharacters, kShortIdLength, kShortIdLength)
+                                                    : word_of(std::string(kShortIdCharacters) + "_-", 1, kMaxIdLength);
     }
-    const auto message = [&](std::string_view header) {
-      return maybe(sequence({markup(header), text, markup(kNextMessage)}));
-    };
-    if (demands_.must_call) return sequence({message(kAnalysis), calls()});
-    return sequence(
-        {message(kAnalysis), choice({sequence({markup(kFinal), answer}), sequence({message(kPreamble), calls()})})});
-  }
-
- private:
-  Rule thoughts() const {
-    if (!format_.think) return {};
-    const ThinkTags& tags = *format_.think;
-    Rule rest = sequence({free_text({tags.close}), markup(tags.close), literal(tags.after)});
-    if (spec_.start == ReplyStart::thoughts) return rest;
-    if (spec_.start != ReplyStart::turn) return {};
-    return maybe(sequence({literal(format_.breaks_lines ? "\n" : ""), markup(tags.opening()), rest}));
-  }
-
-  /// What the parser would take for the start of a call.
-  std::vector<std::string> openings() const {
-    std::vector<std::string> markers{std::string(format_.call_opening())};
-    if (format_.syntax == CallSyntax::qwen_xml) markers.emplace_back(marker::kFunction);
-    if (format_.syntax == CallSyntax::llama3 && spec_.tools) {
-      for (const ToolSignatures::Signature& tool : spec_.tools->all()) {
-        check_interrupts();
-        markers.push_back(std::string(layout_.before_name) + layout_.spell(tool.name) + '"');
-      }
-    }
-    return markers;
   }
 
   /// Matches nothing if no tool is callable.
   Rule calls() const {
+    if (demands_.callable.empty()) return choice({});
+    const bool is_single = spec_.single_call || layout_.is_single;
+    Rule all = call(literal(std::to_string(syntax_.first_index(spec_.earlier_calls))));
+    if (!is_single && reply::holds(layout_.head + layout_.tail, reply::kIndexSlot)) {
+      all = sequence({all, grammar::repeat(sequence({markup(layout_.separator), call(word_of("0123456789", 1, 6))}))});
+    } else if (!is_single) {
+      all = grammar::repeat(all, 1, {}, markup(layout_.separator));
+    }
+    // An untrained model seldom ends its turn here, and would be forced to call again. The parser stops it instead.
+    if (syntax_.is_plain() && !is_single) return sequence({all, free_text(triggers())});
+    return sequence({markup(layout_.opening), all, closing()});
+  }
+
+  /// What the parser would take for the start of a call.
+  std::vector<std::string> triggers() const {
+    std::set<std::string> found;
+    for (const CallLayout& layout : syntax_.layouts) {
+      if (!layout.is_bare()) found.insert(layout.trigger());
+      if (!layout.is_bare() || !spec_.tools) continue;
+      const std::string start = layout.opening + layout.head;
+      const auto [before_name, after_name] = around(start, reply::kNameSlot);
+      for (const ToolSignatures::Signature& tool : spec_.tools->all()) {
+        check_interrupts();
+        found.insert(fmt::format("{}{}{}", before_name, layout.spell(tool.name), reply::first_unit(after_name)));
+      }
+    }
+    return {found.begin(), found.end()};
+  }
+
+ private:
+  Rule call(const Rule& index) const {
     std::vector<Rule> each;
     each.reserve(demands_.callable.size());
-    const Rule id = label();
     for (const Toolbox::Tool* tool : demands_.callable) {
       check_interrupts();
-      each.push_back(sequence({heading(*tool, id), arguments(*tool)}));
+      const Rule name = literal(layout_.spell(tool->name));
+      Rule head = filled(layout_.head, name, index);
+      // A model that is left to choose must find the way of calling that it favours.
+      if (!demands_.must_call && !syntax_.favoured_head.empty()) {
+        head = choice({head, filled(syntax_.favoured_head, name, index)});
+      }
+      each.push_back(sequence({head, arguments(*tool), filled(layout_.tail, name, index)}));
     }
-    if (each.empty()) return choice({});
-    const Rule call = sequence({choice(std::move(each)), markup(layout_.after_arguments)});
-    const bool is_single =
-        spec_.single_call || format_.syntax == CallSyntax::harmony || format_.syntax == CallSyntax::llama3;
-    const Rule all = is_single ? call : grammar::repeat(call, 1, {}, markup(layout_.separator));
-    // An untrained model seldom ends its turn here, and would be forced to call again. The parser stops it instead.
-    if (format_.syntax == CallSyntax::plain && !is_single) return sequence({all, free_text(openings())});
-    return sequence({markup(layout_.opening), all, markup(layout_.closing)});
+    return choice(std::move(each));
   }
 
-  Rule heading(const Toolbox::Tool& tool, const Rule& id) const {
-    const Rule name = literal(layout_.spell(tool.name));
-    Rule as_rendered = sequence({markup(layout_.before_name), name, id, markup(layout_.after_name)});
-    if (demands_.must_call) return as_rendered;
-    // A model that is left to choose must find the way of calling that it favours.
-    if (format_.syntax == CallSyntax::llama3) return sequence({maybe(markup(marker::kPythonTag)), as_rendered});
-    if (format_.syntax != CallSyntax::harmony) return as_rendered;
-    return choice({as_rendered, sequence({markup("<|channel|>commentary to=functions."), name,
-                                          markup(" <|constrain|>json<|message|>")})});
-  }
-
-  Rule label() const {
-    if (!format_.labels_calls) return {};
-    std::vector<Rule> characters;
-    for (const char character : kMistralIdCharacters) characters.push_back(literal({character}));
-    return sequence(
-        {markup(marker::kMistralId), grammar::repeat(choice(characters), kMistralIdLength, kMistralIdLength)});
+  Rule filled(std::string_view text, const Rule& name, const Rule& index) const {
+    std::vector<Rule> parts;
+    while (!text.empty()) {
+      const std::string_view fixed = reply::before_slots(text);
+      parts.push_back(markup(fixed));
+      text.remove_prefix(fixed.size());
+      if (text.empty()) break;
+      const std::string_view slot = reply::take_unit(text);
+      parts.push_back(slot == reply::kNameSlot ? name : slot == reply::kIdSlot ? id_ : index);
+    }
+    return sequence(std::move(parts));
   }
 
   Rule arguments(const Toolbox::Tool& tool) const {
-    if (tool.parameters == nullptr) return literal(layout_.has_json_arguments() ? "{}" : "");
-    grammar::SchemaOptions options{parameters_field(tool), tool.strict, true};
-    if (layout_.has_json_arguments()) return grammar::json_object(*tool.parameters, std::move(options));
-    grammar::ArgumentSyntax syntax{markup(layout_.before_key), markup(layout_.after_key), markup(layout_.after_value),
-                                   markup(layout_.between_arguments)};
-    if (!layout_.string_end.empty()) syntax.raw_string_ends.emplace_back(layout_.string_end);
-    syntax.python = format_.syntax == CallSyntax::lfm2 || (format_.python_scalars && has_only_scalars(tool));
-    if (layout_.quote.empty()) return grammar::arguments(*tool.parameters, std::move(options), std::move(syntax));
-    syntax.quote = markup(layout_.quote);
-    if (format_.python_null) syntax.null_word = "None";
-    return grammar::arguments(with_sorted_keys(*tool.parameters), std::move(options), std::move(syntax));
+    if (tool.parameters == nullptr) return literal(arguments_ ? "" : "{}");
+    grammar::SchemaOptions options{parameters_field(tool), tool.strict, layout_.is_canonical};
+    const Json sorted = layout_.sorts_keys ? with_sorted_keys(*tool.parameters) : Json();
+    const Json& schema = layout_.sorts_keys ? sorted : *tool.parameters;
+    return arguments_ ? grammar::arguments(schema, std::move(options), *arguments_)
+                      : grammar::json_object(schema, std::move(options));
   }
 
-  /// Templates that write `True` for an argument still write `true` inside one.
-  bool has_only_scalars(const Toolbox::Tool& tool) const {
-    const auto& arguments = spec_.tools->find(tool.name)->arguments;
-    const auto is_scalar = [](const ToolSignatures::Argument& each) { return !each.types.array && !each.types.object; };
-    return !arguments.empty() && std::ranges::all_of(arguments, is_scalar);
+  /// Its last tag may be one of the model's end tokens, which are allowed only where a reply may end.
+  Rule closing() const {
+    const std::string_view text = layout_.closing;
+    const std::string_view last = reply::last_unit(text);
+    if (!reply::is_tag(last)) return markup(text);
+    return sequence({markup(text.substr(0, text.rfind(last))), maybe(markup(last))});
   }
 
   const ReplySpec& spec_;
-  const ReplyFormat& format_;
+  const CallSyntax& syntax_;
+  const CallLayout& layout_;
   const ReplyDemands& demands_;
-  CallLayout layout_;
+  std::optional<grammar::ArgumentSyntax> arguments_;  ///< Unless they are JSON.
+  Rule id_;
 };
+
+/// `text`, with or without the tags that the model puts around its answer.
+Rule in_answer_tags(const Rule& text, const std::optional<AnswerTags>& tags) {
+  if (!tags) return text;
+  return sequence({maybe(markup(tags->open + tags->padding)), text, maybe(markup(tags->padding + tags->close))});
+}
+
+Rule tagged_reply(const ReplySpec& spec, const ReplyDemands& demands) {
+  const ReplyFormat& format = spec.format;
+  const CallRules rules(spec, demands);
+  const Rule calls = rules.calls();
+  // Calls that have no marker come instead of text.
+  const bool follows_text = !demands.must_call && !demands.answer && !format.calls.layout().is_bare();
+  const Rule text = in_answer_tags(demands.answer ? *demands.answer : free_text(rules.triggers()), format.answer);
+  const auto rest = [&](std::string_view before_text, std::string_view before_calls) {
+    if (follows_text) return sequence({markup(before_text), text, maybe(calls)});
+    Rule only_calls = sequence({markup(before_calls), calls});
+    return demands.must_call ? only_calls : choice({sequence({markup(before_text), text}), only_calls});
+  };
+
+  Rule unthinking = rest("", spec.start == ReplyStart::continued ? "" : format.calls.at_start);
+  if (!format.think || spec.start == ReplyStart::answer || spec.start == ReplyStart::continued) return unthinking;
+  const ThinkTags& tags = *format.think;
+  Rule thinking = sequence({free_text({tags.close}), markup(tags.close),
+                            rest(tags.after, format.calls.after_thoughts.value_or(tags.after))});
+  if (spec.start == ReplyStart::thoughts) return thinking;
+  return choice({unthinking, sequence({markup(tags.before + tags.opening()), thinking})});
+}
+
+Rule harmony_reply(const ReplySpec& spec, const ReplyDemands& demands) {
+  const Rule calls = CallRules(spec, demands).calls();
+  const Rule text = free_text({std::string(harmony::kMessageEnd), std::string(harmony::kStart)});
+  const Rule answer = demands.answer.value_or(text);
+  if (spec.start == ReplyStart::continued) return demands.must_call ? sequence({markup(kNextMessage), calls}) : answer;
+  const auto message = [&](std::string_view header) {
+    return maybe(sequence({markup(header), text, markup(kNextMessage)}));
+  };
+  if (demands.must_call) return sequence({message(kAnalysis), calls});
+  return sequence(
+      {message(kAnalysis), choice({sequence({markup(kFinal), answer}), sequence({message(kPreamble), calls})})});
+}
 
 }  // namespace
 
 grammar::Rule reply_rule(const ReplySpec& spec, const ReplyDemands& demands) {
-  const ReplyRules rules(spec, demands);
-  return spec.format.syntax == CallSyntax::harmony ? rules.harmony() : rules.tagged();
+  return spec.format.calls.is_harmony() ? harmony_reply(spec, demands) : tagged_reply(spec, demands);
 }
 
 std::string parameters_field(const Toolbox::Tool& tool) {
@@ -177,8 +230,8 @@ std::string parameters_field(const Toolbox::Tool& tool) {
 
 std::optional<ThinkingBudget> thinking_budget(const ReplySpec& spec, int tokens) {
   if (spec.start == ReplyStart::answer || spec.start == ReplyStart::continued) return std::nullopt;
-  if (spec.format.syntax == CallSyntax::harmony) {
-    return ThinkingBudget{tokens, std::string(kAnalysis), std::string(marker::kMessageEnd),
+  if (spec.format.calls.is_harmony()) {
+    return ThinkingBudget{tokens, std::string(kAnalysis), std::string(harmony::kMessageEnd),
                           std::string(kNextMessage) + std::string(spec.tools ? "" : kFinal)};
   }
   if (!spec.format.think) return std::nullopt;

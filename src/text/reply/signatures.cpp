@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/interrupts.h"
-#include "text/reply/call_text.h"
 #include "text/reply/toolbox.h"
 #include "text/schema_references.h"
 
@@ -147,7 +146,7 @@ ValueTypes ToolSignatures::Signature::types_of(std::string_view argument) const 
 }
 
 ToolSignatures::ToolSignatures(const Toolbox& tools, const ReplyFormat& format) {
-  const bool needs_types = layout_of(format).has_bare_strings();
+  const bool needs_types = std::ranges::count(format.calls.layouts, ArgumentShape::tagged, &CallLayout::shape) > 0;
   signatures_.reserve(tools.tools().size());
   for (const Toolbox::Tool& tool : tools.tools()) {
     check_interrupts();

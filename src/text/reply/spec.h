@@ -11,14 +11,6 @@ namespace quire {
 class ToolSignatures;
 struct ValueChecks;
 
-/// Where a prompt leaves its reply.
-enum class ReplyStart {
-  turn,       ///< At the start of a turn, which may open with thoughts.
-  thoughts,   ///< Inside a think block.
-  answer,     ///< After a think block.
-  continued,  ///< Inside the text of an answer.
-};
-
 /// All that is needed to read one chat's reply. By default it is all content, as a raw completion is.
 /// It lives as long as the reply, so it is small, and refers to nothing of the request.
 struct ReplySpec {
@@ -33,8 +25,9 @@ struct ReplySpec {
 
   /// The ids in the chat so far, where the format dictates ids. A model that repeats one gets another.
   std::shared_ptr<const std::set<std::string>> used_ids;
+  int earlier_calls = 0;  ///< In the chat so far.
 
-  bool has_structure() const { return tools || format.thinks(); }
+  bool has_structure() const { return tools || format.thinks() || format.answer; }
 };
 
 }  // namespace quire

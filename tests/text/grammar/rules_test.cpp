@@ -83,9 +83,29 @@ TEST_F(Rules, ArgumentsMayBeRawStringsBetweenTags) {
          {"", "<p=mode>w</p>", "<p=path>a</p>b</p>", "<p=path>thirteen long</p>", "<p=path></p>\n<p=mode>\"w\"</p>"});
 }
 
+constexpr LiteralStyle kPython{.python_booleans = true, .python_null = true};
+
 TEST_F(Rules, ArgumentsMayBeAsInPython) {
-  expect(arguments(tool_, {}, {.after_name = literal("="), .separator = literal(", "), .python = true}),
+  expect(arguments(tool_, {},
+                   {.after_name = literal("="), .separator = literal(", "), .outer = kPython, .inner = kPython}),
          {R"(path="a\n", flags=[True, None])"}, {R"(path="a", flags=[true])", "path=a"});
+}
+
+TEST_F(Rules, AnArgumentMayBeSpelledOtherwiseThanTheValuesInsideIt) {
+  expect(arguments(Json::parse(R"({"properties": {"a": {}}})"), {.canonical = true},
+                   {.after_name = literal("="), .outer = kPython, .inner = {.single_quotes = true}}),
+         {"a=True", "a=[true]", R"(a={'k': 'it\'s "so"\n', "l": "'"})"}, {"a=true", "a=[True]", "a='x'", "a=['it's']"});
+}
+
+TEST_F(Rules, AnArgumentMayNameItsTypeAndRepeatItsName) {
+  ArgumentSyntax syntax{literal("<"), literal(" "), literal("</"), {}, {"</"}};
+  syntax.before_type.items.fill(literal("json>"));
+  syntax.before_type[JsonType::string] = literal("text>");
+  syntax.after_closing_name = literal(">");
+  expect(arguments(Json::parse(R"({"properties": {"a": {"type": ["string", "integer"]}, "b": {"const": 1}}})"), {},
+                   syntax),
+         {"<a text>x</a>", "<a text>1</a><b json>1</b>", "<a json>1</a>"},
+         {"<a json>x</a>", "<b text>1</b>", "<a text>x</b>"});
 }
 
 TEST_F(Rules, ArgumentsMayHaveAQuoteOfTheirOwnAndBareKeys) {
@@ -96,7 +116,7 @@ TEST_F(Rules, ArgumentsMayHaveAQuoteOfTheirOwnAndBareKeys) {
                     .separator = literal(","),
                     .raw_string_ends = {"<|im_start|>"},
                     .quote = markup("<|im_start|>"),
-                    .null_word = "None"}),
+                    .inner = {.python_null = true}}),
          {"a:<|im_start|>\"\n<|im_start|>,b:{x:[1,true],y:None}", "c:{d:[<|im_start|>e<|im_start|>,None]}"},
          {R"(a:"x")", "a:x", "b:{x:1, y:2}", "b:{:1}", R"(b:{"x":1})", "b:{x:null}"});
 }
@@ -104,7 +124,7 @@ TEST_F(Rules, ArgumentsMayHaveAQuoteOfTheirOwnAndBareKeys) {
 TEST_F(Rules, ItemsAreUniqueOnlyInsideTheirArrayWhateverIsAroundIt) {
   const Json schema = Json::parse(R"({"properties": {"a": {"type": "array", "uniqueItems": true}}})");
   const Rule call =
-      arguments(schema, {.strict = true, .canonical = true}, {.after_name = literal("="), .python = true});
+      arguments(schema, {.strict = true, .canonical = true}, {.after_name = literal("="), .inner = kPython});
   expect(sequence({free_text({"!"}), literal("!"), call}), {R"([1, 1]["!a=[True, None, [1, 1]])"},
          {R"(["!a=[True, None, True])"});
 }

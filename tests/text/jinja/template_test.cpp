@@ -94,6 +94,7 @@ TEST(TemplateLanguage, ErrorsNameTheCauseAndTheLine) {
       {"{{ x is prime }}", "the test 'prime' is not supported"},
       {"{{ [1] | map('urlize') | list }}", "the filter 'urlize' is not supported"},
       {"{{ x.encode() }}", "the method 'encode' is not supported for a value of type str"},
+      {"{% set s = namespace(l=[]) %}{{ s.l.pop() }}", "the list has no item for 'pop' at -1"},
       {"{{ [].append(1) }}", "'append' would change a list"},
       {"{{ 'a'\n+ d.content }}", "line 2: 'content' is undefined"},
       {"{{ x + [] }}", "'+' cannot combine values of type str and list"},

@@ -44,26 +44,34 @@ const Sample kSamples[] = {
     {"mistral", "mistral", "high high high high high high"},
     {"lfm2", "lfm2"},
     {"gemma4", "gemma4"},
+    {"sections", "derived"},
+    {"typed_tags", "derived"},
+    {"named_by_id", "derived"},
+    {"answer_tags", "derived"},
+    {"key_tags", "derived"},
+    {"python_calls", "pythonic"},
+    {"system_tools", "phi4_mini_json"},
     {"no_tools", "plain"},
     {"unknown_calls", "unknown"},
 
-    {"Apertus-8B-Instruct", "unknown"},
-    {"ByteDance-Seed-OSS", "unknown"},
-    {"CohereForAI-c4ai-command-r-plus-tool_use", "unknown"},
-    {"CohereForAI-c4ai-command-r7b-12-2024-tool_use", "unknown"},
-    {"DeepSeek-R1-Distill-Qwen-32B", "unknown"},
+    {"Apertus-8B-Instruct", "apertus"},
+    {"ByteDance-Seed-OSS", "seed_oss"},
+    {"CohereForAI-c4ai-command-r-plus-tool_use", "command_r"},
+    {"CohereForAI-c4ai-command-r7b-12-2024-tool_use", "cohere_command3"},
+    {"DeepSeek-R1-Distill-Qwen-32B", "deepseek_v3"},
     {"GLM-4.6", "glm"},
     {"GLM-5.2", "glm", "high high high high max max"},
-    {"Kimi-K2-Thinking", "unknown"},
+    {"Kimi-K2-Thinking", "kimi_k2"},
+    {"LFM2.5-Instruct", "lfm2"},
     {"Mistral-Small-3.2-24B-Instruct-2506", "mistral"},
     {"NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "qwen_xml"},
-    {"deepseek-ai-DeepSeek-V3.1", "unknown"},
-    {"deepseek-ai-DeepSeek-V3.2", "unknown"},
-    {"deepseek-ai-DeepSeek-V4", "unknown", "medium medium medium high max max"},
+    {"deepseek-ai-DeepSeek-V3.1", "deepseek_v31"},
+    {"deepseek-ai-DeepSeek-V3.2", "deepseek_v32"},
+    {"deepseek-ai-DeepSeek-V4", "deepseek_v4", "medium medium medium high max max"},
     {"gemma-3", "plain"},
     {"google-gemma-4-31B-it", "gemma4"},
     {"gpt-oss", "harmony"},
-    {"ibm-granite-granite-3.3-2B-Instruct", "unknown"},
+    {"ibm-granite-granite-3.3-2B-Instruct", "granite"},
     {"microsoft-Phi-3.5-mini-instruct", "plain"},
     {"mistralai-Ministral-3-14B-Reasoning-2512", "mistral"},
     {"qwen2_5_vl", "plain"},
@@ -83,9 +91,8 @@ TEST_P(EverySample, HasItsFormatAndItsEfforts) {
   if (!chat_template) GTEST_SKIP() << testing::kNoSamples;
   const TemplateTraits traits = traits_of(*chat_template);
   const bool is_unknown = GetParam().format == "unknown";
-  EXPECT_EQ(name_of(traits.format.syntax), is_unknown ? "plain" : GetParam().format);
+  EXPECT_EQ(traits.format.calls.name, is_unknown ? "plain" : GetParam().format);
   EXPECT_EQ(traits.has_unknown_syntax, is_unknown);
-  EXPECT_EQ(traits.takes_tools, traits.format.syntax != CallSyntax::plain);
   EXPECT_EQ(nearest_efforts(traits.efforts), GetParam().efforts);
 }
 
@@ -96,8 +103,8 @@ TEST(TemplateTraits, EachOwnSampleShowsWhatItIsThereFor) {
   EXPECT_FALSE(of("hermes_content_only").renders_calls);
   EXPECT_FALSE(of("hermes_content_only").renders_results);
   EXPECT_TRUE(of("hermes_content_only").needs_thoughts_in_content);
-  EXPECT_TRUE(of("qwen_xml").format.python_scalars);
-  EXPECT_TRUE(of("harmony").needs_descriptions);
+  EXPECT_TRUE(of("qwen_xml").format.calls.layout().outer.python_booleans);
+  EXPECT_TRUE(of("harmony").tool_needs.description);
   EXPECT_FALSE(of("harmony").takes_thoughts_with_text);
   EXPECT_FALSE(of("llama3").renders_parallel_calls);
   EXPECT_FALSE(of("mistral_list").takes_user_after_result);
@@ -105,6 +112,13 @@ TEST(TemplateTraits, EachOwnSampleShowsWhatItIsThereFor) {
   EXPECT_TRUE(of("gemma4").puts_text_after_results);
   EXPECT_TRUE(of("gemma4").separates_parts.system);
   EXPECT_FALSE(of("gemma4").separates_parts.user);
+  EXPECT_FALSE(of("sections").takes_tools);
+  EXPECT_TRUE(of("sections").needs_arguments_as_text);
+  EXPECT_EQ(of("typed_tags").thinking_switch.value().variable, "thinking");
+  EXPECT_EQ(of("named_by_id").format.calls.ids, CallIds::name_and_index);
+  EXPECT_EQ(of("answer_tags").reasoning_field, "tool_plan");
+  EXPECT_EQ(of("answer_tags").tool_needs, (ToolNeeds{.parameters = true, .parameter_descriptions = true}));
+  EXPECT_TRUE(of("system_tools").takes_tools_in_system);
 }
 
 TEST(TemplateTraits, AnEffortThatIsNotTestedForIsTheUsualOne) {
@@ -114,12 +128,41 @@ TEST(TemplateTraits, AnEffortThatIsNotTestedForIsTheUsualOne) {
   EXPECT_EQ(nearest_efforts(traits_of_source(knows_others).efforts), "- - - - - -");
 }
 
-TEST(TemplateTraits, ACallInAWrapperIsNotLlamas) {
-  const TemplateTraits traits = traits_of_source(
-      "{{ tools | tojson }}{% for m in messages %}{% for c in m.tool_calls %}"
-      "<run>{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}</run>{% endfor %}{% endfor "
-      "%}");
-  EXPECT_TRUE(traits.has_unknown_syntax);
+/// `call` renders `f`, the function of one call.
+TemplateTraits traits_of_call(const std::string& call) {
+  return traits_of(
+      ChatTemplate::parse("{{ tools | tojson }}{% for m in messages %}{{ m.content }}"
+                          "{% for c in m.tool_calls %}{% set f = c.function %}" +
+                              call + "{% endfor %}<end>{% endfor %}",
+                          "a template"));
+}
+
+TEST(TemplateTraits, ACallsMarkupIsDerivedWhateverItIs) {
+  const std::pair<std::string, std::string> layouts[] = {
+      {"<run>{{ {'name': f.name, 'parameters': f.arguments} | tojson }}</run>",
+       R"(<run>{"name": "$NAME", "parameters": |}</run>)"},
+      {"<run>{{ f | tojson(sort_keys=true) }}</run>", R"(<run>{"arguments": |, "name": "$NAME"}</run>)"},
+      {"<{{ 'run ' + f.name }}>{{ f.arguments }}</{{ f.name }}>", "<run $NAME>|</$NAME>"},
+      {"[[{{ 'run #' ~ loop.index }} {{ f.name }} as {{ c.id }}]]{{ f.arguments | tojson }};",
+       "[[run #$INDEX $NAME as $ID]]|;"},
+      {"<do>{{ f.name }}{% for k, v in f.arguments | items %}|{{ k }}:{{ v | tojson }}{% endfor %}</do>",
+       "<do>$NAME||$KEY:</do>"}};
+  for (const auto& [call, markup] : layouts) {
+    const TemplateTraits traits = traits_of_call(call);
+    const CallLayout& layout = traits.format.calls.layout();
+    EXPECT_EQ(traits.format.calls.name, "derived") << call;
+    EXPECT_EQ(layout.head + "|" + layout.before_value + layout.tail, markup);
+  }
+}
+
+TEST(TemplateTraits, AFormatThatLosesAnythingOnTheWayBackIsNotUsed) {
+  for (const char* call :
+       {"<run>{{ f.arguments | tojson }}</run>",
+        "<run>{{ f.name }}{% for k, v in f.arguments | items %}<k>{{ k }}<v>{{ v | e }}</v>{% endfor %}</run>",
+        "<run{{ loop.index }}>{{ f.name }}:{{ f.arguments | tojson }}</run{{ loop.index }}>"}) {
+    const TemplateTraits traits = traits_of_call(call);
+    EXPECT_TRUE(traits.has_unknown_syntax && traits.format.calls.is_plain()) << call;
+  }
 }
 
 }  // namespace

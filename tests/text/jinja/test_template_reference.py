@@ -117,7 +117,7 @@ def assert_same_on_all_chats(render, tokenizer, **template):
 
 def sample_templates():
     own = sorted((HERE.parents[1] / "fixtures/templates").glob("*.jinja"))
-    published = sorted(Path(SAMPLES, "templates").glob("*.jinja")) if SAMPLES else []
+    published = sorted(Path(SAMPLES).glob("*templates/*.jinja")) if SAMPLES else []
     return [pytest.param(path, id=path.stem) for path in own + published]
 
 
