@@ -72,15 +72,23 @@ std::optional<int> put_index_slots(std::vector<std::string>& pieces) {
   return *digits.begin() - '0';
 }
 
-/// The start of `rest`, which follows the last value of `message`, up to where the model's turn ends. That end is
-/// what the message shares with an answer, when each is the last of its chat.
-std::string_view within_turn(const Replies& replies, const Json& message, std::string_view rest) {
+/// The last of the `pieces` of `message`, up to where the model's turn ends.
+std::string within_turn(const Replies& replies, const Json& message, const std::vector<std::string>& pieces) {
   const Prober& probe = replies.probe();
+  std::string_view rest = pieces.back();
+  // The tag that ends an answer ends calls too, unless they have it inside.
+  const std::string next = replies.after_answer({probe.user(), probe.assistant(), probe.user(kAskedAgain)});
+  const std::string_view tag = reply::first_unit(next);
+  const auto holds_tag = [tag](const std::string& piece) { return holds(piece, tag); };
+  if (reply::is_tag(tag) && holds(rest, tag) && std::none_of(pieces.begin(), pieces.end() - 1, holds_tag)) {
+    rest = text_before(rest, tag);
+    return std::string(without_last(rest, reply::trailing_space(rest)));
+  }
+  // Otherwise the end is what they share with an answer, when each is the last of its chat.
   const std::string ending = replies.after_answer({probe.user(), probe.assistant()}, false);
-  const std::vector<std::string> pieces = split_at_values(with_slots(replies.from({probe.user(), message}, false)));
-  if (pieces.size() == 1) return text_before(rest, reply::first_unit(ending));
-  const std::string_view last = without_last(pieces.back(), reply::trailing_space(pieces.back()));
-  return shared_start(rest, without_last(last, shared_end(last, reply::trimmed(ending))));
+  const std::string last = split_at_values(with_slots(replies.from({probe.user(), message}, false))).back();
+  const std::string_view own = without_last(last, reply::trailing_space(last));
+  return std::string(shared_start(rest, without_last(own, shared_end(own, reply::trimmed(ending)))));
 }
 
 /// The markup that ends both, without what closes the markup before it.
@@ -182,6 +190,7 @@ bool find_shape(const Replies& replies, CallLayout& layout) {
   }
   layout.shape = ArgumentShape::tagged;
   if (before_string != before_number) find_type_words(replies, before_number, before_string, layout);
+  layout.has_cdata = holds(spelling_of(replies, "<\n"), kCdataStart);
   // A template that puts every value in quotes does not write what its model does.
   const std::string_view end = reply::first_unit(layout.after_value);
   return !end.empty() && !reply::is_slot(end) && end != "\"" && end != "'";
@@ -220,7 +229,7 @@ std::optional<DerivedLayout> derive_layout(const Replies& replies, bool renders_
   std::vector<std::string> pieces = split_at_values(text_before(replies.past_empty_blocks(text), kReturned));
   if (pieces.size() != 2 * calls + 1) return std::nullopt;
   const std::string rest = pieces.back();
-  pieces.back() = within_turn(replies, message, rest);
+  pieces.back() = within_turn(replies, message, pieces);
   const std::optional<int> first_index = put_index_slots(pieces);
 
   std::optional<CallLayout> layout = cut_pieces(pieces);

@@ -114,7 +114,12 @@ std::optional<CallSyntax> syntax_of_rendered_calls(const Prober& given, const To
   if (derived) {
     // A model may make several calls where its template renders only one.
     if (derived->layout.is_single && known != nullptr) derived->layout.separator = known->layout().separator;
-    format.calls.layouts.insert(format.calls.layouts.begin(), std::move(derived->layout));
+    format.calls.layouts.insert(format.calls.layouts.begin(), derived->layout);
+    // Where each call is a message of its own, the prompt has written the header of the first.
+    const std::string_view header = reply::last_unit(replies.header());
+    if (reply::is_tag(header) && derived->layout.opening.empty() && derived->layout.head.starts_with(header)) {
+      format.calls.layouts.emplace_back(std::move(derived->layout)).head.erase(0, header.size());
+    }
     traits.format.turn_ends.push_back(std::move(derived->turn_end));
   }
   find_gaps(given, replies, format);

@@ -34,7 +34,10 @@ std::size_t end_of_header(std::string_view history, std::string_view header) {
 
 Replies::Replies(const Prober& probe, const ReplyFormat& format)
     : probe_(probe), format_(format), header_(probe.render_rest({probe.user()})) {
-  if (format.think) header_ = without_end(without_end(header_, format.think->close), format.think->opening());
+  if (!format.think) return;
+  const std::string_view unclosed = without_end(header_, format.think->close);
+  const std::string_view unopened = without_end(unclosed, format.think->opening());
+  if (unopened.size() < unclosed.size()) header_.resize(unopened.size());
 }
 
 std::string Replies::from(std::vector<Json> chat, bool add_generation_prompt) const {

@@ -25,6 +25,7 @@ class Replies {
   std::string after_answer(std::vector<Json> chat, bool add_generation_prompt = true) const;
 
   const Prober& probe() const { return probe_; }
+  const std::string& header() const { return header_; }
 
  private:
   const Prober& probe_;

@@ -53,9 +53,13 @@ class ArgumentReader {
       if (!co_await sees_member()) break;
       const Member member = co_await read_member();
       output_.add_arguments((is_first ? "\"" : ", \"") + escape_json(member.key) + "\": ");
-      const std::string end = replaced(layout_.after_value, kKeySlot, member.key);
+      bool is_cdata = false;
+      if (layout_.has_cdata) is_cdata = co_await input_.take(kCdataStart);
+      const std::string end =
+          std::string(is_cdata ? kCdataEnd : "") + replaced(layout_.after_value, kKeySlot, member.key);
       if (layout_.shape == ArgumentShape::tagged) {
-        co_await read_bare_value(types_of(member), end);
+        const ValueTypes types = is_cdata ? ValueTypes{.string = true} : types_of(member);
+        co_await read_bare_value(types, end);
       } else {
         co_await read_literal(end);
       }

@@ -17,6 +17,9 @@ enum class ArgumentShape {
   tagged,    ///< One by one, and strings have no quotes: `<a>1</a><b>x</b>`.
 };
 
+inline constexpr std::string_view kCdataStart = "<![CDATA[";
+inline constexpr std::string_view kCdataEnd = "]]>";
+
 /// A call that is one JSON object, with the tool's name and its arguments among the members.
 struct Envelope {
   std::string_view before;  ///< The markup around the object.
@@ -43,8 +46,8 @@ struct CallLayout {
   /// Whether prose might hold the trigger. What follows it is then a call only if it names one of the chat's tools.
   bool is_doubtful() const;
 
-  /// Whether the trigger is a mere bracket. It counts only at the start of an answer.
-  bool is_bare() const { return trigger().size() == 1; }
+  /// Whether the trigger is at most a bracket. Calls then count only at the start of an answer.
+  bool is_bare() const { return trigger().size() <= 1; }
 
   /// It refers to this layout.
   std::optional<Envelope> envelope() const;
@@ -64,6 +67,7 @@ struct CallLayout {
   std::string between;
   std::string quote;  ///< If not empty, it stands around strings at any depth, which have no escapes; keys are bare.
   grammar::ByType<std::string> type_words;
+  bool has_cdata = false;  ///< A string that has no quotes may stand in a section of XML's character data.
 
   // Details that only a grammar needs, so that a forced call is written just as history will render it.
   grammar::LiteralStyle outer;  ///< Of an argument.

@@ -190,7 +190,11 @@ Step<bool> sees_call(Context& context, std::size_t ahead) {
   Input& input = context.input;
   for (const Context::Layout& layout : context.layouts) {
     if (!may_open(context, layout)) continue;
-    if (co_await input.sees(layout.trigger, ahead)) co_return true;
+    if (!co_await input.sees(layout.trigger, ahead)) continue;
+    if (!layout.trigger.empty()) co_return true;
+    // Such a call starts with its name.
+    const int next = co_await input.peek(ahead);
+    if (kShortIdCharacters.find(static_cast<char>(next)) != std::string_view::npos) co_return true;
   }
   co_return false;
 }
@@ -200,7 +204,7 @@ Step<bool> read_calls(Context& context) {
   Output& output = context.output;
   const int begun = output.calls_begun();
   const std::size_t start = input.since_mark().size();
-  std::size_t furthest = start;
+  std::size_t furthest = start + 1;
   for (const Context::Layout& layout : context.layouts) {
     input.seek(start);
     if (!may_open(context, layout)) continue;

@@ -46,7 +46,7 @@ class Input {
   /// The byte at a distance from the cursor, or kEnd.
   Byte peek(std::size_t ahead = 0) { return {{*this, ahead, {}}}; }
 
-  /// Whether `text`, which must not be empty, comes next. `take` then passes it.
+  /// Whether `text` comes next. `take` then passes it.
   Match sees(std::string_view text, std::size_t ahead = 0) { return {{*this, ahead, text}, false}; }
   Match take(std::string_view text) { return {{*this, 0, text}, true}; }
 

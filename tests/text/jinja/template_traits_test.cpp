@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include "support/joined_reply.h"
 #include "support/sample_templates.h"
+#include "text/reply/parser.h"
 
 namespace quire {
 namespace {
@@ -137,12 +139,20 @@ TemplateTraits traits_of_call(const std::string& call) {
                           "a template"));
 }
 
+testing::JoinedReply parsed(const ReplyFormat& format, std::string_view text) {
+  ReplyParser parser({.format = format, .tools = testing::signatures_of(R"([{"function": {"name": "f"}}])")});
+  testing::JoinedReply reply;
+  reply.add(parser.push(text));
+  reply.add(parser.finish(false));
+  return reply;
+}
+
 TEST(TemplateTraits, ACallsMarkupIsDerivedWhateverItIs) {
   const std::pair<std::string, std::string> layouts[] = {
       {"<run>{{ {'name': f.name, 'parameters': f.arguments} | tojson }}</run>",
        R"(<run>{"name": "$NAME", "parameters": |}</run>)"},
       {"<run>{{ f | tojson(sort_keys=true) }}</run>", R"(<run>{"arguments": |, "name": "$NAME"}</run>)"},
-      {"<{{ 'run ' + f.name }}>{{ f.arguments }}</{{ f.name }}>", "<run $NAME>|</$NAME>"},
+      {"<run {{ f.name }}>{{ f.arguments }}</{{ f.name }}>", "<run $NAME>|</$NAME>"},
       {"[[{{ 'run #' ~ loop.index }} {{ f.name }} as {{ c.id }}]]{{ f.arguments | tojson }};",
        "[[run #$INDEX $NAME as $ID]]|;"},
       {"<do>{{ f.name }}{% for k, v in f.arguments | items %}|{{ k }}:{{ v | tojson }}{% endfor %}</do>",
@@ -153,6 +163,26 @@ TEST(TemplateTraits, ACallsMarkupIsDerivedWhateverItIs) {
     EXPECT_EQ(traits.format.calls.name, "derived") << call;
     EXPECT_EQ(layout.head + "|" + layout.before_value + layout.tail, markup);
   }
+}
+
+TEST(TemplateTraits, AStringMayStandInCharacterData) {
+  const TemplateTraits traits = traits_of_call(
+      "<run>{{ f.name }}{% for k, v in f.arguments | items %}<k>{{ k }}<v>"
+      "{{ '<![CDATA[' + v + ']]>' if v is string and '<' in v else v }}</v>{% endfor %}</run>");
+  EXPECT_EQ(parsed(traits.format, "<run>f<k>a<v><![CDATA[</v>]]></v><k>b<v>1</v></run>"),
+            (testing::JoinedReply{"", {{"f", R"({"a": "</v>", "b": 1})"}}}));
+}
+
+TEST(TemplateTraits, ACallMayStartInThePromptsHeader) {
+  const TemplateTraits traits = traits_of(ChatTemplate::parse(
+      "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}><text>{{ m.content }}<end>{% for c in m.tool_calls %}"
+      "<assistant>{{ c.function.name }}<json>{{ c.function.arguments | tojson }}<end>{% endfor %}{% endfor %}"
+      "{{ '<assistant>' if add_generation_prompt }}",
+      "a template"));
+  EXPECT_EQ(parsed(traits.format, "f<json>{}<end><assistant>f<json>{}<end>"),
+            (testing::JoinedReply{"", {{"f", "{}"}, {"f", "{}"}}}));
+  EXPECT_EQ(parsed(traits.format, "<text>for<end>"), testing::JoinedReply{"for"});
+  EXPECT_EQ(parsed(traits.format, "for <a>"), testing::JoinedReply{"for <a>"});
 }
 
 TEST(TemplateTraits, AFormatThatLosesAnythingOnTheWayBackIsNotUsed) {
