@@ -254,7 +254,7 @@ TEST_P(Product, EveryInstructionSetGivesTheSameBits) {
     }
   });
   EXPECT_EQ(of_first_release, 15980915249872294117U);
-  EXPECT_EQ(of_others, 1U);
+  EXPECT_EQ(of_others, 2825820882200100044U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sets, Product, ::testing::ValuesIn(supported_kernels()),
