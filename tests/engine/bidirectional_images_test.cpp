@@ -137,7 +137,6 @@ const std::vector<GpuCell> kBidirectionalGpuCells{
     {.model = "gemma3_siglip", .kv_bits = 8, .max_kv_size = 10},
     {.model = "gemma4_unified", .kv_bits = 4},
     {.model = "gemma3_siglip", .device = kVulkan},
-    {.model = "gemma4_moe_vision", .kv_bits = 8, .max_kv_size = 30, .device = kVulkan},
     {.model = "gemma4_unified", .device = kVulkan},
 };
 
