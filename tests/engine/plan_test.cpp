@@ -50,14 +50,15 @@ TEST_P(Plan, BytesForEachTokenAreWhatThePoolCharges) {
 }
 
 TEST_P(Plan, WeightsAreWhatTheBackendHolds) {
+  constexpr double kAlignment = 1024;
   for (const Quantize quantize : {Quantize::as_stored, Quantize::q4_0, Quantize::q4}) {
     const EngineOptions options{.threads = 1, .quantize = quantize};
     const Engine engine(tiny_model(GetParam()), options);
     // The backend aligns each vector, which shows in so small a model. A config does not say all about a quantised one.
     const auto held = static_cast<double>(engine.info().weight_bytes);
     const bool quantised = GetParam().ends_with("mlx") || GetParam().ends_with("fp8");
-    EXPECT_NEAR(plan_memory(tiny_model(GetParam()), options).weight_bytes, held, 0.01 * held);
-    EXPECT_NEAR(plan_config(GetParam(), options).weight_bytes, held, (quantised ? 0.06 : 0.01) * held);
+    EXPECT_NEAR(plan_memory(tiny_model(GetParam()), options).weight_bytes, held, 0.01 * held + kAlignment);
+    EXPECT_NEAR(plan_config(GetParam(), options).weight_bytes, held, (quantised ? 0.06 : 0.01) * held + kAlignment);
     EXPECT_EQ(plan_config(GetParam(), options).weight_format, engine.info().weight_format);
   }
 }

@@ -28,7 +28,7 @@ GRANITEMOE = Recipe(
 GRANITE_HYBRID = Recipe(
     GRANITEMOE.config
     | {"architectures": ["GraniteMoeHybridForCausalLM"], "model_type": "granitemoehybrid"}
-    | {"layer_types": ["mamba", "attention"], "position_embedding_type": "nope", "shared_intermediate_size": 64}
+    | {"layer_types": ["mamba", "attention"], "position_embedding_type": "nope", "shared_intermediate_size": 96}
     | {"mamba_n_heads": 4, "mamba_d_head": 32, "mamba_expand": 2, "mamba_d_state": 16, "mamba_n_groups": 1}
     | {"mamba_d_conv": 4, "mamba_chunk_size": 32, "mamba_conv_bias": True, "mamba_proj_bias": False},
     [{"position_embedding_type": "rope"}, {"num_experts_per_tok": 3}, {"time_step_limit": [0.0, 0.5]}],
