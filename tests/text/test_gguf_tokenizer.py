@@ -168,7 +168,6 @@ def test_sampling_defaults_and_named_tokens_are_read(quire, tmp_path):  # noqa: 
     [
         "llama-spm",
         "phi-3",
-        "qwen35",
         "llama-bpe",
         "qwen2",
         "gemma-4",

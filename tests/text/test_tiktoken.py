@@ -77,9 +77,11 @@ def test_kimis_files_encode_as_tiktoken_does(quire, tmp_path, saved):  # noqa: F
 def test_kimis_gguf_encodes_as_tiktoken_does(quire, tmp_path):  # noqa: F811
     tokens = trained_tokens("kimi")
     spellings = ["".join(map(SPELLINGS.get, token)) for token in tokens]
-    keys = {"tokens": [*spellings, "[BOS]"], "token_type": [NORMAL] * len(tokens) + [CONTROL], "merges": ["a b"]}
+    reference = encoding(tokens)
+    spellings += [reference.decode([id]) for id in range(len(tokens), reference.n_vocab)]
+    keys = {"tokens": spellings, "token_type": [NORMAL] * len(tokens) + [CONTROL] * 256, "merges": ["a b"]}
     quire.ask(model=write(tmp_path, keys | {"model": "gpt2", "pre": "kimi-k2", "bos_token_id": len(tokens)}))
-    assert_encodes_as(quire, encoding(tokens), texts(["[BOS]"]))
+    assert_encodes_as(quire, reference, texts(NAMED.values()))
 
 
 def test_every_character_is_cut_as_tiktoken_does(quire, tmp_path):  # noqa: F811
@@ -110,7 +112,7 @@ def test_mistrals_file_encodes_as_tiktoken_does(quire, tmp_path, listed):  # noq
     assert quire.ask(model=str(tmp_path)) == 1030
     reference = encoding(tokens[:1000], TEKKEN)
     for text in texts(["plain"]):
-        assert_same(quire.encode(text), [1, *(30 + id for id in reference.encode(text))])
+        assert_same(quire.encode(text), [1, *(30 + id for id in reference.encode_ordinary(text))])
     assert quire.encode(f"{'[THINK]' if listed else '[INST]'}<SPECIAL_29>", False) == [3, 29]
     assert quire.ask(generation=str(tmp_path))["named_tokens"] == {"bos_token": "<s>", "eos_token": "</s>"}
 
