@@ -34,7 +34,9 @@ struct EveryFormat {
 
   EveryFormat() {
     for (const WeightFormat format : every_format()) {
-      const ScaleGrid grid{.format = static_cast<WeightFormat>(stored.size() % 3), .tile_columns = 64};
+      const ScaleGrid grid{.format = static_cast<WeightFormat>(stored.size() % 3),
+                           .tile_columns = 64,
+                           .divides = format == WeightFormat::nvfp4};
       source.parts.push_back(stored.emplace_back(format, kBandRows, kColumns, grid).rows);
       for (int row = 0; row < kBandRows; ++row) rows.push_back(dequantized(source.parts.back(), row, kColumns));
     }
