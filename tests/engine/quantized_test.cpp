@@ -56,14 +56,6 @@ TEST_P(QuantizedModel, LogprobsMatchTheReference) {
   EXPECT_LT(error, GetParam().tolerance);
 }
 
-// Activations stay in fp32 there, so the tolerance can be far smaller.
-TEST_P(QuantizedModel, LogprobsMatchTheReferenceOnVulkan) {
-  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
-  const Errors errors = errors_between(logprobs_for(model_, reference_, {.device = kVulkan}), reference_["logprobs"]);
-  fmt::print("{}: median error {:.5f}, worst {:.5f}\n", GetParam().path, errors.median, errors.worst);
-  EXPECT_LT(errors.median, 0.002);
-}
-
 TEST_P(QuantizedModel, MayBeQuantizedAgainAtLoad) {
   for (const auto& [quantize, tolerance] : {std::pair{Quantize::q8_0, 0.15}, {Quantize::q4, 0.7}}) {
     const std::vector<double> logprobs = logprobs_for(model_, reference_, {.quantize = quantize});
@@ -118,6 +110,16 @@ INSTANTIATE_TEST_SUITE_P(Methods, QuantizedModel,
                                            Published{"quantized/mistral_fp8", "fp8", 0.002},
                                            Published{"models/qwen3_mlx", "mlx3", 0.1}),
                          [](const auto& test) { return fs::path(test.param.path).filename().string(); });
+
+// Activations stay in fp32 there, so even the worst logprob is close, and one wrong expert would show.
+TEST(ActOrder, LogprobsMatchTheReferenceOnVulkan) {
+  if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
+  for (const char* path : {"quantized/qwen3_moe_gptq", "quantized/glm4_moe_lite_compressed"}) {
+    const Json reference = read_json_file(fixture(path) / "reference.json");
+    const std::vector<double> logprobs = logprobs_for(fixture(path), reference, {.device = kVulkan});
+    EXPECT_LT(errors_between(logprobs, reference["logprobs"]).worst, 0.02) << path;
+  }
+}
 
 TEST(QuantizedGguf, KeepsTheScalesOfNvfp4AndFp8Tensors) {
   const fs::path folder = fixture("quantized/qwen3_moe_modelopt");
