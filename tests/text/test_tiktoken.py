@@ -112,7 +112,8 @@ def test_mistrals_file_encodes_as_tiktoken_does(quire, tmp_path, listed):  # noq
     assert quire.ask(model=str(tmp_path)) == 1030
     reference = encoding(tokens[:1000], TEKKEN)
     for text in texts(["plain"]):
-        assert_same(quire.encode(text), [1, *(30 + id for id in reference.encode_ordinary(text))])
+        as_message = [[0, len(text.encode())]]
+        assert_same(quire.encode(text, literal=as_message), [1, *(30 + id for id in reference.encode_ordinary(text))])
     assert quire.encode(f"{'[THINK]' if listed else '[INST]'}<SPECIAL_29>", False) == [3, 29]
     assert quire.ask(generation=str(tmp_path))["named_tokens"] == {"bos_token": "<s>", "eos_token": "</s>"}
 
