@@ -59,6 +59,7 @@ void read_sizing(const Config& config, const Vision& /*vision*/, BoundedSizing& 
 
 void read_sizing(const Config& config, const Vision& /*vision*/, BudgetSizing& sizing) {
   sizing.tokens = read_size(config, "max_soft_tokens", sizing.tokens, kLargestBudget);
+  config.ignore({"size"});  // MLX's converter writes one, which the processor has no use for.
 }
 
 void read_channels(const Config& config, std::string_view key, std::array<float, 3>& channels) {

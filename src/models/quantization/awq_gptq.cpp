@@ -18,7 +18,7 @@ void leave_all_but_layers(const Config& section, Quantization& quantization) {
 }
 
 /// What GPTQModel, which writes both methods, may add. Its `dynamic` maps a regex to other settings, or with `-:` to
-/// none.
+/// none. A module that is left alone stays so, whatever else matches it.
 void read_gptqmodel_settings(const Config& section, Quantization& quantization, bool symmetric) {
   require_name(section, {"pack_dtype"}, {"int32"});
   if (section.is_string("rotation")) require_name(section, {"rotation"}, {"none"});
@@ -38,6 +38,23 @@ void read_gptqmodel_settings(const Config& section, Quantization& quantization, 
     quantization.modules_in(form).add("re:" + key.substr(is_signed ? 2 : 0), section, "dynamic");
   }
   section.ignore({"dynamic"});
+}
+
+/// GPTQModel, AutoRound and `transformers` each write the same keys for both methods.
+void ignore_tool_settings(const Config& section) {
+  // How it was calibrated, which `g_idx` shows as far as it matters.
+  section.ignore({"desc_act", "act_group_aware", "hyb_act", "static_groups", "true_sequential", "mse"});
+  section.ignore({"damp_percent", "damp_auto_increment", "dataset", "tokenizer", "batch_size", "pad_token_id"});
+  section.ignore({"model_seqlen", "cache_block_outputs", "block_name_to_quantize", "modules_in_block_to_quantize"});
+  section.ignore({"module_name_preceding_first_block", "model_name_or_path", "model_file_base_name", "method"});
+  // How AutoRound tuned it, and how it would round activations.
+  section.ignore({"provider", "data_type", "iters", "lr", "minmax_lr", "nsamples", "seqlen", "amp", "train_bs"});
+  section.ignore({"enable_minmax_tuning", "enable_norm_bias_tuning", "enable_quanted_input", "use_quant_input"});
+  section.ignore({"gradient_accumulate_steps", "low_gpu_mem_usage", "quant_block_list", "to_quant_block_names"});
+  section.ignore({"act_bits", "act_data_type", "act_dynamic", "act_group_size", "act_sym"});
+  // Which kernels to run.
+  section.ignore({"backend", "use_exllama", "disable_exllama", "exllama_config", "use_cuda_fp16", "max_input_length"});
+  section.ignore({"do_fuse", "fuse_max_seq_len", "modules_to_fuse"});
 }
 
 /// The first version stores each zero point less 1. GPTQModel takes the ones from a whole word at once, so that a zero
@@ -66,10 +83,9 @@ void describe_awq(const Config& section, Quantization& quantization) {
   quantization.method = Method::awq;
   quantization.zeros = ZeroLayout::awq;
   quantization.usual = read_integer_form(section, bits_key, 4, symmetric, group);
-  read_gptqmodel_settings(section, quantization, symmetric);
   leave_all_but_layers(section, quantization);
-  // How it was calibrated, and which kernels to run.
-  section.ignore({"desc_act", "do_fuse", "fuse_max_seq_len", "modules_to_fuse", "exllama_config", "dataset"});
+  read_gptqmodel_settings(section, quantization, symmetric);
+  ignore_tool_settings(section);
 }
 
 void describe_gptq(const Config& section, Quantization& quantization) {
@@ -79,31 +95,9 @@ void describe_gptq(const Config& section, Quantization& quantization) {
   quantization.method = Method::gptq;
   quantization.zeros = gptq_zeros(section);
   quantization.usual = read_integer_form(section, "bits", 4, symmetric, read_group_size(section, "group_size", 128));
-  read_gptqmodel_settings(section, quantization, symmetric);
   leave_all_but_layers(section, quantization);
-  // How it was calibrated, which `g_idx` shows as far as it matters.
-  section.ignore({"desc_act",
-                  "act_group_aware",
-                  "hyb_act",
-                  "static_groups",
-                  "true_sequential",
-                  "damp_percent",
-                  "damp_auto_increment",
-                  "mse",
-                  "dataset",
-                  "tokenizer",
-                  "batch_size",
-                  "pad_token_id",
-                  "model_seqlen",
-                  "cache_block_outputs",
-                  "block_name_to_quantize",
-                  "module_name_preceding_first_block",
-                  "modules_in_block_to_quantize",
-                  "model_name_or_path",
-                  "model_file_base_name",
-                  "method"});
-  // Which kernels to run.
-  section.ignore({"backend", "use_exllama", "disable_exllama", "exllama_config", "use_cuda_fp16", "max_input_length"});
+  read_gptqmodel_settings(section, quantization, symmetric);
+  ignore_tool_settings(section);
 }
 
 StoredRows read_awq_or_gptq(const StoredMatrix& matrix, const NamedTensor& codes) {

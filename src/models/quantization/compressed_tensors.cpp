@@ -104,6 +104,7 @@ void describe_compressed_tensors(const Config& section, Quantization& quantizati
   leave_plain(quantization, {});
   section.ignore(
       {"format", "sparsity_config", "kv_cache_scheme", "quantization_status", "global_compression_ratio", "version"});
+  section.ignore({"provider"});  // AutoRound's mark.
 }
 
 StoredRows read_compressed_integers(const StoredMatrix& matrix, const NamedTensor& codes) {

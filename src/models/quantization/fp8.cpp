@@ -1,11 +1,17 @@
 // FP8 with a scale for each block, row or tensor, as DeepSeek, Mistral, Meta's FBGEMM and vLLM's tools write it.
 
+#include <fmt/format.h>
+
 #include "models/quantization/methods.h"
 
 namespace quire::quant {
 
 void describe_fp8(const Config& section, Quantization& quantization) {
   require_name(section, {"fmt"}, {"e4m3", "float8_e4m3fn"});
+  // GPTQModel uses the same names for scales that divide.
+  if (const std::string meaning = read_name(section, {"weight_scale_semantics"}); !meaning.empty()) {
+    refuse(section, "weight_scale_semantics", fmt::format("'{}'", meaning), "FP8 whose scales multiply");
+  }
   quantization.method = Method::fp8;
   if (section.find<std::vector<int>>("weight_block_size")) {
     quantization.usual = read_block_form(section, "weight_block_size");

@@ -49,7 +49,7 @@ void describe_mlx(const Config& section, Quantization& quantization) {
   for (const std::string& key : section.keys()) {
     if (const std::optional<Config> own = section.is_section(key) ? section.section(key) : std::nullopt) {
       quantization.modules_in(read_mlx_form(*own)).add_name(key);
-    } else if (key.find('.') != std::string::npos && !section.get(key, true)) {
+    } else if ((key == "lm_head" || key.find('.') != std::string::npos) && !section.get(key, true)) {
       quantization.modules_in(quantization.plain).add_name(key);
     }
   }
