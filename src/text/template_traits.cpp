@@ -82,8 +82,8 @@ ToolNeeds find_tool_needs(const Prober& probe) {
   };
   if (works({})) return {};
   ToolNeeds needs = ToolNeeds::all();
-  for (bool* need :
-       {&needs.description, &needs.parameters, &needs.parameter_descriptions, &needs.additional_properties}) {
+  for (bool* need : {&needs.description, &needs.parameters, &needs.parameter_descriptions, &needs.additional_properties,
+                     &needs.no_null_type}) {
     *need = false;
     *need = !works(needs);
   }

@@ -1,6 +1,7 @@
 #include "text/tool_needs.h"
 
 #include <utility>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 
@@ -19,6 +20,9 @@ void fill_in_parameter(Json& schema, const ToolNeeds& needs) {
   if (needs.parameter_descriptions) give_default(schema, "description", "");
   if (needs.additional_properties && string_of(member_of(&schema, "type")) == "object") {
     give_default(schema, "additionalProperties", true);
+  }
+  if (const auto type = schema.find("type"); needs.no_null_type && type != schema.end() && type->is_array()) {
+    std::erase_if(type->get_ref<Json::array_t&>(), [](const Json& name) { return string_of(&name) == "null"; });
   }
   // The templates that add a description to a string, as GPT-OSS's does, do the same with these defaults.
   const bool has_alternatives = schema.contains("enum") || schema.contains("oneOf");

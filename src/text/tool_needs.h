@@ -4,11 +4,11 @@
 
 namespace quire {
 
-/// What a template fails without, though a tool need not have it.
+/// What a template needs of a tool, beyond what a valid one must have.
 struct ToolNeeds {
-  static constexpr ToolNeeds all() { return {true, true, true, true}; }
+  static constexpr ToolNeeds all() { return {true, true, true, true, true}; }
 
-  /// Adds what is needed and missing to a list of tools in OpenAI's shape, with values that say nothing.
+  /// Fits a list of tools in OpenAI's shape. What it adds says nothing.
   void fill_in(Json& tools) const;
 
   bool operator==(const ToolNeeds&) const = default;
@@ -17,6 +17,7 @@ struct ToolNeeds {
   bool parameters = false;
   bool parameter_descriptions = false;
   bool additional_properties = false;  ///< Of a parameter that is an object.
+  bool no_null_type = false;           ///< It cannot show `null` in a list of types.
 };
 
 }  // namespace quire

@@ -61,7 +61,7 @@ Json Prober::tools(const ToolNeeds& needs) {
     {"type": "function", "function": {"name": "probe_tool", "parameters": {"type": "object", "required": ["key_a"],
       "properties": {"key_a": {"type": "string"}, "key_b": {"type": "integer"},
                      "key_c": {"type": "array", "items": {"type": "string"}}, "key_d": {"type": "boolean"},
-                     "key_e": {"type": "object"}}}}},
+                     "key_e": {"type": "object"}, "key_f": {"type": ["string", "null"]}}}}},
     {"type": "function", "function": {"name": "probe_other"}}])");
   needs.fill_in(list);
   return list;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/reply/markup.h"
 
 namespace quire {
 namespace {
@@ -240,15 +241,20 @@ const CallSyntax& call_syntax_named(std::string_view name) {
   for (const KnownSyntax& known : known_syntaxes()) {
     if (known.syntax.name == spelling || std::ranges::count(known.aliases, spelling) > 0) return known.syntax;
   }
-  fail(ErrorKind::bad_setting, "--tool-call-parser '{}' is not one of: {}", name, call_syntax_names());
+  fail(ErrorKind::bad_setting, "--tool-call-parser '{}' is not one of: {}", name,
+       reply::replaced(call_syntax_names(), "\n", " "));
 }
 
 std::string call_syntax_names() {
+  constexpr std::size_t kColumns = 76;
   std::vector<std::string_view> names;
   for (const KnownSyntax& known : known_syntaxes()) names.emplace_back(known.syntax.name);
   std::ranges::sort(names);
   std::string list = "auto";
-  for (const std::string_view name : names) list.append(", ").append(name);
+  for (const std::string_view name : names) {
+    const std::size_t line = list.size() - (list.rfind('\n') + 1);
+    list.append(line + name.size() > kColumns ? ",\n" : ", ").append(name);
+  }
   return list;
 }
 

@@ -26,7 +26,7 @@ std::span<const KnownSyntax> known_syntaxes();
 /// Takes names and aliases. Throws Error(bad_setting), listing the names.
 const CallSyntax& call_syntax_named(std::string_view name);
 
-/// For a flag's help.
+/// In a few lines, for a flag's help.
 std::string call_syntax_names();
 
 }  // namespace quire

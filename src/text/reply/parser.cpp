@@ -71,8 +71,9 @@ void pass_space(Context& context, std::size_t space, std::string_view separator,
 
 /// Where the parser is in an answer.
 struct AnswerState {
-  bool is_open = false;  ///< The closing tag may come.
-  bool is_closed = false;
+  bool is_open = false;  ///< The closing tag may come. The prompt may have written the opening one.
+  bool has_opened = false;
+  bool has_closed = false;
   bool follows_call = false;
 };
 
@@ -80,16 +81,16 @@ struct AnswerState {
 Step<bool> take_answer_tag(Context& context, std::size_t space, AnswerState& state) {
   Input& input = context.input;
   const AnswerTags& tags = *context.spec.format.answer;
-  if (!context.output.has_content() && context.spec.start != ReplyStart::continued) {
+  if (!state.has_opened && !context.output.has_content() && context.spec.start != ReplyStart::continued) {
     if (co_await input.sees(tags.open, space)) {
       input.pass(space + tags.open.size());
       if (!tags.padding.empty()) co_await input.take(tags.padding);
-      state.is_open = true;
+      state.is_open = state.has_opened = true;
       co_return true;
     }
   }
   const std::string_view end = state.is_open ? tags.close : tags.ending;
-  if (end.empty() || (!state.is_open && !state.is_closed)) co_return false;
+  if (end.empty() || (!state.is_open && !state.has_closed)) co_return false;
   if (!co_await input.sees(end, space)) co_return false;
   // A JSON value may hold the tag, which otherwise ends the reply.
   if (context.spec.answers_in_json && context.output.has_content()) {
@@ -98,7 +99,7 @@ Step<bool> take_answer_tag(Context& context, std::size_t space, AnswerState& sta
   pass_space(context, space, tags.padding, state.follows_call);
   input.pass(end.size());
   state.is_open = false;
-  state.is_closed = true;
+  state.has_closed = true;
   co_return true;
 }
 

@@ -157,8 +157,18 @@ class CallRules {
     grammar::SchemaOptions options{parameters_field(tool), tool.strict, layout_.is_canonical};
     const Json sorted = layout_.sorts_keys ? with_sorted_keys(*tool.parameters) : Json();
     const Json& schema = layout_.sorts_keys ? sorted : *tool.parameters;
-    return arguments_ ? grammar::arguments(schema, std::move(options), *arguments_)
-                      : grammar::json_object(schema, std::move(options));
+    if (!arguments_) return grammar::json_object(schema, std::move(options));
+    grammar::ArgumentSyntax syntax = *arguments_;
+    // Where a closing tag holds its key, a string may hold any tag but those of the tool's keys.
+    if (layout_.shape == ArgumentShape::tagged && syntax.after_closing_name) {
+      const std::vector<ToolSignatures::Argument>& keys = spec_.tools->find(tool.name)->arguments;
+      if (!keys.empty()) syntax.raw_string_ends.clear();
+      for (const ToolSignatures::Argument& key : keys) {
+        syntax.raw_string_ends.push_back(
+            reply::replaced(reply::trimmed(layout_.after_value), reply::kKeySlot, key.name));
+      }
+    }
+    return grammar::arguments(schema, std::move(options), std::move(syntax));
   }
 
   /// Its last tag may be one of the model's end tokens, which are allowed only where a reply may end.

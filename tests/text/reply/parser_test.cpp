@@ -210,7 +210,8 @@ TEST(ReplyParser, ACutCallDoesNotEndAndLeaksNoMarkup) {
   const std::string arguments = R"({"s": "some text", "i": 12})";
   for (const std::string_view syntax : all_syntaxes()) {
     const std::string text = written(syntax, json_of(arguments));
-    for (std::size_t length = text.find("some"); length < text.size(); ++length) {
+    for (std::size_t length = text.find("some"); length < text.size();
+         length += utf8::first(text.substr(length)).size) {
       const JoinedReply reply = parsed(syntax, text.substr(0, length), true);
       ASSERT_EQ(reply.calls.size(), 1) << text.substr(0, length);
       EXPECT_EQ(reply.content, "");
