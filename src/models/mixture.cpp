@@ -30,8 +30,10 @@ class StoredExperts {
       if (has(module, usual.gate)) return stacked(module, usual);
     }
     if (has("experts.", "gate_up_proj")) return fused("experts.gate_up_proj", "experts.down_proj");
-    if (weights_.method() == Quantization::Method::mlx) return stacked(wide_.bias ? "experts." : "switch_mlp.", mlx);
     if (has("experts.0.", usual.gate)) return one_by_one(usual);
+    if (has("experts.0.", names_.gate)) return one_by_one(names_);
+    // None was found, as when there is only a config to go by.
+    if (weights_.method() == Quantization::Method::mlx) return stacked(wide_.bias ? "experts." : "switch_mlp.", mlx);
     return names_.fused ? fused(names_.gate, names_.down) : one_by_one(names_);
   }
 

@@ -107,6 +107,16 @@ TEST(Tensors, EveryTensorOfEveryTinyModelIsUsedOrKnowinglySkipped) {
   }
 }
 
+// MLX's first uploads of Mixtral have the publisher's names. This one has quantised none of its matrices.
+TEST(Tensors, AnMlxModelMayHaveATensorForEachExpert) {
+  const WeightFiles files(fixture("models/mixtral"));
+  const SafetensorsSource tensors(files);
+  ASSERT_TRUE(tensors.contains("model.layers.0.block_sparse_moe.experts.0.w1.weight"));
+  const Config config =
+      config_with(fixture("models/mixtral/config.json"), R"(, "quantization": {"group_size": 32, "bits": 4})");
+  EXPECT_THAT(unused(config, tensors), IsEmpty());
+}
+
 TEST(Tensors, ThoseThatTheConfigLeavesOutAreReported) {
   const WeightFiles files(fixture("models/llama_odd"));
   const Config config = config_with(fixture("models/llama_odd/config.json"), R"(, "mlp_bias": false)");
