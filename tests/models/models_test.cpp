@@ -116,6 +116,12 @@ TEST(Configs, KeysThatAreOffHarmlessOrRepeatedAreNot) {
               ::testing::IsEmpty());
 }
 
+TEST(Configs, NemotronNano2MayRepeatItsSizesUnderMegatronsNames) {
+  EXPECT_THAT(unapplied_in(small_llama(R"(, "model_type": "nemotron_h", "hybrid_override_pattern": "M*",
+      "num_key_value_heads": 2, "num_query_groups": 2, "mamba_num_groups": 8, "mamba_state_dim": 128)")),
+              ::testing::IsEmpty());
+}
+
 TEST(Configs, AnotherArchitectureIsRefusedByName) {
   EXPECT_THAT(error_of([] { describe_model(small_llama(R"(, "model_type": "mamba2")")); }),
               AllOf(HasSubstr("mamba2"), HasSubstr("lfm2_moe, llama")));

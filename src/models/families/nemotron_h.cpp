@@ -100,7 +100,7 @@ Model nemotron_h(const Config& config) {
   }
   // The publisher's code reads none of these.
   config.ignore({"hidden_act", "rope_theta", "partial_rotary_factor", "rope_parameters", "norm_eps", "expand",
-                 "mamba_expand", "mamba_proj_bias"});
+                 "mamba_expand", "mamba_proj_bias", "mamba_num_groups", "mamba_state_dim", "num_query_groups"});
 
   const Mamba mamba = read_nemotron_mamba(config);
   const MoeBlock block = read_nemotron_experts(config);
