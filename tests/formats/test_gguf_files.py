@@ -1,9 +1,12 @@
 """GGUF files on disk: where they may lie, and how bad ones are refused."""
 
 import json
+import math
+import random
 import shutil
 import struct
 import subprocess
+from array import array
 
 import pytest
 
@@ -247,6 +250,37 @@ def test_mixtrals_first_files_have_a_tensor_for_each_expert(tmp_path):
             rows = stacked.data[expert * size : (expert + 1) * size]
             file.tensors[name.replace("_exps", f".{expert}")] = Tensor(shape, stacked.type, rows)
     assert perplexity(file.write(tmp_path / "m.gguf")) == perplexity(FIXTURES / "mixtral.gguf")
+
+
+@pytest.mark.parametrize(
+    ("experts", "published", "usual"),
+    [
+        (
+            256,
+            {"expert_group_count": 8, "expert_group_used_count": 4},
+            {"expert_group_count": 1, "expert_group_used_count": 1},
+        ),
+        (384, {"rope.scaling.yarn_beta_fast": 1.0}, {"rope.scaling.yarn_beta_fast": 32.0}),
+    ],
+)
+def test_early_files_of_deepseek_and_kimi_get_the_published_settings(tmp_path, experts, published, usual):
+    file = fixture("deepseek_v3")
+    file.keys = {key: value for key, value in file.keys.items() if "expert_group" not in key and "beta" not in key}
+    file.keys |= {"deepseek2.expert_count": experts, "deepseek2.expert_used_count": 8}
+    scores = random.Random(0)
+    for name, tensor in file.tensors.items():
+        count, *rest = tensor.shape
+        if "_exps" in name:
+            file.tensors[name] = Tensor([experts, *rest], tensor.type, tensor.data * (experts // count))
+        elif "ffn_gate_inp" in name or "exp_probs_b" in name:
+            values = array("f", [scores.gauss(0, 0.1) for _ in range(experts * math.prod(rest))])
+            file.tensors[name] = Tensor([experts, *rest], tensor.type, values.tobytes())
+
+    def perplexity_with(settings):
+        keys = file.keys | {f"deepseek2.{key}": value for key, value in settings.items()}
+        return perplexity(Gguf(keys, file.tensors).write(tmp_path / "m.gguf"))
+
+    assert perplexity_with({}) == perplexity_with(published) != perplexity_with(usual)
 
 
 def test_a_dense_nemotron_means_the_same_under_the_name_that_published_files_have(tmp_path):

@@ -41,6 +41,18 @@ void glm4_moe_lite(Translation& model) {
   translate_glm_mlps(model);
 }
 
+/// The first files of DeepSeek-V3 and of Kimi K2 lack settings that the converter came to write later. The number of
+/// experts tells which model such a file holds.
+void deepseek2(Translation& model) {
+  glm4_moe_lite(model);
+  const int experts = model.get<int>("expert_count");
+  if (experts == 256 && !model.contains("expert_group_count")) {
+    model.set("n_group", 8);
+    model.set("topk_group", 4);
+  }
+  if (experts == 384 && !model.contains("rope.scaling.yarn_beta_fast")) model.set("rope_parameters.beta_fast", 1);
+}
+
 void translate_indexed(Translation& model) {
   glm4_moe_lite(model);
   model.copy("attention.indexer.head_count", "index_n_heads");
@@ -82,7 +94,7 @@ constexpr auto kGlmNames = std::to_array<Rename>({
 
 std::span<const Architecture> deepseek_architectures() {
   static constexpr auto kAll = std::to_array<Architecture>({
-      {"deepseek2", "glm4_moe_lite", glm4_moe_lite, kGlmNames},
+      {"deepseek2", "glm4_moe_lite", deepseek2, kGlmNames},
       {"deepseek32", "deepseek_v32", translate_indexed, kGlmNames},
       {"glm4moe", "glm4_moe", glm4_moe, kGlmNames},
       {"glm-dsa", "glm_moe_dsa", glm_moe_dsa, kGlmNames},
