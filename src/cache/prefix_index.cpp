@@ -9,9 +9,9 @@ namespace {
 using Node = PrefixIndex::Node;
 
 /// A root is a node without a parent, whose tokens spell its scope.
-std::array<TokenId, 9> spell(const CacheScope& scope) {
-  std::array<TokenId, 9> spelling{scope.tenant.value()};
-  std::ranges::copy(scope.salt, spelling.begin() + 1);
+std::array<TokenId, 10> spell(const CacheScope& scope) {
+  std::array<TokenId, 10> spelling{scope.tenant.value(), scope.is_long ? 1 : 0};
+  std::ranges::copy(scope.salt, spelling.begin() + 2);
   return spelling;
 }
 

@@ -16,6 +16,7 @@ namespace quire {
 struct CacheScope {
   TenantId tenant;
   std::array<std::uint32_t, 8> salt{};  ///< A digest.
+  bool is_long = false;                 ///< Its keys are turned by LongRoPE's long factors.
 
   auto operator<=>(const CacheScope&) const = default;
 };

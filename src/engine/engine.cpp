@@ -41,7 +41,6 @@ struct ModelIdentity {
   Quantize quantize;
   int kv_bits;
   KvBound bound;
-  std::optional<bool> short_rope;  ///< If the model has LongRoPE.
 
   Digest digest() const {
     TaggedHasher hasher;
@@ -49,7 +48,6 @@ struct ModelIdentity {
         .add("numerics", numerics)
         .add("settings", std::array{static_cast<int>(tiers::kFormatVersion), static_cast<int>(quantize), kv_bits,
                                     bound.size, bound.keep});
-    if (short_rope) hasher.add("short rope", std::array{*short_rope});
     return hasher.finish();
   }
 
@@ -60,11 +58,7 @@ struct ModelIdentity {
       for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
         for (const int bits : {16, 8, 4}) {
           for (const KvBound other_bound : {bound, KvBound()}) {
-            ModelIdentity related{weights, other_numerics, other, bits, other_bound, short_rope};
-            digests.push_back(related.digest());
-            if (!short_rope) continue;
-            related.short_rope = !*short_rope;
-            digests.push_back(related.digest());
+            digests.push_back(ModelIdentity{weights, other_numerics, other, bits, other_bound}.digest());
           }
         }
       }
@@ -106,8 +100,8 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
   settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
   if (TierSet::is_wanted(options)) {
-    const ModelIdentity identity{stored.digest(*workers), backend->numerics(), options.quantize,
-                                 options.kv_bits,         settings.load.bound, settings.load.short_rope};
+    const ModelIdentity identity{stored.digest(*workers), backend->numerics(), options.quantize, options.kv_bits,
+                                 settings.load.bound};
     model = settings.digest = identity.digest();
     related_models = identity.related_digests();
     if (info.vision) info.vision->encoder_digest = stored.encoder_digest(*workers);
@@ -129,6 +123,10 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
                   .speculates = options.speculate == Speculate::lookup,
                   .bytes_per_token = settings.layout.bytes_per_token(),
                   .generation = read_generation(path, tokenizer, model.vocabulary)};
+  // Under a bound within the short context, no token ever sees another from further away than that.
+  if (model.short_context != 0 && model.short_context < settings.load.bound.size) {
+    parts_->info.short_context = model.short_context;
+  }
   parts_->kept_tokens = settings.load.bound.size;
   parts_->hands_over = !options.tiers.peer_key.empty();
 

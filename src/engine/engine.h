@@ -33,6 +33,7 @@ struct EngineInfo {
   Placement placement;
   int vocabulary_size = 0;  ///< Rows of the output matrix; token ids are below it.
   int max_context = 0;
+  std::optional<int> short_context;  ///< Longer sequences take LongRoPE's long factors.
   int max_num_seqs = 0;
   bool speculates = false;
   std::size_t weight_bytes = 0;

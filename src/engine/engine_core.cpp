@@ -44,7 +44,7 @@ void EngineCore::execute(const Plan* plan) {
     if (since) stats_.queueing.add(std::max(start - *since, Duration()));
   }
   publish();  // The CPU's forward pass keeps this thread until it is done.
-  executor_.forward(plan->batch);
+  executor_.forward(plan->batch, plan->long_rows);
 }
 
 void EngineCore::sample(const Plan& plan) {

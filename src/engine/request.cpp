@@ -26,6 +26,8 @@ Sequence take_sequence(EngineRequest& request, const EngineInfo& info) {
   cached.prompt_length = cached.end().value();
   sequence.logits_from = request.score_prompt ? TokenIndex(0) : cached.end() - 1;
   sequence.max_end = cached.end() + max_tokens_of(request, cached.prompt_length, info);
+  if (info.short_context) sequence.short_end = TokenIndex(*info.short_context);
+  if (sequence.has_outgrown_scope()) sequence.make_long();
   sequence.hands_over = request.hands_over;
   return sequence;
 }

@@ -29,7 +29,9 @@ class Executor {
 
   Backend& backend() const { return *backend_; }
 
-  void forward(const Batch& batch) { backend_->forward(inputs_.fill(batch)); }
+  void forward(const Batch& batch, std::span<const int> long_rows) {
+    backend_->forward(inputs_.fill(batch, long_rows));
+  }
 
   /// Makes the grammar masks on all threads, while the device is at the forward pass, and then starts its sampler.
   /// `samplers` has one for each of the batch's entries, or null for a sequence that has ended.

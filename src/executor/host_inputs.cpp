@@ -41,12 +41,12 @@ HostInputs::HostInputs(const LoadedModel& model, KvBound bound)
       vision_(model.vision.value_or(Vision())),
       rotations_(tables_.size()) {}
 
-Step HostInputs::fill(const Batch& batch) {
+Step HostInputs::fill(const Batch& batch, std::span<const int> long_rows) {
   places_.clear();
   windows_.clear();
   blends_.clear();
   if (batch.piece) fill_patches(*batch.piece);
-  fill_rotations(batch);
+  fill_rotations(batch, long_rows);
   return {batch, rotations_, pixels_.data(), blends_, windows_};
 }
 
@@ -80,7 +80,7 @@ void HostInputs::fill_patches(const EncoderPiece& piece) {
   }
 }
 
-void HostInputs::fill_rotations(const Batch& batch) {
+void HostInputs::fill_rotations(const Batch& batch, std::span<const int> long_rows) {
   for (std::size_t table = 0; table < tables_.size(); ++table) {
     const auto& [rope, at] = tables_[table];
     const std::span<const Place> places = at == RotaryTable::At::patches ? places_ : batch.positions;
@@ -90,7 +90,8 @@ void HostInputs::fill_rotations(const Batch& batch) {
       Place place = places[row];
       for (Position& position : place)
         position = at == RotaryTable::At::pinned ? bound_.pinned_position(position) : position;
-      rope.fill(place, std::span(rotations_[table]).subspan(row * width, width));
+      const bool is_long = std::ranges::binary_search(long_rows, static_cast<int>(row));
+      rope.fill(place, std::span(rotations_[table]).subspan(row * width, width), is_long);
     }
   }
 }

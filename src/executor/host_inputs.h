@@ -13,12 +13,12 @@ class HostInputs {
  public:
   HostInputs(const LoadedModel& model, KvBound bound);
 
-  /// Valid until the next call.
-  Step fill(const Batch& batch);
+  /// Valid until the next call. `long_rows` are those that take LongRoPE's long factors, in order.
+  Step fill(const Batch& batch, std::span<const int> long_rows);
 
  private:
   void fill_patches(const EncoderPiece& piece);
-  void fill_rotations(const Batch& batch);
+  void fill_rotations(const Batch& batch, std::span<const int> long_rows);
 
   std::vector<RotaryTable> tables_;
   KvBound bound_;

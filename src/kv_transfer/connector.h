@@ -14,24 +14,33 @@ class SequenceTransfer {
  public:
   SequenceTransfer(const tiers::KeyChain::Scope& scope, const CachedSequence& sequence,
                    std::optional<WorkerAddress> prefiller)
-      : prefilled_by(std::move(prefiller)), keys_(scope, sequence.tiles) {
-    keys_.extend(sequence.tokens);
+      : prefilled_by(std::move(prefiller)),
+        is_prompt_long_(sequence.scope.is_long),
+        short_keys_(scope, sequence.tiles) {
+    keys(sequence);
   }
 
   std::optional<WorkerAddress> prefilled_by;  ///< Until that worker has been told to let go.
 
-  /// For all the tokens that the sequence has.
+  /// For all the tokens that the sequence has, in the scope that it is in.
   tiers::KeyChain& keys(const CachedSequence& sequence) {
-    keys_.extend(sequence.tokens);
-    return keys_;
+    if (sequence.scope.is_long && !long_keys_) long_keys_ = short_keys_.for_long_scope();
+    tiers::KeyChain& chain = long_keys_ ? *long_keys_ : short_keys_;
+    chain.extend(sequence.tokens);
+    return chain;
   }
 
+  /// For the prompt, in the scope that it began in. That is what a handover holds.
+  const tiers::KeyChain& prompt_keys() const { return is_prompt_long_ && long_keys_ ? *long_keys_ : short_keys_; }
+
   Digest handover_name(const CachedSequence& sequence) const {
-    return keys_.digest(TokenIndex(sequence.prompt_length - 1));
+    return prompt_keys().digest(TokenIndex(sequence.prompt_length - 1));
   }
 
  private:
-  tiers::KeyChain keys_;
+  bool is_prompt_long_;
+  tiers::KeyChain short_keys_;
+  std::optional<tiers::KeyChain> long_keys_;
 };
 
 /// Moves KV into and out of the process. When it is made, it becomes the scheduler's Fetcher and the cache's write-back

@@ -20,7 +20,7 @@ constexpr Duration kLeasedAfterUse = tiers::kLongestSilence;
 
 }  // namespace
 
-void Handovers::add(const CachedSequence& sequence, SequenceTransfer& transfer, OfferId offer) {
+void Handovers::add(const CachedSequence& sequence, const SequenceTransfer& transfer, OfferId offer) {
   const Duration now = system_clock().elapsed();
   Handover handover{.name = to_hex(transfer.handover_name(sequence)),
                     .offer = offer,
@@ -29,7 +29,7 @@ void Handovers::add(const CachedSequence& sequence, SequenceTransfer& transfer, 
                     .expires = now + lifetime_,
                     .wanted_until = now + kLeasedAfterUse};
   for (const StatePart& part : offers_.parts(offer)) {
-    const tiers::Key key = transfer.keys(sequence).key(part.group, part.end);
+    const tiers::Key key = transfer.prompt_keys().key(part.group, part.end);
     handover.items[key.name()] = {key, copier_.locate(part)};
   }
   const std::lock_guard lock(mutex_);

@@ -27,7 +27,7 @@ class Handovers {
   // For the engine's thread.
 
   /// Takes over a finished sequence's offer.
-  void add(const CachedSequence& sequence, SequenceTransfer& transfer, OfferId offer);
+  void add(const CachedSequence& sequence, const SequenceTransfer& transfer, OfferId offer);
 
   void poll();
   std::optional<Duration> due() const { return due_; }

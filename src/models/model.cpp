@@ -101,9 +101,7 @@ LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSi
   const BufferId logits = model.forward(recorder);
   LoadedModel loaded = std::move(recorder).finish(logits);
   for (RotaryTable& table : loaded.rotary_tables) {
-    Rope& rope = table.rope;
-    if (options.short_rope.value_or(false) && rope.short_context != 0) rope.frequencies = rope.short_frequencies;
-    if (rope.growth) rope.growth->bound = options.bound;
+    if (table.rope.growth) table.rope.growth->bound = options.bound;
   }
   if (encoder) {
     loaded.program.encoder = std::move(encoder);

@@ -52,10 +52,6 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
 struct LoadOptions {
   std::optional<WeightFormat> quantize;  ///< As `MatrixSource::quantize`, for most matrices.
   KvBound bound;
-  /// For a model with LongRoPE, whether no token will see more than `Model::short_context` tokens. One set of factors
-  /// serves all requests, since a choice by a request's length would make a prefix's keys depend on what follows it.
-  std::optional<bool> short_rope;
-
   bool counts_only = false;  ///< The backend will read no matrix's weights.
 };
 

@@ -142,14 +142,15 @@ void Rope::split_axes(const Config& config, const std::vector<int>& usual) {
     axes.insert(axes.end(), sections[section], section % 3);
 }
 
-void Rope::fill(const Place& place, std::span<float> out) const {
+void Rope::fill(const Place& place, std::span<float> out, bool is_long) const {
+  const std::vector<double>& chosen = is_long || short_context == 0 ? frequencies : short_frequencies;
   double scale = magnitude;
   if (growth) {
     const int periods = growth->bound.pinned_position(place[0]).value() / growth->period;
     scale *= 1 + growth->beta * std::log1p(periods);
   }
   for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
-    const double angle = place[axes.empty() ? 0 : axes[pair]].value() * frequencies[pair];
+    const double angle = place[axes.empty() ? 0 : axes[pair]].value() * chosen[pair];
     out[pair] = static_cast<float>(std::cos(angle) * scale);
     out[frequencies.size() + pair] = static_cast<float>(std::sin(angle) * scale);
   }

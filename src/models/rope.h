@@ -18,7 +18,7 @@ struct Rope {
   int extended_context = 0;  ///< The context that YaRN stretches the original one to, or 0.
   int revision = 0;          ///< As `Model::revision`.
 
-  /// LongRoPE has other frequencies for a context of at most `short_context` tokens.
+  /// LongRoPE has other frequencies for a sequence of at most `short_context` tokens.
   int short_context = 0;
   std::vector<double> short_frequencies;
 
@@ -53,8 +53,8 @@ struct Rope {
   int head_dim() const { return 2 * static_cast<int>(frequencies.size()); }
 
   /// Writes the cosines and then the sines for one place. Angles are in double precision, since a float's error
-  /// grows with the position.
-  void fill(const Place& place, std::span<float> out) const;
+  /// grows with the position. `is_long` says that the place's sequence has outgrown `short_context`.
+  void fill(const Place& place, std::span<float> out, bool is_long = false) const;
 
   bool operator==(const Rope&) const = default;
 };

@@ -83,7 +83,7 @@ Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs
   Model model{.revision = std::max(decoder.rope.revision, decoder.window_rope.revision),
               .vocabulary = decoder.vocabulary,
               .context = std::max(decoder.context, decoder.rope.extended_context),
-              .short_context = decoder.rope.short_context};
+              .short_context = std::max(decoder.rope.short_context, decoder.window_rope.short_context)};
   for (const auto& [kv, recurrent] : decoder.layers) {
     model.layers.insert(model.layers.end(), kv.begin(), kv.end());
     model.recurrent.insert(model.recurrent.end(), recurrent.begin(), recurrent.end());

@@ -100,6 +100,7 @@ Plan* Scheduler::schedule() {
 bool Scheduler::prepare() {
   const bool is_ahead = oldest() != nullptr;
   if (is_ahead && !can_be_overlapped(*oldest())) return false;
+  restart_outgrown();
   for (Sequence* sequence : running_) {
     const bool is_written = sequence->cached.is_in_flight() || sequence->fetch.is_restoring();
     if (!is_written) cache_.catch_up(sequence->cached, sequence->logits_from);
@@ -117,6 +118,17 @@ bool Scheduler::prepare() {
     }
   }
   return !is_ahead || (!draft_sizer_.is_worth_waiting(streams_, rows_for_drafts()) && make_room_ahead());
+}
+
+void Scheduler::restart_outgrown() {
+  while (true) {
+    const auto outgrown = std::ranges::find_if(running_, &Sequence::has_outgrown_scope);
+    if (outgrown == running_.end()) return;
+    Sequence& sequence = **outgrown;
+    put_back(sequence);  // First, so that what it has computed is left in the short scope.
+    sequence.make_long();
+    sequence.hands_over = false;  // Another worker would want the prompt's short state.
+  }
 }
 
 bool Scheduler::can_be_overlapped(const Plan& plan) const {
@@ -284,7 +296,8 @@ void Scheduler::add_streams(Plan& plan) {
   const std::span<const int> counts = draft_sizer_.choose(streams_, oldest() == nullptr ? rows_for_drafts() : 0);
   for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
     Sequence& sequence = *streams_[stream];
-    add_entry(plan, sequence, 1 + cache_.grow_for_draft(sequence.cached, counts[stream]));
+    const int drafts = std::min(counts[stream], sequence.short_end - sequence.scheduled() - 1);
+    add_entry(plan, sequence, 1 + cache_.grow_for_draft(sequence.cached, drafts));
   }
 }
 
@@ -382,7 +395,9 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count, int lookahe
   cache_.describe(sequence.cached, count, waiting_.eviction_right(sequence), batch);
   batch.entries.back().lookahead = lookahead;
   const TokenRange tokens = batch.entries.back().tokens;
+  check(tokens.end <= sequence.short_end, "no row of a short scope lies beyond its end");
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
+    if (sequence.cached.scope.is_long) plan.long_rows.push_back(batch.rows());
     if (index >= sequence.logits_from && index < tokens.end - lookahead) batch.output_rows.push_back(batch.rows());
     batch.tokens.push_back(token_at(index));
     batch.positions.push_back(place_of(sequence, index));
@@ -407,6 +422,10 @@ Place Scheduler::place_of(const Sequence& sequence, TokenIndex index) const {
 
 void Scheduler::preempt(Sequence& sequence) {
   ++preemptions_;
+  put_back(sequence);
+}
+
+void Scheduler::put_back(Sequence& sequence) {
   stop_running(sequence);
   sequence.state_ = Sequence::State::parked;
   if (!sequence.stalled_) enqueue(sequence);

@@ -28,6 +28,8 @@ struct SchedulerLimits {
 ///
 /// With bidirectional layers no chunk ends inside a tile, though one may start there.
 ///
+/// A sequence that outgrows its `short_end` goes back in line, and all its tokens are computed again in the long scope.
+///
 /// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`).
 class Scheduler {
  public:
@@ -84,6 +86,9 @@ class Scheduler {
   /// Whether what the step in flight does allows another to be planned.
   bool can_be_overlapped(const Plan& plan) const;
 
+  /// Starts the sequences that have outgrown their short scope over in the long one. None of them is in flight.
+  void restart_outgrown();
+
   /// Gives false if the step in flight keeps the first in line waiting.
   bool admit();
   bool fits(const Sequence& candidate, std::size_t more_blocks = 0);
@@ -124,6 +129,7 @@ class Scheduler {
   void learn(const Plan& plan, const StepTiming& timing, Duration host_time);
 
   void preempt(Sequence& sequence);
+  void put_back(Sequence& sequence);
   void stop_running(Sequence& sequence);
   void enqueue(Sequence& sequence);
 

@@ -38,6 +38,9 @@ class Sequence {
   /// It never has more tokens than this, so nothing is planned ahead of a step that takes it there.
   TokenIndex max_end{kUnlimited};
 
+  /// With LongRoPE, the most tokens that it may have in a short scope. No row from here on is computed in that scope.
+  TokenIndex short_end{kUnlimited};
+
   /// What may follow its last token. A step may compute some of it too, as further rows with logits.
   Draft draft;
 
@@ -69,7 +72,15 @@ class Sequence {
   bool is_blocked() const { return stalled_ || fetch.is_open(); }
 
   /// Whether the next step could compute a running sequence.
-  bool is_ready() const { return !is_blocked() && !(awaits_token() && end() + 1 >= max_end); }
+  bool is_ready() const { return !is_blocked() && !(awaits_token() && (end() + 1 >= max_end || end() >= short_end)); }
+
+  bool has_outgrown_scope() const { return end() > short_end; }
+
+  /// Moves it to the long scope. It must hold no pages.
+  void make_long() {
+    cached.scope.is_long = true;
+    short_end = TokenIndex(kUnlimited);
+  }
 
   /// Its number in the order of arrival.
   std::uint64_t arrival() const { return arrival_; }

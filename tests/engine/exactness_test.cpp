@@ -150,7 +150,8 @@ TEST_P(EachFamily, EqualsColdInABatchFromTheCacheAndAfterAPreemption) {
   const std::filesystem::path model = tiny_model(GetParam());
   std::vector<EngineRequest> requests;
   for (const int length : {2, 3, 31, 41, 65, 97}) {
-    requests.push_back(request_for(random_tokens(length, length), length < 4 ? 120 : 8, length));
+    const int reply = length < 4 ? 120 : length < 32 ? 40 : 8;
+    requests.push_back(request_for(random_tokens(length, length), reply, length));
   }
   for (EngineOptions options : {EngineOptions{}, {.kv_bits = 8, .max_kv_size = 70}}) {
     options.max_context = 128;

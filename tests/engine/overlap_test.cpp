@@ -111,5 +111,16 @@ TEST_P(Overlap, AReplyThatStopsWastesOneRowAndItsNextTurnReusesAllBeforeThat) {
 INSTANTIATE_TEST_SUITE_P(Families, Overlap, ::testing::Values("llama", "gpt_oss", "qwen3_5", "glm_moe_dsa"),
                          [](const auto& test) { return test.param; });
 
+// The tiny Phi-3 changes its factors after 64 tokens.
+TEST(OverlapWithLongRope, NoRowIsPlannedAheadAcrossTheLimit) {
+  const EngineOptions options{.max_context = 160, .cache_memory = 16 << 20, .speculate = Speculate::off};
+  std::vector<EngineRequest> requests;
+  for (const int length : {20, 50, 63, 64, 65}) requests.push_back(request_for(random_tokens(length, 1), 30, length));
+  requests[1].sampling.frequency_penalty = 0.2F;
+  OverlappingEngine engine(tiny_model("phi3"), options);
+  expect_equal(engine.run(requests), run_cold(tiny_model("phi3"), options, requests), "overlapped");
+  EXPECT_GT(engine.stats().overlapped_steps, 0);
+}
+
 }  // namespace
 }  // namespace quire::testing

@@ -135,34 +135,28 @@ void write_changed_model(const std::string& name, const Json& patch, const Scrat
   }
 }
 
-// The tiny Phi-3 has an original context of 64 tokens. Its reference checks the long factors.
-TEST(LongRope, TheShortFactorsServeAContextOrABoundThatIsShort) {
+// The tiny Phi-3 has an original context of 64 tokens. Its reference checks the long factors, so a long prompt on a
+// copy that has the short ones in their place gives what `transformers` does with those. See also long_rope_test.cpp.
+TEST(LongRope, TheShortFactorsServeASequenceOrABoundThatIsShort) {
   const Json factors = read_json_file(tiny_model("phi3") / "config.json")["rope_scaling"]["short_factor"];
   const ScratchFolder always_short;
   write_changed_model("phi3", {{"rope_scaling", {{"long_factor", factors}}}}, always_short);
-  const auto score = [](const std::filesystem::path& model, const EngineOptions& options) {
+  const auto score = [](const std::filesystem::path& model, int length, const EngineOptions& options = {}) {
     Engine engine(model, options);
-    return logprobs_of(engine, random_tokens(60, 1));
+    return logprobs_of(engine, random_tokens(length, 1));
   };
-  const std::vector<double> expected = score(always_short.path(), {});
-  EXPECT_EQ(score(tiny_model("phi3"), {.max_context = 64}), expected);
-  EXPECT_EQ(score(tiny_model("phi3"), {.max_kv_size = 64}), expected);
-  EXPECT_LT(errors_between(score(fixture("gguf/phi3.gguf"), {.max_context = 64}), expected).worst, 0.002);
-  EXPECT_GT(errors_between(score(tiny_model("phi3"), {.max_context = 65}), expected).median, 0.1);
-}
+  const auto first_63 = [](std::vector<double> logprobs) {
+    logprobs.resize(63);
+    return logprobs;
+  };
+  const std::vector<double> expected = first_63(score(always_short.path(), 100));
+  EXPECT_EQ(score(tiny_model("phi3"), 64), expected);
+  EXPECT_LT(errors_between(score(fixture("gguf/phi3.gguf"), 64), expected).worst, 0.002);
 
-TEST(LongRope, StoredKeysServeOnlyTheFactorsThatTurnedThem) {
-  const ScratchFolder folder;
-  const EngineRequest request = request_for(random_tokens(50, 1), 5);
-  for (const auto& [context, cached] : {std::pair{64, 0}, {200, 0}, {60, 49}, {300, 49}}) {
-    EngineOptions options{.max_context = context};
-    const std::vector<StreamUpdate> cold = run_cold(tiny_model("phi3"), options, {request});
-    options.tiers.cache_dir = folder.path();
-    Engine engine(tiny_model("phi3"), options);
-    const StreamUpdate reply = run(engine, request);
-    expect_equal({reply}, cold, "from disk");
-    EXPECT_EQ(reply.cached_tokens, cached) << context;
-  }
+  const std::vector<double> beyond = first_63(score(tiny_model("phi3"), 65));
+  EXPECT_EQ(beyond, first_63(score(tiny_model("phi3"), 200)));
+  EXPECT_GT(errors_between(beyond, expected).median, 0.1);
+  EXPECT_EQ(score(tiny_model("phi3"), 100, {.max_kv_size = 64}), score(always_short.path(), 100, {.max_kv_size = 64}));
 }
 
 // With nothing kept, a bound is a window, but for the scale of the queries: the tiny Ministral's grows from token 32.

@@ -105,9 +105,6 @@ Settings settle(const EngineOptions& options, const Model& model) {
 
   settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);
   settings.max_context = wanted_context(options, model, settings.load.bound);
-  if (model.short_context != 0) {
-    settings.load.short_rope = std::min(settings.max_context, settings.load.bound.size) <= model.short_context;
-  }
   if (model.encoder && settings.layout.is_bidirectional()) {
     settings.layout.least_chunk = std::min(model.encoder->vision.most_tile_tokens(), settings.max_context);
   }

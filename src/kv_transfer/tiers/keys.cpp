@@ -45,6 +45,13 @@ void KeyChain::extend(std::span<const TokenId> tokens) {
   }
 }
 
+KeyChain KeyChain::for_long_scope() const {
+  KeyChain chain = *this;
+  chain.tokens_.clear();
+  chain.links_.assign(1, TaggedHasher().add("long", links_.front()).finish());
+  return chain;
+}
+
 Digest KeyChain::link(int page, TokenIndex end) const {
   const TokenIndex begin = start_of_page(page);
   std::array<TokenId, kPageTokens> spelling{};

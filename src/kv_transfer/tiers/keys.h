@@ -58,6 +58,9 @@ class KeyChain {
   /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a tile's cells does not count.
   void extend(std::span<const TokenId> tokens);
 
+  /// The keys of the same request under LongRoPE's long factors. They have the same owner, and no tokens yet.
+  KeyChain for_long_scope() const;
+
   /// Keys are stamped with this time, less a little for each page, so that a sequence loses its tail first.
   void date(Stamp time) { time_ = time; }
 
