@@ -84,7 +84,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if ((data[1] & 8) != 0) {
     spec.format.think = {"<think>", "</think>"};
     spec.format.think->label = (data[2] & 1) != 0 ? "thought" : "";
-    spec.format.think->ends_at_calls = (data[2] & 2) != 0;
+    spec.format.calls.ends_thoughts = (data[2] & 2) != 0;
   }
   if ((data[2] & 4) != 0) spec.format.answer = {"<say>", "</say>", "\n", "."};
   const bool cut = (data[1] & 16) != 0;

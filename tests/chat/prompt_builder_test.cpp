@@ -433,6 +433,18 @@ TEST(PromptBuilder, ThinkingIsTurnedOffByTheTemplatesOwnSwitch) {
   EXPECT_EQ(text_of(builder, chat), "Hi");
 }
 
+TEST(PromptBuilder, ACallThatEndsTheThoughtsIsStillConstrained) {
+  const PromptBuilder builder = builder_of("{{ messages[-1].content }}<think>", call_syntax_named("deepseek_v4"));
+  Conversation chat = asking();
+  chat.tool_choice.allowed = {"set_flags"};
+  const auto call = [](const char* name) {
+    return fmt::format(
+        "So.<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"{}\">\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>", name);
+  };
+  EXPECT_TRUE(allows(builder, chat, call("set_flags")));
+  EXPECT_FALSE(allows(builder, chat, call("save_note")));
+}
+
 TEST(PromptBuilder, CallsAreNumberedThroughTheChat) {
   const PromptBuilder builder = sample_builder("named_by_id");
   Conversation chat = answered(answered(asking(), saving()), saving());

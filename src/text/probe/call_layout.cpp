@@ -88,7 +88,8 @@ std::string within_turn(const Replies& replies, const Json& message, const std::
   const std::string ending = replies.after_answer({probe.user(), probe.assistant()}, false);
   const std::string last = split_at_values(with_slots(replies.from({probe.user(), message}, false))).back();
   const std::string_view own = without_last(last, reply::trailing_space(last));
-  return std::string(shared_start(rest, without_last(own, shared_end(own, reply::trimmed(ending)))));
+  rest = shared_start(rest, without_last(own, shared_end(own, reply::trimmed(ending))));
+  return std::string(without_last(rest, reply::trailing_space(rest)));
 }
 
 /// The markup that ends both, without what closes the markup before it.

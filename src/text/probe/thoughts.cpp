@@ -23,7 +23,7 @@ std::optional<KnownTags> known_tags(std::string_view source, std::string_view pr
   const KnownTags all[] = {
       // Gemma 4, Apertus, Granite 3 and Kimi K3.
       {"<|channel>", {.open = "<|channel>", .close = "<channel|>", .padding = "\n", .label = "thought"}},
-      {"<|inner_prefix|>", {.open = "<|inner_prefix|>", .close = "<|inner_suffix|>", .ends_at_calls = true}},
+      {"<|inner_prefix|>", {.open = "<|inner_prefix|>", .close = "<|inner_suffix|>"}},
       {"<response></response>", {"<think>", "</think>"}, AnswerTags{"<response>", "</response>"}},
       {"<|open|>think<|sep|>",
        {"<|open|>think<|sep|>", "<|close|>think<|sep|>"},

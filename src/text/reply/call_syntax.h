@@ -116,6 +116,8 @@ struct CallSyntax {
   std::optional<std::string> after_thoughts;  ///< By default, what stands before an answer.
   std::string at_start;
 
+  bool ends_thoughts = false;  ///< The model may start its calls without closing its thoughts.
+
   CallIds ids = CallIds::any;
   std::vector<std::string> end_tokens;  ///< Those that end a turn, which a model's config does not always list.
 };

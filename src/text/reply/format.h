@@ -21,11 +21,10 @@ struct ThinkTags {
 
   std::string open;
   std::string close;
-  std::string padding;         ///< What the template puts between each tag and the thoughts.
-  std::string after;           ///< What it puts between the closing tag and the answer.
-  std::string label;           ///< A word that follows the opening tag.
-  std::string before;          ///< The white space before that tag.
-  bool ends_at_calls = false;  ///< The model may make its calls without closing its thoughts.
+  std::string padding;  ///< What the template puts between each tag and the thoughts.
+  std::string after;    ///< What it puts between the closing tag and the answer.
+  std::string label;    ///< A word that follows the opening tag.
+  std::string before;   ///< The white space before that tag.
 };
 
 /// The tags around a model's answer, which are no part of it.

@@ -97,7 +97,8 @@ CallSyntax mistral_syntax(std::string name, bool is_list) {
                                   {.head = "[TOOL_CALLS]$NAME[CALL_ID]$ID[ARGS]"},
                                   {.head = "[TOOL_CALLS]$NAME"}};
   layouts.insert(is_list ? layouts.begin() : layouts.end(), json_list("[TOOL_CALLS]", ""));
-  return {.name = std::move(name), .layouts = std::move(layouts), .ids = CallIds::nine_characters};
+  return {
+      .name = std::move(name), .layouts = std::move(layouts), .ends_thoughts = true, .ids = CallIds::nine_characters};
 }
 
 CallSyntax hermes_syntax(std::string name) {
@@ -126,8 +127,10 @@ void add_tagged_syntaxes(std::vector<KnownSyntax>& all) {
                   .layouts = {xml_function("<seed:tool_call>\n", "</seed:tool_call>", "")},
                   .after_text = "\n\n"}});
   all.push_back({{.name = "minimax_m2", .layouts = {xml_invoke("minimax:tool_call", "", "")}, .after_text = "\n"}});
-  all.push_back({{.name = "deepseek_v32", .layouts = {dsml("function_calls")}, .after_text = "\n\n"}});
-  all.push_back({{.name = "deepseek_v4", .layouts = {dsml("tool_calls")}, .after_text = "\n\n"}});
+  all.push_back(
+      {{.name = "deepseek_v32", .layouts = {dsml("function_calls")}, .after_text = "\n\n", .ends_thoughts = true}});
+  all.push_back(
+      {{.name = "deepseek_v4", .layouts = {dsml("tool_calls")}, .after_text = "\n\n", .ends_thoughts = true}});
 }
 
 void add_json_syntaxes(std::vector<KnownSyntax>& all) {
@@ -155,6 +158,7 @@ void add_json_syntaxes(std::vector<KnownSyntax>& all) {
                  {{"<｜tool▁calls▁begin｜>"}}});
   all.push_back({{.name = "kimi_k2",
                   .layouts = {kimi_calls("functions.$NAME:$INDEX"), kimi_calls("$NAME:$INDEX")},
+                  .ends_thoughts = true,
                   .ids = CallIds::name_and_index}});
   all.push_back({{.name = "granite", .layouts = {json_list("<|tool_call|>", ""), json_list("<tool_call>", "")}},
                  {},
@@ -177,6 +181,7 @@ void add_json_syntaxes(std::vector<KnownSyntax>& all) {
                                .tail = "}",
                                .separator = ", ",
                                .closing = "]<|tools_suffix|>"}},
+                  .ends_thoughts = true,
                   .end_tokens = {"<|assistant_end|>"}}});
   all.push_back({{.name = "cohere_command3",
                   .layouts = {{.opening = "<|START_ACTION|>[\n    ",

@@ -41,7 +41,7 @@ Step<> read_thoughts(Context& context) {
       input.pass(line_ends + close.size());
       break;
     }
-    if (tags.ends_at_calls) {
+    if (context.spec.format.calls.ends_thoughts) {
       if (co_await sees_call(context, line_ends)) break;
     }
     if (co_await input.peek() == kEnd) co_return;

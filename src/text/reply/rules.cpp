@@ -209,8 +209,11 @@ Rule tagged_reply(const ReplySpec& spec, const ReplyDemands& demands) {
   Rule unthinking = rest("", spec.start == ReplyStart::continued ? "" : format.calls.at_start);
   if (!format.think || spec.start == ReplyStart::answer || spec.start == ReplyStart::continued) return unthinking;
   const ThinkTags& tags = *format.think;
-  Rule thinking = sequence({free_text({tags.close}), markup(tags.close),
-                            rest(tags.after, format.calls.after_thoughts.value_or(tags.after))});
+  const Rule closed =
+      sequence({markup(tags.close), rest(tags.after, format.calls.after_thoughts.value_or(tags.after))});
+  std::vector<std::string> ends = format.calls.ends_thoughts ? rules.triggers() : std::vector<std::string>();
+  ends.push_back(tags.close);
+  Rule thinking = sequence({free_text(std::move(ends)), format.calls.ends_thoughts ? choice({closed, calls}) : closed});
   if (spec.start == ReplyStart::thoughts) return thinking;
   return choice({unthinking, sequence({markup(tags.before + tags.opening()), thinking})});
 }

@@ -118,7 +118,8 @@ def assert_same_on_all_chats(render, tokenizer, **template):
 def sample_templates():
     own = sorted((HERE.parents[1] / "fixtures/templates").glob("*.jinja"))
     published = sorted(Path(SAMPLES).glob("*templates/*.jinja")) if SAMPLES else []
-    return [pytest.param(path, id=path.stem) for path in own + published]
+    # transformers refuses a template that changes a list, and Quire does not.
+    return [pytest.param(path, id=path.stem) for path in own + published if b".append(" not in path.read_bytes()]
 
 
 @pytest.mark.parametrize("path", sample_templates())

@@ -252,9 +252,10 @@ TEST(ReplyParser, SeparatesThoughts) {
 
 TEST(ReplyParser, ThoughtsMayLackATag) {
   EXPECT_EQ(parsed("hermes", "</think>Yes."), JoinedReply{"Yes."});
-  ReplySpec spec = spec_of("apertus");
-  spec.format.think->ends_at_calls = true;
-  EXPECT_EQ(parsed(spec, "<think>So." + written("apertus", Json::object())), (JoinedReply{"", {{"f", "{}"}}, "So."}));
+  for (const char* syntax : {"apertus", "kimi_k2", "mistral", "deepseek_v32", "deepseek_v4"}) {
+    EXPECT_EQ(parsed(syntax, "<think>So.\n" + written(syntax, Json::object())),
+              (JoinedReply{"", {{"f", "{}"}}, "So."}));
+  }
 }
 
 TEST(ReplyParser, TakesOffTheTagsAroundAnAnswer) {
