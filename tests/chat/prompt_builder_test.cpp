@@ -433,7 +433,7 @@ TEST(PromptBuilder, ThinkingIsTurnedOffByTheTemplatesOwnSwitch) {
   EXPECT_EQ(text_of(builder, chat), "Hi");
 }
 
-TEST(PromptBuilder, ACallThatEndsTheThoughtsIsStillConstrained) {
+TEST(PromptBuilder, ACallThatEndsTheThoughtsIsConstrainedButNotByTheirBudget) {
   const PromptBuilder builder = builder_of("{{ messages[-1].content }}<think>", call_syntax_named("deepseek_v4"));
   Conversation chat = asking();
   chat.tool_choice.allowed = {"set_flags"};
@@ -443,6 +443,10 @@ TEST(PromptBuilder, ACallThatEndsTheThoughtsIsStillConstrained) {
   };
   EXPECT_TRUE(allows(builder, chat, call("set_flags")));
   EXPECT_FALSE(allows(builder, chat, call("save_note")));
+  chat.tool_choice = {};
+  chat.thinking.budget = static_cast<int>(tokenizer().encode("So.<｜DSML｜tool_calls>\n").size());
+  EXPECT_TRUE(allows(builder, chat, call("set_flags")));
+  EXPECT_FALSE(allows(builder, chat, "So. " + std::string(40, '#') + call("set_flags")));
 }
 
 TEST(PromptBuilder, CallsAreNumberedThroughTheChat) {

@@ -82,9 +82,14 @@ class ThinkingLimit final : public Constraint {
     }
 
     void look_for_closing() {
-      const std::string& closing = limit_.budget_.closing;
-      if (recent_.find(closing) != std::string::npos) phase_ = Phase::over;
-      recent_.erase(0, recent_.size() - std::min(recent_.size(), closing.size()));
+      std::size_t longest = 0;
+      const auto look_for = [&](const std::string& ending) {
+        if (recent_.find(ending) != std::string::npos) phase_ = Phase::over;
+        longest = std::max(longest, ending.size());
+      };
+      look_for(limit_.budget_.closing);
+      std::ranges::for_each(limit_.budget_.other_endings, look_for);
+      recent_.erase(0, recent_.size() - std::min(recent_.size(), longest));
     }
 
     const ThinkingLimit& limit_;

@@ -84,8 +84,8 @@ CallLayout deepseek_calls(const std::string& head, const std::string& tail, std:
           .closing = "<｜tool▁calls▁end｜>"};
 }
 
-CallLayout kimi_calls(const std::string& id) {
-  return {.opening = "<|tool_calls_section_begin|>",
+CallLayout kimi_calls(const std::string& id, bool opens_section = true) {
+  return {.opening = opens_section ? "<|tool_calls_section_begin|>" : "",
           .head = "<|tool_call_begin|>" + id + "<|tool_call_argument_begin|>",
           .tail = "<|tool_call_end|>",
           .closing = "<|tool_calls_section_end|>"};
@@ -157,7 +157,8 @@ void add_json_syntaxes(std::vector<KnownSyntax>& all) {
                  {},
                  {{"<｜tool▁calls▁begin｜>"}}});
   all.push_back({{.name = "kimi_k2",
-                  .layouts = {kimi_calls("functions.$NAME:$INDEX"), kimi_calls("$NAME:$INDEX")},
+                  .layouts = {kimi_calls("functions.$NAME:$INDEX"), kimi_calls("$NAME:$INDEX"),
+                              kimi_calls("functions.$NAME:$INDEX", false)},
                   .ends_thoughts = true,
                   .ids = CallIds::name_and_index}});
   all.push_back({{.name = "granite", .layouts = {json_list("<|tool_call|>", ""), json_list("<tool_call>", "")}},

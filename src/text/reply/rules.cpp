@@ -84,6 +84,7 @@ class CallRules {
  public:
   CallRules(const ReplySpec& spec, const ReplyDemands& demands)
       : spec_(spec), syntax_(spec.format.calls), layout_(syntax_.layout()), demands_(demands) {
+    check(spec.tools || demands.callable.empty(), "the tools that a reply may call have signatures");
     if (layout_.shape != ArgumentShape::json) arguments_ = argument_syntax(layout_);
     if (syntax_.dictates_ids()) {
       id_ = syntax_.ids == CallIds::nine_characters ? word_of(kShortIdCharacters, kShortIdLength, kShortIdLength)
@@ -249,8 +250,10 @@ std::optional<ThinkingBudget> thinking_budget(const ReplySpec& spec, int tokens)
   }
   if (!spec.format.think) return std::nullopt;
   const ThinkTags& tags = *spec.format.think;
-  return ThinkingBudget{tokens, spec.start == ReplyStart::thoughts ? "" : tags.opening(), tags.close,
+  ThinkingBudget budget{tokens, spec.start == ReplyStart::thoughts ? "" : tags.opening(), tags.close,
                         tags.padding + tags.close + tags.after};
+  if (spec.tools && spec.format.calls.ends_thoughts) budget.other_endings = CallRules(spec, {}).triggers();
+  return budget;
 }
 
 }  // namespace quire

@@ -96,6 +96,7 @@ TEST(ReplyParser, TakesTheVariationsThatModelsWrite) {
       {"gemma4", R"(<|tool_call>call:f{"i": 1}<tool_call|>)"},
       {"gemma4", R"(<|tool_call>call:f{<|"|>i<|"|>:1})"},
       {"kimi_k2", R"(<|tool_calls_section_begin|> <|tool_call_begin|> f:12 <|tool_call_argument_begin|> {"i": 1})"},
+      {"kimi_k2", R"(<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"i": 1}<|tool_call_end|>)"},
       {"phi4_mini_json", R"(functools[{"name": "f", "arguments": {"i": 1}}])"},
       {"cohere_command3", R"(<|START_ACTION|>[{"parameters": {"i": 1}, "tool_name": "f", "tool_call_id": 0}])"},
       {"minimax_m2", R"(<minimax:tool_call><invoke name="f"><parameter name="i">1</parameter></invoke>)"},
