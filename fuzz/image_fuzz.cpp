@@ -22,7 +22,9 @@ void try_as_image(std::string_view file) {
   const auto filter = static_cast<ResamplingFilter>(1 + file.size() % 3);
   const auto detail = static_cast<Detail>(file.size() / 3 % 3);
   for (const ImageRecipe& recipe :
-       {ImageRecipe{TiledSizing{8, 30}, filter}, ImageRecipe{NativeSizing{4, 64, 900}, filter}, ImageRecipe{FixedSizing{{12, 12}}, filter}, ImageRecipe{BoundedSizing{4, {30, 22}}, filter}, ImageRecipe{BudgetSizing{4, 20}, filter}}) {
+       {ImageRecipe{TiledSizing{8, 30}, filter}, ImageRecipe{NativeSizing{4, 64, 900}, filter},
+        ImageRecipe{FixedSizing{{12, 12}}, filter}, ImageRecipe{BoundedSizing{4, {30, 22}}, filter},
+        ImageRecipe{BudgetSizing{4, 20}, filter}}) {
     const Image image = prepare_image(bitmap, recipe, detail);
     check(image.shape == image_shape(header.size, recipe, detail), "the shape differs from the header's");
     check(std::ssize(image.tiles) == image.shape.tiles(), "a tile is missing");

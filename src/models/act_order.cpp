@@ -95,7 +95,7 @@ void Recorder::reorder(op::HeadMatMul& product) {
 // If one expert has an order, all must. One that calibration never reached has none of its own.
 void Recorder::reorder(op::Experts& experts) {
   using Expert = op::Experts::Expert;
-  const auto give = [&](MatrixId Expert::*matrix, std::optional<VectorId> Expert::*order, int columns) {
+  const auto give = [&](MatrixId Expert::* matrix, std::optional<VectorId> Expert::* order, int columns) {
     if (std::ranges::all_of(experts.experts, [&](const Expert& one) { return order_of(one.*matrix).empty(); })) return;
     for (Expert& one : experts.experts) one.*order = order_vector(order_of(one.*matrix), columns);
   };

@@ -145,7 +145,8 @@ Model gemma4_model(const Config& config, const Variant& variant) {
   Decoder decoder = read_gemma(config, {.vocabulary = 262144, .layer_count = 30, .context = variant.context});
   decoder.attention_scale = 1;
   constexpr std::string_view kBidirectional = "use_bidirectional_attention";
-  const std::string bidirectional = text.get(kBidirectional, text.mentions(kBidirectional) ? "" : variant.bidirectional);
+  const std::string bidirectional =
+      text.get(kBidirectional, text.mentions(kBidirectional) ? "" : variant.bidirectional);
   if (bidirectional == "all") text.reject(kBidirectional, "marks an embedding model, which cannot generate text");
 
   Gemma4 gemma{.keys_as_values = text.get("attention_k_eq_v", false),
@@ -169,7 +170,8 @@ Model gemma4_model(const Config& config, const Variant& variant) {
       });
   model.encoder = variant.read_encoder(config, decoder);
   for (LayerState& layer : model.layers) {
-    layer.bidirectional = model.encoder && bidirectional == "vision" && (layer.window != kUnlimited || variant.full_layers_bidirectional);
+    layer.bidirectional =
+        model.encoder && bidirectional == "vision" && (layer.window != kUnlimited || variant.full_layers_bidirectional);
   }
   return model;
 }
