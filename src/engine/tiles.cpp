@@ -68,10 +68,10 @@ TokenRange find_tile(std::span<const TokenId> prompt, int start, Extent grid, co
   const auto first = std::find(prompt.begin() + start, prompt.end(), vision.token);
   auto next = first;
   for (int run = 0; run < runs; ++run) {
-    if (run > 0 && (next == prompt.end() || !is_text(*next++))) {
+    if (run > 0 && (next == prompt.end() || !is_text(*next))) {
       fail_field("prompt", "has no token of text after row {} of {}, whose rows have {} tokens", run, name, length);
     }
-    const auto from = next;
+    const auto from = run > 0 ? next + 1 : next;
     next = std::find_if(from, from + std::min<std::ptrdiff_t>(length, prompt.end() - from), is_text);
     if (next - from < length) {
       fail_field("prompt", "has a run of {} image tokens (id {}) for {}{}, which needs {}", next - from, vision.token,

@@ -58,8 +58,9 @@ void HostInputs::fill_patches(const EncoderPiece& piece) {
   for (int token = piece.first; token < piece.first + piece.count; ++token) {
     const GridCell cell = order.cell_at(token);
     for (int patch = 0; patch < patches; ++patch) {
-      places_.push_back(
-          {Position(), Position(cell.row * merge + patch / merge), Position(cell.column * merge + patch % merge)});
+      const Place place{Position(), Position(cell.row * merge + patch / merge),
+                        Position(cell.column * merge + patch % merge)};
+      places_.push_back(place);
     }
     if (vision_.window == 0) continue;
     const auto [first, count] = order.window_of(cell);

@@ -19,6 +19,7 @@ void TextsBeforeCalls::insert_into(RenderedText& chat, std::string_view opening)
   if (markers.size() < openings_) fail_field("messages", "holds a tool call that the chat template does not show");
 
   std::vector<Insertion> insertions;
+  insertions.reserve(texts_.size());
   // Any further markers are in the template's instructions, which come first.
   for (const Text& each : texts_) insertions.push_back({markers[markers.size() - openings_ + each.opening], each.text});
   const std::vector<ByteRange> inserted = insert_texts(chat, insertions);

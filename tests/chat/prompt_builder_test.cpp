@@ -39,7 +39,7 @@ const Tokenizer& tokenizer() {
 PromptBuilder builder_of(std::string source, std::optional<CallSyntax> syntax = {}, std::optional<Vision> vision = {}) {
   const std::map<std::string, std::string> named{{"bos_token", "<s>"}, {"eos_token", "</s>"}};
   return {tokenizer(),
-          {ChatTemplate::parse(std::move(source), "a template", named), shared_json("{}"), syntax},
+          {ChatTemplate::parse(std::move(source), "a template", named), shared_json("{}"), std::move(syntax)},
           std::move(vision)};
 }
 

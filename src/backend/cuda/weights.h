@@ -33,7 +33,7 @@ class Weights {
   template <typename Element>
   DeviceArray<Element> keep(const std::vector<Element>& elements) {
     std::byte* memory = allocate(sizeof(Element) * elements.size());
-    staging_.upload(memory, elements.data(), sizeof(Element) * elements.size());
+    staging_.upload(memory, static_cast<const void*>(elements.data()), sizeof(Element) * elements.size());
     return {reinterpret_cast<const Element*>(memory), static_cast<int>(elements.size())};
   }
 

@@ -165,7 +165,7 @@ std::string plain_stem(const std::string& file) {
 }
 
 std::optional<std::string> find_tagged(const std::vector<std::string>& models, std::string_view tag) {
-  const std::string first_part = parts_of(std::string(tag)).front();
+  std::string first_part = parts_of(std::string(tag)).front();
   if (std::ranges::count(models, first_part) > 0) return first_part;
   const std::vector<std::string> tagged = with_tag(models, first_part);
   if (tagged.empty()) return std::nullopt;

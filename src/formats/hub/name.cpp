@@ -43,10 +43,10 @@ std::optional<std::string_view> path_on_hugging_face(std::string_view model) {
   return take("hf.co/") || take("huggingface.co/") ? std::optional(model) : std::nullopt;
 }
 
-std::string unescaped(std::string_view text) {
-  if (text.empty()) return "";
+std::string unescaped(std::string_view escaped) {
+  const std::string text(escaped);
   int size = 0;
-  const std::unique_ptr<char, void (*)(void*)> bytes(curl_easy_unescape(nullptr, text.data(), std::ssize(text), &size),
+  const std::unique_ptr<char, void (*)(void*)> bytes(curl_easy_unescape(nullptr, text.c_str(), std::ssize(text), &size),
                                                      curl_free);
   if (!bytes) throw std::bad_alloc();
   return {bytes.get(), bytes.get() + size};

@@ -32,7 +32,7 @@ struct Merger {
 };
 
 std::optional<Config> fitting_vision_config(const Config& config, int hidden) {
-  const std::optional<Config> own = config.section("vision_config");
+  std::optional<Config> own = config.section("vision_config");
   const int width = own ? own->get("out_hidden_size", 3584) : hidden;
   if (width == hidden) return own;
   log::warning("images are off: the encoder's out_hidden_size is {}, but the text model's width is {}", width, hidden);

@@ -32,7 +32,7 @@ ScaleGrid grid_of_tiles(const StoredMatrix& matrix, int tile_rows, int tile_colu
 
 /// The name of the tensor that holds the codes. If there is none, it is the name that the config implies.
 std::string name_of_codes(const StoredMatrix& matrix) {
-  const std::string words = matrix.module + ".qweight";
+  std::string words = matrix.module + ".qweight";
   const std::string packed = matrix.weight + "_packed";
   for (const std::string& name : {matrix.weight, words, packed}) {
     if (matrix.tensors.has(name)) return name;

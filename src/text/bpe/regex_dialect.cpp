@@ -134,7 +134,8 @@ class Translator {
     result_ += negated ? "[^" : "[";
     if (take("]")) result_ += "\\]";
     int depth = 1;
-    while (depth > 0 && !(may_subtract && depth == 1 && take("&&[^"))) {
+    while (depth > 0) {
+      if (may_subtract && depth == 1 && take("&&[^")) break;
       if (rest_.empty()) fail(ErrorKind::bad_file, "a regex lacks a closing ']'");
       for (const char* construct : {"&&", "[^", "[:", "[]", "[-"}) {
         if (take(construct)) refuse(construct);
