@@ -147,11 +147,14 @@ def test_literal_text_encodes_as_with_encode_special_tokens(quire, file):
     reference = quire.load(file)
     reference.encode_special_tokens = True
     special = {id for id, token in reference.get_added_tokens_decoder().items() if token.special}
+    # The reference's merges may form a special token, also on their way to a longer one. Ours never do.
+    spellings = [reference.id_to_token(id) for id in special]
+    through_special = {id for token, id in reference.get_vocab().items() if any(one in token for one in spellings)}
     for text in random_texts(file, 300):
         ours = quire.encode(text, False, [[0, len(text.encode())]])
         theirs = reference.encode(text, add_special_tokens=False).ids
         assert special.isdisjoint(ours), ascii(text)
-        assert ours == theirs or not special.isdisjoint(theirs), ascii(text)
+        assert ours == theirs or not through_special.isdisjoint(theirs), ascii(text)
 
 
 def expected_reply(reference, ids, stop, include_stop, min_tokens):
