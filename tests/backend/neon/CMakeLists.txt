@@ -3,11 +3,9 @@
 include(${PROJECT_SOURCE_DIR}/src/backend/cpu/sources.cmake)
 set(QUIRE_GOOGLETEST_SOURCES /usr/src/googletest/googletest CACHE PATH "GoogleTest's source folder")
 
-add_library(neon_kernels STATIC ${quire_cpu_kernel_sources} ${PROJECT_SOURCE_DIR}/src/spec/dequantize.cpp
-                                ${PROJECT_SOURCE_DIR}/src/spec/codebook_blocks.cpp
-                                ${PROJECT_SOURCE_DIR}/src/spec/codebooks.cpp
-                                ${PROJECT_SOURCE_DIR}/src/spec/weight_codes.cpp
-                                ${PROJECT_SOURCE_DIR}/src/spec/weight_search.cpp)
+set(weight_sources codebook_blocks.cpp codebooks.cpp dequantize.cpp grid_rows.cpp weight_codes.cpp weight_search.cpp)
+list(TRANSFORM weight_sources PREPEND ${PROJECT_SOURCE_DIR}/src/spec/)
+add_library(neon_kernels STATIC ${quire_cpu_kernel_sources} ${weight_sources})
 target_include_directories(neon_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(neon_kernels PRIVATE -O3)
 
