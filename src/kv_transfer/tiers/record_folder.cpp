@@ -205,10 +205,9 @@ void RecordFolder::make_room(const Ledger& ledger, const Usage& extra, const Usa
          format_size(most_bytes));
   }
 
-  // A folder's list does not shrink when its files go.
+  // A folder's list does not shrink when its files go, and a scattered one takes blocks that its size leaves out.
   if (const std::optional<struct stat> folder = status_of(path_)) {
-    const std::uint64_t counted = Usage::of_folder().bytes + usage.files * Usage::of_file(0).bytes;
-    usage.bytes += std::max<std::uint64_t>(folder->st_size, counted) - counted;
+    usage.bytes += std::max<std::uint64_t>(folder->st_size, folder->st_blocks * S_BLKSIZE);
   }
   const Usage limit = limit_for(most_bytes, usage + free);
   if (!(Usage::of_folder() + extra).within(limit)) fail_on("write to", path_, ENOSPC);
