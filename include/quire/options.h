@@ -17,6 +17,7 @@ struct DeviceChoice {
 
   Kind kind = Kind::cpu;
   std::optional<int> number;  ///< Of a CUDA or Vulkan device; by default the best.
+  std::vector<int> further;   ///< More CUDA devices, which take the layers that those before have no room for.
 };
 
 /// Under both, a reply is the same in any batch. They differ only in attention and in products with float weights.
@@ -62,7 +63,13 @@ struct EngineOptions {
   std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of images.
   bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.
 
-  std::optional<Numerics> numerics;  ///< By default portable on the CPU, and native on a GPU.
+  /// By default portable on the CPU and for a model whose layers span a GPU and the CPU, and otherwise native.
+  std::optional<Numerics> numerics;
+
+  // The first two default to what is free.
+  std::optional<std::size_t> gpu_memory;         ///< The most bytes to take on each GPU, for everything.
+  std::optional<std::size_t> weight_memory;      ///< The most bytes of the host's memory for weights.
+  std::optional<std::size_t> host_cache_memory;  ///< Bytes of the host's memory for what a GPU's pool evicts.
 };
 
 }  // namespace quire

@@ -14,6 +14,7 @@
 #include "spec/sampling.h"
 #include "spec/step.h"
 #include "spec/weight_format.h"
+#include "spec/weight_usage.h"
 
 namespace quire {
 
@@ -31,7 +32,7 @@ class WeightSink {
  public:
   virtual ~WeightSink() = default;
 
-  /// Both copy what they are given.
+  /// Neither needs its argument afterwards, but for the files that a source names.
   virtual MatrixId add_matrix(const MatrixSource& source) = 0;
   virtual VectorId add_vector(const std::vector<float>& values) = 0;
   virtual std::size_t weight_bytes() const = 0;
@@ -51,6 +52,13 @@ class Backend : public WeightSink {
   /// Neither is given by a backend that works in the host's memory. Any thread may ask, once it has been prepared.
   virtual std::optional<std::size_t> free_device_bytes() const { return std::nullopt; }
   virtual std::optional<DeviceUsage> device_usage() const { return std::nullopt; }
+
+  /// Any thread may ask, once the backend has been prepared.
+  virtual WeightUsage weight_usage() const { return {.gpu_bytes = weight_bytes()}; }
+
+  /// With no step in flight: spends some milliseconds on weights that have room in a memory and are not there yet.
+  /// Gives whether there is more of that to do.
+  virtual bool load_more() { return false; }
 
   /// Two if the device works beside the host, which can then plan a step while the one before it runs.
   virtual int steps_in_flight() const = 0;

@@ -2,8 +2,8 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
 
 quire_layer(base
-  SOURCES clock.cpp error.cpp files.cpp hash.cpp heap.cpp interrupts.cpp json_writer.cpp log.cpp memory.cpp random.cpp
-          system.cpp thread_pool.cpp units.cpp utf8.cpp
+  SOURCES clock.cpp error.cpp files.cpp hash.cpp heap.cpp interrupts.cpp json_writer.cpp log.cpp mapped_file.cpp
+          memory.cpp random.cpp system.cpp thread_pool.cpp units.cpp utf8.cpp
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE OpenSSL::Crypto spdlog::spdlog)
 

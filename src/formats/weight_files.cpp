@@ -149,13 +149,13 @@ std::map<std::string, StoredTensor> WeightFiles::open(const fs::path& file) {
     fail(ErrorKind::bad_file, "{} {}; download it again", file.string(),
          fs::is_symlink(file, ignored) ? "is a link to a file that is missing" : "is missing");
   }
-  const Mapping& mapping = files_.emplace_back(map_file(file));
+  const Mapping& mapping = files_.emplace_back(std::make_shared<const MappedFile>(file))->mapping();
   reject_lfs_stub(file, {mapping.as<const char>(), mapping.size()});
   return parse_safetensors({mapping.data(), mapping.size()}, file.string());
 }
 
 void WeightFiles::drop_resident() const {
-  for (const Mapping& file : files_) file.drop_resident();
+  for (const auto& file : files_) file->mapping().drop_resident();
 }
 
 }  // namespace quire

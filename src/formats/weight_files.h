@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/memory.h"
+#include "base/mapped_file.h"
 #include "spec/tensor.h"
 
 namespace quire {
@@ -28,6 +28,7 @@ class WeightFiles {
 
   /// Their bytes live as long as this object.
   const TensorsByName& tensors() const { return tensors_; }
+  const MappedFiles& files() const { return files_; }
 
   /// Drops what has been read so far from resident memory.
   void drop_resident() const;
@@ -37,7 +38,7 @@ class WeightFiles {
   void add_whole(const std::filesystem::path& file);
   std::map<std::string, StoredTensor> open(const std::filesystem::path& file);
 
-  std::vector<Mapping> files_;
+  MappedFiles files_;
   TensorsByName tensors_;
 };
 

@@ -29,8 +29,12 @@ MatrixId Recorder::matrix(const std::vector<Projection>& parts, int columns, Pre
   return matrix_in(parts.front().rows.order, parts, columns, precision);
 }
 
-MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, int columns, Precision precision) {
-  MatrixSource source{.columns = columns, .quantize = narrowest(precision, options_.quantize)};
+MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, int columns, Precision precision,
+                             bool is_expert) {
+  MatrixSource source{.columns = columns,
+                      .quantize = narrowest(precision, options_.quantize),
+                      .files = weights_.files(),
+                      .is_expert = is_expert};
   const bool biased = std::ranges::any_of(parts, [](const Projection& part) { return !part.bias.empty(); });
   std::list<std::vector<float>> floats;
   for (const auto& [stored, bias] : parts) {
@@ -86,9 +90,12 @@ MatrixId Recorder::transposed(const StoredRows& rows, int columns) {
 
 // An expert's input is gathered once, so `up` must take the order of `gate`. Calibration gives them the same one.
 op::Experts::Expert Recorder::expert(const Projection& gate, const Projection& up, const Projection& down, int hidden) {
-  const MatrixId gate_id = matrix({gate}, hidden);
-  const MatrixId up_id = &gate == &up ? gate_id : matrix_in(gate.rows.order, {up}, hidden, Precision::any);
-  return {gate_id, up_id, matrix({down.with_extra_bits(1)}, gate.rows.count)};
+  const auto add_one = [&](Order order, const Projection& part, int columns) {
+    return matrix_in(order, {part}, columns, Precision::any, /*is_expert=*/true);
+  };
+  const MatrixId gate_id = add_one(gate.rows.order, gate, hidden);
+  const MatrixId up_id = &gate == &up ? gate_id : add_one(gate.rows.order, up, hidden);
+  return {gate_id, up_id, add_one(down.rows.order, down.with_extra_bits(1), gate.rows.count)};
 }
 
 void Recorder::add(Operation operation) {

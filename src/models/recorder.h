@@ -68,7 +68,8 @@ class Recorder {
   using Order = std::span<const int>;  ///< As `StoredRows::order`.
 
   /// Parts that are stored in another order become floats.
-  MatrixId matrix_in(Order order, const std::vector<Projection>& parts, int columns, Precision precision);
+  MatrixId matrix_in(Order order, const std::vector<Projection>& parts, int columns, Precision precision,
+                     bool is_expert = false);
 
   /// Rows as floats in `values`, with their columns in `order`.
   StoredRows widened(const StoredRows& rows, int columns, Order order, std::vector<float>& values) const;

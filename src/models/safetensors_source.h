@@ -14,6 +14,7 @@ class SafetensorsSource final : public TensorSource {
   bool contains(const std::string& name) const override { return files_.tensors().contains(name); }
   FileTensor get(const std::string& name, const StoredTensor& expected) const override;
   Conventions conventions() const override;
+  MappedFiles files() const override { return files_.files(); }
   void drop_resident() const override { files_.drop_resident(); }
 
  private:

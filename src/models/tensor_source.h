@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "spec/tensor.h"
 
 namespace quire {
@@ -30,6 +31,9 @@ class TensorSource {
   virtual FileTensor get(const std::string& name, const StoredTensor& expected) const = 0;
 
   virtual Conventions conventions() const { return {}; }
+
+  /// The files in whose mappings the tensors lie, as far as they lie in any.
+  virtual MappedFiles files() const { return {}; }
 
   /// Drops what has been read so far from resident memory.
   virtual void drop_resident() const {}

@@ -41,11 +41,13 @@ class Weights {
       : source_(source),
         quantization_(quantization),
         conventions_(source.conventions()),
+        files_(std::make_shared<const MappedFiles>(source.files())),
         tensors_(source),
         pages_(source) {}
 
   const TensorSource::Conventions& conventions() const { return conventions_; }
   Quantization::Method method() const { return quantization_.method; }
+  const std::shared_ptr<const MappedFiles>& files() const { return files_; }
 
   /// A module has its `.weight` also if a method of quantisation has given that another name.
   bool has(const std::string& name) const;
@@ -89,6 +91,7 @@ class Weights {
   const TensorSource& source_;
   const Quantization& quantization_;
   TensorSource::Conventions conventions_;
+  std::shared_ptr<const MappedFiles> files_;
   TensorReader tensors_;
   ResidentPages pages_;
   quant::ColumnOrders orders_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "base/clock.h"
@@ -113,6 +114,10 @@ struct StepTiming {
 struct StepResult {
   std::span<const SampledRow> rows;  ///< [output rows]. Those that were not sampled hold anything.
   StepTiming timing;
+
+  /// Why the step gave no rows, if its weights could not be read. Its edits and copies were made, and all else that it
+  /// was to write holds anything. The backend goes on. Only one that has one step in flight can fail so.
+  std::string_view failure;
 };
 
 }  // namespace quire

@@ -2,12 +2,16 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 namespace quire {
+
+class MappedFile;
+using MappedFiles = std::vector<std::shared_ptr<const MappedFile>>;
 
 /// How a file stores a matrix.
 enum class WeightFormat {
@@ -169,6 +173,10 @@ struct MatrixSource {
   std::optional<WeightFormat> quantize;  ///< q8_0, q4_0 or q4_k. `packed_format` says which parts it changes.
   std::vector<float> bias;               ///< One for each row, or none.
   std::vector<float> importance;         ///< For q4_k, one for each column; or none, if all count alike.
+
+  /// If the parts lie in the mappings of these, a backend may read them from there later instead of copying them now.
+  std::shared_ptr<const MappedFiles> files;
+  bool is_expert = false;  ///< Only an op::Experts uses it.
 };
 
 }  // namespace quire

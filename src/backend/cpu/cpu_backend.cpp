@@ -286,7 +286,8 @@ std::size_t cpu_matrix_bytes(const MatrixSource& source) {
          (source.bias.empty() ? 0 : sizeof(float) * padded_width(matrix.rows));
 }
 
-std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels) {
+std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels,
+                                          const HostWeightLimits& /*limits*/) {
   const std::vector<const cpu::Kernels*> sets = cpu::supported_kernels();
   for (const cpu::Kernels* set : sets) {
     if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/host_weight_limits.h"
 #include "base/thread_pool.h"
 #include "quire/options.h"
 
@@ -28,6 +29,11 @@ struct CudaOptions {
   std::optional<int> device;  ///< By default the one with the most memory, of those that can be used.
   Numerics numerics = Numerics::native;
   std::chrono::milliseconds longest_wait = std::chrono::minutes(2);  ///< After it, the device counts as lost.
+
+  /// The most of the device's memory for experts, which must then be quantised. Those that it has no room for are the
+  /// CPU's, within `host`, and move up as they are used. By default all lie on the device.
+  std::optional<std::size_t> expert_bytes;
+  HostWeightLimits host;
 };
 
 /// The threads pack the weights, and must outlive the backend. Throws Error(bad_setting), naming the way out.

@@ -21,12 +21,23 @@ void check_place(const Metadata& part, int index, int count) {
        part.source(), own_index + 1, own_count, own_index + 1, own_count);
 }
 
+std::shared_ptr<const MappedFile> open_part(const std::string& name) {
+  std::error_code ignored;
+  if (fs::status(name, ignored).type() != fs::file_type::not_found) return std::make_shared<const MappedFile>(name);
+  if (fs::is_symlink(name, ignored)) {
+    fail(ErrorKind::bad_file, "{} is a link to a file that is missing; download it again", name);
+  }
+  const std::size_t parts = parts_of(name).size();
+  if (parts == 1) fail(ErrorKind::bad_file, "there is no file {}", name);
+  fail(ErrorKind::bad_file, "{} is missing; the model needs all its {} parts in one folder", name, parts);
+}
+
 }  // namespace
 
 Files::Files(const fs::path& file, Extent extent, const Open& open) : extent_(extent) {
   const std::vector<std::string> parts = parts_of(file.string());
   for (const std::string& name : parts) {
-    const Mapping& content = contents_.emplace_back(open(name));
+    const Mapping& content = open ? opened_.emplace_back(open(name)) : files_.emplace_back(open_part(name))->mapping();
     reject_lfs_stub(name, {content.as<const char>(), content.size()});
     Header header = parse_header({content.data(), content.size()}, name);
     check_place(header.metadata, static_cast<int>(metadata_.size()), static_cast<int>(parts.size()));
@@ -58,21 +69,8 @@ void Files::add_tensors(const Header& header, const Mapping& content) {
   }
 }
 
-Mapping Files::open_on_disk(const std::string& name) {
-  std::error_code ignored;
-  if (fs::status(name, ignored).type() != fs::file_type::not_found) return map_file(name);
-  if (fs::is_symlink(name, ignored)) {
-    fail(ErrorKind::bad_file, "{} is a link to a file that is missing; download it again", name);
-  }
-  const std::size_t parts = parts_of(name).size();
-  if (parts == 1) fail(ErrorKind::bad_file, "there is no file {}", name);
-  fail(ErrorKind::bad_file, "{} is missing; the model needs all its {} parts in one folder", name, parts);
-}
-
 void Files::drop_resident() const {
-  // Headers that came over the network have no file to be read from again.
-  if (extent_ == Extent::headers) return;
-  for (const Mapping& content : contents_) content.drop_resident();
+  for (const auto& file : files_) file->mapping().drop_resident();
 }
 
 }  // namespace quire::gguf

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "base/files.h"
 #include "formats/gguf/names.h"
 #include "formats/gguf/projector_file.h"
 
@@ -99,7 +100,7 @@ std::optional<gguf::Files> GgufRelease::read_projector(const std::string& model,
 }
 
 Mapping GgufRelease::read_header(const std::string& part, std::size_t& range_bytes) {
-  if (snapshot_.has(part)) return gguf::Files::open_on_disk(snapshot_.folder() / part);
+  if (snapshot_.has(part)) return map_file(snapshot_.folder() / part);
 
   // Nothing says how long a header is, so the range grows until it holds one.
   std::string start;

@@ -28,6 +28,7 @@ class Tensors final : public TensorSource {
   bool contains(const std::string& name) const override { return tensors_.contains(name); }
   FileTensor get(const std::string& name, const StoredTensor& expected) const override;
   Conventions conventions() const override { return conventions_; }
+  MappedFiles files() const override;
   void drop_resident() const override;
 
  private:

@@ -133,6 +133,12 @@ void Tensors::add(const std::string& name, FileTensor entry, std::string_view ow
   tensors_.emplace(name, std::move(entry));
 }
 
+MappedFiles Tensors::files() const {
+  MappedFiles all = files_.files();
+  if (projector_files_ != nullptr) std::ranges::copy(projector_files_->files(), std::back_inserter(all));
+  return all;
+}
+
 void Tensors::drop_resident() const {
   files_.drop_resident();
   if (projector_files_ != nullptr) projector_files_->drop_resident();
