@@ -370,6 +370,7 @@ const RowCodes& RowCoder::read(int row) {
 }
 
 void pack_panel(const MatrixSource& source, const Panel& panel) {
+  std::memset(panel.data, 0, panel.form.panel_bytes(panel.blocks));
   for_each_part(source, panel.first_row, panel.rows,
                 [&](const StoredRows& part, int lane) { put_rows(source, part, panel, lane); });
   if (!panel.form.scaling.divides) return;

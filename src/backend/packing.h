@@ -135,7 +135,7 @@ void for_each_part(const MatrixSource& source, int first, int count, const Body&
   }
 }
 
-/// Fills one panel, which must be zeroed, quantising if `source` asks for that.
+/// Writes every byte of one panel, quantising if `source` asks for that.
 void pack_panel(const MatrixSource& source, const Panel& panel);
 
 /// Writes one row's `columns` values.
