@@ -4,7 +4,7 @@ include(cpu/sources.cmake)
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
     cpu/latent_attention.cpp cpu/logits.cpp cpu/products.cpp cpu/recurrence.cpp cpu/sampler.cpp cpu/encoder_tile.cpp
-    cpu/row_operations.cpp capacity.cpp watchdog.cpp weight_catalog.cpp
+    cpu/row_operations.cpp capacity.cpp expert_cache.cpp watchdog.cpp weight_catalog.cpp
     self_check/probe_draft.cpp self_check/probe_program.cpp self_check/probe_steps.cpp self_check/probes.cpp
     self_check/random_weights.cpp self_check/sampler_probe.cpp self_check/self_check.cpp
   USES spec
