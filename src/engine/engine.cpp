@@ -1,13 +1,14 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/log.h"
 #include "engine/engine_thread.h"
+#include "engine/setup/model_identity.h"
 #include "engine/setup/stored_model.h"
+#include "engine/setup/weight_digest.h"
 #include "engine/validate.h"
 #include "sampling/ngram_proposer.h"
 
@@ -33,39 +34,6 @@ GenerationConfig read_generation(const std::filesystem::path& path, const Tokeni
 SuppressedTokens suppressed_by(const GenerationConfig& generation, int vocabulary) {
   return {within(vocabulary, generation.suppressed_first_tokens), within(vocabulary, generation.suppressed_tokens)};
 }
-
-/// All that the cache's bits depend on.
-struct ModelIdentity {
-  Digest weights;
-  std::string numerics;
-  Quantize quantize;
-  int kv_bits;
-  KvBound bound;
-
-  Digest digest() const {
-    TaggedHasher hasher;
-    hasher.add("weights", weights)
-        .add("numerics", numerics)
-        .add("settings", std::array{static_cast<int>(tiers::kFormatVersion), static_cast<int>(quantize), kv_bits,
-                                    bound.size, bound.keep});
-    return hasher.finish();
-  }
-
-  /// Its own, and those of the same weights under the settings that can be listed.
-  std::vector<Digest> related_digests() const {
-    std::vector<Digest> digests;
-    for (const std::string& other_numerics : std::set{numerics, std::string(kPortableNumerics)}) {
-      for (const Quantize other : {Quantize::as_stored, Quantize::q8_0, Quantize::q4_0, Quantize::q4}) {
-        for (const int bits : {16, 8, 4}) {
-          for (const KvBound other_bound : {bound, KvBound()}) {
-            digests.push_back(ModelIdentity{weights, other_numerics, other, bits, other_bound}.digest());
-          }
-        }
-      }
-    }
-    return digests;
-  }
-};
 
 }  // namespace
 
@@ -100,11 +68,11 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
   settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
   if (TierSet::is_wanted(options)) {
-    const ModelIdentity identity{stored.digest(*workers), backend->numerics(), options.quantize, options.kv_bits,
-                                 settings.load.bound};
+    const ModelIdentity identity{weight_digest(stored, *workers), backend->numerics(), options.quantize,
+                                 options.kv_bits, settings.load.bound};
     model = settings.digest = identity.digest();
     related_models = identity.related_digests();
-    if (info.vision) info.vision->encoder_digest = stored.encoder_digest(*workers);
+    if (info.vision) info.vision->encoder_digest = encoder_digest(stored, *workers);
   }
   thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers);
 }

@@ -22,9 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Tensors are hashed in pieces, so that all threads can share the work. Stored keys depend on this size.
-constexpr std::size_t kHashedPieceBytes = std::size_t{256} << 10;
-
 void refuse_mmproj(const fs::path& path, const EngineOptions& options) {
   if (!options.mmproj) return;
   fail(ErrorKind::bad_setting, "--mmproj is for GGUF models, and {} is none; leave the flag out", path.string());
@@ -153,39 +150,6 @@ void StoredModel::require_room(const LoadOptions& options, std::size_t bytes, co
        "the weights take {}, but only {} of {} is free; {}{}choose a smaller model or file: `quire plan MODEL --all` "
        "shows which of a repository's files fit",
        format_size(bytes), format_size(room.bytes), room.name(), ways_out, ways_out.empty() ? "" : "or ");
-}
-
-Digest StoredModel::digest(ThreadPool& threads) const {
-  const StoredModel& named = without_projector_ ? *without_projector_ : *this;
-  return named.digest_of(named.tensors_->names(), threads);
-}
-
-std::optional<Digest> StoredModel::encoder_digest(ThreadPool& threads) const {
-  if (!without_projector_) return std::nullopt;
-  std::vector<std::string> names = tensors_->names();
-  std::erase_if(names, [&](const std::string& name) { return without_projector_->tensors_->contains(name); });
-  return digest_of(names, threads);
-}
-
-Digest StoredModel::digest_of(const std::vector<std::string>& tensors, ThreadPool& threads) const {
-  const TensorSource::Conventions conventions = tensors_->conventions();
-  TaggedHasher hasher;
-  hasher.add("config", model_.config);
-  if (model_.revision != 0) hasher.add("revision", std::array{model_.revision});
-  hasher.add("conventions", std::array{conventions.norms_hold_offset, conventions.decay_is_negated_exp,
-                                       conventions.value_heads_tiled, conventions.rotary_pairs_adjacent});
-  ResidentPages pages(*tensors_);
-  for (const std::string& name : tensors) {
-    const StoredTensor tensor = tensors_->get(name, {}).tensor;
-    std::vector<Digest> pieces(divide_up(tensor.bytes.size(), kHashedPieceBytes));
-    threads.for_each(static_cast<int>(pieces.size()), 1, [&](int piece) {
-      const std::span<const std::byte> rest = tensor.bytes.subspan(piece * kHashedPieceBytes);
-      pieces[piece] = TaggedHasher().add("bytes", rest.first(std::min(rest.size(), kHashedPieceBytes))).finish();
-    });
-    hasher.add("tensor", name).add("type", tensor.type).add("shape", tensor.shape).add("pieces", pieces);
-    pages.note_read(tensor.bytes.size());
-  }
-  return hasher.finish();
 }
 
 LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {

@@ -8,8 +8,6 @@
 #include <vector>
 
 #include "backend/weight_catalog.h"
-#include "base/hash.h"
-#include "base/thread_pool.h"
 #include "engine/setup/settings.h"
 #include "formats/hub.h"
 #include "formats/weight_files.h"
@@ -52,11 +50,10 @@ class StoredModel {
 
   LoadedModel load(WeightSink& backend, const LoadOptions& options) const;
 
-  /// Of the config, the revision and every tensor's content. It reads them all. Most projectors are left out.
-  Digest digest(ThreadPool& threads) const;
+  const TensorSource& tensors() const { return *tensors_; }
 
-  /// Of a projector that `digest` leaves out.
-  std::optional<Digest> encoder_digest(ThreadPool& threads) const;
+  /// The same model without a projector that its digest leaves out. Null if it has no such projector.
+  const StoredModel* without_projector() const { return without_projector_.get(); }
 
  private:
   explicit StoredModel(Model model) : model_(std::move(model)) {}
@@ -68,12 +65,10 @@ class StoredModel {
   static StoredModel with_projector(const gguf::Files& files, const std::filesystem::path& projector,
                                     gguf::Files::Extent extent);
 
-  Digest digest_of(const std::vector<std::string>& tensors, ThreadPool& threads) const;
-
   Model model_;
   std::vector<std::shared_ptr<const void>> files_;  ///< What the tensors point into, if this object opened it.
   std::unique_ptr<TensorSource> tensors_;
-  std::unique_ptr<StoredModel> without_projector_;  ///< Only if the digest leaves the projector out.
+  std::unique_ptr<StoredModel> without_projector_;
 
   /// Variants share a GGUF architecture's name, so a tensor that is left over marks a model that is not understood.
   bool must_use_all_ = false;
