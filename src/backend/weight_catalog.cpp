@@ -12,7 +12,7 @@ MatrixId WeightCatalog::add_matrix(const MatrixSource& source) {
   for (const PackedMatrix::Band& band : shape.bands) {
     if (std::ranges::count(matrix.forms, band.form) == 0) matrix.forms.push_back(band.form);
   }
-  bytes_ += cpu_matrix_bytes(source);
+  bytes_ += packed_.emplace_back(Packed{shape, cpu_matrix_bytes(source)}).bytes;
   return MatrixId(static_cast<int>(matrices_.size()) - 1);
 }
 

@@ -25,10 +25,18 @@ class WeightCatalog final : public WeightSink {
   std::size_t weight_bytes() const override { return bytes_; }
 
   const Matrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
+  const PackedMatrix& shape(MatrixId id) const { return packed_[id.value()].shape; }  ///< Without data or bias.
+  std::size_t bytes(MatrixId id) const { return packed_[id.value()].bytes; }          ///< Its part of `weight_bytes`.
   const std::vector<float>& vector(VectorId id) const { return vectors_[id.value()]; }
 
  private:
+  struct Packed {
+    PackedMatrix shape;
+    std::size_t bytes = 0;
+  };
+
   std::vector<Matrix> matrices_;
+  std::vector<Packed> packed_;  ///< [matrices]
   std::vector<std::vector<float>> vectors_;
   std::size_t bytes_ = 0;
 };

@@ -18,6 +18,7 @@ struct Settings {
   LoadOptions load;
   KvLayout layout;
   std::size_t pool_blocks = 0;
+  std::size_t host_cache_bytes = 0;  ///< Of the tier in the host's memory. With 0 there is none.
   int max_context = 0;
   bool prefix_cache = true;
   SchedulerLimits limits;
