@@ -30,8 +30,8 @@ class MixedFormats : public ::testing::Test {
   };
 
   MatrixId add(const MatrixSource& source) {
-    matrices_.push_back(packed_.emplace_back(source).matrix);
-    return MatrixId(static_cast<int>(matrices_.size()) - 1);
+    packed_.emplace_back(source);
+    return weights_.add_matrix(source);
   }
 
   Stack stack(const Parts& parts) {
@@ -58,9 +58,9 @@ class MixedFormats : public ::testing::Test {
 
   std::deque<RandomMatrix> stored_;
   std::deque<Packed> packed_;
-  std::vector<PackedMatrix> matrices_;
   ThreadPool threads_{3};
-  Products products_{*supported_kernels().front(), threads_, matrices_};
+  HostWeights weights_{threads_, {}};
+  Products products_{*supported_kernels().front(), threads_, weights_};
   Floats inputs_ = random_floats(kTokens * kColumns, 2);
   Rows in_ = Rows::in(inputs_, kTokens, kColumns);
   Floats outputs_ = Floats(8 * padded_width(kRows), 7);

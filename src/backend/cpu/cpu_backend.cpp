@@ -14,7 +14,6 @@
 #include "backend/cpu/recurrence.h"
 #include "backend/cpu/row_operations.h"
 #include "backend/cpu/sampler.h"
-#include "backend/cpu/weight_arena.h"
 #include "base/error.h"
 
 namespace quire {
@@ -38,11 +37,12 @@ struct Cache {
 /// Works on the calling thread and the pool's workers, so each part of a step is done when its call returns.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(ThreadPool& threads, const Kernels& kernels)
+  CpuBackend(ThreadPool& threads, const Kernels& kernels, const HostWeightLimits& limits)
       : threads_(threads),
         kernels_(kernels),
-        products_(kernels, threads_, matrices_),
-        experts_(kernels, threads_, products_, vectors_),
+        weights_(threads, limits),
+        products_(kernels, threads_, weights_),
+        experts_(kernels, threads_, weights_, products_),
         heads_(threads_, products_) {}
 
   std::string describe() const override {
@@ -51,25 +51,17 @@ class CpuBackend final : public Backend {
 
   std::string numerics() const override { return std::string(kPortableNumerics); }
 
-  MatrixId add_matrix(const MatrixSource& source) override {
-    PackedMatrix& packed = matrices_.emplace_back(PackedMatrix::shaped_for(source));
-    packed.data = arena_.allocate(packed.bytes());
-    if (!source.bias.empty()) packed.bias = arena_.keep(source.bias);
-    threads_.for_each(packed.panels(), 1, [&](int panel) { pack_panel(source, packed.panel(panel)); });
-    return MatrixId(static_cast<int>(matrices_.size()) - 1);
-  }
-
-  VectorId add_vector(const std::vector<float>& values) override {
-    vectors_.emplace_back(arena_.keep(values), values.size());
-    return VectorId(static_cast<int>(vectors_.size()) - 1);
-  }
-
-  std::size_t weight_bytes() const override { return arena_.bytes(); }
+  MatrixId add_matrix(const MatrixSource& source) override { return weights_.add_matrix(source); }
+  VectorId add_vector(const std::vector<float>& values) override { return weights_.add_vector(values); }
+  std::size_t weight_bytes() const override { return weights_.bytes(); }
+  WeightUsage weight_usage() const override { return weights_.usage(); }
+  bool load_more() override { return weights_.load_more(); }
 
   int steps_in_flight() const override { return 1; }
 
   void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     program_ = std::move(program);
+    weights_.prepare(program_);
     cache_ = std::make_unique<Cache>(kernels_, threads_, std::move(layout), capacity);
     buffers_ = std::make_unique<Buffers>(program_, capacity);
     sampler_.emplace(threads_, buffers_->whole(program_.logits).width, capacity, std::move(suppressed));
@@ -85,6 +77,7 @@ class CpuBackend final : public Backend {
     const Batch& batch = step.batch;
     step_ = &step;
     timing_ = {};
+    failure_.clear();
     cache_->pool.edit_tables(batch.edits);
     if (batch.piece) run(program_.encoder->stages[batch.piece->stage]);
     if (!batch.saves.empty()) encoder_tile_->save_features(batch);
@@ -92,6 +85,7 @@ class CpuBackend final : public Backend {
     cache_->pool.copy_blocks(batch, threads_);
     if (batch.rows() > 0) run(program_.operations);
     logits_ = rows(program_.logits);
+    weights_.end_step();
     timing_.total = system_clock().elapsed() - start;
   }
 
@@ -99,7 +93,7 @@ class CpuBackend final : public Backend {
 
   void sample(const SampleBatch& batch) override {
     check(!result_, "a step is sampled after the one before it has been waited for");
-    result_ = {sampler_->sample(batch, logits_), timing_};
+    result_ = failure_.empty() ? StepResult{sampler_->sample(batch, logits_), timing_} : StepResult{{}, timing_, failure_};
   }
 
   std::optional<StepResult> wait(Duration /*longest*/) override {
@@ -126,7 +120,7 @@ class CpuBackend final : public Backend {
   Rows rows(BufferId id) const { return buffers_->of_step(*step_, id); }
   Rows rows(const ColumnSlice& slice) const { return buffers_->of_step(*step_, slice); }
 
-  const float* floats(std::optional<VectorId> id) const { return id ? vectors_[id->value()].data() : nullptr; }
+  const float* floats(std::optional<VectorId> id) const { return id ? weights_.vectors()[id->value()].data() : nullptr; }
 
   LatentAttention::Queries rows(const RowQueries& queries, float scale) const {
     return {rows(queries.plain), rows(queries.rotary), rows(queries.pinned_rotary.value_or(queries.rotary)), scale};
@@ -147,21 +141,28 @@ class CpuBackend final : public Backend {
   }
 
   void run(const std::vector<Operation>& operations) {
-    for (const Operation& operation : operations) std::visit([this](const auto& one) { run(one); }, operation);
+    if (!failure_.empty()) return;
+    try {
+      for (const Operation& operation : operations) std::visit([this](const auto& one) { run(one); }, operation);
+    } catch (const Error& error) {
+      failure_ = error.what();
+    }
   }
 
   template <RowOperation Kind>
   void run(const Kind& operation) {
-    RowOperations(kernels_, threads_, *buffers_, vectors_, *step_).run(operation);
+    RowOperations(kernels_, threads_, *buffers_, weights_.vectors(), *step_).run(operation);
   }
 
   void run(const op::Embed& embed) {
-    const PackedMatrix& table = matrices_[embed.table.value()];
-    for_each_row(threads_, rows(embed.out), [&](int row, float* out) {
-      const TokenId token = step_->batch.tokens[row];
-      unpack_row(table, token == kLastSampled ? sampler_->last_token(RowToken(step_->batch, row).entry.slot) : token,
-                 out);
-      for (int column = 0; column < table.columns; ++column) out[column] *= embed.scale;
+    const Rows out = rows(embed.out);
+    tokens_ = step_->batch.tokens;
+    for (int row = 0; row < out.count; ++row) {
+      if (tokens_[row] == kLastSampled) tokens_[row] = sampler_->last_token(RowToken(step_->batch, row).entry.slot);
+    }
+    weights_.read_rows(embed.table, tokens_, out);
+    for_each_row(threads_, out, [&](int /*row*/, float* values) {
+      for (int column = 0; column < out.width; ++column) values[column] *= embed.scale;
     });
   }
 
@@ -216,7 +217,7 @@ class CpuBackend final : public Backend {
   }
 
   void run(const op::Convolve& convolve) {
-    cache_->recurrence.convolve(step_->batch, convolve, rows(convolve.in), vectors_[convolve.weights.value()],
+    cache_->recurrence.convolve(step_->batch, convolve, rows(convolve.in), weights_.vectors()[convolve.weights.value()],
                                 floats(convolve.bias), rows(convolve.out));
   }
 
@@ -241,7 +242,7 @@ class CpuBackend final : public Backend {
       const RowBlend& blend = step_->blends[row];
       for (std::size_t tap = 0; tap < blend.rows.size(); ++tap) {
         if (blend.weights[tap] == 0) continue;
-        unpack_row(matrices_[add.table.value()], blend.rows[tap], table_rows[thread]);
+        unpack_row(weights_.matrix(add.table), blend.rows[tap], table_rows[thread]);
         kernels_.add_scaled(table_rows[thread], blend.weights[tap], out.width, out[row]);
       }
     });
@@ -258,9 +259,7 @@ class CpuBackend final : public Backend {
 
   ThreadPool& threads_;
   const Kernels& kernels_;
-  WeightArena arena_;
-  std::vector<PackedMatrix> matrices_;
-  std::vector<std::span<const float>> vectors_;
+  HostWeights weights_;
   Products products_;
   Experts experts_;
   HeadProducts heads_;
@@ -270,10 +269,12 @@ class CpuBackend final : public Backend {
   std::unique_ptr<EncoderTile> encoder_tile_;
   std::optional<Sampler> sampler_;
   std::vector<float> blended_;
+  std::vector<TokenId> tokens_;
 
   const Step* step_ = nullptr;  ///< The one being run.
-  Rows logits_;                 ///< Of the latest forward pass, as is the next.
+  Rows logits_;                 ///< Of the latest forward pass, as are the next two.
   StepTiming timing_;
+  std::string failure_;
   std::optional<StepResult> result_;  ///< Until it has been waited for.
 };
 
@@ -282,15 +283,15 @@ class CpuBackend final : public Backend {
 
 std::size_t cpu_matrix_bytes(const MatrixSource& source) {
   const PackedMatrix matrix = PackedMatrix::shaped_for(source);
-  return round_up(matrix.bytes(), std::size_t{64}) +
+  return cpu::WeightArena::room_for(matrix.bytes()) +
          (source.bias.empty() ? 0 : sizeof(float) * padded_width(matrix.rows));
 }
 
 std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels,
-                                          const HostWeightLimits& /*limits*/) {
+                                          const HostWeightLimits& limits) {
   const std::vector<const cpu::Kernels*> sets = cpu::supported_kernels();
   for (const cpu::Kernels* set : sets) {
-    if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set);
+    if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set, limits);
   }
   fail(ErrorKind::bad_setting, "this processor cannot run the '{}' kernels; it has {}", kernels,
        fmt::join(std::views::transform(sets, &cpu::Kernels::name), ", "));

@@ -3,8 +3,6 @@
 #include <limits>
 #include <numeric>
 
-#include "base/error.h"
-
 namespace quire::cpu {
 namespace {
 
@@ -18,32 +16,14 @@ void Experts::run(const op::Experts& operation, const Inputs& inputs, const Rows
   const int visits = in.count * chosen;
   ends_.assign(operation.experts.size(), 0);
   route(operation.routing, inputs);
-  const auto list_jobs = [&](const auto& make_job) {
-    jobs_.clear();
-    for (int expert = 0, first = 0; expert < std::ssize(ends_); first = ends_[expert++]) {
-      if (const int count = ends_[expert] - first; count > 0) {
-        jobs_.push_back(make_job(operation.experts[expert], first, count));
-      }
-    }
-    return std::span<const Products::Job>(jobs_);
-  };
-  using Job = Products::Job;
-  using Expert = op::Experts::Expert;
-
+  visits_.clear();
+  for (int expert = 0, first = 0; expert < std::ssize(ends_); first = ends_[expert++]) {
+    if (ends_[expert] > first) visits_.push_back({expert, first, ends_[expert] - first});
+  }
   sources_.resize(visits);
   for (int visit = 0; visit < visits; ++visit) sources_[routes_[visit].place] = visit / chosen;
-  const Rows hidden = Rows::in(hidden_, visits, operation.inner);
-  const bool ordered = operation.experts.front().in_order.has_value();
-  products_.multiply(
-      list_jobs([](const auto& expert, int first, int count) { return Job{expert.up, expert.gate, first, count}; }),
-      ordered ? reorder(operation, &Expert::in_order, in, sources_) : in, hidden,
-      {.sources = ordered ? std::span<const int>() : sources_, .gating = operation.gating});
-
   const Rows results = Rows::in(results_, visits, out.width);
-  products_.multiply(
-      list_jobs([](const auto& expert, int first, int count) { return Job{expert.down, {}, first, count}; }),
-      operation.experts.front().inner_order ? reorder(operation, &Expert::inner_order, hidden, {}) : hidden, results,
-      {});
+  products_.run(operation, visits_, sources_, in, results);
 
   threads_.for_each(out.count, out.grain(), [&](int row) {
     if (!operation.accumulate) std::fill_n(out[row], out.width, 0.0F);
@@ -51,21 +31,6 @@ void Experts::run(const op::Experts& operation, const Inputs& inputs, const Rows
       kernels_.add_scaled(results[visit.place], visit.weight, out.width, out[row]);
     }
   });
-}
-
-Rows Experts::reorder(const op::Experts& operation, Order order, const Rows& in, std::span<const int> sources) {
-  const Rows out = Rows::in(reordered_, static_cast<int>(routes_.size()), in.width);
-  threads_.for_each(out.count, out.grain(), [&](int visit) {
-    const Route& route = routes_[visit];
-    const std::optional<VectorId>& columns = operation.experts[route.expert].*order;
-    if (!columns) panic("only some experts have an order for their columns");
-    const float* from = in[sources.empty() ? route.place : sources[route.place]];
-    float* end = std::ranges::transform(vectors_[columns->value()], out[route.place], [&](float column) {
-                   return from[static_cast<int>(column)];
-                 }).out;
-    std::fill(end, out[route.place] + out.stride, 0.0F);
-  });
-  return out;
 }
 
 void Experts::drop_worse_groups(const Routing& routing) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backend/cpu/products.h"
+#include "backend/cpu/expert_products.h"
 
 namespace quire::cpu {
 
@@ -16,9 +16,8 @@ class Experts {
     const float* scales = nullptr;
   };
 
-  Experts(const Kernels& kernels, ThreadPool& threads, Products& products,
-          const std::vector<std::span<const float>>& vectors)
-      : kernels_(kernels), threads_(threads), products_(products), vectors_(vectors) {}
+  Experts(const Kernels& kernels, ThreadPool& threads, HostWeights& weights, Products& products)
+      : kernels_(kernels), threads_(threads), products_(threads, weights, products) {}
 
   void run(const op::Experts& operation, const Inputs& inputs, const Rows& out);
 
@@ -36,14 +35,9 @@ class Experts {
   void choose(const Routing& routing, const float* scores, const float* bias);
   void drop_worse_groups(const Routing& routing);
 
-  /// A row for each route: its row of `in`, with the columns in the order that `order` gives for its expert.
-  using Order = std::optional<VectorId> op::Experts::Expert::*;
-  Rows reorder(const op::Experts& operation, Order order, const Rows& in, std::span<const int> sources);
-
   const Kernels& kernels_;
   ThreadPool& threads_;
-  Products& products_;
-  const std::vector<std::span<const float>>& vectors_;
+  ExpertProducts products_;
 
   std::vector<Route> routes_;  ///< [rows][chosen]
   std::vector<int> order_;
@@ -53,9 +47,7 @@ class Experts {
   std::vector<std::pair<std::int32_t, int>> groups_;
   std::vector<float> weights_;
   std::vector<int> sources_;
-  std::vector<Products::Job> jobs_;
-  std::vector<float> reordered_;
-  std::vector<float> hidden_;
+  std::vector<ExpertVisits> visits_;
   std::vector<float> results_;
 };
 

@@ -11,6 +11,7 @@
 #include "backend/program.h"
 #include "base/thread_pool.h"
 #include "spec/weight_usage.h"
+#include "backend/cpu/expert_visits.h"
 
 namespace quire::cpu {
 
@@ -28,12 +29,7 @@ class HostExperts {
   /// and orders. Where there is no room for all, the last experts of each are loaded first.
   void prepare(std::span<const op::Experts> layers);
 
-  /// Some consecutive visits to one expert.
-  struct Visits {
-    int expert = 0;
-    int first = 0;
-    int count = 0;
-  };
+  using Visits = ExpertVisits;
 
   /// Writes each visit's output, not yet weighted, to its row of `results`, which has a row for each of `sources`.
   /// `visits` cover those rows in order, and `sources` gives each one's row of `in`. Throws Error(io) if a read fails.

@@ -37,6 +37,7 @@ struct PanelProduct {
   std::size_t out_stride = 0;
   Result result = Result::store;
   Gating gating;
+  std::byte* packed = nullptr;  ///< Where the panel lies, if not in its matrix.
 };
 
 /// Attention is summed in segments that start at multiples of this index, which are then merged from left to right.

@@ -7,6 +7,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/rows.h"
 #include "base/thread_pool.h"
+#include "backend/cpu/weights/host_weights.h"
 
 namespace quire::cpu {
 
@@ -25,24 +26,48 @@ class Products {
     std::span<const int> sources;  ///< For each row of the output, its row of the input. Empty for the same row.
     bool accumulate = false;
     Gating gating;
+    bool was_read_ahead = false;
   };
 
-  Products(const Kernels& kernels, ThreadPool& threads, const std::vector<PackedMatrix>& matrices)
-      : kernels_(kernels), threads_(threads), matrices_(matrices) {}
+  Products(const Kernels& kernels, ThreadPool& threads, HostWeights& weights)
+      : kernels_(kernels), threads_(threads), weights_(weights) {}
 
-  /// The jobs' matrices all have one shape, in any formats. Rows of `in` and `out` are padded by `padded_width`.
+  /// Starts to read those of the jobs' matrices that are not in memory. The jobs must then be multiplied, in the order
+  /// of these calls.
+  void read_ahead(std::span<const Job> jobs);
+
+  /// The jobs' matrices all have one shape, in any formats. Rows of `in` and `out` are padded by `padded_width`. Throws
+  /// Error(io) if a matrix cannot be read.
   void multiply(std::span<const Job> jobs, const Rows& in, const Rows& out, const Options& options);
 
  private:
-  const PackedMatrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
+  /// One round of tasks, in which each takes a panel of a job's gate, of its matrix, or of both.
+  struct Pass {
+    bool gates = false;
+    bool others = false;
+  };
+
+  /// The matrices that a pass takes of a job, in their order.
+  struct Turn {
+    std::optional<MatrixId> first;
+    std::optional<MatrixId> second;
+  };
+
+  const PackedMatrix& matrix(MatrixId id) const { return weights_.matrix(id); }
+
+  std::span<const Pass> passes_for(std::span<const Job> jobs) const;
+  static Turn turn_of(const Job& job, Pass pass);
+  bool is_streamed(const Turn& turn) const { return turn.first && !weights_.is_in_memory(*turn.first); }
 
   /// A product with the rows of `in` as its inputs, in the forms that the jobs' matrices are multiplied by.
   PanelProduct prepare(std::span<const Job> jobs, const Rows& in, std::span<const int> sources);
 
   const Kernels& kernels_;
   ThreadPool& threads_;
-  const std::vector<PackedMatrix>& matrices_;
+  HostWeights& weights_;
 
+  std::vector<MatrixStream::Request> requests_;
+  std::vector<const Job*> at_hand_;
   std::vector<const float*> floats_;
   std::vector<ActivationBlock> quantized_;
   std::vector<ActivationBlock> gathered_;

@@ -12,8 +12,10 @@ namespace quire::cpu {
 /// Weights lie end to end in a few large mappings, which huge pages can cover.
 class WeightArena {
  public:
+  static std::size_t room_for(std::size_t bytes) { return round_up(bytes, std::size_t{64}); }
+
   std::byte* allocate(std::size_t bytes) {
-    bytes = round_up(bytes, std::size_t{64});
+    bytes = room_for(bytes);
     if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
       chunks_.push_back(Mapping::anonymous(std::max(bytes, kChunkBytes)));
       used_ = 0;
