@@ -66,10 +66,10 @@ class Backend : public WeightSink {
   /// Sets aside all the memory that steps will use. Throws Error(bad_setting) if it does not fit.
   virtual void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) = 0;
 
-  // A step is a `forward`, any calls of `load_sampler`, a `sample`, and a `wait` that gives its result. On every
-  // backend the next step's `forward` may come before that `wait`, but its `sample` only after it. The device does all
-  // that it is given in order. None of these reads its arguments after it has returned. They throw Error(unavailable)
-  // if the device has been lost.
+  // A step is a `forward`, any calls of `load_sampler`, a `sample`, and a `wait` that gives its result. On a backend
+  // of one device the next step's `forward` may come before that `wait`, but its `sample` only after it. The device
+  // does all that it is given in order. None of these reads its arguments after it has returned, but for
+  // `Step::passed_on`. They throw Error(unavailable) if the device has been lost.
 
   /// Starts a step, which may read and write the blocks that it names until its result has been given.
   virtual void forward(const Step& step) = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,11 @@ struct Capacity {
   int context = 0;      ///< Tokens of a sequence.
   int tile_tokens = 0;  ///< Tokens of one tile of an image.
   int sequences = 1;    ///< Running at once: the number of sequence slots.
+
+  /// For a part of a model: how many of the pool's blocks lie on its device.
+  std::optional<std::size_t> part_blocks;
+
+  std::size_t own_blocks() const { return part_blocks.value_or(pool_blocks); }
 
   PageTableLayout::Limits table_limits() const { return {pool_blocks, sequences, context, rows}; }
   PageTableLayout page_tables(const KvLayout& layout) const { return PageTableLayout::plan(layout, table_limits()); }

@@ -8,10 +8,10 @@
 
 #include "base/index.h"
 #include "spec/kv_layout.h"
+#include "spec/step.h"
 
 namespace quire {
 
-using BufferId = Index<struct BufferIdTag>;
 using MatrixId = Index<struct MatrixIdTag>;
 using VectorId = Index<struct VectorIdTag>;
 

@@ -26,7 +26,7 @@ FeatureIndex::Features& FeatureIndex::add(const FeatureKey& key, std::vector<Pag
 
 std::size_t FeatureIndex::evict(PageId page) {
   const Tiles::iterator tile = owners_.at(page);
-  const std::size_t blocks = tile->second.pages.size() * pool_.blocks(page).size();
+  const std::size_t blocks = tile->second.pages.size() * pool_.blocks_of(page);
   erase(tile);
   return blocks;
 }

@@ -61,7 +61,7 @@ void PageAllocator::evict(PageId page) {
     evicted_blocks_ += owners_.features.evict(page);
     return;
   }
-  evicted_blocks_ += pool_.blocks(page).size();
+  evicted_blocks_ += pool_.blocks_of(page);
   if (owners_.checkpoints.owner(page) != nullptr) {
     owners_.checkpoints.evict(page);
   } else {

@@ -1,16 +1,16 @@
 #include "cache/page_pool.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
 namespace quire {
 
 PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks, BlockList first_list)
-    : size_(blocks), first_list_(first_list), usage_{.free = blocks} {
-  for (const KvGroup& group : layout.groups) groups_.push_back({static_cast<std::size_t>(group.blocks_per_page), {}});
-  groups_.push_back({static_cast<std::size_t>(layout.state_blocks), {}});
-  groups_.push_back({static_cast<std::size_t>(feature_page_blocks), {}});
+    : layout_(layout), size_(blocks), first_list_(first_list), usage_{.free = blocks}, devices_(layout.devices) {
+  for (const std::vector<int>& devices : layout.block_devices) groups_.push_back({devices.size(), devices});
+  groups_.push_back({layout.pool_for_first_device(feature_page_blocks), std::vector<int>(feature_page_blocks)});
 }
 
 std::size_t& PagePool::tally(const Page& page) {
@@ -39,7 +39,7 @@ void PagePool::update(PageId id, const Change& change) {
   }
   if (&after == &usage_.free) {
     const std::span<const BlockId> freed = blocks(id);
-    recycled_.insert(recycled_.end(), freed.rbegin(), freed.rend());
+    for (const BlockId block : std::views::reverse(freed)) devices_[layout_.device_of(block)].recycled.push_back(block);
     group.spare_records.push_back(id);
     if (probe_.on_free) probe_.on_free(freed);
   }
@@ -65,24 +65,26 @@ PageHold PagePool::allocate(int group_index) {
   if (group.spare_records.empty()) {
     group.spare_records.emplace_back(static_cast<int>(pages_.size()));
     pages_.push_back({.group = group_index, .first_block = page_blocks_.size()});
-    page_blocks_.resize(page_blocks_.size() + group.blocks_per_page);
+    page_blocks_.resize(page_blocks_.size() + group.devices.size());
   }
   const PageId page = group.spare_records.back();
   group.spare_records.pop_back();
   pages_[page.value()].is_sent = false;
-  for (BlockId& block : std::span(page_blocks_).subspan(record(page).first_block, group.blocks_per_page)) {
-    if (recycled_.empty()) {
-      block = std::exchange(next_fresh_, next_fresh_ + 1);
-    } else {
-      block = recycled_.back();
-      recycled_.pop_back();
-    }
-  }
+  std::ranges::transform(group.devices, page_blocks_.data() + record(page).first_block,
+                         [this](int device) { return take_block(device); });
   return {*this, page};
 }
 
+BlockId PagePool::take_block(int device) {
+  auto& [recycled, next_fresh] = devices_[device];
+  if (recycled.empty()) return layout_.block_id(device, std::exchange(next_fresh, next_fresh + 1));
+  const BlockId block = recycled.back();
+  recycled.pop_back();
+  return block;
+}
+
 std::span<const BlockId> PagePool::blocks(PageId page) const {
-  return std::span(page_blocks_).subspan(record(page).first_block, groups_[record(page).group].blocks_per_page);
+  return std::span(page_blocks_).subspan(record(page).first_block, groups_[record(page).group].devices.size());
 }
 
 BlockList PagePool::send(PageId page, std::vector<TableEdit>& edits) {
@@ -99,7 +101,7 @@ void PagePool::retire_step() {
 }
 
 void PagePool::cache(PageId page, TenantId tenant) {
-  evictable_.charge(tenant, std::ssize(blocks(page)));
+  evictable_.charge(tenant, static_cast<std::ptrdiff_t>(blocks_of(page)));
   update(page, [&](Page& changed) {
     changed.cached_for = tenant;
     ++changed.stay;
@@ -107,7 +109,7 @@ void PagePool::cache(PageId page, TenantId tenant) {
 }
 
 void PagePool::uncache(PageId page) {
-  evictable_.charge(*record(page).cached_for, -std::ssize(blocks(page)));
+  evictable_.charge(*record(page).cached_for, -static_cast<std::ptrdiff_t>(blocks_of(page)));
   update(page, [](Page& changed) {
     changed.cached_for.reset();
     changed.rank.reset();

@@ -55,10 +55,14 @@ struct PoolProbe {
 /// A page lives while it is claimed or cached. Blocks are handed out lowest first and reused before fresh ones, so
 /// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
 ///
+/// Over several devices there is still one count. Each block of a page comes from its layer's device, which never runs
+/// out first if it has `KvLayout::blocks_on`. Features lie on the first device alone, so their pages count as more
+/// blocks than they have.
+///
 /// A step may touch any page that is held at some time after `begin_step`, and needs no claim of its own for that.
 class PagePool {
  public:
-  /// `first_list` is the word of the device's page tables at which the block lists start.
+  /// `first_list` is the word of the device's page tables at which the block lists start. `layout` must outlive it.
   PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks, BlockList first_list);
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
@@ -76,7 +80,10 @@ class PagePool {
 
   int state_group() const { return feature_group() - 1; }
   int feature_group() const { return static_cast<int>(groups_.size()) - 1; }
+
+  /// What a page counts as.
   std::size_t blocks_per_page(int group) const { return groups_[group].blocks_per_page; }
+  std::size_t blocks_of(PageId page) const { return blocks_per_page(record(page).group); }
 
   /// There must be enough free blocks.
   PageHold allocate(int group);
@@ -114,9 +121,9 @@ class PagePool {
   /// The idle cached pages.
   const EvictionQueue& evictable() const { return evictable_; }
 
-  /// The free blocks: those that have been used before, and a count of those that have not.
-  std::span<const BlockId> recycled_blocks() const { return recycled_; }
-  std::size_t untouched_blocks() const { return size_ - next_fresh_.value(); }
+  /// Of a device's blocks: those that pages have now, and those that any page has ever had.
+  std::size_t used_blocks(int device) const { return touched_blocks(device) - devices_[device].recycled.size(); }
+  std::size_t touched_blocks(int device) const { return devices_[device].next_fresh.value(); }
 
  private:
   template <ClaimKind kKind>
@@ -136,7 +143,13 @@ class PagePool {
 
   struct Group {
     std::size_t blocks_per_page = 0;
+    std::vector<int> devices;  ///< [blocks]
     std::vector<PageId> spare_records;
+  };
+
+  struct FreeBlocks {
+    std::vector<BlockId> recycled;
+    BlockId next_fresh;  ///< As the device counts.
   };
 
   struct StepLease {
@@ -151,17 +164,18 @@ class PagePool {
   template <typename Change>
   void update(PageId id, const Change& change);
 
+  BlockId take_block(int device);
   void add_claims(PageId page, ClaimKind kind, int count);
   void end_claim(PageId page, ClaimKind kind);
 
+  const KvLayout& layout_;
   std::size_t size_;
   BlockList first_list_;
   PoolUsage usage_;
   std::vector<Group> groups_;
   std::vector<Page> pages_;
   std::vector<BlockId> page_blocks_;
-  std::vector<BlockId> recycled_;
-  BlockId next_fresh_;
+  std::vector<FreeBlocks> devices_;
   EvictionQueue evictable_;
   std::uint64_t newest_step_ = 0;
   std::uint64_t retired_steps_ = 0;

@@ -1,6 +1,7 @@
 #include "spec/kv_layout.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -18,28 +19,70 @@ KvGroup group_for(const LayerState& layer, int bits, KvBound bound) {
           .bidirectional = layer.bidirectional};
 }
 
-void place_recurrent(KvLayout& layout, std::span<const RecurrentState> states) {
-  layout.recurrent.resize(states.size());
-  for (std::size_t first = 0; first < states.size(); ++first) {
-    if (layout.recurrent[first].piece_bytes != 0) continue;
-    const std::size_t bytes = states[first].piece_bytes;
-    RecurrentPlace next{bytes, static_cast<int>(layout.block_bytes / bytes), layout.state_blocks};
-    for (std::size_t state = first; state < states.size(); ++state) {
-      if (states[state].piece_bytes != bytes) continue;
-      next.pieces = states[state].pieces;
-      layout.recurrent[state] = next;
-      next.first_piece += next.pieces;
+void place_layers(KvLayout& layout, std::span<const int> devices) {
+  for (int group = 0; group < std::ssize(layout.groups); ++group) {
+    std::vector<int>& blocks = layout.block_devices.emplace_back();
+    const std::size_t bytes = layout.groups[group].layer_bytes();
+    std::size_t filled = 0;
+    for (std::size_t layer = 0; layer < layout.layers.size(); ++layer) {
+      if (layout.layers[layer].group != group) continue;
+      if (blocks.empty() || blocks.back() != devices[layer] || filled + bytes > layout.block_bytes) {
+        blocks.push_back(devices[layer]);
+        filled = 0;
+      }
+      layout.layers[layer] = {group, static_cast<int>(blocks.size()) - 1, std::exchange(filled, filled + bytes)};
     }
-    layout.state_blocks += divide_up(next.first_piece, next.pieces_per_block);
+    layout.groups[group].blocks_per_page = static_cast<int>(blocks.size());
   }
 }
+
+void place_recurrent(KvLayout& layout, std::span<const int> devices) {
+  std::vector<int>& blocks = layout.block_devices.emplace_back();
+  std::vector<std::size_t> sizes;
+  for (const RecurrentPlace& state : layout.recurrent) {
+    if (std::ranges::count(sizes, state.piece_bytes) == 0) sizes.push_back(state.piece_bytes);
+  }
+  for (const std::size_t bytes : sizes) {
+    RecurrentPlace next{bytes, static_cast<int>(layout.block_bytes / bytes)};
+    for (std::size_t state = 0; state < layout.recurrent.size(); ++state) {
+      if (layout.recurrent[state].piece_bytes != bytes) continue;
+      if (next.first_piece == 0 || blocks.back() != devices[state]) {
+        next.first_block = static_cast<int>(blocks.size());
+        next.first_piece = 0;
+      }
+      next.pieces = layout.recurrent[state].pieces;
+      layout.recurrent[state] = next;
+      next.first_piece += next.pieces;
+      blocks.resize(next.first_block + divide_up(next.first_piece, next.pieces_per_block), devices[state]);
+    }
+  }
+  layout.state_blocks = static_cast<int>(blocks.size());
+}
+
+/// A device's largest share of any kind of page.
+struct PageShare {
+  std::size_t own = 0;
+  std::size_t all = 1;
+
+  PageShare(const KvLayout& layout, int device) {
+    for (const std::vector<int>& blocks : layout.block_devices) {
+      const std::size_t count = std::ranges::count(blocks, device);
+      if (count * all <= own * blocks.size()) continue;
+      own = count;
+      all = blocks.size();
+    }
+  }
+};
 
 }  // namespace
 
 KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bound,
                         std::span<const RecurrentState> recurrent) {
   KvLayout layout;
-  for (const RecurrentState& state : recurrent) layout.block_bytes = std::max(layout.block_bytes, state.piece_bytes);
+  for (const RecurrentState& state : recurrent) {
+    layout.recurrent.push_back({.piece_bytes = state.piece_bytes, .pieces = state.pieces});
+    layout.block_bytes = std::max(layout.block_bytes, state.piece_bytes);
+  }
   for (const LayerState& layer : layers) {
     check(!layer.bidirectional || (layer.kv_heads > 0 && recurrent.empty()),
           "a bidirectional layer has heads, and its model no recurrent state");
@@ -52,18 +95,27 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
     if (same == layout.groups.end()) layout.groups.push_back(kind);
     layout.block_bytes = std::max(layout.block_bytes, kind.layer_bytes());
   }
+  return layout.spread_over({1, std::vector<int>(layers.size()), std::vector<int>(recurrent.size())});
+}
 
-  std::vector<std::size_t> placed(layout.groups.size());
-  for (LayerPlace& place : layout.layers) {
-    KvGroup& group = layout.groups[place.group];
-    const std::size_t per_block = layout.block_bytes / group.layer_bytes();
-    const std::size_t rank = placed[place.group]++;
-    place.block = static_cast<int>(rank / per_block);
-    place.offset = rank % per_block * group.layer_bytes();
-    group.blocks_per_page = place.block + 1;
-  }
-  place_recurrent(layout, recurrent);
+KvLayout KvLayout::spread_over(const LayerDevices& owners) const {
+  KvLayout layout = *this;
+  layout.devices = owners.count;
+  layout.block_devices.clear();
+  place_layers(layout, owners.layers);
+  place_recurrent(layout, owners.recurrent);
   return layout;
+}
+
+std::size_t KvLayout::blocks_on(int device, std::size_t pool_blocks) const {
+  const PageShare share(*this, device);
+  return pool_blocks * share.own / share.all;
+}
+
+std::size_t KvLayout::pool_for_first_device(std::size_t blocks) const {
+  const PageShare share(*this, 0);
+  check(share.own > 0, "the first device has a layer with state");
+  return divide_up(blocks * share.all, share.own);
 }
 
 bool KvLayout::is_bidirectional() const {

@@ -40,11 +40,12 @@ struct KvGroup {
   std::size_t layer_bytes() const { return kv_heads * format.tile_bytes() + kPageTokens * rows.row_bytes(); }
 };
 
-/// Where a recurrent layer's pieces lie within a sequence's state. Layers with pieces of one size share blocks.
+/// Where a recurrent layer's pieces lie within a sequence's state. A device's layers with pieces of one size share
+/// blocks.
 struct RecurrentPlace {
   std::size_t piece_bytes = 0;
   int pieces_per_block = 0;
-  int first_block = 0;  ///< Of all pieces of this size.
+  int first_block = 0;  ///< Of all such pieces.
   int first_piece = 0;  ///< Among those.
   int pieces = 0;
 
@@ -59,8 +60,15 @@ struct LayerPlace {
   std::size_t offset = 0;
 };
 
+/// The device of each of a layout's layers and recurrent states, counted from 0.
+struct LayerDevices {
+  int count = 1;
+  std::vector<int> layers;
+  std::vector<int> recurrent;
+};
+
 /// How a model's state is cut into the pool's blocks. A block holds the largest layer's part of a page; smaller
-/// layers share one.
+/// layers share one, unless they lie on different devices.
 struct KvLayout {
   std::size_t block_bytes = 0;
   std::vector<KvGroup> groups;
@@ -74,8 +82,27 @@ struct KvLayout {
   /// The most tokens that a step must compute together: with bidirectional layers, those of the largest tile.
   int least_chunk = 1;
 
+  int devices = 1;
+  std::vector<std::vector<int>> block_devices;  ///< [groups, and then the recurrent state][blocks of a page]
+
+  /// For one device.
   static KvLayout plan(std::span<const LayerState> layers, int bits, KvBound bound,
                        std::span<const RecurrentState> recurrent = {});
+
+  /// The same layers on these devices. A page may have more blocks, but their filled parts, one after another, are the
+  /// same bytes.
+  KvLayout spread_over(const LayerDevices& owners) const;
+
+  /// Block ids go to the devices by turns.
+  BlockId block_id(int device, BlockId own) const { return BlockId(own.value() * devices + device); }
+  int device_of(BlockId block) const { return block.value() % devices; }
+  BlockId own_id(BlockId block) const { return BlockId(block.value() / devices); }
+
+  /// The most blocks that a device has of a pool, whatever kinds of page fill it.
+  std::size_t blocks_on(int device, std::size_t pool_blocks) const;
+
+  /// The smallest pool of which the first device has so many blocks. It must have some of a page.
+  std::size_t pool_for_first_device(std::size_t blocks) const;
 
   bool is_bidirectional() const;
 

@@ -114,6 +114,14 @@ struct RowBlend {
   std::array<float, 4> weights{};
 };
 
+using BufferId = Index<struct BufferIdTag>;
+
+/// The step's rows of one of a program's buffers, in the host's memory: [rows][`padded_width` of its columns].
+struct HostRows {
+  BufferId buffer;
+  std::span<float> floats;
+};
+
 /// Everything that the host gives a forward pass.
 struct Step {
   const Batch& batch;
@@ -128,6 +136,11 @@ struct Step {
 
   /// If the encoder has windows: for each of the piece's patches, the patches of its window.
   std::span<const TokenRange> windows;
+
+  /// For a part of a model, with no other step in flight: what its buffers start with, and those to copy out. The
+  /// latter must last until the step's result has been given, and are filled by then.
+  std::span<const HostRows> received;
+  std::span<const HostRows> passed_on;
 };
 
 /// The stride of a row of activations or logits.

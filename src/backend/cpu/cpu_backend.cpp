@@ -83,7 +83,9 @@ class CpuBackend final : public Backend {
     if (!batch.saves.empty()) encoder_tile_->save_features(batch);
     if (batch.piece) timing_.encoder = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
+    for (const auto& [buffer, floats] : step.received) std::ranges::copy(floats, rows(buffer).data);
     if (batch.rows() > 0) run(program_.operations);
+    for (const auto& [buffer, floats] : step.passed_on) std::copy_n(rows(buffer).data, floats.size(), floats.data());
     logits_ = rows(program_.logits);
     weights_.end_step();
     timing_.total = system_clock().elapsed() - start;

@@ -16,7 +16,7 @@ class Pool {
   Pool(KvLayout layout, const Capacity& capacity)
       : layout_(std::move(layout)),
         tables_(capacity.page_tables(layout_)),
-        memory_(Mapping::anonymous(capacity.pool_blocks * layout_.block_bytes)) {}
+        memory_(Mapping::anonymous(capacity.own_blocks() * layout_.block_bytes)) {}
 
   const KvLayout& layout() const { return layout_; }
   const KvGroup& group(int layer) const { return layout_.groups[layout_.layers[layer].group]; }

@@ -23,6 +23,7 @@ struct StepInFlight {
   Stopwatch stopwatch;
   Event done;
   double attention_share = 0;  ///< Of a graph's time, inside which nothing is timed.
+  std::span<const HostRows> passed_on;
 };
 
 /// Whether the step has nothing but decoded tokens and their drafts. Such a step is short, and its shape comes again.
@@ -115,6 +116,9 @@ class CudaBackend final : public Backend {
     StepInFlight& own = in_flight_[place];
     own.stopwatch.reset();
     own.attention_share = 0;
+    own.passed_on = step.passed_on;
+    for (const HostRows& rows : step.received) staging_.upload(regions_of(rows), rows.floats.data());
+    if (!step.received.empty()) staging_.finish();
     const Recording recording(program_, *workspace_, step.batch, inputs_->send(step, place), device_.steps());
     own.stopwatch.time(&StepTiming::total, [&] { launch_pass(step.batch, recording, own); });
     logits_ = recording.rows(program_.logits);
@@ -140,6 +144,7 @@ class CudaBackend final : public Backend {
       return std::nullopt;
     }
     turns_.retire();
+    for (const HostRows& rows : own.passed_on) staging_.download(regions_of(rows), rows.floats.data());
     StepTiming timing = own.stopwatch.read();
     timing.attention += std::chrono::duration_cast<Duration>(timing.total * own.attention_share);
     busy_seconds_ += to_seconds(timing.total + timing.sampler);
@@ -181,6 +186,10 @@ class CudaBackend final : public Backend {
     return regions;
   }
 
+  std::array<Staging::Region, 1> regions_of(const HostRows& rows) const {
+    return {std::as_writable_bytes(std::span(workspace_->whole(rows.buffer).data, rows.floats.size()))};
+  }
+
   void launch_pass(const Batch& batch, const Recording& recording, StepInFlight& own) {
     edit_tables(recording.stream, pool_->view(), recording.arrays.edits);
     if (batch.piece) {
@@ -220,6 +229,7 @@ class CudaBackend final : public Backend {
         bytes += token_bytes * (group.attention_span.recent(last).size() + group.attention_span.pinned(last).size());
       }
     }
+    if (capacity_.part_blocks) bytes *= static_cast<double>(*capacity_.part_blocks) / capacity_.pool_blocks;
     return bytes / (bytes + static_cast<double>(compiled_->token_weight_bytes) + 1);
   }
 

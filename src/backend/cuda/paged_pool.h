@@ -10,7 +10,7 @@ namespace quire::cuda {
 class PagedPool {
  public:
   PagedPool(KvLayout layout, const Capacity& capacity)
-      : layout_(std::move(layout)), tables_(capacity.page_tables(layout_)), block_count_(capacity.pool_blocks) {}
+      : layout_(std::move(layout)), tables_(capacity.page_tables(layout_)), block_count_(capacity.own_blocks()) {}
 
   const KvLayout& layout() const { return layout_; }
   const PageTableLayout& tables() const { return tables_; }

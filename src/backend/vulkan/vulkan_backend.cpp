@@ -15,6 +15,7 @@ namespace {
 struct ForwardPass {
   Submission submission;
   Stopwatch stopwatch;
+  std::span<const HostRows> passed_on;
 };
 
 /// A program, ready to be recorded.
@@ -65,7 +66,7 @@ class VulkanBackend final : public Backend {
     layout_ = std::move(layout);
     workspace_.emplace(device_, program_, capacity);
     compile(capacity);
-    const PagedPool::Size pool_size{capacity.pool_blocks, layout_.block_bytes, capacity.page_tables(layout_).words};
+    const PagedPool::Size pool_size{capacity.own_blocks(), layout_.block_bytes, capacity.page_tables(layout_).words};
     require_room(device_.physical().name, {.free = device_.free_bytes(),
                                            .weights = weights_.bytes(),
                                            .steps = workspace_->bytes() + StepTurns::kInFlight * tables_->most_bytes() +
@@ -85,6 +86,9 @@ class VulkanBackend final : public Backend {
 
   void forward(const Step& step) override {
     ForwardPass& pass = passes_[turns_.forward()];
+    pass.passed_on = step.passed_on;
+    for (const HostRows& rows : step.received) staging_.upload(regions_of(rows), rows.floats.data());
+    if (!step.received.empty()) staging_.finish();
     record(step, pass);
     pass.submission.commands().submit();
   }
@@ -104,6 +108,7 @@ class VulkanBackend final : public Backend {
       return std::nullopt;
     }
     const Duration waited = turns_.retire();
+    for (const HostRows& rows : pass.passed_on) staging_.download(regions_of(rows), rows.floats.data());
     StepTiming timing = pass.stopwatch.read();
     if (timing.total == Duration()) timing.total = waited;
     return StepResult{sampler_->results(), timing};
@@ -134,6 +139,10 @@ class VulkanBackend final : public Backend {
     std::vector<Region> regions;
     for (const auto& [block, bytes] : blocks) regions.push_back(pool_->block(block).part(0, bytes));
     return regions;
+  }
+
+  std::array<Region, 1> regions_of(const HostRows& rows) const {
+    return {workspace_->region(rows.buffer).part(0, rows.floats.size_bytes())};
   }
 
   void compile(const Capacity& capacity) {
