@@ -1,1 +1,3 @@
-quire_layer(executor SOURCES executor.cpp host_inputs.cpp USES backend models sampling)
+quire_layer(executor
+  SOURCES executor.cpp host_inputs.cpp operands.cpp program_cuts.cpp split_backend.cpp
+  USES backend models sampling)
