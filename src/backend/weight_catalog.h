@@ -24,6 +24,9 @@ class WeightCatalog final : public WeightSink {
   /// As the CPU would keep them.
   std::size_t weight_bytes() const override { return bytes_; }
 
+  int matrix_count() const { return static_cast<int>(matrices_.size()); }
+  int vector_count() const { return static_cast<int>(vectors_.size()); }
+
   const Matrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
   const PackedMatrix& shape(MatrixId id) const { return packed_[id.value()].shape; }  ///< Without data or bias.
   std::size_t bytes(MatrixId id) const { return packed_[id.value()].bytes; }          ///< Its part of `weight_bytes`.

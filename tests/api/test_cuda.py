@@ -66,7 +66,7 @@ def test_devices_are_listed_by_the_names_that_the_flag_takes():
     assert "cannot be used, as it lacks compute" in run_emulated("--list-devices", fault="old_gpu").stdout
     listed = run_emulated("--list-devices", fault="no_driver")
     assert (listed.returncode, "cuda" in listed.stdout, "no NVIDIA driver" in listed.stderr) == (0, False, True)
-    assert "the last is cuda:0" in run_emulated("generate", TINY, *ONE_TOKEN, "--device", "cuda:1").stderr
+    assert "the last is cuda:1" in run_emulated("generate", TINY, *ONE_TOKEN, "--device", "cuda:2").stderr
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_bench_reports_the_share_of_the_bandwidth_and_the_idle_time():
 
 def test_verify_chooses_a_device_once():
     verified = run_emulated("verify", TINY, "--device", "auto", *SMALL_POOL, fault="old_gpu")
-    assert (verified.returncode, verified.stderr.count("passes over")) == (0, 1)
+    assert (verified.returncode, verified.stderr.count("passes over cuda:0")) == (0, 1)
 
 
 if "QUIRE_LONG_TESTS" in os.environ:

@@ -21,6 +21,20 @@ std::unique_ptr<Backend> make_cuda_backend(ThreadPool& /*threads*/, const CudaOp
   fail_without_cuda();
 }
 
+std::size_t cuda_matrix_bytes(const PackedMatrix& /*shape*/, bool /*has_bias*/) {
+  fail_without_cuda();
+}
+
+std::size_t cuda_vector_bytes(std::size_t /*values*/) {
+  fail_without_cuda();
+}
+
+std::size_t cuda_step_bytes(const CudaDevice& /*device*/, const CudaOptions& /*options*/,
+                            const WeightCatalog& /*catalog*/, const Program& /*program*/, const KvLayout& /*layout*/,
+                            const Capacity& /*capacity*/) {
+  fail_without_cuda();
+}
+
 double measure_cuda_bandwidth(const CudaOptions& /*options*/) {
   fail_without_cuda();
 }

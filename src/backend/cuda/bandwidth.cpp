@@ -11,8 +11,8 @@ double measure_cuda_bandwidth(const CudaOptions& options) {
   constexpr int kReadings = 4;                              // In one lap, so that a launch counts for little.
 
   Device device(options);
-  const std::size_t wanted =
-      std::min(kBytesPerMultiprocessor * device.facts().multiprocessors, device.free_bytes() / 2);
+  const std::size_t wanted = std::min(
+      {kBytesPerMultiprocessor * device.facts().multiprocessors, device.free_bytes() / 2, device.allowed_bytes()});
   const int tiles = static_cast<int>(wanted / kReadMemoryTileBytes);
   const Memory memory = device.allocate_zeros(tiles * kReadMemoryTileBytes);
   const Event start = device.create_event(true);

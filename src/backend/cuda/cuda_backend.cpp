@@ -40,7 +40,7 @@ class CudaBackend final : public Backend {
         device_(options),
         turns_(device_.watchdog()),
         staging_(device_),
-        weights_(device_, staging_, threads),
+        weights_({device_, staging_, threads}, options.weight_bytes),
         graphs_(device_) {}
 
   ~CudaBackend() override { device_.drain(); }
@@ -64,7 +64,7 @@ class CudaBackend final : public Backend {
   }
 
   std::optional<std::size_t> free_device_bytes() const override {
-    return std::max(device_.free_bytes(), kDriverBytes) - kDriverBytes;
+    return std::min(std::max(device_.free_bytes(), kDriverBytes) - kDriverBytes, device_.allowed_bytes());
   }
 
   MatrixId add_matrix(const MatrixSource& source) override {

@@ -1,6 +1,7 @@
 #include "backend/cuda/device.h"
 
 #include <algorithm>
+#include <limits>
 #include <thread>
 
 #include "backend/cuda/kernels/step.h"
@@ -54,6 +55,7 @@ int choose_device(std::optional<int> wanted) {
 
 Device::Device(const CudaOptions& options)
     : index_(choose_device(options.device)),
+      most_bytes_(options.most_bytes.value_or(std::numeric_limits<std::size_t>::max())),
       facts_(facts_of_device(index_)),
       watchdog_(facts_.name, options.longest_wait) {
   require_at_start(runtime::use_device(index_));
@@ -106,10 +108,15 @@ Event Device::create_event(bool is_timed) {
 
 Memory Device::allocate(std::size_t bytes) {
   if (bytes == 0) return {};
+  if (bytes > allowed_bytes()) {
+    drain();  // The caller's memory is about to be freed.
+    fail(ErrorKind::bad_setting, "Quire holds {} on {} and needs {} more, but may take {}; raise --gpu-memory",
+         format_size(usage().bytes), facts_.name, format_size(bytes), format_size(most_bytes_));
+  }
   void* data = nullptr;
   const Status status = runtime::allocate(bytes, data);
   if (status.code == Status::out_of_memory) {
-    drain();  // The caller's memory is about to be freed.
+    drain();
     fail(ErrorKind::bad_setting,
          "{} is out of memory: Quire holds {} there and needs {} more, but {} is free; use --quantize, a smaller "
          "model or a lower --cache-memory",
@@ -155,6 +162,10 @@ void Device::fill(void* to, unsigned char value, std::size_t bytes, Stream strea
 void Device::record(const Event& event, Stream stream) {
   require(runtime::take_launch_status());
   require(runtime::record(event.get(), stream));
+}
+
+void Device::follow(Stream stream, const Event& event) {
+  require(runtime::follow(stream, event.get()));
 }
 
 bool Device::wait(const Event& event, Duration longest) {
@@ -234,7 +245,8 @@ std::vector<CudaDevice> list_cuda_devices() {
   std::vector<CudaDevice> devices;
   for (int index = 0; index < count; ++index) {
     const cuda::DeviceFacts facts = cuda::facts_of_device(index);
-    CudaDevice& device = devices.emplace_back(CudaDevice{facts.name, facts.memory_bytes, facts.capability});
+    CudaDevice& device =
+        devices.emplace_back(CudaDevice{facts.name, facts.memory_bytes, facts.capability, facts.multiprocessors});
     if (facts.capability < cuda::kLeastCapability) {
       device.lacks = fmt::format("compute capability 8.0 (it has {}.{})", facts.capability / 10, facts.capability % 10);
     }

@@ -69,6 +69,9 @@ class Device {
   /// Also fails for any launch that this thread has made before it, so no result is waited for without that check.
   void record(const Event& event, Stream stream);
 
+  /// Has a stream's later work wait for the event's latest record. The host does not wait.
+  void follow(Stream stream, const Event& event);
+
   /// Whether the stream came to the event's latest record in that time. One that was never recorded is ready.
   bool wait(const Event& event, Duration longest);
   void wait(const Event& event);
@@ -87,6 +90,9 @@ class Device {
   /// 0 if the device is lost.
   std::size_t free_bytes() const;
 
+  /// What is left of CudaOptions::most_bytes.
+  std::size_t allowed_bytes() const { return most_bytes_ - usage().bytes; }
+
  private:
   void require(runtime::Status status);
   void require_kernels();
@@ -96,6 +102,7 @@ class Device {
   Owned<StreamObject> create_stream();
 
   int index_;
+  std::size_t most_bytes_;
   DeviceFacts facts_;
   Watchdog watchdog_;
   UsageMeter meter_;

@@ -65,7 +65,7 @@ void ProductPlan::add_passes(Weights& weights, std::span<const MatrixId> matrice
           lists[taken++][number] = band;
         } else {
           band.head = number;
-          band.band.first_row += number * matrix.rows;
+          band.band.first_row += number * matrix.shape.rows;
           lists.resize(1);
           lists.front().push_back(band);
         }

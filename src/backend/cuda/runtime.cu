@@ -137,6 +137,10 @@ Status record(Event event, Stream stream) {
   return status_of(cudaEventRecord(native(event), native(stream)));
 }
 
+Status follow(Stream stream, Event event) {
+  return status_of(cudaStreamWaitEvent(native(stream), native(event), 0));
+}
+
 Status query(Event event) {
   return status_of(cudaEventQuery(native(event)));
 }

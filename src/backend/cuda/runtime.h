@@ -65,6 +65,9 @@ Status take_launch_status();
 
 Status record(Event event, Stream stream);
 
+/// The stream's later work waits for the event's latest record, as of this call.
+Status follow(Stream stream, Event event);
+
 /// `not_ready` until the stream has come to the event's latest record.
 Status query(Event event);
 Status elapsed(Event from, Event to, float& milliseconds);

@@ -18,23 +18,31 @@ int list_or_none(std::optional<BlockList> list) {
   return list ? list->value() : kNoList;
 }
 
+std::size_t patch_floats(const Program& program) {
+  return padded_width(program.buffers[program.encoder->pixels.value()].width);
+}
+
 }  // namespace
 
-StepInputs::StepInputs(Device& device, const Program& program, const Capacity& capacity, const PageTableLayout& tables)
-    : device_(device) {
+std::size_t StepInputs::device_bytes(const Program& program, const Capacity& capacity, const PageTableLayout& tables) {
   const std::size_t rows = capacity.rows;
-  most_bytes_ = kPaddingBytes + sizeof(int) * capacity.outputs +
-                sizeof(IndexPair) * (tables.most_edits + capacity.pool_blocks) +
-                rows * (sizeof(RowInfo) + sizeof(EntryInfo) + sizeof(RunInfo) + sizeof(int) + sizeof(FeatureRunInfo));
-  const std::vector<std::size_t> rotations = capacity.most_rotation_floats(program);
-  for (const std::size_t floats : rotations) most_bytes_ += sizeof(float) * floats + kRowAlignment;
-  arrays_.rotations.reserve(rotations.size());
+  std::size_t bytes =
+      kPaddingBytes + sizeof(int) * capacity.outputs + sizeof(IndexPair) * (tables.most_edits + capacity.pool_blocks) +
+      rows * (sizeof(RowInfo) + sizeof(EntryInfo) + sizeof(RunInfo) + sizeof(int) + sizeof(FeatureRunInfo));
+  for (const std::size_t floats : capacity.most_rotation_floats(program))
+    bytes += sizeof(float) * floats + kRowAlignment;
+  if (!program.encoder) return bytes;
+  const std::size_t patches = static_cast<std::size_t>(program.encoder->piece_tokens) * program.encoder->token_patches;
+  return bytes + sizeof(FeatureSaveInfo) * capacity.tile_tokens +
+         patches * (sizeof(RowInfo) + sizeof(IndexPair) + sizeof(BlendInfo) + sizeof(float) * patch_floats(program));
+}
+
+StepInputs::StepInputs(Device& device, const Program& program, const Capacity& capacity, const PageTableLayout& tables)
+    : device_(device), most_bytes_(device_bytes(program, capacity, tables)) {
+  arrays_.rotations.reserve(capacity.most_rotation_floats(program).size());
   if (!program.encoder) return;
   token_patches_ = program.encoder->token_patches;
-  pixel_floats_ = padded_width(program.buffers[program.encoder->pixels.value()].width);
-  const std::size_t patches = static_cast<std::size_t>(program.encoder->piece_tokens) * token_patches_;
-  most_bytes_ += patches * (sizeof(RowInfo) + sizeof(IndexPair) + sizeof(BlendInfo) + sizeof(float) * pixel_floats_) +
-                 sizeof(FeatureSaveInfo) * capacity.tile_tokens;
+  pixel_floats_ = patch_floats(program);
 }
 
 void StepInputs::allocate(const int* last_tokens) {

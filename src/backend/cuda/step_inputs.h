@@ -30,6 +30,8 @@ struct StepArrays {
 /// buffer there serves all steps, and steps of one shape find their batch and rotations at the same addresses.
 class StepInputs {
  public:
+  static std::size_t device_bytes(const Program& program, const Capacity& capacity, const PageTableLayout& tables);
+
   StepInputs(Device& device, const Program& program, const Capacity& capacity, const PageTableLayout& tables);
 
   std::size_t bytes() const { return most_bytes_; }

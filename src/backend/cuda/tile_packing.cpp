@@ -9,7 +9,6 @@
 #include <span>
 #include <vector>
 
-#include "backend/cuda/tile_form.h"
 #include "base/half.h"
 
 namespace quire::cuda {

@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "backend/cuda/kernels/weight_tiles.h"
-#include "backend/packing.h"
+#include "backend/cuda/tile_form.h"
 
 namespace quire::cuda {
 
@@ -16,14 +15,12 @@ class StripPacker {
 
   const TileForm& form() const { return form_; }
   int strips() const { return divide_up(band_.rows, kStripRows); }
-  std::size_t strip_bytes() const { return header_bytes() + static_cast<std::size_t>(tiles_) * form_.bytes; }
+  std::size_t strip_bytes() const { return cuda::strip_bytes(form_, source_.columns); }
 
   /// Writes `strip_bytes`, quantising if the source asks for that. Threads may pack different strips at once.
   void pack(int strip, std::byte* out) const;
 
  private:
-  int header_bytes() const { return form_.arithmetic == Arithmetic::floats ? kFloatStripHeaderBytes : 0; }
-
   template <typename Element>
   void put_floats(const StoredRows& part, int first, std::byte* strip) const;
   void put_fp8(const RowCodes& codes, int row, std::byte* strip) const;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace quire::cuda::emulation {
 
@@ -20,7 +21,7 @@ enum class Fault {
   dropped_barrier,     ///< Barriers of a block hold back no warp.
 };
 
-/// A process starts with the values of the environment variables that are named here.
+/// A process starts with the values of the environment variables that are named here. A fault is of all devices.
 struct Settings {
   Fault fault = Fault::none;                        ///< QUIRE_EMULATED_FAULT, by its name.
   std::uint64_t fault_after = 0;                    ///< QUIRE_EMULATED_FAULT_AFTER: kernels that run before it starts.
@@ -28,9 +29,13 @@ struct Settings {
   std::size_t memory_bytes = std::size_t{4} << 30;  ///< QUIRE_EMULATED_MEMORY
   std::uint64_t seed = 1;                           ///< QUIRE_EMULATED_SEED, for every order that a GPU leaves open.
   bool is_always_late = false;                      ///< Otherwise some work runs as soon as it is given.
+  int devices = 2;                                  ///< QUIRE_EMULATED_DEVICES
+
+  /// Of cuda:1 and so on, which otherwise have `memory_bytes`. In QUIRE_EMULATED_MEMORY, they follow it after commas.
+  std::vector<std::size_t> further_memory_bytes;
 };
 
-/// Starts afresh, as after a reset of the device: its failure, its counts and all unfinished work are forgotten.
+/// Starts afresh, as after a reset of the devices: their failure, the counts and all unfinished work are forgotten.
 void reset(const Settings& settings = {});
 
 /// Plants a fault from the next kernel on.
@@ -44,7 +49,7 @@ struct Counts {
 
 Counts counts();
 
-/// The first rule that was broken, which failed the device; or empty.
+/// The first rule that was broken, which failed all devices; or empty.
 std::string failure();
 
 }  // namespace quire::cuda::emulation

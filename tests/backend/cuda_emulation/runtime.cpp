@@ -10,8 +10,10 @@
 #include <cstring>
 #include <deque>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <sstream>
 #include <vector>
 
 #include <unistd.h>
@@ -43,16 +45,19 @@ struct Mark {
 }  // namespace emulation
 
 struct StreamObject {
+  int device = 0;
   std::deque<emulation::Work> queue;
   std::optional<std::vector<emulation::Work>> capture;
 };
 
 struct runtime::EventObject {
+  int device = 0;
   bool is_timed = false;
   std::shared_ptr<emulation::Mark> mark;
 };
 
 struct runtime::GraphObject {
+  int device = 0;
   std::vector<emulation::Work> work;
 };
 
@@ -72,15 +77,22 @@ Settings settings_of_environment() {
   };
   const auto* fault = std::ranges::find(kFaults, text("QUIRE_EMULATED_FAULT", "none"));
   check(fault != kFaults.end(), "QUIRE_EMULATED_FAULT names a fault");
-  return {static_cast<Fault>(fault - kFaults.begin()), number("QUIRE_EMULATED_FAULT_AFTER", 0),
-          text("QUIRE_EMULATED_FAULT_FILE", ""), number("QUIRE_EMULATED_MEMORY", Settings().memory_bytes),
-          number("QUIRE_EMULATED_SEED", Settings().seed)};
+  Settings settings{.fault = static_cast<Fault>(fault - kFaults.begin()),
+                    .fault_after = number("QUIRE_EMULATED_FAULT_AFTER", 0),
+                    .fault_file = text("QUIRE_EMULATED_FAULT_FILE", ""),
+                    .seed = number("QUIRE_EMULATED_SEED", Settings().seed),
+                    .devices = static_cast<int>(number("QUIRE_EMULATED_DEVICES", Settings().devices))};
+  std::istringstream sizes(text("QUIRE_EMULATED_MEMORY", ""));
+  std::string size;
+  if (std::getline(sizes, size, ',')) settings.memory_bytes = std::stoull(size);
+  while (std::getline(sizes, size, ',')) settings.further_memory_bytes.push_back(std::stoull(size));
+  return settings;
 }
 
 /// What the runtime keeps for each of the host's threads.
 struct HostThread {
   Status launch_status;
-  bool has_device = false;
+  std::optional<int> device;
   bool is_capturing = false;
 };
 
@@ -89,7 +101,7 @@ HostThread& this_thread() {
   return thread;
 }
 
-struct Gpu {
+struct Gpus {
   std::mutex mutex;
   Settings settings = settings_of_environment();
   std::mt19937_64 random{settings.seed};
@@ -97,11 +109,24 @@ struct Gpu {
   const char* failure = nullptr;
   std::list<std::string> messages;  ///< A status may outlast a reset.
   bool hangs = false;
-  AddressSpace memory;
+  std::map<int, AddressSpace> memories;  ///< By device.
   AddressSpace pinned;
   std::list<StreamObject> streams;
   std::list<runtime::EventObject> events;
   std::list<runtime::GraphObject> graphs;
+
+  std::size_t memory_bytes(int device) const {
+    const std::vector<std::size_t>& further = settings.further_memory_bytes;
+    return device > 0 && device <= std::ssize(further) ? further[device - 1] : settings.memory_bytes;
+  }
+
+  /// The calling thread's. The real runtime would quietly take the first.
+  int device() {
+    if (!this_thread().device) std::ignore = fail("a call from a thread that has not chosen its device");
+    return this_thread().device.value_or(0);
+  }
+
+  AddressSpace& memory() { return memories[device()]; }
 
   Status status() const { return failure != nullptr ? Status{Status::failed, failure} : Status{}; }
 
@@ -126,8 +151,12 @@ struct Gpu {
 
   bool can_run(const StreamObject& stream) const { return !stream.queue.empty() && failure == nullptr && !hangs; }
 
+  void run_up_to(const Mark& mark) {
+    while (!mark.reached && can_run(*mark.stream)) run_next(*mark.stream);
+  }
+
   Status enqueue(Stream stream, Work work) {
-    if (!this_thread().has_device) return fail("work from a thread that has not chosen its device");
+    if (stream->device != device()) return fail("work for a stream of another device than the thread's");
     if (stream->capture) {
       stream->capture->push_back(std::move(work));
       return status();
@@ -160,26 +189,26 @@ struct Gpu {
     space.release(start);
   }
 
-  void run_kernel(const std::function<void()>& kernel, const LaunchShape& shape, Site site) {
+  void run_kernel(const std::function<void()>& kernel, const LaunchShape& shape, const AddressSpace& space, Site site) {
     const Fault planted = fault();
     ++counts.kernels;
     hangs = planted == Fault::hang;
     if (hangs) return;
     const std::optional<std::string> broken =
-        planted == Fault::lost ? "unspecified launch failure" : run_grid(shape, kernel, memory, planted, random);
+        planted == Fault::lost ? "unspecified launch failure" : run_grid(shape, kernel, space, planted, random);
     if (broken) std::ignore = fail(fmt::format("{}; launched at {}:{}", *broken, site.file, site.line));
   }
 };
 
-/// The GPU, for one call.
+/// The GPUs, for one call.
 class Locked {
  public:
-  Gpu* operator->() const { return &instance(); }
+  Gpus* operator->() const { return &instance(); }
 
  private:
-  static Gpu& instance() {
-    static Gpu gpu;
-    return gpu;
+  static Gpus& instance() {
+    static Gpus gpus;
+    return gpus;
   }
 
   std::lock_guard<std::mutex> lock_{instance().mutex};
@@ -205,7 +234,7 @@ void reset(const Settings& settings) {
   gpu->counts = {};
   gpu->failure = nullptr;
   gpu->hangs = false;
-  for (StreamObject& stream : gpu->streams) stream = {};
+  for (StreamObject& stream : gpu->streams) stream = {stream.device};
   this_thread() = {};
 }
 
@@ -234,8 +263,8 @@ void enqueue_kernel(const KernelCall& call, const LaunchShape& shape, Stream str
   }
   std::vector<const void*> arguments((call.argument_bytes + sizeof(void*) - 1) / sizeof(void*));
   std::memcpy(static_cast<void*>(arguments.data()), call.arguments, call.argument_bytes);
-  const auto run = [=, device = gpu.operator->()] {
-    device->run_kernel([&] { call.call(call.kernel, static_cast<const void*>(arguments.data())); }, shape, site);
+  const auto run = [=, gpus = gpu.operator->(), &memory = gpu->memory()] {
+    gpus->run_kernel([&] { call.call(call.kernel, static_cast<const void*>(arguments.data())); }, shape, memory, site);
   };
   std::ignore = gpu->enqueue(stream, {run, arguments});
 }
@@ -248,36 +277,38 @@ using emulation::Fault;
 using emulation::Locked;
 
 Status count_devices(int& count) {
-  const Fault fault = Locked()->settings.fault;
+  const Locked gpu;
+  const Fault fault = gpu->settings.fault;
   if (fault == Fault::no_driver) return {Status::no_driver};
   if (fault == Fault::old_driver) return {Status::old_driver};
   if (fault == Fault::no_device) return {Status::no_device};
-  count = 1;
+  count = gpu->settings.devices;
   return {};
 }
 
-Status describe_device(int /*device*/, DeviceFacts& facts) {
+Status describe_device(int device, DeviceFacts& facts) {
   const Locked gpu;
   // Few multiprocessors keep small the grids that are sized by them.
-  facts = {"Emulated GPU", gpu->settings.memory_bytes, gpu->settings.fault == Fault::old_gpu ? 75 : 90, 2};
+  facts = {"Emulated GPU", gpu->memory_bytes(device), gpu->settings.fault == Fault::old_gpu ? 75 : 90, 2};
   return {};
 }
 
-Status use_device(int /*device*/) {
-  emulation::this_thread().has_device = true;
+Status use_device(int device) {
+  emulation::this_thread().device = device;
   return Locked()->status();
 }
 
 Status free_memory(std::size_t& bytes) {
   const Locked gpu;
-  bytes = gpu->settings.memory_bytes - std::min(gpu->memory.bytes(), gpu->settings.memory_bytes);
+  const std::size_t all = gpu->memory_bytes(gpu->device());
+  bytes = all - std::min(gpu->memory().bytes(), all);
   return gpu->status();
 }
 
 Status allocate(std::size_t bytes, void*& memory) {
   const Locked gpu;
-  if (gpu->memory.bytes() + bytes > gpu->settings.memory_bytes) return {Status::out_of_memory, "out of memory"};
-  memory = gpu->memory.allocate(bytes);
+  if (gpu->memory().bytes() + bytes > gpu->memory_bytes(gpu->device())) return {Status::out_of_memory, "out of memory"};
+  memory = gpu->memory().allocate(bytes);
   return gpu->outside_capture();
 }
 
@@ -289,19 +320,22 @@ Status allocate_pinned(std::size_t bytes, void*& memory) {
 
 Status create_stream(Stream& stream) {
   const Locked gpu;
-  stream = &gpu->streams.emplace_back();
+  stream = &gpu->streams.emplace_back(StreamObject{gpu->device()});
   return gpu->status();
 }
 
 Status create_event(bool is_timed, Event& event) {
   const Locked gpu;
-  event = &gpu->events.emplace_back(EventObject{is_timed});
+  event = &gpu->events.emplace_back(EventObject{gpu->device(), is_timed});
   return gpu->status();
 }
 
 void release(void* memory) {
   const Locked gpu;
-  gpu->release(gpu->memory, memory);
+  const auto owner =
+      std::ranges::find_if(gpu->memories, [&](const auto& one) { return one.second.find(memory, 1).bytes > 0; });
+  check(owner != gpu->memories.end(), "only what was allocated is released, once");
+  gpu->release(owner->second, memory);
 }
 
 void release_pinned(void* memory) {
@@ -323,17 +357,17 @@ void destroy(Graph graph) {
 
 Status copy_to_device(void* to, const void* from, std::size_t bytes, Stream stream) {
   const Locked gpu;
-  return gpu->copy(to, gpu->memory, from, gpu->pinned, bytes, stream);
+  return gpu->copy(to, gpu->memory(), from, gpu->pinned, bytes, stream);
 }
 
 Status copy_to_host(void* to, const void* from, std::size_t bytes, Stream stream) {
   const Locked gpu;
-  return gpu->copy(to, gpu->pinned, from, gpu->memory, bytes, stream);
+  return gpu->copy(to, gpu->pinned, from, gpu->memory(), bytes, stream);
 }
 
 Status fill(void* to, unsigned char value, std::size_t bytes, Stream stream) {
   const Locked gpu;
-  if (gpu->memory.find(to, bytes).bytes == 0) return gpu->fail("a fill outside the device's memory");
+  if (gpu->memory().find(to, bytes).bytes == 0) return gpu->fail("a fill outside the device's memory");
   return gpu->enqueue(stream, {[=] { std::memset(to, value, bytes); }, {to}});
 }
 
@@ -344,16 +378,22 @@ Status take_launch_status() {
 Status record(Event event, Stream stream) {
   const Locked gpu;
   if (stream->capture) return gpu->fail("an event is recorded in a capture, where it cannot be waited for or timed");
+  if (event->device != stream->device) return gpu->fail("an event is recorded on another device than its own");
   event->mark = std::make_shared<emulation::Mark>(emulation::Mark{stream, {}, static_cast<int>(gpu->random() % 3)});
   return gpu->enqueue(stream, {[mark = event->mark] { mark->reached = std::chrono::steady_clock::now(); }});
+}
+
+Status follow(Stream stream, Event event) {
+  const Locked gpu;
+  if (stream->capture) return gpu->fail("a capture waits for an event outside it");
+  if (!event->mark) return gpu->status();
+  return gpu->enqueue(stream, {[gpus = gpu.operator->(), mark = event->mark] { gpus->run_up_to(*mark); }});
 }
 
 Status query(Event event) {
   const Locked gpu;
   const std::shared_ptr<emulation::Mark> mark = event->mark;
-  if (mark && mark->queries_left-- <= 0) {
-    while (!mark->reached && gpu->can_run(*mark->stream)) gpu->run_next(*mark->stream);
-  }
+  if (mark && mark->queries_left-- <= 0) gpu->run_up_to(*mark);
   const Status status = gpu->outside_capture();
   return status.code == Status::ok && mark && !mark->reached ? Status{Status::not_ready} : status;
 }
@@ -381,7 +421,7 @@ Status end_capture(Stream stream, Graph& graph) {
   if (!stream->capture || !std::exchange(emulation::this_thread().is_capturing, false)) {
     return gpu->fail("a capture is ended by a thread that did not begin it");
   }
-  graph = &gpu->graphs.emplace_back(GraphObject{std::move(*stream->capture)});
+  graph = &gpu->graphs.emplace_back(GraphObject{stream->device, std::move(*stream->capture)});
   stream->capture.reset();
   ++gpu->counts.captures;
   return gpu->status();
@@ -390,6 +430,7 @@ Status end_capture(Stream stream, Graph& graph) {
 Status launch(Graph graph, Stream stream) {
   const Locked gpu;
   const Status status = gpu->outside_capture();
+  if (graph->device != stream->device) return gpu->fail("a graph is launched on another device than its own");
   ++gpu->counts.graph_launches;
   for (const emulation::Work& work : graph->work) std::ignore = gpu->enqueue(stream, work);
   return status;

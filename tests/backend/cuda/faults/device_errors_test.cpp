@@ -28,8 +28,8 @@ TEST_F(CudaErrors, AStartThatCannotWorkNamesTheCause) {
   }
   emulation::reset();
   ThreadPool threads(1);
-  EXPECT_THAT([&] { make_cuda_backend(threads, {.device = 1}); },
-              fails_with(ErrorKind::bad_setting, "no device cuda:1"));
+  EXPECT_THAT([&] { make_cuda_backend(threads, {.device = 2}); },
+              fails_with(ErrorKind::bad_setting, "no device cuda:2"));
 }
 
 TEST_F(CudaErrors, TooLittleMemoryNamesTheWayOut) {

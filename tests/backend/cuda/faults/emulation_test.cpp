@@ -131,6 +131,44 @@ TEST_F(Emulation, ALaunchHasAGpusLimits) {
   }
 }
 
+TEST_F(Emulation, EachDeviceHasItsOwnMemoryAndStreams) {
+  emulation::reset({.memory_bytes = 1 << 20, .devices = 3, .further_memory_bytes = {2 << 20}});
+  {
+    Device first({.device = 0});
+    const Memory memory = first.allocate(1 << 19);
+    EXPECT_EQ(first.free_bytes(), 1 << 19);
+    EXPECT_EQ(Device({.device = 1}).free_bytes(), 2 << 20);
+    EXPECT_EQ(Device({.device = 2}).free_bytes(), 1 << 20);
+  }
+
+  const auto failure_beside = [](const std::function<void(Reverser&, Device&)>& misuse) {
+    return failure_of([&](Reverser& reverser) {
+      Device second({.device = 1});
+      misuse(reverser, second);
+      second.drain();
+    });
+  };
+  EXPECT_THAT(failure_beside([](Reverser& first, Device&) { first.reverse(); }), HasSubstr("a stream of another"));
+  EXPECT_THAT(failure_beside([](Reverser& first, Device& second) {
+                reverse_ints(second.steps(), first.memory.as<int>(), Mistake::none);
+              }),
+              HasSubstr("outside the device's memory"));
+  EXPECT_THAT(failure_beside([](Reverser& first, Device& second) {
+                second.upload(first.memory.data(), first.pinned.data(), 4, second.steps(), Traffic::other);
+              }),
+              HasSubstr("not between pinned memory and the device's"));
+}
+
+TEST_F(Emulation, AStreamThatFollowsAnEventSeesTheWorkBeforeIt) {
+  emulation::reset({.is_always_late = true});
+  Reverser reverser;
+  reverser.reverse();
+  const Event reversed = reverser.device.create_event();
+  reverser.device.record(reversed, reverser.device.steps());
+  reverser.device.follow(reverser.device.copies(), reversed);
+  EXPECT_TRUE(reverser.is_reversed(reverser.device.copies()));
+}
+
 TEST_F(Emulation, TheRuntimesRulesHold) {
   EXPECT_THAT(failure_of([](Reverser& reverser) {
                 const int pageable = 0;
