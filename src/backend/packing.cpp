@@ -5,8 +5,10 @@
 #include <limits>
 #include <span>
 
+#include "backend/cpu/repack.h"
 #include "base/half.h"
 #include "spec/dequantize.h"
+#include "spec/grid_rows.h"
 #include "spec/weight_search.h"
 
 namespace quire {
@@ -202,9 +204,7 @@ class Lane {
         [&](int span, std::byte* header) { store(scale = header + lane_ * 4, 0, row.scaling.value(row.scales[span])); },
         [&](int column, std::byte* block) {
           const auto codes = load<std::array<std::uint8_t, kBlockColumns>>(&row.codes[column], 0);
-          std::uint8_t largest = 0;
-          for (const std::uint8_t code : codes) largest = std::max<std::uint8_t>(largest, code & 0x7F);
-          if (largest == 0x7F) store(scale, 0, std::numeric_limits<float>::quiet_NaN());
+          if (any_e4m3_nan(codes)) store(scale, 0, std::numeric_limits<float>::quiet_NaN());
           for (int at = 0; at < kBlockColumns; ++at) store(block + lane_, at * kPanelRows, codes[at]);
         });
   }
@@ -370,6 +370,11 @@ const RowCodes& RowCoder::read(int row) {
 }
 
 void pack_panel(const MatrixSource& source, const Panel& panel) {
+  static const cpu::Kernels& fastest = *cpu::supported_kernels().front();
+  if (!cpu::try_repack(fastest, source, panel)) pack_row_by_row(source, panel);
+}
+
+void pack_row_by_row(const MatrixSource& source, const Panel& panel) {
   std::memset(panel.data, 0, panel.form.panel_bytes(panel.blocks));
   for_each_part(source, panel.first_row, panel.rows,
                 [&](const StoredRows& part, int lane) { put_rows(source, part, panel, lane); });

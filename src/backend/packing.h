@@ -135,8 +135,12 @@ void for_each_part(const MatrixSource& source, int first, int count, const Body&
   }
 }
 
-/// Writes every byte of one panel, quantising if `source` asks for that.
+/// Writes every byte of one panel, quantising if `source` asks for that. Most panels are repacked by a vector kernel
+/// (cpu/repack.h), and the rest by `pack_row_by_row`.
 void pack_panel(const MatrixSource& source, const Panel& panel);
+
+/// The same for any panel, slowly. It defines the packed bytes.
+void pack_row_by_row(const MatrixSource& source, const Panel& panel);
 
 /// Writes one row's `columns` values.
 void unpack_row(const PackedMatrix& matrix, int row, float* out);

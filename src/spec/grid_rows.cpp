@@ -3,21 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <limits>
 
 #include "base/index.h"
 
 namespace quire {
 namespace {
-
-constexpr auto kNotANumber = std::bit_cast<std::uint32_t>(std::numeric_limits<float>::quiet_NaN());
-
-/// Element `index` of an array of unsigned numbers that have `bytes` each.
-std::uint32_t element_at(const std::byte* from, std::size_t index, int bytes) {
-  std::uint32_t element = 0;
-  std::memcpy(&element, from + index * bytes, bytes);
-  return element;
-}
 
 /// Field `index` of a stream of bits, whose words lie `stride` words apart.
 std::uint32_t field_in_words(const std::byte* from, std::size_t stride, std::size_t index, int bits) {
@@ -101,14 +91,9 @@ void read_nvfp4_scales(const StoredRows& rows, std::size_t number, RowCodes& row
     const auto factor = std::to_integer<std::uint8_t>(factors[first / kGroup]);
     const bool is_number = (factor & 0x7F) != 0x7F;
     row.factors[first / kGroup] = is_number ? factor & 0x7F : 0;
-    if (!is_number) row.scales[first / row.scaling.columns] = kNotANumber;
+    if (!is_number) row.scales[first / row.scaling.columns] = GridRow::kNotANumber;
     for (int at = 0; factor >= 0x80 && at < kGroup; ++at) row.codes[first + at] ^= 8;
   }
-}
-
-/// The bits of 2^(exponent - 127).
-std::uint32_t power_of_two(std::uint32_t exponent) {
-  return exponent == 0 ? 1U << 22 : exponent == 255 ? kNotANumber : exponent << 23;
 }
 
 std::size_t tiles_in_row(const StoredRows& rows) {
@@ -150,6 +135,14 @@ int zero_point_of(const StoredRows& rows, std::size_t tile_row, int tile_column)
   }
 }
 
+GridRow::GridRow(const StoredRows& rows, int index)
+    : rows_(&rows),
+      grid_(rows.grid),
+      scaling_(Scaling::of(rows)),
+      tile_row_(rows.row(index) / grid_.tile_rows),
+      first_(grid_.transposed_rows == 0 ? tile_row_ * tiles_in_row(rows) : tile_row_),
+      step_(std::max<std::size_t>(grid_.transposed_rows, 1)) {}
+
 void read_grid_row(const StoredRows& rows, int index, RowCodes& row) {
   const std::size_t number = rows.row(index);
   if (rows.order.empty()) {
@@ -161,19 +154,11 @@ void read_grid_row(const StoredRows& rows, int index, RowCodes& row) {
   }
   if (rows.format == WeightFormat::nvfp4) return read_nvfp4_scales(rows, number, row);
 
-  const ScaleGrid& grid = rows.grid;
-  const std::size_t tile_row = number / grid.tile_rows;
-  const std::size_t first = grid.transposed_rows == 0 ? tile_row * tiles_in_row(rows) : tile_row;
-  const std::size_t step = std::max<std::size_t>(grid.transposed_rows, 1);
-  const int bytes = row.scaling.bytes();
+  const GridRow grid(rows, index);
   const bool has_offsets = coding_of(rows.format).offsets;
   for (int span = 0; span < row.spans(); ++span) {
-    const std::size_t at = first + span * step;
-    row.scales[span] =
-        grid.exponents ? power_of_two(element_at(grid.scales, at, 1)) : element_at(grid.scales, at, bytes);
-    if (!has_offsets) continue;
-    row.offsets[span] =
-        row.scaling.zero_points ? zero_point_of(rows, tile_row, span) : element_at(grid.offsets, at, bytes);
+    row.scales[span] = grid.scale(span);
+    if (has_offsets) row.offsets[span] = grid.offset(span);
   }
 }
 

@@ -139,12 +139,23 @@ void read_nvfp4_blocks(const Byte* block, float scale, RowCodes& row) {
   }
 }
 
-constexpr bool has_grid(WeightFormat format) {
-  return format >= mxfp4;
-}
-
 constexpr bool has_zero_points(WeightFormat format) {
   return format >= uint2 && format <= uint8;
+}
+
+/// The code of each column of a row that has a codebook.
+std::vector<Byte> look_up_codes(const RowCodes& row) {
+  const std::span<const std::uint32_t> entries = codebook_of(row.format);
+  const int entry_columns = coding_of(row.format).codebook.columns;
+  std::vector<Byte> codes(row.indices.size() * entry_columns);
+  int column = 0;
+  for (const std::uint16_t index : row.indices) {
+    for (int at = 0; at < entry_columns; ++at, ++column) {
+      const int sign = row.signs.empty() ? 0 : row.signs[column / 8] >> column % 8 & 1;
+      codes[column] = (entries[index] >> codebook_shift(at) & 15) | sign << 3;
+    }
+  }
+  return codes;
 }
 
 /// The scale of a group of columns.
@@ -206,17 +217,11 @@ void RowCodes::read(const StoredRows& rows, int index) {
   for (int span = 0; span < spans(); ++span) read_one(data + span * facts.bytes, span, *this);
 }
 
-Byte RowCodes::code(int column) const {
-  if (indices.empty()) return codes[column];
-  const int entry_columns = coding_of(format).codebook.columns;
-  const std::uint32_t entry = codebook_of(format)[indices[column / entry_columns]];
-  const int sign = signs.empty() ? 0 : signs[column / 8] >> column % 8 & 1;
-  return (entry >> codebook_shift(column % entry_columns) & 15) | sign << 3;
-}
-
 void RowCodes::evaluate(float* out) const {
   const Coding coding = coding_of(format);
   const std::array<Byte, 16> table = coding.table();
+  const std::vector<Byte> looked_up = coding.has_codebook() ? look_up_codes(*this) : std::vector<Byte>();
+  const std::vector<Byte>& all_codes = coding.has_codebook() ? looked_up : codes;
   const int groups = Coding::kFactorSpan / coding.group_columns;
   for (int first = 0; first < columns; first += coding.group_columns) {
     const int span = first / scaling.columns;
@@ -229,7 +234,7 @@ void RowCodes::evaluate(float* out) const {
     }
     const int zero = scaling.zero_points ? static_cast<int>(offsets[span]) : coding.zero;
     for (int column = first; column < std::min(columns, first + coding.group_columns); ++column) {
-      const Byte own = code(column);
+      const Byte own = all_codes[column];
       const int level = (coding.levels == Coding::Levels::even ? own : table[own]) - zero;
       const float scaled = scale * (format == fp8 ? from_e4m3(own) : static_cast<float>(level));
       out[column] = coding.offsets && !scaling.zero_points ? scaled + offset : scaled;

@@ -209,9 +209,6 @@ struct RowCodes {
   /// Writes the `columns` weights.
   void evaluate(float* out) const;
 
-  /// The code of a column, looked up if there is a codebook.
-  std::uint8_t code(int column) const;
-
   int spans() const { return static_cast<int>(scales.size()); }
 
   WeightFormat format;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/cpu/repack_job.h"
 #include "backend/cpu/state_jobs.h"
 #include "backend/packing.h"
 #include "backend/program.h"
@@ -80,6 +81,7 @@ constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
 struct Kernels {
   std::string_view name;
 
+  void (*repack)(const RepackJob& job);
   void (*quantize)(const float* row, int blocks, ActivationBlock* out, std::size_t block_stride);
   void (*multiply)(const PanelProduct& product);
 

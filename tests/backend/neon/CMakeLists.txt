@@ -9,7 +9,7 @@ add_library(neon_kernels STATIC ${quire_cpu_kernel_sources} ${weight_sources})
 target_include_directories(neon_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(neon_kernels PRIVATE -O3)
 
-add_executable(kernels_test ../kernels_test.cpp ../state_kernels_test.cpp ../weights_test.cpp
+add_executable(kernels_test ../kernels_test.cpp ../repack_test.cpp ../state_kernels_test.cpp ../weights_test.cpp
                             ${QUIRE_GOOGLETEST_SOURCES}/src/gtest-all.cc
                             ${QUIRE_GOOGLETEST_SOURCES}/src/gtest_main.cc)
 target_include_directories(kernels_test SYSTEM PRIVATE ${QUIRE_GOOGLETEST_SOURCES} ${QUIRE_GOOGLETEST_SOURCES}/include)

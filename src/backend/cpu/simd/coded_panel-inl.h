@@ -20,8 +20,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
-inline constexpr int kLineBytes = 64;
-
 /// How far ahead a lone pass prefetches.
 inline constexpr int kStreamAheadBytes = 2560;
 
@@ -84,7 +82,8 @@ class CodedPanel {
     std::memset(sums, 0, tokens * sizeof *sums);
     constexpr int kBlockBytes = PackedForm::block_bytes(kCoding);
     const Scaling scaling = kFactors ? kFactorScaling : panel.form.scaling;
-    const auto* entries = reinterpret_cast<const std::int32_t*>(codebook_of(panel.form.format).data());
+    const auto* entries =
+        reinterpret_cast<const std::int32_t*>(kCoding.has_codebook() ? codebook_of(panel.form.format).data() : nullptr);
     const int header_bytes = PackedForm::header_bytes(kCoding, scaling);
     const std::byte* from = panel.data;
     for (int left = panel.blocks; left > 0;) {

@@ -132,6 +132,8 @@ struct LaneSums {
   }
 };
 
+inline constexpr int kLineBytes = 64;
+
 /// Asks for a cache line in the second-level cache. The address need not be mapped.
 HWY_INLINE void prefetch(const std::byte* line) {
   __builtin_prefetch(line, 0, 2);
