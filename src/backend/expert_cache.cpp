@@ -14,10 +14,10 @@ constexpr std::int64_t kUseScore = 256;
 constexpr int kMostUsesPerStep = 2;
 
 /// The mean score, in uses. A larger one ranks the experts better, and follows a change of topic more slowly.
-constexpr std::int64_t kRememberedUses = 16;
+constexpr std::int64_t kRememberedUses = 8;
 
-/// Two experts that are routed to equally have scores whose difference varies by half their sum. A move costs as much
-/// as several misses, so it takes a lead of two standard deviations.
+/// For two experts that are equally popular, the variance of the lead is half the sum of their uses. A move can cost as
+/// much as several misses, so it takes a lead of two standard deviations.
 bool is_clearly_more_used(std::int64_t score, std::int64_t other) {
   const std::int64_t lead = score - other;
   return lead > 0 && lead * lead > 2 * kUseScore * (score + other);
