@@ -37,6 +37,10 @@ void FeatureCache::commit(const FeatureKey& key) {
   if (FeatureIndex::Features* features = index_.find(key)) features->is_written = true;
 }
 
+void FeatureCache::discard(const FeatureKey& key) {
+  if (const FeatureIndex::Features* features = index_.find(key)) index_.evict(features->pages.front());
+}
+
 void FeatureCache::count_reuse(const CachedSequence& sequence, const TileSpan& tile, double cost) {
   FeatureIndex::Features* features = index_.find(key_of(sequence, tile));
   if (features == nullptr) return;

@@ -33,6 +33,9 @@ class FeatureCache {
   void save(const CachedSequence& sequence, const TileSpan& tile, const SaveTerms& terms, Batch& batch);
   void commit(const FeatureKey& key);
 
+  /// In place of `commit`, if the step has failed.
+  void discard(const FeatureKey& key);
+
   /// Notes that a sequence did not have to encode a tile. `cost` is as in SaveTerms.
   void count_reuse(const CachedSequence& sequence, const TileSpan& tile, double cost);
 
