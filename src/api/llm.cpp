@@ -83,7 +83,7 @@ std::optional<ReplyPiece> ReplyStream::next() {
         (event.kind == ReplyEvent::Kind::reasoning ? piece.thinking : piece.text) += event.text;
       }
       if (!delta.finish) continue;
-      require_success(*delta.finish);
+      require_success(*delta.finish, delta.failure);
       parts_->end = delta.finish == FinishReason::stop     ? ReplySummary::End::stop
                     : delta.finish == FinishReason::length ? ReplySummary::End::length
                                                            : ReplySummary::End::cancelled;

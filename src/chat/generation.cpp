@@ -82,6 +82,7 @@ class Generation::Choice {
     // After a stop string the end still comes from the engine, so that a finished reply holds no pages.
     if (update.finish) {
       deltas.push_back(end(*update.finish));
+      deltas.back().failure = std::move(update.failure);
     } else if (reader_.stopped()) {
       cancel();
     }

@@ -50,6 +50,7 @@ struct Delta {
   /// With `finish`.
   bool calls_tools = false;  ///< The reply ended by itself, and waits for the results of its calls.
   std::optional<std::string> stop_string;
+  std::string failure;  ///< As a StreamUpdate's.
 
   std::vector<FinishedValue> unchecked;  ///< Values that end here. They must pass before this is shown.
 };

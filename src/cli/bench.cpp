@@ -51,8 +51,8 @@ Speed measure_speed(Engine& engine, const Workload& workload) {
   for (std::vector<Stream> open = engine.submit(std::move(requests)); !open.empty();) {
     std::vector<Stream> still_open;
     for (Stream& stream : open) {
-      const std::optional<FinishReason> finish = stream.wait().finish;
-      finish ? require_success(*finish) : still_open.push_back(std::move(stream));
+      const StreamUpdate update = stream.wait();
+      update.finish ? require_success(*update.finish, update.failure) : still_open.push_back(std::move(stream));
     }
     open = std::move(still_open);
   }

@@ -1,3 +1,4 @@
+#include "base/log.h"
 #include "base/utf8.h"
 #include "cli/console_session.h"
 #include "cli/line_reader.h"
@@ -47,6 +48,7 @@ void chat(const SessionSettings& settings) {
   describe(settings, session.info());
   LineReader reader;
   if (reader.is_terminal()) {
+    log::set_level(log::Level::warning);  // News of the loading would break into a line that is being typed.
     note_signal(SIGINT);
     fmt::print(stderr, "\n{}\n", kChatHelp);
   }

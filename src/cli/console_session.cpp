@@ -100,6 +100,7 @@ ConsoleSession::Reply ConsoleSession::print(Prompt prompt, GenerationOptions opt
   const Duration start = system_clock().elapsed();
   Generation generation(model_->engine, {std::move(prompt)}, std::move(options), [&wakeup] { wakeup.notify(); });
   std::string thoughts;
+  std::string failure;
   while (!generation.done()) {
     wakeup.wait_for(std::chrono::milliseconds(50));
     if (interrupted()) generation.cancel();
@@ -113,12 +114,13 @@ ConsoleSession::Reply ConsoleSession::print(Prompt prompt, GenerationOptions opt
         show(event);
       }
       reply.finish = delta.finish.value_or(reply.finish);
+      failure = delta.failure;
     }
     std::fflush(stdout);
   }
   fmt::print("\n");
   std::fflush(stdout);
-  require_success(reply.finish);
+  require_success(reply.finish, failure);
   if (!thoughts.empty()) reply.message.reasoning = std::move(thoughts);
   reply.usage = generation.usage();
   reply.in_all = system_clock().elapsed() - start;

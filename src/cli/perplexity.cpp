@@ -79,7 +79,7 @@ void score(Engine& engine, std::vector<TokenId> window, std::size_t opening, Rep
     for (const TokenEvent& event : update.tokens) {
       if (index++ >= opening) report.add(event.logprob);
     }
-    if (update.finish) require_success(*update.finish);
+    if (update.finish) require_success(*update.finish, update.failure);
   }
 }
 

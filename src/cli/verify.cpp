@@ -56,7 +56,10 @@ std::vector<EngineRequest> make_trials(const Engine& engine) {
 
 Replies read_all(std::vector<Stream> streams) {
   Replies replies;
-  for (Stream& stream : streams) require_success(*replies.emplace_back(stream.drain()).finish);
+  for (Stream& stream : streams) {
+    const StreamUpdate& reply = replies.emplace_back(stream.drain());
+    require_success(*reply.finish, reply.failure);
+  }
   return replies;
 }
 

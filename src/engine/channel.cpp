@@ -13,6 +13,7 @@ void move_update(StreamUpdate& from, StreamUpdate& to) {
   from.tokens.clear();
   to.cached_tokens = from.cached_tokens;
   to.finish = from.finish;
+  to.failure = from.failure;
 }
 
 }  // namespace

@@ -151,8 +151,8 @@ TenantView Engine::view(const std::string& tenant) {
   return parts_->thread->view(tenant);
 }
 
-bool Engine::healthy() const {
-  return parts_->thread->is_healthy();
+std::optional<std::string_view> Engine::fault() const {
+  return parts_->thread->fault();
 }
 
 ClearedCache Engine::clear_cache(const std::string& tenant) {

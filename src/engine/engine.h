@@ -85,8 +85,8 @@ class Engine {
   /// Waits for the current step.
   TenantView view(const std::string& tenant);
 
-  /// Whether the engine is idle or making progress, on a device that works.
-  bool healthy() const;
+  /// What keeps the engine from serving: a failed device, a changed file or a hang. Nothing if it is healthy.
+  std::optional<std::string_view> fault() const;
 
   /// Forgets a tenant's cached state, under every salt, and of every model and setting in the tiers. Waits ten seconds
   /// for the current step and the tiers, and five more for each disk that hangs.

@@ -8,6 +8,12 @@
 #include "engine/survey.h"
 
 namespace quire {
+namespace {
+
+/// Once a file cannot be read, every step fails.
+constexpr std::chrono::seconds kBetweenFailureLogs{10};
+
+}  // namespace
 
 EngineCore::EngineCore(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings,
                        const Services& services)
@@ -30,7 +36,11 @@ bool EngineCore::run_step(Duration patience) {
   // If the scheduler allows it, the next step goes to the device before this one's tokens have come back.
   execute(scheduler_.schedule());
 
-  if (const std::optional<StepResult> result = wait(patience)) commit(*step, *result);
+  const std::optional<StepResult> result = wait(patience);
+  if (!result) return true;
+  result->failure.empty() ? commit(*step, *result) : discard(*step, result->failure);
+  is_sampled_ = false;
+  step_start_ = scheduler_.oldest() != nullptr ? std::optional(now()) : std::nullopt;
   return true;
 }
 
@@ -67,7 +77,9 @@ void EngineCore::commit(const Plan& plan, const StepResult& result) {
   services_.threads.for_each(entries, 1, [&](int entry) {
     if (plan.sequences[entry] != nullptr) request_of(*plan.sequences[entry]).accept(result);
   });
-  scheduler_.commit(result.timing, last_host_time_);
+  // A step that has loaded weights says nothing of how long later ones will take.
+  const bool has_loaded = loading_.update();
+  scheduler_.commit(has_loaded ? std::nullopt : std::optional(result.timing), last_host_time_);
   for (int entry = 0; entry < entries; ++entry) {
     if (plan.sequences[entry] == nullptr) continue;
     Request& request = request_of(*plan.sequences[entry]);
@@ -78,23 +90,52 @@ void EngineCore::commit(const Plan& plan, const StepResult& result) {
   }
   ++stats_.steps;
   stats_.model_seconds += to_seconds(result.timing.total);
-  is_sampled_ = false;
-  step_start_ = scheduler_.oldest() != nullptr ? std::optional(now()) : std::nullopt;
+}
+
+void EngineCore::discard(const Plan& plan, std::string_view failure) {
+  const auto end_failed = [&](const Sequence* sequence) {
+    if (sequence == nullptr) return;
+    Request& request = request_of(*sequence);
+    request.update.failure = failure;
+    end(request, FinishReason::read_failed);
+  };
+  // Ending a request strikes it from the plan.
+  std::ranges::for_each(plan.sequences, end_failed);
+  end_failed(plan.encoding);
+  scheduler_.discard();
+
+  ++stats_.failed_steps;
+  if (failure_logged_at_ && now() - *failure_logged_at_ < kBetweenFailureLogs) return;
+  failure_logged_at_ = now();
+  log::error("a step has failed ({} so far): {}", stats_.failed_steps, failure);
+}
+
+template <typename Work>
+bool EngineCore::on_device(const Work& work) {
+  try {
+    if (!services_.status.has_lost_device()) return work();
+  } catch (const Error& error) {
+    // The steps in flight never retire, so they keep their leases.
+    if (error.kind() != ErrorKind::unavailable) log::error("{}", error.what());
+    services_.status.lose_device();
+  }
+  end_all(FinishReason::lost);
+  return false;
+}
+
+bool EngineCore::load_more() {
+  services_.status.publish(stats_, now(), {});  // A read may hang here too.
+  const bool has_more = on_device([&] { return backend().load_more(); });
+  loading_.update();
+  publish();
+  return has_more;
 }
 
 bool EngineCore::step(Duration patience) {
   const Duration start = now();
   const std::uint64_t steps_before = stats_.steps;
   if (connector_) connector_->poll();
-  bool is_busy = false;
-  try {
-    is_busy = !services_.status.has_lost_device() && run_step(patience);
-  } catch (const Error& error) {
-    // The steps in flight never retire, so they keep their leases.
-    if (error.kind() != ErrorKind::unavailable) log::error("{}", error.what());
-    services_.status.lose_device();
-  }
-  if (services_.status.has_lost_device()) end_all(FinishReason::lost);
+  const bool is_busy = on_device([&] { return run_step(patience); });
   if (tenants_.is_due_for_sweep()) sweep_tenants();
   publish();
   if (!is_busy) return false;
@@ -138,7 +179,8 @@ void EngineCore::end(Request& request, FinishReason reason) {
 void EngineCore::retire(Request& request) {
   Sequence& sequence = request.sequence;
   scheduler_.remove(sequence);
-  if (request.update.finish == FinishReason::cancelled && sequence.offer) {
+  const FinishReason reason = *request.update.finish;
+  if ((reason == FinishReason::cancelled || reason == FinishReason::read_failed) && sequence.offer) {
     cache_.offers().withdraw(*sequence.offer);
     sequence.offer.reset();
   }

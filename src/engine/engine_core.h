@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/loading_progress.h"
 #include "engine/request.h"
 #include "engine/setup/settings.h"
 #include "engine/status.h"
@@ -62,12 +63,22 @@ class EngineCore {
   /// before another call, or before the connector's next news. A lost device ends all requests, now and later.
   bool step(Duration patience);
 
+  /// For when `step` has given false: spends a moment on loading weights. Gives whether there is more to load.
+  bool load_more();
+
  private:
+  /// Gives what `work` does, or false once the device has been lost, which ends all requests.
+  template <typename Work>
+  bool on_device(const Work& work);
+
   bool run_step(Duration patience);
   void execute(const Plan* plan);
   void sample(const Plan& plan);
   std::optional<StepResult> wait(Duration patience);
   void commit(const Plan& plan, const StepResult& result);
+
+  /// Ends the requests of a step that has failed, and keeps nothing that it wrote.
+  void discard(const Plan& plan, std::string_view failure);
 
   Duration now() const { return services_.clock.elapsed(); }
   Request& request_of(const Sequence& sequence) const { return *requests_.at(sequence.cached.id); }
@@ -88,6 +99,8 @@ class EngineCore {
   std::unique_ptr<KvConnector> connector_;
   Tenants tenants_;
   EngineStats stats_;
+  LoadingProgress loading_{executor_.backend(), services_.clock};
+  std::optional<Duration> failure_logged_at_;
 
   std::vector<Request*> updated_;  ///< Since the last `publish`.
 

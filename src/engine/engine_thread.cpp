@@ -76,7 +76,7 @@ EngineThread::~EngineThread() {
 
 void EngineThread::run() {
   for (commands_->run(Duration()); !is_stopping_;) {
-    const bool is_busy = core_.step(kPatience);
+    const bool is_busy = core_.step(kPatience) || core_.load_more();
     commands_->run(is_busy ? Duration() : longest_sleep());
   }
   shut_down();
@@ -140,8 +140,13 @@ TenantView EngineThread::view(const std::string& tenant) {
   return commands_->ask([&] { return core_.view(tenant); }).get();
 }
 
+std::optional<std::string_view> EngineThread::fault() {
+  return status_.fault(core_.backend().weight_usage(), system_clock().elapsed());
+}
+
 EngineStats EngineThread::stats() const {
   EngineStats stats = status_.stats();
+  stats.weights = core_.backend().weight_usage();
   stats.device = core_.backend().device_usage();
   if (connector_ == nullptr) return stats;
   stats.tiers = connector_->tier_set().stats();

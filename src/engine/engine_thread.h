@@ -12,8 +12,9 @@
 
 namespace quire {
 
-/// Runs an EngineCore, and sleeps while that has nothing to do. Other threads reach it through a command queue, which
-/// it reads between steps and while a device works. Every member may be called from any other thread.
+/// Runs an EngineCore: its steps, or else the loading of its weights, or else it sleeps. Other threads reach it through
+/// a command queue, which it reads between those and while a device works. Every member may be called from any other
+/// thread.
 class EngineThread {
  public:
   /// `backend` has the model's weights.
@@ -36,7 +37,7 @@ class EngineThread {
 
   EngineStats stats() const;
   TenantView view(const std::string& tenant);
-  bool is_healthy() const { return status_.is_healthy(); }
+  std::optional<std::string_view> fault();
 
  private:
   class CommandQueue;

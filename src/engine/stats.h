@@ -9,6 +9,7 @@
 #include "base/histogram.h"
 #include "spec/device_usage.h"
 #include "spec/transfers.h"
+#include "spec/weight_usage.h"
 
 namespace quire {
 
@@ -39,6 +40,7 @@ struct EngineStats : TokenTally {
   int running = 0;
   int waiting = 0;  ///< Queued or preempted.
 
+  WeightUsage weights;
   std::optional<DeviceUsage> device;  ///< None on the CPU.
   std::vector<TierStats> tiers;
   std::size_t pending_writes = 0;  ///< Pages and states on their way to the tiers.
@@ -47,6 +49,7 @@ struct EngineStats : TokenTally {
   /// Counts since start-up.
   std::uint64_t steps = 0;
   std::uint64_t overlapped_steps = 0;  ///< Those that went to the device while another was in flight.
+  std::uint64_t failed_steps = 0;      ///< Their weights could not be read. They are not among `steps`.
   std::uint64_t computed_tokens = 0;   ///< Run through the model: prompts, replies and recomputation.
   std::uint64_t drafted_tokens = 0;    ///< Draft tokens that were run through the model.
   std::uint64_t accepted_tokens = 0;   ///< Those of them that were right. Only these count as computed.

@@ -1,5 +1,8 @@
 #include "engine/status.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 
 namespace quire {
@@ -8,7 +11,7 @@ namespace {
 /// Bounds the memory of the queue's prompts, at 256 MiB.
 constexpr std::int64_t kMostOpenPromptTokens = std::int64_t{64} << 20;
 
-/// Steps are sized to take a fraction of a second, so one that takes this long is stuck.
+/// Steps are sized to take a fraction of a second, unless their weights have to be fetched.
 constexpr std::chrono::minutes kStuckAfter{2};
 
 }  // namespace
@@ -31,9 +34,17 @@ void EngineStatus::publish(const EngineStats& stats, std::optional<Duration> ste
   open_ = {open_.requests - ended.requests, open_.prompt_tokens - ended.prompt_tokens};
 }
 
-bool EngineStatus::is_healthy() const {
+std::optional<std::string_view> EngineStatus::fault(const WeightUsage& weights, Duration now) {
+  if (has_lost_device_) return kDeviceLost;
+  if (weights.file_has_changed)
+    return "the model's file has changed since it was opened; restore it, and restart Quire";
+
+  const std::uint64_t progress =
+      weights.read_bytes + weights.upload_bytes + weights.gpu_experts + weights.host_experts + weights.file_experts;
   const std::lock_guard lock(mutex_);
-  return !has_lost_device_ && (!step_start_ || system_clock().elapsed() - *step_start_ < kStuckAfter);
+  if (std::exchange(progress_, progress) != progress) progress_seen_ = now;
+  if (!step_start_ || now - std::max(*step_start_, progress_seen_) < kStuckAfter) return std::nullopt;
+  return "the engine is not making progress";
 }
 
 EngineStats EngineStatus::stats() const {

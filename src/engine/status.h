@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <string_view>
 
 #include "base/clock.h"
 #include "engine/stats.h"
@@ -29,14 +30,14 @@ class EngineStatus {
   /// Counts new requests as open. Throws Error(queue_full or unavailable), and then counts none.
   void admit(Load load);
 
-  /// `step_start` is that of the step that the engine waits for. `ended` are open no more.
+  /// `step_start` is that of the step or the load that the engine waits for. `ended` are open no more.
   void publish(const EngineStats& stats, std::optional<Duration> step_start, Load ended);
 
   void lose_device() { has_lost_device_ = true; }
   bool has_lost_device() const { return has_lost_device_; }
 
-  /// Whether the engine is idle or making progress, on a device that works.
-  bool is_healthy() const;
+  /// As Engine::fault. A step has not hung, however long it takes, while `weights` shows that it gets further.
+  std::optional<std::string_view> fault(const WeightUsage& weights, Duration now);
 
   EngineStats stats() const;
 
@@ -48,6 +49,8 @@ class EngineStatus {
   EngineStats stats_;
   std::optional<Duration> step_start_;
   Load open_;
+  std::uint64_t progress_ = 0;  ///< The sum of the weights' counters,
+  Duration progress_seen_{};    ///< and when it was first seen.
 };
 
 }  // namespace quire

@@ -35,6 +35,7 @@ StreamUpdate Stream::drain() {
     std::ranges::move(update.tokens, std::back_inserter(all.tokens));
     all.cached_tokens = update.cached_tokens;
     all.finish = update.finish;
+    all.failure = std::move(update.failure);
   }
   return all;
 }
@@ -43,7 +44,8 @@ void Stream::cancel() const {
   channel_->cancel();
 }
 
-void require_success(FinishReason reason) {
+void require_success(FinishReason reason, const std::string& failure) {
+  if (reason == FinishReason::read_failed) throw Error(ErrorKind::io, failure);
   if (reason == FinishReason::lost) throw Error(ErrorKind::unavailable, std::string(kDeviceLost));
   if (reason == FinishReason::failed) {
     fail(ErrorKind::bad_file, "the model gave logits that are not numbers; its weights may be damaged");

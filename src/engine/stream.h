@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/engine_request.h"
@@ -15,10 +16,11 @@ struct StreamUpdate {
   std::vector<TokenEvent> tokens;      ///< Scored prompt tokens, then the reply's, in order.
   int cached_tokens = 0;               ///< Prompt tokens that were not computed. Final from the reply's first token.
   std::optional<FinishReason> finish;  ///< Set when no token follows these.
+  std::string failure;                 ///< With `read_failed`: the cause.
 };
 
-/// Throws Error if a sequence ended by a fault of its model, its device or its constraint.
-void require_success(FinishReason reason);
+/// Throws Error if a sequence ended by a fault of its model, its files, its device or its constraint.
+void require_success(FinishReason reason, const std::string& failure);
 
 /// The reading end of one request. Dropping it cancels the request. One thread reads at a time; any may cancel.
 ///

@@ -47,12 +47,13 @@ struct TokenEvent {
 };
 
 enum class FinishReason {
-  stop,       ///< An end or stop token.
-  length,     ///< `max_tokens`, or the end of the context.
-  cancelled,  ///< By its reader, or by shutdown.
-  failed,     ///< The model gave logits that are not numbers.
-  lost,       ///< The device has failed.
-  stuck,      ///< The constraint passed its limit of work, or needs a byte that no token spells.
+  stop,         ///< An end or stop token.
+  length,       ///< `max_tokens`, or the end of the context.
+  cancelled,    ///< By its reader, or by shutdown.
+  failed,       ///< The model gave logits that are not numbers.
+  lost,         ///< The device has failed.
+  stuck,        ///< The constraint passed its limit of work, or needs a byte that no token spells.
+  read_failed,  ///< The weights for one of its steps could not be read.
 };
 
 }  // namespace quire

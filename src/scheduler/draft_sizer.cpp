@@ -10,6 +10,7 @@ constexpr double kStepFading = 0.97;
 
 /// While all steps have had the same rows, reading the weights is taken to cost as much as this many more.
 constexpr double kAssumedWeightRows = 3;
+constexpr double kAssumedStreamedWeightRows = 0.25;
 constexpr double kAssumptionSpread = 8;
 
 /// The least share of a step's time that is put down to its rows, however the noise falls.
@@ -19,6 +20,9 @@ constexpr double kLeastRowShare = 0.1;
 constexpr double kChanceMargin = 0.05;
 
 }  // namespace
+
+DraftSizer::DraftSizer(bool streams_weights)
+    : assumed_weight_rows_(streams_weights ? kAssumedStreamedWeightRows : kAssumedWeightRows) {}
 
 void DraftSizer::observe(int rows, double seconds) {
   weight_ = weight_ * kStepFading + 1;
@@ -34,7 +38,7 @@ void DraftSizer::observe_host(double seconds) {
 }
 
 double DraftSizer::seconds_per_row() const {
-  const double assumed = mean_seconds_ / (mean_rows_ + kAssumedWeightRows);
+  const double assumed = mean_seconds_ / (mean_rows_ + assumed_weight_rows_);
   const double fitted = (joint_spread_ + kAssumptionSpread * assumed) / (row_spread_ + kAssumptionSpread);
   return std::clamp(fitted, kLeastRowShare * mean_seconds_ / mean_rows_, mean_seconds_ / mean_rows_);
 }

@@ -13,6 +13,9 @@ namespace quire {
 /// Where steps overlap, one with drafts does not, and so must also make up for the host's time.
 class DraftSizer {
  public:
+  /// Where steps stream their weights, a row is taken to fetch experts of its own, until their times show otherwise.
+  explicit DraftSizer(bool streams_weights = false);
+
   /// For each stream, how many tokens of its draft to try: at most `rows` in all. Valid until the next call.
   std::span<const int> choose(std::span<Sequence* const> streams, int rows);
 
@@ -28,6 +31,8 @@ class DraftSizer {
   double seconds_per_row() const;
 
  private:
+  double assumed_weight_rows_;
+
   /// A straight line through the steps' times, in which old steps fade.
   double weight_ = 0;
   double mean_rows_ = 1;

@@ -136,4 +136,11 @@ void EncoderScheduler::commit(Plan& plan) {
   cache_.features().commit(workspace_.key);
 }
 
+void EncoderScheduler::discard(Plan& plan) {
+  if (!plan.batch.piece) return;
+  plan.batch.piece->tile.image.reset();
+  cache_.features().discard(workspace_.key);
+  workspace_ = {};
+}
+
 }  // namespace quire

@@ -36,6 +36,9 @@ class EncoderScheduler {
 
   void commit(Plan& plan);
 
+  /// For a step that has failed: all the work on its tile is lost.
+  void discard(Plan& plan);
+
  private:
   /// What the backend's one workspace will hold once the planned steps have run: the work on a tile, and then its
   /// features. They stay until another tile takes their place. Sequences are known by their arrival.

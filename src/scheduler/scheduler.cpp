@@ -141,7 +141,7 @@ bool Scheduler::can_be_overlapped(const Plan& plan) const {
   return plan.drafted == 0 && !plan.uses_encoder && std::ranges::none_of(plan.sequences, must_wait);
 }
 
-void Scheduler::commit(const StepTiming& timing, Duration host_time) {
+void Scheduler::commit(const std::optional<StepTiming>& timing, Duration host_time) {
   check(steps_in_flight_ > 0, "a step is committed once");
   Plan& plan = *oldest();
   for (std::size_t entry = 0; entry < plan.sequences.size(); ++entry) {
@@ -157,11 +157,21 @@ void Scheduler::commit(const StepTiming& timing, Duration host_time) {
     sequence->logits_from = std::max(sequence->logits_from, sequence->computed());
   }
   encoder_.commit(plan);
-  plan.leases.clear();
+  retire_oldest();
+  if (timing) learn(plan, *timing, host_time);
+}
+
+void Scheduler::discard() {
+  check(steps_in_flight_ == 1, "no step is planned ahead of one that can fail");
+  encoder_.discard(*oldest());
+  retire_oldest();
+}
+
+void Scheduler::retire_oldest() {
+  oldest()->leases.clear();
   cache_.pool().retire_step();
   oldest_ = (oldest_ + 1) % ring_.size();
   --steps_in_flight_;
-  learn(plan, timing, host_time);
 }
 
 void Scheduler::learn(const Plan& plan, const StepTiming& timing, Duration host_time) {

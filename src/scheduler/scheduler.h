@@ -15,6 +15,10 @@ struct SchedulerLimits {
   int outputs = 1;          ///< Rows of logits in one step. At least `sequences`.
   int steps_in_flight = 1;  ///< 1 or 2.
 
+  /// Some weights have no room beside the processor that multiplies a prompt, so that each step fetches them anew: from
+  /// their file, or for a GPU from the host's memory.
+  bool streams_weights = false;
+
   int rows() const { return sequences + prompt_tokens; }
 };
 
@@ -76,7 +80,13 @@ class Scheduler {
   ///
   /// One with drafted rows is given its tokens before the commit: that of its first row, and that of each next row for
   /// as long as the draft was right. Only those rows are committed.
-  void commit(const StepTiming& timing, Duration host_time = {});
+  ///
+  /// Without a `timing`, it has no part in sizing later steps.
+  void commit(const std::optional<StepTiming>& timing, Duration host_time = {});
+
+  /// Retires the only step in flight, which has failed. Its sequences, and the one that it encoded for, must have been
+  /// removed.
+  void discard();
 
  private:
   /// Brings the running sequences up to date, and sorts the ready ones into `streams_` and `prompts_`, each with room
@@ -125,6 +135,8 @@ class Scheduler {
   template <typename Eligible>
   Sequence* weakest(const Eligible& eligible) const;
 
+  void retire_oldest();
+
   /// Tells the sizers what a step took.
   void learn(const Plan& plan, const StepTiming& timing, Duration host_time);
 
@@ -139,8 +151,8 @@ class Scheduler {
   KvCache& cache_;
   SchedulerLimits limits_;
   Vision vision_;  ///< It has no stages for a model that reads only text.
-  StepSizer sizer_{cache_.layout(), vision_};
-  DraftSizer draft_sizer_;
+  StepSizer sizer_{cache_.layout(), vision_, limits_.streams_weights};
+  DraftSizer draft_sizer_{limits_.streams_weights};
   WaitingRoom waiting_;
   std::vector<Sequence*> running_;
   EncoderScheduler encoder_{cache_, vision_, sizer_, running_};

@@ -30,6 +30,7 @@ void StepSizer::Rate::add(double more_seconds, double more_units) {
 }
 
 StepSizer::Budget StepSizer::budget(bool beside_streams, int most_tokens) const {
+  if (streams_weights_) return {kStepSeconds, most_tokens, most_tokens};
   if (!beside_streams || per_token_.units == 0) return {kStepSeconds, kFewestAlone, most_tokens};
   const double usual = per_decode_step_.units > 0 ? per_decode_step_.value() : kAssumedTokenSeconds;
   return {std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual), kFewestBesideStreams, most_tokens};

@@ -17,7 +17,9 @@ class StepSizer {
     bool spent() const { return most_tokens <= 0 || (seconds <= 0 && fewest_tokens <= 0); }
   };
 
-  StepSizer(const KvLayout& layout, const Vision& vision) : layout_(layout), vision_(vision) {}
+  /// Where steps stream their weights, a small one fetches nearly as much as a large one, so none is cut short.
+  StepSizer(const KvLayout& layout, const Vision& vision, bool streams_weights = false)
+      : layout_(layout), vision_(vision), streams_weights_(streams_weights) {}
 
   /// What computing these tokens takes. 0 until a prompt has been measured.
   double seconds(TokenRange tokens) const;
@@ -62,6 +64,7 @@ class StepSizer {
 
   const KvLayout& layout_;
   const Vision& vision_;
+  bool streams_weights_;
   Rate per_token_;
   Rate per_key_;
   Rate per_decode_step_;

@@ -85,6 +85,7 @@ std::string Metrics::render(Pipeline& pipeline) const {
     if (!stats.tiers.empty()) add_family(name, help);
     for (const TierStats& tier : stats.tiers) add_value(tier.*count).label.push_back({"tier", tier.name});
   };
+  const auto add_at = [&](const char* place, auto value) { add_value(value).label.push_back({"place", place}); };
   const double usage = static_cast<double>(stats.used_bytes) / static_cast<double>(stats.total_bytes);
   add("vllm:num_requests_running", stats.running, "Sequences that are being computed.");
   add("vllm:num_requests_waiting", stats.waiting, "Sequences that are queued or preempted.");
@@ -96,6 +97,7 @@ std::string Metrics::render(Pipeline& pipeline) const {
   add("vllm:num_preemptions_total", stats.preemptions, "Times that a sequence was preempted.");
   add("quire_computed_tokens_total", stats.computed_tokens, "Tokens run through the model.");
   add("quire_steps_total", stats.steps, "Steps of the engine.");
+  add("quire_failed_steps_total", stats.failed_steps, "Steps whose weights could not be read.");
   add("quire_busy_seconds_total", stats.busy_seconds, "Time that the engine has not slept.");
   add("quire_model_seconds_total", stats.model_seconds, "The part of it that the model took.");
   add("vllm:spec_decode_num_draft_tokens_total", stats.drafted_tokens, "Draft tokens run through the model.");
@@ -125,6 +127,16 @@ std::string Metrics::render(Pipeline& pipeline) const {
       add("quire_device_busy_seconds_total", *busy, "Time that the GPU has spent on steps.");
     }
   }
+  add_family("quire_weight_bytes", "Weights that are in memory.");
+  add_at("gpu", stats.weights.gpu_bytes);
+  add_at("host", stats.weights.host_bytes);
+  add("quire_weight_loading_bytes", stats.weights.loading_bytes, "Weights that have room, and are not there yet.");
+  add("quire_weight_read_bytes_total", stats.weights.read_bytes, "Read from the model's files.");
+  add("quire_weight_uploaded_bytes_total", stats.weights.upload_bytes, "Of experts that have been sent to a GPU.");
+  add_family("quire_expert_uses_total", "Experts that steps have used, by where each was found.");
+  add_at("gpu", stats.weights.gpu_experts);
+  add_at("host", stats.weights.host_experts);
+  add_at("file", stats.weights.file_experts);
   add("quire_encoded_views_total", stats.encoded_tiles, "Tiles and whole images run through the encoder.");
   add("quire_decoded_images_total", images.decoded, "Images decoded and scaled.");
   add("quire_image_used_bytes", images.used_bytes, "Held for decoding, and for the pixels of open requests.");

@@ -84,7 +84,7 @@ Answer get_models(Service& service, const Call& /*call*/) {
 }
 
 Answer get_health(Service& service, const Call& /*call*/) {
-  if (!service.model.engine.healthy()) return Failure{503, "the engine is not making progress, or its GPU has failed"};
+  if (const auto fault = service.model.engine.fault()) return Failure{503, std::string(*fault)};
   return json_response([](JsonWriter& json) { json.member("status", "ok"); });
 }
 
@@ -95,6 +95,13 @@ Answer get_version(Service& /*service*/, const Call& /*call*/) {
 Answer get_metrics(Service& service, const Call& /*call*/) {
   return http::Response{.content_type = "text/plain; version=0.0.4; charset=utf-8",
                         .body = service.metrics.render(service.pipeline)};
+}
+
+void describe_weights(const WeightUsage& weights, JsonWriter& json) {
+  json.member("gpu_weight_bytes", weights.gpu_bytes).member("host_weight_bytes", weights.host_bytes);
+  json.member("loading_weight_bytes", weights.loading_bytes).member("read_weight_bytes", weights.read_bytes);
+  json.member("uploaded_weight_bytes", weights.upload_bytes).member("gpu_expert_uses", weights.gpu_experts);
+  json.member("host_expert_uses", weights.host_experts).member("file_expert_uses", weights.file_experts);
 }
 
 Answer get_cache_stats(Service& service, const Call& /*call*/) {
@@ -112,6 +119,8 @@ Answer get_cache_stats(Service& service, const Call& /*call*/) {
     json.member("drafted_tokens", stats.drafted_tokens).member("accepted_tokens", stats.accepted_tokens);
     json.member("evicted_bytes", stats.evicted_bytes).member("encoded_views", stats.encoded_tiles);
     json.member("pending_writes", stats.pending_writes).member("handovers", stats.handovers);
+    json.member("failed_steps", stats.failed_steps);
+    describe_weights(stats.weights, json);
     json.key("tiers").object([&] {
       for (const TierStats& tier : stats.tiers) {
         json.key(tier.name).object([&] {

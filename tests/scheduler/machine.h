@@ -97,7 +97,7 @@ class Machine {
       if (plan->sequences[entry] != nullptr)
         advance(clients_[plan->sequences[entry]->cached.id], batch.entries[entry].tokens);
     }
-    scheduler.commit({taken, {}, encoder}, host_time);
+    scheduler.commit(StepTiming{taken, {}, encoder}, host_time);
     for (Sequence* sequence : plan->sequences) {
       if (sequence != nullptr && clients_[sequence->cached.id].done) scheduler.remove(*sequence);
     }

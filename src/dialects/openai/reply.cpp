@@ -358,6 +358,7 @@ std::string_view finish_name(const Delta& last) {
     case FinishReason::failed:
     case FinishReason::lost:
     case FinishReason::stuck:
+    case FinishReason::read_failed:
       return "error";
   }
   panic("unknown reason to finish");

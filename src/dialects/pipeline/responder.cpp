@@ -62,7 +62,7 @@ std::optional<std::string> Responder::poll_generation() {
   if (!deltas) return std::nullopt;
   for (const Delta& delta : *deltas) {
     if (observe_) observe_(delta);
-    if (delta.finish) require_success(*delta.finish);
+    if (delta.finish) require_success(*delta.finish, delta.failure);
     reply_.writer->add(delta, reply_.text);
   }
   charge_reply();

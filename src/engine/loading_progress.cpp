@@ -1,0 +1,20 @@
+#include "engine/loading_progress.h"
+
+#include <utility>
+
+#include "base/log.h"
+#include "base/units.h"
+
+namespace quire {
+
+bool LoadingProgress::update() {
+  if (left_bytes_ == 0) return false;
+  const WeightUsage usage = backend_.weight_usage();
+  if (usage.loading_bytes == 0) {
+    log::info("finished loading {} of weights, {:.1f} s after start-up",
+              format_size(usage.gpu_bytes + usage.host_bytes), to_seconds(clock_.elapsed() - start_));
+  }
+  return std::exchange(left_bytes_, usage.loading_bytes) > usage.loading_bytes;
+}
+
+}  // namespace quire

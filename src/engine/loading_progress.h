@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backend/backend.h"
+#include "base/clock.h"
+
+namespace quire {
+
+/// Follows the weights that a prepared backend has yet to load, and logs when the last of them has arrived. The backend
+/// and the clock must outlive it.
+class LoadingProgress {
+ public:
+  LoadingProgress(const Backend& backend, const Clock& clock)
+      : backend_(backend), clock_(clock), start_(clock.elapsed()), left_bytes_(backend.weight_usage().loading_bytes) {}
+
+  /// Gives whether any have arrived since the last call.
+  bool update();
+
+ private:
+  const Backend& backend_;
+  const Clock& clock_;
+  Duration start_;
+  std::size_t left_bytes_;
+};
+
+}  // namespace quire
