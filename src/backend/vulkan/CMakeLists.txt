@@ -17,9 +17,9 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON OBJECT_DEPENDS "${shader_words}")
 
 add_library(quire_vulkan OBJECT
-  attention_commands.cpp bandwidth.cpp device.cpp instance.cpp memory.cpp paged_pool.cpp pipelines.cpp
+  attention_commands.cpp bandwidth.cpp device.cpp instance.cpp memory.cpp paged_layer.cpp paged_pool.cpp pipelines.cpp
   product_commands.cpp recording.cpp row_commands.cpp sampler.cpp staging.cpp state_commands.cpp submission.cpp
-  tables.cpp vulkan_backend.cpp weights.cpp workspace.cpp
+  tables.cpp vulkan_backend.cpp weights.cpp workspace.cpp workspace_plan.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp)
 target_include_directories(quire_vulkan SYSTEM PRIVATE ${QUIRE_VULKAN_HEADERS})
 target_compile_definitions(quire_vulkan PRIVATE VK_NO_PROTOTYPES)

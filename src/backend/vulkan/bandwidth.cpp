@@ -12,8 +12,8 @@ double measure_vulkan_bandwidth(const VulkanOptions& options) {
 
   // Larger than any device's cache.
   Device device(options);
-  const int workgroups = static_cast<int>(
-      std::min({std::size_t{512} << 20, device.most_buffer_bytes(), device.free_bytes() / 2}) / kWorkgroupBytes);
+  const std::size_t room = std::min({std::size_t{512} << 20, device.most_buffer_bytes(), device.free_bytes() / 2});
+  const int workgroups = std::max(static_cast<int>(room / kWorkgroupBytes), 1);
   const Allocation memory(device, workgroups * kWorkgroupBytes);
   const Region& all = memory.whole();
   Pipelines pipelines(device);

@@ -9,17 +9,14 @@ namespace quire::vulkan {
 
 struct ElementWork;
 
-/// Turns operations into commands, once: it builds their kernels, and reserves their scratch. The arguments of a kernel
-/// are a struct beside its command, with the members that the shader declares, in that order.
+/// Turns operations into commands, once, and builds their kernels. The arguments of a kernel are a struct beside its
+/// command, with the members that the shader declares, in that order.
 class Compiler {
  public:
-  struct Parts {
-    const Program& program;
-    const KvLayout& layout;
-    const Capacity& capacity;
+  struct Parts : Workload {
+    const std::vector<AttentionShape>& shapes;
     Weights& weights;
     Pipelines& pipelines;
-    Workspace& workspace;
   };
 
   explicit Compiler(const Parts& parts) : parts_(parts) {}
@@ -29,16 +26,11 @@ class Compiler {
   /// Copies the encoder's features to the pages that a batch names.
   Command compile_saves();
 
-  /// Those of all that has been compiled, for Tables.
-  const std::vector<AttentionShape>& shapes() const { return shapes_; }
-
   /// What one token reads of the matrices that have been compiled.
   std::size_t token_weight_bytes() const { return token_weight_bytes_; }
 
  private:
   class Product;
-  class PagedLayer;
-  struct Queries;
 
   // In row_commands.cpp.
   Command elements(ColumnSlice inputs, ColumnSlice outputs, const ElementWork& work,
@@ -73,8 +65,7 @@ class Compiler {
   // In attention_commands.cpp. A layer's number is none for a tile's patches.
   Command store(std::optional<int> layer, ColumnSlice first, ColumnSlice second);
   Command prepare_queries(const PagedLayer& layer, const Queries& queries);
-  Command attend(std::optional<int> number, const Queries& queries, BufferId out, std::optional<BufferId> chosen,
-                 std::optional<VectorId> sinks);
+  Command attend(const Attention& attention);
   Command command(const op::StoreKv& kv);
   Command command(const op::StoreRow& row);
   Command command(const op::StorePatches& patches);
@@ -88,10 +79,9 @@ class Compiler {
   Command command(const op::DeltaRule& rule);
   Command command(const op::SelectiveScan& scan);
 
-  ColumnSlice whole(BufferId buffer) const { return {buffer, 0, parts_.program.buffers[buffer.value()].width}; }
+  ColumnSlice whole(BufferId buffer) const { return {buffer, 0, parts_.width(buffer)}; }
 
   Parts parts_;
-  std::vector<AttentionShape> shapes_;
   std::size_t token_weight_bytes_ = 0;
 };
 

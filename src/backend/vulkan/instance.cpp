@@ -116,7 +116,10 @@ std::vector<PhysicalDevice> Instance::devices() const {
     fail(ErrorKind::bad_setting, "Vulkan finds no device; {}", kWayOut);
   }
   std::vector<PhysicalDevice> all(count);
-  std::ranges::transform(std::span(handles).first(count), all.begin(), [&](auto handle) { return inspect(handle); });
+  for (int number = 0; number < std::ssize(all); ++number) {
+    all[number] = inspect(handles[number]);
+    all[number].number = number;
+  }
   return all;
 }
 
@@ -188,6 +191,11 @@ namespace quire {
 std::vector<VulkanDevice> list_vulkan_devices() {
   const std::vector<vulkan::PhysicalDevice> devices = vulkan::Instance().devices();
   return {devices.begin(), devices.end()};
+}
+
+VulkanDevice choose_vulkan_device(std::optional<int> number) {
+  const vulkan::PhysicalDevice chosen = vulkan::Instance().choose(number);
+  return static_cast<const VulkanDevice&>(chosen);
 }
 
 }  // namespace quire

@@ -9,10 +9,6 @@
 namespace quire::vulkan {
 namespace {
 
-constexpr std::size_t kRegionAlignment = 128;
-
-/// Chunks grow with what has been taken, so that little of the last is wasted.
-constexpr std::size_t kSmallestChunk = std::size_t{1} << 20;
 constexpr std::size_t kLargestChunk = std::size_t{256} << 20;
 
 std::uint32_t choose_memory_type(const PhysicalDevice& device, std::uint32_t allowed, Allocation::Side side) {
@@ -76,15 +72,17 @@ Allocation::Allocation(Device& device, std::size_t bytes, Side side) {
 }
 
 Region Arena::allocate(std::size_t bytes) {
-  const std::size_t taken = round_up(std::max<std::size_t>(bytes, 1), kRegionAlignment);
+  const std::size_t taken = aligned(bytes);
+  total_ += taken;
   auto chunk =
       std::ranges::find_if(chunks_, [&](auto& one) { return one.used + taken <= one.allocation.whole().bytes; });
   if (chunk == chunks_.end()) {
-    const std::size_t usual =
-        std::min(std::clamp(total_ / 8, kSmallestChunk, kLargestChunk), device_.most_buffer_bytes());
-    chunk = chunks_.insert(chunk, {Allocation(device_, std::max(usual / taken, std::size_t{1}) * taken)});
+    // Regions of one size come in crowds, so a chunk holds a whole number of them.
+    const std::size_t allowed = kLeastSpareBytes + total_ + total_ / kSpareShare - allocated_;
+    const std::size_t room = std::min({allowed, kLargestChunk, device_.most_buffer_bytes()});
+    chunk = chunks_.insert(chunk, {Allocation(device_, std::max(room / taken, std::size_t{1}) * taken)});
+    allocated_ += chunk->allocation.whole().bytes;
   }
-  total_ += taken;
   return chunk->allocation.whole().part(std::exchange(chunk->used, chunk->used + taken), bytes);
 }
 

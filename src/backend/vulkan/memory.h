@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -41,12 +42,22 @@ class Allocation {
 /// Many regions in few allocations, since a device allows few. They last as long as it does.
 class Arena {
  public:
+  /// An arena takes no more of the device's memory than this, and the `room_for` each of its regions.
+  static constexpr std::size_t kLeastSpareBytes = 16 << 10;
+  static constexpr std::size_t room_for(std::size_t bytes) { return aligned(bytes) + aligned(bytes) / kSpareShare; }
+
   explicit Arena(Device& device) : device_(device) {}
 
   Region allocate(std::size_t bytes);
   std::size_t bytes() const { return total_; }
 
  private:
+  static constexpr std::size_t kSpareShare = 64;
+
+  static constexpr std::size_t aligned(std::size_t bytes) {
+    return round_up<std::size_t>(std::max<std::size_t>(bytes, 1), 128);
+  }
+
   struct Chunk {
     Allocation allocation;
     std::size_t used = 0;
@@ -54,7 +65,8 @@ class Arena {
 
   Device& device_;
   std::vector<Chunk> chunks_;
-  std::size_t total_ = 0;
+  std::size_t total_ = 0;      ///< Of the regions,
+  std::size_t allocated_ = 0;  ///< and of the chunks.
 };
 
 /// Equal blocks, in as many buffers as the device's limits call for.

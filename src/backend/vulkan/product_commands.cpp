@@ -184,22 +184,10 @@ Command Compiler::command(const op::Experts& experts) {
   if (std::ranges::any_of(experts.experts, [](const auto& expert) { return expert.gate != expert.up; })) {
     gate = product_of(&op::Experts::Expert::gate);
   }
-  Workspace& workspace = parts_.workspace;
-  const std::size_t most_visits = static_cast<std::size_t>(workspace.most_rows(experts.out)) * routing.chosen;
-  for (const Scratch kind : {Scratch::experts, Scratch::expert_weights, Scratch::visits})
-    workspace.reserve(kind, most_visits);
-  workspace.reserve(Scratch::tiles, 3 * most_visits);
-  workspace.reserve(Scratch::expert_inner, most_visits * padded_width(experts.inner));
-  workspace.reserve(Scratch::expert_results, most_visits * padded_width(whole(experts.out).width));
 
   const VkDeviceAddress in_orders = keep_orders(parts_.weights, experts, &op::Experts::Expert::in_order);
   const VkDeviceAddress inner_orders = keep_orders(parts_.weights, experts, &op::Experts::Expert::inner_order);
-  VkPipeline reorder = nullptr;
-  if (in_orders != 0 || inner_orders != 0) {
-    const int widest = std::max(whole(experts.in).width, experts.inner);
-    workspace.reserve(Scratch::expert_reordered, most_visits * padded_width(widest));
-    reorder = parts_.pipelines.get("experts_reorder");
-  }
+  VkPipeline reorder = in_orders != 0 || inner_orders != 0 ? parts_.pipelines.get("experts_reorder") : nullptr;
 
   const Pipelines::Constants constants{static_cast<std::uint32_t>(count)};
   return [experts, routing, count, in_orders, inner_orders, reorder, gate, up = product_of(&op::Experts::Expert::up),

@@ -89,7 +89,6 @@ Command Compiler::command(const op::Convolve& convolve) {
 
 Command Compiler::command(const op::DeltaRule& rule) {
   const int gate_width = 2 * rule.times.width;
-  parts_.workspace.reserve(Scratch::gates, static_cast<std::size_t>(parts_.workspace.most_rows(rule.out)) * gate_width);
   return [rule, gate_width, place = parts_.layout.recurrent[rule.state], gating = parts_.pipelines.get("state_gates"),
           kernel = parts_.pipelines.get("delta_rule", {static_cast<std::uint32_t>(rule.key_dim)}),
           rates = parts_.weights.address(rule.rates),
@@ -107,7 +106,6 @@ Command Compiler::command(const op::DeltaRule& rule) {
 
 Command Compiler::command(const op::SelectiveScan& scan) {
   const int gate_width = 2 * scan.times.width;
-  parts_.workspace.reserve(Scratch::gates, static_cast<std::size_t>(parts_.workspace.most_rows(scan.out)) * gate_width);
   return [scan, gate_width, place = parts_.layout.recurrent[scan.state], gating = parts_.pipelines.get("state_gates"),
           kernel = parts_.pipelines.get("selective_scan", {static_cast<std::uint32_t>(scan.key_dim)}),
           rates = parts_.weights.address(scan.rates), time_biases = parts_.weights.address(scan.time_bias),

@@ -33,15 +33,17 @@ int count_segments(std::span<const Tables::Sight> rows, int chosen) {
 
 }  // namespace
 
-Tables::Tables(Setup setup)
-    : sights(patch_group(setup.layout, true) + 1),
-      attentions(setup.shapes.size()),
-      setup_(std::move(setup)),
-      page_tables_(setup_.capacity.page_tables(setup_.layout)),
-      rotation_floats_(setup_.capacity.most_rotation_floats(setup_.program)),
+Tables::Tables(const Workload& workload, const WorkspacePlan& plan)
+    : sights(patch_group(workload.layout, true) + 1),
+      attentions(plan.shapes.size()),
+      workload_(workload),
+      shapes_(plan.shapes),
+      partial_floats_(plan.scratch_bytes[static_cast<int>(Scratch::partials)] / sizeof(float)),
+      page_tables_(workload_.capacity.page_tables(workload_.layout)),
+      rotation_floats_(workload_.capacity.most_rotation_floats(workload_.program)),
       group_sights_(sights.size()) {
-  const int rows = setup_.capacity.rows;
-  if (const std::optional<EncoderProgram>& encoder = setup_.program.encoder) {
+  const int rows = workload_.capacity.rows;
+  if (const std::optional<EncoderProgram>& encoder = workload_.program.encoder) {
     most_patches_ = encoder->piece_tokens * encoder->token_patches;
   }
   rotations.reserve(rotation_floats_.size());
@@ -49,29 +51,29 @@ Tables::Tables(Setup setup)
   trails_.reserve(std::max(rows, most_patches_));
   for (std::size_t group = 0; group < sights.size(); ++group) group_sights_[group].reserve(most_rows(group));
   for (std::size_t shape = 0; shape < attentions.size(); ++shape) {
-    attentions[shape].waves.reserve(most_rows(setup_.shapes[shape].group));
+    attentions[shape].waves.reserve(most_rows(shapes_[shape].group));
   }
 }
 
 int Tables::most_rows(std::size_t group) const {
-  return group < setup_.layout.groups.size() ? setup_.capacity.rows : most_patches_;
+  return group < workload_.layout.groups.size() ? workload_.capacity.rows : most_patches_;
 }
 
 int Tables::pixel_floats() const {
-  const Program& program = setup_.program;
+  const Program& program = workload_.program;
   return program.encoder ? padded_width(program.buffers[program.encoder->pixels.value()].width) : 0;
 }
 
 std::size_t Tables::most_bytes() const {
-  const std::size_t rows = setup_.capacity.rows;
+  const std::size_t rows = workload_.capacity.rows;
   const std::size_t patches = most_patches_;
   std::size_t bytes = Submission::room_for<TableEdit>(page_tables_.most_edits) + Submission::room_for<TokenId>(rows) +
-                      Submission::room_for<int>(setup_.capacity.outputs) + Submission::room_for<int>(rows * kRunWords) +
-                      Submission::room_for<int>(rows * kEntryWords) + Submission::room_for<RowBlend>(patches) +
-                      Submission::room_for<float>(patches * pixel_floats());
+                      Submission::room_for<int>(workload_.capacity.outputs) +
+                      Submission::room_for<int>(rows * kRunWords) + Submission::room_for<int>(rows * kEntryWords) +
+                      Submission::room_for<RowBlend>(patches) + Submission::room_for<float>(patches * pixel_floats());
   for (const std::size_t floats : rotation_floats_) bytes += Submission::room_for<float>(floats);
   for (std::size_t group = 0; group < sights.size(); ++group) bytes += Submission::room_for<Sight>(most_rows(group));
-  for (const AttentionShape& shape : setup_.shapes) bytes += Submission::room_for<Trail>(most_rows(shape.group));
+  for (const AttentionShape& shape : shapes_) bytes += Submission::room_for<Trail>(most_rows(shape.group));
   return bytes;
 }
 
@@ -84,13 +86,13 @@ void Tables::fill(const Step& step, Submission& submission) {
   output_rows = submission.add(batch.output_rows);
   blends = submission.add(step.blends);
   const bool has_pixels = batch.piece && batch.piece->stage == 0;
-  const int patches = has_pixels ? batch.piece->count * setup_.program.encoder->token_patches : 0;
+  const int patches = has_pixels ? batch.piece->count * workload_.program.encoder->token_patches : 0;
   pixels = submission.add(std::span(step.pixels, static_cast<std::size_t>(patches) * pixel_floats()));
   add_tokens(batch, submission);
   add_sights(step, submission);
   if (!batch.runs.empty()) add_runs(batch, submission);
   for (std::size_t shape = 0; shape < attentions.size(); ++shape) {
-    cut_attention(setup_.shapes[shape], attentions[shape].waves);
+    cut_attention(shapes_[shape], attentions[shape].waves);
     attentions[shape].trails = submission.add(trails_);
   }
 }
@@ -106,8 +108,8 @@ void Tables::add_tokens(const Batch& batch, Submission& submission) {
 void Tables::add_sights(const Step& step, Submission& submission) {
   const Batch& batch = step.batch;
   for (std::vector<Sight>& rows : group_sights_) rows.clear();
-  for (int group = 0; group < std::ssize(setup_.layout.groups); ++group) {
-    const KvGroup& kind = setup_.layout.groups[group];
+  for (int group = 0; group < std::ssize(workload_.layout.groups); ++group) {
+    const KvGroup& kind = workload_.layout.groups[group];
     std::vector<Sight>& rows = group_sights_[group];
     for (const BatchEntry& entry : batch.entries) {
       const int table = page_tables_.word_of(entry.slot, group, 0);
@@ -124,13 +126,13 @@ void Tables::add_sights(const Step& step, Submission& submission) {
 }
 
 void Tables::list_patch_sights(const EncoderPiece& piece, std::span<const TokenRange> windows) {
-  const int each = setup_.program.encoder->token_patches;
+  const int each = workload_.program.encoder->token_patches;
   const TokenRange all{TokenIndex(0), TokenIndex(piece.tile.cells() * each)};
   for (int patch = 0; patch < piece.count * each; ++patch) {
     const TokenIndex index(piece.first * each + patch);
-    group_sights_[patch_group(setup_.layout, false)].push_back({.index = index, .recent = all});
+    group_sights_[patch_group(workload_.layout, false)].push_back({.index = index, .recent = all});
     if (windows.empty()) continue;
-    group_sights_[patch_group(setup_.layout, true)].push_back({.index = index, .recent = windows[patch]});
+    group_sights_[patch_group(workload_.layout, true)].push_back({.index = index, .recent = windows[patch]});
   }
 }
 
@@ -154,7 +156,7 @@ void Tables::add_runs(const Batch& batch, Submission& submission) {
 
 void Tables::cut_attention(const AttentionShape& shape, std::vector<Wave>& waves) {
   const std::span<const Sight> all = group_sights_[shape.group];
-  const int room = static_cast<int>(setup_.partial_floats / shape.partial_floats);
+  const int room = static_cast<int>(partial_floats_ / shape.partial_floats);
   const auto chosen_of = [&](const Sight& row) { return row.keys() > shape.chosen ? shape.chosen : 0; };
   waves.clear();
   trails_.clear();

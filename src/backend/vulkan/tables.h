@@ -4,41 +4,17 @@
 #include <span>
 #include <vector>
 
-#include "backend/capacity.h"
 #include "backend/vulkan/submission.h"
+#include "backend/vulkan/workspace_plan.h"
 
 namespace quire::vulkan {
-
-inline constexpr int kSegmentKeys = 128;
 
 /// The rows of one sequence that share a task of attention.
 inline constexpr int kTaskRows = 8;
 
-/// After the layout's groups come two that stand for a tile's patches: seeing all of it, and seeing their windows.
-inline int patch_group(const KvLayout& layout, bool windowed) {
-  return static_cast<int>(layout.groups.size()) + (windowed ? 1 : 0);
-}
-
-/// What decides how an attention is cut into tasks. Layers of one shape share the work of cutting.
-struct AttentionShape {
-  int group = 0;           ///< Of the layout, or a `patch_group`.
-  int partial_floats = 0;  ///< For one row and one segment.
-  int chosen = 0;          ///< By an indexer; or 0.
-
-  bool operator==(const AttentionShape&) const = default;
-};
-
 /// The arrays that kernels read of one step. Each has a few words for a row, however many keys the row sees.
 class Tables {
  public:
-  struct Setup {
-    const Program& program;
-    const KvLayout& layout;
-    Capacity capacity;
-    std::vector<AttentionShape> shapes;
-    std::size_t partial_floats = 0;  ///< The room that a wave has.
-  };
-
   /// Some whole rows, whose partial results fit the room together.
   struct Wave {
     int first_row = 0;
@@ -47,7 +23,7 @@ class Tables {
     int most_task_rows = 0;
   };
 
-  struct Attention {
+  struct Tasks {
     std::vector<Wave> waves;
     VkDeviceAddress trails = 0;
   };
@@ -62,7 +38,7 @@ class Tables {
     int keys() const { return recent.size() + pinned.size(); }
   };
 
-  explicit Tables(Setup setup);
+  Tables(const Workload& workload, const WorkspacePlan& plan);
 
   /// The room that the largest step takes in a submission, with its edits.
   std::size_t most_bytes() const;
@@ -81,7 +57,7 @@ class Tables {
   VkDeviceAddress blends = 0;
   std::vector<VkDeviceAddress> rotations;
   std::vector<VkDeviceAddress> sights;  ///< [groups, with those of patches]
-  std::vector<Attention> attentions;    ///< [shapes]
+  std::vector<Tasks> attentions;        ///< [shapes]
 
  private:
   /// As trails.glsl has it.
@@ -102,7 +78,9 @@ class Tables {
   void add_runs(const Batch& batch, Submission& submission);
   void cut_attention(const AttentionShape& shape, std::vector<Wave>& waves);
 
-  Setup setup_;
+  Workload workload_;
+  std::vector<AttentionShape> shapes_;
+  std::size_t partial_floats_;  ///< The room that a wave has.
   PageTableLayout page_tables_;
   int most_patches_ = 0;                      ///< In a piece.
   std::vector<std::size_t> rotation_floats_;  ///< The most of each rotary table.

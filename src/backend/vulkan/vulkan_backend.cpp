@@ -5,6 +5,7 @@
 
 #include "backend/step_turns.h"
 #include "backend/vulkan/compiler.h"
+#include "backend/vulkan/context.h"
 #include "backend/vulkan/sampler.h"
 
 namespace quire {
@@ -26,14 +27,22 @@ struct Compiled {
   std::size_t token_weight_bytes = 0;
 };
 
+/// Of the device's memory, beside the weights and the pool.
+std::size_t step_bytes(const Workload& workload, const WorkspacePlan& plan, const Tables& tables) {
+  return plan.bytes() + StepTurns::kInFlight * tables.most_bytes() +
+         Sampler::device_bytes(workload.width(workload.program.logits), workload.capacity);
+}
+
 class VulkanBackend final : public Backend {
  public:
-  VulkanBackend(ThreadPool& threads, const VulkanOptions& options)
-      : device_(options),
+  VulkanBackend(ThreadPool& threads, std::shared_ptr<Context> context)
+      : context_(std::move(context)),
+        device_(context_->device),
+        pipelines_(context_->pipelines),
+        earlier_(device_.usage()),
         turns_(device_.watchdog()),
         staging_(device_),
         weights_(device_, staging_, threads),
-        pipelines_(device_),
         scatter_(pipelines_) {}
 
   ~VulkanBackend() override { device_.drain(); }
@@ -50,6 +59,9 @@ class VulkanBackend final : public Backend {
   std::optional<DeviceUsage> device_usage() const override {
     DeviceUsage usage = device_.usage();
     usage.token_weight_bytes = compiled_.token_weight_bytes;
+    usage.step_upload_bytes -= earlier_.step_upload_bytes;
+    usage.rotary_upload_bytes -= earlier_.rotary_upload_bytes;
+    usage.step_readback_bytes -= earlier_.step_readback_bytes;
     return usage;
   }
 
@@ -64,16 +76,17 @@ class VulkanBackend final : public Backend {
   void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     program_ = std::move(program);
     layout_ = std::move(layout);
-    workspace_.emplace(device_, program_, capacity);
-    compile(capacity);
+    const Workload workload{program_, layout_, capacity};
+    const WorkspacePlan plan = WorkspacePlan::of(workload, device_.most_buffer_bytes());
+    compile(workload, plan);
+    tables_.emplace(workload, plan);
     const PagedPool::Size pool_size{capacity.own_blocks(), layout_.block_bytes, capacity.page_tables(layout_).words};
     require_room(device_.physical().name, {.free = device_.free_bytes(),
                                            .weights = weights_.bytes(),
-                                           .steps = workspace_->bytes() + StepTurns::kInFlight * tables_->most_bytes() +
-                                                    Sampler::device_bytes(vocabulary(), capacity),
+                                           .steps = step_bytes(workload, plan, *tables_),
                                            .pool = pool_size.bytes()});
 
-    workspace_->allocate(staging_);
+    workspace_.emplace(device_, staging_, plan);
     pool_.emplace(device_, staging_, pool_size);
     const Rows logits = Rows::padded(workspace_->region(program_.logits).address, vocabulary());
     sampler_.emplace(device_, staging_, pipelines_, logits, capacity, suppressed);
@@ -145,8 +158,8 @@ class VulkanBackend final : public Backend {
     return {workspace_->region(rows.buffer).part(0, rows.floats.size_bytes())};
   }
 
-  void compile(const Capacity& capacity) {
-    Compiler compiler({program_, layout_, capacity, weights_, pipelines_, *workspace_});
+  void compile(const Workload& workload, const WorkspacePlan& plan) {
+    Compiler compiler({workload, plan.shapes, weights_, pipelines_});
     compiled_.rows = compiler.compile(program_.operations);
     compiled_.token_weight_bytes = compiler.token_weight_bytes();
     if (program_.encoder) {
@@ -154,8 +167,6 @@ class VulkanBackend final : public Backend {
         compiled_.stages.push_back(compiler.compile(stage));
     }
     compiled_.saves = compiler.compile_saves();
-    tables_.emplace(
-        Tables::Setup{program_, layout_, capacity, compiler.shapes(), workspace_->floats(Scratch::partials)});
   }
 
   void record(const Step& step, ForwardPass& pass) {
@@ -185,11 +196,13 @@ class VulkanBackend final : public Backend {
     logit_rows_ = recording.count(program_.logits);
   }
 
-  Device device_;
+  std::shared_ptr<Context> context_;
+  Device& device_;
+  Pipelines& pipelines_;
+  DeviceUsage earlier_;  ///< By the backends before this one.
   StepTurns turns_;
   Staging staging_;
   Weights weights_;
-  Pipelines pipelines_;
   Scatter scatter_;
   Program program_;
   KvLayout layout_;
@@ -207,8 +220,35 @@ class VulkanBackend final : public Backend {
 }  // namespace
 }  // namespace vulkan
 
+std::shared_ptr<vulkan::Context> open_vulkan(const VulkanOptions& options) {
+  return std::make_shared<vulkan::Context>(options);
+}
+
+std::unique_ptr<Backend> make_vulkan_backend(ThreadPool& threads, std::shared_ptr<vulkan::Context> context) {
+  return std::make_unique<vulkan::VulkanBackend>(threads, std::move(context));
+}
+
 std::unique_ptr<Backend> make_vulkan_backend(ThreadPool& threads, const VulkanOptions& options) {
-  return std::make_unique<vulkan::VulkanBackend>(threads, options);
+  return make_vulkan_backend(threads, open_vulkan(options));
+}
+
+std::size_t vulkan_matrix_bytes(const PackedMatrix& shape, bool has_bias) {
+  return vulkan::Weights::matrix_bytes(shape, has_bias);
+}
+
+std::size_t vulkan_vector_bytes(std::size_t floats) {
+  // An expert's order of columns is also listed in a table.
+  return vulkan::Arena::room_for(floats * sizeof(float)) + vulkan::Arena::room_for(1);
+}
+
+std::size_t vulkan_step_bytes(const Program& program, const KvLayout& layout, const Capacity& capacity) {
+  using namespace vulkan;
+  // For the pools' lists of buffers, and for what a driver adds to align each allocation.
+  constexpr std::size_t kSmallChangeBytes = 16 << 10;
+  const Workload workload{program, layout, capacity};
+  const WorkspacePlan plan = WorkspacePlan::of(workload, VulkanOptions().most_buffer_bytes);
+  return step_bytes(workload, plan, Tables(workload, plan)) +
+         capacity.page_tables(layout).words * sizeof(std::int32_t) + Weights::fixed_bytes() + kSmallChangeBytes;
 }
 
 }  // namespace quire

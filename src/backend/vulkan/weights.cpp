@@ -11,6 +11,11 @@ namespace {
 
 constexpr std::size_t kMostPieceBytes = std::size_t{128} << 20;
 
+int piece_panels(const PackedMatrix::Band& band, std::size_t most_buffer_bytes) {
+  const std::size_t room = std::min(kMostPieceBytes, most_buffer_bytes);
+  return static_cast<int>(std::clamp<std::size_t>(room / band.panel_bytes, 1, 1 << 15));
+}
+
 /// Gathers each row's narrow floats into words, as codes are, so that a kernel loads nothing smaller.
 template <typename Element>
 void gather_words(const Panel& panel) {
@@ -59,12 +64,33 @@ Pipelines::Constants constants_of(PackedForm form) {
 
 }  // namespace
 
+std::size_t Weights::fixed_bytes() {
+  std::size_t bytes = Arena::kLeastSpareBytes;
+  for (int format = 0; format < kWeightFormats; ++format) {
+    const std::span<const std::uint32_t> entries = codebook_of(static_cast<WeightFormat>(format));
+    if (!entries.empty()) bytes += Arena::room_for(entries.size_bytes());
+  }
+  return bytes;
+}
+
+std::size_t Weights::matrix_bytes(const PackedMatrix& shape, bool has_bias) {
+  // A piece is listed in a table for each use of its matrix, and a tied embedding has two.
+  constexpr std::size_t kTableBytes = 2 * Arena::room_for(1);
+  std::size_t bytes = has_bias ? Arena::room_for(shape.rows * sizeof(float)) : 0;
+  for (const PackedMatrix::Band& band : shape.bands) {
+    const int most = piece_panels(band, kMostPieceBytes);
+    for (int panel = 0; panel < band.panels(); panel += most) {
+      bytes += Arena::room_for(std::min(most, band.panels() - panel) * band.panel_bytes) + kTableBytes;
+    }
+  }
+  return bytes;
+}
+
 MatrixId Weights::add_matrix(const MatrixSource& source) {
   Matrix matrix{PackedMatrix::shaped_for(source)};
   for (const PackedMatrix::Band& band : matrix.shape.bands) {
     upload_codebook(band.form.format);
-    const std::size_t room = std::min(kMostPieceBytes, device_.most_buffer_bytes());
-    const int most = static_cast<int>(std::clamp<std::size_t>(room / band.panel_bytes, 1, 1 << 15));
+    const int most = piece_panels(band, device_.most_buffer_bytes());
     for (int panel = 0; panel < band.panels(); panel += most) {
       const int count = std::min(most, band.panels() - panel);
       const Region region = upload_panels(source, matrix.shape, band.first_panel + panel, count);

@@ -25,6 +25,10 @@ class Weights {
     bool operator==(const Pass&) const = default;
   };
 
+  /// The most that it takes of the device's memory whatever it holds, and for one matrix.
+  static std::size_t fixed_bytes();
+  static std::size_t matrix_bytes(const PackedMatrix& shape, bool has_bias);
+
   Weights(Device& device, Staging& staging, ThreadPool& threads)
       : device_(device), staging_(staging), threads_(threads), arena_(device) {}
 
