@@ -37,6 +37,7 @@ endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(packaging)
+  add_subdirectory(bench)
 endif()
 
 if(QUIRE_BUILD_TESTS)

@@ -156,6 +156,7 @@ format: .venv/ready ## Format the C++ and the Python
 	$(venv)/ruff format
 
 bench: build .venv/ready ## Measure speed beside llama.cpp; ARGS name the rows
+	cmake --build --preset release --target bench_programs
 	$(venv)/python -m bench $(ARGS)
 
 soak: build .venv/ready ## Serve 64 unruly clients for 30 minutes; ARGS may set --minutes and --clients

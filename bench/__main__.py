@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +12,8 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from bench.contest import Contest
 from bench.limits import measure_machine
-from bench.rows import Row, all_rows
+from bench.row import Row
+from bench.rows import all_rows
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -28,22 +32,38 @@ def report(row: Row) -> str:
     return f"{row.title:<52}{sides} ratio {ratio:<8.3g}{verdict}{share}".rstrip()
 
 
+def executable(text: str) -> Path:
+    path = Path(text).expanduser().absolute()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{path} is not a program")
+    return path
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
         "rows", nargs="*", metavar="ROW", help="a row's name, or a part of it; all but the long by default"
     )
     parser.add_argument("--list", action="store_true", help="name the rows, and measure nothing")
-    parser.add_argument("--threads", type=int, help="for both servers; the physical cores by default")
+    parser.add_argument("--threads", type=int, help="for all servers; the physical cores by default")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the best of this many (default 3)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="write the scaling row's plot, as SVG")
+    parser.add_argument("--peer", type=executable, metavar="PATH", help="a second llama-server, such as ik_llama.cpp's")
+    parser.add_argument("--peer-flags", type=shlex.split, default=[], help="its flags for speed, as --peer-flags=-rtr")
+    parser.add_argument(
+        "--baseline", type=executable, metavar="PATH", help="another quire, for the large-baseline rows"
+    )
+    parser.add_argument("--layers", type=int, help="cut the large rows' models to this many, to try those rows quickly")
     arguments = parser.parse_args()
+    if arguments.peer_flags and not arguments.peer:
+        parser.error("--peer-flags needs --peer")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
 
     binary = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
-    contest = Contest(binary, arguments.threads or physical_cores(), arguments.rounds)
-    rows = list(all_rows(contest, arguments.plot))
+    threads = arguments.threads or physical_cores()
+    contest = Contest(binary, threads, arguments.rounds, arguments.peer, arguments.peer_flags, arguments.baseline)
+    rows = list(all_rows(contest, arguments.plot, arguments.layers))
     for part in arguments.rows:
         if not any(part in row.name for row in rows):
             parser.error(f"no row's name holds '{part}'; the rows are {', '.join(row.name for row in rows)}")
@@ -56,10 +76,11 @@ def main() -> None:
     elif not arguments.list:
         rows = [row for row in rows if not row.is_long]
     if arguments.list:
-        print("\n".join(f"{row.name:<24}{row.title}" for row in rows))
+        print("\n".join(f"{row.name:<32}{row.title}" for row in rows))
         return
 
     disable_progress_bars()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no server or cgroup is left behind.
     print(
         f"{contest.threads} threads, best of {contest.rounds}. Limits: {measure_machine(contest.threads)}", flush=True
     )
@@ -67,7 +88,7 @@ def main() -> None:
     for row in rows:
         try:
             print(report(row), flush=True)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
             print(f"{row.name}: {error}", file=sys.stderr)
             failed.append(row.name)
     if failed:

@@ -1,4 +1,4 @@
-"""Starts Quire and llama.cpp on the same work, and has them take turns."""
+"""Starts Quire and its peers on the same work, and has them take turns."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +21,13 @@ class Contest:
     binary: Path
     threads: int
     rounds: int
+    second_peer: Path | None = None  # Another llama-server,
+    second_peer_flags: Sequence[str] = ()  # and what makes it compute fastest.
+    baseline: Path | None = None  # Another Quire.
+
+    def program(self, name: str) -> Path:
+        """One that bench/CMakeLists.txt builds."""
+        return self.binary.parent / "bench" / name
 
     def quire(self, model: str, weights: str, *flags: str) -> Command:
         """Without speculation, unless the flags ask for it."""
@@ -34,9 +41,20 @@ class Contest:
         return [str(self.binary), "serve", "--threads", str(self.threads), "--speculate", "off", *arguments]
 
     def llama(self, model: str, weights: str, slots: int = 1, context: int = 1024) -> Command:
+        return self.llama_on(peer.gguf(model, weights), slots, context)
+
+    def llama_on(self, file: Path, slots: int = 1, context: int = 1024, program: Path | None = None) -> Command:
         # Without --cache-ram 0 it would spend time saving each slot's old prompt, which no row asks for again.
         flags = f"-t {self.threads} -tb {self.threads} -fa on -np {slots} -c {context * slots} --cache-ram 0"
-        return [str(peer.program("llama-server")), "-m", str(peer.gguf(model, weights)), *flags.split()]
+        return [str(program or peer.program("llama-server")), "-m", str(file), *flags.split()]
+
+    def peers(self, file: Path, *flags: str, slots: int = 1, repack: bool = True) -> dict[str, Command]:
+        """By name. Unless they `repack` the weights, they use them in the mapped file, and so start soonest."""
+        commands = {"llama.cpp": [*self.llama_on(file, slots), *flags, *([] if repack else ["--no-repack"])]}
+        if self.second_peer:
+            command = self.llama_on(file, slots, program=self.second_peer)
+            commands["second peer"] = [*command, *flags, *(self.second_peer_flags if repack else [])]
+        return commands
 
     def limits(self, model: str, weights: str) -> limits.Model:
         return read_model(peer.gguf(model, weights), self.threads)

@@ -1,45 +1,21 @@
 """The rows of the report. To add one, write its workload in workloads.py and a `Row` here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from bench import agents, peer, plot, schema_replies, tiers, workloads
+from bench import agents, large_models, peer, plot, schema_replies, tiers, workloads
 from bench.contest import Command, Contest, Pair, Rates, ready
 from bench.limits import Floor, Model
 from bench.peer import EXPERTS_MODEL, HYBRID_MODEL, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS, WIDE_MODEL
+from bench.row import Row, Target
 from bench.server import Server, serving
 from bench.workloads import PREFIX, PREFIX_REPLY, PREFIX_TAIL, PROMPT, REPLY, SHORT_PROMPT, STREAMS, Prompts
 
 BOTH = ("Quire", "llama.cpp")
 LLAMA_KV_TYPES = {"16": "f16", "8": "q8_0"}
 TINY_MODEL = str(workloads.FIXTURES / "models" / "llama")
-
-
-@dataclass(frozen=True)
-class Target:
-    """A bound on a row's first figure divided by its second."""
-
-    ratio: float
-    is_floor: bool = True
-
-    def is_met(self, ratio: float) -> bool:
-        return ratio >= self.ratio if self.is_floor else ratio <= self.ratio
-
-    def __str__(self) -> str:
-        return f"{'>=' if self.is_floor else '<='} {self.ratio:g}"
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    title: str
-    labels: tuple[str, str]
-    target: Target | None
-    measure: Callable[[], Pair]
-    share: Callable[[float], str] | None = None  # Of the machine's limit, given the first figure.
-    is_long: bool = False  # It runs only when asked for by name.
 
 
 def share_of(
@@ -269,7 +245,7 @@ def agent_rows(contest: Contest) -> Iterator[Row]:
         yield Row(f"agents-{kind}", title, ("computed", "new"), Target(1.02, is_floor=False), measure)
 
 
-def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
+def all_rows(contest: Contest, plot_file: Path | None, layers: int | None) -> Iterator[Row]:
     yield from rate_rows(contest, "360M", LARGE_MODEL, "q8_0", (1.7, 1.4, 2.2))
     yield from rate_rows(contest, "360M", LARGE_MODEL, "q4_0", (2, 1.6, 3))
     yield from rate_rows(contest, "360M", LARGE_MODEL, "bf16", (1.15, 1.2))
@@ -293,3 +269,4 @@ def all_rows(contest: Contest, plot_file: Path | None) -> Iterator[Row]:
     yield from cache_rows(contest)
     yield from tier_rows(contest)
     yield from agent_rows(contest)
+    yield from large_models.rows(contest, layers)

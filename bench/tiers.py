@@ -1,13 +1,14 @@
 """What the disk tier and a handover gain and cost."""
 
 import json
-import os
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 from bench import workloads
 from bench.contest import Contest, Pair, ready
+from bench.host_memory import drop_from_page_cache
 from bench.peer import SMALL_MODEL
 from bench.server import HOST, Server
 from bench.workloads import Prompts
@@ -25,10 +26,8 @@ def cold_and_restored_seconds(contest: Contest) -> Pair:
                 prompt = prompts.new(LENGTH)
                 cold = workloads.cold(server, prompt, 1)
                 server.stop()
-            for entry in os.scandir(f"{folder}/pages"):
-                with open(entry.path, "rb") as file:
-                    os.fsync(file)
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            for file in Path(folder, "pages").iterdir():
+                drop_from_page_cache(file)
             with ready(command) as (server, _):
                 restored = server.complete(prompt, 1)
         if (restored.cached_tokens, restored.text) != (LENGTH - 1, cold.text):

@@ -2,9 +2,6 @@
 
 find_package(GTest REQUIRED)
 
-add_executable(full_size_model ${PROJECT_SOURCE_DIR}/bench/full_size_model.cpp)
-target_link_libraries(full_size_model PRIVATE quire_spec)
-
 # All the tests that can use a GPU, as one program, so that the archive has the kernels only once more.
 add_executable(bundled_tests EXCLUDE_FROM_ALL)
 foreach(part IN ITEMS operations steps cuda_attention cuda_core cuda_products cuda_state gpu)
