@@ -1,1 +1,1 @@
-quire_test(cache SOURCES checkpoint_test.cpp eviction_test.cpp LIBRARIES quire_cache)
+quire_test(cache SOURCES checkpoint_test.cpp eviction_test.cpp page_pool_test.cpp LIBRARIES quire_cache)

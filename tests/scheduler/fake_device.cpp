@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace quire::testing {
 namespace {
@@ -43,14 +44,18 @@ std::vector<std::uint64_t> row_by_row(std::span<const std::uint64_t> features, E
 
 FakeDevice::FakeDevice(KvLayout layout, const PageTableLayout::Limits& limits, Vision vision)
     : layout_(std::move(layout)),
-      pool_blocks_(limits.pool_blocks),
       table_layout_(PageTableLayout::plan(layout_, limits)),
       vision_(std::move(vision)),
-      encoder_(static_cast<int>(vision_.stages.size())) {}
+      encoder_(static_cast<int>(vision_.stages.size())) {
+  for (int device = 0; device < layout_.devices; ++device) {
+    device_blocks_.push_back(layout_.blocks_on(device, limits.pool_blocks));
+  }
+}
 
 FakeDevice::Block& FakeDevice::block_at(BlockId block) {
   const auto index = static_cast<std::size_t>(block.value());
-  require(index < pool_blocks_, "a block lies outside the pool");
+  require(std::cmp_less(layout_.own_id(block).value(), device_blocks_[layout_.device_of(block)]),
+          "a block lies outside the pool");
   if (index >= blocks_.size()) blocks_.resize(index + 1);
   return blocks_[index];
 }

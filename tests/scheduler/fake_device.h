@@ -69,7 +69,7 @@ class FakeDevice {
                      std::span<std::uint64_t> states);
 
   KvLayout layout_;
-  std::size_t pool_blocks_;
+  std::vector<std::size_t> device_blocks_;
   PageTableLayout table_layout_;
   PageTables tables_{table_layout_};
   Vision vision_;

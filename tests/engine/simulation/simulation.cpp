@@ -229,11 +229,7 @@ class Simulation final : FakeBackend::Observer {
     const PoolUsage& usage = pool.usage();
     require(usage.free + usage.cached + usage.held + usage.leased == pool.size() && usage.free <= pool.size(),
             "the pool does not add up");
-    const KvLayout& layout = core_->cache().layout();
-    require(layout.devices > 1 || usage.free + pool.used_blocks(0) == pool.size(), "blocks are lost");
-    for (int device = 0; device < layout.devices; ++device) {
-      require(pool.touched_blocks(device) <= layout.blocks_on(device, pool.size()), "a device runs out of blocks");
-    }
+    require(core_->cache().layout().devices > 1 || usage.free + pool.used_blocks(0) == pool.size(), "blocks are lost");
   }
 
   void audit_at_end() {

@@ -26,6 +26,18 @@ KvLayout roll_layout(Dice& dice) {
   return KvLayout::plan(layers, 16, bound, recurrent);
 }
 
+/// The first device has the first layer of each kind.
+LayerDevices roll_devices(Dice& dice, const KvLayout& layout) {
+  LayerDevices owners{2 + dice.below(2), std::vector<int>(layout.layers.size()),
+                      std::vector<int>(layout.recurrent.size())};
+  for (std::vector<int>* devices : {&owners.layers, &owners.recurrent}) {
+    for (std::size_t at = 1; at < devices->size(); ++at) {
+      (*devices)[at] = std::min((*devices)[at - 1] + dice.below(2), owners.count - 1);
+    }
+  }
+  return owners;
+}
+
 void roll_vision(Dice& dice, World& world) {
   Vision vision{.recipe = {NativeSizing{}}, .patch = 1, .token = world.end_token() + 1};
   vision.merge = dice.one_in(30) ? 8 : dice.one_of({1, 1, 2});  // With 8, a piece has at most 16 tokens.
@@ -65,6 +77,7 @@ World World::roll(Dice& dice) {
 
   Settings& settings = world.settings;
   settings.layout = roll_layout(dice);
+  if (dice.one_in(4)) settings.layout = settings.layout.spread_over(roll_devices(dice, settings.layout));
   settings.max_context = dice.one_of({33, 64, 100, 161, 200});
   if (dice.one_in(12)) settings.max_context = 300;  // Past the first checkpoint at an interval.
   settings.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
