@@ -101,6 +101,7 @@ void serve(ServeSettings& settings) {
   ServerOptions options = server_options(settings);
   http::Listener listener(settings.host, settings.port);
   std::unique_ptr<ChatModel> model = load(settings);
+  model->engine.limit_shutdown();
   describe(settings, model->engine.info());
   if (!model->prompt_builder.chat_template()) {
     log::warning("the model has no chat template, so chats need --chat-template FILE");

@@ -149,7 +149,7 @@ class Verifier {
   Engine start(const std::function<void(EngineOptions&)>& change) const {
     EngineOptions options = plain_;
     change(options);
-    return {path_, options};
+    return {path_, options, {.most_bytes_before_serving = SIZE_MAX}};  // Or the disk would miss at first.
   }
 
   void batched() {

@@ -8,7 +8,6 @@
 #include "engine/engine_thread.h"
 #include "engine/setup/model_identity.h"
 #include "engine/setup/stored_model.h"
-#include "engine/setup/weight_digest.h"
 #include "engine/validate.h"
 #include "sampling/ngram_proposer.h"
 
@@ -42,8 +41,7 @@ struct Engine::Parts {
   int kept_tokens = 0;
   bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
-  std::optional<Digest> model;
-  std::vector<Digest> related_models;
+  HashingOptions hashing;
   std::optional<ThreadPool> workers;
   std::optional<EngineThread> thread;
 
@@ -67,17 +65,17 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
   info.vision = settings.vision = loaded.vision;
   settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
+  std::unique_ptr<ModelIdentity> identity;
   if (TierSet::is_wanted(options)) {
-    const ModelIdentity identity{weight_digest(stored, *workers), backend->numerics(), options.quantize,
-                                 options.kv_bits, settings.load.bound};
-    model = settings.digest = identity.digest();
-    related_models = identity.related_digests();
-    if (info.vision) info.vision->encoder_digest = encoder_digest(stored, *workers);
+    NumericSettings numeric{backend->numerics(), options.quantize, options.kv_bits, settings.load.bound};
+    identity = std::make_unique<ModelIdentity>(stored, std::move(numeric), settings.threads, hashing);
   }
-  thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers);
+  thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers, std::move(identity));
 }
 
-Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) : parts_(std::make_unique<Parts>()) {
+Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing)
+    : parts_(std::make_unique<Parts>()) {
+  parts_->hashing = hashing;
   // Everything that can be refused is, before the slow part: loading the weights.
   const StoredModel stored = StoredModel::open(path, options);
   const Model& model = stored.model();
@@ -113,6 +111,10 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
 
 Engine::~Engine() = default;
 
+void Engine::limit_shutdown() {
+  parts_->thread->limit_shutdown();
+}
+
 const EngineInfo& Engine::info() const {
   return parts_->info;
 }
@@ -127,7 +129,7 @@ std::vector<Stream> Engine::submit(std::vector<EngineRequest> requests, const st
     check_interrupts();
     validate(request, info());
     request.hands_over = request.hands_over && parts_->hands_over;
-    accepted.push_back(std::make_unique<Request>(std::move(request), info(), parts_->model));
+    accepted.push_back(std::make_unique<Request>(std::move(request), info()));
     if (info().speculates) accepted.back()->proposer = std::make_unique<NgramProposer>(parts_->kept_tokens);
   }
   return parts_->thread->submit(std::move(accepted), on_update);
@@ -156,13 +158,15 @@ std::optional<std::string_view> Engine::fault() const {
 }
 
 ClearedCache Engine::clear_cache(const std::string& tenant) {
-  return parts_->thread->forget(tenant, parts_->related_models);
+  return parts_->thread->forget(tenant);
 }
 
 std::optional<std::string> Engine::answer_peer(HandoverQuery query, std::string_view handover, std::string_view body) {
   TierConnector* connector = parts_->thread->connector();
-  if (connector == nullptr) return std::nullopt;
-  const std::string model = to_hex(connector->tier_set().model) + '\n';
+  if (!parts_->hands_over) return std::nullopt;
+  const std::optional<tiers::ModelDigests> digests = connector->model();
+  if (!digests) fail(ErrorKind::unavailable, "this worker has not hashed its weights yet");
+  const std::string model = to_hex(digests->model) + '\n';
   if (!body.starts_with(model)) fail(ErrorKind::conflict, "this worker has other weights or numeric settings");
   body.remove_prefix(model.size());
   if (query == HandoverQuery::find) return connector->handovers().find(handover, body);

@@ -11,6 +11,7 @@
 
 #include "engine/engine_request.h"
 #include "engine/setup/devices.h"
+#include "engine/setup/hashing_options.h"
 #include "engine/stats.h"
 #include "engine/stream.h"
 #include "formats/config.h"
@@ -58,11 +59,14 @@ enum class HandoverQuery { find, read, release };
 class Engine {
  public:
   /// Loads a model's folder or GGUF file. Throws Error, naming the file or setting at fault and the way out.
-  Engine(const std::filesystem::path& path, const EngineOptions& options);
+  Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing = {});
 
-  /// Ends every open request as `cancelled`, and gives pending writes to the tiers up to ten seconds. Streams may
-  /// outlive the engine.
+  /// Ends every open request as `cancelled`. If pages wait for the weights' digest, it waits for that too. Then it
+  /// gives pending writes to the tiers up to ten seconds. Streams may outlive the engine.
   ~Engine();
+
+  /// Has the destructor wait for the digest only within its ten seconds.
+  void limit_shutdown();
 
   const EngineInfo& info() const;
   const Tokenizer& tokenizer() const;
@@ -93,7 +97,7 @@ class Engine {
   ClearedCache clear_cache(const std::string& tenant);
 
   /// Gives nothing if there is no such handover. Throws Error(conflict) if the other worker's weights or numeric
-  /// settings differ, and Error(bad_request).
+  /// settings differ, Error(unavailable) while this one's digest is unknown, and Error(bad_request).
   std::optional<std::string> answer_peer(HandoverQuery query, std::string_view handover, std::string_view body);
 
  private:

@@ -59,13 +59,15 @@ class EngineThread::CommandQueue {
 };
 
 EngineThread::EngineThread(std::unique_ptr<Backend> backend, LoadedModel model, const Settings& settings,
-                           const EngineOptions& options, ThreadPool& threads)
+                           const EngineOptions& options, ThreadPool& threads, std::unique_ptr<ModelIdentity> identity)
     : status_(settings.limits.sequences + options.max_queue),
       commands_(std::make_shared<CommandQueue>()),
-      core_(std::move(backend), std::move(model), settings, {threads, status_, system_clock()}) {
-  if (settings.digest) {
-    connector_ = &core_.connect<TierConnector>(options, *settings.digest, [this] { commands_->wake(); });
+      core_(std::move(backend), std::move(model), settings, {threads, status_, system_clock()}),
+      identity_(std::move(identity)) {
+  if (identity_ || settings.host_cache_bytes > 0) {
+    connector_ = &core_.connect<TierConnector>(options, settings.host_cache_bytes, [this] { commands_->wake(); });
   }
+  if (identity_) identity_->find(std::bind_front(&TierConnector::set_model, connector_));
   thread_ = std::thread([this] { run(); });
 }
 
@@ -91,16 +93,34 @@ void EngineThread::shut_down() {
   core_.end_all(FinishReason::cancelled);
   while (core_.step(kPatience)) {
   }
+  if (connector_ == nullptr) return;
+  await_digest();
   const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
-  for (; connector_ != nullptr && connector_->pending_writes() > 0; connector_->poll()) {
+  for (; connector_->pending_writes() > 0; connector_->poll()) {
     const Duration left = deadline - system_clock().elapsed();
     if (left <= Duration()) return log::warning("{} pages were not written in time", connector_->pending_writes());
     commands_->run(left);
   }
 }
 
+/// A short run would otherwise never leave its pages, nor a digest for the next.
+void EngineThread::await_digest() {
+  PostponedSaves& postponed = connector_->postponed();
+  if (postponed.pending() == 0) return;
+  if (!is_shutdown_limited_) {
+    log::info("waiting for the weights to be hashed, in order to save the cache");
+    for (; postponed.pending() > 0; connector_->poll()) commands_->run(std::nullopt);
+  } else if (!identity_->ends_within(kLongestWaitForTiers)) {
+    log::warning("{} pages were not written, since the weights are not hashed yet", postponed.pending());
+    postponed.clear();
+  }
+}
+
 std::vector<Stream> EngineThread::submit(std::vector<std::unique_ptr<Request>> requests,
                                          const std::function<void()>& on_update) {
+  for (const auto& request : requests) {
+    if (connector_ != nullptr) connector_->prepare(request->sequence, *request->transfer);
+  }
   EngineStatus::Load load;
   for (const auto& request : requests) load.add(request->sequence.cached.prompt_length);
   status_.admit(load);
@@ -121,12 +141,16 @@ std::vector<Stream> EngineThread::submit(std::vector<std::unique_ptr<Request>> r
 }
 
 /// The tiers come first, so that nothing is restored from them into the memory that has just been cleared.
-ClearedCache EngineThread::forget(const std::string& tenant, std::span<const Digest> models) {
+ClearedCache EngineThread::forget(const std::string& tenant) {
+  const std::vector<Digest> models = identity_ ? identity_->related_digests() : std::vector<Digest>();
   const tiers::Deletion deletion = tiers::Deletion::of(tenant, core_.tenants().enrolled(), models);
   const auto deleters = connector_ != nullptr ? connector_->tier_set().deleters() : std::vector<tiers::Deleter*>();
   for (tiers::Deleter* deleter : deleters) deleter->start(deletion);
 
-  std::future<std::size_t> freed_bytes = commands_->ask([this, tenant] { return core_.forget(tenant); });
+  std::future<std::size_t> freed_bytes = commands_->ask([this, tenant] {
+    if (connector_ != nullptr) connector_->forget_copies(tiers::tag_of(tenant));
+    return core_.forget(tenant);
+  });
   const Duration deadline = system_clock().elapsed() + kLongestWaitForTiers;
   if (freed_bytes.wait_for(kLongestWaitForTiers) != std::future_status::ready) return {.tiers_cleared = false};
   ClearedCache cleared{freed_bytes.get()};

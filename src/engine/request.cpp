@@ -47,13 +47,12 @@ ReplySampler::Rules take_rules(EngineRequest& request, int max_tokens, const Eng
 
 }  // namespace
 
-Request::Request(EngineRequest request, const EngineInfo& info, const std::optional<Digest>& model)
+Request::Request(EngineRequest request, const EngineInfo& info)
     : tenant(std::move(request.tenant)),
       label(std::move(request.label)),
       sequence(take_sequence(request, info)),
       sampler(take_rules(request, sequence.max_end - sequence.end(), info), sequence.cached.tokens) {
-  if (!model) return;
-  transfer.emplace(tiers::KeyChain::Scope{*model, tenant, request.cache_salt}, sequence.cached,
+  transfer.emplace(tiers::KeyChain::Scope{tenant, std::move(request.cache_salt)}, sequence.cached,
                    std::move(request.prefilled_by));
 }
 

@@ -15,9 +15,8 @@ namespace quire {
 
 /// A request in the engine. The submitting thread makes it, and then only the engine's thread touches it.
 struct Request {
-  /// `request` must be valid, and `info` must outlive this. `model` is the digest of the weights and the numeric
-  /// settings, if the engine has a connector.
-  Request(EngineRequest request, const EngineInfo& info, const std::optional<Digest>& model);
+  /// `request` must be valid, and `info` must outlive this.
+  Request(EngineRequest request, const EngineInfo& info);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
 
@@ -29,7 +28,7 @@ struct Request {
   Sequence sequence;
   ReplySampler sampler;
   std::unique_ptr<Proposer> proposer;        ///< Null without speculation.
-  std::optional<SequenceTransfer> transfer;  ///< Until the connector takes it.
+  std::optional<SequenceTransfer> transfer;  ///< Until a connector takes it.
 
   std::shared_ptr<Channel> channel;
   StreamUpdate update;        ///< What has not been published yet.

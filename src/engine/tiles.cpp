@@ -4,8 +4,8 @@
 #include <span>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "cache/tile_names.h"
+#include "kv_transfer/tiers/keys.h"
 
 namespace quire {
 namespace {
@@ -50,15 +50,6 @@ void check_image(const Image* image, int number, const Vision& vision) {
   if (image->digest == TileDigest{}) fail_field("images", "has no digest for image {}", number);
 }
 
-TileDigest digest_of(const Image& image, int tile, const Vision& vision) {
-  Hasher hasher;
-  hasher.add(std::string(image.digest.begin(), image.digest.end()) + std::to_string(tile));
-  if (const auto& encoder = vision.encoder_digest) hasher.add(std::string(encoder->begin(), encoder->end()));
-  TileDigest digest{};
-  std::ranges::copy(hasher.finish(), digest.begin());
-  return digest;
-}
-
 /// The tokens of the first tile in `prompt` from `start` on.
 TokenRange find_tile(std::span<const TokenId> prompt, int start, Extent grid, const Vision& vision,
                      std::string_view name) {
@@ -98,7 +89,7 @@ std::vector<TileSpan> locate_tiles(const EngineRequest& request, const EngineInf
     for (int tile = 0; tile < image->shape.tiles(); ++tile) {
       const TokenRange tokens =
           find_tile(prompt, next, grid, vision, fmt::format("tile {} of image {}", tile + 1, number));
-      tiles.push_back({tokens, grid, digest_of(*image, tile, vision), image, tile, vision.row_gap()});
+      tiles.push_back({tokens, grid, tiers::tile_digest(image->digest, tile), image, tile, vision.row_gap()});
       next = tokens.end.value();
     }
   }

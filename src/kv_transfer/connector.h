@@ -9,20 +9,25 @@
 
 namespace quire {
 
-/// What a connector keeps for one sequence. Making it hashes the prompt, so that is left to the submitting thread.
+/// What a connector keeps for one sequence.
 class SequenceTransfer {
  public:
   SequenceTransfer(const tiers::KeyChain::Scope& scope, const CachedSequence& sequence,
                    std::optional<WorkerAddress> prefiller)
       : prefilled_by(std::move(prefiller)),
         is_prompt_long_(sequence.scope.is_long),
-        short_keys_(scope, sequence.tiles) {
-    keys(sequence);
-  }
+        short_keys_(scope, sequence.tiles) {}
 
   std::optional<WorkerAddress> prefilled_by;  ///< Until that worker has been told to let go.
 
-  /// For all the tokens that the sequence has, in the scope that it is in.
+  const std::optional<Digest>& model() const { return short_keys_.model(); }
+
+  void set_model(const tiers::ModelDigests& digests) {
+    short_keys_.set_model(digests);
+    if (long_keys_) long_keys_->set_model(digests);
+  }
+
+  /// For all the tokens that the sequence has, in the scope that it is in. The first call hashes the prompt.
   tiers::KeyChain& keys(const CachedSequence& sequence) {
     if (sequence.scope.is_long && !long_keys_) long_keys_ = short_keys_.for_long_scope();
     tiers::KeyChain& chain = long_keys_ ? *long_keys_ : short_keys_;
@@ -33,6 +38,7 @@ class SequenceTransfer {
   /// For the prompt, in the scope that it began in. That is what a handover holds.
   const tiers::KeyChain& prompt_keys() const { return is_prompt_long_ && long_keys_ ? *long_keys_ : short_keys_; }
 
+  /// It needs the model.
   Digest handover_name(const CachedSequence& sequence) const {
     return prompt_keys().digest(TokenIndex(sequence.prompt_length - 1));
   }

@@ -50,7 +50,7 @@ std::vector<std::optional<int>> Fetch::probe(std::span<const tiers::Key> keys) {
       if (!sources[key]) asked.push_back(keys[key]);
     }
     std::vector<bool> found;
-    const auto ask = [&] { found = options_.origins[origin].source->find(asked); };
+    const auto ask = [&] { found = std::visit([&](const auto& source) { return source->find(asked); }, options_.origins[origin].source); };
     if (asked.empty() || !call(options_.origins[origin], Work::finding, ask)) continue;
     auto answer = found.begin();
     for (std::optional<int>& source : sources) {
@@ -134,15 +134,27 @@ void Fetch::restore() {
   for (const Item& item : items_) unread[item.place.source] += bytes_of(item.place);
   while (filled_ < items_.size() && !prefers_computing(unread, reach_)) {
     const std::span<const Item> batch = next_batch();
-    if (!read_batch(batch)) break;
+    const Origin& origin = options_.origins[batch.front().place.source];
+    const auto* host = std::get_if<HostTier*>(&origin.source);
+    if (!(host != nullptr ? copy_batch(**host, origin.health, batch) : read_batch(origin, batch))) break;
     for (const Item& item : batch) unread[item.place.source] -= bytes_of(item.place);
   }
   const std::lock_guard lock(mutex_);
   is_done_ = true;
 }
 
-bool Fetch::read_batch(std::span<const Item> batch) {
-  const Origin& origin = options_.origins[batch.front().place.source];
+bool Fetch::copy_batch(const HostTier& host, tiers::Health& health, std::span<const Item> batch) {
+  for (const Item& item : batch) {
+    const Duration start = system_clock().elapsed();
+    const std::shared_ptr<const HostTier::Page> page = host.get(item.place.key);
+    if (!page || !fill([&] { return copier_.copy_from_host(item.location, page->blocks()); })) return false;
+    health.note_read(item.location.bytes(), system_clock().elapsed() - start);
+  }
+  return true;
+}
+
+bool Fetch::read_batch(const Origin& origin, std::span<const Item> batch) {
+  tiers::Source& source = *std::get<Records>(origin.source);
   std::vector<tiers::ReadRequest> wanted;
   for (const Item& item : batch) wanted.push_back({item.place.key, bytes_of(item.place)});
 
@@ -158,23 +170,23 @@ bool Fetch::read_batch(std::span<const Item> batch) {
     if (!payload) bad.push_back(item.place.key);
     // A full tier may drop a record between the search and the read. That is a miss, and no fault.
     if (!payload && !record.empty() && !damaged) damaged = item.place.key;
-    is_whole = is_whole && payload && fill(item, *payload);
+    is_whole = is_whole && payload && fill([&] { return copier_.fill_page(item.location, item.place.end, *payload); });
     bytes += record.size();
     return is_whole || !bad.empty();
   };
   const Duration start = system_clock().elapsed();
   const bool succeeded = call(origin, Work::reading, [&] {
-    origin.source->read(wanted, take);
-    for (const tiers::Key& key : bad) origin.source->discard(key);
+    source.read(wanted, take);
+    for (const tiers::Key& key : bad) source.discard(key);
     if (damaged) fail(ErrorKind::io, "the record {} is damaged", damaged->name());
   });
   if (bytes > 0) origin.health.note_read(bytes, system_clock().elapsed() - start);
   return succeeded && is_whole;
 }
 
-bool Fetch::fill(const Item& item, std::string_view payload) {
+bool Fetch::fill(const std::function<bool()>& copy) {
   const std::lock_guard lock(mutex_);
-  if (is_shut_out_ || !copier_.fill_page(item.location, item.place.end, payload)) return false;
+  if (is_shut_out_ || !copy()) return false;
   if (++filled_ < items_.size()) allow_time_for(items_[filled_]);
   return true;
 }

@@ -4,11 +4,13 @@
 #include <mutex>
 #include <optional>
 #include <vector>
+#include <variant>
 
 #include "kv_transfer/page_copier.h"
 #include "kv_transfer/tiers/health.h"
 #include "kv_transfer/tiers/search.h"
 #include "kv_transfer/tiers/tier.h"
+#include "kv_transfer/host_tier.h"
 
 namespace quire {
 
@@ -16,8 +18,10 @@ namespace quire {
 /// That thread can end either at any time, however long a source keeps the worker waiting.
 class Fetch {
  public:
+  using Records = std::shared_ptr<tiers::Source>;
+
   struct Origin {
-    std::shared_ptr<tiers::Source> source;
+    std::variant<HostTier*, Records> source;
     tiers::Health& health;
   };
 
@@ -62,8 +66,11 @@ class Fetch {
 
   std::vector<std::optional<int>> probe(std::span<const tiers::Key> keys);
   std::span<const Item> next_batch() const;
-  bool read_batch(std::span<const Item> batch);
-  bool fill(const Item& item, std::string_view payload);
+  bool copy_batch(const HostTier& host, tiers::Health& health, std::span<const Item> batch);
+  bool read_batch(const Origin& origin, std::span<const Item> batch);
+
+  /// Has `copy` fill the next item's page, unless the fetch has been ended.
+  bool fill(const std::function<bool()>& copy);
   void allow_time_for(const Item& item);
 
   /// Whether to give up reading these bytes from each origin, which would reach `end`. It counts that as a skip.

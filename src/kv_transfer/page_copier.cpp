@@ -9,6 +9,12 @@ int tokens_in_last_page(TokenIndex end) {
 
 }  // namespace
 
+std::size_t PageLocation::bytes() const {
+  std::size_t all = 0;
+  for (const BlockBytes& block : blocks) all += block.bytes;
+  return all;
+}
+
 std::size_t PageCopier::record_bytes(int group, TokenIndex end) const {
   return tiers::kHeaderBytes + format_.payload_bytes(group, tokens_in_last_page(end));
 }
@@ -39,6 +45,20 @@ bool PageCopier::fill_page(const PageLocation& location, TokenIndex end, std::sp
   page.resize(whole);
   format_.add_unused_slots(location.group, tokens_in_last_page(end), page);
   return backend_.write_blocks(location.blocks, page.data());
+}
+
+bool PageCopier::copy_to_host(const PageLocation& location, std::span<char* const> host) const {
+  for (std::size_t block = 0; block < host.size(); ++block) {
+    if (!backend_.read_blocks({&location.blocks[block], 1}, host[block])) return false;
+  }
+  return true;
+}
+
+bool PageCopier::copy_from_host(const PageLocation& location, std::span<char* const> host) const {
+  for (std::size_t block = 0; block < host.size(); ++block) {
+    if (!backend_.write_blocks({&location.blocks[block], 1}, host[block])) return false;
+  }
+  return true;
 }
 
 }  // namespace quire

@@ -16,9 +16,11 @@ struct PageLocation {
   int group = 0;
   TokenIndex end;
   std::vector<BlockBytes> blocks;
+
+  std::size_t bytes() const;
 };
 
-/// Turns pages into records and back. Only `locate` is for the engine's thread alone.
+/// Turns pages into records and back, and copies them to and from the host tier. Only `locate` is for the engine's thread alone.
 class PageCopier {
  public:
   PageCopier(Backend& backend, const PagePool& pool, const KvLayout& layout)
@@ -27,13 +29,17 @@ class PageCopier {
   std::size_t record_bytes(int group, TokenIndex end) const;
   PageLocation locate(const StatePart& part) const;
 
-  /// These two give false if the device has been lost.
+  /// The rest give false if the device has been lost.
 
   /// Adds the record to `out`, which for a moment takes the room of a whole page's.
   bool append_record(const PageLocation& location, const tiers::Key& key, std::string& out) const;
 
   /// `payload` is that of the same page as far as `end`, which may lie beyond the location's.
   bool fill_page(const PageLocation& location, TokenIndex end, std::span<const char> payload) const;
+
+  /// `host` has a block for each of the location's.
+  bool copy_to_host(const PageLocation& location, std::span<char* const> host) const;
+  bool copy_from_host(const PageLocation& location, std::span<char* const> host) const;
 
  private:
   Backend& backend_;

@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace quire {
+namespace {
+
+tiers::Peer::HandoverName name_for_peers(const CachedSequence& sequence, const SequenceTransfer& transfer) {
+  return {*transfer.model(), transfer.handover_name(sequence)};
+}
+
+}  // namespace
 
 /// A request only chooses among the operator's peers, so it cannot have the server call any other address.
 std::vector<OpenPeer*> Restorer::prefillers_of(const SequenceTransfer& transfer) const {
@@ -16,25 +23,33 @@ std::vector<OpenPeer*> Restorer::prefillers_of(const SequenceTransfer& transfer)
   return all;
 }
 
+std::vector<Fetch::Origin> Restorer::origins_for(const CachedSequence& sequence, const SequenceTransfer& transfer) const {
+  std::vector<Fetch::Origin> origins;
+  if (tier_set_.host) origins.push_back({&tier_set_.host->storage, tier_set_.host->health});
+  const std::vector<OpenPeer*> prefillers = prefillers_of(transfer);
+  if (transfer.prefilled_by && (prefillers.empty() || !transfer.model())) {
+    const char* cause = prefillers.empty() ? "this worker has no --peer to pull from" : "the weights are not hashed yet";
+    tier_set_.no_peer.note_fault(tiers::Health::Work::finding, cause, {});
+  }
+  if (!transfer.model()) return origins;
+
+  for (OpenTier& tier : tier_set_.used) {
+    if (!tier.health.is_usable() || tier.deleter.is_pending(transfer.prompt_keys().tenant())) continue;
+    origins.push_back({Fetch::Records(std::shared_ptr<void>(), tier.storage.get()), tier.health});
+  }
+  for (OpenPeer* prefiller : prefillers) {
+    if (!prefiller->health.is_usable()) continue;
+    origins.push_back({prefiller->client.handover(name_for_peers(sequence, transfer), prefillers.size() == 1),
+                       prefiller->health});
+  }
+  return origins;
+}
+
 bool Restorer::search(Sequence& sequence) {
   SequenceTransfer& transfer = sequences_.at(sequence.cached.id);
   tiers::KeyChain& keys = transfer.keys(sequence.cached);
   keys.date(system_clock().calendar());
-
-  std::vector<Fetch::Origin> origins;
-  for (OpenTier& tier : tier_set_.used) {
-    if (!tier.health.is_usable() || tier.deleter.is_pending(keys.tenant())) continue;
-    origins.push_back({{std::shared_ptr<void>(), tier.storage.get()}, tier.health});
-  }
-  const std::vector<OpenPeer*> prefillers = prefillers_of(transfer);
-  for (OpenPeer* prefiller : prefillers) {
-    if (!prefiller->health.is_usable()) continue;
-    origins.push_back({prefiller->client.handover(transfer.handover_name(sequence.cached), prefillers.size() == 1),
-                       prefiller->health});
-  }
-  if (transfer.prefilled_by && prefillers.empty()) {
-    tier_set_.no_peer.note_fault(tiers::Health::Work::finding, "this worker has no --peer to pull from", {});
-  }
+  std::vector<Fetch::Origin> origins = origins_for(sequence.cached, transfer);
   if (origins.empty()) return false;
 
   const TokenRange lacking{sequence.computed(), sequence.logits_from};
@@ -91,8 +106,9 @@ std::optional<Duration> Restorer::due() const {
 
 void Restorer::release_handover(const CachedSequence& sequence) {
   SequenceTransfer& transfer = sequences_.at(sequence.id);
+  if (!transfer.model()) return;  // What the other worker holds will expire.
   for (OpenPeer* prefiller : prefillers_of(transfer)) {
-    releaser_.post([prefiller, name = transfer.handover_name(sequence)] {
+    releaser_.post([prefiller, name = name_for_peers(sequence, transfer)] {
       if (prefiller->health.fails_at(tiers::Health::Work::finding)) return;  // What it holds will expire.
       prefiller->health.attempt(tiers::Health::Work::reading, [&] { prefiller->client.release(name); });
     });

@@ -51,6 +51,9 @@ class Restorer final : public Fetcher {
   /// The peers that may be the one which a request names.
   std::vector<OpenPeer*> prefillers_of(const SequenceTransfer& transfer) const;
 
+  /// The places that can be asked for a sequence, the best first.
+  std::vector<Fetch::Origin> origins_for(const CachedSequence& sequence, const SequenceTransfer& transfer) const;
+
   Scheduler& scheduler_;
   const KvLayout& layout_;
   SequenceTransfers& sequences_;

@@ -1,13 +1,13 @@
 #include "kv_transfer/tier_set.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/units.h"
 #include "kv_transfer/tiers/disk_tier.h"
 #include "kv_transfer/tiers/store_tier.h"
+#include "base/user_folders.h"
 
 namespace quire {
 namespace {
@@ -24,14 +24,9 @@ void add_traffic(const TierStats& traffic, TierStats& stats) {
 /// A tier that cannot delete may be unable to note that too, so it has a journal in the user's folder for state.
 /// `address` tells it from other tiers.
 std::vector<tiers::DeletionJournal> journals_for(const std::string& address) {
-  const std::string name = to_hex(sha256(address)).substr(0, tiers::kTagLetters);
-  for (const auto& [variable, below] :
-       {std::pair("XDG_STATE_HOME", "quire"), std::pair("HOME", ".local/state/quire")}) {
-    const char* folder = std::getenv(variable);
-    if (folder == nullptr || *folder != '/') continue;
-    return {tiers::DeletionJournal(std::filesystem::path(folder) / below / "deletions" / name)};
-  }
-  return {};
+  const std::optional<std::filesystem::path> folder = user_state_folder();
+  if (!folder) return {};
+  return {tiers::DeletionJournal(*folder / "deletions" / to_hex(sha256(address)).substr(0, tiers::kTagLetters))};
 }
 
 }  // namespace
@@ -57,7 +52,8 @@ bool TierSet::is_wanted(const EngineOptions& options) {
   return !tiers.peer_key.empty() || tiers.cache_dir || tiers.cache_store;
 }
 
-TierSet::TierSet(const EngineOptions& options, const Digest& digest) : model(digest) {
+TierSet::TierSet(const EngineOptions& options, std::size_t host_bytes, std::size_t block_bytes) {
+  if (options.prefix_cache && host_bytes > 0) host.emplace(host_bytes, block_bytes);
   const TierOptions& chosen = options.tiers;
   std::deque<OpenTier>& made = options.prefix_cache ? used : unused;
   if (chosen.cache_dir) {
@@ -78,7 +74,7 @@ TierSet::TierSet(const EngineOptions& options, const Digest& digest) : model(dig
         journals_for(fmt::format("redis://{}/{}", address.text(), address.database)));
   }
   for (const std::string& peer : chosen.peers) {
-    peers.emplace_back(tiers::parse_peer_address(peer), chosen.peer_key, model);
+    peers.emplace_back(tiers::parse_peer_address(peer), chosen.peer_key);
   }
 }
 
@@ -95,6 +91,7 @@ std::vector<TierStats> TierSet::stats() {
   add_traffic(no_peer.traffic(), pulls);
   for (const OpenPeer& peer : peers) add_traffic(peer.health.traffic(), pulls);
   if (!peers.empty() || pulls.failures > 0) all.push_back(std::move(pulls));
+  if (host) add_traffic(host->health.traffic(), all.emplace_back(TierStats{"host"}));
   return all;
 }
 

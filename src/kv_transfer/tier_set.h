@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "kv_transfer/tiers/peer.h"
 #include "quire/options.h"
 #include "spec/transfers.h"
+#include "kv_transfer/host_tier.h"
 
 namespace quire {
 
@@ -28,36 +30,44 @@ struct OpenTier {
   tiers::Deleter deleter;
 };
 
+/// The host's memory, and how it is doing.
+struct OpenHostTier {
+  OpenHostTier(std::size_t bytes, std::size_t block_bytes) : storage(bytes, block_bytes) {}
+
+  HostTier storage;
+  tiers::Health health{"the host's cache (--host-cache-memory)"};
+};
+
 /// Another worker, and how it is doing.
 struct OpenPeer {
-  OpenPeer(const tiers::Address& address, const std::string& secret, const Digest& model)
-      : client(address, secret, model), health("the peer " + address.text()) {}
+  OpenPeer(const tiers::Address& address, const std::string& secret)
+      : client(address, secret), health("the peer " + address.text()) {}
 
   tiers::Peer client;
   tiers::Health health;
 };
 
-/// All the places beyond this process that have KV for it.
+/// All the places beyond the pool that have KV for it.
 struct TierSet {
   /// Throws Error(bad_setting) for what could never work, without touching any of them.
   static void check(const TierOptions& options);
 
-  /// Whether the options name any of them.
+  /// Whether the options name any beyond this process, which need the model's digests.
   static bool is_wanted(const EngineOptions& options);
 
-  /// `digest` is of the weights and the numeric settings.
-  TierSet(const EngineOptions& options, const Digest& digest);
+  /// The host tier takes `host_bytes`, if any, in blocks of `block_bytes`.
+  TierSet(const EngineOptions& options, std::size_t host_bytes, std::size_t block_bytes);
 
   std::vector<TierStats> stats();
 
-  /// Of every tier.
+  /// Of every tier beyond this process.
   std::vector<tiers::Deleter*> deleters();
 
-  Digest model;
+  std::optional<OpenHostTier> host;  ///< It comes before all others.
   std::deque<OpenTier> used;    ///< The quickest first.
   std::deque<OpenTier> unused;  ///< In their place without the prefix cache: only deletions reach them.
   std::deque<OpenPeer> peers;
-  tiers::Health no_peer{"a handover"};  ///< Takes the faults of pulls when there is no peer.
+  tiers::Health no_peer{"a handover"};  ///< Takes the faults of pulls for which no peer is asked.
 };
 
 }  // namespace quire

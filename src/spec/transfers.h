@@ -15,7 +15,7 @@ struct WorkerAddress {
 
 /// Counts since start-up.
 struct TierStats {
-  std::string name;  ///< disk, store or peer.
+  std::string name;  ///< host, disk, store or peer.
   std::uint64_t read_bytes = 0;
   std::uint64_t written_bytes = 0;
   std::uint64_t failures = 0;

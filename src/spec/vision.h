@@ -64,9 +64,6 @@ struct Vision {
   /// Some layers of the encoder attend only within squares of so many tokens a side, from the top left. 0 for none.
   int window = 0;
 
-  /// Of the encoder's config and weights, where the model's own digest leaves those out.
-  std::optional<std::array<std::uint8_t, 32>> encoder_digest;
-
   int feature_floats = 0;  ///< What the encoder gives for each token.
   std::vector<EncoderStage> stages;
 

@@ -131,7 +131,6 @@ StormReport run_storm(const DeviceChoice& device, int rounds, bool ignores_lease
   LoadedModel loaded = stored.load(*backend, settings.load);
   const std::string poison(settings.layout.block_bytes, 'Z');
   std::atomic<bool> is_open = true;
-  settings.digest = Digest();
   settings.limits.steps_in_flight = 2;
   settings.probe = {[&, gpu = backend.get()](std::span<const BlockId> freed) {
                       for (const BlockId block : freed) {
@@ -140,7 +139,8 @@ StormReport run_storm(const DeviceChoice& device, int rounds, bool ignores_lease
                     },
                     ignores_leases};
   const EngineInfo info{.max_context = 110};
-  EngineThread loop(std::move(backend), std::move(loaded), settings, options, threads);
+  EngineThread loop(std::move(backend), std::move(loaded), settings, options, threads,
+                    std::make_unique<ModelIdentity>(stored, NumericSettings(), 1));
 
   StormReport report;
   std::mt19937 random(1);
@@ -149,7 +149,7 @@ StormReport run_storm(const DeviceChoice& device, int rounds, bool ignores_lease
     std::vector<std::unique_ptr<Request>> arrivals;
     for (std::size_t& number : numbers) {
       number = random() % requests.size();
-      arrivals.push_back(std::make_unique<Request>(requests[number], info, settings.digest));
+      arrivals.push_back(std::make_unique<Request>(requests[number], info));
     }
     std::vector<Stream> streams = loop.submit(std::move(arrivals), {});
     for (int cancels = 0; cancels < 2; ++cancels) {

@@ -27,7 +27,7 @@ class OverlappingEngine {
   std::vector<StreamUpdate> run(const std::vector<EngineRequest>& given) {
     std::vector<std::unique_ptr<Request>> requests;
     for (const EngineRequest& request : given) {
-      requests.push_back(std::make_unique<Request>(request, info_, std::nullopt));
+      requests.push_back(std::make_unique<Request>(request, info_));
       if (info_.speculates) requests.back()->proposer = std::make_unique<NgramProposer>(kUnlimited);
     }
     std::vector<StreamUpdate> replies;

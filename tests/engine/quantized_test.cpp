@@ -7,7 +7,7 @@
 #include "engine/reference.h"
 #include "engine/setup/plan.h"
 #include "engine/setup/stored_model.h"
-#include "engine/setup/weight_digest.h"
+#include "engine/setup/weight_list.h"
 #include "support/vulkan.h"
 
 namespace quire::testing {
@@ -133,10 +133,10 @@ TEST(QuantizedIdentity, CoversTheFileBesideTheConfig) {
   const ScratchFolder copy;
   copy_model(fixture("quantized/qwen3_moe_gptq"), copy, /*weights=*/true);
   ThreadPool threads(1);
-  const Digest before = weight_digest(StoredModel::open(copy.path()), threads);
+  const Digest before = WeightList::of_model(StoredModel::open(copy.path())).digest(threads);
   std::string text = read_text_file(copy.path() / "quantize_config.json", 1 << 20);
   copy.write("quantize_config.json", text.insert(1, R"("checkpoint_format": "gptq_v2",)"));
-  EXPECT_NE(weight_digest(StoredModel::open(copy.path()), threads), before);
+  EXPECT_NE(WeightList::of_model(StoredModel::open(copy.path())).digest(threads), before);
 }
 
 TEST(QuantizedPlan, AnAlgorithmThatOnlyAnotherFileNamesIsRefusedWithoutTheWeights) {

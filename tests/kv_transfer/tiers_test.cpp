@@ -19,10 +19,12 @@ using quire::testing::error_of;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-KeyChain chain_of(int length, const KeyChain::Scope& scope = {}, const std::vector<TileSpan>& tiles = {}) {
+KeyChain chain_of(int length, const KeyChain::Scope& scope = {}, const std::vector<TileSpan>& tiles = {},
+                  const ModelDigests& model = {}) {
   std::vector<TokenId> tokens(length);
   std::iota(tokens.begin(), tokens.end(), 0);
   KeyChain chain(scope, tiles);
+  chain.set_model(model);
   chain.extend(tokens);
   return chain;
 }
@@ -31,6 +33,7 @@ TEST(Keys, CoverTheTextBetweenATilesRows) {
   const std::array tiles{TileSpan{.tokens = {TokenIndex(0), TokenIndex(5)}, .grid = {2, 2}, .row_gap = 1}};
   const auto name = [&](const std::vector<TokenId>& tokens) {
     KeyChain chain({}, tiles);
+    chain.set_model({});
     chain.extend(tokens);
     return chain.key(0, chain.end()).name();
   };
@@ -46,7 +49,7 @@ TEST(Keys, DifferWithEverythingThatTheStateDependsOn) {
   const std::set<std::string> names{chain_of(70).key(0, end).name(),
                                     chain_of(70).key(1, end).name(),
                                     chain_of(70).key(0, end - 1).name(),
-                                    chain_of(70, {.model = {1}}).key(0, end).name(),
+                                    chain_of(70, {}, {}, {.model = {1}}).key(0, end).name(),
                                     chain_of(70, {.tenant = "ab"}).key(0, end).name(),
                                     chain_of(70, {.salt = "ab"}).key(0, end).name(),
                                     chain_of(70, {.tenant = "a", .salt = "b"}).key(0, end).name(),

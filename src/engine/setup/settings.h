@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "base/hash.h"
 #include "formats/weight_files.h"
 #include "models/model.h"
 #include "quire/options.h"
@@ -24,9 +23,6 @@ struct Settings {
   SchedulerLimits limits;
   SuppressedTokens suppressed;
   std::optional<Vision> vision;  ///< Known once the weights are loaded.
-
-  /// Of the weights and of every setting that the cache's bits depend on. Only tiers and peers need it.
-  std::optional<Digest> digest;
   PoolProbe probe;
 
   Capacity capacity() const {

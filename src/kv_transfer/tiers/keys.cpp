@@ -29,40 +29,73 @@ TenantTag tag_of(std::string_view tenant) {
   return shorten(TaggedHasher().add("tenant", tenant).finish());
 }
 
-KeyChain::KeyChain(const Scope& scope, std::span<const TileSpan> tiles)
-    : owner_(owner_of(scope.model, scope.tenant)),
-      tenant_(tag_of(scope.tenant)),
+Digest tile_digest(const Digest& image, int tile, const std::optional<Digest>& encoder) {
+  std::string bytes = std::string(image.begin(), image.end()) + std::to_string(tile);
+  if (encoder) bytes.append(encoder->begin(), encoder->end());
+  return sha256(bytes);
+}
+
+KeyChain::KeyChain(Scope scope, std::span<const TileSpan> tiles)
+    : scope_(std::move(scope)),
+      tenant_(tag_of(scope_.tenant)),
       arrival_(system_clock().calendar()),
-      tiles_(tiles.begin(), tiles.end()),
-      links_{TaggedHasher().add("model", scope.model).add("tenant", scope.tenant).add("salt", scope.salt).finish()} {
-  for (TileSpan& tile : tiles_) tile.image.reset();
+      tiles_(tiles.begin(), tiles.end()) {
+  local_.before_page = {first_link({})};
+  for (TileSpan& tile : tiles_) {
+    local_.tiles.push_back(tile.digest);
+    images_.push_back(tile.image ? tile.image->digest : Digest{});
+    tile.image.reset();
+  }
+}
+
+void KeyChain::set_model(const ModelDigests& digests) {
+  if (model_) return;
+  model_ = digests.model;
+  owner_ = owner_of(digests.model, scope_.tenant);
+  stored_ = {local_.tiles, {first_link(digests.model)}};
+  for (std::size_t tile = 0; digests.encoder && tile < tiles_.size(); ++tile) {
+    stored_.tiles[tile] = tile_digest(images_[tile], tiles_[tile].index, digests.encoder);
+  }
+  link_full_pages(stored_);
 }
 
 void KeyChain::extend(std::span<const TokenId> tokens) {
   tokens_.insert(tokens_.end(), tokens.begin() + std::ssize(tokens_), tokens.end());
-  for (int page = static_cast<int>(links_.size()) - 1; page < page_of(end()); ++page) {
-    links_.push_back(link(page, end_of_page(page)));
-  }
+  link_full_pages(local_);
+  if (model_) link_full_pages(stored_);
 }
 
 KeyChain KeyChain::for_long_scope() const {
   KeyChain chain = *this;
+  chain.is_long_ = true;
   chain.tokens_.clear();
-  chain.links_.assign(1, TaggedHasher().add("long", links_.front()).finish());
+  chain.local_.before_page = {chain.first_link({})};
+  if (model_) chain.stored_.before_page = {chain.first_link(*model_)};
   return chain;
 }
 
-Digest KeyChain::link(int page, TokenIndex end) const {
+Digest KeyChain::first_link(const Digest& model) const {
+  const Digest first = TaggedHasher().add("model", model).add("tenant", scope_.tenant).add("salt", scope_.salt).finish();
+  return is_long_ ? TaggedHasher().add("long", first).finish() : first;
+}
+
+void KeyChain::link_full_pages(Links& links) const {
+  for (int page = static_cast<int>(links.before_page.size()) - 1; page < page_of(end()); ++page) {
+    links.before_page.push_back(link(links, page, end_of_page(page)));
+  }
+}
+
+Digest KeyChain::link(const Links& links, int page, TokenIndex end) const {
   const TokenIndex begin = start_of_page(page);
   std::array<TokenId, kPageTokens> spelling{};
   std::copy(tokens_.begin() + begin.value(), tokens_.begin() + end.value(), spelling.begin());
 
   TaggedHasher hasher;
-  hasher.add("before", links_[page]);
+  hasher.add("before", links.before_page[page]);
   for (auto tile = std::ranges::upper_bound(tiles_, begin, {}, [](const TileSpan& one) { return one.tokens.end; });
        tile != tiles_.end() && tile->tokens.begin < end; ++tile) {
     // The tag is part of the stored format.
-    hasher.add("view", tile->digest).add("at", std::array{tile->tokens.begin.value()});
+    hasher.add("view", links.tiles[tile - tiles_.begin()]).add("at", std::array{tile->tokens.begin.value()});
     for (TokenIndex token = std::max(tile->tokens.begin, begin); token < std::min(tile->tokens.end, end);
          token = token + 1) {
       if (!tile->is_gap(token)) spelling[token - begin] = -1;
@@ -71,13 +104,13 @@ Digest KeyChain::link(int page, TokenIndex end) const {
   return hasher.add("tokens", std::span(spelling).first(end - begin)).finish();
 }
 
-Digest KeyChain::digest(TokenIndex end) const {
-  return slot_of(end) == Slot(0) ? links_[page_of(end)] : link(page_of(end), end);
+Digest KeyChain::digest(const Links& links, TokenIndex end) const {
+  return slot_of(end) == Slot(0) ? links.before_page[page_of(end)] : link(links, page_of(end), end);
 }
 
 Key KeyChain::key(int group, TokenIndex end) const {
   const Stamp stamp = time_ - std::chrono::microseconds(pages_before(end));
-  return {owner_, digest(end), static_cast<std::uint32_t>(group), stamp, tenant_, arrival_};
+  return {owner_, model_ ? digest(stored_, end) : Digest{}, static_cast<std::uint32_t>(group), stamp, tenant_, arrival_, digest(local_, end)};
 }
 
 }  // namespace quire::tiers

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,8 +21,15 @@ using TenantTag = std::array<std::uint8_t, 8>;
 
 using Stamp = std::chrono::system_clock::time_point;
 
+/// What tells one model's records from another's.
+struct ModelDigests {
+  Digest model{};  ///< Of the weights and the numeric settings.
+  std::optional<Digest> encoder;  ///< Of an encoder of images that the first leaves out.
+};
+
 /// Names one page of one group, or one recurrent state, by everything that its bits depend on.
 struct Key {
+  // The first two are zero while the model is unknown.
   Owner owner{};
   Digest digest{};
   std::uint32_t group = 0;  ///< A recurrent state's is the one after the layout's last.
@@ -30,6 +38,7 @@ struct Key {
   Stamp stamp;  ///< A full tier drops the earliest first.
   TenantTag tenant{};
   Stamp arrival;  ///< Of its request.
+  Digest local_digest{};  ///< It leaves the model out, so it is good only within one engine.
 
   /// OWNER-DIGEST-GROUP, the first two in hexadecimal.
   std::string name() const;
@@ -40,17 +49,24 @@ Owner owner_of(const Digest& model, std::string_view tenant);
 
 TenantTag tag_of(std::string_view tenant);
 
-/// The keys of one sequence: a SHA-256 chain with a link for each page.
+/// Of one of an image's tiles. Within one engine, the encoder's digest can be left out.
+Digest tile_digest(const Digest& image, int tile, const std::optional<Digest>& encoder = std::nullopt);
+
+/// The keys of one sequence: a SHA-256 chain with a link for each page. There is one for local digests, and once the
+/// model is known, another for the names of records.
 class KeyChain {
  public:
   struct Scope {
-    Digest model{};
-    std::string_view tenant;
-    std::string_view salt;
+    std::string tenant;
+    std::string salt;
   };
 
   /// Its request counts as arriving now.
-  KeyChain(const Scope& scope, std::span<const TileSpan> tiles);
+  KeyChain(Scope scope, std::span<const TileSpan> tiles);
+
+  /// Later calls change nothing.
+  void set_model(const ModelDigests& digests);
+  const std::optional<Digest>& model() const { return model_; }
 
   const TenantTag& tenant() const { return tenant_; }
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens_.size())); }
@@ -64,21 +80,34 @@ class KeyChain {
   /// Keys are stamped with this time, less a little for each page, so that a sequence loses its tail first.
   void date(Stamp time) { time_ = time; }
 
-  /// Stands for the tokens before `end`.
-  Digest digest(TokenIndex end) const;
+  /// Stands for the tokens before `end`. It needs the model.
+  Digest digest(TokenIndex end) const { return digest(stored_, end); }
 
   /// Of the page that ends at `end`, whole or in part, or of the state there.
   Key key(int group, TokenIndex end) const;
 
  private:
-  Digest link(int page, TokenIndex end) const;
+  struct Links {
+    std::vector<Digest> tiles;
+    std::vector<Digest> before_page;
+  };
 
-  Owner owner_;
+  Digest first_link(const Digest& model) const;
+  Digest link(const Links& links, int page, TokenIndex end) const;
+  Digest digest(const Links& links, TokenIndex end) const;
+  void link_full_pages(Links& links) const;
+
+  Scope scope_;
+  bool is_long_ = false;
+  std::optional<Digest> model_;
+  Owner owner_{};
   TenantTag tenant_;
   Stamp arrival_;
-  std::vector<TileSpan> tiles_;  ///< Without their images.
+  std::vector<TileSpan> tiles_;  ///< Without their images,
+  std::vector<Digest> images_;  ///< of which these are the digests.
   std::vector<TokenId> tokens_;
-  std::vector<Digest> links_;  ///< Before each page.
+  Links local_;
+  Links stored_;
   Stamp time_ = arrival_;
 };
 

@@ -40,7 +40,7 @@ struct PeerCall {
 
 class Peer::Handover final : public Source {
  public:
-  Handover(Peer& peer, const Digest& name, bool expected) : peer_(peer), name_(name), expected_(expected) {}
+  Handover(Peer& peer, const HandoverName& name, bool expected) : peer_(peer), name_(name), expected_(expected) {}
 
   std::vector<bool> find(std::span<const Key> keys) override {
     std::string names;
@@ -85,23 +85,23 @@ class Peer::Handover final : public Source {
   }
 
   Peer& peer_;
-  Digest name_;
+  HandoverName name_;
   bool expected_;
   std::string record_;  ///< As far as it has come. One thread reads a handover.
 };
 
-Peer::Peer(Address address, const std::string& secret, const Digest& model)
-    : address_(std::move(address)), authorization_("Authorization: Bearer " + secret), model_(to_hex(model)) {}
+Peer::Peer(Address address, const std::string& secret)
+    : address_(std::move(address)), authorization_("Authorization: Bearer " + secret) {}
 
-std::unique_ptr<Source> Peer::handover(const Digest& name, bool expected) {
+std::unique_ptr<Source> Peer::handover(const HandoverName& name, bool expected) {
   return std::make_unique<Handover>(*this, name, expected);
 }
 
-void Peer::release(const Digest& name) {
+void Peer::release(const HandoverName& name) {
   post(name, "release", "", [](std::string_view /*piece*/) { return false; });
 }
 
-bool Peer::post(const Digest& name, std::string_view verb, std::string_view keys, const Receive& receive) {
+bool Peer::post(const HandoverName& name, std::string_view verb, std::string_view keys, const Receive& receive) {
   Handle handle = idle_.take();
   if (!handle) handle.reset(curl_easy_init(), curl_easy_cleanup);
   if (!handle) fail(ErrorKind::io, "libcurl cannot start");
@@ -111,8 +111,8 @@ bool Peer::post(const Digest& name, std::string_view verb, std::string_view keys
                                                                    curl_slist_free_all);
   curl_slist_append(headers.get(), "Content-Type: text/plain");
   curl_slist_append(headers.get(), "Expect:");
-  const std::string url = fmt::format("http://{}/v1/handovers/{}/{}", address_.text(), to_hex(name), verb);
-  const std::string body = fmt::format("{}\n{}", model_, keys);
+  const std::string url = fmt::format("http://{}/v1/handovers/{}/{}", address_.text(), to_hex(name.prompt), verb);
+  const std::string body = fmt::format("{}\n{}", to_hex(name.model), keys);
   PeerCall call{curl, receive};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROXY, "");  // The secret goes to the peer alone, whatever the environment says.
@@ -134,6 +134,7 @@ bool Peer::post(const Digest& name, std::string_view verb, std::string_view keys
   if (code != CURLE_OK && !call.had_enough) throw Error(ErrorKind::io, curl_easy_strerror(code));
   if (status == 401) fail(ErrorKind::io, "it has no QUIRE_PEER_KEY, or another one");
   if (status == 409) fail(ErrorKind::io, "its weights, device or numeric settings differ from this worker's");
+  if (status == 503) fail(ErrorKind::io, "it has yet to hash its weights, or is not serving");
   if (status != 200 && status != 404) fail(ErrorKind::io, "it answers with status {}", status);
   return status == 200;
 }

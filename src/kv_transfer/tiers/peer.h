@@ -14,17 +14,20 @@ namespace quire::tiers {
 /// Another worker, from which this one may pull the state that it has prefilled. Any thread may use it.
 class Peer {
  public:
-  /// `model` is the digest of this worker's weights and numeric settings.
-  Peer(Address address, const std::string& secret, const Digest& model);
+  struct HandoverName {
+    Digest model{};  ///< Of this worker's weights and numeric settings.
+    Digest prompt{};  ///< Of all but its last token.
+  };
+
+  Peer(Address address, const std::string& secret);
 
   const Address& address() const { return address_; }
 
-  /// What it holds of a prompt, by the digest of all but the prompt's last token. The peer must outlive the source.
-  /// If `expected`, it is a fault for the peer to hold nothing.
-  std::unique_ptr<Source> handover(const Digest& name, bool expected);
+  /// What it holds of a prompt. The peer must outlive the source. If `expected`, it is a fault to hold nothing.
+  std::unique_ptr<Source> handover(const HandoverName& name, bool expected);
 
   /// Tells it that a handover is no longer needed. Throws Error(io).
-  void release(const Digest& name);
+  void release(const HandoverName& name);
 
  private:
   class Handover;
@@ -35,11 +38,10 @@ class Peer {
   using Receive = std::function<bool(std::string_view piece)>;
 
   /// Gives false if it has no such handover.
-  bool post(const Digest& name, std::string_view verb, std::string_view keys, const Receive& receive);
+  bool post(const HandoverName& name, std::string_view verb, std::string_view keys, const Receive& receive);
 
   Address address_;
   std::string authorization_;
-  std::string model_;
   IdleConnections<Handle> idle_;
 };
 

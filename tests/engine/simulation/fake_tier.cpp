@@ -22,6 +22,7 @@ void FakeTier::withdraw_offers() {
 }
 
 void FakeTier::add(const Sequence& sequence, SequenceTransfer transfer) {
+  transfer.set_model({});
   transfers_.emplace(sequence.cached.id, std::move(transfer));
 }
 

@@ -93,7 +93,7 @@ class Simulation final : FakeBackend::Observer {
   void arrive() {
     Client& client =
         *clients_.emplace_back(std::make_unique<Client>(Client{++report_[Event::requests], roll_conversation()}));
-    auto request = std::make_unique<Request>(client.ask(world_, dice_), world_.info, world_.settings.digest);
+    auto request = std::make_unique<Request>(client.ask(world_, dice_), world_.info);
     client.request = request.get();
     client.question.tiles = request->sequence.cached.tiles;
     if (world_.roomy && world_.settings.prefix_cache) {

@@ -87,7 +87,6 @@ World World::roll(Dice& dice) {
   if (settings.layout.is_bidirectional() || dice.one_in(4)) roll_vision(dice, world);
   const std::size_t smallest = settings.layout.pool_blocks_for(settings.max_context);
   settings.pool_blocks = world.roomy ? 1 << 14 : smallest * dice.one_of({1, 1, 2, 4, 8}) + dice.one_of({0, 0, 1, 5});
-  if (world.has_tier) settings.digest.emplace();
 
   world.info.vocabulary_size = world.words + 2;
   world.info.max_context = settings.max_context;

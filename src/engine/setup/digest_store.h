@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <utility>
+
+#include "base/hash.h"
+
+namespace quire {
+
+/// The digests that earlier processes have computed, by their weights' fingerprints: a small file for each, in a folder
+/// that any number of processes may share. What is damaged is a miss, and what cannot be written is left out.
+/// docs/internals/kv-transfer.md has the format.
+class DigestStore {
+ public:
+  /// Beyond these, the least recently used are deleted.
+  static constexpr std::size_t kMostFiles = 256;
+
+  explicit DigestStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  std::optional<Digest> find(const Digest& fingerprint) const;
+
+  /// Gives false if it could not.
+  [[nodiscard]] bool add(const Digest& fingerprint, const Digest& digest) const;
+
+ private:
+  void drop_oldest() const;
+
+  std::filesystem::path folder_;
+};
+
+}  // namespace quire
