@@ -32,7 +32,7 @@ void put_grid(const StoredRows& part, const Panel& panel) {
     std::byte* scales = panel.data + lane * packed.bytes();
     if (stored == packed) {
       scatter(spans, packed.bytes(), stride, scales, [grid](int span) { return grid.scale(span); });
-    } else {
+    } else {  // The scales of fp8 are widened.
       scatter(spans, packed.bytes(), stride, scales,
               [&](int span) { return std::bit_cast<std::uint32_t>(stored.value(grid.scale(span))); });
     }
@@ -44,8 +44,8 @@ void put_grid(const StoredRows& part, const Panel& panel) {
 
 bool has_nan(const RepackJob& job, std::size_t columns) {
   for (int row = 0; row < kPanelRows; ++row) {
-    if (any_e4m3_nan({reinterpret_cast<const std::uint8_t*>(job.first_row + row * job.row_bytes), columns}))
-      return true;
+    const auto* codes = reinterpret_cast<const std::uint8_t*>(job.first_row + row * job.row_bytes);
+    if (any_e4m3_nan({codes, columns})) return true;
   }
   return false;
 }
@@ -53,7 +53,7 @@ bool has_nan(const RepackJob& job, std::size_t columns) {
 }  // namespace
 
 bool try_repack(const Kernels& kernels, const MatrixSource& source, const Panel& panel) {
-  StoredRows rows;
+  StoredRows rows;  // Those of the panel's last part, which must be its only one.
   for_each_part(source, panel.first_row, panel.rows, [&](const StoredRows& part, int) { rows = part; });
   const int block_columns = plan_columns(rows.format);
   if (rows.count != kPanelRows || rows.format != panel.form.format || source.columns % block_columns != 0) return false;
@@ -61,8 +61,11 @@ bool try_repack(const Kernels& kernels, const MatrixSource& source, const Panel&
   if (plan == nullptr) return false;
 
   const auto row_bytes = static_cast<std::ptrdiff_t>(rows.row_stride * plan->stored_bytes / block_columns);
-  RepackJob job{plan, rows.data + rows.first * row_bytes, rows.step * row_bytes, source.columns / block_columns,
-                panel.data};
+  RepackJob job{.plan = plan,
+                .first_row = rows.data + rows.first * row_bytes,
+                .row_bytes = rows.step * row_bytes,
+                .blocks = source.columns / block_columns,
+                .out = panel.data};
   if (rows.format == WeightFormat::fp8 && has_nan(job, source.columns)) return false;
   if (has_grid(rows.format)) {
     job.header_bytes = panel.form.header_bytes();

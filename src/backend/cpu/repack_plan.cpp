@@ -1,6 +1,5 @@
-// Packing only moves bits, flips some and takes the parity of others: it is an affine map over GF(2). So its results
-// for a block of zeros, and for each single bit, determine it. Plans are made from those, and no format is described
-// twice.
+// Packing only moves bits, flips some and takes the parity of others: it is an affine map over GF(2). So a plan can be
+// read off what `pack_row_by_row` makes of a block of zeros and of each single bit, and no format is described twice.
 
 #include "backend/cpu/repack_plan.h"
 
@@ -33,7 +32,7 @@ class BlockProbe {
     packed_.resize(shape.bytes());
     panel_ = shape.panel_at(0, packed_.data());
 
-    // Scales that lie apart are no business of a plan's.
+    // The fields are a GGUF block's scale and offset, and then words; or else the columns of floats or fp8.
     first_field_ = has_grid(format) ? panel_.form.header_bytes() : 0;
     if (is_coded(format) && !has_grid(format)) {
       field_bytes_.assign(coding_of(format).offsets ? 2 : 1, panel_.form.scaling.bytes());
@@ -43,6 +42,8 @@ class BlockProbe {
     const int bytes = is_coded(format) ? 4 : facts_of(format).bytes;
     field_bytes_.insert(field_bytes_.end(), rest / bytes, bytes);
   }
+
+  BlockProbe(const BlockProbe&) = delete;
 
   const std::vector<int>& field_bytes() const { return field_bytes_; }
 
