@@ -8,13 +8,14 @@
 namespace quire {
 
 bool LoadingProgress::update() {
-  if (left_bytes_ == 0) return false;
+  if (last_.loading_bytes == 0) return false;
   const WeightUsage usage = backend_.weight_usage();
   if (usage.loading_bytes == 0) {
     log::info("finished loading {} of weights, {:.1f} s after start-up",
               format_size(usage.gpu_bytes + usage.host_bytes), to_seconds(clock_.elapsed() - start_));
   }
-  return std::exchange(left_bytes_, usage.loading_bytes) > usage.loading_bytes;
+  const WeightUsage before = std::exchange(last_, usage);
+  return usage.read_bytes > before.read_bytes || usage.loading_bytes < before.loading_bytes;
 }
 
 }  // namespace quire

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstddef>
-
 #include "backend/backend.h"
 #include "base/clock.h"
 
@@ -12,16 +10,16 @@ namespace quire {
 class LoadingProgress {
  public:
   LoadingProgress(const Backend& backend, const Clock& clock)
-      : backend_(backend), clock_(clock), start_(clock.elapsed()), left_bytes_(backend.weight_usage().loading_bytes) {}
+      : backend_(backend), clock_(clock), start_(clock.elapsed()), last_(backend.weight_usage()) {}
 
-  /// Gives whether any have arrived since the last call.
+  /// Gives whether any of them have been read, or have arrived, since the last call.
   bool update();
 
  private:
   const Backend& backend_;
   const Clock& clock_;
   Duration start_;
-  std::size_t left_bytes_;
+  WeightUsage last_;
 };
 
 }  // namespace quire
