@@ -49,7 +49,8 @@ Output& output() {
 }
 
 spdlog::level::level_enum to_spdlog(Level level) {
-  constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err};
+  constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err,
+                              spdlog::level::off};
   return levels.at(static_cast<std::size_t>(level));
 }
 

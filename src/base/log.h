@@ -13,7 +13,7 @@
 
 namespace quire::log {
 
-enum class Level { debug, info, warning, error };
+enum class Level { debug, info, warning, error, off };
 
 /// Lines below this level are dropped. It starts at `info`.
 void set_level(Level level);

@@ -35,10 +35,11 @@ struct Client {
 
   const Request* request = nullptr;  ///< Null once the engine has published its end.
   std::shared_ptr<Channel> channel;
-  StreamUpdate reply;    ///< What it has read so far.
-  bool is_slow = false;  ///< It lets the engine stall its request.
-  TokenIndex end;        ///< Of its tokens, as of the last commit.
-  TokenIndex computed;   ///< As of its last commit, or its cancel.
+  StreamUpdate reply;       ///< What it has read so far.
+  bool is_slow = false;     ///< It lets the engine stall its request.
+  bool has_failed = false;  ///< It had work in a step that failed.
+  TokenIndex end;           ///< Of its tokens, as of the last commit.
+  TokenIndex computed;      ///< As of its last commit, or its cancel.
 
   /// Chooses how the conversation is asked, and gives the request to send.
   EngineRequest ask(const World& world, Dice& dice);

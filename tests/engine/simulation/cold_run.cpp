@@ -61,7 +61,8 @@ void require_equal_to_cold_run(const World& world, const FakeDevice& device, con
   std::span<const TokenEvent> events = reply.tokens;
   const FinishReason end =
       follow(world, question.request, device.expected(tokens, question.owner, question.tiles), events);
-  require(events.empty() && (reply.finish == end || reply.finish == FinishReason::cancelled), kDiffers);
+  const bool is_cut_short = reply.finish == FinishReason::cancelled || reply.finish == FinishReason::read_failed;
+  require(events.empty() && (reply.finish == end || is_cut_short), kDiffers);
 }
 
 }  // namespace quire::testing

@@ -17,7 +17,8 @@ struct Question {
 };
 
 /// Works a request out alone, token by token and with no cache, and throws std::logic_error unless `reply` has the same
-/// tokens, logprobs and end. A cancelled reply may stop anywhere. `tokens` is the prompt and then the reply.
+/// tokens, logprobs and end. A reply that was cancelled, or whose step failed, may stop anywhere. `tokens` is the
+/// prompt and then the reply.
 void require_equal_to_cold_run(const World& world, const FakeDevice& device, const Question& question,
                                std::span<const TokenId> tokens, const StreamUpdate& reply);
 

@@ -48,8 +48,12 @@ std::optional<StepResult> FakeBackend::wait(Duration /*longest*/) {
     return std::nullopt;
   }
   run_forward(oldest);
-  run_sampler(oldest);
   ++retired_;
+  if (oldest.has_failed) {
+    observer_.on_failure(oldest.work);
+    return StepResult{.failure = kFailure};
+  }
+  run_sampler(oldest);
   if (is_busy() && dice_.one_in(3)) run_forward(flight(retired_));
   observer_.on_result(oldest.work);
   const StepTiming timing = roll_timing(oldest.work.batch);
@@ -57,17 +61,24 @@ std::optional<StepResult> FakeBackend::wait(Duration /*longest*/) {
   return StepResult{results_, timing};
 }
 
+bool FakeBackend::load_more() {
+  require(!is_busy(), "weights are loaded under a step in flight");
+  return experts_ != nullptr && experts_->load_more();
+}
+
 void FakeBackend::run_forward(Flight& flight) {
   if (std::exchange(flight.has_run, true)) return;
   Batch& batch = flight.work.batch;
-  device_.start(batch, flight.work.piece_owner, flight.frees_before);
+  flight.has_failed = experts_ != nullptr && !experts_->run(batch);
+  device_.start(batch, flight.has_failed ? kPoison : flight.work.piece_owner.hash, flight.frees_before);
   flight.outputs.resize(batch.rows());
   for (std::size_t index = 0; index < batch.entries.size(); ++index) {
     const BatchEntry& entry = batch.entries[index];
     TokenId& first = batch.tokens[entry.first_row];
     if (first == kLastSampled) first = slots_[entry.slot.value()].last_sampled;
     const Owner& owner = flight.work.owners[index];
-    device_.run(batch, entry, observer_.has_ended(owner.request) ? kPoison : owner.hash, flight.outputs);
+    const bool is_rubbish = flight.has_failed || observer_.has_ended(owner.request);
+    device_.run(batch, entry, is_rubbish ? kPoison : owner.hash, flight.outputs);
   }
 }
 

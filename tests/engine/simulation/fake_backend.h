@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <string_view>
 #include <vector>
 
 #include "backend/backend.h"
+#include "engine/simulation/fake_experts.h"
 #include "engine/simulation/fake_sampling.h"
 #include "engine/simulation/world.h"
 
@@ -13,6 +15,8 @@ namespace quire::testing {
 /// gives nothing, and a step may not have started by the time that the next has been planned.
 class FakeBackend final : public Backend, public Clock {
  public:
+  static constexpr std::string_view kFailure = "the fake file cannot be read";
+
   /// Whose rows an entry has.
   struct Owner {
     SequenceId request = 0;
@@ -23,7 +27,7 @@ class FakeBackend final : public Backend, public Clock {
   struct Work {
     Batch batch;
     std::vector<Owner> owners;  ///< [entries]
-    std::uint64_t piece_owner = 0;
+    Owner piece_owner;
   };
 
   /// What the simulation knows, and a backend does not.
@@ -39,10 +43,14 @@ class FakeBackend final : public Backend, public Clock {
 
     /// Just before the step is committed.
     virtual void on_result(const Work& work) = 0;
+
+    /// In its place, for a step that has failed.
+    virtual void on_failure(const Work& work) = 0;
   };
 
-  FakeBackend(const World& world, Dice& dice, FakeDevice& device, Observer& observer)
-      : world_(world), dice_(dice), device_(device), observer_(observer) {}
+  /// `experts` is null for a model without any.
+  FakeBackend(const World& world, Dice& dice, FakeDevice& device, FakeExperts* experts, Observer& observer)
+      : world_(world), dice_(dice), device_(device), experts_(experts), observer_(observer) {}
 
   bool is_busy() const { return submitted_ > retired_; }
 
@@ -52,6 +60,8 @@ class FakeBackend final : public Backend, public Clock {
   void load_sampler(SequenceSlot slot, const SamplerState& state) override;
   void sample(const SampleBatch& batch) override;
   std::optional<StepResult> wait(Duration longest) override;
+  bool load_more() override;
+  WeightUsage weight_usage() const override { return experts_ != nullptr ? experts_->usage() : WeightUsage(); }
 
   Duration elapsed() const override { return now_ += std::chrono::microseconds(100); }
   std::chrono::system_clock::time_point calendar() const override { return {}; }
@@ -71,6 +81,7 @@ class FakeBackend final : public Backend, public Clock {
     Work work;
     std::uint64_t frees_before = 0;
     bool has_run = false;
+    bool has_failed = false;             ///< Then it has written rubbish wherever it was to write.
     std::vector<std::uint64_t> outputs;  ///< [rows]
   };
 
@@ -87,6 +98,7 @@ class FakeBackend final : public Backend, public Clock {
   const World& world_;
   Dice& dice_;
   FakeDevice& device_;
+  FakeExperts* experts_;
   Observer& observer_;
   Capacity capacity_;
   std::vector<SlotState> slots_;

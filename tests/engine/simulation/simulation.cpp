@@ -34,7 +34,9 @@ class Simulation final : FakeBackend::Observer {
                              options.ignores_leases};
     // Without leases, the pool's own records of new features would not hold together.
     if (options.ignores_leases) world_.images.clear();
-    auto backend = std::make_unique<FakeBackend>(world_, dice_, device_, static_cast<FakeBackend::Observer&>(*this));
+    FakeExperts* experts = world_.experts ? &experts_.emplace(*world_.experts, dice_, report_) : nullptr;
+    auto backend =
+        std::make_unique<FakeBackend>(world_, dice_, device_, experts, static_cast<FakeBackend::Observer&>(*this));
     backend_ = backend.get();
     LoadedModel model{.program = {.buffers = {{world_.info.vocabulary_size}}}, .vision = world_.info.vision};
     core_.emplace(std::move(backend), std::move(model), world_.settings,
@@ -46,7 +48,7 @@ class Simulation final : FakeBackend::Observer {
     for (int turns = 0; has_more_to_send() || !clients_.empty() || is_busy(); ++turns) {
       require(turns < 5000 * requests_, "requests make no progress");
       if (has_more_to_send() && std::ssize(clients_) < kMostClients &&
-          (clients_.empty() || dice_.one_in(world_.arrival_odds))) {
+          dice_.one_in(clients_.empty() ? 2 : world_.arrival_odds)) {
         arrive();
       }
       disturb();
@@ -134,6 +136,7 @@ class Simulation final : FakeBackend::Observer {
     const bool was_in_flight = backend_->is_busy();
     const std::uint64_t preemptions = core_->scheduler().preemptions();
     const bool has_worked = core_->step({});
+    if (!has_worked) core_->load_more();
     require(!was_in_flight || core_->scheduler().preemptions() == preemptions, "a step was in flight at a preemption");
     for (const auto& [client, tokens] : committed_) computed_tokens_ += client->note_step(tokens);
     committed_.clear();
@@ -152,6 +155,8 @@ class Simulation final : FakeBackend::Observer {
     Conversation& conversation = client.conversation;
     require_equal_to_cold_run(world_, device_, client.question, conversation.tokens, reply);
     require(reply.finish != FinishReason::cancelled || client.channel->cancelled(), "a request ends unasked");
+    require((reply.finish == FinishReason::read_failed) == client.has_failed, "a failed step ends the wrong requests");
+    require(reply.failure == (client.has_failed ? FakeBackend::kFailure : ""), "a reply gives the wrong cause");
     const int prompt_length = static_cast<int>(client.question.request.prompt.size());
     const bool prompt_is_done = !conversation.runs.empty() && conversation.runs.back().end.value() >= prompt_length;
     require(!prompt_is_done || reply.cached_tokens >= client.known, "tokens were computed twice");
@@ -159,7 +164,7 @@ class Simulation final : FakeBackend::Observer {
     report_[world_.is_recurrent() ? Event::reused_at_checkpoints : Event::reused_in_pages] += reply.cached_tokens;
     if (client.question.request.constraint)
       report_[Event::constrained_tokens] += conversation.tokens.size() - prompt_length;
-    if (world_.has_state_at(client.computed)) conversation.checkpoints.push_back(client.computed);
+    if (!client.has_failed && world_.has_state_at(client.computed)) conversation.checkpoints.push_back(client.computed);
     history_.push_back(std::move(conversation));
   }
 
@@ -197,7 +202,7 @@ class Simulation final : FakeBackend::Observer {
   }
 
   /// Gives its owner.
-  std::uint64_t note_piece(const EncoderPiece& piece) {
+  FakeBackend::Owner note_piece(const EncoderPiece& piece) {
     const Client* owner = find([&](const Client& client) {
       return std::ranges::count(client.question.tiles, piece.tile.image, &TileSpan::image) > 0;
     });
@@ -207,7 +212,7 @@ class Simulation final : FakeBackend::Observer {
     if (is_last && world_.roomy && world_.settings.prefix_cache) {
       require(encoded_.emplace(owner->question.owner, piece.tile.digest).second, "a tile was encoded twice");
     }
-    return owner->question.owner;
+    return {owner->id, owner->question.owner};
   }
 
   bool has_ended(SequenceId request) const override { return client_of(request) == nullptr; }
@@ -222,6 +227,18 @@ class Simulation final : FakeBackend::Observer {
         report_[Event::wasted_rows] += tokens.size();
       }
     }
+  }
+
+  void on_failure(const FakeBackend::Work& work) override {
+    const auto expect_failure = [&](const FakeBackend::Owner& owner) {
+      if (Client* client = client_of(owner.request)) client->has_failed = true;
+    };
+    std::ranges::for_each(work.owners, expect_failure);
+    ++report_[Event::failed_steps];
+    if (!work.batch.piece) return;
+    expect_failure(work.piece_owner);
+    encoded_.erase({work.piece_owner.hash, work.batch.piece->tile.digest});
+    ++report_[Event::failed_pieces];
   }
 
   void audit() const {
@@ -242,10 +259,14 @@ class Simulation final : FakeBackend::Observer {
     require(usage.free == cache.pool().size() && cache.index().size() == 0 && cache.states().checkpoints() == 0,
             "pages, nodes or checkpoints are lost");
     require(cache.tile_names().size() == 0 && cache.features().size() == 0, "tiles are lost");
+    while (core_->load_more()) {
+    }
+    if (experts_) experts_->audit();
 
     const EngineStats stats = status_.stats();
     require(stats.running == 0 && stats.waiting == 0, "requests are still open");
     require(stats.computed_tokens == computed_tokens_, "a wasted row counts as computed");
+    require(stats.failed_steps == report_[Event::failed_steps], "a failed step is not counted");
     report_[Event::steps] = stats.steps;
     report_[Event::overlapped_steps] = stats.overlapped_steps;
     report_[Event::accepted_drafts] = stats.accepted_tokens;
@@ -260,6 +281,7 @@ class Simulation final : FakeBackend::Observer {
   World world_;
   FakeDevice device_;
   SimulationReport report_;
+  std::optional<FakeExperts> experts_;
   std::vector<std::unique_ptr<Client>> clients_;
   std::vector<Conversation> history_;
   std::vector<Committed> committed_;  ///< By the step that has just retired.

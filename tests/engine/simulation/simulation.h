@@ -30,6 +30,16 @@ enum class Event {
   failed_restores,
   abandoned_restores,
   handovers,
+  failed_steps,
+  failed_pieces,
+  idle_loads,
+  evicted_experts,
+  late_reads,
+  failed_reads,
+  cancelled_reads,
+  late_moves,
+  failed_moves,
+  cancelled_moves,
 };
 
 inline constexpr std::array kEventNames{"requests",
@@ -53,7 +63,17 @@ inline constexpr std::array kEventNames{"requests",
                                         "whole restores",
                                         "failed restores",
                                         "abandoned restores",
-                                        "handovers"};
+                                        "handovers",
+                                        "failed steps",
+                                        "failed steps of the encoder",
+                                        "loads while idle",
+                                        "evicted experts",
+                                        "late reads",
+                                        "failed reads",
+                                        "cancelled reads",
+                                        "late moves",
+                                        "failed moves",
+                                        "cancelled moves"};
 
 struct SimulationReport {
   std::string failure;  ///< Empty if all was well.
@@ -68,7 +88,8 @@ struct SimulationOptions {
 };
 
 /// Runs the engine's loop on a fake backend. The seed chooses the model, the pool, the limits, the requests with their
-/// images and constraints, and every draft, cancel, stall, fault, transfer and delay. Any thread may call it.
+/// images and constraints, and every draft, cancel, stall, fault, transfer, move of an expert and delay. Any thread may
+/// call it.
 SimulationReport simulate(unsigned seed, const SimulationOptions& options = {});
 
 }  // namespace quire::testing

@@ -7,12 +7,14 @@
 
 #include <gtest/gtest.h>
 
+#include "base/log.h"
 #include "support/support.h"
 
 namespace quire::testing {
 namespace {
 
 TEST(Simulation, EveryRequestEndsEqualToItsColdRunAndNoPageIsLost) {
+  log::set_level(log::Level::off);  // Thousands of steps fail on purpose.
   constexpr int kMostFailures = 10;
   const unsigned seeds = long_tests() ? 100'000 : 1000;
   std::atomic<unsigned> next_seed = 0;

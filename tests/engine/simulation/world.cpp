@@ -67,6 +67,16 @@ void roll_vision(Dice& dice, World& world) {
   }
 }
 
+void roll_experts(Dice& dice, World& world) {
+  World::Experts experts{.layers = 1 + dice.below(3), .per_layer = dice.one_of({2, 8, 16})};
+  experts.gpu_slots = dice.below(experts.count() / 2 + 1);
+  experts.host_slots = dice.below(experts.count() + 1);
+  experts.failure_odds = dice.one_of({10, 50, 200});
+  world.experts = experts;
+  world.settings.limits.steps_in_flight = 1;
+  world.settings.limits.streams_weights = dice.one_in(2);
+}
+
 }  // namespace
 
 World World::roll(Dice& dice) {
@@ -82,7 +92,8 @@ World World::roll(Dice& dice) {
   if (dice.one_in(12)) settings.max_context = 300;  // Past the first checkpoint at an interval.
   settings.limits = {.sequences = dice.one_of({1, 2, 5, 16}), .prompt_tokens = dice.one_of({3, 31, 64, 500})};
   settings.limits.outputs = settings.limits.sequences + dice.below(20);
-  settings.limits.steps_in_flight = dice.one_in(8) ? 1 : 2;
+  settings.limits.steps_in_flight = dice.one_in(16) ? 1 : 2;
+  if (dice.one_in(5)) roll_experts(dice, world);
   settings.prefix_cache = !dice.one_in(6);
   if (settings.layout.is_bidirectional() || dice.one_in(4)) roll_vision(dice, world);
   const std::size_t smallest = settings.layout.pool_blocks_for(settings.max_context);

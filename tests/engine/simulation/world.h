@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,6 +12,16 @@ namespace quire::testing {
 
 /// The model, the pool and the limits of one simulation.
 struct World {
+  struct Experts {
+    int layers = 1;
+    int per_layer = 1;
+    int gpu_slots = 0;
+    int host_slots = 0;
+    int failure_odds = 1;  ///< Against the failure of a step that reads the file.
+
+    int count() const { return layers * per_layer; }
+  };
+
   Settings settings;
   EngineInfo info;
   int words = 0;       ///< The tokens of text. The end token and the image token follow them.
@@ -18,6 +29,7 @@ struct World {
   bool has_tier = false;
   int arrival_odds = 0;            ///< Against a new request in each turn of the loop.
   std::vector<ImageShape> images;  ///< All that there are. A conversation spells image `i` as tokens of `~i`.
+  std::optional<Experts> experts;  ///< For a model that need not fit its device.
 
   static World roll(Dice& dice);
 
