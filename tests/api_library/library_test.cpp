@@ -34,6 +34,14 @@ std::vector<ChatMessage> chat_about(int number) {
           {"user", "Sheet " + std::to_string(number)}};
 }
 
+TEST(Library, AReplyThrowsTheCauseIfTheModelsFileHasBeenCut) {
+  const ScratchFolder folder;
+  std::filesystem::copy(fixture("models/llama"), folder.path());
+  const Llm llm(folder.path(), {.weight_memory = 1024});
+  std::filesystem::resize_file(folder.path() / "model.safetensors", 1000);
+  EXPECT_THAT([&] { text_of(llm.complete("Sheet")); }, ThrowsMessage<std::runtime_error>(HasSubstr("has been cut")));
+}
+
 TEST(Library, RepliesOnManyThreadsShareOneCacheAndEqualColdOnes) {
   const ReplySettings settings{.max_tokens = 20, .seed = 7};
   const Llm llm = tiny_llm();

@@ -4,6 +4,7 @@ add_subdirectory(cuda)
 quire_test(kernels SOURCES kernels_test.cpp repack_test.cpp state_kernels_test.cpp weights_test.cpp LIBRARIES quire_backend)
 quire_test(backend SOURCES cpu_test.cpp latent_test.cpp logits_test.cpp products_test.cpp LIBRARIES quire_backend
   CONCURRENT)
+quire_test(expert_cache SOURCES expert_cache_test.cpp LIBRARIES quire_backend)
 quire_test(operations
   SOURCES column_operations_test.cpp expert_operations_test.cpp image_attention_test.cpp row_operations_test.cpp
     selective_scan_test.cpp state_operations_test.cpp

@@ -13,7 +13,8 @@ struct Drafters {
   std::vector<Sequence*> streams;
   DraftSizer sizer;
 
-  explicit Drafters(const std::vector<float>& chances) : sequences(chances.size()) {
+  explicit Drafters(const std::vector<float>& chances, bool streams_weights = false)
+      : sequences(chances.size()), sizer(streams_weights) {
     for (Sequence& sequence : sequences) {
       const float each = chances[streams.size()];
       sequence.draft.size = Draft::kMostTokens;
@@ -47,6 +48,18 @@ TEST(DraftSizer, DraftsEndWhereARowCostsAsMuchAsAToken) {
   Drafters lone({0.7F});
   for (int rows = 1; rows <= 8; ++rows) lone.sizer.observe(rows, 0.0001 + rows * 0.003);
   EXPECT_EQ(lone.sizer.choose(lone.streams, 64)[0], 0);
+}
+
+TEST(DraftSizer, WhereWeightsStreamDraftsMustFirstShowThatTheyAreCheap) {
+  // Each row reads experts of its own.
+  Drafters with_experts({0.6F}, true);
+  for (int step = 0; step < 100; ++step) {
+    with_experts.sizer.observe(1, 0.2);
+    ASSERT_EQ(with_experts.sizer.choose(with_experts.streams, 64)[0], 0);
+  }
+
+  // All rows share the read of a dense matrix.
+  EXPECT_GT(Drafters({0.9F}, true).settle(1, 0.003)[0], 4);
 }
 
 TEST(DraftSizer, SpareRowsGoToTheLikeliestDraftTokens) {

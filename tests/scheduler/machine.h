@@ -30,13 +30,14 @@ class Machine {
   struct Model {
     std::vector<LayerState> layers{{1, 16}};
     std::vector<RecurrentState> recurrent;
+    bool streams_weights = false;
   };
 
   /// Its recurrent state is as large as 20 pages, and so is saved every 1,280 tokens.
   static Model hybrid_model() { return {.recurrent = {{20, KvFormat{16, 16}.tile_bytes()}}}; }
 
   Machine(std::size_t blocks, int sequences, int steps_in_flight, const Model& model)
-      : limits{sequences, 512, sequences + Draft::kMostTokens, steps_in_flight},
+      : limits{sequences, 512, sequences + Draft::kMostTokens, steps_in_flight, model.streams_weights},
         table_limits{blocks, sequences, kContext, limits.rows()},
         cache(KvLayout::plan(model.layers, 16, {}, model.recurrent), table_limits, true, 1),
         scheduler(cache, limits, {.merge = 4, .stages = std::vector(4, EncoderStage{1000})}) {}

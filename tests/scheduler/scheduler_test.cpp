@@ -32,6 +32,15 @@ TEST(Scheduler, ALongPromptNeitherFreezesAStreamNorStarves) {
   EXPECT_LE(stream.longest_wait, 6 * usual);
 }
 
+TEST(Scheduler, StepsThatStreamTheirWeightsAreNotCutShortEvenBesideAStream) {
+  Machine machine(1000, 8, 1, {.streams_weights = true});
+  machine.add({10, 10'000});
+  machine.steps(10);
+  const Client& prompt = machine.add({4 * machine.limits.prompt_tokens});
+  machine.steps(4);
+  EXPECT_TRUE(prompt.done);
+}
+
 TEST(Scheduler, AShortPromptOvertakesLongOnes) {
   Machine machine(1000);
   machine.add({4096});
