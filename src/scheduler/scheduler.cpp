@@ -223,9 +223,10 @@ bool Scheduler::admit() {
     std::size_t coming = cache_.pool().usage().leased;
     if (oldest() != nullptr) {
       for (const Sequence* other : running_) coming += cache_.states().second_blocks(other->cached);
-      return displaced == nullptr && (free_slots_.empty() || coming == 0 || !fits(*candidate, coming));
     }
-    if (displaced == nullptr || coming > 0) break;
+    const bool will_fit = !free_slots_.empty() && coming > 0 && fits(*candidate, coming);
+    if (oldest() != nullptr) return displaced == nullptr && !will_fit;
+    if (displaced == nullptr || will_fit) break;
     preempt(*displaced);
   }
   return true;

@@ -74,6 +74,16 @@ TEST(Scheduler, AnUrgentRequestOrAnotherTenantTakesAPlaceFromABulkJob) {
   }
 }
 
+TEST(Scheduler, ACopyToATierDoesNotPutOffAPreemptionThatIsNeededAnyway) {
+  Machine machine(100, 1);
+  machine.add({.prompt = 10, .reply = 5000, .priority = 5});
+  machine.step();
+  const PageLease copy(machine.cache.pool(), machine.cache.pool().allocate(0).page());
+  const Client& urgent = machine.add({20});
+  machine.steps(2);
+  EXPECT_TRUE(urgent.done);
+}
+
 TEST(Scheduler, ABulkJobRunsFewerAtOnceRatherThanEvictAConversation) {
   for (const Machine::Ask& bulk : {Machine::Ask{.prompt = 200, .reply = 5, .priority = 1},
                                    {.prompt = 10, .reply = 200, .priority = 1},
