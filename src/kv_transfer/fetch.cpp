@@ -50,7 +50,9 @@ std::vector<std::optional<int>> Fetch::probe(std::span<const tiers::Key> keys) {
       if (!sources[key]) asked.push_back(keys[key]);
     }
     std::vector<bool> found;
-    const auto ask = [&] { found = std::visit([&](const auto& source) { return source->find(asked); }, options_.origins[origin].source); };
+    const auto ask = [&] {
+      found = std::visit([&](const auto& source) { return source->find(asked); }, options_.origins[origin].source);
+    };
     if (asked.empty() || !call(options_.origins[origin], Work::finding, ask)) continue;
     auto answer = found.begin();
     for (std::optional<int>& source : sources) {
@@ -145,10 +147,9 @@ void Fetch::restore() {
 
 bool Fetch::copy_batch(const HostTier& host, tiers::Health& health, std::span<const Item> batch) {
   for (const Item& item : batch) {
-    const Duration start = system_clock().elapsed();
     const std::shared_ptr<const HostTier::Page> page = host.get(item.place.key);
     if (!page || !fill([&] { return copier_.copy_from_host(item.location, page->blocks()); })) return false;
-    health.note_read(item.location.bytes(), system_clock().elapsed() - start);
+    health.note_read(item.location.bytes(), Duration());  // Untimed, since computing is never quicker.
   }
   return true;
 }

@@ -60,6 +60,32 @@ TEST(Keys, DifferWithEverythingThatTheStateDependsOn) {
   EXPECT_EQ(chain_of(200, {}, {tile(70, 1)}).key(0, end).name(), chain_of(70).key(0, end).name());
 }
 
+TEST(Keys, AreTheSameWheneverTheModelBecomesKnown) {
+  const auto image = std::make_shared<Image>(Image{.digest = {7}});
+  TileSpan tile{
+      .tokens = {TokenIndex(5), TokenIndex(45)}, .digest = tile_digest(image->digest, 2), .image = image, .index = 2};
+  const ModelDigests model{{1}, Digest{2}};
+  const std::vector<TokenId> tokens(70, 3);
+  const auto key_of = [&](KeyChain chain, bool is_long, const ModelDigests& digests) {
+    if (is_long) chain = chain.for_long_scope();
+    chain.extend(tokens);
+    const Digest local = chain.key(0, chain.end()).local_digest;
+    chain.set_model(digests);
+    EXPECT_EQ(chain.key(0, chain.end()).local_digest, local);
+    return chain.key(0, chain.end());
+  };
+  const KeyChain late({}, {&tile, 1});
+
+  // A stored key takes a tile's digest with the encoder's in it.
+  tile.digest = sha256(std::string("\7") + std::string(31, '\0') + "2\2" + std::string(31, '\0'));
+  KeyChain early({}, {&tile, 1});
+  early.set_model({model.model});
+  for (const bool is_long : {false, true})
+    EXPECT_EQ(key_of(late, is_long, model).name(), key_of(early, is_long, {}).name());
+  EXPECT_NE(key_of(late, true, model).name(), key_of(late, false, model).name());
+  EXPECT_NE(key_of(late, true, model).local_digest, key_of(late, false, model).local_digest);
+}
+
 TEST(Records, AnyChangedByteOrLengthOrKeyIsRefused) {
   const Key key = chain_of(32).key(0, TokenIndex(32));
   std::string record = std::string(kHeaderBytes, '\0') + "payload";

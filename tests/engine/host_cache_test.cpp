@@ -1,0 +1,178 @@
+// The host's memory as a tier behind a pool that holds one conversation.
+
+#include "engine/gpus.h"
+#include "engine/tier_harness.h"
+
+namespace quire::testing {
+namespace {
+
+constexpr int kPromptTokens = 70;
+
+class HostCache : public ::testing::Test {
+ protected:
+  void SetUp() override { use("llama", {}); }
+
+  void use(const char* model, const DeviceChoice& device) {
+    model_ = tiny_model(model);
+    options_ = {.device = device, .threads = 1, .max_context = 90, .host_cache_memory = 0};
+    options_.cache_memory = smallest_pool(model_, options_);
+    cold_ = run_cold(model_, options_, {request_}).front();
+    options_.host_cache_memory = 16 << 20;
+  }
+
+  /// Runs the request, checks its bits, and gives the tokens that came from a cache.
+  int ask(Engine& engine, const std::string& tenant = "", const std::string& salt = "") const {
+    EngineRequest request = request_;
+    request.tenant = tenant;
+    request.cache_salt = salt;
+    const StreamUpdate reply = run(engine, request);
+    EXPECT_EQ(reply.tokens, cold_.tokens);
+    return reply.cached_tokens;
+  }
+
+  /// Fills the pool with other conversations.
+  static void evict(Engine& engine, const std::string& tenant = "") {
+    for (int other = 0; other < 2; ++other) {
+      EngineRequest request = request_for(random_tokens(88, 100 + other), 1);
+      request.tenant = tenant;
+      run(engine, request);
+    }
+  }
+
+  const EngineRequest request_ = request_for(random_tokens(kPromptTokens, 1), 3);
+  std::filesystem::path model_;
+  EngineOptions options_;
+  StreamUpdate cold_;
+};
+
+struct HostCell {
+  const char* model = nullptr;
+  DeviceChoice device;
+};
+
+class HostCacheOn : public HostCache, public ::testing::WithParamInterface<HostCell> {
+ protected:
+  void SetUp() override {
+    const auto& [model, device] = GetParam();
+    if (const std::string why = device.kind == kCuda.kind ? why_no_gpu(device) : ""; !why.empty()) GTEST_SKIP() << why;
+    use(model, device);
+  }
+};
+
+TEST_P(HostCacheOn, AnEvictedConversationComesBackWithoutAPrefill) {
+  Engine engine(model_, options_);
+  EXPECT_EQ(ask(engine), 0);
+  evict(engine);
+  await_writes(engine);
+  EXPECT_EQ(tier_stats(engine, "host").read_bytes, 0);
+  EXPECT_EQ(ask(engine), kPromptTokens - 1);
+  EXPECT_GT(tier_stats(engine, "host").read_bytes, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, HostCacheOn,
+                         ::testing::Values(HostCell{"llama"}, HostCell{"gemma3"}, HostCell{"qwen3_next"},
+                                           HostCell{"deepseek_v32"}, HostCell{"llama", kCuda}, HostCell{"lfm2", kCuda}),
+                         [](const auto& test) {
+                           return fmt::format("{}_{}", test.param.model, name_of(test.param.device));
+                         });
+
+TEST_F(HostCache, WithoutItAnEvictedConversationIsComputedAgain) {
+  options_.host_cache_memory = 0;
+  Engine engine(model_, options_);
+  ask(engine);
+  evict(engine);
+  EXPECT_EQ(ask(engine), 0);
+  EXPECT_TRUE(engine.stats().tiers.empty());
+}
+
+TEST_F(HostCache, TheNextTurnResumesAtTheEndOfTheReply) {
+  const EngineRequest next = request_for(followed_by(request_.prompt, cold_), 3);
+  const StreamUpdate cold = run_cold(model_, options_, {next}).front();
+  Engine engine(model_, options_);
+  ask(engine);
+  evict(engine);
+  await_writes(engine);
+  const StreamUpdate reply = run(engine, next);
+  EXPECT_EQ(reply.cached_tokens, next.prompt.size() - 1);
+  EXPECT_EQ(reply.tokens, cold.tokens);
+}
+
+TEST_F(HostCache, HoldsNoMoreThanItsSize) {
+  options_.host_cache_memory = 4 * *options_.cache_memory;
+  Engine engine(model_, options_);
+  const auto hit_after = [&](int conversations) {
+    for (int other = 0; other < conversations; ++other) {
+      run(engine, request_for(random_tokens(88, 100 + other), 1));
+      await_writes(engine);
+    }
+    const int cached = ask(engine);
+    await_writes(engine);
+    return cached;
+  };
+  EXPECT_EQ(hit_after(0), 0);
+  EXPECT_EQ(hit_after(2), kPromptTokens - 1);
+  EXPECT_EQ(hit_after(8), 0);
+}
+
+TEST_F(HostCache, IsPrivateToATenantAndASalt) {
+  Engine engine(model_, options_);
+  ask(engine, "ann");
+  await_writes(engine);
+  EXPECT_EQ(ask(engine, "bob"), 0);
+  EXPECT_EQ(ask(engine, "ann", "salt"), 0);
+  evict(engine, "ann");
+  EXPECT_EQ(tier_stats(engine, "host").read_bytes, 0);
+  EXPECT_EQ(ask(engine, "ann"), kPromptTokens - 1);
+  EXPECT_GT(tier_stats(engine, "host").read_bytes, 0);
+}
+
+TEST_F(HostCache, ADeletionEmptiesItOfOneTenant) {
+  Engine engine(model_, options_);
+  ask(engine, "bob");
+  evict(engine, "bob");
+  ask(engine, "ann");
+  EXPECT_TRUE(engine.clear_cache("ann").tiers_cleared);
+  await_writes(engine);
+  EXPECT_EQ(ask(engine, "ann"), 0);
+  EXPECT_EQ(ask(engine, "bob"), kPromptTokens - 1);
+}
+
+TEST_F(HostCache, IsReadBeforeTheDiskAndKeepsWhatCameFromThere) {
+  const ScratchFolder folder;
+  options_.tiers.cache_dir = folder.path();
+  {
+    Engine before(model_, options_);
+    ask(before);
+  }
+  Engine engine(model_, options_);
+  EXPECT_EQ(ask(engine), kPromptTokens - 1);
+  const std::uint64_t from_disk = tier_stats(engine, "disk").read_bytes;
+  EXPECT_GT(from_disk, 0);
+  evict(engine);
+  await_writes(engine);
+  EXPECT_EQ(ask(engine), kPromptTokens - 1);
+  EXPECT_GT(tier_stats(engine, "host").read_bytes, 0);
+  EXPECT_EQ(tier_stats(engine, "disk").read_bytes, from_disk);
+}
+
+TEST_F(HostCache, WorksBeforeTheWeightsAreHashedAndKeepsItsPagesAfterwards) {
+  const ScratchFolder folder;
+  options_.tiers.cache_dir = folder.path();
+  HeldHashing hashing;
+  Engine engine(model_, options_, hashing.options());
+  ask(engine);
+  evict(engine);
+  EXPECT_EQ(ask(engine), kPromptTokens - 1);
+  const std::uint64_t before = tier_stats(engine, "host").read_bytes;
+  EXPECT_GT(before, 0);
+
+  evict(engine);
+  hashing.release();
+  await_writes(engine);
+  EXPECT_EQ(ask(engine), kPromptTokens - 1);
+  EXPECT_GT(tier_stats(engine, "host").read_bytes, before);
+  EXPECT_EQ(tier_stats(engine, "disk").read_bytes, 0);
+}
+
+}  // namespace
+}  // namespace quire::testing
