@@ -9,6 +9,8 @@
 
 namespace quire::cuda {
 
+class HybridExperts;
+
 /// What the compilers of all operations share. It and they outlive their commands. The pool and the workspace have no
 /// memory until all has been compiled, so only commands may ask for their addresses.
 struct CompileContext {
@@ -19,6 +21,7 @@ struct CompileContext {
   Weights& weights;
   const PagedPool& pool;
   Workspace& workspace;
+  HybridExperts* hybrid = nullptr;  ///< For experts that the host keeps.
 
   /// The list that is being compiled, which is the program's or a stage's, and the operation's place in it.
   std::span<const Operation> operations;

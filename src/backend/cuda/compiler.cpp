@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/expert_layout.h"
 #include "base/error.h"
 
 namespace quire::cuda {
@@ -50,7 +51,9 @@ std::vector<CompiledCommand> CompiledProgram::compile(std::span<const Operation>
   for (context_.position = 0; context_.position < operations.size();) {
     Fused next = compile_next();
     const bool attends = std::ranges::any_of(operations.subspan(context_.position, next.operations), grows_with_keys);
-    if (next.command) commands.push_back({std::move(next.command), attends});
+    const auto* experts = context_.peek<op::Experts>(0);
+    const bool needs_host = experts != nullptr && is_on_host(*experts, context_.weights);
+    if (next.command) commands.push_back({std::move(next.command), attends, needs_host});
     context_.position += next.operations;
     context_.workspace.end_command();
   }

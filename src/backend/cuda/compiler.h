@@ -10,11 +10,6 @@
 
 namespace quire::cuda {
 
-struct CompiledCommand {
-  Command run;
-  bool attends = false;  ///< Its time grows with the number of keys.
-};
-
 /// A program as commands. Four parts compile it. At each operation, those parts that have a
 /// `std::optional<Fused> fuse()` are asked in turn; if none takes it, it goes to the one with a `compile` for its kind.
 class CompiledProgram {

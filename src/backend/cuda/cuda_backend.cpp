@@ -4,6 +4,7 @@
 
 #include "backend/cuda/compiler.h"
 #include "backend/cuda/graph_cache.h"
+#include "backend/cuda/hybrid_experts.h"
 #include "backend/cuda/sampler.h"
 #include "backend/cuda/stopwatch.h"
 #include "base/error.h"
@@ -24,6 +25,7 @@ struct StepInFlight {
   Event done;
   double attention_share = 0;  ///< Of a graph's time, inside which nothing is timed.
   std::span<const HostRows> passed_on;
+  std::string failure;
 };
 
 /// Whether the step has nothing but decoded tokens and their drafts. Such a step is short, and its shape comes again.
@@ -36,24 +38,26 @@ bool only_decodes(const Batch& batch) {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(ThreadPool& threads, const CudaOptions& options)
-      : numerics_(options.numerics),
+      : options_(options),
         device_(options),
         turns_(device_.watchdog()),
         staging_(device_),
         weights_({device_, staging_, threads}, options.weight_bytes),
-        graphs_(device_) {}
+        graphs_(device_) {
+    if (options.expert_bytes) host_.emplace(threads, options.host);
+  }
 
   ~CudaBackend() override { device_.drain(); }
 
   std::string describe() const override {
     return fmt::format("cuda ({}, {} numerics)", device_.facts().name,
-                       numerics_ == Numerics::portable ? "portable" : "native");
+                       options_.numerics == Numerics::portable ? "portable" : "native");
   }
 
   /// Tensor cores differ from one generation to the next in how they round.
   std::string numerics() const override {
-    return numerics_ == Numerics::portable ? std::string(kPortableNumerics)
-                                           : fmt::format("cuda 1 sm_{}", device_.facts().capability);
+    return options_.numerics == Numerics::portable ? std::string(kPortableNumerics)
+                                                   : fmt::format("cuda 1 sm_{}", device_.facts().capability);
   }
 
   std::optional<DeviceUsage> device_usage() const override {
@@ -69,7 +73,13 @@ class CudaBackend final : public Backend {
 
   MatrixId add_matrix(const MatrixSource& source) override {
     device_.bind();
-    return weights_.add_matrix(source);
+    if (!host_ || !source.is_expert) return weights_.add_matrix(source);
+    const auto is_exact = [&](const StoredRows& part) { return is_coded(packed_format(part, source.quantize)); };
+    if (options_.numerics == Numerics::native && !std::ranges::all_of(source.parts, is_exact)) {
+      fail(ErrorKind::bad_setting,
+           "experts of floats cannot be shared with the CPU under native numerics; use --numerics portable");
+    }
+    return weights_.add_host_matrix(source, host_->add_matrix(source));
   }
 
   VectorId add_vector(const std::vector<float>& values) override {
@@ -77,9 +87,25 @@ class CudaBackend final : public Backend {
     return weights_.add_vector(values);
   }
 
-  std::size_t weight_bytes() const override { return weights_.bytes(); }
+  std::size_t weight_bytes() const override { return weights_.bytes() + weights_.host_matrix_bytes(); }
 
-  int steps_in_flight() const override { return StepTurns::kInFlight; }
+  WeightUsage weight_usage() const override {
+    WeightUsage usage = hybrid_ ? hybrid_->usage() : WeightUsage();
+    usage.gpu_bytes += weights_.bytes();
+    return usage;
+  }
+
+  bool load_more() override {
+    bool is_there_more = false;
+    unless_lost([&] {
+      device_.bind();
+      is_there_more = hybrid_ && hybrid_->load_more();
+    });
+    return is_there_more;
+  }
+
+  /// A host that multiplies experts has no time to plan ahead.
+  int steps_in_flight() const override { return host_ ? 1 : StepTurns::kInFlight; }
 
   void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     device_.bind();
@@ -88,8 +114,11 @@ class CudaBackend final : public Backend {
     pool_ = std::make_unique<PagedPool>(std::move(layout), capacity);
     workspace_ = std::make_unique<Workspace>(program_, capacity);
     inputs_ = std::make_unique<StepInputs>(device_, program_, capacity, pool_->tables());
-    compiled_ = std::make_unique<CompiledProgram>(
-        CompileContext{program_, capacity_, device_.facts(), numerics_, weights_, *pool_, *workspace_});
+    if (ExpertLayout experts(program_, capacity, weights_); !experts.layers.empty()) {
+      hybrid_ = std::make_unique<HybridExperts>(device_, staging_, weights_, *host_, std::move(experts), options_);
+    }
+    compiled_ = std::make_unique<CompiledProgram>(CompileContext{
+        program_, capacity_, device_.facts(), options_.numerics, weights_, *pool_, *workspace_, hybrid_.get()});
     const int vocabulary = program_.buffers[program_.logits.value()].width;
     require_room(device_.facts().name,
                  {.free = free_device_bytes().value_or(0),
@@ -117,10 +146,18 @@ class CudaBackend final : public Backend {
     own.stopwatch.reset();
     own.attention_share = 0;
     own.passed_on = step.passed_on;
+    own.failure.clear();
     for (const HostRows& rows : step.received) staging_.upload(regions_of(rows), rows.floats.data());
     if (!step.received.empty()) staging_.finish();
     const Recording recording(program_, *workspace_, step.batch, inputs_->send(step, place), device_.steps());
-    own.stopwatch.time(&StepTiming::total, [&] { launch_pass(step.batch, recording, own); });
+    own.stopwatch.time(&StepTiming::total, [&] {
+      try {
+        launch_pass(step.batch, recording, own);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::io) throw;
+        own.failure = error.what();
+      }
+    });
     logits_ = recording.rows(program_.logits);
   }
 
@@ -132,8 +169,9 @@ class CudaBackend final : public Backend {
   void sample(const SampleBatch& batch) override {
     StepInFlight& own = in_flight_[turns_.sample()];
     device_.bind();
-    own.stopwatch.time(&StepTiming::sampler, [&] { sampler_->sample(batch); });
+    own.stopwatch.time(&StepTiming::sampler, [&] { sampler_->sample(own.failure.empty() ? batch : SampleBatch()); });
     device_.record(own.done, device_.steps());
+    if (hybrid_) hybrid_->end_step();
   }
 
   std::optional<StepResult> wait(Duration longest) override {
@@ -148,7 +186,7 @@ class CudaBackend final : public Backend {
     StepTiming timing = own.stopwatch.read();
     timing.attention += std::chrono::duration_cast<Duration>(timing.total * own.attention_share);
     busy_seconds_ += to_seconds(timing.total + timing.sampler);
-    return StepResult{sampler_->results(), timing};
+    return StepResult{sampler_->results(), timing, own.failure};
   }
 
   std::vector<float> read_logits() override {
@@ -201,11 +239,7 @@ class CudaBackend final : public Backend {
     copy_blocks(recording.stream, pool_->view(), recording.arrays.copies);
     if (batch.rows() == 0) return;
 
-    const auto launch_rows = [&] {
-      for (const CompiledCommand& command : compiled_->rows) command.run(recording);
-    };
-    if (const Graph* graph = only_decodes(batch) ? graphs_.find(recording.arrays, launch_rows) : nullptr) {
-      device_.launch(*graph);
+    if (only_decodes(batch) && graphs_.replay(compiled_->rows, recording)) {
       own.attention_share = attention_share(batch);
       return;
     }
@@ -233,16 +267,18 @@ class CudaBackend final : public Backend {
     return bytes / (bytes + static_cast<double>(compiled_->token_weight_bytes) + 1);
   }
 
-  Numerics numerics_;
+  CudaOptions options_;
   Device device_;
   StepTurns turns_;
   Staging staging_;
   Weights weights_;
+  std::optional<cpu::HostExperts> host_;
   Program program_;
   Capacity capacity_;
   std::unique_ptr<PagedPool> pool_;
   std::unique_ptr<Workspace> workspace_;
   std::unique_ptr<StepInputs> inputs_;
+  std::unique_ptr<HybridExperts> hybrid_;
   std::unique_ptr<CompiledProgram> compiled_;
   std::unique_ptr<Sampler> sampler_;
   GraphCache graphs_;

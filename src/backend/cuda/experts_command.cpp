@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/hybrid_experts.h"
 #include "base/error.h"
 
 namespace quire::cuda {
@@ -44,6 +45,7 @@ const float* const* keep_orders(Weights& weights, const op::Experts& experts,
 
 ExpertsCommand::ExpertsCommand(CompileContext& context, OperandPlanner& operands, const op::Experts& experts)
     : experts_(experts),
+      hybrid_(is_on_host(experts, context.weights) ? context.hybrid : nullptr),
       up_(context, {.of = ProductPlan::Of::experts,
                     .weights = each_experts(experts, &Expert::up),
                     .gates = each_experts(experts, &Expert::gate),
@@ -96,10 +98,6 @@ void ExpertsCommand::operator()(const Recording& step) const {
                              .visits = visits});
   if (in.count > 1) launch_group_visits(step.stream, {visits, visit_count, count, shape.visits, shape.count});
 
-  const auto multiply = [&](const ProductPlan& plan, const OperandSource& operands, const Rows& from, const Rows& to) {
-    plan.run(step, from, operands, to,
-             ExpertJobs{visits.jobs, shape.count, shape.visits, visits.order, to.count / from.count});
-  };
   const auto in_order = [&](const float* const* orders, const Rows& from) {
     if (orders == nullptr) return from;
     const Rows to{step.at<float>(reordered_), visit_count, from.width, padded_width(from.width)};
@@ -108,8 +106,19 @@ void ExpertsCommand::operator()(const Recording& step) const {
   };
   const Rows inner{step.at<float>(inner_), visit_count, experts_.inner, padded_width(experts_.inner)};
   const Rows results{step.at<float>(results_), visit_count, out.width, out.stride};
-  multiply(up_, up_operands_, in_order(in_orders_, in), inner);
-  multiply(down_, down_operands_, in_order(inner_orders_, inner), results);
+  const auto multiply = [&](const ExpertPlace* places) {
+    const auto run = [&](const ProductPlan& plan, const OperandSource& operands, const Rows& from, const Rows& to) {
+      plan.run(step, from, operands, to,
+               ExpertJobs{visits.jobs, shape.count, shape.visits, visits.order, to.count / from.count, places});
+    };
+    run(up_, up_operands_, in_order(in_orders_, in), inner);
+    run(down_, down_operands_, in_order(inner_orders_, inner), results);
+  };
+  if (hybrid_ == nullptr) {
+    multiply(nullptr);
+  } else {
+    hybrid_->run(experts_, {visits.experts, in, results, std::ref(multiply)});
+  }
   launch_sum_experts(step.stream, {visits, results, out, experts_.accumulate});
 }
 

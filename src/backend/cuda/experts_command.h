@@ -5,8 +5,8 @@
 
 namespace quire::cuda {
 
-/// Routes rows, groups them by expert, multiplies and sums, all without the host. Its launches and their grids depend
-/// only on the number of rows.
+/// Routes rows, groups them by expert, multiplies and sums. Unless the host keeps the experts, it has no part in this,
+/// and the launches and their grids depend only on the number of rows.
 class ExpertsCommand {
  public:
   /// `experts` must outlive it.
@@ -18,6 +18,7 @@ class ExpertsCommand {
   using Expert = op::Experts::Expert;
 
   const op::Experts& experts_;
+  HybridExperts* hybrid_;  ///< Null if all the experts lie on the device.
   ProductPlan up_;
   ProductPlan down_;
   OperandSource up_operands_;

@@ -1,6 +1,7 @@
 // What a backend will take of its device's memory. The program is compiled as `prepare` would, and nothing allocated.
 
 #include "backend/cuda/compiler.h"
+#include "backend/cuda/expert_layout.h"
 #include "backend/cuda/sampler.h"
 
 namespace quire {
@@ -18,12 +19,20 @@ std::size_t cuda_step_bytes(const CudaDevice& device, const CudaOptions& options
   using namespace cuda;
   const DeviceFacts facts{device.name, device.memory_bytes, device.capability, device.multiprocessors};
   Weights weights(catalog);
+  for (const Operation& operation : program.operations) {
+    const auto* experts = std::get_if<op::Experts>(&operation);
+    if (experts == nullptr || !options.expert_bytes) continue;
+    for (const op::Experts::Expert& expert : experts->experts) {
+      for (const MatrixId id : matrices_of(expert)) weights.matrix(id).on_host = id;
+    }
+  }
   const PagedPool pool(layout, capacity);
   Workspace workspace(program, capacity);
   const CompiledProgram compiled(CompileContext{program, capacity, facts, options.numerics, weights, pool, workspace});
   const int vocabulary = program.buffers[program.logits.value()].width;
   return weights.bytes() + workspace.bytes() + StepInputs::device_bytes(program, capacity, pool.tables()) +
-         Sampler::device_bytes(vocabulary, capacity) + sizeof(int) * pool.tables().words;
+         Sampler::device_bytes(vocabulary, capacity) + sizeof(int) * pool.tables().words +
+         ExpertLayout(program, capacity, weights).device_bytes();
 }
 
 }  // namespace quire

@@ -44,4 +44,10 @@ class Recording {
 /// Launches kernels, and does nothing else: a step that replays a graph does not call it. It allocates nothing.
 using Command = std::function<void(const Recording&)>;
 
+struct CompiledCommand {
+  Command run;
+  bool attends = false;     ///< Its time grows with the number of keys.
+  bool needs_host = false;  ///< It also waits and computes, so no graph holds it, and every step calls it.
+};
+
 }  // namespace quire::cuda

@@ -88,6 +88,30 @@ TileForm tile_form_of(PackedForm packed, int columns) {
   return form;
 }
 
+Retiling retiling_of(const PackedMatrix::Band& band, int columns, const std::byte* panels, std::byte* strips) {
+  const Coding coding = coding_of(band.form.format);
+  const Scaling scaling = band.form.scaling;
+  const TileForm form = tile_form_of(band.form, columns);
+  return {.from = {.bytes = band.panel_bytes,
+                   .blocks = divide_up(columns, kBlockColumns),
+                   .span_blocks = band.form.span_blocks(),
+                   .block_bytes = band.form.block_bytes(),
+                   .header_bytes = band.form.header_bytes(),
+                   .scale_bytes = is_float(band.form.format) ? 0 : scaling.bytes(),
+                   .offset_bytes = coding.offsets ? scaling.offset_bytes() : 0,
+                   .factors_at = PackedForm::factors_at(coding, scaling),
+                   .factor_bits = coding.factor_bits,
+                   .high_bits_at = PackedForm::high_bits_at(coding, scaling),
+                   .tile_groups = kCodeTileColumns / coding.group_columns,
+                   .zero = coding.zero,
+                   .factor_zero = coding.factor_zero},
+          .to = form,
+          .rows = band.rows,
+          .panels = panels + band.offset,
+          .strips = strips,
+          .strip_bytes = strip_bytes(form, columns)};
+}
+
 std::vector<std::uint16_t> tile_codebook_entries(WeightFormat format) {
   const int columns = coding_of(format).codebook.columns;
   std::vector<std::uint16_t> words;

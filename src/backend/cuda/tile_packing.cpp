@@ -69,11 +69,6 @@ std::byte* put_plane(const TileRow& codes, int row, std::byte* plane) {
   return plane + kWidth * kPlaneBytes;
 }
 
-/// The place of one of a lane's words, in a tile of bytes.
-constexpr int word_offset(int row, int lane, int word) {
-  return word / 2 * 2 * kPlaneBytes + (row % 8 * 4 + lane) * 16 + (word % 2 * 2 + row / 8) * 4;
-}
-
 void put_planes(const TileRow& codes, int bits, int row, std::byte* tile) {
   if (bits == 2) put_plane<2, 0>(codes, row, tile);
   if (bits == 3) put_plane<1, 0>(codes, row, put_plane<2, 1>(codes, row, tile));
@@ -153,10 +148,6 @@ void put_row_factor(float largest, int row, std::byte* strip) {
 void add_nibbles(Word nibbles, int row, std::byte* words) {
   std::byte* shared = words + row % 8 * sizeof(Word);
   put_value(shared, get_value<Word>(shared) | nibbles << row / 8 * 4);
-}
-
-constexpr int scale_index(int set, int row) {
-  return set * kStripRows + row % 8 * 2 + row / 8;
 }
 
 }  // namespace

@@ -104,6 +104,7 @@ MatrixId Weights::add_matrix(const MatrixSource& source) {
 MatrixId Weights::add_host_matrix(const MatrixSource& source, MatrixId on_host) {
   const MatrixId id = add_shape(PackedMatrix::shaped_for(source), !source.bias.empty());
   matrix(id).on_host = on_host;
+  host_matrix_bytes_ += matrix(id).bytes;
   return id;
 }
 

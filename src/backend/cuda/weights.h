@@ -59,6 +59,7 @@ class Weights {
   }
 
   std::size_t bytes() const { return bytes_; }
+  std::size_t host_matrix_bytes() const { return host_matrix_bytes_; }  ///< As they would lie on the device.
   const Matrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
   Matrix& matrix(MatrixId id) { return matrices_[id.value()]; }
 
@@ -84,6 +85,7 @@ class Weights {
   std::vector<std::span<const float>> vectors_;
   std::array<std::optional<const std::uint16_t*>, kWeightFormats> codebooks_;  ///< Of the formats in use that have one.
   std::size_t bytes_ = 0;
+  std::size_t host_matrix_bytes_ = 0;
 };
 
 }  // namespace quire::cuda

@@ -1,5 +1,5 @@
-// What lies around the experts' products: routing with the CPU's bits and ties, grouping, the order of columns, and the
-// weighted sum.
+// What lies around the experts' products: routing with the CPU's bits and ties, grouping, the order of columns, the
+// CPU's rows, and the weighted sum.
 
 #include <climits>
 
@@ -176,6 +176,17 @@ __global__ void __launch_bounds__(kExpertThreads) reorder_columns_kernel(const R
   out[visit][column] = in[row][round_to_int(orders[visits.experts[visit]][column])];
 }
 
+__global__ void __launch_bounds__(kExpertThreads) scatter_results_kernel(const Scattering scattering) {
+  const auto& [visits, rows, results] = scattering;
+  const int row = block_index().x;
+  const int column = block_index().y * kExpertThreads + thread_index();
+  if (column < rows.width) results[visits[row]][column] = rows[row][column];
+}
+
+__global__ void __launch_bounds__(kWarpLanes) set_place_kernel(const PlaceEdit edit) {
+  if (thread_index() == 0) *edit.entry = edit.place;
+}
+
 __global__ void __launch_bounds__(kExpertThreads) sum_experts_kernel(const ExpertSum sum) {
   const int row = block_index().x;
   const int column = block_index().y * kExpertThreads + thread_index();
@@ -201,6 +212,15 @@ void launch_group_visits(Stream stream, const Grouping& grouping) {
 void launch_reorder_columns(Stream stream, const Reordering& reordering) {
   const Grid grid{reordering.out.count, divide_up(reordering.out.width, kExpertThreads)};
   launch(reorder_columns_kernel, {grid, kExpertThreads}, stream, reordering);
+}
+
+void launch_scatter_results(Stream stream, const Scattering& scattering) {
+  const Grid grid{scattering.rows.count, divide_up(scattering.rows.width, kExpertThreads)};
+  launch(scatter_results_kernel, {grid, kExpertThreads}, stream, scattering);
+}
+
+void launch_set_place(Stream stream, const PlaceEdit& edit) {
+  launch(set_place_kernel, {{}, kWarpLanes}, stream, edit);
 }
 
 void launch_sum_experts(Stream stream, const ExpertSum& sum) {

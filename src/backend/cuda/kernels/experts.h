@@ -50,6 +50,22 @@ struct Reordering {
 
 void launch_reorder_columns(Stream stream, const Reordering& reordering);
 
+/// Copies each row of `rows` to the row of `results` that `visits` gives for it.
+struct Scattering {
+  const int* visits = nullptr;
+  Rows rows;
+  Rows results;
+};
+
+void launch_scatter_results(Stream stream, const Scattering& scattering);
+
+struct PlaceEdit {
+  ExpertPlace* entry = nullptr;
+  ExpertPlace place = kAbsent;
+};
+
+void launch_set_place(Stream stream, const PlaceEdit& edit);
+
 /// out (+)= the weighted results of each row's visits, best first.
 struct ExpertSum {
   Visits visits;

@@ -124,6 +124,7 @@ class alignas(16) ProductJob {
         product.jobs.list != nullptr && token < count ? product.jobs.visits[first + token] : first + token;
     if (token == 0) {
       take_band(product, band);
+      if (product.jobs.places != nullptr) move_band(product.jobs.places[band]);
       first_row_ = block_index().y * most_rows;
       tokens = lesser(count, kTokens);
       rows = lesser(weights_.band.rows - first_row_, most_rows);
@@ -143,6 +144,22 @@ class alignas(16) ProductJob {
     for (int own = 0; own < Product::kOwnBands; ++own) {
       if (own == band) weights_ = product.own_bands[own];
     }
+  }
+
+  QUIRE_DEVICE void move_band(ExpertPlace place) {
+    if (place == kAbsent) {
+      weights_.band.rows = 0;
+      return;
+    }
+    move_by(place, weights_.band.strips);
+    move_by(place, weights_.band.bias);
+    move_by(place, weights_.gate_strips);
+    move_by(place, weights_.gate_bias);
+  }
+
+  template <typename T>
+  static QUIRE_DEVICE void move_by(ExpertPlace place, const T*& pointer) {
+    if (pointer != nullptr) pointer += place / sizeof(T);
   }
 
   int first_row_;  ///< In the band.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "backend/cuda/kernels/operands.h"
 #include "backend/program.h"
@@ -22,6 +23,10 @@ struct alignas(16) ExpertJob {
   int count = 0;
 };
 
+/// How many bytes an expert's weights lie beyond the addresses in its bands.
+using ExpertPlace = std::int64_t;
+inline constexpr ExpertPlace kAbsent = -1;
+
 /// Each job multiplies its visits by its expert's band. Visit `v` reads row `v / visits_per_row`, and writes row `v`.
 struct ExpertJobs {
   const ExpertJob* list = nullptr;
@@ -29,6 +34,7 @@ struct ExpertJobs {
   int most_visits = 0;  ///< Of a job.
   const int* visits = nullptr;
   int visits_per_row = 1;
+  const ExpertPlace* places = nullptr;  ///< [experts], if they move. The jobs of absent ones write nothing.
 };
 
 /// One launch of a product. Its bands are all of integers, or all of floats.

@@ -103,6 +103,23 @@ struct alignas(16) TileForm {
   bool operator==(const TileForm&) const = default;
 };
 
+constexpr int tile_columns(const TileForm& form) {
+  return form.arithmetic == Arithmetic::floats ? kFloatTileColumns : kCodeTileColumns;
+}
+
+constexpr int strip_header_bytes(const TileForm& form) {
+  return form.arithmetic == Arithmetic::floats ? kFloatStripHeaderBytes : 0;
+}
+
+/// The place of one of a lane's words, in a tile of bytes.
+constexpr int word_offset(int row, int lane, int word) {
+  return word / 2 * 2 * kPlaneBytes + (row % 8 * 4 + lane) * 16 + (word % 2 * 2 + row / 8) * 4;
+}
+
+constexpr int scale_index(int set, int row) {
+  return set * kStripRows + row % 8 * 2 + row / 8;
+}
+
 /// Consecutive rows of a matrix that have one form.
 struct Band {
   TileForm form;
