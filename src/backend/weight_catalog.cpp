@@ -8,7 +8,8 @@ namespace quire {
 
 MatrixId WeightCatalog::add_matrix(const MatrixSource& source) {
   const PackedMatrix shape = PackedMatrix::shaped_for(source);
-  Matrix& matrix = matrices_.emplace_back(Matrix{{}, shape.rows, shape.columns, !source.bias.empty()});
+  Matrix& matrix =
+      matrices_.emplace_back(Matrix{{}, shape.rows, shape.columns, !source.bias.empty(), source.is_expert});
   for (const PackedMatrix::Band& band : shape.bands) {
     if (std::ranges::count(matrix.forms, band.form) == 0) matrix.forms.push_back(band.form);
   }

@@ -16,6 +16,7 @@ class WeightCatalog final : public WeightSink {
     int rows = 0;
     int columns = 0;
     bool has_bias = false;
+    bool is_expert = false;
   };
 
   MatrixId add_matrix(const MatrixSource& source) override;

@@ -117,7 +117,10 @@ bool ExpertSlots::move_up() {
   } catch (const Error& error) {
     // A step that needs one of these experts will fail, and tell why.
     if (error.kind() != ErrorKind::io) throw;
-    for (const auto& [size_class, move] : moves_) size_class->cache.cancel(move);
+    for (const auto& [size_class, move] : moves_) {
+      size_class->cache.cancel(move);
+      if (move.evicted) filled_bytes_ -= size_class->slot_bytes;
+    }
     moves_.clear();
   }
   return !moves_.empty();
@@ -128,7 +131,6 @@ ExpertUploader::Transfer ExpertSlots::start(const Move& move) {
   if (move.move.evicted) {
     const auto [layer, expert] = size_class.members[*move.move.evicted];
     mark_absent(entry(layer, expert), 1);
-    filled_bytes_ -= size_class.slot_bytes;
   }
   const auto [layer, expert] = size_class.members[move.move.expert];
   return {&layout_.layers[layer].operation->experts[expert],
@@ -141,7 +143,7 @@ void ExpertSlots::finish_moves() {
   uploader_.deliver();
   for (const auto& [size_class, move] : moves_) {
     size_class->cache.finish(move);
-    filled_bytes_ += size_class->slot_bytes;
+    if (!move.evicted) filled_bytes_ += size_class->slot_bytes;
   }
   moves_.clear();
 }

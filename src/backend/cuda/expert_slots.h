@@ -35,7 +35,7 @@ class ExpertSlots {
 
   // Any thread may ask.
   std::size_t bytes() const { return bytes_; }
-  std::size_t filled_bytes() const { return filled_bytes_; }
+  std::size_t filled_bytes() const { return filled_bytes_; }  ///< A slot whose expert is being replaced counts.
   std::uint64_t sent_bytes() const { return uploader_.sent_bytes(); }
 
  private:

@@ -19,12 +19,8 @@ std::size_t cuda_step_bytes(const CudaDevice& device, const CudaOptions& options
   using namespace cuda;
   const DeviceFacts facts{device.name, device.memory_bytes, device.capability, device.multiprocessors};
   Weights weights(catalog);
-  for (const Operation& operation : program.operations) {
-    const auto* experts = std::get_if<op::Experts>(&operation);
-    if (experts == nullptr || !options.expert_bytes) continue;
-    for (const op::Experts::Expert& expert : experts->experts) {
-      for (const MatrixId id : matrices_of(expert)) weights.matrix(id).on_host = id;
-    }
+  for (MatrixId id(0); options.expert_bytes && id.value() < catalog.matrix_count(); id = id + 1) {
+    if (catalog.matrix(id).is_expert) weights.matrix(id).on_host = id;
   }
   const PagedPool pool(layout, capacity);
   Workspace workspace(program, capacity);

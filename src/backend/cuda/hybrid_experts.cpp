@@ -87,6 +87,8 @@ void HybridExperts::share_out(int layer, std::span<const int> chosen) {
       ++found_in_slots_;
     } else if (tokens >= kLeastStreamedTokens) {
       streamed_.push_back(expert);
+      const bool is_in_memory = host_.shape(host_layers_[layer].experts[expert].up).data != nullptr;
+      ++(is_in_memory ? streamed_from_memory_ : streamed_from_files_);
     } else {
       on_cpu_.push_back({expert, rows, tokens});
       rows += tokens;
@@ -127,7 +129,9 @@ WeightUsage HybridExperts::usage() const {
   WeightUsage usage{.gpu_bytes = filled,
                     .loading_bytes = slots_.bytes() - filled,
                     .upload_bytes = slots_.sent_bytes() - sent_at_start_,
-                    .gpu_experts = found_in_slots_};
+                    .gpu_experts = found_in_slots_,
+                    .host_experts = streamed_from_memory_,
+                    .file_experts = streamed_from_files_};
   return usage += host_.usage();
 }
 

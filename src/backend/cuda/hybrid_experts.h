@@ -63,6 +63,8 @@ class HybridExperts {
 
   std::uint64_t sent_at_start_ = 0;
   std::atomic<std::uint64_t> found_in_slots_ = 0;
+  std::atomic<std::uint64_t> streamed_from_memory_ = 0;
+  std::atomic<std::uint64_t> streamed_from_files_ = 0;
 };
 
 }  // namespace quire::cuda

@@ -93,7 +93,7 @@ class ProbeDrafter {
   /// Gives the names of its formats.
   std::string bind(MatrixId& id, int rows, int columns) {
     const WeightCatalog::Matrix& original = model_.weights.matrix(id);
-    id = made_.add_matrix({original.forms, rows, columns, original.has_bias});
+    id = made_.add_matrix({original.forms, rows, columns, original.has_bias, original.is_expert});
     note(original.has_bias);
     std::vector<std::string_view> formats;
     for (const auto [format, scaling] : original.forms) {

@@ -107,7 +107,8 @@ RandomWeights::Stored RandomWeights::coded_spans(PackedForm form, int count) {
 }
 
 MatrixId RandomWeights::add_matrix(const WeightCatalog::Matrix& shape, WeightSink& backend) {
-  MatrixSource source{.columns = shape.columns, .bias = floats(shape.has_bias ? shape.rows : 0)};
+  MatrixSource source{
+      .columns = shape.columns, .bias = floats(shape.has_bias ? shape.rows : 0), .is_expert = shape.is_expert};
   const int bands = static_cast<int>(shape.forms.size());
   std::vector<Stored> stored(bands);
   for (int band = 0; band < bands; ++band) {

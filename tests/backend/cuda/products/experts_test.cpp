@@ -1,4 +1,4 @@
-#include "backend/cuda/products/matrices.h"
+#include "backend/cuda/products/mixture.h"
 
 namespace quire::testing {
 namespace {
@@ -6,48 +6,10 @@ namespace {
 using enum WeightFormat;
 using Scoring = Routing::Scoring;
 
-struct Mixture {
-  int count = 6;
-  Routing routing{.chosen = 2};
-  std::vector<Stack> ups{{{q4_0, 64}}};  ///< Experts take these by turns, as they do the next.
-  std::vector<Stack> downs{{{q8_0, 40}}};
-  bool accumulate = false;
-  bool gates = true;
-  bool orders = false;
-};
-
-/// Scores have few values, so that many tie.
-Table tied_scores(int tokens, int experts) {
-  Table scores = random_table(tokens, experts, 2, 4);
-  for (Floats& row : scores) {
-    for (float& score : row) score = std::round(score) / 3;
-  }
-  return scores;
-}
-
 Table run_experts(Rig& rig, const Mixture& mixture, const Table& scores, std::span<const int> sizes) {
-  const int tokens = sizes.back();
-  op::Experts experts{.in = rig.input(random_table(tokens, 96, 1, 0.05F)),
-                      .scores = rig.input(scores),
-                      .routing = mixture.routing,
-                      .inner = 64,
-                      .gating = {mixture.gates ? Gating::Kind::clamped : Gating::Kind::relu, 7},
-                      .out = rig.input(random_table(tokens, 40, 3)),
-                      .accumulate = mixture.accumulate};
-  for (int expert = 0; expert < mixture.count; ++expert) {
-    const auto matrix = [&](const std::vector<Stack>& stacks, int columns, unsigned seed) {
-      return add_random_matrix(rig, stacks[expert % stacks.size()], columns, {.seed = 3 * expert + seed, .bias = true});
-    };
-    op::Experts::Expert& own = experts.experts.emplace_back();
-    own.gate = matrix(mixture.ups, 96, 0);
-    own.up = mixture.gates ? matrix(mixture.ups, 96, 1) : own.gate;
-    own.down = matrix(mixture.downs, 64, 2);
-    if (!mixture.orders) continue;
-    own.in_order = rig.backend->add_vector(random_order(96, expert));
-    own.inner_order = rig.backend->add_vector(random_order(64, expert));
-  }
-  rig.add(experts);
-  rig.prepare(experts.out);
+  const BufferId out = rig.input(random_table(sizes.back(), kMixtureOutputs, 3));
+  add_mixture(rig, mixture, scores, out);
+  rig.prepare(out);
   return run_invariantly(rig, sizes);
 }
 

@@ -20,11 +20,12 @@ struct MatrixOptions {
   bool bias = false;
   ScaleGrid grid{.tile_columns = 64};
   std::optional<WeightFormat> quantize;
+  bool is_expert = false;
 };
 
 inline MatrixId add_random_matrix(const Rig& rig, const Stack& stack, int columns, const MatrixOptions& options = {}) {
   std::deque<RandomMatrix> stored;
-  MatrixSource source{.columns = columns, .quantize = options.quantize};
+  MatrixSource source{.columns = columns, .quantize = options.quantize, .is_expert = options.is_expert};
   std::size_t rows = 0;
   for (const auto& [format, count] : stack) {
     source.parts.push_back(stored.emplace_back(format, count, columns, options.grid, options.seed + 1000 * rows).rows);
