@@ -67,13 +67,13 @@ ExpertsCommand::ExpertsCommand(CompileContext& context, OperandPlanner& operands
   inner_ = workspace.borrow(sizeof(float) * visits * padded_width(experts.inner));
   results_ = workspace.borrow(sizeof(float) * visits * padded_width(context.whole(experts.out).width));
   const int columns = context.whole(experts.in).width;
-  if (in_orders_ != nullptr || inner_orders_ != nullptr) {
+  const Expert& first = experts.experts.front();
+  if (first.in_order || first.inner_order) {
     reordered_ = workspace.borrow(sizeof(float) * visits * padded_width(std::max(columns, experts.inner)));
   }
   std::vector<MatrixId> readers = each_experts(experts, &Expert::up);
   std::ranges::copy(each_experts(experts, &Expert::gate), std::back_inserter(readers));
-  up_operands_ =
-      in_orders_ == nullptr ? operands.shared_input(experts.in) : operands.own_input(readers, visits, columns);
+  up_operands_ = first.in_order ? operands.own_input(readers, visits, columns) : operands.shared_input(experts.in);
   down_operands_ = operands.own_input(each_experts(experts, &Expert::down), visits, experts.inner);
 }
 
