@@ -16,7 +16,8 @@ ByteRange range_of_codes(const StoredRows& rows, std::size_t columns) {
   if (keeps_scales_in_blocks(rows.format)) {
     const FormatFacts facts = facts_of(rows.format);
     const std::size_t blocks = rows.row_stride / facts.columns;
-    return {first * blocks * facts.bytes, (last * blocks + divide_up<std::size_t>(columns, facts.columns)) * facts.bytes};
+    return {first * blocks * facts.bytes,
+            (last * blocks + divide_up<std::size_t>(columns, facts.columns)) * facts.bytes};
   }
   const std::size_t bits = coding_of(rows.format).bits;
   if (rows.layout == CodeLayout::awq) {
@@ -69,7 +70,8 @@ std::array<ByteRange, 3> ranges_of(const StoredRows& rows, int columns) {
   const ByteRange codes = range_of_codes(rows, columns);
   if (is_float(rows.format) || keeps_scales_in_blocks(rows.format)) return {codes};
   const Coding coding = coding_of(rows.format);
-  if (rows.format == WeightFormat::nvfp4) return {codes, TouchedTiles(rows, columns, coding.group_columns).row_by_row(1)};
+  if (rows.format == WeightFormat::nvfp4)
+    return {codes, TouchedTiles(rows, columns, coding.group_columns).row_by_row(1)};
 
   const Scaling scaling = Scaling::of(rows);
   const TouchedTiles tiles(rows, columns, scaling.columns);

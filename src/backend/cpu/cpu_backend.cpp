@@ -95,7 +95,8 @@ class CpuBackend final : public Backend {
 
   void sample(const SampleBatch& batch) override {
     check(!result_, "a step is sampled after the one before it has been waited for");
-    result_ = failure_.empty() ? StepResult{sampler_->sample(batch, logits_), timing_} : StepResult{{}, timing_, failure_};
+    result_ =
+        failure_.empty() ? StepResult{sampler_->sample(batch, logits_), timing_} : StepResult{{}, timing_, failure_};
   }
 
   std::optional<StepResult> wait(Duration /*longest*/) override {
@@ -122,7 +123,9 @@ class CpuBackend final : public Backend {
   Rows rows(BufferId id) const { return buffers_->of_step(*step_, id); }
   Rows rows(const ColumnSlice& slice) const { return buffers_->of_step(*step_, slice); }
 
-  const float* floats(std::optional<VectorId> id) const { return id ? weights_.vectors()[id->value()].data() : nullptr; }
+  const float* floats(std::optional<VectorId> id) const {
+    return id ? weights_.vectors()[id->value()].data() : nullptr;
+  }
 
   LatentAttention::Queries rows(const RowQueries& queries, float scale) const {
     return {rows(queries.plain), rows(queries.rotary), rows(queries.pinned_rotary.value_or(queries.rotary)), scale};

@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
+#include "backend/cpu/expert_visits.h"
 #include "backend/cpu/rows.h"
 #include "backend/host_weight_limits.h"
 #include "backend/packing.h"
 #include "backend/program.h"
 #include "base/thread_pool.h"
 #include "spec/weight_usage.h"
-#include "backend/cpu/expert_visits.h"
 
 namespace quire::cpu {
 

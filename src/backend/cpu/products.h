@@ -6,8 +6,8 @@
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/rows.h"
-#include "base/thread_pool.h"
 #include "backend/cpu/weights/host_weights.h"
+#include "base/thread_pool.h"
 
 namespace quire::cpu {
 

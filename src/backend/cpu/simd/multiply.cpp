@@ -215,7 +215,8 @@ template <Summing kSumming, int... kFormats>
 void multiply_any(const PanelProduct& product, std::integer_sequence<int, kFormats...> /*formats*/) {
   static constexpr std::array kKernels{kernel_for<static_cast<WeightFormat>(kFormats), kSumming>()...};
   const PackedMatrix& matrix = *product.matrix;
-  const Panel panel = product.packed != nullptr ? matrix.panel_at(product.panel, product.packed) : matrix.panel(product.panel);
+  const Panel panel =
+      product.packed != nullptr ? matrix.panel_at(product.panel, product.packed) : matrix.panel(product.panel);
   kKernels[static_cast<int>(panel.form.format)](product, panel);
 }
 

@@ -46,7 +46,8 @@ std::size_t ExpertSlots::allocate(std::size_t bytes, WeightArena& arena) {
   for (Size& size : sizes_) {
     const auto experts = static_cast<int>(size.experts.size());
     const double share = std::min(1.0, static_cast<double>(bytes - taken) / static_cast<double>(wanted));
-    const auto slots = static_cast<int>(std::min(static_cast<std::size_t>(share * experts), (bytes - taken) / size.bytes));
+    const auto slots =
+        static_cast<int>(std::min(static_cast<std::size_t>(share * experts), (bytes - taken) / size.bytes));
     size.cache.emplace(experts, slots);
     size.memory = arena.allocate(slots * size.bytes);
     taken += slots * size.bytes;

@@ -188,7 +188,8 @@ void HostWeights::with_experts(const op::Experts& layer, std::span<const ExpertV
     if (slots_) slots_->use(expert, some.count);
   }
   if (!slots_) return products();
-  for (const ExpertVisits& some : visits.first(keeps_reads_ ? visits.size() : 0)) slots_->admit(layer.experts[some.expert]);
+  for (const ExpertVisits& some : visits.first(keeps_reads_ ? visits.size() : 0))
+    slots_->admit(layer.experts[some.expert]);
   try {
     products();
   } catch (const Error&) {
@@ -229,8 +230,8 @@ void HostWeights::load_slice() {
     if (shape.data != nullptr) continue;
     if (!is_first && shape.bytes() > kSliceBytes) break;
     const int first = is_first ? loaded_panels_ : 0;
-    const int count = is_first ? std::min(in_files_[id->value()]->piece_panels(kSliceBytes), shape.panels() - first)
-                               : shape.panels();
+    const int count =
+        is_first ? std::min(in_files_[id->value()]->piece_panels(kSliceBytes), shape.panels() - first) : shape.panels();
     add(*id, first, count);
     if (is_first) panels = count;
     bytes += shape.bytes();

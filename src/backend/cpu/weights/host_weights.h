@@ -8,12 +8,12 @@
 #include <span>
 #include <vector>
 
+#include "backend/cpu/expert_visits.h"
 #include "backend/cpu/rows.h"
 #include "backend/cpu/weights/expert_slots.h"
 #include "backend/cpu/weights/matrix_stream.h"
 #include "backend/host_weight_limits.h"
 #include "spec/weight_usage.h"
-#include "backend/cpu/expert_visits.h"
 
 namespace quire::cpu {
 
@@ -56,7 +56,8 @@ class HostWeights {
 
   /// Runs `products`, which multiply these experts. Meanwhile they stay where they are, or go to the slots that they
   /// have earned.
-  void with_experts(const op::Experts& layer, std::span<const ExpertVisits> visits, const std::function<void()>& products);
+  void with_experts(const op::Experts& layer, std::span<const ExpertVisits> visits,
+                    const std::function<void()>& products);
 
   /// Comes after each step, even one that failed.
   void end_step();
