@@ -10,7 +10,7 @@ bool keeps_scales_in_blocks(WeightFormat format) {
   return !is_float(format) && format < WeightFormat::mxfp4;
 }
 
-ByteRange range_of_codes(const StoredRows& rows, std::size_t columns) {
+StoredRange range_of_codes(const StoredRows& rows, std::size_t columns) {
   const std::size_t first = rows.first;
   const std::size_t last = rows.row(rows.count - 1);
   if (keeps_scales_in_blocks(rows.format)) {
@@ -38,7 +38,7 @@ struct TouchedTiles {
         spans(divide_up(columns, tile_columns)),
         stride(divide_up(rows.row_stride, tile_columns)) {}
 
-  ByteRange row_by_row(std::size_t bytes) const {
+  StoredRange row_by_row(std::size_t bytes) const {
     return {first_row * stride * bytes, (last_row * stride + spans) * bytes};
   }
 
@@ -48,7 +48,7 @@ struct TouchedTiles {
   std::size_t stride;
 };
 
-ByteRange range_of_zero_points(const StoredRows& rows, const TouchedTiles& tiles) {
+StoredRange range_of_zero_points(const StoredRows& rows, const TouchedTiles& tiles) {
   const std::size_t bits = coding_of(rows.format).bits;
   switch (rows.grid.zeros) {
     case ZeroLayout::middle:
@@ -66,8 +66,8 @@ ByteRange range_of_zero_points(const StoredRows& rows, const TouchedTiles& tiles
 
 }  // namespace
 
-std::array<ByteRange, 3> ranges_of(const StoredRows& rows, int columns) {
-  const ByteRange codes = range_of_codes(rows, columns);
+std::array<StoredRange, 3> ranges_of(const StoredRows& rows, int columns) {
+  const StoredRange codes = range_of_codes(rows, columns);
   if (is_float(rows.format) || keeps_scales_in_blocks(rows.format)) return {codes};
   const Coding coding = coding_of(rows.format);
   if (rows.format == WeightFormat::nvfp4)
@@ -75,11 +75,11 @@ std::array<ByteRange, 3> ranges_of(const StoredRows& rows, int columns) {
 
   const Scaling scaling = Scaling::of(rows);
   const TouchedTiles tiles(rows, columns, scaling.columns);
-  const auto in_grid = [&](std::size_t bytes) -> ByteRange {
+  const auto in_grid = [&](std::size_t bytes) -> StoredRange {
     if (rows.grid.transposed_rows == 0) return tiles.row_by_row(bytes);
     return {tiles.first_row * bytes, (tiles.last_row + (tiles.spans - 1) * rows.grid.transposed_rows + 1) * bytes};
   };
-  const ByteRange scales = in_grid(rows.grid.exponents ? 1 : scaling.bytes());
+  const StoredRange scales = in_grid(rows.grid.exponents ? 1 : scaling.bytes());
   if (!coding.offsets) return {codes, scales};
   return {codes, scales, scaling.zero_points ? range_of_zero_points(rows, tiles) : in_grid(scaling.bytes())};
 }

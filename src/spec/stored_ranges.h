@@ -8,7 +8,7 @@
 namespace quire {
 
 /// Some bytes of one tensor, counted from the pointer that StoredRows has to it.
-struct ByteRange {
+struct StoredRange {
   std::size_t begin = 0;
   std::size_t end = 0;
 
@@ -16,7 +16,7 @@ struct ByteRange {
 };
 
 /// All that reading these rows touches of each of `tensors_of`. It needs none of their bytes. There must be a row.
-std::array<ByteRange, 3> ranges_of(const StoredRows& rows, int columns);
+std::array<StoredRange, 3> ranges_of(const StoredRows& rows, int columns);
 
 /// The pointers to the codes, the scales and the offsets.
 inline std::array<const std::byte**, 3> tensors_of(StoredRows& rows) {

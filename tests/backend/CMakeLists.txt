@@ -2,7 +2,7 @@ add_subdirectory(cuda_emulation)
 add_subdirectory(cuda)
 
 quire_test(kernels SOURCES kernels_test.cpp repack_test.cpp state_kernels_test.cpp weights_test.cpp LIBRARIES quire_backend)
-quire_test(backend SOURCES cpu_test.cpp latent_test.cpp logits_test.cpp products_test.cpp LIBRARIES quire_backend
+quire_test(backend SOURCES cpu_test.cpp host_weights_test.cpp latent_test.cpp logits_test.cpp products_test.cpp LIBRARIES quire_backend
   CONCURRENT)
 quire_test(expert_cache SOURCES expert_cache_test.cpp LIBRARIES quire_backend)
 quire_test(operations

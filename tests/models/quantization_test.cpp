@@ -10,6 +10,7 @@
 #include "models/safetensors_source.h"
 #include "models/weights.h"
 #include "spec/dequantize.h"
+#include "spec/stored_ranges.h"
 #include "spec/weight_codes.h"
 #include "support/support.h"
 
@@ -88,6 +89,36 @@ TEST_F(QuantizedMatrices, HaveTheWeightsThatTheirOwnPackagesReadAndLeaveNoTensor
     }
     EXPECT_EQ(checksum, one["crc32"].get<uLong>()) << name;
     EXPECT_THAT(weights.unused(), Not(::testing::Contains(::testing::StartsWith(name + ".")))) << name;
+  }
+}
+
+TEST_F(QuantizedMatrices, TouchNoByteOutsideTheirRanges) {
+  const SafetensorsSource source(files_);
+  for (const Json& one : cases_) {
+    const Quantization quantization = quantization_of(one);
+    Weights weights(source, quantization);
+    const int columns = one["shape"][1];
+    const StoredRows all = read(weights, one).back().rows;
+    for (const StoredRows& rows : {all, all.take(all.count - 1, 1), all.take(all.count / 3, all.count / 4, 2)}) {
+      // Each tensor is replaced by one that has the range, with noise before and behind it.
+      StoredRows moved = rows;
+      std::array<std::vector<std::byte>, 3> copies;
+      for (int at = 0; const StoredRange range : ranges_of(rows, columns)) {
+        const std::byte*& tensor = *tensors_of(moved)[at];
+        std::vector<std::byte>& copy = copies[at++];
+        copy.assign(range.end + (1 << 16), std::byte{0x5A});
+        std::copy_n(tensor + range.begin, range.size(), copy.data() + range.begin);
+        tensor = copy.data();
+      }
+      std::vector<float> expected(columns);
+      std::vector<float> values(columns);
+      for (int row = 0; row < rows.count; ++row) {
+        dequantize_row(rows, row, columns, expected.data());
+        dequantize_row(moved, row, columns, values.data());
+        ASSERT_TRUE(std::ranges::equal(std::as_bytes(std::span(values)), std::as_bytes(std::span(expected))))
+            << one["name"] << ", row " << row << " of " << rows.count;
+      }
+    }
   }
 }
 

@@ -17,7 +17,7 @@ bool is_by_columns(const MatrixSource& source) {
 std::size_t stored_bytes_of(const MatrixSource& source) {
   std::size_t bytes = 0;
   for (const StoredRows& part : source.parts) {
-    for (const ByteRange range : ranges_of(part, source.columns)) bytes += range.size();
+    for (const StoredRange range : ranges_of(part, source.columns)) bytes += range.size();
   }
   return bytes;
 }
