@@ -140,6 +140,9 @@ MatrixStream::Request HostWeights::request(MatrixId first, std::optional<MatrixI
 
 void HostWeights::note_read(MatrixId id) {
   if (keeps_reads_) where_.matrices[id.value()].data = where_.homes[id.value()];
+  counts_.read_bytes += stream_->take_read_bytes();
+  const std::lock_guard lock(mutex_);
+  published_.read_bytes = counts_.read_bytes;
 }
 
 void HostWeights::read_rows(MatrixId id, std::span<const int> rows, const Rows& out) {

@@ -65,7 +65,7 @@ class HostWeights {
   /// As a Backend's.
   bool load_more();
 
-  /// As of the last step or `load_more`. Any thread may ask.
+  /// As of the last step or `load_more`, but the bytes read show a slow step's progress. Any thread may ask.
   WeightUsage usage() const;
 
  private:
