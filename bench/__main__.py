@@ -55,6 +55,8 @@ def main() -> None:
     )
     parser.add_argument("--layers", type=int, help="cut the large rows' models to this many, to try those rows quickly")
     arguments = parser.parse_args()
+    if arguments.layers is not None and arguments.layers < 4:
+        parser.error("--layers must be at least 4: llama.cpp needs Qwen3.6's fourth, which is its first with attention")
     if arguments.peer_flags and not arguments.peer:
         parser.error("--peer-flags needs --peer")
     if arguments.rounds < 1:
