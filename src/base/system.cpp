@@ -61,16 +61,14 @@ int physical_cores(const Path& root) {
   return static_cast<int>(cores.size());
 }
 
-std::optional<std::int64_t> read_meminfo(const Path& root, std::string_view key) {
-  const std::optional<std::int64_t> kibibytes = read_field(root / "proc/meminfo", key);
-  return kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
-}
-
 /// Only anonymous memory counts as taken: the kernel reclaims cached files on demand.
 std::int64_t within_cgroups(const Path& root, std::int64_t bytes) {
   for (const Path& folder : cgroup_folders(root, "memory")) {
-    if (const auto limit = read_number(folder / "memory.max")) {
-      bytes = std::min(bytes, *limit - read_field(folder / "memory.stat", "anon").value_or(0));
+    // Beyond `high` a process is not ended, but swapped and stalled.
+    for (const char* name : {"memory.max", "memory.high"}) {
+      if (const auto limit = read_number(folder / name)) {
+        bytes = std::min(bytes, *limit - read_field(folder / "memory.stat", "anon").value_or(0));
+      }
     }
     if (const auto limit = read_number(folder / "memory.limit_in_bytes")) {
       bytes = std::min(bytes, *limit - read_field(folder / "memory.stat", "total_rss").value_or(0));
@@ -79,13 +77,17 @@ std::int64_t within_cgroups(const Path& root, std::int64_t bytes) {
   return std::max<std::int64_t>(bytes, 0);
 }
 
-/// ZFS keeps files in a cache of its own, and gives it up on demand. Its table's rows are a name, a type and a value.
+/// ZFS keeps files in a cache of its own, and on demand gives up all but a minimum, which the kernel does not count as
+/// available. Its table's rows are a name, a type and a value.
 std::int64_t zfs_cache_bytes(const Path& root) {
   std::ifstream file(root / "proc/spl/kstat/zfs/arcstats");
+  std::int64_t spare = 0;
   for (std::string word; file >> word;) {
-    if (std::int64_t type = 0, bytes = 0; word == "size" && file >> type >> bytes) return bytes;
+    if (std::int64_t type = 0, bytes = 0; (word == "size" || word == "c_min") && file >> type >> bytes) {
+      spare += word == "size" ? bytes : -bytes;
+    }
   }
-  return 0;
+  return std::max<std::int64_t>(spare, 0);
 }
 
 }  // namespace
@@ -103,24 +105,8 @@ int usable_cores(const Path& root) {
 
 std::size_t available_memory(const Path& root) {
   constexpr std::int64_t kFallbackBytes = std::int64_t{2} << 30;
-  return within_cgroups(root, read_meminfo(root, "MemAvailable:").value_or(kFallbackBytes));
-}
-
-std::size_t obtainable_memory(const Path& root) {
-  const std::optional<std::int64_t> available = read_meminfo(root, "MemAvailable:");
-  if (!available) return SIZE_MAX;
-  const std::int64_t memory = within_cgroups(root, *available + zfs_cache_bytes(root));
-  std::int64_t swap = read_meminfo(root, "SwapFree:").value_or(0);
-  for (const Path& folder : cgroup_folders(root, "memory")) {
-    if (const auto limit = read_number(folder / "memory.swap.max")) {
-      swap = std::min(swap, *limit - read_number(folder / "memory.swap.current").value_or(0));
-    }
-    // Version 1 limits memory and swap together.
-    if (const auto limit = read_number(folder / "memory.memsw.limit_in_bytes")) {
-      swap = std::min(swap, *limit - read_field(folder / "memory.stat", "total_rss").value_or(0) - memory);
-    }
-  }
-  return memory + std::max<std::int64_t>(swap, 0);
+  const std::optional<std::int64_t> kibibytes = read_field(root / "proc/meminfo", "MemAvailable:");
+  return within_cgroups(root, kibibytes ? *kibibytes * 1024 + zfs_cache_bytes(root) : kFallbackBytes);
 }
 
 }  // namespace quire

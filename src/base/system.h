@@ -12,8 +12,4 @@ int usable_cores(const std::filesystem::path& root = "/");
 /// The bytes that this process can still take: the machine's available memory, capped by any cgroup limit.
 std::size_t available_memory(const std::filesystem::path& root = "/");
 
-/// The bytes beyond which the kernel would end this process: the same, with the swap space that it may use and the
-/// caches that the kernel does not count as available. It is SIZE_MAX on a system that does not tell.
-std::size_t obtainable_memory(const std::filesystem::path& root = "/");
-
 }  // namespace quire

@@ -7,8 +7,8 @@ quire_layer(config SOURCES config_file.cpp USES base PRIVATE tomlplusplus::tomlp
 
 # Every command but serve, so none of them links the server.
 add_library(quire_commands OBJECT batch/results.cpp batch/runner.cpp bench.cpp chat.cpp console_session.cpp downloads.cpp
-                                  generate.cpp line_reader.cpp load.cpp perplexity.cpp plan.cpp plan_all.cpp
-                                  progress.cpp verify.cpp)
+                                  generate.cpp line_reader.cpp load.cpp perplexity.cpp placement_report.cpp plan.cpp
+                                  plan_all.cpp progress.cpp verify.cpp)
 target_link_libraries(quire_commands PUBLIC quire_dialects PkgConfig::libedit PRIVATE nlohmann_json::nlohmann_json)
 
 # Flags are parsed once, and CLI11 takes twice as long to compile with optimisation.

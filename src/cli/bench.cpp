@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <thread>
 #include <utility>
 
 #include "base/json_writer.h"
@@ -36,16 +37,28 @@ std::vector<EngineRequest> make_requests(const Workload& workload, int vocabular
 
 struct Speed {
   float tokens_per_second = 0;
-  std::optional<float> idle_share;  ///< Of the time, in which the GPU ran no step.
+  std::optional<float> idle_share;        ///< Of the time, in which the GPU ran no step.
+  std::optional<float> gpu_expert_share;  ///< Of the uses of experts, if there were any.
 };
 
 std::optional<double> busy_seconds(const Engine& engine) {
   return engine.stats().device.value_or(DeviceUsage()).busy_seconds;
 }
 
+std::uint64_t expert_uses(const WeightUsage& usage) {
+  return usage.gpu_experts + usage.host_experts + usage.file_experts;
+}
+
+void wait_until_loaded(const Engine& engine) {
+  while (engine.stats().weights.loading_bytes > 0 && !engine.fault()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
 Speed measure_speed(Engine& engine, const Workload& workload) {
   std::vector<EngineRequest> requests = make_requests(workload, engine.info().vocabulary_size);
   const std::optional<double> busy_before = busy_seconds(engine);
+  const WeightUsage before = engine.stats().weights;
   const Duration start = system_clock().elapsed();
   // Read in turn, since a stream that is left unread is stalled.
   for (std::vector<Stream> open = engine.submit(std::move(requests)); !open.empty();) {
@@ -59,6 +72,10 @@ Speed measure_speed(Engine& engine, const Workload& workload) {
   const double seconds = to_seconds(system_clock().elapsed() - start);
   Speed speed{static_cast<float>(workload.computed_tokens() / seconds)};
   if (busy_before) speed.idle_share = std::max(1 - (*busy_seconds(engine) - *busy_before) / seconds, 0.0);
+  const WeightUsage after = engine.stats().weights;
+  if (const std::uint64_t uses = expert_uses(after) - expert_uses(before); uses > 0) {
+    speed.gpu_expert_share = static_cast<float>(after.gpu_experts - before.gpu_experts) / static_cast<float>(uses);
+  }
   return speed;
 }
 
@@ -87,6 +104,7 @@ void bench(BenchSettings settings) {
                              Workload{"decode", 1, 1, settings.reply_tokens},
                              Workload{"batched_decode", settings.streams, 1, settings.reply_tokens}};
   measure_speed(*engine, {"warm-up", 1, 1, 1});
+  wait_until_loaded(*engine);
   JsonWriter results;
   results.member("model", settings.name).member("weights", info.weight_format).member("device", info.device);
   results.member("numerics", name_of(info.placement.numerics));
@@ -99,14 +117,16 @@ void bench(BenchSettings settings) {
       results.member("streams", workload.streams).member("tokens", workload.computed_tokens());
       results.member("tokens_per_second", best.tokens_per_second);
       if (best.idle_share) results.member("idle_share", *best.idle_share);
+      if (best.gpu_expert_share) results.member("gpu_expert_share", *best.gpu_expert_share);
     });
     if (settings.json) continue;
     fmt::print("{:<16}{:>8}{:>8}{:>12.1f}\n", workload.name, workload.streams, workload.computed_tokens(),
                best.tokens_per_second);
   }
-  if (const std::optional<DeviceUsage> usage = engine->stats().device) {
+  const bool is_on_one_gpu = info.placement.parts.size() == 1 && !info.placement.parts.front().gpu_expert_bytes;
+  if (const std::optional<DeviceUsage> usage = engine->stats().device; usage && is_on_one_gpu) {
     engine.reset();  // Its cache leaves no room to measure in.
-    const double bandwidth = measure_bandwidth(info.placement.device);
+    const double bandwidth = measure_bandwidth(info.placement.device, info.placement.parts.front().most_gpu_bytes);
     // A token also reads the keys and values before it: on average, those of half the reply.
     const std::uint64_t token_bytes = usage->token_weight_bytes + (info.bytes_per_token * settings.reply_tokens / 2);
     const double reached = decode.tokens_per_second * static_cast<double>(token_bytes);

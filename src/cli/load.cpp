@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "cli/placement_report.h"
 #include "cli/progress.h"
 #include "engine/setup/devices.h"
 #include "engine/setup/preflight.h"
@@ -79,6 +80,8 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
   log::info("memory: {} of weights, and a cache of up to {} at {} a token ({}-bit KV{})",
             format_size(info.weight_bytes), format_size(info.cache_bytes), format_size(info.bytes_per_token),
             options.kv_bits, options.prefix_cache ? "" : ", no prefix reuse");
+  for (const auto& [label, text] : report_placement(info.placement, info.decode)) log::info("{}: {}", label, text);
+  for (const std::string& warning : placement_warnings(info.placement, options)) log::warning("{}", warning);
   log::info("context: {} tokens, for up to {} sequences at once", info.max_context, info.max_num_seqs);
   if (options.device.kind == DeviceChoice::Kind::cpu) {
     for (const Gpu& gpu : usable_gpus()) {

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "cli/placement_report.h"
 #include "engine/setup/preflight.h"
 
 namespace quire::cli {
@@ -18,7 +19,10 @@ void print_json(const ModelSettings& model, const MemoryPlan& plan) {
   json.member("bytes_per_token", plan.bytes_per_token).member("lasting_bytes_per_token", plan.lasting_bytes_per_token);
   json.member("window_bytes", plan.window_bytes).member("state_bytes", plan.state_bytes);
   json.member("cache_bytes", plan.cache_bytes).member("free_bytes", plan.free_bytes);
-  json.member("fits_this_machine", plan.fits_memory());
+  json.member("fits_this_machine", plan.fits_memory).member("runs_on_this_machine", plan.runs);
+  write_placement(plan.placement, json);
+  write_speed(plan.decode, json);
+  json.member("least_gpu_memory", plan.least_gpu_memory);
   json.member("model_context", plan.model_context).member("max_context", plan.max_context);
   json.member("max_num_seqs", plan.max_num_seqs);
   json.key("fits").array([&] {
@@ -36,6 +40,11 @@ void print_line(std::string_view label, std::string_view text) {
 
 std::string exactly(std::size_t bytes) {
   return bytes < 1024 ? fmt::format("{} bytes", bytes) : fmt::format("{} ({} bytes)", format_size(bytes), bytes);
+}
+
+std::string_view verdict_on(const MemoryPlan& plan) {
+  if (!plan.runs) return "which is too little for the cache";
+  return plan.fits_memory ? "which is enough" : "and the model runs, spread as above";
 }
 
 void print_text(const ModelSettings& model, const MemoryPlan& plan) {
@@ -63,9 +72,9 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
   }
   print_line("device",
              fmt::format("{}, with {} numerics", name_of(plan.placement.device), name_of(plan.placement.numerics)));
-  print_line("this machine", fmt::format("{} free, which is {}", format_size(plan.free_bytes),
-                                         plan.fits_memory() ? "enough" : "too little"));
-  if (!plan.fits_memory() && !options.cache_memory) print_line("", "to plan for another, give its --cache-memory");
+  for (const auto& [label, text] : report_placement(plan.placement, plan.decode)) print_line(label, text);
+  print_line("this machine", fmt::format("{} free, {}", format_size(plan.free_bytes), verdict_on(plan)));
+  for (const std::string& warning : placement_warnings(plan.placement, options)) print_line("warning", warning);
 
   fmt::print("\n{:>10}{:>14}{:>12}\n", "tokens", "a sequence", "sequences");
   for (const MemoryPlan::Fit& fit : plan.fits) {
@@ -82,7 +91,7 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
 void plan(const PlanSettings& settings) {
   if (settings.all) return plan_all(settings);
   const Outline outline = fetch_outline(full_name(settings), preflight_hooks(settings.engine, Intent::keep));
-  const MemoryPlan plan = plan_memory(outline, settings.engine);
+  const MemoryPlan plan = plan_memory(outline, settings.engine, PlanEffort::thorough);
   (settings.json ? print_json : print_text)(settings, plan);
 }
 

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "cli/placement_report.h"
 #include "engine/setup/plan.h"
 #include "engine/setup/preflight.h"
 
@@ -16,7 +17,8 @@ namespace {
 
 struct DevicePlan {
   DeviceChoice device;
-  bool fits = false;
+  bool runs = false;
+  bool fits = false;  ///< With all weights on that device.
   MemoryPlan plan;
 };
 
@@ -80,8 +82,9 @@ class Planner {
       options.device = device;
       options.quantize = quantize;
       MemoryPlan plan = plan_memory(outline, options);
-      const bool fits = plan.fits_memory() && plan.max_context >= options.max_context.value_or(1);
-      return DevicePlan{device, fits, std::move(plan)};
+      const bool runs = plan.runs && plan.max_context >= options.max_context.value_or(1);
+      const bool fits = runs && plan.fits_memory;
+      return DevicePlan{device, runs, fits, std::move(plan)};
     };
     DevicePlan cpu = plan_on({});
     std::vector<DevicePlan> plans;
@@ -115,6 +118,7 @@ void write_variant(const Variant& variant, JsonWriter& json) {
       json.object([&] {
         json.member("device", name_of(on.device)).member("fits", on.fits).member("free_bytes", on.plan.free_bytes);
         json.member("cache_bytes", on.plan.cache_bytes).member("max_context", on.plan.max_context);
+        write_placement(on.plan.placement, json.member("runs", on.runs));
       });
     }
   });
@@ -128,13 +132,26 @@ void print_variants_as_json(const std::string& model, const std::vector<Variant>
   fmt::print("{{{}}}\n", json.text());
 }
 
+/// Of a model that runs, and does not fit.
+std::string spread_of(const MemoryPlan& plan) {
+  const auto [gpu, host, file] = plan.placement.weights();
+  std::vector<std::string> places;
+  if (gpu > 0) places.push_back(fmt::format("{} on {}", format_size(gpu), name_of(plan.placement.device)));
+  if (host > 0) places.push_back(format_size(host) + " in memory");
+  if (file > 0) places.push_back(format_size(file) + " in the file");
+  return fmt::format("runs with {}", fmt::join(places, ", "));
+}
+
 std::string verdict(const Variant& variant) {
   if (variant.refusal) return fmt::format("cannot run: {}", variant.refusal->what());
   std::vector<std::string> places;
-  for (const auto& [device, fits, plan] : variant.devices) {
-    if (fits) places.push_back(fmt::format("{} (context {})", name_of(device), plan.max_context));
+  for (const DevicePlan& on : variant.devices) {
+    if (on.fits) places.push_back(fmt::format("{} (context {})", name_of(on.device), on.plan.max_context));
   }
-  return places.empty() ? "does not fit" : fmt::format("fits on {}", fmt::join(places, ", "));
+  std::string text = places.empty() ? "does not fit" : fmt::format("fits on {}", fmt::join(places, ", "));
+  const DevicePlan& fastest = variant.devices.front();
+  if (fastest.runs && !fastest.fits) text += "; " + spread_of(fastest.plan);
+  return text;
 }
 
 void print_variants_as_table(const std::vector<Variant>& variants) {

@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "cli/load.h"
+#include "engine/setup/what_if.h"
 #include "image/prepare.h"
 #include "text/image_tokens.h"
 
@@ -83,6 +84,25 @@ Replies run_interrupted(Engine& engine, const std::vector<EngineRequest>& reques
   return replies;
 }
 
+struct Run {
+  Replies replies;
+  WeightUsage weights;
+  Numerics numerics = Numerics::portable;
+};
+
+/// The bytes of weights that are on the GPUs, and that have room in any memory.
+std::pair<std::size_t, std::size_t> held(const WeightUsage& usage) {
+  return {usage.gpu_bytes, usage.gpu_bytes + usage.host_bytes + usage.loading_bytes};
+}
+
+std::string describe_weights(const WeightUsage& usage) {
+  std::string text = usage.gpu_bytes == 0 ? "" : fmt::format("{} on the GPU, ", format_size(usage.gpu_bytes));
+  text +=
+      fmt::format("{} in memory, {} read from the file", format_size(usage.host_bytes), format_size(usage.read_bytes));
+  if (usage.upload_bytes > 0) text += fmt::format(", {} of experts moved", format_size(usage.upload_bytes));
+  return text;
+}
+
 class ScratchCache {
  public:
   ScratchCache() : path_((std::filesystem::temp_directory_path() / "quire-verify-XXXXXX").string()) {
@@ -109,12 +129,17 @@ class Verifier {
     plain_.prefix_cache = false;
     plain_.speculate = Speculate::off;
     plain_.tiers = {};
+    plain_.host_cache_memory = 0;
     Engine engine(path_, plain_);
     describe(model, engine.info());
-    plain_.device = engine.info().placement.device;  // So that `auto` chooses once.
+    // What was left to Quire is chosen once.
+    placement_ = engine.info().placement;
+    if (plain_.device.kind == DeviceChoice::Kind::automatic) plain_.device = placement_.device;
+    if (placement_.device.kind == DeviceChoice::Kind::cuda) plain_.numerics = placement_.numerics;
     requests_ = make_trials(engine);
     cold_ = run_in_turn(engine, requests_);
     cold_steps_ = engine.stats().steps;
+    cold_weights_ = engine.stats().weights;
     fmt::print("{} replies of {} tokens, each alone and cold, against:\n\n", requests_.size(), kReplyTokens);
     print_row("run", "tokens and logprobs", "how");
   }
@@ -128,6 +153,7 @@ class Verifier {
     preempted();
     from_disk();
     speculating();
+    placed_elsewhere();
     return failures_;
   }
 
@@ -138,7 +164,13 @@ class Verifier {
   }
 
   void compare(std::string_view name, const Replies& replies, bool took_place, const std::string& how) {
-    const auto [ours, cold] = std::ranges::mismatch(replies, cold_, {}, &StreamUpdate::tokens, &StreamUpdate::tokens);
+    compare(name, replies, cold_, took_place, how);
+  }
+
+  void compare(std::string_view name, const Replies& replies, const Replies& expected, bool took_place,
+               const std::string& how) {
+    const auto [ours, cold] =
+        std::ranges::mismatch(replies, expected, {}, &StreamUpdate::tokens, &StreamUpdate::tokens);
     failures_ += ours != replies.end() || !took_place ? 1 : 0;
     if (ours == replies.end()) return print_row(name, took_place ? "identical" : "NOT SHOWN", how);
     const auto token = std::ranges::mismatch(ours->tokens, cold->tokens).in1 - ours->tokens.begin();
@@ -215,11 +247,35 @@ class Verifier {
             fmt::format("{} of {} draft tokens accepted", stats.accepted_tokens, stats.drafted_tokens));
   }
 
+  Run run_with(const EngineOptions& options) const {
+    Engine engine(path_, options);
+    return {run_in_turn(engine, requests_), engine.stats().weights, engine.info().placement.numerics};
+  }
+
+  /// Native bits depend on where the layers are cut, so a run that leaves those is compared with one on the CPU.
+  void placed_elsewhere() {
+    EngineOptions on_cpu = plain_;
+    on_cpu.device = {};
+    on_cpu.numerics = Numerics::portable;
+    EngineOptions options = placement_.device.kind == DeviceChoice::Kind::cuda ? plain_ : on_cpu;
+    if (options.numerics == Numerics::native) {
+      options.numerics = options.device.further.empty() ? std::nullopt : std::optional(Numerics::portable);
+    }
+    const Run moved = run_with(with_weights_elsewhere(path_, options));
+    const bool has_cold_bits =
+        moved.numerics == placement_.numerics || placement_.device.kind == DeviceChoice::Kind::cpu;
+    const Run other = has_cold_bits ? Run{cold_, cold_weights_} : run_with(on_cpu);
+    compare("placement", moved.replies, other.replies, held(moved.weights) != held(other.weights),
+            describe_weights(moved.weights) + (has_cold_bits ? "" : "; against the CPU, under portable"));
+  }
+
   std::filesystem::path path_;
   EngineOptions plain_;
+  Placement placement_;
   std::vector<EngineRequest> requests_;
   Replies cold_;
   std::uint64_t cold_steps_ = 0;
+  WeightUsage cold_weights_;
   int failures_ = 0;
 };
 

@@ -5,7 +5,9 @@
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "engine/engine_thread.h"
+#include "engine/setup/backends.h"
 #include "engine/setup/model_identity.h"
 #include "engine/setup/stored_model.h"
 #include "engine/validate.h"
@@ -42,16 +44,22 @@ struct Engine::Parts {
   bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
   HashingOptions hashing;
+  std::optional<MemoryManager> memory;
+  std::vector<Budget::Reservation> reservations;
   std::optional<ThreadPool> workers;
   std::optional<EngineThread> thread;
 
-  /// Loads the weights onto a backend that is known to have room for them, and starts the thread.
-  void start(const StoredModel& stored, std::unique_ptr<Backend> backend, Settings settings,
-             const EngineOptions& options);
+  /// Reserves the model's memory, gives its weights to the backend, and starts the thread.
+  void start(const StoredModel& stored, OpenedModel opened, const EngineOptions& options);
 };
 
-void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> backend, Settings settings,
-                          const EngineOptions& options) {
+void Engine::Parts::start(const StoredModel& stored, OpenedModel opened, const EngineOptions& options) {
+  Settings& settings = opened.settings;
+  std::unique_ptr<Backend>& backend = opened.backend;
+  std::vector<Budget::Reservation> reserved = memory->reserve(opened.placement);
+  settle_context(settings, options);
+  info.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), *workers);
+
   LoadedModel loaded = stored.load(*backend, settings.load);
   if (!loaded.unused.empty()) {
     log::warning(
@@ -59,10 +67,13 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
         loaded.unused.size(), loaded.unused.front());
   }
   info.device = backend->describe();
+  info.placement = std::move(opened.placement);
   info.max_context = settings.max_context;
+  info.max_num_seqs = settings.limits.sequences;
+  info.bytes_per_token = settings.layout.bytes_per_token();
   info.weight_bytes = backend->weight_bytes();
   info.cache_bytes = settings.pool_blocks * settings.layout.block_bytes;
-  info.vision = settings.vision = loaded.vision;
+  info.vision = loaded.vision;
   settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
   std::unique_ptr<ModelIdentity> identity;
@@ -71,6 +82,7 @@ void Engine::Parts::start(const StoredModel& stored, std::unique_ptr<Backend> ba
     identity = std::make_unique<ModelIdentity>(stored, std::move(numeric), settings.threads, hashing);
   }
   thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers, std::move(identity));
+  reservations = std::move(reserved);
 }
 
 Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing)
@@ -85,9 +97,7 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, 
   parts_->info = {.family = model.family,
                   .weight_format = std::string(name_of(weights.format)),
                   .vocabulary_size = model.vocabulary,
-                  .max_num_seqs = settings.limits.sequences,
                   .speculates = options.speculate == Speculate::lookup,
-                  .bytes_per_token = settings.layout.bytes_per_token(),
                   .generation = read_generation(path, tokenizer, model.vocabulary)};
   // Under a bound within the short context, no token ever sees another from further away than that.
   if (model.short_context != 0 && model.short_context < settings.load.bound.size) {
@@ -97,16 +107,9 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, 
   parts_->hands_over = !options.tiers.peer_key.empty();
 
   ThreadPool& threads = parts_->workers.emplace(settings.threads);
-  place(options, [&](const Placement& placement) {
-    std::unique_ptr<Backend> backend =
-        open_backend(placement, {weights.program, weights.catalog, settings.layout}, threads);
-    Settings placed = settings;
-    const Room room = Room::on(*backend);
-    stored.require_room(settings.load, weights.bytes, room);
-    settle_pool(placed, options, room.beside(weights.bytes));
-    parts_->info.placement = placement;
-    parts_->start(stored, std::move(backend), std::move(placed), options);
-  });
+  MemoryManager& memory = parts_->memory.emplace(options, available_memory());
+  open_devices(weights, settings, options, memory, threads,
+               [&](OpenedModel opened) { parts_->start(stored, std::move(opened), options); });
 }
 
 Engine::~Engine() = default;

@@ -10,8 +10,9 @@
 #include <vector>
 
 #include "engine/engine_request.h"
-#include "engine/setup/devices.h"
+#include "engine/setup/decode_speed.h"
 #include "engine/setup/hashing_options.h"
+#include "engine/setup/placement.h"
 #include "engine/stats.h"
 #include "engine/stream.h"
 #include "formats/config.h"
@@ -32,12 +33,13 @@ struct EngineInfo {
   std::string weight_format;  ///< Such as "bf16" or "q8_0".
   std::string device;         ///< Such as "cpu (avx2, 8 threads)".
   Placement placement;
+  DecodeSpeed decode;
   int vocabulary_size = 0;  ///< Rows of the output matrix; token ids are below it.
   int max_context = 0;
   std::optional<int> short_context;  ///< Longer sequences take LongRoPE's long factors.
   int max_num_seqs = 0;
   bool speculates = false;
-  std::size_t weight_bytes = 0;
+  std::size_t weight_bytes = 0;  ///< Of all weights, wherever they lie.
   std::size_t cache_bytes = 0;
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
   GenerationConfig generation;      ///< Its end tokens include the tokenizer's.

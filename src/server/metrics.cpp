@@ -115,10 +115,11 @@ std::string Metrics::render(Pipeline& pipeline) const {
   add_by_tier("quire_tier_skipped_restores_total", &TierStats::skipped_restores, "Because computing was quicker.");
   add("quire_tier_pending_writes", stats.pending_writes, "Pages and states on their way to the tiers.");
   add("quire_handovers", stats.handovers, "Prompts whose state waits for another worker.");
-  const auto [device, numerics] = pipeline.model.engine.info().placement;
+  const Placement& placed = pipeline.model.engine.info().placement;
   add_family("quire_device_info", "Where the model runs, and with which numerics.");
   std::vector<prometheus::ClientMetric::Label>& labels = add_value(1).label;
-  labels.insert(labels.end(), {{"device", name_of(device)}, {"numerics", std::string(name_of(numerics))}});
+  labels.insert(labels.end(),
+                {{"device", name_of(placed.device)}, {"numerics", std::string(name_of(placed.numerics))}});
   if (stats.device) {
     add("quire_device_bytes", stats.device->bytes, "Of the GPU's memory.");
     add("quire_device_objects", stats.device->objects, "Objects of the GPU's driver that exist.");

@@ -79,8 +79,6 @@ def test_devices_are_listed_by_the_names_that_the_flag_takes():
         ({"fault": "no_kernel_image"}, "no code for the GPU"),
         ({"fault": "lost", "fault_after": 20}, "the GPU has failed"),
         ({"fault": "wrong_mma_lane"}, "failed its self-check, and could give wrong replies: Norm + MatMul (bf16) gave"),
-        ({"memory": 1 << 20}, "out of memory"),
-        ({"memory": 200 << 20}, "free"),
     ],
 )
 def test_a_gpu_that_cannot_be_used_is_refused_with_the_cause_and_auto_takes_the_cpu(settings, cause):
@@ -133,7 +131,8 @@ def test_plan_gives_the_device_that_auto_would_take():
         return plan["device"], plan["numerics"], plan["fits_this_machine"]
 
     assert planned("--device", "auto") == ("cuda:0", "native", True)
-    assert planned("--device", "auto", "--cache-memory", "1GiB")[:2] == ("cpu", "portable")
+    assert planned("--device", "auto", "--cache-memory", "1GiB")[:2] == ("cuda:0", "portable")
+    assert planned("--device", "auto", "--gpu-memory", "100KiB")[:2] == ("cpu", "portable")
     assert planned("--device", "cuda", "--cache-memory", "1GiB", "--numerics", "portable") == (
         "cuda",
         "portable",
@@ -160,4 +159,4 @@ if "QUIRE_LONG_TESTS" in os.environ:
 
     def test_verify_passes():
         verified = run_emulated("verify", TINY, *CUDA, "--max-context", 72)
-        assert (verified.returncode, verified.stdout.count(" identical ")) == (0, 7), verified.stdout + verified.stderr
+        assert (verified.returncode, verified.stdout.count(" identical ")) == (0, 8), verified.stdout + verified.stderr

@@ -13,7 +13,7 @@ from harness import BINARY, MODELS, PATIENCE, ROOT, environment, run, wait_for
 from scripted import SCRIPTED_BINARY
 
 FIGURES = r"tokens[^\]]*; (\d+) of (\d+) reused\]"
-WAYS = ["batch", "chunk", "thread", "warm", "paused", "disk", "speculation"]
+WAYS = ["batch", "chunk", "thread", "warm", "paused", "disk", "speculation", "placement"]
 
 
 class Terminal:

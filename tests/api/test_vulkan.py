@@ -94,9 +94,9 @@ def test_without_vulkan_the_cpu_serves_and_the_gpu_is_refused_with_the_way_out(t
         assert "--device cpu" in refused.stderr
 
 
-def test_what_does_not_fit_the_device_is_refused_with_the_numbers(device):
+def test_a_cache_that_fits_nowhere_is_refused_with_the_numbers(device):
     refused = run("serve", TINY, "--port", 0, "--device", "vulkan", "--cache-memory", "1T")
-    assert re.search(r"1 TiB, but only [\d.]+ \w+ of the device's memory", refused.stderr), refused.stderr
+    assert re.search(r"--cache-memory.* 1 TiB, but only [\d.]+ \w+ of memory", refused.stderr), refused.stderr
 
 
 def test_bench_reports_the_share_of_the_bandwidth(device):

@@ -76,24 +76,15 @@ TEST(System, CgroupVersionOneLimitsToo) {
   EXPECT_EQ(available_memory(root.path()), 7000);
 }
 
-TEST(System, SwapAndTheCacheOfZfsCanBeObtainedWithinACgroupsLimits) {
+TEST(System, TheSpareCacheOfZfsIsAvailableAndSwapIsNot) {
   const ScratchFolder root;
-  EXPECT_EQ(obtainable_memory(root.path()), SIZE_MAX);
   root.write("proc/meminfo", "MemAvailable: 8 kB\nSwapFree: 2 kB\n");
-  root.write("proc/spl/kstat/zfs/arcstats", "name type data\nc_max 4 9000\nsize 4 1024\n");
-  EXPECT_EQ(obtainable_memory(root.path()), 11 * 1024);
+  root.write("proc/spl/kstat/zfs/arcstats", "name type data\nc_min 4 1000\nc_max 4 9000\nsize 4 2024\n");
+  EXPECT_EQ(available_memory(root.path()), 9 * 1024);
 
   root.write("proc/self/cgroup", "0::/box\n");
-  root.write("sys/fs/cgroup/box/memory.max", "5000\n");
-  EXPECT_EQ(obtainable_memory(root.path()), 5000 + 2048);
-  root.write("sys/fs/cgroup/box/memory.swap.max", "300\n");
-  root.write("sys/fs/cgroup/box/memory.swap.current", "100\n");
-  EXPECT_EQ(obtainable_memory(root.path()), 5200);
-
-  root.write("proc/self/cgroup", "4:memory:/box\n");
-  root.write("sys/fs/cgroup/memory/box/memory.limit_in_bytes", "7000\n");
-  root.write("sys/fs/cgroup/memory/box/memory.memsw.limit_in_bytes", "7500\n");
-  EXPECT_EQ(obtainable_memory(root.path()), 7500);
+  root.write("sys/fs/cgroup/box/memory.high", "5000\n");
+  EXPECT_EQ(available_memory(root.path()), 5000);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ quire_test(bidirectional_images SOURCES bidirectional_images_test.cpp
   LIBRARIES quire_cuda_tested quire_engine quire_image)
 quire_test(quantized SOURCES quantized_test.cpp LIBRARIES quire_cuda_tested quire_engine quire_image)
 quire_test(self_check SOURCES self_check_test.cpp LIBRARIES quire_cuda_emulated quire_engine quire_image)
+quire_test(placement SOURCES memory_manager_test.cpp planner_test.cpp LIBRARIES quire_cuda_emulated quire_engine)
 quire_test(model_files SOURCES gguf_test.cpp plan_test.cpp LIBRARIES quire_engine)
 quire_test(engine_threads SOURCES constraint_test.cpp overlap_test.cpp threads_test.cpp LIBRARIES quire_engine CONCURRENT)
 quire_test(engine_tiers SOURCES host_cache_test.cpp model_identity_test.cpp

@@ -124,7 +124,8 @@ StormReport run_storm(const DeviceChoice& device, int rounds, bool ignores_lease
   options.tiers.cache_dir = folder.path();
   const StoredModel stored = StoredModel::open(model);
   Settings settings = settle(options, stored.model());
-  settle_pool(settings, options, {*options.cache_memory});
+  settings.pool_blocks = count_blocks(settings.layout, *options.cache_memory);
+  settle_context(settings, options);
   ThreadPool threads(1);
   auto backend = std::make_unique<LaggingBackend>(device.kind == kCuda.kind ? make_cuda_backend(threads)
                                                                             : make_vulkan_backend(threads, vulkan));

@@ -17,7 +17,8 @@ class OverlappingEngine {
       : info_(Engine(model, options).info()) {
     const StoredModel stored = StoredModel::open(model);
     Settings settings = settle(options, stored.model());
-    settle_pool(settings, options, {info_.cache_bytes * 2});
+    settings.pool_blocks = count_blocks(settings.layout, info_.cache_bytes);
+    settle_context(settings, options);
     settings.limits.steps_in_flight = 2;
     std::unique_ptr<Backend> backend = make_cpu_backend(threads_);
     LoadedModel loaded = stored.load(*backend, settings.load);

@@ -144,6 +144,7 @@ TEST_F(SelfCheck, AutoTakesAGpuThatPassesAndHasRoom) {
   };
   cuda::emulation::reset({.memory_bytes = 512 << 20});
   EXPECT_EQ(placement(1 << 20), "cuda:0 native");
+  EXPECT_EQ(placement(400 << 20), "cuda:0 portable");
   EXPECT_EQ(placement(600 << 20), "cpu portable");
 }
 

@@ -190,7 +190,8 @@ def test_a_plan_needs_only_the_header(tmp_path, name):
         (tmp_path / "mmproj.gguf").write_bytes(fixture(f"mmproj-{name}").header())
     (tmp_path / "cut.gguf").write_bytes(fixture(name).header())
     whole, cut = (
-        json.loads(run("plan", file, "--json", "--cache-memory", "1MiB").stdout) | {"model": "", "free_bytes": 0}
+        json.loads(run("plan", file, "--json", "--cache-memory", "1MiB").stdout)
+        | dict.fromkeys(["model", "free_bytes", "decode"])
         for file in [FIXTURES / f"{name}.gguf", tmp_path / "cut.gguf"]
     )
     assert cut == whole

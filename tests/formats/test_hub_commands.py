@@ -202,7 +202,7 @@ def test_a_plan_of_all_gives_each_files_own_plan_without_its_weights(hub, user):
 def test_a_plan_of_all_tells_what_fits(hub, user):
     hub.files |= model_beyond_memory(user, 20)[0] | {"tiny-Q4_K_M.gguf": LLAMA}
     lines = run(user, "plan", REPOSITORY, "--all").splitlines()
-    assert [line.endswith("does not fit") for line in lines[:5]] == [True] * 4 + [False]
+    assert ["does not fit; runs with" in line for line in lines[:5]] == [True] * 4 + [False]
     assert lines[4].startswith(f"{REPOSITORY}:Q4_K_M")
     assert "cpu (context 2048)" in lines[4]
     tight = variants(user, REPOSITORY, "--cache-memory", "64KiB", "--max-context", "2000")

@@ -3,13 +3,11 @@
 import base64
 import json
 import math
-import os
 import re
 import resource
 import shutil
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -24,7 +22,7 @@ SHARDED = model_files("llama_odd")
 FOLDERS = [*MODELS.iterdir(), *(MODELS.parent / "quantized").iterdir()]
 RUNNABLE = sorted(folder for folder in FOLDERS if (folder / WEIGHTS).exists() and (folder / "config.json").exists())
 REPLY = ["--prompt", "Hello", "--max-tokens", "8", "--seed", "1"]
-FREE_SWAP = int(re.search(r"SwapFree: +(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+
 PADDING = 9 << 20  # Headers are read ahead only for weights of some size.
 
 
@@ -215,8 +213,8 @@ def test_the_disk_must_have_room_for_all_shards_together(hub, user):
 
 
 def model_beyond_memory(user, factor):
-    """The config and the header of a llama whose weights take so many times the memory and swap; and their size."""
-    memory = json.loads(run(user, "plan", MODELS / "llama", "--json"))["free_bytes"] + FREE_SWAP
+    """The config and the header of a llama whose weights take so many times the free memory; and their size."""
+    memory = json.loads(run(user, "plan", MODELS / "llama", "--json"))["free_bytes"]
     width, vocabulary = 4096, json.loads(TINY["config.json"])["vocab_size"]
     layers = 1 + int(factor * memory) // (1 << 33)
     inner = int(factor * memory) // (layers * 3 * width * 2) // 256 * 256
@@ -233,31 +231,25 @@ def model_beyond_memory(user, factor):
     return with_json("config.json", **sizes, **others), safetensors_start(header), size
 
 
-TOO_LARGE = r"the weights take [\d.]+ \wiB, but only [\d.]+ \wiB of memory is free"
-
-
-def test_a_model_far_beyond_memory_is_refused_from_its_config_but_may_be_pulled(hub, user):
+def test_a_model_beyond_memory_is_planned_from_its_config_and_streams(hub, user):
     hub.push(TINY | model_beyond_memory(user, 20)[0])
-    message = failure(user, "serve", REPOSITORY, "--port", "0")
-    assert re.search(TOO_LARGE, message)
-    assert "--quantize" not in message
+    plan = json.loads(run(user, "plan", REPOSITORY, "--json"))
+    assert (plan["fits_this_machine"], plan["runs_on_this_machine"]) == (False, True)
+    assert plan["file_weight_bytes"] > 10 * plan["host_weight_bytes"] > 0
+    assert plan["decode"]["tokens_per_second"] is None
+    assert re.search(r"decode +unknown.* from disk at an unknown speed", run(user, "plan", REPOSITORY))
     assert not hub.downloads(WEIGHTS)
-    user.pull()
 
 
-def test_a_model_just_beyond_memory_is_refused_with_a_setting_that_fits(hub, user):
-    config, header, size = model_beyond_memory(user, 1.5)
+def test_a_model_beyond_memory_costs_a_warning_before_its_download(hub, user):
+    config, header, _ = model_beyond_memory(user, 1.5)
     hub.push(TINY | config | {WEIGHTS: header + bytes(PADDING)})
-    for name, content in hub.files.items():
-        (user.home / name).write_bytes(content)
-    os.truncate(user.home / WEIGHTS, len(header) + size)
-    for model in [REPOSITORY, user.home]:
-        message = failure(user, "generate", model, *REPLY)
-        assert re.search(TOO_LARGE, message)
-        for setting in re.findall(r"--quantize (\w+) makes", message):
-            assert json.loads(run(user, "plan", model, "--json", "--quantize", setting))["fits_this_machine"]
-        assert "--quantize q4 makes them" in message or FREE_SWAP > 0
-    assert not whole_downloads(hub)
+    assert "will be read from the disk as they are needed" in failure(user, "generate", REPOSITORY, *REPLY)
+
+
+def test_a_cache_beyond_memory_is_refused_before_the_download(hub, user):
+    assert "but only" in failure(user, "generate", REPOSITORY, "--cache-memory", "1000T", *REPLY)
+    assert not hub.downloads(WEIGHTS)
 
 
 def test_a_bad_setting_is_refused_before_the_download(hub, user):

@@ -17,6 +17,10 @@ std::vector<CudaDevice> list_cuda_devices() {
   fail_without_cuda();
 }
 
+int choose_cuda_device(std::optional<int> /*wanted*/) {
+  fail_without_cuda();
+}
+
 std::unique_ptr<Backend> make_cuda_backend(ThreadPool& /*threads*/, const CudaOptions& /*options*/) {
   fail_without_cuda();
 }

@@ -27,6 +27,9 @@ struct CudaDevice {
 /// machine no driver, too old a one, or no device.
 std::vector<CudaDevice> list_cuda_devices();
 
+/// The number that `CudaOptions::device` stands for. Throws Error(bad_setting) if that device cannot be used.
+int choose_cuda_device(std::optional<int> wanted);
+
 struct CudaOptions {
   std::optional<int> device;  ///< By default the one with the most memory, of those that can be used.
   Numerics numerics = Numerics::native;

@@ -38,23 +38,10 @@ DeviceFacts facts_of_device(int index) {
   return facts;
 }
 
-int choose_device(std::optional<int> wanted) {
-  const std::vector<CudaDevice> devices = list_cuda_devices();
-  const auto merit = [](const CudaDevice& device) { return std::pair(device.lacks.empty(), device.memory_bytes); };
-  const int index = wanted.value_or(static_cast<int>(std::ranges::max_element(devices, {}, merit) - devices.begin()));
-  if (index < 0 || index >= std::ssize(devices)) {
-    fail(ErrorKind::bad_setting, "there is no device cuda:{}; the last is cuda:{}", index, devices.size() - 1);
-  }
-  if (const CudaDevice& device = devices[index]; !device.lacks.empty()) {
-    fail(ErrorKind::bad_setting, "{} lacks {}; use --device vulkan or --device cpu", device.name, device.lacks);
-  }
-  return index;
-}
-
 }  // namespace
 
 Device::Device(const CudaOptions& options)
-    : index_(choose_device(options.device)),
+    : index_(choose_cuda_device(options.device)),
       most_bytes_(options.most_bytes.value_or(std::numeric_limits<std::size_t>::max())),
       facts_(facts_of_device(index_)),
       watchdog_(facts_.name, options.longest_wait) {
@@ -252,6 +239,19 @@ std::vector<CudaDevice> list_cuda_devices() {
     }
   }
   return devices;
+}
+
+int choose_cuda_device(std::optional<int> wanted) {
+  const std::vector<CudaDevice> devices = list_cuda_devices();
+  const auto merit = [](const CudaDevice& device) { return std::pair(device.lacks.empty(), device.memory_bytes); };
+  const int index = wanted.value_or(static_cast<int>(std::ranges::max_element(devices, {}, merit) - devices.begin()));
+  if (index < 0 || index >= std::ssize(devices)) {
+    fail(ErrorKind::bad_setting, "there is no device cuda:{}; the last is cuda:{}", index, devices.size() - 1);
+  }
+  if (const CudaDevice& device = devices[index]; !device.lacks.empty()) {
+    fail(ErrorKind::bad_setting, "{} lacks {}; use --device vulkan or --device cpu", device.name, device.lacks);
+  }
+  return index;
 }
 
 }  // namespace quire

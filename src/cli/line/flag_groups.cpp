@@ -1,6 +1,7 @@
 #include "cli/line/flag_groups.h"
 
 #include <cstdlib>
+#include <ranges>
 
 namespace quire::cli {
 namespace {
@@ -50,21 +51,36 @@ void add_tier_flags(CLI::App& command, TierOptions& options) {
   if (const char* password = std::getenv("QUIRE_STORE_PASSWORD")) options.store_password = password;
 }
 
+/// Reads `cuda:0,1`, and `cuda:0,cuda:1` as other servers have it.
+DeviceChoice parse_numbered(const std::string& flag, DeviceChoice::Kind kind, std::string_view list) {
+  const std::string prefix = name_of(DeviceChoice{kind}) + ':';
+  std::vector<int> numbers;
+  for (const auto piece : std::views::split(list, ',')) {
+    std::string_view text(piece.begin(), piece.end());
+    while (text.starts_with(' ')) text.remove_prefix(1);
+    if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
+    numbers.push_back(Flags::parse_number(fmt::format("{} {}N", flag, prefix), text, 0, 63));
+  }
+  return {kind, numbers.front(), {numbers.begin() + 1, numbers.end()}};
+}
+
 DeviceChoice parse_device(const std::string& flag, const std::string& value) {
   using enum DeviceChoice::Kind;
   const std::string name = CLI::detail::to_lower(value);
-  if (name.find(',') != std::string::npos) {
-    fail(ErrorKind::bad_setting, "{} is '{}', but a model cannot yet run on several devices; name one", flag, value);
-  }
   for (const DeviceChoice::Kind kind : {automatic, cpu, cuda, vulkan}) {
     const std::string kind_name = name_of(DeviceChoice{kind});
     if (name == kind_name) return {kind};
-    if ((kind == cuda || kind == vulkan) && name.starts_with(kind_name + ':')) {
-      return {kind,
-              Flags::parse_number(fmt::format("{} {}:N", flag, kind_name), name.substr(kind_name.size() + 1), 0, 63)};
-    }
+    if ((kind == cuda || kind == vulkan) && name.starts_with(kind_name + ':')) return parse_numbered(flag, kind, name);
   }
-  Flags::refuse(flag, value, "auto, cpu, cuda, cuda:N, vulkan or vulkan:N");
+  Flags::refuse(flag, value, "auto, cpu, cuda, cuda:N, cuda:N,N..., vulkan or vulkan:N");
+}
+
+void add_memory_flags(CLI::App& command, EngineOptions& options) {
+  Flags flags(command, "Memory (a model runs within any of these sizes)");
+  flags.size_or_zero("--gpu-memory", options.gpu_memory, "The most to take on each GPU [what is free]");
+  flags.size_or_zero("--weight-memory", options.weight_memory, "The most host memory for weights [what is free]");
+  flags.size_or_zero("--host-cache-memory", options.host_cache_memory,
+                     "Host memory for what a GPU's cache evicts, or 0 [a share of free memory]");
 }
 
 }  // namespace
@@ -90,11 +106,11 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   Flags flags(command, "Engine");
   flags.number("--threads", options.threads, 1, 1024, "Threads that run the model [the usable cores]");
   flags.add(
-      "--device", "auto|cpu|cuda|cuda:N|vulkan|vulkan:N",
+      "--device", "auto|cpu|cuda|cuda:N|cuda:N,N|vulkan|vulkan:N",
       "Where the model runs; auto takes a CUDA GPU that works, or the CPU [cpu]",
       [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
   add_device_list(command)->group("Engine");
-  flags.choice("--numerics", {"portable", "native"}, "portable gives the CPU's bits on CUDA too [native on a GPU]",
+  flags.choice("--numerics", {"portable", "native"}, "portable gives the CPU's bits on CUDA too [native if the layers fit the GPUs]",
                [&options](std::size_t index) { options.numerics = static_cast<Numerics>(index); });
   flags.choice("--quantize", {"q8_0", "q4", "q4_0"},
                "Quantise the weights while loading; q4 loses far less than q4_0 [as stored]",
@@ -106,6 +122,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   flags.choice("--speculate", {"off", "lookup"}, "Speculative decoding by prompt lookup; it changes no reply [lookup]",
                [&options](std::size_t index) { options.speculate = index == 0 ? Speculate::off : Speculate::lookup; });
   flags.needless("--continuous-batching", "batching");
+  add_memory_flags(command, options);
   add_cache_flags(command, options);
   add_tier_flags(command, options.tiers);
   add_projector_flags(command, options);

@@ -75,6 +75,15 @@ class Flags {
     });
   }
 
+  template <typename Target>
+  CLI::Option* size_or_zero(const std::string& names, Target& target, const std::string& help) {
+    return add(names, "SIZE", help, [&target](const std::string& flag, const std::string& value) {
+      const std::optional<std::size_t> bytes = parse_size(value);
+      if (!bytes) refuse(flag, value, "a size such as 512MiB or 2G, or 0");
+      target = *bytes;
+    });
+  }
+
   CLI::Option* seconds(const std::string& names, Duration& target, const std::string& help) {
     return add(names, "SECONDS", fmt::format("{} [{}]", help, to_seconds(target)),
                [&target](const std::string& flag, const std::string& value) {

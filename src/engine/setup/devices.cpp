@@ -4,12 +4,10 @@
 #include <array>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
-#include "backend/cpu/cpu_backend.h"
-#include "backend/cuda/cuda_backend.h"
 #include "backend/vulkan/vulkan_backend.h"
 #include "base/error.h"
-#include "base/log.h"
 
 namespace quire {
 namespace {
@@ -25,77 +23,41 @@ bool may_have_gpu() {
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-/// The CPU has one set of kernels, and Vulkan another.
-Numerics settle_numerics(Kind kind, std::optional<Numerics> wanted) {
-  if (kind == Kind::vulkan && wanted == Numerics::portable) {
-    fail(
-        ErrorKind::bad_setting,
-        "--numerics portable is not available on Vulkan, whose drivers round in their own ways; leave the flag out, or "
-        "use --device cuda or --device cpu");
+void check_list(const DeviceChoice& device) {
+  if (device.further.empty()) return;
+  if (device.kind != Kind::cuda || !device.number) {
+    fail(ErrorKind::bad_setting, "--device takes several devices only as cuda:N,N...; name one");
   }
-  return wanted.value_or(kind == Kind::cpu ? Numerics::portable : Numerics::native);
-}
-
-/// The largest first.
-std::vector<Gpu> cuda_candidates() {
-  try {
-    std::vector<Gpu> gpus = list_gpus(Kind::cuda);
-    std::ranges::stable_sort(gpus, std::greater(), &Gpu::memory_bytes);
-    return gpus;
-  } catch (const Error& error) {
-    log::info("--device auto takes the CPU: {}", error.what());
-    return {};
+  std::set<int> numbers(device.further.begin(), device.further.end());
+  numbers.insert(*device.number);
+  if (numbers.size() <= device.further.size()) {
+    fail(ErrorKind::bad_setting, "--device {} names a GPU twice", name_of(device));
   }
 }
 
-std::unique_ptr<Backend> open_cuda(const Placement& placement, const ModelShape& model, ThreadPool& threads) {
-  const OpenBackend open = [&] { return make_cuda_backend(threads, {placement.device.number, placement.numerics}); };
-  const SameBits promised =
-      placement.numerics == Numerics::portable ? SameBits::everywhere : SameBits::outside_float_sums;
-  if (const std::optional<std::string> fault = self_check(model, open, promised, threads)) {
-    fail(ErrorKind::bad_setting, "{} failed its self-check, and could give wrong replies: {}; use --device cpu",
-         name_of(placement.device), *fault);
-  }
-  return open();
+Gpu find_gpu(const DeviceChoice& choice, ThreadPool& threads) {
+  const bool is_cuda = choice.kind == Kind::cuda;
+  const int number = is_cuda ? choose_cuda_device(choice.number) : choose_vulkan_device(choice.number).number;
+  const std::unique_ptr<Backend> backend =
+      is_cuda ? make_cuda_backend(threads, {.device = number}) : make_vulkan_backend(threads, {.device = number});
+  Gpu gpu = list_gpus(choice.kind).at(number);
+  gpu.choice = choice;
+  gpu.free_bytes = backend->free_device_bytes().value_or(0);
+  return gpu;
 }
 
 }  // namespace
 
 std::string name_of(const DeviceChoice& device) {
   constexpr std::array kNames{"cpu", "vulkan", "cuda", "auto"};
-  const char* kind = kNames[static_cast<int>(device.kind)];
-  return device.number ? fmt::format("{}:{}", kind, *device.number) : kind;
+  std::string name = kNames[static_cast<int>(device.kind)];
+  if (device.number) name += fmt::format(":{}", *device.number);
+  for (const int number : device.further) name += fmt::format(",{}", number);
+  return name;
 }
 
 std::string_view name_of(Numerics numerics) {
   return numerics == Numerics::portable ? "portable" : "native";
-}
-
-void place(const EngineOptions& options, const std::function<void(const Placement&)>& start) {
-  const auto start_on = [&](const DeviceChoice& device) {
-    start({device, settle_numerics(device.kind, options.numerics)});
-  };
-  if (options.device.kind != Kind::automatic) return start_on(options.device);
-  for (const Gpu& gpu : cuda_candidates()) {
-    try {
-      return start_on(gpu.choice);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::bad_setting && error.kind() != ErrorKind::unavailable) throw;
-      log::warning("--device auto passes over {}: {}", gpu.name, error.what());
-    }
-  }
-  start_on({});
-}
-
-std::unique_ptr<Backend> open_backend(const Placement& placement, const ModelShape& model, ThreadPool& threads) {
-  if (placement.device.kind == Kind::cuda) return open_cuda(placement, model, threads);
-  if (placement.device.kind == Kind::vulkan) return make_vulkan_backend(threads, {.device = placement.device.number});
-  const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
-  return make_cpu_backend(threads, kernels == nullptr ? "" : kernels);
-}
-
-double measure_bandwidth(const DeviceChoice& gpu) {
-  return gpu.kind == Kind::cuda ? measure_cuda_bandwidth({gpu.number}) : measure_vulkan_bandwidth({gpu.number});
 }
 
 std::vector<Gpu> list_gpus(Kind kind) {
@@ -107,6 +69,7 @@ std::vector<Gpu> list_gpus(Kind kind) {
   if (kind == Kind::cuda) {
     for (const CudaDevice& device : list_cuda_devices()) {
       add(device, fmt::format("compute capability {}.{}", device.capability / 10, device.capability % 10));
+      gpus.back().cuda = device;
     }
   } else {
     for (const VulkanDevice& device : list_vulkan_devices()) add(device, device.kind);
@@ -126,6 +89,20 @@ std::vector<Gpu> usable_gpus() {
     }
   }
   return usable;
+}
+
+std::vector<Gpu> find_gpus(const DeviceChoice& device, ThreadPool& threads) {
+  check_list(device);
+  if (device.kind == Kind::cpu) return {};
+  std::vector<Gpu> gpus{find_gpu({device.kind, device.number}, threads)};
+  for (const int number : device.further) gpus.push_back(find_gpu({device.kind, number}, threads));
+  return gpus;
+}
+
+double measure_bandwidth(const DeviceChoice& gpu, std::size_t most_bytes) {
+  const std::size_t bytes = std::clamp(most_bytes, std::size_t{1} << 19, std::size_t{2} << 30);
+  if (gpu.kind == Kind::cuda) return measure_cuda_bandwidth({.device = gpu.number, .most_bytes = bytes});
+  return measure_vulkan_bandwidth({.device = gpu.number, .most_buffer_bytes = bytes / 2});
 }
 
 }  // namespace quire

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/setup/settings.h"
-#include "engine/setup/stored_model.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "engine/setup/backends.h"
+#include "engine/setup/what_if.h"
 
 namespace quire {
 namespace {
@@ -27,44 +29,58 @@ void divide_by_attention_span(const KvLayout& layout, int longest, MemoryPlan& p
   }
 }
 
-}  // namespace
-
-MemoryPlan plan_memory(const Outline& model, const EngineOptions& options) {
-  const StoredModel stored = StoredModel::from_outline(model, options);
-  const Settings settings = settle(options, stored.model());
+MemoryPlan plan_pool(const Settings& settings) {
   const KvLayout& layout = settings.layout;
-  const WeightCount weights = stored.count(settings.load);
-  ThreadPool threads(settings.threads);
-  Placement chosen;
-  Room room;
-  place(options, [&](const Placement& placement) {
-    chosen = placement;
-    room = Room::on(*open_backend(placement, {weights.program, weights.catalog, layout}, threads));
-    if (options.device.kind != DeviceChoice::Kind::automatic || !room.on_device) return;
-    stored.require_room(settings.load, weights.bytes, room);
-    Settings tried = settings;
-    settle_pool(tried, options, room.less(weights.bytes));
-  });
-  const std::size_t pool_blocks =
-      count_blocks(layout, options.cache_memory.value_or(room.less(weights.bytes).default_pool_bytes()));
-
-  MemoryPlan plan{.family = stored.model().family,
-                  .weight_format = std::string(name_of(weights.format)),
-                  .placement = chosen,
-                  .weight_bytes = weights.bytes,
-                  .free_bytes = room.bytes,
-                  .cache_bytes = pool_blocks * layout.block_bytes,
+  MemoryPlan plan{.cache_bytes = settings.pool_blocks * layout.block_bytes,
                   .least_cache_bytes = layout.pool_blocks_for(settings.max_context) * layout.block_bytes,
                   .bytes_per_token = layout.bytes_per_token(),
                   .state_bytes = layout.state_blocks * layout.block_bytes,
-                  .model_context = stored.model().context,
-                  .max_context = longest_fitting(layout, pool_blocks, settings.max_context),
+                  .max_context = longest_fitting(layout, settings.pool_blocks, settings.max_context),
                   .max_num_seqs = settings.limits.sequences};
   divide_by_attention_span(layout, settings.max_context, plan);
   for (std::int64_t tokens = kShortestListed; tokens < settings.max_context; tokens *= 4) {
-    plan.fits.push_back(fit_of(layout, pool_blocks, static_cast<int>(tokens)));
+    plan.fits.push_back(fit_of(layout, settings.pool_blocks, static_cast<int>(tokens)));
   }
-  plan.fits.push_back(fit_of(layout, pool_blocks, settings.max_context));
+  plan.fits.push_back(fit_of(layout, settings.pool_blocks, settings.max_context));
+  return plan;
+}
+
+bool can_reserve(MemoryManager& memory, const Placement& placement) {
+  try {
+    memory.reserve(placement);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanEffort effort) {
+  const StoredModel stored = StoredModel::from_outline(model, options);
+  const Settings settings = settle(options, stored.model());
+  const WeightCount weights = stored.count(settings.load);
+  const std::size_t free_host_bytes = available_memory();
+  MemoryManager memory(options, free_host_bytes);
+  ThreadPool threads(settings.threads);
+  MemoryPlan plan;
+  open_devices(weights, settings, options, memory, threads, [&](const OpenedModel& opened) {
+    const std::vector<Budgets::OfGpu>& gpus = opened.budgets.gpus;
+    const BytesByPlace placed = opened.placement.weights();
+    plan = plan_pool(opened.settings);
+    plan.placement = opened.placement;
+    plan.free_bytes = gpus.empty() ? free_host_bytes : 0;
+    for (const Budgets::OfGpu& one : gpus) plan.free_bytes += one.gpu.free_bytes;
+    plan.runs = can_reserve(memory, opened.placement);
+    plan.fits_memory = plan.runs && placed.file == 0 && (gpus.empty() || placed.host == 0);
+    if (effort == PlanEffort::quick) return;
+    plan.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), threads);
+    plan.least_gpu_memory = least_gpu_memory(weights, settings, options, opened.budgets);
+  });
+  plan.family = stored.model().family;
+  plan.weight_format = name_of(weights.format);
+  plan.weight_bytes = weights.bytes;
+  plan.model_context = stored.model().context;
   return plan;
 }
 

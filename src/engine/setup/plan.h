@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/setup/devices.h"
+#include "engine/setup/decode_speed.h"
+#include "engine/setup/placement.h"
 #include "formats/hub.h"
 #include "quire/options.h"
 
@@ -23,7 +24,7 @@ struct MemoryPlan {
   std::string weight_format;
   Placement placement;
   std::size_t weight_bytes = 0;
-  std::size_t free_bytes = 0;   ///< Of the device, before the weights.
+  std::size_t free_bytes = 0;   ///< Of the devices that were asked for, before the weights.
   std::size_t cache_bytes = 0;  ///< --cache-memory even if this machine lacks it, or else what an engine would take.
   std::size_t least_cache_bytes = 0;  ///< That serve the longest sequence that the options ask for.
 
@@ -39,10 +40,17 @@ struct MemoryPlan {
   int max_num_seqs = 0;
   std::vector<Fit> fits;  ///< By length, up to the longest that is allowed.
 
-  bool fits_memory() const { return weight_bytes <= free_bytes && cache_bytes <= free_bytes - weight_bytes; }
+  bool runs = false;         ///< The host has room for the pool and the tier that were asked for.
+  bool fits_memory = false;  ///< And those devices have room for all the weights.
+
+  // Only in a thorough plan.
+  DecodeSpeed decode;
+  std::optional<std::size_t> least_gpu_memory;  ///< That keeps all layers on the GPUs.
 };
 
+enum class PlanEffort { quick, thorough };
+
 /// Throws Error for a model or a setting that no machine could run. Too little memory is no error.
-MemoryPlan plan_memory(const Outline& model, const EngineOptions& options);
+MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanEffort effort = PlanEffort::quick);
 
 }  // namespace quire

@@ -3,9 +3,10 @@
 #include <optional>
 #include <utility>
 
-#include "engine/setup/devices.h"
-#include "engine/setup/settings.h"
-#include "engine/setup/stored_model.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "engine/setup/backends.h"
 #include "formats/weight_files.h"
 #include "models/gguf/projector.h"
 #include "text/tokenizer.h"
@@ -38,11 +39,13 @@ void check_download(const Outline& outline, const EngineOptions& options, Intent
   if (!weights || intent != Intent::run) return;
 
   ThreadPool threads(settings.threads);
-  place(options, [&](const Placement& placement) {
-    const Room room =
-        Room::on(*open_backend(placement, {weights->program, weights->catalog, settings.layout}, threads));
-    if (config == nullptr || !room.can_hold(weights->bytes / 2))
-      stored.require_room(settings.load, weights->bytes, room);
+  MemoryManager memory(options, available_memory());
+  open_devices(*weights, settings, options, memory, threads, [&](OpenedModel opened) {
+    memory.reserve(opened.placement);
+    settle_context(opened.settings, options);
+    if (config != nullptr || opened.placement.token_reads().file == 0) return;
+    log::warning("once the weights have downloaded, {} of their {} will be read from the disk as they are needed",
+                 format_size(opened.placement.weights().file), format_size(weights->bytes));
   });
 }
 

@@ -14,7 +14,7 @@ namespace quire {
 enum class Intent { keep, run };
 
 /// Hooks that refuse a model before its weights download: for its architecture, quantisation, tensors or tokenizer and,
-/// if it is to run, for the options or for want of memory. `options` must outlive them.
+/// if it is to run, for the options or the device. They warn if its weights would stream. `options` must outlive them.
 FetchHooks preflight_hooks(const EngineOptions& options, Intent intent);
 
 struct ModelSummary {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/log.h"
+#include "base/error.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "kv_transfer/tier_set.h"
@@ -22,8 +22,6 @@ constexpr int kMostPromptTokens = 8192;
 
 constexpr int kMostTokens = 1 << 30;
 constexpr std::size_t kMostBlocks = 1 << 30;
-constexpr std::size_t kSmallestDefaultPool = std::size_t{64} << 20;
-constexpr std::size_t kRoomForSteps = std::size_t{2} << 30;
 
 int checked(std::string_view flag, int value, int lowest, int highest) {
   if (value < lowest || value > highest) {
@@ -49,14 +47,6 @@ KvBound settle_bound(const EngineOptions& options) {
   return {*options.max_kv_size, options.keep};
 }
 
-std::size_t settle_pool_bytes(const EngineOptions& options, const Room& room) {
-  if (options.cache_memory > std::max(room.bytes, room.default_pool_bytes())) {
-    fail(ErrorKind::bad_setting, "--cache-memory is {}, but only {} of {} is free beside the weights; lower it",
-         format_size(*options.cache_memory), format_size(room.bytes), room.name());
-  }
-  return options.cache_memory.value_or(room.default_pool_bytes());
-}
-
 int wanted_context(const EngineOptions& options, const Model& model, KvBound bound) {
   const int wanted = checked("--max-context", options.max_context.value_or(model.context), 1, kMostTokens);
   if (wanted > model.context && bound.size > model.context) {
@@ -66,20 +56,6 @@ int wanted_context(const EngineOptions& options, const Model& model, KvBound bou
          wanted, model.context, model.context);
   }
   return wanted;
-}
-
-int settle_context(const EngineOptions& options, int wanted, const KvLayout& layout, std::size_t pool_bytes) {
-  const int fitting = longest_fitting(layout, count_blocks(layout, pool_bytes), wanted);
-  if (fitting == wanted || (fitting > 0 && !options.max_context)) return fitting;
-
-  const int length = options.max_context.value_or(std::min(wanted, kPageTokens));
-  const std::size_t needed = layout.pool_blocks_for(length) * layout.block_bytes;
-  fail(ErrorKind::bad_setting,
-       "a pool of {} ({} bytes) holds a request of at most {} tokens, but one of {} tokens needs {} ({} bytes); raise "
-       "--cache-memory to {}KiB, {}or use --kv-bits or --max-kv-size",
-       format_size(pool_bytes), pool_bytes, fitting, length, format_size(needed), needed,
-       divide_up<std::size_t>(needed, 1024),
-       fitting > 0 ? fmt::format("lower --max-context to {}, ", fitting) : "since no --max-context would fit, ");
 }
 
 }  // namespace
@@ -95,13 +71,8 @@ Settings settle(const EngineOptions& options, const Model& model) {
   settings.load.bound = settle_bound(options);
   settings.load.quantize = quantized_format(options.quantize);
 
-  SchedulerLimits& limits = settings.limits;
-  limits.sequences = checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultSequences), 1, 4096);
-  limits.prompt_tokens =
-      checked("--prefill-step-size", options.prefill_step_size.value_or(kDefaultPromptTokens), 1, kMostTokens);
-  limits.prompt_tokens = std::min(limits.prompt_tokens, kMostPromptTokens);
+  settings.limits = step_limits(options);
   checked("--max-queue", options.max_queue, 0, 1 << 20);
-  limits.outputs = limits.sequences + kScoringRows;
 
   settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);
   settings.max_context = wanted_context(options, model, settings.load.bound);
@@ -111,33 +82,30 @@ Settings settle(const EngineOptions& options, const Model& model) {
   return settings;
 }
 
-void settle_pool(Settings& settings, const EngineOptions& options, const Room& room) {
-  const std::size_t pool_bytes = settle_pool_bytes(options, room);
-  settings.max_context = settle_context(options, settings.max_context, settings.layout, pool_bytes);
-  settings.pool_blocks = count_blocks(settings.layout, pool_bytes);
+SchedulerLimits step_limits(const EngineOptions& options, int halvings) {
+  const int sequences = checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultSequences >> halvings), 1, 4096);
+  const int prompt_tokens = checked("--prefill-step-size",
+                                    options.prefill_step_size.value_or(kDefaultPromptTokens >> halvings), 1, kMostTokens);
+  return {.sequences = sequences,
+          .prompt_tokens = std::min(prompt_tokens, kMostPromptTokens),
+          .outputs = sequences + (kScoringRows >> halvings)};
 }
 
-Room Room::on(const Backend& backend) {
-  const std::optional<std::size_t> on_device = backend.free_device_bytes();
-  return {on_device ? *on_device : available_memory(), on_device.has_value()};
-}
+void settle_context(Settings& settings, const EngineOptions& options) {
+  const KvLayout& layout = settings.layout;
+  const int wanted = settings.max_context;
+  const int fitting = settings.max_context = longest_fitting(layout, settings.pool_blocks, wanted);
+  if (fitting == wanted || (fitting > 0 && !options.max_context)) return;
 
-Room Room::beside(std::size_t weights) const {
-  if (weights > bytes) {
-    log::warning("the weights take {}, but only {} of {} is free, so the system may swap", format_size(weights),
-                 format_size(bytes), name());
-  }
-  return less(weights);
-}
-
-bool Room::can_hold(std::size_t weights) const {
-  return weights <= bytes || (!on_device && weights <= obtainable_memory());
-}
-
-/// Other programs need the host's memory, and only a step's buffers need the device's.
-std::size_t Room::default_pool_bytes() const {
-  if (!on_device) return std::max(bytes / 2, kSmallestDefaultPool);
-  return bytes - std::max(bytes / 8, std::min(bytes / 4 * 3, kRoomForSteps));
+  const std::size_t pool_bytes = options.cache_memory.value_or(settings.pool_blocks * layout.block_bytes);
+  const int length = options.max_context.value_or(std::min(wanted, kPageTokens));
+  const std::size_t needed = layout.pool_blocks_for(length) * layout.block_bytes;
+  fail(ErrorKind::bad_setting,
+       "a pool of {} ({} bytes) holds a request of at most {} tokens, but one of {} tokens needs {} ({} bytes); raise "
+       "--cache-memory to {}KiB, {}or use --kv-bits or --max-kv-size",
+       format_size(pool_bytes), pool_bytes, fitting, length, format_size(needed), needed,
+       divide_up<std::size_t>(needed, 1024),
+       fitting > 0 ? fmt::format("lower --max-context to {}, ", fitting) : "since no --max-context would fit, ");
 }
 
 std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes) {

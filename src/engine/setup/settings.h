@@ -22,7 +22,7 @@ struct Settings {
   bool prefix_cache = true;
   SchedulerLimits limits;
   SuppressedTokens suppressed;
-  std::optional<Vision> vision;  ///< Known once the weights are loaded.
+  std::optional<Vision> vision;  ///< Known once the weights are counted.
   PoolProbe probe;
 
   Capacity capacity() const {
@@ -36,27 +36,12 @@ struct Settings {
 /// Error(bad_setting) for an impossible setting, with the numbers and the way out.
 Settings settle(const EngineOptions& options, const Model& model);
 
-/// Free memory where a backend keeps its weights and pool.
-struct Room {
-  std::size_t bytes = 0;
-  bool on_device = false;
+/// The limits of a step. Those that the options leave open are the defaults, halved so many times.
+SchedulerLimits step_limits(const EngineOptions& options, int halvings = 0);
+inline constexpr int kMostStepHalvings = 5;
 
-  static Room on(const Backend& backend);
-
-  Room less(std::size_t taken) const { return {bytes - std::min(bytes, taken), on_device}; }
-
-  /// The same, but weights that do not fit cost a warning.
-  Room beside(std::size_t weights) const;
-
-  /// The host can swap, and a device cannot.
-  bool can_hold(std::size_t weights) const;
-
-  const char* name() const { return on_device ? "the device's memory" : "memory"; }
-  std::size_t default_pool_bytes() const;
-};
-
-/// Makes the rest, and throws likewise. `room` is what will be left once the weights are loaded.
-void settle_pool(Settings& settings, const EngineOptions& options, const Room& room);
+/// Once the pool has its size: lowers `max_context` to what it holds, and throws likewise.
+void settle_context(Settings& settings, const EngineOptions& options);
 
 std::size_t count_blocks(const KvLayout& layout, std::size_t pool_bytes);
 

@@ -1,13 +1,10 @@
 #include "engine/setup/stored_model.h"
 
 #include <algorithm>
-#include <array>
 #include <iterator>
 #include <utility>
 
 #include "base/log.h"
-#include "base/system.h"
-#include "base/units.h"
 #include "formats/generation_config.h"
 #include "formats/gguf/names.h"
 #include "formats/gguf/projector_file.h"
@@ -132,24 +129,7 @@ WeightCount StoredModel::count(const LoadOptions& options) const {
   counting.counts_only = true;
   WeightCatalog catalog;
   LoadedModel loaded = load(catalog, counting);
-  return {catalog.weight_bytes(), loaded.format, std::move(loaded.program), std::move(catalog)};
-}
-
-void StoredModel::require_room(const LoadOptions& options, std::size_t bytes, const Room& room) const {
-  if (room.can_hold(bytes)) return;
-  constexpr std::array kSmaller{std::pair("q8_0", WeightFormat::q8_0), std::pair("q4", WeightFormat::q4_k)};
-  std::string ways_out;
-  for (const auto& [name, format] : kSmaller) {
-    LoadOptions smaller = options;
-    smaller.quantize = format;
-    const std::size_t size = count(smaller).bytes;
-    if (size < room.bytes) ways_out += fmt::format("--quantize {} makes them {}; ", name, format_size(size));
-  }
-  if (room.on_device && bytes < available_memory()) ways_out += "--device cpu has room for them; ";
-  fail(ErrorKind::bad_setting,
-       "the weights take {}, but only {} of {} is free; {}{}choose a smaller model or file: `quire plan MODEL --all` "
-       "shows which of a repository's files fit",
-       format_size(bytes), format_size(room.bytes), room.name(), ways_out, ways_out.empty() ? "" : "or ");
+  return {catalog.weight_bytes(), loaded.format, std::move(loaded.program), std::move(catalog), std::move(loaded.vision)};
 }
 
 LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {

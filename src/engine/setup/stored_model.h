@@ -22,6 +22,7 @@ struct WeightCount {
   WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
   Program program;                          ///< Its ids are the catalog's.
   WeightCatalog catalog;
+  std::optional<Vision> vision;
 };
 
 /// A model and its tensors, whatever kind of file they lie in. Every failure is an Error(bad_file).
@@ -43,10 +44,6 @@ class StoredModel {
 
   /// Runs the loader against a backend that only counts, which also finds every tensor that is missing or wrong.
   WeightCount count(const LoadOptions& options) const;
-
-  /// Throws Error(bad_setting) if the weights, which come to `bytes`, cannot be held in `room`, or on the host even by
-  /// swapping. The message has the sizes, and the settings under which they would fit.
-  void require_room(const LoadOptions& options, std::size_t bytes, const Room& room) const;
 
   LoadedModel load(WeightSink& backend, const LoadOptions& options) const;
 

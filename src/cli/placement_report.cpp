@@ -1,0 +1,121 @@
+#include "cli/placement_report.h"
+
+#include <cstdint>
+
+#include <fmt/format.h>
+
+#include "base/units.h"
+
+namespace quire::cli {
+namespace {
+
+std::string_view layers_of(const Placement& placement, const Placement::Part& part) {
+  if (placement.parts.size() == 1) return "all layers";
+  if (&part == &placement.parts.front()) return "the first layers";
+  return &part == &placement.parts.back() ? "the last layers" : "the next layers";
+}
+
+std::string off_gpu(const BytesByPlace& weights) {
+  if (weights.file == 0) return format_size(weights.host) + " in memory";
+  return fmt::format("{} in memory and {} read from the file as needed", format_size(weights.host),
+                     format_size(weights.file));
+}
+
+std::string describe_part(const Placement::Part& part) {
+  const std::string rest =
+      fmt::format("{} of cache, {} for steps", format_size(part.pool_bytes), format_size(part.step_bytes));
+  if (!part.is_on_gpu()) return fmt::format("weights: {}; {}", off_gpu(part.weights), rest);
+  if (!part.gpu_expert_bytes) return fmt::format("{} of weights, {}", format_size(part.weights.gpu), rest);
+  return fmt::format("{} of dense weights, {} of the most used experts, {}",
+                     format_size(part.weights.gpu - *part.gpu_expert_bytes), format_size(*part.gpu_expert_bytes), rest);
+}
+
+std::string describe_speed(const DecodeSpeed& speed) {
+  std::vector<std::string> reads;
+  reads.reserve(speed.reads.size());
+  for (const auto& [place, bytes, rate] : speed.reads) {
+    reads.push_back(fmt::format("{} from {} at {}", format_size(bytes), place,
+                                rate ? fmt::format("{:.2f} GB/s", *rate / 1e9) : "an unknown speed"));
+  }
+  const std::optional<double> tokens = speed.tokens_per_second();
+  const int decimals = tokens < 1 ? 3 : tokens < 100 ? 1 : 0;
+  return fmt::format("{}; a token reads {}",
+                     tokens ? fmt::format("the bandwidths allow {:.{}f} tokens/s", *tokens, decimals)
+                            : "unknown, since the weights are not on this disk",
+                     fmt::join(reads, ", "));
+}
+
+void write_weights(const BytesByPlace& weights, JsonWriter& json) {
+  json.member("gpu_weight_bytes", weights.gpu).member("host_weight_bytes", weights.host);
+  json.member("file_weight_bytes", weights.file);
+}
+
+}  // namespace
+
+std::vector<ReportLine> report_placement(const Placement& placement, const DecodeSpeed& speed) {
+  std::vector<ReportLine> lines;
+  for (const Placement::Part& part : placement.parts) {
+    lines.push_back({name_of(part.device), fmt::format("{}; {}", layers_of(placement, part), describe_part(part))});
+    if (part.gpu_expert_bytes) lines.push_back({"cpu", "those layers' other experts; " + off_gpu(part.weights)});
+  }
+  if (placement.host_cache_bytes > 0) {
+    lines.push_back({"host cache", fmt::format("up to {} of memory, for what the cache evicts",
+                                               format_size(placement.host_cache_bytes))});
+  }
+  lines.push_back({"decode", describe_speed(speed)});
+  return lines;
+}
+
+std::vector<std::string> placement_warnings(const Placement& placement, const EngineOptions& options) {
+  std::vector<std::string> warnings;
+  warnings.reserve(placement.too_small.size());
+  for (const auto& [gpu, bytes] : placement.too_small) {
+    warnings.push_back(fmt::format("{} is not used: {}{} has no room for a layer with its cache and buffers",
+                                   name_of(gpu.choice), bytes == options.gpu_memory ? "--gpu-memory " : "the free ",
+                                   format_size(bytes)));
+  }
+  if (placement.token_reads().file == 0) return warnings;
+  if (!options.weight_memory) {
+    warnings.push_back(
+        fmt::format("{} of the weights do not fit in memory, so replies wait for the disk; `quire plan MODEL --all` "
+                    "shows what fits",
+                    format_size(placement.weights().file)));
+  }
+  if (options.quantize != Quantize::as_stored) {
+    warnings.emplace_back(
+        "with --quantize, weights are quantized again each time they are read from the file; that is exact but slow, "
+        "so prefer a file that is quantized already");
+  }
+  return warnings;
+}
+
+void write_placement(const Placement& placement, JsonWriter& json) {
+  write_weights(placement.weights(), json);
+  json.member("host_cache_bytes", placement.host_cache_bytes);
+  json.key("placement").array([&] {
+    for (const Placement::Part& part : placement.parts) {
+      json.object([&] {
+        json.member("device", name_of(part.device));
+        write_weights(part.weights, json);
+        json.member("gpu_expert_bytes", part.gpu_expert_bytes);
+        json.member("cache_bytes", part.pool_bytes).member("step_bytes", part.step_bytes);
+      });
+    }
+  });
+}
+
+void write_speed(const DecodeSpeed& speed, JsonWriter& json) {
+  json.key("decode").object([&] {
+    json.member("tokens_per_second", std::optional<float>(speed.tokens_per_second()));
+    json.key("reads").array([&] {
+      for (const DecodeSpeed::Read& read : speed.reads) {
+        json.object([&] {
+          json.member("from", read.place).member("bytes", read.bytes);
+          json.member("bytes_per_second", std::optional<std::int64_t>(read.bytes_per_second));
+        });
+      }
+    });
+  });
+}
+
+}  // namespace quire::cli

@@ -1,0 +1,62 @@
+#include "engine/setup/memory_manager.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace quire {
+namespace {
+
+/// For what no reservation covers: the buffers that read weights, the kernels' scratch space, and small requests.
+constexpr std::size_t kProcessBytes = std::size_t{128} << 20;
+
+/// Other programs grow, and allocators round.
+std::size_t less_headroom(std::size_t free_bytes) {
+  return free_bytes - free_bytes / 32;
+}
+
+}  // namespace
+
+Budget::Reservation Budget::reserve(std::size_t bytes, std::string_view purpose) {
+  if (bytes > left_) {
+    fail(ErrorKind::bad_setting, "{} would take {}, but only {} of {} is free", purpose, format_size(bytes),
+         format_size(left_), name_);
+  }
+  left_ -= bytes;
+  return {this, GiveBack{bytes}};
+}
+
+MemoryManager::MemoryManager(const EngineOptions& options, std::size_t free_host_bytes)
+    : gpu_limit_(options.gpu_memory),
+      host_("memory", less_headroom(free_host_bytes - std::min(kProcessBytes, free_host_bytes / 2))),
+      host_weights_("--weight-memory", options.weight_memory.value_or(SIZE_MAX)) {}
+
+Budgets MemoryManager::left(std::span<const Gpu> gpus) {
+  Budgets budgets{host_.left(), host_weights_.left()};
+  for (const Gpu& gpu : gpus) {
+    const std::string name = name_of(gpu.choice);
+    const std::size_t bytes = std::min(less_headroom(gpu.free_bytes), gpu_limit_.value_or(SIZE_MAX));
+    budgets.gpus.push_back({gpu, gpus_.try_emplace(name, name + "'s memory", bytes).first->second.left()});
+  }
+  return budgets;
+}
+
+std::vector<Budget::Reservation> MemoryManager::reserve(const Placement& placement) {
+  std::vector<Budget::Reservation> held;
+  const auto take = [&](Budget& budget, std::size_t bytes, std::string_view purpose) {
+    held.push_back(budget.reserve(bytes, purpose));
+  };
+  for (const Placement::Part& part : placement.parts) {
+    Budget& own = part.is_on_gpu() ? gpus_.at(name_of(part.device)) : host_;
+    take(own, part.step_bytes, "the buffers of a step (--max-num-seqs, --prefill-step-size)");
+    take(own, part.pool_bytes, "the cache (--cache-memory, --max-context)");
+    take(own, part.weights.gpu, "the weights");
+    for (Budget* budget : {&host_, &host_weights_}) take(*budget, part.host_bytes, "the weights");
+  }
+  take(host_, placement.host_cache_bytes, "--host-cache-memory");
+  return held;
+}
+
+}  // namespace quire

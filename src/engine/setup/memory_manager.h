@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/setup/placement.h"
+
+namespace quire {
+
+/// Bytes of one memory that may be taken. It only counts: whoever has reserved them allocates them.
+class Budget {
+  struct GiveBack {
+    std::size_t bytes = 0;
+    void operator()(Budget* budget) const { budget->left_ += bytes; }
+  };
+
+ public:
+  /// Gives its bytes back when it is destroyed. The budget must outlive it.
+  using Reservation = std::unique_ptr<Budget, GiveBack>;
+
+  Budget(std::string name, std::size_t bytes) : name_(std::move(name)), left_(bytes) {}
+  Budget(const Budget&) = delete;
+  Budget& operator=(const Budget&) = delete;
+
+  std::size_t left() const { return left_; }
+
+  /// Throws Error(bad_setting), naming the purpose and both sizes.
+  Reservation reserve(std::size_t bytes, std::string_view purpose);
+
+ private:
+  std::string name_;
+  std::size_t left_;
+};
+
+/// Owns the host's budget and each GPU's, for all the models of a process. A budget is what was free when the memory
+/// was first seen, less some headroom, and no more than its flag. One thread uses it and its reservations at a time.
+class MemoryManager {
+ public:
+  MemoryManager(const EngineOptions& options, std::size_t free_host_bytes);
+
+  /// What no reservation holds, of the host and of these GPUs.
+  Budgets left(std::span<const Gpu> gpus);
+
+  /// For the weights, the steps' buffers, the pool and the host tier: all or nothing. Its GPUs have been given to
+  /// `left`. Throws Error(bad_setting).
+  std::vector<Budget::Reservation> reserve(const Placement& placement);
+
+ private:
+  std::optional<std::size_t> gpu_limit_;
+  Budget host_;
+  Budget host_weights_;  ///< Weights draw on both.
+  std::map<std::string, Budget> gpus_;
+};
+
+}  // namespace quire
