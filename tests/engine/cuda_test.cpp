@@ -1,7 +1,9 @@
-// What CUDA promises beyond any GPU: the CPU's bits under portable numerics, and the CPU's accuracy under native ones.
+// What CUDA promises beyond any GPU: the CPU's bits under portable numerics, the CPU's accuracy under native ones, its
+// size in advance, and the same bits wherever experts lie.
 
 #include "engine/gpus.h"
 #include "engine/reference.h"
+#include "engine/setup/planner.h"
 
 namespace quire::testing {
 namespace {
@@ -46,6 +48,84 @@ TEST_P(CudaEngine, NativeIsAsCloseToTheReferenceAsTheCpu) {
   for (std::size_t at = 0; at < cpu.size(); ++at) EXPECT_LE(cuda.at(at), cpu[at] + 0.005);
 }
 
+TEST_P(CudaEngine, TakesExactlyTheMemoryThatWasPlanned) {
+  const StoredModel stored = StoredModel::open(model_);
+  Settings settings = settle(options_, stored.model());
+  const WeightCount weights = stored.count(settings.load);
+  settings.vision = weights.vision;
+  settings.pool_blocks = count_blocks(settings.layout, *options_.cache_memory);
+  const WeightCatalog& catalog = weights.catalog;
+  ThreadPool threads(1);
+  for (CudaOptions options :
+       {CudaOptions{.device = 0}, CudaOptions{.device = 0, .numerics = Numerics::portable, .expert_bytes = 0}}) {
+    std::size_t bytes = 0;
+    for (int id = 0; id < catalog.vector_count(); ++id) bytes += cuda_vector_bytes(catalog.vector(VectorId(id)).size());
+    for (int id = 0; id < catalog.matrix_count(); ++id) {
+      const WeightCatalog::Matrix& matrix = catalog.matrix(MatrixId(id));
+      if (matrix.is_expert && options.expert_bytes) continue;
+      bytes += cuda_matrix_bytes(catalog.shape(MatrixId(id)), matrix.has_bias);
+    }
+    options.weight_bytes = bytes;
+    options.most_bytes = bytes + settings.pool_blocks * settings.layout.block_bytes +
+                         cuda_step_bytes(list_cuda_devices().front(), options, catalog, weights.program,
+                                         settings.layout, settings.capacity());
+    const auto backend = make_cuda_backend(threads, options);
+    backend->prepare(stored.load(*backend, settings.load).program, settings.layout, settings.capacity(), {});
+    EXPECT_EQ(backend->device_usage()->bytes, options.most_bytes);
+  }
+}
+
+class CudaHybridEngine : public GpuCellTest {
+ protected:
+  /// The least --gpu-memory, roughly, that keeps all layers and two experts on the GPU.
+  std::size_t gpu_memory_for_few_experts() const {
+    constexpr std::size_t kAmple = std::size_t{1} << 30;
+    const StoredModel stored = StoredModel::open(model_);
+    const Settings settings = settle(options_, stored.model());
+    const WeightCount weights = stored.count(settings.load);
+    const Gpu gpu = list_gpus(kCuda.kind).front();
+    std::size_t found = 0;
+    for (std::size_t bytes = *options_.cache_memory, seen = 0; bytes < 16 << 20; bytes += 8 << 10) {
+      const Placement placement = place_model(weights, settings, options_, {kAmple, kAmple, {{gpu, bytes}}}).placement;
+      const std::size_t slots = placement.parts.front().gpu_expert_bytes.value_or(0);
+      if (placement.parts.size() > 1 || slots <= seen) continue;
+      seen = slots;
+      if (++found == 2) return bytes;
+    }
+    return 0;
+  }
+};
+
+TEST_P(CudaHybridEngine, ExpertsThatStreamOrMoveInMidReplyChangeNoBit) {
+  // The first prompt is too short to stream any expert, so whatever goes up meanwhile is a move.
+  const std::vector requests{request_for(random_tokens(3, 1), 30), request_for(random_tokens(150, 2), 2)};
+  options_.cache_memory = 1 << 20;
+  options_.prefill_step_size = 160;
+  options_.max_num_seqs = 2;
+  options_.speculate = Speculate::off;
+  options_.numerics = Numerics::portable;
+  EngineOptions cpu = options_;
+  cpu.device = {};
+  const std::vector<StreamUpdate> cold = run_cold(model_, cpu, requests);
+
+  options_.device.number = 0;
+  options_.gpu_memory = gpu_memory_for_few_experts();
+  Engine engine(model_, options_);
+  ASSERT_GT(engine.info().placement.parts.front().gpu_expert_bytes, 0);
+  expect_equal({run(engine, requests[0])}, {cold[0]}, "with moves");
+  const WeightUsage moved = engine.stats().weights;
+  EXPECT_GT(moved.upload_bytes, 0);
+  EXPECT_GT(moved.gpu_experts, 0);
+  EXPECT_GT(moved.host_experts, 0);
+  expect_equal({run(engine, requests[1])}, {cold[1]}, "streamed");
+  EXPECT_GT(engine.stats().weights.upload_bytes, moved.upload_bytes);
+  EXPECT_LE(engine.stats().device->bytes, options_.gpu_memory);
+}
+
+INSTANTIATE_TEST_SUITE_P(CudaSample, CudaHybridEngine, ::testing::Values(GpuCell{"gpt_oss_mxfp4"}), name_of_cell);
+INSTANTIATE_TEST_SUITE_P(CudaFamilies, CudaHybridEngine,
+                         ::testing::Values(GpuCell{"nemotron_h_moe", Quantize::q4}, GpuCell{"deepseek_v3"}),
+                         name_of_cell);
 INSTANTIATE_TEST_SUITE_P(CudaSample, CudaEngine, ::testing::ValuesIn(kSampledCudaCells), name_of_cell);
 INSTANTIATE_TEST_SUITE_P(CudaFamilies, CudaEngine, ::testing::ValuesIn(kOtherCudaCells), name_of_cell);
 
