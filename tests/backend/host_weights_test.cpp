@@ -16,7 +16,7 @@ constexpr int kExperts = 12;
 constexpr int kWidth = 256;
 constexpr int kInner = 768;
 constexpr int kTableRows = 20'000;  // Many pieces, also from a disk.
-constexpr int kRows = 3;
+constexpr int kTokenRows = 3;
 
 /// A table, a dense matrix and a layer of experts, and the weights' side of a CPU backend for them.
 class StreamedModel {
@@ -30,22 +30,22 @@ class StreamedModel {
   }
 
   /// All that one step gives, in which each row visits one of these experts.
-  std::vector<float> step(const std::array<int, kRows>& experts) {
+  std::vector<float> step(const std::array<int, kTokenRows>& experts) {
     std::vector<float> in;
     std::vector<float> dense;
     std::vector<float> results;
-    const Rows inputs = Rows::in(in, kRows, kWidth);
+    const Rows inputs = Rows::in(in, kTokenRows, kWidth);
     weights.read_rows(kTable, std::array{7, kTableRows - 1, 4000}, inputs);
-    const Products::Job job{.matrix = kDense, .count = kRows};
-    products_.multiply({&job, 1}, inputs, Rows::in(dense, kRows, kTableRows), {});
+    const Products::Job job{.matrix = kDense, .count = kTokenRows};
+    products_.multiply({&job, 1}, inputs, Rows::in(dense, kTokenRows, kTableRows), {});
     visit(experts, inputs, results);
     results.insert(results.end(), dense.begin(), dense.end());
     return results;
   }
 
-  void visit(const std::array<int, kRows>& experts, const Rows& inputs, std::vector<float>& results) {
-    const std::array<ExpertVisits, kRows> visits{{{experts[0], 0, 1}, {experts[1], 1, 1}, {experts[2], 2, 1}}};
-    experts_.run(layer_, visits, std::array{2, 0, 1}, inputs, Rows::in(results, kRows, kWidth));
+  void visit(const std::array<int, kTokenRows>& experts, const Rows& inputs, std::vector<float>& results) {
+    const std::array<ExpertVisits, kTokenRows> visits{{{experts[0], 0, 1}, {experts[1], 1, 1}, {experts[2], 2, 1}}};
+    experts_.run(layer_, visits, std::array{2, 0, 1}, inputs, Rows::in(results, kTokenRows, kWidth));
     weights.end_step();
   }
 
@@ -146,33 +146,33 @@ TEST_F(HostWeightsTest, AModelThatFitsServesWhileItLoadsAndThenLetsGoOfItsFile) 
 TEST_F(HostWeightsTest, ExpertsThatAreMuchUsedComeToStay) {
   StreamedModel model(in_file(), {dense_bytes() + (3 << 20)});
   const std::array experts{0, 1, 2};
-  std::vector<float> in = testing::random_floats(kRows * kWidth, 1);
+  std::vector<float> in = testing::random_floats(kTokenRows * kWidth, 1);
   std::vector<float> results;
-  model.visit(experts, Rows::in(in, kRows, kWidth), results);
-  EXPECT_EQ(model.weights.usage().file_experts, kRows);
-  for (int step = 0; step < 20; ++step) model.visit(experts, Rows::in(in, kRows, kWidth), results);
+  model.visit(experts, Rows::in(in, kTokenRows, kWidth), results);
+  EXPECT_EQ(model.weights.usage().file_experts, kTokenRows);
+  for (int step = 0; step < 20; ++step) model.visit(experts, Rows::in(in, kTokenRows, kWidth), results);
   const WeightUsage settled = model.weights.usage();
-  model.visit(experts, Rows::in(in, kRows, kWidth), results);
+  model.visit(experts, Rows::in(in, kTokenRows, kWidth), results);
   EXPECT_EQ(model.weights.usage().read_bytes, settled.read_bytes);
-  EXPECT_EQ(model.weights.usage().host_experts, settled.host_experts + kRows);
+  EXPECT_EQ(model.weights.usage().host_experts, settled.host_experts + kTokenRows);
   for (int step = 0; step < 3; ++step) expect_same_step(model, 5 * step);
 }
 
 TEST_F(HostWeightsTest, ACutFileFailsWhatNeedsItAndLeavesTheRestSound) {
   StreamedModel model(in_file(), {dense_bytes() + (3 << 20)});
   std::filesystem::resize_file(file_->path(), 100);
-  std::vector<float> in = testing::random_floats(kRows * kWidth, 1);
+  std::vector<float> in = testing::random_floats(kTokenRows * kWidth, 1);
   std::vector<float> results;
   std::vector<float> expected;
   EXPECT_THAT(testing::error_of([&] { model.step({0, 1, 2}); }), HasSubstr("has been cut"));
   const std::array absent{1, 10, 11};
   const std::array kept{9, 10, 11};
   for (int step = 0; step < 3; ++step) {
-    EXPECT_THAT(testing::error_of([&] { model.visit(absent, Rows::in(in, kRows, kWidth), results); }),
+    EXPECT_THAT(testing::error_of([&] { model.visit(absent, Rows::in(in, kTokenRows, kWidth), results); }),
                 HasSubstr("has been cut"));
     EXPECT_FALSE(model.weights.load_more());
-    model.visit(kept, Rows::in(in, kRows, kWidth), results);
-    copied_->visit(kept, Rows::in(in, kRows, kWidth), expected);
+    model.visit(kept, Rows::in(in, kTokenRows, kWidth), results);
+    copied_->visit(kept, Rows::in(in, kTokenRows, kWidth), expected);
     EXPECT_EQ(results, expected);
   }
   EXPECT_TRUE(model.weights.usage().file_has_changed);
