@@ -9,7 +9,8 @@ quire_test(operations
   SOURCES column_operations_test.cpp expert_operations_test.cpp image_attention_test.cpp row_operations_test.cpp
     selective_scan_test.cpp state_operations_test.cpp
   LIBRARIES quire_cuda_tested)
-quire_test(steps SOURCES sampler_test.cpp steps_test.cpp vulkan_sampler_test.cpp LIBRARIES quire_cuda_tested)
+quire_test(steps SOURCES sampler_test.cpp steps_test.cpp vulkan_sampler_test.cpp vulkan_test.cpp
+  LIBRARIES quire_cuda_tested)
 
 find_library(QUIRE_REAL_LOADER vulkan REQUIRED)
 add_library(faulty_vulkan MODULE faulty_vulkan.cpp)

@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 
 #include "backend/cuda/cuda_backend.h"
+#include "backend/vulkan/commands.h"
 #include "backend/vulkan/memory.h"
 #include "engine/engine_thread.h"
 #include "engine/gpus.h"

@@ -7,6 +7,9 @@
 namespace quire::vulkan {
 namespace {
 
+/// To find and widen one stored element.
+constexpr Work kFetchWork = 32;
+
 /// As pages.glsl has it.
 struct LayerArguments {
   VkDeviceAddress pool;
@@ -28,6 +31,7 @@ struct QueryArguments {
   Rows first_part;
   Rows second_part;
   VkDeviceAddress prepared;
+  int heads;
   float scale;
 };
 
@@ -48,6 +52,7 @@ struct MergeArguments {
   VkDeviceAddress trails;
   VkDeviceAddress partials;
   VkDeviceAddress sinks;
+  int heads;
   int first_row;
 };
 
@@ -105,8 +110,8 @@ Command Compiler::prepare_queries(const PagedLayer& layer, const Queries& querie
   return [=, kernel = parts_.pipelines.get("queries", layer.constants())](const Recording& step) {
     const auto prepare = [&](const ColumnSlice& second, Scratch to) {
       const QueryArguments arguments{step.rows(layer.is_latent() ? queries.first : second), step.rows(second),
-                                     step.at(to), queries.scale};
-      step.pipelines.dispatch(step.buffer, kernel, arguments, {heads, step.count(second.buffer)});
+                                     step.at(to), heads, queries.scale};
+      step.dispatch(kernel, arguments, {heads, step.count(second.buffer)});
     };
     prepare(queries.second, Scratch::queries);
     if (queries.pinned_second) prepare(*queries.pinned_second, Scratch::pinned_queries);
@@ -123,6 +128,7 @@ Command Compiler::attend(const Attention& attention) {
   const int pass_queries = layer.dims() > 640 ? 4 : 8;
   Pipelines::Constants constants = layer.constants();
   constants.push_back(pass_queries);
+  const Work pass_work = (kFetchWork + 2 * pass_queries) * kSegmentKeys * (layer.dims() + layer.value_dims());
   return [=, prepare = prepare_queries(layer, attention.queries), kernel = parts_.pipelines.get("attend", constants),
           merge = parts_.pipelines.get("merge", layer.constants()),
           sink_scores = parts_.weights.address(attention.sinks)](const Recording& step) {
@@ -136,11 +142,11 @@ Command Compiler::attend(const Attention& attention) {
                AttendArguments{pages_in(step, layer), chosen, tasks.trails, step.at(Scratch::queries),
                                step.at(Scratch::pinned_queries), step.at(Scratch::partials), heads, wave.first_row,
                                wave.rows},
-               {wave.tasks, layer.kv_heads(), passes});
+               {wave.tasks, layer.kv_heads(), passes, pass_work});
       step.run(merge,
-               MergeArguments{step.rows(attention.out), tasks.trails, step.at(Scratch::partials), sink_scores,
+               MergeArguments{step.rows(attention.out), tasks.trails, step.at(Scratch::partials), sink_scores, heads,
                               wave.first_row},
-               {heads, wave.rows});
+               {.x = heads, .y = wave.rows, .each = kFetchWork * layer.dims() * (wave.most_segments + 1)});
     }
     if (attention.layer) step.stopwatch.stop();
   };
@@ -160,7 +166,8 @@ Command Compiler::command(const op::AttendPatches& patches) {
 
 Command Compiler::command(const op::ChooseRows& choose) {
   const PagedLayer layer(parts_, choose.layer);
-  return [choose, layer, prepare = prepare_queries(layer, queries_of(choose.queries)),
+  const Work score_work = kFetchWork / 4 * kSegmentKeys * layer.dims() * choose.weights.width;
+  return [choose, layer, score_work, prepare = prepare_queries(layer, queries_of(choose.queries)),
           score = parts_.pipelines.get("index_scores", layer.constants()),
           pick = parts_.pipelines.get("index_choice")](const Recording& step) {
     const Rows chosen = step.rows(choose.out);
@@ -177,8 +184,9 @@ Command Compiler::command(const op::ChooseRows& choose) {
       step.run(score,
                ScoreArguments{pages, step.rows(choose.weights), scores, step.at(Scratch::queries),
                               step.at(Scratch::pinned_queries), first, chosen.width},
-               {divide_up(keys, kSegmentKeys), count});
-      step.run(pick, ChoiceArguments{scores, chosen, pages.sights, first}, {count});
+               {.x = divide_up(keys, kSegmentKeys), .y = count, .each = score_work});
+      step.run(pick, ChoiceArguments{scores, chosen, pages.sights, first},
+               {.x = count, .each = 16 * kFetchWork * keys});
     }
     step.stopwatch.stop();
   };

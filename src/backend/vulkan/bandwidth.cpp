@@ -24,9 +24,9 @@ double measure_vulkan_bandwidth(const VulkanOptions& options) {
 
   double best = 0;
   for (int round = 0; round < 3; ++round) {
-    VkCommandBuffer buffer = commands.begin();
+    commands.begin();
     for (int reading = 0; reading < kReadings; ++reading) {
-      pipelines.dispatch(buffer, kernel, std::array{all.address, all.address}, {workgroups});
+      pipelines.dispatch(commands, kernel, std::array{all.address, all.address}, {.x = workgroups, .each = 1});
       commands.barrier();
     }
     const Duration start = system_clock().elapsed();

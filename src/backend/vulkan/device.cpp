@@ -7,12 +7,21 @@
 #include "base/system.h"
 
 namespace quire::vulkan {
+namespace {
+
+/// About a fifth of the peak of the weakest GPU of this kind that has Vulkan 1.3.
+double slowest_rate(const PhysicalDevice& device) {
+  return device.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 1e11 : 1e10;
+}
+
+}  // namespace
 
 Device::Device(const VulkanOptions& options)
     : instance_(std::make_unique<Instance>(options.on_finding)),
       physical_(instance_->choose(options.device)),
       most_buffer_bytes_(std::min(options.most_buffer_bytes, physical_.most_allocation_bytes)),
-      watchdog_(physical_.name, options.longest_wait) {
+      watchdog_(physical_.name, options.longest_wait),
+      pace_(options.submission_time, slowest_rate(physical_)) {
   open(choose_families());
   const VkSemaphoreTypeCreateInfo timeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                            VK_SEMAPHORE_TYPE_TIMELINE};
@@ -138,44 +147,6 @@ void Device::drain() {
   unless_lost([this] {
     for (const Lane lane : {Lane::steps, Lane::copies}) wait(lane, submitted(lane));
   });
-}
-
-Commands::Commands(Device& device, Lane lane)
-    : device_(device),
-      lane_(lane),
-      pool_(device.create(device.api().vkCreateCommandPool, device.api().vkDestroyCommandPool,
-                          VkCommandPoolCreateInfo{VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr,
-                                                  VK_COMMAND_POOL_CREATE_TRANSIENT_BIT, device.family(lane)})) {
-  const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_.get(),
-                                         VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
-  device.require(device.api().vkAllocateCommandBuffers(device.handle(), &info, &buffer_));
-}
-
-VkCommandBuffer Commands::begin() {
-  wait();
-  device_.require(device_.api().vkResetCommandPool(device_.handle(), pool_.get(), 0));
-  const VkCommandBufferBeginInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, nullptr,
-                                      VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
-  device_.require(device_.api().vkBeginCommandBuffer(buffer_, &info));
-  barrier();
-  return buffer_;
-}
-
-void Commands::barrier() const {
-  const VkPipelineStageFlags stages =
-      VK_PIPELINE_STAGE_TRANSFER_BIT | (lane_ == Lane::steps ? VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT : 0);
-  const VkMemoryBarrier all{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
-                            VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
-  device_.api().vkCmdPipelineBarrier(buffer_, stages, stages, 0, 1, &all, 0, nullptr, 0, nullptr);
-}
-
-void Commands::submit() {
-  const VkMemoryBarrier for_host{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_TRANSFER_WRITE_BIT,
-                                 VK_ACCESS_HOST_READ_BIT};
-  device_.api().vkCmdPipelineBarrier(buffer_, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
-                                     &for_host, 0, nullptr, 0, nullptr);
-  device_.require(device_.api().vkEndCommandBuffer(buffer_));
-  value_ = device_.submit(lane_, buffer_);
 }
 
 }  // namespace quire::vulkan

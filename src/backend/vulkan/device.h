@@ -10,6 +10,7 @@
 
 #include "backend/usage_meter.h"
 #include "backend/vulkan/instance.h"
+#include "backend/vulkan/pace.h"
 #include "backend/watchdog.h"
 
 namespace quire::vulkan {
@@ -50,6 +51,9 @@ class Device {
   void count(Traffic kind, std::size_t bytes) { meter_.count(kind, bytes); }
 
   Watchdog& watchdog() { return watchdog_; }
+
+  /// For the one thread that submits steps.
+  Pace& pace() { return pace_; }
 
   /// Throws Error(unavailable), and loses the device, unless `result` is a success.
   void require(VkResult result);
@@ -106,34 +110,13 @@ class Device {
   PhysicalDevice physical_;
   std::size_t most_buffer_bytes_;
   Watchdog watchdog_;
+  Pace pace_;
   UsageMeter meter_;
   std::uint32_t timestamp_bits_ = 0;
   VkDevice device_ = nullptr;
 
   std::mutex submitting_;
   std::array<Timeline, 2> lanes_;
-};
-
-/// A command buffer that is recorded afresh for each use. One thread uses it at a time.
-class Commands {
- public:
-  Commands(Device& device, Lane lane);
-
-  /// Waits until its last use has retired.
-  VkCommandBuffer begin();
-
-  /// Orders all its earlier work, and that of the lane's earlier submissions, before all later.
-  void barrier() const;
-
-  void submit();
-  void wait() const { device_.wait(lane_, value_); }
-
- private:
-  Device& device_;
-  Lane lane_;
-  Owned<VkCommandPool> pool_;
-  VkCommandBuffer buffer_ = nullptr;
-  std::uint64_t value_ = 0;
 };
 
 }  // namespace quire::vulkan

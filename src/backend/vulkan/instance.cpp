@@ -65,6 +65,7 @@ void Features::for_each_needed(const std::function<void(const char*, VkBool32&)>
   visit("scalarBlockLayout", of_1_2.scalarBlockLayout);
   visit("timelineSemaphore", of_1_2.timelineSemaphore);
   visit("bufferDeviceAddress", of_1_2.bufferDeviceAddress);
+  visit("shaderIntegerDotProduct", of_1_3.shaderIntegerDotProduct);
   visit("subgroupSizeControl", of_1_3.subgroupSizeControl);
   visit("computeFullSubgroups", of_1_3.computeFullSubgroups);
 }

@@ -12,7 +12,7 @@
 // clang-format off
 #define QUIRE_VULKAN_FUNCTIONS(X) \
   X(vkAllocateCommandBuffers) X(vkAllocateMemory) X(vkBeginCommandBuffer) X(vkBindBufferMemory) X(vkCmdBindPipeline) \
-  X(vkCmdCopyBuffer) X(vkCmdDispatch) X(vkCmdFillBuffer) X(vkCmdPipelineBarrier) X(vkCmdPushConstants) \
+  X(vkCmdCopyBuffer) X(vkCmdDispatchBase) X(vkCmdFillBuffer) X(vkCmdPipelineBarrier) X(vkCmdPushConstants) \
   X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) X(vkCreateBuffer) X(vkCreateCommandPool) X(vkCreateComputePipelines) \
   X(vkCreateDebugUtilsMessengerEXT) X(vkCreateDevice) X(vkCreatePipelineLayout) X(vkCreateQueryPool) \
   X(vkCreateSemaphore) X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) \

@@ -4,15 +4,11 @@
 #include <map>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "backend/vulkan/device.h"
+#include "backend/vulkan/commands.h"
 
 namespace quire::vulkan {
-
-/// The SPIR-V that the build made of shaders/NAME.comp.
-std::span<const std::uint32_t> shader_code(std::string_view name);
 
 /// How many workgroups a dispatch has.
 struct Grid {
@@ -21,6 +17,8 @@ struct Grid {
   int x = 1;
   int y = 1;
   int z = 1;
+  Work each = 1 << 14;  ///< Of one workgroup. The default allows for a kernel that touches an element or a head once.
+  int first_y = 0;
 };
 
 /// The kernels, each built once for each set of its constants.
@@ -35,16 +33,16 @@ class Pipelines {
 
   VkPipeline get(const std::string& shader, const Constants& constants = {});
 
-  /// An empty grid does nothing.
+  /// An empty grid does nothing. One that is too much for a submission is cut into boxes, so no kernel may read
+  /// gl_NumWorkGroups.
   template <typename Arguments>
-  void dispatch(VkCommandBuffer commands, VkPipeline pipeline, const Arguments& arguments, Grid grid) const {
+  void dispatch(Commands& commands, VkPipeline pipeline, const Arguments& arguments, Grid grid) const {
     static_assert(sizeof arguments <= kMostArgumentBytes);
     dispatch_bytes(commands, pipeline, std::as_bytes(std::span(&arguments, 1)), grid);
   }
 
  private:
-  void dispatch_bytes(VkCommandBuffer commands, VkPipeline pipeline, std::span<const std::byte> arguments,
-                      Grid grid) const;
+  void dispatch_bytes(Commands& commands, VkPipeline pipeline, std::span<const std::byte> arguments, Grid grid) const;
 
   Device& device_;
   Owned<VkPipelineLayout> layout_;

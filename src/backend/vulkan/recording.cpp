@@ -11,10 +11,10 @@ Stopwatch::Stopwatch(Device& device, int most_stretches) : device_(device), tick
                                               VK_QUERY_TYPE_TIMESTAMP, static_cast<std::uint32_t>(ticks_.size())});
 }
 
-void Stopwatch::reset(VkCommandBuffer commands) {
-  commands_ = commands;
+void Stopwatch::reset(const Commands& commands) {
+  commands_ = &commands;
   counters_.clear();
-  if (pool_) device_.api().vkCmdResetQueryPool(commands, pool_.get(), 0, ticks_.size());
+  if (pool_) device_.api().vkCmdResetQueryPool(commands.buffer(), pool_.get(), 0, ticks_.size());
 }
 
 void Stopwatch::start(Duration StepTiming::* counter) {
@@ -28,7 +28,8 @@ void Stopwatch::stop() {
 }
 
 void Stopwatch::mark(std::size_t query) {
-  if (pool_) device_.api().vkCmdWriteTimestamp(commands_, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool_.get(), query);
+  if (!pool_) return;
+  device_.api().vkCmdWriteTimestamp(commands_->buffer(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool_.get(), query);
 }
 
 StepTiming Stopwatch::read() {

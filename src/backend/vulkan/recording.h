@@ -28,7 +28,7 @@ class Stopwatch {
  public:
   Stopwatch(Device& device, int most_stretches);
 
-  void reset(VkCommandBuffer commands);
+  void reset(const Commands& commands);
 
   /// Calls come in pairs, which may nest. A stretch starts once all earlier work on the lane has ended.
   void start(Duration StepTiming::* counter);
@@ -45,10 +45,10 @@ class Stopwatch {
   std::vector<std::uint64_t> ticks_;
   std::vector<Duration StepTiming::*> counters_;  ///< [stretches]
   std::vector<std::size_t> running_;
-  VkCommandBuffer commands_ = nullptr;
+  const Commands* commands_ = nullptr;
 };
 
-/// One step on its way into a command buffer.
+/// One step as it is being recorded.
 struct Recording {
   const Program& program;
   const Workspace& workspace;
@@ -57,8 +57,7 @@ struct Recording {
   const Tables& tables;
   const PagedPool& pool;
   VkDeviceAddress last_tokens;
-  const Commands& commands;
-  VkCommandBuffer buffer;
+  Commands& commands;
   Stopwatch& stopwatch;
 
   VkDeviceAddress at(Scratch kind) const { return workspace.address(kind); }
@@ -71,10 +70,16 @@ struct Recording {
   /// From the start of a tile, whatever the step's piece.
   Rows all_rows(BufferId id) const;
 
+  /// A barrier must follow.
+  template <typename Arguments>
+  void dispatch(VkPipeline pipeline, const Arguments& arguments, Grid grid) const {
+    pipelines.dispatch(commands, pipeline, arguments, grid);
+  }
+
   /// What follows sees what it wrote.
   template <typename Arguments>
   void run(VkPipeline pipeline, const Arguments& arguments, Grid grid) const {
-    pipelines.dispatch(buffer, pipeline, arguments, grid);
+    dispatch(pipeline, arguments, grid);
     commands.barrier();
   }
 };

@@ -145,7 +145,7 @@ Command Compiler::norm(ColumnSlice in, ColumnSlice out, VectorId weight, std::op
   return [=, kernel = parts_.pipelines.get("norm", {side * side, side}), weights = parts_.weights.address(weight),
           biases = parts_.weights.address(bias)](const Recording& step) {
     step.run(kernel, NormArguments{step.rows(in), step.rows(out), weights, biases, width, epsilon},
-             {in.width / width, step.count(out.buffer)});
+             {.x = in.width / width, .y = step.count(out.buffer), .each = 64.0 * width});
   };
 }
 
@@ -207,7 +207,7 @@ Command Compiler::features(int set, std::optional<BufferId> out, bool accumulate
                                        set,
                                        static_cast<int>(sets.size()),
                                        kind};
-      step.pipelines.dispatch(step.buffer, kernel, arguments, arguments.features.elements(rows));
+      step.dispatch(kernel, arguments, arguments.features.elements(rows));
     };
     if (out) {
       for (const FeatureRun& run : step.batch.features)

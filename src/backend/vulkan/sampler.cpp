@@ -18,6 +18,9 @@ constexpr std::int32_t kOnceInReply = 4;
 /// The bits after the point that logits.glsl gives a mass.
 constexpr int kMassBits = 40;
 
+/// Of all passes over one logit.
+constexpr Work kTokenWork = 256;
+
 struct SampleArguments {
   Rows logits;
   VkDeviceAddress entries;
@@ -193,12 +196,16 @@ void Sampler::sample(const SampleBatch& batch) {
       logits_,       submission.add(entries_), submission.add(rows_), masks, suppressed_.whole().address,
       last_tokens(), tokens_.whole().address};
   const LogprobArguments scoring{logits_, submission.add(requests_), sampling.tokens, scores_.whole().address};
+  const Work row_work = kTokenWork * logits_.width;
+  const int most_rows = std::ranges::max(entries_, {}, &Entry::rows).rows;
   submission.upload();
   submission.commands().barrier();
-  pipelines_.dispatch(submission.buffer(), sample_kernel_, sampling, {static_cast<int>(entries_.size())});
+  pipelines_.dispatch(submission.commands(), sample_kernel_, sampling,
+                      {.x = static_cast<int>(entries_.size()), .each = row_work * most_rows});
   submission.commands().barrier();
   if (!requests_.empty()) {
-    pipelines_.dispatch(submission.buffer(), logprobs_kernel_, scoring, {static_cast<int>(requests_.size())});
+    pipelines_.dispatch(submission.commands(), logprobs_kernel_, scoring,
+                        {.x = static_cast<int>(requests_.size()), .each = row_work});
     submission.commands().barrier();
     submission.read_back(scores_.whole().part(0, requests_.size() * sizeof(Score)), host_scores_.whole());
   }

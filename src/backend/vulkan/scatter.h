@@ -16,12 +16,13 @@ class Scatter {
 
   /// Uploads the edits, with all else that the submission holds. What follows sees both, and all that came before.
   void record(Submission& submission, const Region& words, std::span<const TableEdit> edits) const {
-    const Arguments arguments{words.address, submission.add(edits), static_cast<int>(edits.size())};
+    const int count = static_cast<int>(edits.size());
+    const Arguments arguments{words.address, submission.add(edits), count,
+                              std::min(divide_up(count, 64), Grid::kLongestSide)};
     submission.upload();
     submission.commands().barrier();
     if (edits.empty()) return;
-    pipelines_.dispatch(submission.buffer(), kernel_, arguments,
-                        {std::min(divide_up(arguments.count, 64), Grid::kLongestSide)});
+    pipelines_.dispatch(submission.commands(), kernel_, arguments, {arguments.workgroups});
     submission.commands().barrier();
   }
 
@@ -30,6 +31,7 @@ class Scatter {
     VkDeviceAddress words;
     VkDeviceAddress edits;
     int count;
+    int workgroups;
   };
 
   const Pipelines& pipelines_;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <span>
 
+#include "backend/vulkan/commands.h"
 #include "backend/vulkan/memory.h"
 
 namespace quire::vulkan {

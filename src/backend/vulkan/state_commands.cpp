@@ -68,22 +68,35 @@ StateArguments states_in(const Recording& step, const RecurrentPlace& place) {
           static_cast<int>(place.piece_bytes)};
 }
 
-int sequences_in(const Recording& step) {
-  return static_cast<int>(step.batch.entries.size());
+/// To take one element of a state through one token.
+constexpr Work kStateWork = 16;
+
+/// Gives each sequence `workgroups`, which have so many `elements` of its state each. Neighbours with as many tokens
+/// share a dispatch, so that its work is evenly spread.
+template <typename Arguments>
+void run_sequences(const Recording& step, VkPipeline kernel, const Arguments& arguments, int workgroups, int elements) {
+  const std::vector<BatchEntry>& entries = step.batch.entries;
+  for (int first = 0, end = 0; first < std::ssize(entries); first = end) {
+    const int tokens = entries[first].tokens.size();
+    while (end < std::ssize(entries) && entries[end].tokens.size() == tokens) ++end;
+    step.dispatch(kernel, arguments,
+                  {.x = workgroups, .y = end - first, .each = kStateWork * elements * (tokens + 1), .first_y = first});
+  }
+  step.commands.barrier();
 }
 
 }  // namespace
 
 Command Compiler::command(const op::Convolve& convolve) {
   const std::uint32_t taps = parts_.weights.size(convolve.weights) / convolve.in.width;
-  return [convolve, place = parts_.layout.recurrent[convolve.state],
+  return [convolve, taps, place = parts_.layout.recurrent[convolve.state],
           kernel = parts_.pipelines.get("convolve", {taps - 1}), weights = parts_.weights.address(convolve.weights),
           biases = parts_.weights.address(convolve.bias)](const Recording& step) {
     const int strip = op::Convolve::strip_columns(convolve.in.width);
-    step.run(kernel,
-             ConvolveArguments{states_in(step, place), step.rows(convolve.in), step.rows(convolve.out), weights, biases,
-                               strip, convolve.activation},
-             {divide_up(place.pieces * strip, 64), sequences_in(step)});
+    run_sequences(step, kernel,
+                  ConvolveArguments{states_in(step, place), step.rows(convolve.in), step.rows(convolve.out), weights,
+                                    biases, strip, convolve.activation},
+                  divide_up(place.pieces * strip, 64), 64 * static_cast<int>(taps));
   };
 }
 
@@ -97,10 +110,10 @@ Command Compiler::command(const op::DeltaRule& rule) {
     const Rows times = step.rows(rule.times);
     step.run(gating, GateArguments{times, step.rows(rule.strengths), gates, rates, time_biases},
              times.elements(step.count(rule.out)));
-    step.run(kernel,
-             DeltaArguments{states_in(step, place), step.rows(rule.queries), step.rows(rule.keys),
-                            step.rows(rule.values), gates, step.rows(rule.out), rule.tiled},
-             {place.pieces, sequences_in(step)});
+    run_sequences(step, kernel,
+                  DeltaArguments{states_in(step, place), step.rows(rule.queries), step.rows(rule.keys),
+                                 step.rows(rule.values), gates, step.rows(rule.out), rule.tiled},
+                  place.pieces, rule.key_dim * op::DeltaRule::kStripColumns);
   };
 }
 
@@ -114,10 +127,10 @@ Command Compiler::command(const op::SelectiveScan& scan) {
     const Rows times = step.rows(scan.times);
     step.run(gating, GateArguments{times, Rows(), gates, rates, time_biases, scan.least_step, scan.most_step},
              times.elements(step.count(scan.out)));
-    step.run(kernel,
-             ScanArguments{states_in(step, place), step.rows(scan.queries), step.rows(scan.keys),
-                           step.rows(scan.values), gates, step.rows(scan.out), skips},
-             {place.pieces, sequences_in(step)});
+    run_sequences(step, kernel,
+                  ScanArguments{states_in(step, place), step.rows(scan.queries), step.rows(scan.keys),
+                                step.rows(scan.values), gates, step.rows(scan.out), skips},
+                  place.pieces, scan.key_dim * op::SelectiveScan::kStripColumns);
   };
 }
 

@@ -14,7 +14,7 @@ Submission::Submission(Device& device, std::size_t bytes)
       on_device_(device, bytes) {}
 
 void Submission::begin() {
-  buffer_ = commands_.begin();
+  commands_.begin();
   used_ = uploaded_ = 0;
 }
 
@@ -35,7 +35,7 @@ void Submission::read_back(const Region& from, const Region& to) {
 }
 
 void Submission::copy(const Region& from, const Region& to, Traffic kind) {
-  record_copy(device_, buffer_, from, to);
+  record_copy(device_, buffer(), from, to);
   device_.count(kind, from.bytes);
 }
 

@@ -4,11 +4,12 @@
 #include <ranges>
 #include <span>
 
+#include "backend/vulkan/commands.h"
 #include "backend/vulkan/memory.h"
 
 namespace quire::vulkan {
 
-/// A command buffer on the steps' lane, with room for the arrays that it sends to the device. It never grows.
+/// Commands on the steps' lane, with room for the arrays that they send to the device. It never grows.
 class Submission {
  public:
   /// What an array takes of the room.
@@ -23,7 +24,7 @@ class Submission {
   /// Waits until its last use has retired, and empties the room.
   void begin();
 
-  VkCommandBuffer buffer() const { return buffer_; }
+  VkCommandBuffer buffer() const { return commands_.buffer(); }
   Commands& commands() { return commands_; }
   std::size_t free_bytes() const { return host_.whole().bytes - used_; }
 
@@ -49,7 +50,6 @@ class Submission {
   Commands commands_;
   Allocation host_;
   Allocation on_device_;
-  VkCommandBuffer buffer_ = nullptr;
   std::size_t used_ = 0;
   std::size_t uploaded_ = 0;
 };

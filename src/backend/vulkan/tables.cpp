@@ -181,6 +181,7 @@ void Tables::cut_attention(const AttentionShape& shape, std::vector<Wave>& waves
     wave.tasks += segments;
     wave.rows += rows;
     wave.most_task_rows = std::max(wave.most_task_rows, rows);
+    wave.most_segments = std::max(wave.most_segments, segments);
   }
 }
 

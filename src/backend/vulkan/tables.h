@@ -21,6 +21,7 @@ class Tables {
     int rows = 0;
     int tasks = 0;
     int most_task_rows = 0;
+    int most_segments = 0;  ///< Of a row.
   };
 
   struct Tasks {

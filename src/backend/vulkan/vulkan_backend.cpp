@@ -52,7 +52,7 @@ class VulkanBackend final : public Backend {
   /// Drivers differ in their `exp`, their division and their rounding.
   std::string numerics() const override {
     const VkPhysicalDeviceProperties& device = device_.physical().properties;
-    return fmt::format("vulkan 1 {:x} {:x} {:x} {}", device.vendorID, device.deviceID, device.driverVersion,
+    return fmt::format("vulkan 2 {:x} {:x} {:x} {}", device.vendorID, device.deviceID, device.driverVersion,
                        device_.physical().name);
   }
 
@@ -124,6 +124,7 @@ class VulkanBackend final : public Backend {
     for (const HostRows& rows : pass.passed_on) staging_.download(regions_of(rows), rows.floats.data());
     StepTiming timing = pass.stopwatch.read();
     if (timing.total == Duration()) timing.total = waited;
+    device_.pace().learn(pass.submission.commands().spent(), timing.total);
     return StepResult{sampler_->results(), timing};
   }
 
@@ -173,16 +174,16 @@ class VulkanBackend final : public Backend {
     const Batch& batch = step.batch;
     Submission& submission = pass.submission;
     submission.begin();
-    VkCommandBuffer buffer = submission.buffer();
-    pass.stopwatch.reset(buffer);
+    pass.stopwatch.reset(submission.commands());
     pass.stopwatch.start(&StepTiming::total);
     tables_->fill(step, submission);
-    for (const auto& [from, to] : batch.copies) record_copy(device_, buffer, pool_->block(from), pool_->block(to));
+    for (const auto& [from, to] : batch.copies)
+      record_copy(device_, submission.buffer(), pool_->block(from), pool_->block(to));
     scatter_.record(submission, pool_->words(), batch.edits);
 
     const Recording recording{
-        program_, *workspace_,   pipelines_, batch, *tables_, *pool_, sampler_->last_tokens(), submission.commands(),
-        buffer,   pass.stopwatch};
+        program_,      *workspace_, pipelines_, batch, *tables_, *pool_, sampler_->last_tokens(), submission.commands(),
+        pass.stopwatch};
     if (batch.piece) {
       pass.stopwatch.start(&StepTiming::encoder);
       for (const Command& command : compiled_.stages[batch.piece->stage]) command(recording);

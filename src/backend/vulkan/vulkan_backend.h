@@ -38,6 +38,9 @@ struct VulkanOptions {
   std::size_t most_buffer_bytes = std::size_t{1} << 30;
   std::chrono::milliseconds longest_wait = std::chrono::minutes(2);  ///< After it, the device counts as lost.
 
+  /// What one submission should take. It is far below any driver's limit, since the work is only estimated.
+  Duration submission_time = std::chrono::milliseconds(50);
+
   /// If set, the validation layer runs with its checks of synchronization, and this gets each finding, on any thread.
   std::function<void(std::string_view)> on_finding;
 };

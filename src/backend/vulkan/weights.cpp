@@ -133,7 +133,8 @@ std::vector<Weights::Pass> Weights::passes(std::span<const MatrixId> matrices) {
   for (std::size_t number = 0; number < matrices.size(); ++number) {
     const Matrix& matrix = matrices_[matrices[number].value()];
     for (const Piece& piece : matrix.pieces) {
-      const Pass pass{constants_of(piece.form), piece.first_row, piece.rows, static_cast<int>(piece.panel_bytes)};
+      const Pass pass{constants_of(piece.form), is_coded(piece.form.format), piece.first_row, piece.rows,
+                      static_cast<int>(piece.panel_bytes)};
       const auto place = std::ranges::find(all, pass) - all.begin();
       if (place == std::ssize(all)) {
         all.push_back(pass);

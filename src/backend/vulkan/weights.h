@@ -17,6 +17,7 @@ class Weights {
   /// The same rows, in one form, of some matrices: what one dispatch works on.
   struct Pass {
     Pipelines::Constants constants;  ///< Those of weights.glsl.
+    bool is_coded = false;
     int first_row = 0;
     int rows = 0;
     int panel_bytes = 0;

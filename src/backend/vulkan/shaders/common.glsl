@@ -1,7 +1,8 @@
 // What every kernel shares. Memory is reached by address, so there are no descriptors. Arguments are push constants,
 // which a struct beside each command mirrors.
 //
-// A result that two kernels, or two places in one, must give alike is `precise`, and each FMA is written out.
+// All arithmetic is `precise`, and each FMA is written out, so that a driver has no freedom to give two kernels, or two
+// places in one, different bits. `precise` covers only its own function.
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -16,6 +17,7 @@
 
 ARRAY(Floats, float, 4);
 ARRAY(Ints, int, 4);
+CONSTANT_ARRAY(UnalignedQuads, vec4, 4);
 
 // Some columns of a buffer of activations.
 struct Rows {
@@ -30,6 +32,28 @@ Floats row_of(Rows rows, int row, int column) {
 
 Floats row_of(Rows rows, int row) {
   return row_of(rows, row, 0);
+}
+
+// Four of a row's columns. What lies beyond its width may be anything, and so is not multiplied even by a weight of 0.
+vec4 load_columns(Floats row, int column, int width) {
+  if (column + 4 <= width) return UnalignedQuads(Address(row)).at[column / 4];
+  vec4 some = vec4(0.0);
+  [[unroll]] for (int at = 0; at < 3; ++at) {
+    if (column + at < width) some[at] = row.at[column + at];
+  }
+  return some;
+}
+
+int blocks_in(int columns) {
+  return (columns + 31) / 32;
+}
+
+uvec4 bytes_of(uint word) {
+  return (uvec4(word) >> uvec4(0, 8, 16, 24)) & 0xFFu;
+}
+
+uint word_of(uvec4 bytes) {
+  return bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
 }
 
 // An integer that orders as `value` does, and gives even NaN a place.
@@ -51,7 +75,8 @@ float normal_share_below(float x) {
   float t = 1.0 / fma(abs(x), 0.2316419, 1.0);
   float series = t * fma(t, fma(t, fma(t, fma(t, 1.330274429, -1.821255978), 1.781477937), -0.356563782), 0.319381530);
   precise float tail = series * exp(fma(x * x, -0.5, -0.918938533));
-  return x < 0.0 ? tail : 1.0 - tail;
+  precise float share = x < 0.0 ? tail : 1.0 - tail;
+  return share;
 }
 
 // The values of quire::Activation.

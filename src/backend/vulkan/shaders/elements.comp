@@ -40,7 +40,7 @@ void main() {
   if (kind == kMerge) source = (row * outputs.width + column) / inputs.width;
   if (kind == kPool) source = row * patches;
   int place = kind == kGather ? int(vectors[0].at[column]) : column % inputs.width;
-  float value = activated(row_of(inputs, source).at[place], activation);
+  precise float value = activated(row_of(inputs, source).at[place], activation);
 
   if (kind == kActivate) value *= factor;
   if (kind == kMultiply) value *= row_of(others, row).at[column];

@@ -36,7 +36,8 @@ void drop_worse_groups(int first) {
       second = max(second, min(best, merits[expert]));
       best = max(best, merits[expert]);
     }
-    group_keys[group] = sort_key(best + second);
+    precise float both = best + second;
+    group_keys[group] = sort_key(both);
   }
   barrier();
   for (int expert = first; expert < kExperts; expert += kInvocations) {
@@ -51,7 +52,8 @@ void drop_worse_groups(int first) {
 }
 
 float unnormalized(int expert) {
-  return is_sigmoid != 0 ? own_scores[expert] : exp(own_scores[expert] - own_scores[order[0]]);
+  precise float weight = is_sigmoid != 0 ? own_scores[expert] : exp(own_scores[expert] - own_scores[order[0]]);
+  return weight;
 }
 
 void main() {
@@ -59,7 +61,8 @@ void main() {
   int first = int(gl_LocalInvocationIndex);
   for (int expert = first; expert < kExperts; expert += kInvocations) {
     own_scores[expert] = activated(row_of(scores, row).at[expert], is_sigmoid != 0 ? kSigmoid : 0);
-    merits[expert] = own_scores[expert] + (biases != 0ul ? Floats(biases).at[expert] : 0.0);
+    precise float merit = own_scores[expert] + (biases != 0ul ? Floats(biases).at[expert] : 0.0);
+    merits[expert] = merit;
   }
   barrier();
   if (chosen_groups < groups) drop_worse_groups(first);
@@ -76,11 +79,12 @@ void main() {
   barrier();
 
   for (int rank = first; rank < chosen; rank += kInvocations) {
-    float total = is_sigmoid == 0 ? 0.0 : is_normalized != 0 ? 1e-20 : 1.0;
+    precise float total = is_sigmoid == 0 ? 0.0 : is_normalized != 0 ? 1e-20 : 1.0;
     int counted = is_normalized != 0 ? chosen : is_sigmoid != 0 ? 0 : kExperts;
     for (int other = 0; other < counted; ++other) total += unnormalized(order[other]);
     int expert = order[rank];
     experts.at[row * chosen + rank] = expert;
-    weights.at[row * chosen + rank] = unnormalized(expert) / total * (scales != 0ul ? Floats(scales).at[expert] : 1.0);
+    precise float weight = unnormalized(expert) / total * (scales != 0ul ? Floats(scales).at[expert] : 1.0);
+    weights.at[row * chosen + rank] = weight;
   }
 }

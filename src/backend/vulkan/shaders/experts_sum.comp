@@ -17,7 +17,7 @@ void main() {
   int column = int(gl_GlobalInvocationID.x);
   int row = int(gl_WorkGroupID.y);
   if (column >= outputs.width) return;
-  float sum = accumulates != 0 ? row_of(outputs, row).at[column] : 0.0;
+  precise float sum = accumulates != 0 ? row_of(outputs, row).at[column] : 0.0;
   for (int visit = row * chosen; visit < (row + 1) * chosen; ++visit) {
     sum = fma(row_of(results, visit).at[column], weights.at[visit], sum);
   }

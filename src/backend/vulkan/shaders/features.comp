@@ -37,5 +37,6 @@ void main() {
     return;
   }
   Floats result = row_of(outputs, row, column);
-  result.at[0] = kind == kAdd ? result.at[0] + stored.at[0] : stored.at[0];
+  precise float value = kind == kAdd ? result.at[0] + stored.at[0] : stored.at[0];
+  result.at[0] = value;
 }

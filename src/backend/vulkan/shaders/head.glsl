@@ -12,9 +12,9 @@ void spread_outliers(int first, int dims) {
     float scale = 2 * distance == size ? inversesqrt(float(size)) : 1.0;
     for (int pair = int(gl_LocalInvocationIndex); pair < dims / 2; pair += kHeadInvocations) {
       int at = first + pair / distance * 2 * distance + pair % distance;
-      vec2 both = vec2(head[at], head[at + distance]);
-      head[at] = (both.x + both.y) * scale;
-      head[at + distance] = (both.x - both.y) * scale;
+      precise vec2 mixed = vec2(head[at] + head[at + distance], head[at] - head[at + distance]) * scale;
+      head[at] = mixed.x;
+      head[at + distance] = mixed.y;
     }
     barrier();
   }

@@ -53,7 +53,8 @@ float weight_of(float logit) {
 // In units of 2^-40.
 uint64_t mass_of(float weight) {
   precise float scaled = weight * 256.0;
-  return packUint2x32(uvec2(fract(scaled) * 4294967296.0, scaled));
+  precise float low = fract(scaled) * 4294967296.0;
+  return packUint2x32(uvec2(low, scaled));
 }
 
 // `share` is in units of 2^-32.

@@ -13,12 +13,12 @@ layout(push_constant, scalar) uniform Arguments {
   Trails trails;
   Floats partials;
   Address sinks;
+  int heads;
   int first_row;
 };
 
 void main() {
   int number = int(gl_WorkGroupID.x);
-  int heads = int(gl_NumWorkGroups.x);
   int row = first_row + int(gl_WorkGroupID.y);
   Trail trail = trails.at[row];
   int first = (trail.first_partial * heads + number) * (kValueDims + 2);
@@ -39,7 +39,8 @@ void main() {
       total = fma(own_total, factor, total);
       sum = fma(partials.at[at + dim], factor, sum);
     }
-    head[dim] = sum / total;
+    sum /= total;
+    head[dim] = sum;
   }
   barrier();
   spread_outliers(0, kValueDims);

@@ -23,12 +23,12 @@ float sum_of_all(float own) {
   own_sums[invocation] = own;
   barrier();
   if (invocation < kSide) {
-    float sum = 0.0;
+    precise float sum = 0.0;
     [[unroll]] for (int at = 0; at < kSide; ++at) sum += own_sums[at * kSide + invocation];
     side_sums[invocation] = sum;
   }
   barrier();
-  float total = 0.0;
+  precise float total = 0.0;
   [[unroll]] for (int at = 0; at < kSide; ++at) total += side_sums[at];
   return total;
 }
@@ -38,18 +38,20 @@ void main() {
   Floats results = row_of(outputs, int(gl_WorkGroupID.y), int(gl_WorkGroupID.x) * width);
   int first = int(gl_LocalInvocationIndex);
 
-  float mean = 0.0;
+  precise float mean = 0.0;
   if (biases != 0ul) {
     for (int at = first; at < width; at += kSide * kSide) mean += values.at[at];
     mean = sum_of_all(mean) / float(width);
   }
-  float squares = 0.0;
+  precise float squares = 0.0;
   for (int at = first; at < width; at += kSide * kSide) {
     float value = values.at[at] - mean;
     squares = fma(value, value, squares);
   }
-  float scale = inversesqrt(sum_of_all(squares) / float(width) + epsilon);
+  precise float scale = inversesqrt(sum_of_all(squares) / float(width) + epsilon);
   for (int at = first; at < width; at += kSide * kSide) {
-    results.at[at] = (values.at[at] - mean) * scale * weights.at[at] + (biases != 0ul ? Floats(biases).at[at] : 0.0);
+    precise float result = (values.at[at] - mean) * scale * weights.at[at];
+    if (biases != 0ul) result += Floats(biases).at[at];
+    results.at[at] = result;
   }
 }

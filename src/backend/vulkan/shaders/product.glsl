@@ -1,9 +1,6 @@
-// What the two kernels of matrix products share, and their one order of sums: a row's blocks are cut into kStrands
-// stretches, each stretch is one chain of FMAs in column order, and the stretches are added from left to right.
+// What all kernels of matrix products share: their arguments, their tiles of tokens, and what becomes of a sum.
 
 #include "weights.glsl"
-
-const int kStrands = 8;
 
 // Some consecutive places of `visits`, which go through one expert.
 struct Tile {
@@ -12,11 +9,11 @@ struct Tile {
   int count;
 };
 ARRAY(Tiles, Tile, 4);
-CONSTANT_ARRAY(Quads, vec4, 4);
 
 layout(push_constant, scalar) uniform Arguments {
   Rows inputs;  // Its width is the matrix's.
   Rows outputs;
+  Address coded_inputs;  // For integer weights, as quantize.comp leaves them.
   Pieces pieces;   // For each head or expert.
   Address tiles;   // For experts.
   Ints visits;     // Likewise: each is a row of `outputs`.
@@ -24,6 +21,7 @@ layout(push_constant, scalar) uniform Arguments {
   int tokens;
   int rows;
   int panel_bytes;
+  int heads;
   int input_step;  // From head to head.
   int output_step;
   int result;
@@ -46,24 +44,6 @@ int visit_at(int place) {
   return tiles != 0ul ? visits.at[place] : place;
 }
 
-Floats input_at(int place) {
-  return row_of(inputs, visit_at(place) / visits_per_input, int(gl_WorkGroupID.z) * input_step);
-}
-
-// What lies beyond a row may be anything, and so is not multiplied even by a weight of 0.
-vec4 load_inputs(Floats row, int column) {
-  if (column + 4 <= inputs.width) return Quads(Address(row)).at[column / 4];
-  vec4 some = vec4(0.0);
-  [[unroll]] for (int at = 0; at < 3; ++at) {
-    if (column + at < inputs.width) some[at] = row.at[column + at];
-  }
-  return some;
-}
-
-int strand_blocks() {
-  return (inputs.width + 32 * kStrands - 1) / (32 * kStrands);
-}
-
 // `gating` is a Gating::Kind.
 float gated(float gate, float up) {
   precise float value = activated(gate, gating == 0 ? kSilu : kGeluTanh) * up;
@@ -80,4 +60,14 @@ void finish(Piece piece, int place, int row, float sum) {
   if (result == kGate) value = gated(output_row.at[row], value);
   if (result == kOwnGate) value = gated(value, value);
   output_row.at[row] = value;
+}
+
+// For an invocation that has 4 consecutive tokens of its tile, and 4 rows that lie 16 apart.
+void finish_square(Piece piece, Tile tile, int first_token, int first_row, mat4 sums) {
+  for (int token = 0; token < min(4, tile.count - first_token); ++token) {
+    vec4 own = token == 0 ? sums[0] : token == 1 ? sums[1] : token == 2 ? sums[2] : sums[3];
+    for (int at = 0; at < 4; ++at) {
+      if (first_row + 16 * at < rows) finish(piece, tile.first + first_token + token, first_row + 16 * at, own[at]);
+    }
+  }
 }

@@ -11,15 +11,16 @@ layout(push_constant, scalar) uniform Arguments {
   Rows first_part;
   Rows second_part;
   Floats prepared;  // [rows][heads][kDims]
+  int heads;
   float scale;
 };
 
 void main() {
   int number = int(gl_WorkGroupID.x);
   int row = int(gl_WorkGroupID.y);
-  int heads = int(gl_NumWorkGroups.x);
   load_head(first_part, second_part, row, number, heads);
   for (int dim = int(gl_LocalInvocationIndex); dim < kDims; dim += kHeadInvocations) {
-    prepared.at[(row * heads + number) * kDims + dim] = head[dim] * scale;
+    precise float scaled = head[dim] * scale;
+    prepared.at[(row * heads + number) * kDims + dim] = scaled;
   }
 }

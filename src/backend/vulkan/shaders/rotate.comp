@@ -25,7 +25,7 @@ void main() {
 
   Floats angle = row_of(table, row, dim);
   vec2 pair = vec2(values.at[0], values.at[pairs]);
-  vec2 turned = pair * angle.at[0] + vec2(-pair.y, pair.x) * angle.at[pairs];
+  precise vec2 turned = pair * angle.at[0] + vec2(-pair.y, pair.x) * angle.at[pairs];
   results.at[0] = turned.x;
   results.at[pairs] = turned.y;
 }

@@ -15,10 +15,11 @@ layout(push_constant, scalar) uniform Arguments {
   Ints words;
   Edits edits;
   uint count;
+  uint workgroups;
 };
 
 void main() {
-  for (uint at = gl_GlobalInvocationID.x; at < count; at += gl_NumWorkGroups.x * gl_WorkGroupSize.x) {
+  for (uint at = gl_GlobalInvocationID.x; at < count; at += workgroups * gl_WorkGroupSize.x) {
     words.at[edits.at[at].word] = edits.at[at].value;
   }
 }

@@ -19,7 +19,7 @@ layout(push_constant, scalar) uniform Arguments {
 float softplus(float x) {
   float small = exp(-abs(x));
   float s = small / (small + 2.0);
-  float series = 0.0;
+  precise float series = 0.0;
   [[unroll]] for (int power = 15; power > 0; power -= 2) series = fma(series, s * s, 2.0 / float(power));
   return fma(series, s, max(x, 0.0));
 }
@@ -29,7 +29,8 @@ void main() {
   int row = int(gl_WorkGroupID.y);
   if (head >= times.width) return;
   Floats own = row_of(gates, row, 2 * head);
-  float time_step = clamp(softplus(row_of(times, row).at[head] + time_biases.at[head]), least_step, most_step);
-  own.at[0] = exp(rates.at[head] * time_step);
+  precise float time_step = clamp(softplus(row_of(times, row).at[head] + time_biases.at[head]), least_step, most_step);
+  precise float decay = exp(rates.at[head] * time_step);
+  own.at[0] = decay;
   own.at[1] = strengths.width == 0 ? time_step : activated(row_of(strengths, row).at[head], kSigmoid);
 }

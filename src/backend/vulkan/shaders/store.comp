@@ -15,8 +15,16 @@ layout(push_constant, scalar) uniform Arguments {
 
 shared uint codes[kDims];
 
+// As base/half.h rounds: to the nearest, ties to even, and at most to the largest. packHalf2x16 would round as the
+// driver likes.
 uint to_half(float value) {
-  return packHalf2x16(vec2(clamp(value, -65504.0, 65504.0), 0.0));
+  uint bits = floatBitsToUint(value);
+  uint magnitude = min(bits & 0x7FFFFFFFu, floatBitsToUint(65504.0));
+  uint exponent = magnitude >> 23;
+  bool is_normal = exponent > 112u;
+  uint wide = is_normal ? magnitude - (112u << 23) : (magnitude & 0x7FFFFFu) | 0x800000u;
+  uint dropped = is_normal ? 13u : min(126u - exponent, 25u);
+  return (bits >> 16 & 0x8000u) | (wide + (1u << (dropped - 1u)) - 1u + (wide >> dropped & 1u)) >> dropped;
 }
 
 // The scale takes a sign, so that the largest element lands on the lowest code, which has no opposite.
@@ -29,11 +37,13 @@ void quantize(Address unit, bool is_value, int slot, int dim) {
     high = max(high, other);
     depth = max(depth, -other);
   }
-  uint scale = to_half((high > depth ? high : -depth) / -128.0);
+  precise float exact_scale = (high > depth ? high : -depth) * (-1.0 / 128.0);
+  uint scale = to_half(exact_scale);
   if (dim % kGroupDims == 0) Halves(unit).at[scale_place(is_value, slot, dim)] = uint16_t(scale);
-  float step = unpackHalf2x16(scale).x * float(1 << (8 - bits));
-  float lowest = -float(1 << (bits - 1));
-  codes[dim] = step == 0.0 ? 0u : uint(int(clamp(roundEven(head[dim] / step), lowest, -lowest - 1.0)));
+  precise float step = unpackHalf2x16(scale).x * float(1 << (8 - bits));
+  precise float code = step == 0.0 ? 0.0 : roundEven(head[dim] / step);
+  int lowest = -(1 << (bits - 1));
+  codes[dim] = uint(int(clamp(code, float(lowest), float(-lowest - 1))));
 }
 
 void put_byte(Address unit, int at, uint bits) {
@@ -76,7 +86,7 @@ void main() {
   }
   for (int dim = first; dim < kDims; dim += kHeadInvocations) {
     int at = kLatent ? dim : is_value ? kValuesOffset * 8 / kBits + slot * kDims + dim : dim * kPageTokens + slot;
-    if (kBits == 16) Halves(unit).at[at] = uint16_t(to_half(head[dim]) & 0xFFFFu);
+    if (kBits == 16) Halves(unit).at[at] = uint16_t(to_half(head[dim]));
     if (kBits == 8) put_byte(unit, at, codes[dim]);
     if (kBits == 4 && kLatent) put_narrow_row(unit, dim);
     if (kBits == 4 && !kLatent) put_narrow_head(unit, is_value, slot, dim);

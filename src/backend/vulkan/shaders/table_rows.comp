@@ -39,7 +39,10 @@ void main() {
     int row = (blending ? Blends(blends).at[place].rows[tap] : token_at(place)) - first_row;
     float weight = blending ? Blends(blends).at[place].weights[tap] : scale;
     if (row < 0 || row >= rows) continue;
-    vec4 values = load_quad(open_block(pieces.at[0], panel_bytes, row, quad / 8), quad % 8) * weight;
-    for (int at = 0; at < columns; ++at) output_row.at[at] = blending ? output_row.at[at] + values[at] : values[at];
+    precise vec4 values = load_quad(open_block(pieces.at[0], panel_bytes, row, quad / 8), quad % 8) * weight;
+    for (int at = 0; at < columns; ++at) {
+      precise float value = blending ? output_row.at[at] + values[at] : values[at];
+      output_row.at[at] = value;
+    }
   }
 }

@@ -73,7 +73,7 @@ float scale_at(Words header, int index) {
 vec4 from_fp8(uvec4 codes) {
   bvec4 is_small = equal(codes & 0x78u, uvec4(0));
   vec4 normal = uintBitsToFloat(((codes & 0x7Fu) << 20) + mix(uvec4(120u << 23), uvec4(121u << 23), is_small));
-  vec4 magnitude = mix(normal, normal - 0.015625, is_small);
+  precise vec4 magnitude = mix(normal, normal - 0.015625, is_small);
   return uintBitsToFloat(floatBitsToUint(magnitude) | (codes & 0x80u) << 24);
 }
 
@@ -86,9 +86,10 @@ int factor_at(Words header, int lane, int index) {
 }
 
 vec2 factor_values(ivec2 factors) {
-  vec2 values = vec2(kFactorKind == kOddFactors ? 2 * factors + 1 : factors - kFactorZero);
+  precise vec2 values = vec2(kFactorKind == kOddFactors ? 2 * factors + 1 : factors - kFactorZero);
   if (kFactorKind == kE4m3Factors) values = from_fp8(uvec4(factors, 0, 0)).xy;
-  return values * (1.0 / float(1 << kFactorShift));
+  values *= uintBitsToFloat(uint(127 - kFactorShift) << 23);
+  return values;
 }
 
 Block open_block(Piece piece, int panel_bytes, int row, int block) {
@@ -116,10 +117,6 @@ Block open_block(Piece piece, int panel_bytes, int row, int block) {
     high_bits = header.at[kHighBitsAt / 4 + bit / 16 * 32 + lane] >> (bit % 16);
   }
   return Block(words, scales, offsets, zero, Words(piece.codebook), high_bits);
-}
-
-uvec4 bytes_of(uint word) {
-  return (uvec4(word) >> uvec4(0, 8, 16, 24)) & 0xFFu;
 }
 
 uint low_bits(int count) {
@@ -152,7 +149,13 @@ uint indexed_codes(Block block, int quad) {
   return four;
 }
 
-// The weights of columns 4 * quad to 4 * quad + 3.
+// The levels of columns 4 * quad to 4 * quad + 3, a byte each.
+uint load_levels(Block block, int quad) {
+  uint four = kEntryColumns != 0 ? indexed_codes(block, quad) : packed_codes(block.words, quad);
+  return kHasLevels ? word_of(levels_of(bytes_of(four))) : four;
+}
+
+// The weights of those columns.
 vec4 load_quad(Block block, int quad) {
   Words words = block.words;
   if (kKind == kF32) {
@@ -164,12 +167,8 @@ vec4 load_quad(Block block, int quad) {
     if (kKind == kF16) return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
     return uintBitsToFloat(uvec4(pairs.x << 16, pairs.x & 0xFFFF0000u, pairs.y << 16, pairs.y & 0xFFFF0000u));
   }
-  uint four = kEntryColumns != 0 ? indexed_codes(block, quad) : packed_codes(words, quad);
-  uvec4 codes = kHasLevels ? levels_of(bytes_of(four)) : bytes_of(four);
-
-  // Beside 2^23 an integer is the float's last bits, which spares a conversion.
-  precise vec4 levels = uintBitsToFloat(codes | 0x4B000000u) - (8388608.0 + block.zero);
-  if (kKind == kFp8) levels = from_fp8(codes);
+  uvec4 codes = bytes_of(load_levels(block, quad));
+  precise vec4 levels = kKind == kFp8 ? from_fp8(codes) : vec4(codes) - block.zero;
   vec4 scale = vec4(quad < 4 ? block.scales.x : block.scales.y);
   vec4 offset = vec4(quad < 4 ? block.offsets.x : block.offsets.y);
   precise vec4 weights = kOffsets && !kZeroPoints ? fma(levels, scale, offset) : levels * scale;

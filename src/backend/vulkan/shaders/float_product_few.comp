@@ -1,11 +1,11 @@
-// A matrix product for a few tokens, which is as quick as the weights can be read. A workgroup has one panel: an
-// invocation for each row of each strand. The four invocations of a subgroup's quad each load a quarter of a block's
-// inputs, and pass them round.
+// A product of float weights with a few tokens, which is as quick as the weights can be read. A workgroup has one
+// panel: an invocation for each row of each strand. The four invocations of a subgroup's quad each load a quarter of a
+// block's inputs, and pass them round.
 
 #version 460
 #extension GL_KHR_shader_subgroup_quad : require
 #include "common.glsl"
-#include "product.glsl"
+#include "float_product.glsl"
 
 layout(local_size_x = 32 * kStrands) in;
 layout(constant_id = 25) const int kTokens = 1;
@@ -38,7 +38,7 @@ void main() {
     token_rows[token] = input_at(tile.first + min(token, tile.count - 1));
     sums[token] = 0.0;
   }
-  int end = min((strand + 1) * strand_blocks(), (inputs.width + 31) / 32);
+  int end = min((strand + 1) * strand_blocks(), blocks_in(inputs.width));
   for (int number = strand * strand_blocks(); number < end; ++number) {
     Block block = open_block(piece, panel_bytes, row, number);
     [[unroll]] for (int half_block = 0; half_block < 2; ++half_block) {

@@ -1,9 +1,9 @@
-// A matrix product for many tokens. A workgroup has 64 rows and 64 tokens, and widens each block of weights once, into
-// shared memory. An invocation has 4 rows and 4 tokens.
+// A product of float weights with many tokens. A workgroup has 64 rows and 64 tokens, and widens each block of weights
+// once, into shared memory. An invocation has 4 rows and 4 tokens.
 
 #version 460
 #include "common.glsl"
-#include "product.glsl"
+#include "float_product.glsl"
 
 layout(local_size_x = 256) in;
 
@@ -26,10 +26,10 @@ void main() {
   // Its rows lie 16 apart, so that neighbours read neighbouring banks.
   int own_row = invocation % 16;
   int own_token = invocation / 16 * 4;
-  precise vec4 totals[4] = vec4[](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));  // [tokens][rows]
-  precise vec4 sums[4] = totals;
+  precise mat4 totals = mat4(0.0);  // [tokens][rows]
+  precise mat4 sums = totals;
 
-  int blocks = (inputs.width + 31) / 32;
+  int blocks = blocks_in(inputs.width);
   for (int number = 0; number < blocks; ++number) {
     Block block = open_block(piece, panel_bytes, loaded_row, number);
     [[unroll]] for (int turn = 0; turn < 2; ++turn) {
@@ -55,12 +55,5 @@ void main() {
     }
     barrier();
   }
-
-  for (int token = 0; token < min(4, tile.count - own_token); ++token) {
-    vec4 own = token == 0 ? totals[0] : token == 1 ? totals[1] : token == 2 ? totals[2] : totals[3];
-    for (int at = 0; at < 4; ++at) {
-      int row = first_row + own_row + 16 * at;
-      if (row < rows) finish(piece, tile.first + own_token + token, row, own[at]);
-    }
-  }
+  finish_square(piece, tile, own_token, first_row + own_row, totals);
 }
