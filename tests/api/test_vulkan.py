@@ -76,6 +76,17 @@ def test_a_lost_device_fails_its_requests_and_the_health_check(device, tmp_path)
         assert server.log().count("the device was lost") == 1
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "culprit"), [("OpSDot", "OpSUDot", r"MatMul \(q8_0\)"), ("OpFDiv", "OpFMul", "Norm")]
+)
+def test_a_driver_that_computes_wrongly_is_refused_and_the_kernel_named(device, right, wrong, culprit):
+    opcodes = {"OpFMul": 133, "OpFDiv": 136, "OpSDot": 4450, "OpSUDot": 4452}
+    env = environment(QUIRE_TEST_MISCOMPILE=f"{opcodes[right]} {opcodes[wrong]}", **FAULTY)
+    refused = run("generate", TINY, *VULKAN, "--quantize", "q8_0", "--prompt", "Hi", "--max-tokens", 1, env=env)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert re.search(rf"failed its self-check.*{culprit} gave .*--device cpu", refused.stderr), refused.stderr
+
+
 def test_a_start_on_the_cpu_names_a_gpu_that_it_leaves_idle(device):
     # On a machine without a GPU's device files, only a setting of Vulkan's makes Quire look.
     with Server(TINY, env=environment(VK_ADD_DRIVER_FILES="/dev/null", **FAULTY)) as server:

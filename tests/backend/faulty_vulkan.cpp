@@ -1,8 +1,11 @@
 // Stands in front of Vulkan's loader, under its name. It passes every device off as a discrete GPU, and loses it once
-// the file that QUIRE_TEST_LOSS names exists.
+// the file that QUIRE_TEST_LOSS names exists. QUIRE_TEST_MISCOMPILE is two opcodes of SPIR-V: it compiles the first as
+// the second.
 
 #include <cstdlib>
+#include <sstream>
 #include <string_view>
+#include <vector>
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -20,6 +23,21 @@ VkResult submit(VkQueue queue, std::uint32_t count, const VkSubmitInfo* work, Vk
   const char* file = std::getenv("QUIRE_TEST_LOSS");
   if (file != nullptr && ::access(file, F_OK) == 0) return VK_ERROR_DEVICE_LOST;
   return real<PFN_vkQueueSubmit>()(queue, count, work, fence);
+}
+
+VkResult compile(VkDevice device, const VkShaderModuleCreateInfo* info, const VkAllocationCallbacks* allocator,
+                 VkShaderModule* module) {
+  constexpr std::size_t kHeaderWords = 5;
+  std::uint32_t right = 0;
+  std::uint32_t wrong = 0;
+  if (const char* opcodes = std::getenv("QUIRE_TEST_MISCOMPILE")) std::istringstream(opcodes) >> right >> wrong;
+  std::vector<std::uint32_t> code(info->pCode, info->pCode + info->codeSize / sizeof(std::uint32_t));
+  for (std::size_t at = kHeaderWords; at < code.size(); at += code[at] >> 16) {
+    if ((code[at] & 0xFFFF) == right) code[at] += wrong - right;
+  }
+  VkShaderModuleCreateInfo changed = *info;
+  changed.pCode = code.data();
+  return real<PFN_vkCreateShaderModule>()(device, &changed, allocator, module);
 }
 
 void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties2* properties) {
@@ -42,6 +60,7 @@ extern "C" [[gnu::visibility("default")]] PFN_vkVoidFunction vkGetInstanceProcAd
       ::dlsym(::dlopen(QUIRE_REAL_LOADER, RTLD_NOW), "vkGetInstanceProcAddr"));
   const PFN_vkVoidFunction found = find(instance, name);
   if (std::string_view(name) == "vkQueueSubmit") return replace(found, submit);
+  if (std::string_view(name) == "vkCreateShaderModule") return replace(found, compile);
   if (std::string_view(name) == "vkGetPhysicalDeviceProperties2") return replace(found, describe);
   return found;
 }

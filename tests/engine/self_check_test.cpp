@@ -115,9 +115,18 @@ TEST_F(SelfCheck, AllowsRoundingOnlyWhereNoBitsArePromised) {
   EXPECT_THAT(check("llama", nearly, SameBits::outside_float_sums), ::testing::StartsWith("the sampler"));
 }
 
+TEST_F(SelfCheck, WithoutPromisedBitsPassesRoundingButNotAMistakeOfAFewPercent) {
+  const OpenBackend nearly = with_wrong<op::Attend>([](auto& attend) { attend.scale *= 1.0001F; });
+  EXPECT_THAT(check("llama", nearly, SameBits::nowhere), ::testing::StartsWith("the sampler"));
+  const OpenBackend wrong = with_wrong<op::Attend>([](auto& attend) { attend.scale *= 1.03F; });
+  EXPECT_THAT(check("llama", wrong, SameBits::nowhere), HasSubstr("Attend"));
+  const OpenBackend unchosen = with_wrong<op::AttendRows>([](auto& attend) { attend.chosen.reset(); });
+  EXPECT_THAT(check("glm_moe_dsa", unchosen, SameBits::nowhere), HasSubstr("ChooseRows + AttendRows"));
+}
+
 TEST_F(SelfCheck, FindsVulkanCloseToTheCpuButNotEqual) {
   if (const std::string why = why_no_gpu(kVulkan); !why.empty()) GTEST_SKIP() << why;
-  const OpenBackend vulkan = [&] { return make_vulkan_backend(threads_); };
+  const OpenBackend vulkan = [&, context = open_vulkan()] { return make_vulkan_backend(threads_, context); };
   EXPECT_EQ(check("gpt_oss_mxfp4", vulkan, SameBits::nowhere), "passed");
   EXPECT_NE(check("gpt_oss_mxfp4", vulkan, SameBits::everywhere), "passed");
 }

@@ -100,6 +100,7 @@ class ProbeDrafter {
       note(format, scaling.type, scaling.columns);
       formats.push_back(name_of(format));
       probe_.has_float_sums |= !is_coded(format);
+      probe_.has_codes |= is_coded(format);
     }
     return fmt::to_string(fmt::join(formats, " and "));
   }
@@ -122,6 +123,7 @@ class ProbeDrafter {
     layer = model_.layout.layers[layer].group;
     note(layer);
     const KvGroup& group = model_.layout.groups[layer];
+    probe_.has_codes |= (group.kv_heads == 0 ? group.rows.bits : group.format.bits) < 16;
     if (group.kv_heads == 0) return fmt::format("{}-bit rows of {}", group.rows.bits, group.rows.dims());
     return fmt::format("{}-bit heads of {}", group.format.bits, group.format.head_dim);
   }
@@ -144,7 +146,7 @@ class ProbeDrafter {
   ColumnSlice adopt(op::Embed& embed) {
     const ColumnSlice out = bind_narrow(embed.out, Use::overwrite);
     name(fmt::format("Embed ({})", bind(embed.table, kInputRows, out.width)));
-    probe_.has_float_sums = false;
+    probe_.has_float_sums = probe_.has_codes = false;
     return out;
   }
 
@@ -304,6 +306,7 @@ class ProbeDrafter {
     probe_.has_float_sums = true;
     attend.scale = score_scale(model_.layout.groups[attend.layer].rows.dims());
     bind(attend.queries);
+    probe_.has_indexer = attend.chosen.has_value();
     if (attend.chosen) bind_chosen(*attend.chosen);
     return bind(attend.out, Use::overwrite);
   }

@@ -25,6 +25,8 @@ inline float score_scale(int dims) {
 struct Probe {
   std::string name;
   bool has_float_sums = false;  ///< See SameBits.
+  bool has_codes = false;       ///< It rounds activations or KV to 8 bits or fewer.
+  bool has_indexer = false;
 
   /// Where its result lies in the logits.
   int first_column = 0;

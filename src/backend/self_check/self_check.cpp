@@ -15,10 +15,16 @@ namespace {
 
 using namespace probing;
 
-/// As a share of a row's largest result. Rounding to 11 bits stays far below the first, and a backend that does not
-/// round activations to 8 bits, as the CPU does, below the second.
+// Each is a share of a row's largest result.
+
+/// Rounding both sides of a product to 11 bits stays far below it.
 constexpr float kFloatSumTolerance = 0.02F;
-constexpr float kLooseTolerance = 0.05F;
+
+/// For fp32 in another order, with a driver's own exp and division. These may also round a stored f16 the other way.
+constexpr float kDriverTolerance = 0.005F;
+
+/// Where they may round a code the other way. One of a 4-bit value moves a head by up to 2%.
+constexpr float kCodeTolerance = 0.05F;
 
 /// In a narrower row, all results may be small by chance, so the largest of all rows stands in.
 constexpr int kWideRow = 16;
@@ -48,7 +54,11 @@ std::optional<std::string> compare(const Probe& probe, std::span<const ProbeRead
                                    std::span<const ProbeReading> cpu, SameBits promised) {
   const bool is_exact =
       promised == SameBits::everywhere || (promised == SameBits::outside_float_sums && !probe.has_float_sums);
-  const float share = promised == SameBits::nowhere ? kLooseTolerance : kFloatSumTolerance;
+  const float driver_share = probe.has_codes ? kCodeTolerance : kDriverTolerance;
+  const float share = promised == SameBits::nowhere ? driver_share : kFloatSumTolerance;
+  // Two of an indexer's scores may be so close that rounding decides. Every kernel has more than one row to show a
+  // fault.
+  int excused_rows = promised == SameBits::nowhere && probe.has_indexer ? 1 : 0;
   const float floor = least_peak(probe, cpu.front());
   for (std::size_t step = 0; step < cpu.size(); ++step) {
     for (int row = 0; row < cpu[step].rows; ++row) {
@@ -59,7 +69,7 @@ std::optional<std::string> compare(const Probe& probe, std::span<const ProbeRead
         if (is_exact) return std::bit_cast<std::uint32_t>(one) == std::bit_cast<std::uint32_t>(other);
         return std::abs(one - other) <= tolerance;
       });
-      if (ours == results.end()) continue;
+      if (ours == results.end() || excused_rows-- > 0) continue;
       return fmt::format("{} gave {} where the CPU gives {}, in row {} of {}", probe.name, *ours, *theirs, row + 1,
                          cpu[step].rows);
     }
