@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from cluster import flushed
 from harness import (
     BINARY,
     CHAT,
@@ -17,6 +18,7 @@ from harness import (
     error_of,
     pull,
     run,
+    token_ids,
     wait_for,
 )
 
@@ -77,14 +79,37 @@ def test_a_lost_device_fails_its_requests_and_the_health_check(device, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong", "culprit"), [("OpSDot", "OpSUDot", r"MatMul \(q8_0\)"), ("OpFDiv", "OpFMul", "Norm")]
+    ("fault", "culprit"),
+    [
+        pytest.param({"QUIRE_TEST_MISCOMPILE": "4450 4452"}, r"MatMul \(q8_0\)", id="OpSDot as OpSUDot"),
+        pytest.param({"QUIRE_TEST_MISCOMPILE": "136 133"}, "Norm", id="OpFDiv as OpFMul"),
+        pytest.param({"QUIRE_TEST_NO_BASE": "1"}, r"SelectOutputs\)", id="a dispatch without its base"),
+    ],
 )
-def test_a_driver_that_computes_wrongly_is_refused_and_the_kernel_named(device, right, wrong, culprit):
-    opcodes = {"OpFMul": 133, "OpFDiv": 136, "OpSDot": 4450, "OpSUDot": 4452}
-    env = environment(QUIRE_TEST_MISCOMPILE=f"{opcodes[right]} {opcodes[wrong]}", **FAULTY)
+def test_a_driver_that_computes_wrongly_is_refused_and_the_kernel_named(device, fault, culprit):
+    env = environment(**fault, **FAULTY)
     refused = run("generate", TINY, *VULKAN, "--quantize", "q8_0", "--prompt", "Hi", "--max-tokens", 1, env=env)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert re.search(rf"failed its self-check.*{culprit} gave .*--device cpu", refused.stderr), refused.stderr
+
+
+def test_a_model_that_gpu_memory_cuts_stays_within_it_and_shares_state_only_with_the_same_cut(device, tmp_path):
+    least = json.loads(run("plan", TINY, "--device", "vulkan", "--json").stdout)["least_gpu_memory"]
+    prompt = token_ids(70, 1)
+
+    def serve(limit, layers):
+        with Server(TINY, "--device", "vulkan", "--gpu-memory", limit, "--cache-dir", tmp_path) as server:
+            reply, cached = server.sample(prompt=prompt)
+            assert server.sample(prompt=prompt) == (reply, len(prompt) - 1)
+            assert layers in flushed(server).log()
+            assert server.metric("quire_device_bytes") <= limit or "llvmpipe" not in device  # Others round up.
+        return reply, cached
+
+    cold, _ = serve(least - 1024, "cpu: the last layers")
+    assert serve(least, ": all layers")[1] == 0
+    restored, cached = serve(least - 1024, "cpu: the last layers")
+    assert restored == cold
+    assert cached >= 64
 
 
 def test_a_start_on_the_cpu_names_a_gpu_that_it_leaves_idle(device):

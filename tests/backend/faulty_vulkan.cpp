@@ -1,6 +1,6 @@
 // Stands in front of Vulkan's loader, under its name. It passes every device off as a discrete GPU, and loses it once
 // the file that QUIRE_TEST_LOSS names exists. QUIRE_TEST_MISCOMPILE is two opcodes of SPIR-V: it compiles the first as
-// the second.
+// the second. With QUIRE_TEST_NO_BASE, every dispatch starts at its first row of workgroups.
 
 #include <cstdlib>
 #include <sstream>
@@ -40,6 +40,12 @@ VkResult compile(VkDevice device, const VkShaderModuleCreateInfo* info, const Vk
   return real<PFN_vkCreateShaderModule>()(device, &changed, allocator, module);
 }
 
+void dispatch(VkCommandBuffer commands, std::uint32_t first_x, std::uint32_t first_y, std::uint32_t first_z,
+              std::uint32_t x, std::uint32_t y, std::uint32_t z) {
+  if (std::getenv("QUIRE_TEST_NO_BASE") != nullptr) first_y = 0;
+  real<PFN_vkCmdDispatchBase>()(commands, first_x, first_y, first_z, x, y, z);
+}
+
 void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties2* properties) {
   real<PFN_vkGetPhysicalDeviceProperties2>()(device, properties);
   properties->properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
@@ -61,6 +67,7 @@ extern "C" [[gnu::visibility("default")]] PFN_vkVoidFunction vkGetInstanceProcAd
   const PFN_vkVoidFunction found = find(instance, name);
   if (std::string_view(name) == "vkQueueSubmit") return replace(found, submit);
   if (std::string_view(name) == "vkCreateShaderModule") return replace(found, compile);
+  if (std::string_view(name) == "vkCmdDispatchBase") return replace(found, dispatch);
   if (std::string_view(name) == "vkGetPhysicalDeviceProperties2") return replace(found, describe);
   return found;
 }

@@ -6,6 +6,7 @@
 #include "backend/rig.h"
 #include "backend/vulkan/context.h"
 #include "backend/vulkan/memory.h"
+#include "backend/vulkan/queues.h"
 #include "backend/vulkan/shader_code.h"
 
 namespace quire::testing {
@@ -51,12 +52,29 @@ TEST(VulkanPace, RisesStepByStepFallsAtOnceAndLearnsNothingFromSmallSteps) {
   EXPECT_DOUBLE_EQ(pace.budget(), 10);
 }
 
+TEST(VulkanQueues, StepsAvoidTheQueueThatDrawsAndCopiesGetTheirOwnWhereThereIsOne) {
+  constexpr VkQueueFlags kCopies = VK_QUEUE_TRANSFER_BIT | VK_QUEUE_SPARSE_BINDING_BIT;
+  constexpr VkQueueFlags kComputes = kCopies | VK_QUEUE_COMPUTE_BIT;
+  constexpr VkQueueFlags kDraws = kComputes | VK_QUEUE_GRAPHICS_BIT;
+  const auto chosen = [](const std::vector<VkQueueFamilyProperties>& all) { return vulkan::choose_queues(all); };
+  EXPECT_EQ(chosen({{kDraws, 1}, {kComputes, 4}, {VK_QUEUE_SPARSE_BINDING_BIT, 1}}), (vulkan::Queues{1, 1, 1}));
+  EXPECT_EQ(chosen({{kDraws, 1}, {kComputes, 1}}), (vulkan::Queues{1, 1, 0}));
+  EXPECT_EQ(chosen({{kDraws, 16}, {kCopies, 2}, {kComputes, 8}}), (vulkan::Queues{2, 1, 0}));
+  EXPECT_EQ(chosen({{kDraws, 1}}), (vulkan::Queues{0, 0, 0}));
+  EXPECT_EQ(chosen({{kCopies, 1}}), std::nullopt);
+}
+
 class VulkanDeviceTest : public ::testing::Test {
  protected:
   void SetUp() override {
     if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
   }
 };
+
+TEST_F(VulkanDeviceTest, StateThatWasStoredBeforeProductsWereIntegersHasAnotherIdentity) {
+  const std::string numerics = Rig("vulkan").backend->numerics();
+  EXPECT_TRUE(numerics.starts_with("vulkan ") && !numerics.starts_with("vulkan 1 ")) << numerics;
+}
 
 TEST_F(VulkanDeviceTest, IntegerProductsAreTheCpusButForTheLastBits) {
   // More blocks than a round of any kernel has, and a part of one. Rounding to 8 bits otherwise would be off by 1e-3.

@@ -21,6 +21,7 @@ Commands::Commands(Device& device, Lane lane)
 }
 
 VkCommandBuffer Commands::begin() {
+  ++uses_;
   spent_ = 0;
   rewind();
   open_buffer();

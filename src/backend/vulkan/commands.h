@@ -25,6 +25,8 @@ class Commands {
   /// Since `begin`.
   Work spent() const { return spent_; }
 
+  bool is_first_use() const { return uses_ == 1; }
+
   /// Orders all its earlier work, and that of the lane's earlier submissions, before all later.
   void barrier() const;
 
@@ -41,6 +43,7 @@ class Commands {
   Owned<VkCommandPool> pool_;
   std::vector<VkCommandBuffer> buffers_;
   std::size_t current_ = 0;
+  std::uint64_t uses_ = 0;
   std::uint64_t value_ = 0;
   Work spent_ = 0;
   Work unsubmitted_ = 0;

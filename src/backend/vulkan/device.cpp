@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backend/vulkan/queues.h"
 #include "base/error.h"
 #include "base/system.h"
 
@@ -44,22 +45,12 @@ std::uint32_t Device::choose_families() {
   std::array<VkQueueFamilyProperties, 32> listed{};
   std::uint32_t count = listed.size();
   api().vkGetPhysicalDeviceQueueFamilyProperties(physical_.handle, &count, listed.data());
-  const std::span families = std::span(listed).first(count);
-  const auto first_with = [&](VkQueueFlags wanted, VkQueueFlags unwanted) {
-    const auto fits = [&](const auto& family) { return (family.queueFlags & (wanted | unwanted)) == wanted; };
-    return static_cast<std::uint32_t>(std::ranges::find_if(families, fits) - families.begin());
-  };
-  // Long work on a queue that also draws would hold up the desktop.
-  std::uint32_t computing = first_with(VK_QUEUE_COMPUTE_BIT, VK_QUEUE_GRAPHICS_BIT);
-  if (computing == count) computing = first_with(VK_QUEUE_COMPUTE_BIT, 0);
-  if (computing == count) fail(ErrorKind::bad_setting, "{} has no queue for compute; use --device cpu", physical_.name);
-  timestamp_bits_ = families[computing].timestampValidBits;
-
-  // A family that does nothing but copy has engines of its own.
-  const std::uint32_t copying = first_with(VK_QUEUE_TRANSFER_BIT, VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT);
-  of(Lane::steps).family = computing;
-  of(Lane::copies).family = copying < count ? copying : computing;
-  return copying == count && families[computing].queueCount > 1 ? 1 : 0;
+  const std::optional<Queues> queues = choose_queues(std::span(listed).first(count));
+  if (!queues) fail(ErrorKind::bad_setting, "{} has no queue for compute; use --device cpu", physical_.name);
+  timestamp_bits_ = listed[queues->step_family].timestampValidBits;
+  of(Lane::steps).family = queues->step_family;
+  of(Lane::copies).family = queues->copy_family;
+  return queues->copy_queue;
 }
 
 void Device::open(std::uint32_t copy_queue) {

@@ -50,7 +50,12 @@ void Pipelines::dispatch_bytes(Commands& commands, VkPipeline pipeline, std::spa
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   const Api& api = device_.api();
   const Work fitting = device_.pace().budget() / grid.each;
-  const auto side = [](Work most, int whole) { return static_cast<int>(std::clamp<Work>(most, 1, whole)); };
+  // Few programs dispatch from a base, so a driver may get that wrong. The self-check's steps are too short to need a
+  // cut, so a backend's first steps are cut anyway.
+  const int least_parts = commands.is_first_use() ? 2 : 1;
+  const auto side = [&](Work most, int whole) {
+    return static_cast<int>(std::clamp<Work>(most, 1, divide_up(whole, least_parts)));
+  };
   const Grid box{side(fitting, grid.x), side(fitting / grid.x, grid.y), side(fitting / grid.x / grid.y, grid.z)};
   for (int z = 0; z < grid.z; z += box.z) {
     for (int y = 0; y < grid.y; y += box.y) {
