@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <functional>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,6 +17,21 @@
 
 namespace quire {
 namespace {
+
+/// A rename sets the change time a moment before the new name shows, and so does a change of permissions.
+constexpr int kLooksForExplanation = 25;
+constexpr std::chrono::milliseconds kBetweenLooks{10};
+
+[[noreturn]] void fail_to_read_weights(const std::filesystem::path& path, int error) {
+  fail(ErrorKind::io, "cannot read the model's weights from {}: {}", path.string(),
+       std::generic_category().message(error));
+}
+
+struct stat status_of(const Descriptor& file, const std::filesystem::path& path) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) fail_to_read_weights(path, errno);
+  return status;
+}
 
 FileStamp file_stamp_of(const struct stat& status) {
   const auto nanoseconds = [](const timespec& time) {
@@ -61,14 +79,17 @@ std::size_t MappedFile::room_for(std::span<const std::byte> range) {
 const std::byte* MappedFile::read(std::span<const std::byte> range, std::byte* buffer) const {
   const std::size_t skipped = offset_in_page(range);
   const std::size_t start = range.data() - mapping_.data() - skipped;
+  bool has_fallen_back = false;
   for (std::size_t done = 0; done < skipped + range.size();) {
     const ssize_t count = ::pread(file_.get(), buffer + done, room_for(range) - done, static_cast<off_t>(start + done));
+    const int error = count == 0 ? ENODATA : errno;
     if (count > 0) {
       done += count;
-    } else if (const int error = count == 0 ? ENODATA : errno; error != EINTR) {
+    } else if (error == EINVAL && !std::exchange(has_fallen_back, true)) {
+      ::fcntl(file_.get(), F_SETFL, 0);  // Some file systems accept O_DIRECT, and then refuse the reads.
+    } else if (error != EINTR) {
       require_unchanged();
-      fail(ErrorKind::io, "cannot read the model's weights from {}: {}", path_.string(),
-           std::generic_category().message(error));
+      fail_to_read_weights(path_, error);
     }
   }
   // A write sets the times before it changes any byte, so this comes after the read.
@@ -77,24 +98,29 @@ const std::byte* MappedFile::read(std::span<const std::byte> range, std::byte* b
 }
 
 void MappedFile::require_unchanged() const {
+  // Every thread comes here after every read, so the usual case takes no lock.
+  if (file_stamp_of(status_of(file_, path_)) == opened_as_) return;
+
   const std::lock_guard lock(mutex_);
-  struct stat status{};
-  if (::fstat(file_.get(), &status) != 0) {
-    fail(ErrorKind::io, "cannot read the model's weights from {}: {}", path_.string(),
-         std::generic_category().message(errno));
-  }
-  const FileStamp now = file_stamp_of(status);
-  has_changed_ |= now.size != opened_as_.size || now.modified_ns != opened_as_.modified_ns;
-  if (now.changed_ns != changed_ns_) {
-    // Unless something else explains it, the file was written, and its time of modification put back.
+  for (int look = 1;; ++look) {
+    const struct stat status = status_of(file_, path_);
+    const FileStamp now = file_stamp_of(status);
+    // If nothing explains a new change time, the file was written, and its time of modification put back.
+    has_changed_ |=
+        now.size != opened_as_.size || now.modified_ns != opened_as_.modified_ns || look > kLooksForExplanation;
+    if (has_changed_) {
+      fail(ErrorKind::io, "the model's file {} has been {} since it was opened; restore it, and restart Quire",
+           path_.string(), now.size < opened_as_.size ? "cut" : "changed");
+    }
+    if (now.changed_ns == changed_ns_) return;
     Links links{status.st_nlink, status.st_mode, status.st_uid, status.st_gid, present_name(file_)};
-    has_changed_ |= links == links_;
-    links_ = std::move(links);
-    changed_ns_ = now.changed_ns;
+    if (links != links_) {
+      links_ = std::move(links);
+      changed_ns_ = now.changed_ns;
+      return;
+    }
+    std::this_thread::sleep_for(kBetweenLooks);
   }
-  if (!has_changed_) return;
-  fail(ErrorKind::io, "the model's file {} has been {} since it was opened; restore it, and restart Quire",
-       path_.string(), now.size < opened_as_.size ? "cut" : "changed");
 }
 
 bool MappedFile::has_changed() const {

@@ -28,6 +28,7 @@ EngineCore::EngineCore(std::unique_ptr<Backend> backend, LoadedModel model, cons
 }
 
 bool EngineCore::run_step(Duration patience) {
+  scheduler_.set_loading(loading_.is_loading());
   if (scheduler_.oldest() == nullptr) execute(scheduler_.schedule());
   const Plan* step = scheduler_.oldest();
   if (step == nullptr) return false;

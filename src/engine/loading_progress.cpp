@@ -8,7 +8,7 @@
 namespace quire {
 
 bool LoadingProgress::update() {
-  if (last_.loading_bytes == 0) return false;
+  if (!is_loading()) return false;
   const WeightUsage usage = backend_.weight_usage();
   if (usage.loading_bytes == 0) {
     log::info("finished loading {} of weights, {:.1f} s after start-up",

@@ -12,6 +12,9 @@ class LoadingProgress {
   LoadingProgress(const Backend& backend, const Clock& clock)
       : backend_(backend), clock_(clock), start_(clock.elapsed()), last_(backend.weight_usage()) {}
 
+  /// As of the last update.
+  bool is_loading() const { return last_.loading_bytes > 0; }
+
   /// Gives whether any of them have been read, or have arrived, since the last call.
   bool update();
 

@@ -67,6 +67,9 @@ class Scheduler {
   /// Readies the number of a tenant that has no sequence, and nothing in the cache, for another tenant.
   void retire(TenantId tenant);
 
+  /// Whether some weights have room in memory and are not there yet.
+  void set_loading(bool is_loading) { sizer_.set_loading(is_loading); }
+
   /// The next step, or null if nothing can be done before a commit or another change. Each must reach the device, in
   /// order, since later ones rely on its table edits.
   Plan* schedule();

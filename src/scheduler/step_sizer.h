@@ -26,6 +26,8 @@ class StepSizer {
 
   Budget budget(bool beside_streams, int most_tokens) const;
 
+  void set_loading(bool is_loading) { is_loading_ = is_loading; }
+
   /// How many of `wanted`, from its start, fit a budget that is not spent. At least one.
   int fit(const Budget& budget, TokenRange wanted) const;
 
@@ -65,6 +67,7 @@ class StepSizer {
   const KvLayout& layout_;
   const Vision& vision_;
   bool streams_weights_;
+  bool is_loading_ = false;
   Rate per_token_;
   Rate per_key_;
   Rate per_decode_step_;

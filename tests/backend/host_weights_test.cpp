@@ -1,6 +1,7 @@
 // Weights that come from their file, against the same ones copied at once.
 
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include "backend/cpu/expert_products.h"
 #include "backend/random_matrix.h"
@@ -91,6 +92,8 @@ class HostWeightsTest : public ::testing::Test {
     for (std::size_t at = 0; at < offsets.size(); ++at)
       sources_[at].parts[0].data = file_->mapping().data() + offsets[at];
     copied_.emplace(sources_, HostWeightLimits());
+    // From here on, touching the mapping kills the test, as it would a server whose file had been cut.
+    EXPECT_EQ(::mprotect(file_->mapping().data(), file_->mapping().size(), PROT_NONE), 0);
   }
 
   std::vector<MatrixSource> in_file() const {
@@ -143,6 +146,40 @@ TEST_F(HostWeightsTest, AModelThatFitsServesWhileItLoadsAndThenLetsGoOfItsFile) 
   for (int step = 0; step < 4; ++step) expect_same_step(model, 3 * step);
 }
 
+TEST_F(HostWeightsTest, StepsAloneLoadTheEmbedding) {
+  StreamedModel model(in_file(), {.load_at_once_bytes = 0});
+  for (int step = 0; step < 3; ++step) expect_same_step(model, 0);
+  const std::uint64_t read_bytes = model.weights.usage().read_bytes;
+  expect_same_step(model, 0);
+  EXPECT_EQ(model.weights.usage().read_bytes, read_bytes);
+}
+
+TEST_F(HostWeightsTest, RowsOfOnePanelShareARead) {
+  StreamedModel model(in_file(), {0});
+  const std::array rows{40, 3, 63, 40, 31, 32};
+  const auto look_up = [&](HostWeights& weights) {
+    std::vector<float> values;
+    weights.read_rows(MatrixId(0), rows, Rows::in(values, rows.size(), kWidth));
+    weights.end_step();
+    return values;
+  };
+  EXPECT_EQ(look_up(model.weights), look_up(copied_->weights));
+  EXPECT_EQ(model.weights.usage().read_bytes, ranges_of(sources_[0].parts[0].take(0, 64), kWidth)[0].size());
+}
+
+TEST_F(HostWeightsTest, TheTextModelGetsMemoryBeforeTheEncoder) {
+  ThreadPool threads(1);
+  HostWeights weights(threads, {copied_->weights.matrix(MatrixId(0)).bytes()});
+  const std::vector<MatrixSource> sources = in_file();
+  const MatrixId of_encoder = weights.add_matrix(sources[0]);
+  const MatrixId of_text = weights.add_matrix(sources[1]);
+  Program program{.operations = {op::MatMul{.weight = of_text}}, .encoder = EncoderProgram{}};
+  program.encoder->stages.push_back({op::MatMul{.weight = of_encoder}});
+  weights.prepare(program);
+  EXPECT_TRUE(weights.is_in_memory(of_text));
+  EXPECT_FALSE(weights.is_in_memory(of_encoder));
+}
+
 TEST_F(HostWeightsTest, ExpertsThatAreMuchUsedComeToStay) {
   StreamedModel model(in_file(), {dense_bytes() + (3 << 20)});
   const std::array experts{0, 1, 2};
@@ -178,6 +215,38 @@ TEST_F(HostWeightsTest, ACutFileFailsWhatNeedsItAndLeavesTheRestSound) {
   EXPECT_TRUE(model.weights.usage().file_has_changed);
 }
 
+TEST_F(HostWeightsTest, AFileThatIsCutInTheMiddleOfABatchFailsItWithNoWrongPanel) {
+  const std::unique_ptr<FileMatrix> matrix = FileMatrix::of(in_file()[1]);
+  const PackedMatrix& expected = copied_->weights.matrix(MatrixId(1));
+  const MatrixStream::Request request{.matrices = {matrix.get()}, .panels = expected.panels()};
+  ThreadPool threads(3);
+  // Fewer buffers than threads, with and without readers.
+  MatrixStream direct(threads, {.readers = 4, .piece_bytes = 1 << 15, .buffers = 2});
+  MatrixStream cached(threads, {.readers = 0, .piece_bytes = 1 << 15, .buffers = 2});
+  std::atomic<int> panels = 0;
+  int cut_at = -1;
+  const auto compare = [&](int /*tag*/, int /*matrix*/, int panel, std::byte* packed) {
+    EXPECT_EQ(std::memcmp(packed, expected.panel(panel).data, expected.bands[0].panel_bytes), 0);
+    if (++panels == cut_at) std::filesystem::resize_file(file_->path(), 100);
+  };
+  for (MatrixStream* stream : {&direct, &cached}) {
+    stream->announce({&request, 1});
+    stream->cancel();
+    stream->announce({&request, 1});
+    stream->run(compare, {});
+    EXPECT_EQ(panels.exchange(0), expected.panels());
+  }
+
+  cut_at = expected.panels() / 2;
+  for (MatrixStream* stream : {&direct, &cached, &direct}) {
+    stream->announce({&request, 1});
+    stream->announce({&request, 1});
+    EXPECT_THAT(testing::error_of([&] { stream->run(compare, {}); }), HasSubstr("since it was opened"));
+  }
+  EXPECT_LT(panels, expected.panels());
+  direct.announce({&request, 1});  // Its destructor must not wait for this to be run.
+}
+
 TEST_F(HostWeightsTest, PanelsAreCopiedFromWhereverTheyAre) {
   StreamedModel model(in_file(), {dense_bytes()});
   const std::array ids{MatrixId(4), MatrixId(1), MatrixId(2)};
@@ -189,6 +258,47 @@ TEST_F(HostWeightsTest, PanelsAreCopiedFromWhereverTheyAre) {
   std::vector<std::byte> panels(expected.size(), std::byte{7});
   model.weights.copy_panels(ids, panels.data());
   EXPECT_TRUE(panels == expected);
+}
+
+TEST(HostWeights, ReadsEveryFormatPanelByPanel) {
+  constexpr int kRows = 70;
+  constexpr int kColumns = 512;
+  const testing::ScratchFolder folder;
+  for (const WeightFormat format : testing::every_format()) {
+    SCOPED_TRACE(name_of(format));
+    const testing::RandomMatrix matrix(format, kRows, kColumns, {.tile_rows = 24, .tile_columns = 128});
+    const auto source_of = [&](const StoredRows& rows) {
+      return MatrixSource{{rows.take(1, kRows / 2, 2), rows.take(0, kRows / 2, 2)}, kColumns};
+    };
+    const testing::Packed expected(source_of(matrix.rows));
+
+    StoredRows rows = matrix.rows;
+    std::string content = "odd";
+    std::vector<std::size_t> offsets;
+    for (const StoredRange range : ranges_of(rows, kColumns)) {
+      const std::byte* tensor = *tensors_of(rows)[offsets.size()];
+      offsets.push_back(content.size());
+      content.append(reinterpret_cast<const char*>(tensor), range.end);
+    }
+    const auto file = std::make_shared<const MappedFile>(folder.write("weights", content));
+    ASSERT_EQ(::mprotect(file->mapping().data(), file->mapping().size(), PROT_NONE), 0);
+    for (std::size_t at = 0; at < offsets.size(); ++at) *tensors_of(rows)[at] = file->mapping().data() + offsets[at];
+    MatrixSource source = source_of(rows);
+    source.files = std::make_shared<const MappedFiles>(1, file);
+    const std::unique_ptr<FileMatrix> in_file = FileMatrix::of(source);
+    ASSERT_NE(in_file, nullptr);
+
+    std::vector<std::byte> memory(expected.memory.size());
+    PackedMatrix packed = expected.matrix;
+    packed.data = memory.data();
+    const FileMatrix* const only = in_file.get();
+    for (int panel = 0; panel < packed.panels(); ++panel) {
+      Piece piece;
+      piece.read({&only, 1}, panel, 1);
+      pack_panel(piece.source(0), packed.panel(panel));
+    }
+    EXPECT_TRUE(memory == expected.memory);
+  }
 }
 
 TEST(HostWeights, RefusesFarMoreThanItsLimitOfWhatCannotBeStreamed) {

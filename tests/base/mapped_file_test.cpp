@@ -1,6 +1,8 @@
 #include "base/mapped_file.h"
 
+#include <atomic>
 #include <fstream>
+#include <thread>
 
 #include <gmock/gmock.h>
 
@@ -51,6 +53,14 @@ TEST_F(MappedFileTest, ReadsAnyRangeThroughThePageCacheAndPastIt) {
   }
 }
 
+TEST_F(MappedFileTest, GoesBackToThePageCacheIfADirectReadIsRefused) {
+  file_.bypass_page_cache();
+  const std::span<const std::byte> range(file_.mapping().data(), 100);
+  const Mapping buffer = Mapping::anonymous(2 * MappedFile::kAlignment);
+  const std::byte* bytes = file_.read(range, buffer.data() + 1);  // No disk takes such an address.
+  EXPECT_EQ(std::string_view(reinterpret_cast<const char*>(bytes), range.size()), text_.substr(0, range.size()));
+}
+
 TEST_F(MappedFileTest, HoldsOnlyItsOwnBytes) {
   const std::byte* start = file_.mapping().data();
   EXPECT_TRUE(file_.holds({start, text_.size()}));
@@ -81,6 +91,20 @@ TEST_F(MappedFileTest, MayBeLinkedRenamedProtectedAndReplaced) {
            [&] { fs::rename(folder_.write("new", "something else"), other); }}) {
     action();
     EXPECT_EQ(read(5000, 20), text_.substr(5000, 20));
+  }
+  EXPECT_FALSE(file_.has_changed());
+}
+
+TEST_F(MappedFileTest, MayBeRenamedInTheMiddleOfARead) {
+  std::atomic<int> reads = 0;
+  const std::jthread reader([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++reads) error_of([&] { read(0, 20); });
+  });
+  fs::path name = path_;
+  for (int turn = 0; turn < 30; ++turn) {
+    const fs::path before = std::exchange(name, folder_.path() / std::to_string(turn));
+    fs::rename(before, name);
+    for (const int seen = reads; reads < seen + 2;) std::this_thread::yield();
   }
   EXPECT_FALSE(file_.has_changed());
 }

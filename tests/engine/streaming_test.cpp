@@ -1,5 +1,10 @@
 // Every tiny model, in every kind of file, with its weights read from that file for each step.
 
+#include <cstdio>
+#include <fstream>
+
+#include <sys/mman.h>
+
 #include "engine/images.h"
 
 namespace quire::testing {
@@ -17,6 +22,20 @@ std::vector<fs::path> models_among(const char* folder) {
     }
   }
   return models;
+}
+
+/// Makes a touch of any mapped file in `folder` fatal, as it would be if that file had been cut. Gives their number.
+int forbid_mappings_in(const fs::path& folder) {
+  const std::string prefix = fs::canonical(folder).string();
+  int count = 0;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    void* start = nullptr;
+    void* end = nullptr;
+    if (line.find(prefix) == std::string::npos || std::sscanf(line.c_str(), "%p-%p", &start, &end) != 2) continue;
+    count += ::mprotect(start, static_cast<char*>(end) - static_cast<char*>(start), PROT_NONE) == 0 ? 1 : 0;
+  }
+  return count;
 }
 
 void expect_same_bits_with_little_memory(const fs::path& model, EngineOptions options) {
@@ -37,6 +56,7 @@ void expect_same_bits_with_little_memory(const fs::path& model, EngineOptions op
   for (const std::size_t limit : {std::size_t{0}, whole.info().weight_bytes * 2 / 3}) {
     options.weight_memory = limit;
     Engine streaming(model, options);
+    EXPECT_GT(forbid_mappings_in(model.parent_path()), 0);
     expect_equal(run_together(streaming, requests), expected, "streamed");
     const WeightUsage usage = streaming.stats().weights;
     EXPECT_LT(usage.host_bytes, whole.info().weight_bytes);

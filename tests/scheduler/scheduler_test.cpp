@@ -41,6 +41,16 @@ TEST(Scheduler, StepsThatStreamTheirWeightsAreNotCutShortEvenBesideAStream) {
   EXPECT_TRUE(prompt.done);
 }
 
+TEST(Scheduler, AShortFirstPromptIsOneChunkWhileTheWeightsLoad) {
+  for (const bool is_loading : {false, true}) {
+    Machine machine(1000);
+    machine.scheduler.set_loading(is_loading);
+    const Client& prompt = machine.add({200});
+    machine.step();
+    EXPECT_EQ(prompt.done, is_loading);
+  }
+}
+
 TEST(Scheduler, AShortPromptOvertakesLongOnes) {
   Machine machine(1000);
   machine.add({4096});

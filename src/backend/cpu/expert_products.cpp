@@ -1,5 +1,7 @@
 #include "backend/cpu/expert_products.h"
 
+#include <functional>
+
 #include "base/error.h"
 
 namespace quire::cpu {
@@ -15,7 +17,7 @@ void ExpertProducts::run(const op::Experts& layer, std::span<const Visits> visit
     ups_.push_back({expert.up, expert.gate, first, count});
     downs_.push_back({expert.down, {}, first, count});
   }
-  weights_.with_experts(layer, visits, [&] {
+  const auto multiply = [&] {
     products_.read_ahead(ups_);
     products_.read_ahead(downs_);
     const Rows hidden = Rows::in(hidden_, results.count, layer.inner);
@@ -25,7 +27,8 @@ void ExpertProducts::run(const op::Experts& layer, std::span<const Visits> visit
         {.sources = any.in_order ? std::span<const int>() : sources, .gating = layer.gating, .was_read_ahead = true});
     products_.multiply(downs_, any.inner_order ? reorder(layer, visits, &Expert::inner_order, hidden, {}) : hidden,
                        results, {.was_read_ahead = true});
-  });
+  };
+  weights_.with_experts(layer, visits, std::cref(multiply));  // A copy of it would be allocated.
 }
 
 Rows ExpertProducts::reorder(const op::Experts& layer, std::span<const Visits> visits, Order order, const Rows& in,

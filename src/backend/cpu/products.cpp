@@ -1,5 +1,7 @@
 #include "backend/cpu/products.h"
 
+#include <functional>
+
 namespace quire::cpu {
 namespace {
 
@@ -117,7 +119,7 @@ void Products::multiply(std::span<const Job> jobs, const Rows& in, const Rows& o
       const Turn turn = turn_of(jobs[index], pass);
       run(jobs[index], which == 0 ? turn.first : turn.second, panel, packed);
     };
-    weights_.stream().run(run_streamed, {tasks, run_task});
+    weights_.stream().run(std::cref(run_streamed), {tasks, std::cref(run_task)});
     for (const Job& job : jobs) {
       const Turn turn = turn_of(job, pass);
       if (!is_streamed(turn)) continue;

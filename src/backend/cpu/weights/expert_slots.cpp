@@ -8,7 +8,7 @@ ExpertSlots::ExpertSlots(MatrixHomes& where, std::span<const op::Experts* const>
     : where_(where), keys_(where.matrices.size()) {
   std::size_t most = 0;
   for (const op::Experts* layer : layers) most = std::max(most, layer->experts.size());
-  // A GPU starts with each layer's first experts.
+  // The last experts of each layer are loaded first, since a GPU starts with the first.
   for (std::size_t rank = 0; rank < most; ++rank) {
     for (const op::Experts* layer : layers) {
       if (rank < layer->experts.size()) add(layer->experts.rbegin()[static_cast<std::ptrdiff_t>(rank)]);
@@ -34,14 +34,9 @@ void ExpertSlots::add(const op::Experts::Expert& expert) {
   filling_order_.push_back(key);
 }
 
-std::size_t ExpertSlots::wanted_bytes() const {
-  std::size_t bytes = 0;
-  for (const Size& size : sizes_) bytes += size.bytes * size.experts.size();
-  return bytes;
-}
-
-std::size_t ExpertSlots::allocate(std::size_t bytes, WeightArena& arena) {
-  std::size_t wanted = wanted_bytes();
+void ExpertSlots::allocate(std::size_t bytes, WeightArena& arena) {
+  std::size_t wanted = 0;
+  for (const Size& size : sizes_) wanted += size.bytes * size.experts.size();
   std::size_t taken = 0;
   for (Size& size : sizes_) {
     const auto experts = static_cast<int>(size.experts.size());
@@ -53,7 +48,6 @@ std::size_t ExpertSlots::allocate(std::size_t bytes, WeightArena& arena) {
     taken += slots * size.bytes;
     wanted -= experts * size.bytes;
   }
-  return taken;
 }
 
 std::size_t ExpertSlots::free_bytes() const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -24,11 +24,8 @@ class ExpertSlots {
   /// Takes the matrices of `layers` that are not in memory. `where` must outlive it.
   ExpertSlots(MatrixHomes& where, std::span<const op::Experts* const> layers);
 
-  /// What all of them would take.
-  std::size_t wanted_bytes() const;
-
-  /// Gives each size the same share of its experts, within `bytes`. Gives what it took.
-  std::size_t allocate(std::size_t bytes, WeightArena& arena);
+  /// Gives each size the same share of its experts, within `bytes`.
+  void allocate(std::size_t bytes, WeightArena& arena);
 
   /// Of the slots that hold no expert.
   std::size_t free_bytes() const;

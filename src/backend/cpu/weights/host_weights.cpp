@@ -1,7 +1,8 @@
 #include "backend/cpu/weights/host_weights.h"
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
+#include <utility>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
@@ -24,18 +25,23 @@ constexpr std::size_t kSliceBytes = std::size_t{16} << 20;
 
 /// How a program uses its matrices.
 struct MatrixUses {
-  enum class Kind { multiplied, expert, looked_up, blended };
+  enum class Kind { multiplied, expert, looked_up, blended, of_encoder };
 
   MatrixUses(const Program& program, std::size_t matrices) : kinds(matrices, Kind::multiplied) {
-    note(program.operations);
-    if (!program.encoder) return;
-    for (const std::vector<Operation>& stage : program.encoder->stages) note(stage);
+    if (program.encoder) {
+      for (const std::vector<Operation>& stage : program.encoder->stages) note(stage, Kind::of_encoder);
+    }
+    note(program.operations, Kind::multiplied);
   }
 
-  void note(const std::vector<Operation>& operations) {
+  /// A tied embedding is multiplied after it has been looked up, and that use counts.
+  void note(const std::vector<Operation>& operations, Kind of_products) {
     for (const Operation& operation : operations) {
       if (const auto* embed = std::get_if<op::Embed>(&operation)) kinds[embed->table.value()] = Kind::looked_up;
-      if (const auto* tied = std::get_if<op::MatMul>(&operation)) kinds[tied->weight.value()] = Kind::multiplied;
+      if (const auto* plain = std::get_if<op::MatMul>(&operation)) kinds[plain->weight.value()] = of_products;
+      if (const auto* gated = std::get_if<op::GatedMatMul>(&operation)) {
+        kinds[gated->gate.value()] = kinds[gated->up.value()] = of_products;
+      }
       if (const auto* blend = std::get_if<op::AddBlend>(&operation)) kinds[blend->table.value()] = Kind::blended;
       const auto* layer = std::get_if<op::Experts>(&operation);
       if (layer == nullptr) continue;
@@ -78,8 +84,8 @@ VectorId HostWeights::add_vector(const std::vector<float>& values) {
 void HostWeights::require_room_at_once() const {
   if (arena_.bytes() - std::min(arena_.bytes(), kWorkingBytes) <= limits_.bytes) return;
   fail(ErrorKind::bad_setting,
-       "more than {} of the weights cannot be read from their files on demand, as large GPTQ and AWQ matrices cannot, "
-       "and only {} of memory is for weights; raise --weight-memory, or use a GGUF file of the model",
+       "at least {} of the weights cannot be read from their files on demand (norms, biases, and large GPTQ, AWQ or "
+       "transposed matrices), and only {} of memory is for weights; raise --weight-memory, or use a GGUF file",
        format_size(arena_.bytes()), format_size(limits_.bytes));
 }
 
@@ -100,13 +106,15 @@ void HostWeights::prepare(const Program& program) {
       if (kind == Kind::blended || bytes <= room()) give_home(MatrixId(id));
     }
   };
-  // An image takes rows of its small tables thousands of times. A step reads only a few rows of an embedding.
+  // An image takes rows of its small tables thousands of times. A step reads only a few rows of an embedding, and most
+  // steps do not run the encoder.
   allot(Kind::blended);
   const std::vector<MatrixId> blended(unloaded_.begin(), unloaded_.end());
   allot(Kind::multiplied);
   slots_.emplace(where_, uses.expert_layers);
   slots_->allocate(room(), arena_);
   allot(Kind::looked_up);
+  allot(Kind::of_encoder);
   open_stream(/*has_room_for_all=*/arena_.bytes() == bytes_);
 
   const bool converts = std::ranges::any_of(in_files_, [](const auto& one) { return one && one->converts(); });
@@ -146,22 +154,36 @@ void HostWeights::note_read(MatrixId id) {
 }
 
 void HostWeights::read_rows(MatrixId id, std::span<const int> rows, const Rows& out) {
+  // No step reads a whole table, so a server that is never idle would otherwise never load it.
+  if (keeps_reads_ && !is_in_memory(id) && where_.homes[id.value()] != nullptr) load_slice();
+  if (!is_in_memory(id)) return stream_rows(id, rows, out);
+  threads_.for_each(out.count, out.grain(), [&](int at) { unpack_row(matrix(id), rows[at], out[at]); });
+}
+
+void HostWeights::stream_rows(MatrixId id, std::span<const int> rows, const Rows& out) {
   const PackedMatrix& table = matrix(id);
-  if (table.data != nullptr) {
-    return threads_.for_each(out.count, out.grain(), [&](int at) { unpack_row(table, rows[at], out[at]); });
-  }
+  std::vector<int> places(out.count);
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::sort(places, {}, [&](int place) { return rows[place]; });
+
+  // A request's tag is the first of `places` that its panel serves.
   std::vector<MatrixStream::Request> requests;
   for (int at = 0; at < out.count; ++at) {
-    const auto band = std::ranges::upper_bound(table.bands, rows[at], {}, &PackedMatrix::Band::first_row) - 1;
-    const int panel = band->first_panel + (rows[at] - band->first_row) / kPanelRows;
+    const int row = rows[places[at]];
+    const auto band = std::ranges::upper_bound(table.bands, row, {}, &PackedMatrix::Band::first_row) - 1;
+    const int panel = band->first_panel + (row - band->first_row) / kPanelRows;
+    if (!requests.empty() && requests.back().first_panel == panel) continue;
     requests.push_back({.matrices = {in_files_[id.value()].get()}, .first_panel = panel, .panels = 1, .tag = at});
   }
   stream_->announce(requests);
   stream_->run(
-      [&](int at, int /*matrix*/, int index, std::byte* packed) {
+      [&](int first, int /*matrix*/, int index, std::byte* packed) {
         const Panel panel = table.panel_at(index, packed);
         const PackedMatrix alone{panel.rows, table.columns, {{panel.form, 0, panel.rows}}, packed};
-        unpack_row(alone, rows[at] - panel.first_row, out[at]);
+        for (const int place : std::span(places).subspan(first)) {
+          if (rows[place] >= panel.first_row + panel.rows) break;
+          unpack_row(alone, rows[place] - panel.first_row, out[place]);
+        }
       },
       {});
 }
@@ -191,8 +213,9 @@ void HostWeights::with_experts(const op::Experts& layer, std::span<const ExpertV
     if (slots_) slots_->use(expert, some.count);
   }
   if (!slots_) return products();
-  for (const ExpertVisits& some : visits.first(keeps_reads_ ? visits.size() : 0))
-    slots_->admit(layer.experts[some.expert]);
+  if (keeps_reads_) {
+    for (const ExpertVisits& some : visits) slots_->admit(layer.experts[some.expert]);
+  }
   try {
     products();
   } catch (const Error&) {

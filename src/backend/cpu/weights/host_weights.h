@@ -72,6 +72,7 @@ class HostWeights {
   void require_room_at_once() const;
   void give_home(MatrixId id);
   void open_stream(bool has_room_for_all);
+  void stream_rows(MatrixId id, std::span<const int> rows, const Rows& out);
   std::size_t loading_bytes() const;
   void load_slice();
   void publish();
