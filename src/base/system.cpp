@@ -61,17 +61,18 @@ int physical_cores(const Path& root) {
   return static_cast<int>(cores.size());
 }
 
-/// Only anonymous memory counts as taken: the kernel reclaims cached files on demand.
+/// Only anonymous memory and the files of a tmpfs count as taken: the kernel reclaims other files on demand.
 std::int64_t within_cgroups(const Path& root, std::int64_t bytes) {
   for (const Path& folder : cgroup_folders(root, "memory")) {
+    const auto used = [&](std::string_view kind) { return read_field(folder / "memory.stat", kind).value_or(0); };
     // Beyond `high` a process is not ended, but swapped and stalled.
     for (const char* name : {"memory.max", "memory.high"}) {
       if (const auto limit = read_number(folder / name)) {
-        bytes = std::min(bytes, *limit - read_field(folder / "memory.stat", "anon").value_or(0));
+        bytes = std::min(bytes, *limit - used("anon") - used("shmem"));
       }
     }
     if (const auto limit = read_number(folder / "memory.limit_in_bytes")) {
-      bytes = std::min(bytes, *limit - read_field(folder / "memory.stat", "total_rss").value_or(0));
+      bytes = std::min(bytes, *limit - used("total_rss") - used("total_shmem"));
     }
   }
   return std::max<std::int64_t>(bytes, 0);

@@ -49,9 +49,15 @@ std::uint64_t expert_uses(const WeightUsage& usage) {
   return usage.gpu_experts + usage.host_experts + usage.file_experts;
 }
 
+/// Loading stops at a read that fails. The steps that follow then tell why.
 void wait_until_loaded(const Engine& engine) {
-  while (engine.stats().weights.loading_bytes > 0 && !engine.fault()) {
+  constexpr Duration kLongestStall = std::chrono::seconds(30);
+  std::size_t left = engine.stats().weights.loading_bytes;
+  for (Duration progressed = system_clock().elapsed();
+       left > 0 && system_clock().elapsed() - progressed < kLongestStall;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    const std::size_t before = std::exchange(left, engine.stats().weights.loading_bytes);
+    if (left < before) progressed = system_clock().elapsed();
   }
 }
 

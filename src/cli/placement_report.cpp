@@ -68,18 +68,29 @@ std::vector<ReportLine> report_placement(const Placement& placement, const Decod
 
 std::vector<std::string> placement_warnings(const Placement& placement, const EngineOptions& options) {
   std::vector<std::string> warnings;
-  warnings.reserve(placement.too_small.size());
+  if (options.gpu_memory && options.device.kind == DeviceChoice::Kind::cpu) {
+    warnings.emplace_back(
+        "--gpu-memory has no effect, since the device is the CPU; add --device cuda or --device vulkan");
+  }
   for (const auto& [gpu, bytes] : placement.too_small) {
-    warnings.push_back(fmt::format("{} is not used: {}{} has no room for a layer with its cache and buffers",
-                                   name_of(gpu.choice), bytes == options.gpu_memory ? "--gpu-memory " : "the free ",
-                                   format_size(bytes)));
+    warnings.push_back(
+        fmt::format("{} is not used: {} {} has no room for a layer with its cache and buffers", name_of(gpu.choice),
+                    bytes == options.gpu_memory ? "--gpu-memory" : "its free memory of", format_size(bytes)));
+  }
+  const bool is_cut_for_cpu = placement.parts.size() > 1 && !placement.parts.back().is_on_gpu();
+  if (is_cut_for_cpu && placement.numerics == Numerics::native &&
+      placement.parts.front().most_gpu_bytes != options.gpu_memory) {
+    warnings.emplace_back(
+        "free memory has decided which layers the CPU runs, and with native numerics replies depend on that; set "
+        "--gpu-memory below what is free to get the same ones at every start");
   }
   if (placement.token_reads().file == 0) return warnings;
   if (!options.weight_memory) {
-    warnings.push_back(
-        fmt::format("{} of the weights do not fit in memory, so replies wait for the disk; `quire plan MODEL --all` "
-                    "shows what fits",
-                    format_size(placement.weights().file)));
+    warnings.push_back(fmt::format("{} of the weights do not fit in memory, so replies wait for the disk; {}",
+                                   format_size(placement.weights().file),
+                                   options.cache_memory || options.max_context
+                                       ? "lower --cache-memory or --max-context, or see `quire plan MODEL --all`"
+                                       : "`quire plan MODEL --all` shows what fits"));
   }
   if (options.quantize != Quantize::as_stored) {
     warnings.emplace_back(

@@ -42,9 +42,11 @@ std::string exactly(std::size_t bytes) {
   return bytes < 1024 ? fmt::format("{} bytes", bytes) : fmt::format("{} ({} bytes)", format_size(bytes), bytes);
 }
 
-std::string_view verdict_on(const MemoryPlan& plan) {
+std::string_view verdict_on(const MemoryPlan& plan, const EngineOptions& options) {
   if (!plan.runs) return "which is too little for the cache";
-  return plan.fits_memory ? "which is enough" : "and the model runs, spread as above";
+  if (plan.fits_memory) return "which is enough";
+  if (options.gpu_memory || options.weight_memory) return "and the model runs within your limits, as above";
+  return "which is too little for all the weights; the model still runs, as above";
 }
 
 void print_text(const ModelSettings& model, const MemoryPlan& plan) {
@@ -73,7 +75,7 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
   print_line("device",
              fmt::format("{}, with {} numerics", name_of(plan.placement.device), name_of(plan.placement.numerics)));
   for (const auto& [label, text] : report_placement(plan.placement, plan.decode)) print_line(label, text);
-  print_line("this machine", fmt::format("{} free, {}", format_size(plan.free_bytes), verdict_on(plan)));
+  print_line("this machine", fmt::format("{} free, {}", format_size(plan.free_bytes), verdict_on(plan, options)));
   for (const std::string& warning : placement_warnings(plan.placement, options)) print_line("warning", warning);
 
   fmt::print("\n{:>10}{:>14}{:>12}\n", "tokens", "a sequence", "sequences");

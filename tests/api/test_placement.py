@@ -82,6 +82,16 @@ def test_a_gpu_without_room_for_a_layer_is_not_used():
     assert (full.returncode, "cuda is not used" in full.stderr) == (0, True)
 
 
+def test_a_gpu_limit_without_a_gpu_and_a_cut_that_free_memory_decides_cost_a_warning():
+    assert "--gpu-memory has no effect" in run("plan", DENSE, "--gpu-memory", "6GiB").stdout
+    limit = least_gpu_memory(DENSE, "cuda") - KIB
+    native = ("plan", DENSE, "--device", "cuda", "--numerics", "native")
+    crowded = run_emulated(*native, memory=(256 << 20) + limit).stdout
+    limited = run_emulated(*native, "--gpu-memory", limit).stdout
+    assert all("the last layers" in text for text in [crowded, limited])
+    assert ("free memory has decided" in crowded, "free memory has decided" in limited) == (True, False)
+
+
 @pytest.mark.parametrize(("device", "parts"), [("cuda", ["cuda", "cpu"]), ("cuda:1,0", ["cuda:1", "cuda:0", "cpu"])])
 def test_layers_on_gpus_and_the_cpu_have_the_cpus_bits_by_default(device, parts):
     limit = least_gpu_memory(DENSE, device) - KIB

@@ -64,6 +64,9 @@ TEST(System, AnAncestorCgroupLimitsCoresAndMemory) {
   root.write("sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3000\n");
   EXPECT_EQ(usable_cores(root.path()), 1);
   EXPECT_EQ(available_memory(root.path()), 4000);
+
+  root.write("sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3000\nshmem 2500\n");
+  EXPECT_EQ(available_memory(root.path()), 1500);
 }
 
 TEST(System, CgroupVersionOneLimitsToo) {
@@ -74,6 +77,9 @@ TEST(System, CgroupVersionOneLimitsToo) {
   root.write("sys/fs/cgroup/memory/box/memory.limit_in_bytes", "7000\n");
   EXPECT_EQ(usable_cores(root.path()), 1);
   EXPECT_EQ(available_memory(root.path()), 7000);
+
+  root.write("sys/fs/cgroup/memory/box/memory.stat", "shmem 1\ntotal_rss 1000\ntotal_shmem 2000\n");
+  EXPECT_EQ(available_memory(root.path()), 4000);
 }
 
 TEST(System, TheSpareCacheOfZfsIsAvailableAndSwapIsNot) {

@@ -19,12 +19,23 @@ Placement on_gpu_and_cpu(const Gpu& gpu) {
 TEST(MemoryManager, ABudgetIsWhatIsFreeLessHeadroomAndNoMoreThanItsFlag) {
   const std::vector<Gpu> gpus{{.choice = {DeviceChoice::Kind::cuda, 0}, .free_bytes = 8000 * kMebibyte},
                               {.choice = {DeviceChoice::Kind::cuda, 1}, .free_bytes = 1000 * kMebibyte}};
-  const Budgets left =
-      MemoryManager({.gpu_memory = 2000 * kMebibyte, .weight_memory = 5}, 4000 * kMebibyte).left(gpus);
+  const Budgets left = MemoryManager({.gpu_memory = 2000 * kMebibyte, .weight_memory = 5}, 4000 * kMebibyte).left(gpus);
   EXPECT_THAT(left.host / kMebibyte, ::testing::AllOf(::testing::Gt(3600), ::testing::Lt(3900)));
   EXPECT_EQ(left.host_weights, 5);
   EXPECT_EQ(left.gpus[0].bytes, 2000 * kMebibyte);
   EXPECT_THAT(left.gpus[1].bytes / kMebibyte, ::testing::AllOf(::testing::Gt(900), ::testing::Lt(1000)));
+}
+
+TEST(MemoryManager, AnIntegratedGpuDrawsOnTheHostsBudget) {
+  const std::vector<Gpu> gpus{
+      {.choice = {DeviceChoice::Kind::vulkan, 0}, .kind = "integrated", .free_bytes = 8000 * kMebibyte}};
+  MemoryManager memory({}, 4000 * kMebibyte);
+  const Budgets before = memory.left(gpus);
+  EXPECT_LT(before.gpus.front().bytes, before.host);
+  const auto held = memory.reserve(on_gpu_and_cpu(gpus.front()));
+  EXPECT_EQ(before.host - memory.left(gpus).host, 1807 + 80);
+  EXPECT_EQ(MemoryManager({.gpu_memory = 6000 * kMebibyte}, 4000 * kMebibyte).left(gpus).gpus.front().bytes,
+            6000 * kMebibyte);
 }
 
 TEST(MemoryManager, ModelsShareTheBudgetsAndGiveTheirBytesBack) {

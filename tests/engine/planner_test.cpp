@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "engine/harness.h"
@@ -11,6 +12,10 @@
 
 namespace quire::testing {
 namespace {
+
+using ::testing::AllOf;
+using ::testing::Gt;
+using ::testing::Lt;
 
 constexpr std::size_t kKiB = 1 << 10;
 constexpr std::size_t kGiB = 1 << 30;
@@ -44,9 +49,8 @@ struct Counted {
       const std::size_t own = part.weights.gpu + part.pool_bytes + part.step_bytes;
       if (part.is_on_gpu()) {
         EXPECT_LE(own, budgets.gpus.at(*part.device.number).bytes);
-      } else {
-        host += own;
       }
+      if (!part.is_on_gpu() || budgets.gpus.front().gpu.shares_host_memory()) host += own;
     }
     EXPECT_LE(host + host_weights, budgets.host);
     EXPECT_LE(host_weights, budgets.host_weights);
@@ -100,6 +104,37 @@ TEST(Planner, ExpertsLeaveAGpuOnlyIfThatKeepsTheirBits) {
   EXPECT_FALSE(floats.contains("cuda:0+experts native"));
   EXPECT_EQ(outlines_by_gpu_memory("qwen3_moe", {.numerics = Numerics::native}),
             (Outlines{"cpu native", "cuda:0 cpu native", "cuda:0 native"}));
+}
+
+TEST(Planner, GpusThatRoundDifferentlyDefaultToPortableEvenIfOneWouldDo) {
+  Budgets budgets = machine(kGiB, {kGiB, kGiB});
+  const Counted model(tiny_model("llama"), {});
+  EXPECT_EQ(outline_of(model.on(budgets)), "cuda:0 native");
+  budgets.gpus.back().gpu.kind = "compute capability 12.0";
+  EXPECT_EQ(outline_of(model.on(budgets)), "cuda:0 portable");
+}
+
+TEST(Planner, TellsWhetherOtherProgramsHaveChangedTheNumerics) {
+  const Counted model(tiny_model("llama"), {});
+  Budgets crowded = machine(kGiB, {100 * kKiB});
+  EXPECT_FALSE(would_be_native_on_idle_gpus(model.weights, model.settings, {}, crowded));
+  crowded.gpus.front().gpu.memory_bytes = 2 * kGiB;
+  EXPECT_TRUE(would_be_native_on_idle_gpus(model.weights, model.settings, {}, crowded));
+  EXPECT_FALSE(would_be_native_on_idle_gpus(model.weights, model.settings, {.gpu_memory = 100 * kKiB}, crowded));
+}
+
+TEST(Planner, StepsShrinkUntilALittleMemoryHasRoomForThem) {
+  const Counted model(tiny_model("llama"), {});
+  const PlacedModel usual = model.on(machine(kGiB));
+  const std::size_t steps = usual.placement.parts.front().step_bytes;
+  EXPECT_EQ(usual.settings.limits.sequences, 64);
+  EXPECT_EQ(model.on(machine(3 * steps)).settings.limits.sequences, 32);
+}
+
+TEST(Planner, ACacheBeyondAllMemoryIsLeftForTheMemoryManagerToRefuse) {
+  const Counted model(tiny_model("llama"), {.cache_memory = kGiB << 20});
+  EXPECT_EQ(outline_of(place_model(model.weights, model.settings, model.options, machine(kGiB, {kGiB}))),
+            "cpu+file portable");
 }
 
 TEST(Planner, SmallerStepsDoNotMoveACut) {
@@ -168,6 +203,28 @@ TEST_F(PublishedSizes, ADenseModelFillsEveryGpuBeforeTheCpu) {
   EXPECT_FALSE(placed.settings.limits.streams_weights);
 }
 
+TEST_F(PublishedSizes, ADenseModelThatNearlyFitsLosesLittleToThePool) {
+  const Counted model = count("meta-llama--Meta-Llama-3.1-8B");
+  const std::size_t memory = model.weights.bytes + kGiB / 2;
+  EXPECT_THAT(model.on(machine(memory)).placement.weights().file, AllOf(Gt(0), Lt(kGiB)));
+  EXPECT_THAT(model.on(machine(32 * kGiB, {memory})).placement.weights().host, AllOf(Gt(0), Lt(3 * kGiB / 2)));
+}
+
+TEST_F(PublishedSizes, ASecondGpuIsUsedRatherThanHaveAShortContext) {
+  const Counted model = count("meta-llama--Meta-Llama-3.1-8B");
+  const std::size_t memory = model.weights.bytes + 2 * kGiB;
+  EXPECT_EQ(outline_of(model.on(machine(32 * kGiB, {memory}))), "cuda:0 native");
+  const PlacedModel placed = model.on(machine(32 * kGiB, {memory, memory}));
+  EXPECT_EQ(outline_of(placed), "cuda:0 cuda:1 native");
+  EXPECT_GT(context_of(placed), 100'000);
+}
+
+TEST_F(PublishedSizes, AnIntegratedGpuAndTheCpuShareOneMemory) {
+  Budgets budgets = machine(12 * kGiB, {8 * kGiB}, DeviceChoice::Kind::vulkan);
+  budgets.gpus.front().gpu.kind = "integrated";
+  EXPECT_EQ(outline_of(count("meta-llama--Meta-Llama-3.1-8B").on(budgets)), "vulkan:0 cpu+file native");
+}
+
 TEST_F(PublishedSizes, OnTheCpuWhatDoesNotFitStreamsAndThePoolKeepsAShare) {
   const Counted model = count("mlx-community--Qwen3.6-35B-A3B-4bit");
   const auto gibibytes = [](std::size_t bytes) { return static_cast<double>(bytes) / kGiB; };
@@ -178,7 +235,9 @@ TEST_F(PublishedSizes, OnTheCpuWhatDoesNotFitStreamsAndThePoolKeepsAShare) {
   const PlacedModel streamed = model.on(machine(8 * kGiB));
   EXPECT_EQ(outline_of(streamed), "cpu+file portable");
   EXPECT_NEAR(gibibytes(streamed.placement.parts.front().pool_bytes), 0.9, 0.2);
-  EXPECT_GT(streamed.placement.weights().host, 5 * kGiB);
+  const Placement::Part& part = streamed.placement.parts.front();
+  const std::size_t left_to_requests = 8 * kGiB - part.host_bytes - part.pool_bytes - part.step_bytes;
+  EXPECT_NEAR(gibibytes(left_to_requests), 0.9, 0.2);
 
   const Placement limited = model.on({64 * kGiB, 8 * kGiB}).placement;
   EXPECT_NEAR(gibibytes(limited.weights().host), 8, 0.001);

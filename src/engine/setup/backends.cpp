@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "engine/setup/what_if.h"
 #include "executor/split_backend.h"
 
 namespace quire {
@@ -55,7 +56,8 @@ class BackendOpener {
     CudaOptions options{.device = part.device.number, .numerics = numerics};
     if (part.gpu_expert_bytes) options.expert_bytes = std::min(*part.gpu_expert_bytes, kProbedExpertBytes);
     const OpenBackend open = [&] { return make_cuda_backend(threads_, options); };
-    require_self_check(part, open, numerics == Numerics::portable ? SameBits::everywhere : SameBits::outside_float_sums);
+    require_self_check(part, open,
+                       numerics == Numerics::portable ? SameBits::everywhere : SameBits::outside_float_sums);
     options.expert_bytes = part.gpu_expert_bytes;
     options.host.bytes = part.most_host_weight_bytes;
     options.most_bytes = part.most_gpu_bytes;
@@ -86,14 +88,23 @@ class BackendOpener {
 void open_devices(const WeightCount& weights, const Settings& settings, const EngineOptions& options,
                   MemoryManager& memory, ThreadPool& threads, const std::function<void(OpenedModel)>& start) {
   if (options.device.kind == DeviceChoice::Kind::vulkan && options.numerics == Numerics::portable) {
-    fail(ErrorKind::bad_setting,
-         "--numerics portable is not available on Vulkan, whose drivers round in their own ways; leave the flag out, or "
-         "use --device cuda or --device cpu");
+    fail(
+        ErrorKind::bad_setting,
+        "--numerics portable is not available on Vulkan, whose drivers round in their own ways; leave the flag out, or "
+        "use --device cuda or --device cpu");
   }
   const BackendOpener opener({weights.program, weights.catalog, settings.layout}, threads);
   const auto open = [&](const DeviceChoice& device) {
     Budgets budgets = memory.left(find_gpus(device, threads));
     PlacedModel placed = place_model(weights, settings, options, budgets);
+    if (device.kind == DeviceChoice::Kind::cuda && !options.numerics &&
+        placed.placement.numerics == Numerics::portable &&
+        would_be_native_on_idle_gpus(weights, settings, options, budgets)) {
+      log::warning(
+          "other programs hold so much of the GPU's memory that the model runs with portable numerics, so replies "
+          "differ "
+          "from those on a free GPU; --numerics portable gives the same ones either way");
+    }
     std::unique_ptr<Backend> backend = opener.open(placed.placement);
     return OpenedModel{std::move(placed), std::move(budgets), std::move(backend)};
   };

@@ -66,7 +66,9 @@ DecodeSpeed DecodeSpeed::measure(const Placement& placement, const MappedFiles& 
   for (const Placement::Part& part : placement.parts) {
     const std::size_t bytes = part.token_reads.gpu;
     if (bytes == 0) continue;
-    speed.reads.push_back({name_of(part.device), bytes, measure_bandwidth(part.device, bytes)});
+    // The backend may have taken the memory for its dense weights already.
+    const std::size_t unused = part.most_gpu_bytes - part.weights.gpu + part.gpu_expert_bytes.value_or(0);
+    speed.reads.push_back({name_of(part.device), bytes, measure_bandwidth(part.device, std::min(bytes, unused))});
   }
   const BytesByPlace reads = placement.token_reads();
   if (reads.host > 0) speed.reads.push_back({"memory", reads.host, measure_host_bandwidth(reads.host, threads)});

@@ -17,7 +17,15 @@ std::size_t less_headroom(std::size_t free_bytes) {
   return free_bytes - free_bytes / 32;
 }
 
+std::size_t most_for_integrated_gpu(std::size_t host_budget) {
+  return host_budget / 3 * 2;
+}
+
 }  // namespace
+
+std::size_t shared_host_bytes(const Placement::Part& part, std::size_t host_budget) {
+  return std::min(part.weights.gpu + part.pool_bytes + part.step_bytes, most_for_integrated_gpu(host_budget));
+}
 
 Budget::Reservation Budget::reserve(std::size_t bytes, std::string_view purpose) {
   if (bytes > left_) {
@@ -37,7 +45,9 @@ Budgets MemoryManager::left(std::span<const Gpu> gpus) {
   Budgets budgets{host_.left(), host_weights_.left()};
   for (const Gpu& gpu : gpus) {
     const std::string name = name_of(gpu.choice);
-    const std::size_t bytes = std::min(less_headroom(gpu.free_bytes), gpu_limit_.value_or(SIZE_MAX));
+    if (gpu.shares_host_memory()) integrated_.insert(name);
+    const std::size_t by_default = gpu.shares_host_memory() ? most_for_integrated_gpu(budgets.host) : SIZE_MAX;
+    const std::size_t bytes = std::min(less_headroom(gpu.free_bytes), gpu_limit_.value_or(by_default));
     budgets.gpus.push_back({gpu, gpus_.try_emplace(name, name + "'s memory", bytes).first->second.left()});
   }
   return budgets;
@@ -50,6 +60,7 @@ std::vector<Budget::Reservation> MemoryManager::reserve(const Placement& placeme
   };
   for (const Placement::Part& part : placement.parts) {
     Budget& own = part.is_on_gpu() ? gpus_.at(name_of(part.device)) : host_;
+    if (integrated_.contains(name_of(part.device))) take(host_, shared_host_bytes(part, host_.left()), "the GPU");
     take(own, part.step_bytes, "the buffers of a step (--max-num-seqs, --prefill-step-size)");
     take(own, part.pool_bytes, "the cache (--cache-memory, --max-context)");
     take(own, part.weights.gpu, "the weights");

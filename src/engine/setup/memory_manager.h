@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,7 +39,11 @@ class Budget {
   std::size_t left_;
 };
 
-/// Owns the host's budget and each GPU's, for all the models of a process. A budget is what was free when the memory
+/// What a part on an integrated GPU takes of the host's budget. That is at most two thirds, as is such a GPU's default
+/// budget. If --gpu-memory allows more, the rest is taken to be memory that the firmware has set aside.
+std::size_t shared_host_bytes(const Placement::Part& part, std::size_t host_budget);
+
+/// Owns the host's budget and each GPU's, for all that is placed through it. A budget is what was free when the memory
 /// was first seen, less some headroom, and no more than its flag. One thread uses it and its reservations at a time.
 class MemoryManager {
  public:
@@ -56,6 +61,7 @@ class MemoryManager {
   Budget host_;
   Budget host_weights_;  ///< Weights draw on both.
   std::map<std::string, Budget> gpus_;
+  std::set<std::string> integrated_;  ///< Those of the GPUs that draw on the host's budget too.
 };
 
 }  // namespace quire

@@ -28,14 +28,23 @@ class StepMeter {
     return most;
   }
 
-  std::size_t on_host(const SchedulerLimits& limits) {
+  std::size_t on_host(const SchedulerLimits& limits, bool with_images) {
     settings_.limits = limits;
     const Capacity capacity = settings_.capacity();
-    std::size_t bytes = 0;
-    for (const Buffer& buffer : weights_.program.buffers) {
-      bytes += sizeof(float) * capacity.most_rows(weights_.program, buffer) * padded_width(buffer.width);
+    const Program& program = weights_.program;
+    std::size_t floats = 0;
+    for (const Operation& operation : program.operations) {
+      const auto* layer = std::get_if<op::Experts>(&operation);
+      if (layer == nullptr) continue;
+      // Each of a token's experts has its own inner and output rows. The layers take turns with them.
+      const std::size_t width = layer->inner + program.buffers[layer->out.value()].width;
+      floats = std::max(floats, width * layer->routing.chosen * capacity.rows);
     }
-    return bytes;
+    for (const Buffer& buffer : program.buffers) {
+      if (!with_images && buffer.rows != Buffer::Rows::tokens && buffer.rows != Buffer::Rows::outputs) continue;
+      floats += static_cast<std::size_t>(capacity.most_rows(program, buffer)) * padded_width(buffer.width);
+    }
+    return sizeof(float) * floats;
   }
 
  private:
@@ -50,7 +59,12 @@ StepSizes StepSizes::plan(const WeightCount& weights, const Settings& largest, c
   StepMeter meter(weights, largest);
   StepSizes sizes;
   int halvings = 0;
-  if (!budgets.gpus.empty()) {
+  const std::size_t most_on_host = budgets.host / kStepShare;
+  if (budgets.gpus.empty()) {
+    while (halvings < kMostStepHalvings &&
+           meter.on_host(step_limits({}, halvings), /*with_images=*/false) > most_on_host)
+      ++halvings;
+  } else {
     const Budgets::OfGpu& budget = *std::ranges::max_element(budgets.gpus, {}, &Budgets::OfGpu::bytes);
     sizes.smallest = meter.on_gpu(budget.gpu, step_limits({}, kMostStepHalvings));
     const std::size_t most = sizes.smallest + (budget.bytes - std::min(budget.bytes, sizes.smallest)) / kStepShare;
@@ -59,7 +73,7 @@ StepSizes StepSizes::plan(const WeightCount& weights, const Settings& largest, c
   sizes.limits = step_limits(options, halvings);
 
   // The host's buffers are touched only as far as steps reach, which for the largest image is seldom.
-  sizes.host = std::min(meter.on_host(sizes.limits), budgets.host / kStepShare);
+  sizes.host = std::min(meter.on_host(sizes.limits, /*with_images=*/true), most_on_host);
 
   const SchedulerLimits usual = step_limits({}, halvings);
   const SchedulerLimits roomy{.sequences = std::max(usual.sequences, sizes.limits.sequences),

@@ -12,6 +12,9 @@ namespace {
 /// What a token may read from the file, so that a large model's replies still come within a minute.
 constexpr std::size_t kMostStreamedBytes = std::size_t{64} << 20;
 
+/// More than a driver takes of a GPU that no other program uses.
+constexpr std::size_t kIdleGpuUsedBytes = std::size_t{1} << 30;
+
 template <typename Holds>
 std::size_t largest_size(std::size_t most, const Holds& holds) {
   constexpr std::size_t kUnit = 1024;
@@ -27,12 +30,29 @@ Budgets with_gpu_memory(Budgets budgets, std::size_t bytes) {
   return budgets;
 }
 
+/// As they would be if each GPU had `free_bytes` of it free.
+template <typename FreeBytes>
+Budgets with_gpus_anew(Budgets budgets, const EngineOptions& options, const FreeBytes& free_bytes) {
+  std::vector<Gpu> gpus;
+  for (const Budgets::OfGpu& one : budgets.gpus) gpus.emplace_back(one.gpu).free_bytes = free_bytes(one.gpu);
+  budgets.gpus = MemoryManager(options, budgets.host).left(gpus).gpus;
+  return budgets;
+}
+
 }  // namespace
+
+bool would_be_native_on_idle_gpus(const WeightCount& weights, const Settings& settings, const EngineOptions& options,
+                                  const Budgets& budgets) {
+  const Budgets idle = with_gpus_anew(budgets, options, [](const Gpu& gpu) {
+    return std::max(gpu.free_bytes, gpu.memory_bytes - std::min(gpu.memory_bytes, kIdleGpuUsedBytes));
+  });
+  return place_model(weights, settings, options, idle).placement.numerics == Numerics::native;
+}
 
 std::optional<std::size_t> least_gpu_memory(const WeightCount& weights, const Settings& settings,
                                             const EngineOptions& options, const Budgets& budgets) {
-  Budgets unlimited = budgets;
-  for (Budgets::OfGpu& gpu : unlimited.gpus) gpu.bytes = gpu.gpu.free_bytes;
+  const Budgets unlimited =
+      with_gpus_anew(budgets, {.gpu_memory = SIZE_MAX}, [](const Gpu& gpu) { return gpu.free_bytes; });
   const auto spills = [&](std::size_t bytes) {
     return !place_model(weights, settings, options, with_gpu_memory(unlimited, bytes))
                 .placement.parts.back()
@@ -59,7 +79,7 @@ EngineOptions with_weights_elsewhere(const std::filesystem::path& model, EngineO
     budgets = with_gpu_memory(budgets, *options.gpu_memory);
   }
   const BytesByPlace reads = place(budgets).token_reads();
-  if (reads.host < reads.file) {
+  if (reads.host < reads.file && budgets.host_weights < budgets.host / 2) {
     options.weight_memory.reset();
     return options;
   }
