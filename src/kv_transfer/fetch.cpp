@@ -146,12 +146,17 @@ void Fetch::restore() {
 }
 
 bool Fetch::copy_batch(const HostTier& host, tiers::Health& health, std::span<const Item> batch) {
+  std::vector<std::shared_ptr<const HostTier::Page>> pages;
+  BlockPairs pairs;
   for (const Item& item : batch) {
-    const std::shared_ptr<const HostTier::Page> page = host.get(item.place.key);
-    if (!page || !fill([&] { return copier_.copy_from_host(item.location, page->blocks()); })) return false;
-    health.note_read(item.location.bytes(), Duration());  // Untimed, since computing is never quicker.
+    std::shared_ptr<const HostTier::Page> page = host.get(item.place.key);
+    if (!page) break;  // It has been dropped since the search.
+    pairs.add(item.location, page->blocks());
+    pages.push_back(std::move(page));
   }
-  return true;
+  if (!fill(pages.size(), [&] { return copier_.copy_from_host(pairs); })) return false;
+  health.note_read(pairs.bytes(), Duration());  // Untimed, so that it is never passed over for computing.
+  return pages.size() == batch.size();
 }
 
 bool Fetch::read_batch(const Origin& origin, std::span<const Item> batch) {
@@ -171,7 +176,8 @@ bool Fetch::read_batch(const Origin& origin, std::span<const Item> batch) {
     if (!payload) bad.push_back(item.place.key);
     // A full tier may drop a record between the search and the read. That is a miss, and no fault.
     if (!payload && !record.empty() && !damaged) damaged = item.place.key;
-    is_whole = is_whole && payload && fill([&] { return copier_.fill_page(item.location, item.place.end, *payload); });
+    is_whole =
+        is_whole && payload && fill(1, [&] { return copier_.fill_page(item.location, item.place.end, *payload); });
     bytes += record.size();
     return is_whole || !bad.empty();
   };
@@ -185,15 +191,17 @@ bool Fetch::read_batch(const Origin& origin, std::span<const Item> batch) {
   return succeeded && is_whole;
 }
 
-bool Fetch::fill(const std::function<bool()>& copy) {
+bool Fetch::fill(std::size_t count, const std::function<bool()>& copy) {
   const std::lock_guard lock(mutex_);
   if (is_shut_out_ || !copy()) return false;
-  if (++filled_ < items_.size()) allow_time_for(items_[filled_]);
+  for (; count > 0; --count) {
+    if (++filled_ < items_.size()) allow_time_for(items_[filled_]);
+  }
   return true;
 }
 
 Duration Fetch::due() const {
-  // A worker that holds the lock is copying a page, and a step should not wait for that.
+  // A worker that holds the lock is copying pages, and a step should not wait for that.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return system_clock().elapsed() + std::chrono::milliseconds(10);
   return is_done_ ? Duration() : due_;

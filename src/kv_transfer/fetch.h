@@ -3,14 +3,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 #include <variant>
+#include <vector>
 
+#include "kv_transfer/host_tier.h"
 #include "kv_transfer/page_copier.h"
 #include "kv_transfer/tiers/health.h"
 #include "kv_transfer/tiers/search.h"
 #include "kv_transfer/tiers/tier.h"
-#include "kv_transfer/host_tier.h"
 
 namespace quire {
 
@@ -47,7 +47,7 @@ class Fetch {
   Duration due() const;
 
   /// The point that the search found, or up to which the restore has filled the pages. A worker that is not done is
-  /// shut out, which waits for one page's copy at most. `blame` makes that a fault of the source that it waits for.
+  /// shut out, which waits for one copy at most. `blame` makes that a fault of the source that it waits for.
   TokenIndex end(bool blame);
 
  private:
@@ -69,8 +69,8 @@ class Fetch {
   bool copy_batch(const HostTier& host, tiers::Health& health, std::span<const Item> batch);
   bool read_batch(const Origin& origin, std::span<const Item> batch);
 
-  /// Has `copy` fill the next item's page, unless the fetch has been ended.
-  bool fill(const std::function<bool()>& copy);
+  /// Has `copy` fill the pages of the next `count` items, unless the fetch has been ended.
+  bool fill(std::size_t count, const std::function<bool()>& copy);
   void allow_time_for(const Item& item);
 
   /// Whether to give up reading these bytes from each origin, which would reach `end`. It counts that as a skip.

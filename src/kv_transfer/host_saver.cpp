@@ -15,7 +15,15 @@ void HostSaver::poll() {
 }
 
 void HostSaver::forget(const tiers::TenantTag& tenant) {
-  start_added();  // So that the tier knows of all that is on its way.
+  std::size_t kept = 0;
+  for (std::size_t part = 0; part < parts_.size(); ++part) {
+    if (keys_[part].tenant == tenant) continue;
+    keys_[kept] = keys_[part];
+    parts_[kept++] = parts_[part];
+  }
+  pending_ -= parts_.size() - kept;
+  keys_.resize(kept);
+  parts_.resize(kept);
   tier_.storage.forget(tenant);
 }
 
@@ -23,32 +31,32 @@ void HostSaver::start_added() {
   if (keys_.empty()) return;
   // All are renewed first, or a sequence's new pages could take the place of its start.
   const std::vector<bool> found = tier_.storage.find(keys_);
-  std::vector<Copy> batch;
+  std::vector<std::shared_ptr<HostTier::Page>> pages;
   std::vector<PageLease> leases;
+  BlockPairs pairs;
   for (std::size_t part = 0; part < parts_.size(); ++part) {
     std::optional<PageLease> lease = found[part] ? std::nullopt : write_back_.lease(parts_[part].page);
     if (!lease) continue;
-    PageLocation location = copier_.locate(parts_[part]);
+    const PageLocation location = copier_.locate(parts_[part]);
     std::shared_ptr<HostTier::Page> page = tier_.storage.add(keys_[part], location.blocks.size());
     if (!page) continue;
-    batch.push_back({std::move(location), std::move(page)});
+    pairs.add(location, page->blocks());
+    pages.push_back(std::move(page));
     leases.push_back(*std::move(lease));
   }
-  pending_ -= parts_.size() - batch.size();
+  pending_ -= parts_.size() - pages.size();
   keys_.clear();
   parts_.clear();
-  if (batch.empty()) return;
+  if (pages.empty()) return;
 
   leases_.push_back(std::move(leases));
-  worker_.post([this, batch = std::move(batch)]() mutable {
-    for (Copy& copy : batch) {
-      const std::shared_ptr<HostTier::Page> page = std::move(copy.to);
-      if (!copier_.copy_to_host(copy.from, page->blocks())) continue;
-      page->mark_filled();
-      tier_.health.note_written(copy.from.bytes());
+  worker_.post([this, pairs = std::move(pairs), pages = std::move(pages)]() mutable {
+    if (copier_.copy_to_host(pairs)) {
+      for (auto& page : pages) std::exchange(page, nullptr)->mark_filled();  // So that dropping it frees its blocks.
+      tier_.health.note_written(pairs.bytes());
     }
     ++copied_batches_;
-    pending_ -= batch.size();
+    pending_ -= pages.size();
     wake_();
   });
 }

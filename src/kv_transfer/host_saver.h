@@ -36,11 +36,6 @@ class HostSaver {
   std::size_t pending() const { return pending_; }
 
  private:
-  struct Copy {
-    PageLocation from;
-    std::shared_ptr<HostTier::Page> to;
-  };
-
   void start_added();
 
   WriteBack& write_back_;

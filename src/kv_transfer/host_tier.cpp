@@ -8,10 +8,9 @@ HostTier::Page::~Page() {
 }
 
 HostTier::HostTier(std::size_t bytes, std::size_t block_bytes)
-    : capacity_(bytes / (block_bytes + kBookkeepingBytes)), memory_(Mapping::anonymous(capacity_ * block_bytes)) {
-  free_.reserve(capacity_);
-  for (std::size_t block = capacity_; block-- > 0;) free_.push_back(memory_.as<char>() + block * block_bytes);
-}
+    : block_bytes_(block_bytes),
+      capacity_(bytes / (block_bytes + kBookkeepingBytes)),
+      memory_(Mapping::anonymous(capacity_ * block_bytes)) {}
 
 std::vector<bool> HostTier::find(std::span<const tiers::Key> keys) {
   std::vector<bool> found;
@@ -19,9 +18,7 @@ std::vector<bool> HostTier::find(std::span<const tiers::Key> keys) {
   for (const tiers::Key& key : keys) {
     const auto entry = entries_.find(name_of(key));
     found.push_back(entry != entries_.end() && entry->second.page->is_filled());
-    if (entry == entries_.end() || key.stamp <= entry->second.place->first) continue;
-    order_.erase(entry->second.place);
-    entry->second.place = order_.emplace(key.stamp, &entry->first);
+    if (entry != entries_.end()) renew(entry, key.stamp);
   }
   return found;
 }
@@ -34,7 +31,9 @@ std::shared_ptr<const HostTier::Page> HostTier::get(const tiers::Key& key) const
 
 std::shared_ptr<HostTier::Page> HostTier::add(const tiers::Key& key, std::size_t blocks) {
   const std::lock_guard lock(mutex_);
-  if (blocks > capacity_ || entries_.contains(name_of(key))) return nullptr;
+  const auto known = entries_.find(name_of(key));
+  if (known != entries_.end()) renew(known, key.stamp);
+  if (known != entries_.end() || blocks > capacity_) return nullptr;
   std::vector<char*> taken = take_blocks(blocks);
   for (; taken.empty(); taken = take_blocks(blocks)) {
     if (order_.empty() || order_.begin()->first >= key.stamp) return nullptr;
@@ -57,10 +56,17 @@ void HostTier::forget(const tiers::TenantTag& tenant) {
 
 std::vector<char*> HostTier::take_blocks(std::size_t count) {
   const std::lock_guard lock(free_mutex_);
-  if (free_.size() < count) return {};
+  if (free_.size() + (capacity_ - touched_) < count) return {};
+  while (free_.size() < count) free_.push_back(memory_.as<char>() + touched_++ * block_bytes_);
   std::vector<char*> taken(free_.rbegin(), free_.rbegin() + static_cast<std::ptrdiff_t>(count));
   free_.resize(free_.size() - count);
   return taken;
+}
+
+void HostTier::renew(Entries::iterator entry, tiers::Stamp stamp) {
+  if (stamp <= entry->second.place->first) return;
+  order_.erase(entry->second.place);
+  entry->second.place = order_.emplace(stamp, &entry->first);
 }
 
 HostTier::Entries::iterator HostTier::drop(Entries::iterator entry) {

@@ -48,7 +48,8 @@ class HostTier {
   /// Null if it lacks the key.
   std::shared_ptr<const Page> get(const tiers::Key& key) const;
 
-  /// A new page to fill, at the cost of those with earlier stamps. Null if it has one for the key, or no room.
+  /// A new page to fill, at the cost of those with earlier stamps. Null if there is no room, or if it has one for the
+  /// key, which then takes the key's stamp.
   std::shared_ptr<Page> add(const tiers::Key& key, std::size_t blocks);
 
   /// Also the pages that are being filled.
@@ -69,13 +70,16 @@ class HostTier {
 
   /// Empty if fewer are free.
   std::vector<char*> take_blocks(std::size_t count);
+  void renew(Entries::iterator entry, tiers::Stamp stamp);
   Entries::iterator drop(Entries::iterator entry);
 
+  const std::size_t block_bytes_;
   const std::size_t capacity_;  ///< In blocks.
   const Mapping memory_;
 
   std::mutex free_mutex_;  ///< Taken after `mutex_`.
   std::vector<char*> free_;
+  std::size_t touched_ = 0;  ///< The blocks after these have never been used, and are not in the list.
 
   mutable std::mutex mutex_;
   Order order_;

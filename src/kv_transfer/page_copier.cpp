@@ -1,7 +1,25 @@
 #include "kv_transfer/page_copier.h"
 
+#include <algorithm>
+
 namespace quire {
 namespace {
+
+/// Each call to a GPU waits for its answer, which takes longer than moving a block. So blocks go in runs of this size.
+constexpr std::size_t kHostRunBytes = std::size_t{1} << 20;
+
+/// Calls `copy(pool blocks, host blocks, buffer)` for each run until it gives false. The buffer has room for the run.
+template <typename Copy>
+bool copy_in_runs(const BlockPairs& pairs, const Copy& copy) {
+  std::vector<char> buffer;
+  for (std::size_t first = 0, end = 0; first < pairs.pool.size(); first = end) {
+    std::size_t bytes = 0;
+    for (; end < pairs.pool.size() && bytes < kHostRunBytes; ++end) bytes += pairs.pool[end].bytes;
+    buffer.resize(bytes);
+    if (!copy(std::span(pairs.pool).subspan(first, end - first), &pairs.host[first], buffer.data())) return false;
+  }
+  return true;
+}
 
 int tokens_in_last_page(TokenIndex end) {
   return end - start_of_page(pages_before(end) - 1);
@@ -9,9 +27,14 @@ int tokens_in_last_page(TokenIndex end) {
 
 }  // namespace
 
-std::size_t PageLocation::bytes() const {
+void BlockPairs::add(const PageLocation& location, std::span<char* const> host_blocks) {
+  pool.insert(pool.end(), location.blocks.begin(), location.blocks.end());
+  host.insert(host.end(), host_blocks.begin(), host_blocks.end());
+}
+
+std::size_t BlockPairs::bytes() const {
   std::size_t all = 0;
-  for (const BlockBytes& block : blocks) all += block.bytes;
+  for (const BlockBytes& block : pool) all += block.bytes;
   return all;
 }
 
@@ -47,18 +70,23 @@ bool PageCopier::fill_page(const PageLocation& location, TokenIndex end, std::sp
   return backend_.write_blocks(location.blocks, page.data());
 }
 
-bool PageCopier::copy_to_host(const PageLocation& location, std::span<char* const> host) const {
-  for (std::size_t block = 0; block < host.size(); ++block) {
-    if (!backend_.read_blocks({&location.blocks[block], 1}, host[block])) return false;
-  }
-  return true;
+bool PageCopier::copy_to_host(const BlockPairs& pairs) const {
+  return copy_in_runs(pairs, [&](std::span<const BlockBytes> run, char* const* host, char* buffer) {
+    if (!backend_.read_blocks(run, buffer)) return false;
+    for (const BlockBytes& block : run) {
+      std::copy_n(buffer, block.bytes, *host++);
+      buffer += block.bytes;
+    }
+    return true;
+  });
 }
 
-bool PageCopier::copy_from_host(const PageLocation& location, std::span<char* const> host) const {
-  for (std::size_t block = 0; block < host.size(); ++block) {
-    if (!backend_.write_blocks({&location.blocks[block], 1}, host[block])) return false;
-  }
-  return true;
+bool PageCopier::copy_from_host(const BlockPairs& pairs) const {
+  return copy_in_runs(pairs, [&](std::span<const BlockBytes> run, char* const* host, char* buffer) {
+    char* next = buffer;
+    for (const BlockBytes& block : run) next = std::copy_n(*host++, block.bytes, next);
+    return backend_.write_blocks(run, buffer);
+  });
 }
 
 }  // namespace quire

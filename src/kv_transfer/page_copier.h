@@ -16,11 +16,19 @@ struct PageLocation {
   int group = 0;
   TokenIndex end;
   std::vector<BlockBytes> blocks;
+};
 
+/// Blocks of the pool, each with a block of the host tier.
+struct BlockPairs {
+  std::vector<BlockBytes> pool;
+  std::vector<char*> host;
+
+  void add(const PageLocation& location, std::span<char* const> host_blocks);
   std::size_t bytes() const;
 };
 
-/// Turns pages into records and back, and copies them to and from the host tier. Only `locate` is for the engine's thread alone.
+/// Turns pages into records and back, and copies them to and from the host tier. Only `locate` is for the engine's
+/// thread alone.
 class PageCopier {
  public:
   PageCopier(Backend& backend, const PagePool& pool, const KvLayout& layout)
@@ -37,9 +45,8 @@ class PageCopier {
   /// `payload` is that of the same page as far as `end`, which may lie beyond the location's.
   bool fill_page(const PageLocation& location, TokenIndex end, std::span<const char> payload) const;
 
-  /// `host` has a block for each of the location's.
-  bool copy_to_host(const PageLocation& location, std::span<char* const> host) const;
-  bool copy_from_host(const PageLocation& location, std::span<char* const> host) const;
+  bool copy_to_host(const BlockPairs& pairs) const;
+  bool copy_from_host(const BlockPairs& pairs) const;
 
  private:
   Backend& backend_;

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "base/user_folders.h"
 #include "kv_transfer/tiers/disk_tier.h"
 #include "kv_transfer/tiers/store_tier.h"
-#include "base/user_folders.h"
 
 namespace quire {
 namespace {
@@ -50,6 +50,10 @@ void TierSet::check(const TierOptions& options) {
 bool TierSet::is_wanted(const EngineOptions& options) {
   const TierOptions& tiers = options.tiers;
   return !tiers.peer_key.empty() || tiers.cache_dir || tiers.cache_store;
+}
+
+bool TierSet::needs_digests(const EngineOptions& options) {
+  return !options.tiers.peer_key.empty() || (options.prefix_cache && is_wanted(options));
 }
 
 TierSet::TierSet(const EngineOptions& options, std::size_t host_bytes, std::size_t block_bytes) {

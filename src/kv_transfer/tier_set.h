@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "kv_transfer/host_tier.h"
 #include "kv_transfer/tiers/deleter.h"
 #include "kv_transfer/tiers/health.h"
 #include "kv_transfer/tiers/peer.h"
 #include "quire/options.h"
 #include "spec/transfers.h"
-#include "kv_transfer/host_tier.h"
 
 namespace quire {
 
@@ -52,8 +52,11 @@ struct TierSet {
   /// Throws Error(bad_setting) for what could never work, without touching any of them.
   static void check(const TierOptions& options);
 
-  /// Whether the options name any beyond this process, which need the model's digests.
+  /// Whether the options name any beyond this process.
   static bool is_wanted(const EngineOptions& options);
+
+  /// Whether any of those is read or written, which takes the model's digests. Otherwise only deletions reach them.
+  static bool needs_digests(const EngineOptions& options);
 
   /// The host tier takes `host_bytes`, if any, in blocks of `block_bytes`.
   TierSet(const EngineOptions& options, std::size_t host_bytes, std::size_t block_bytes);
@@ -64,8 +67,8 @@ struct TierSet {
   std::vector<tiers::Deleter*> deleters();
 
   std::optional<OpenHostTier> host;  ///< It comes before all others.
-  std::deque<OpenTier> used;    ///< The quickest first.
-  std::deque<OpenTier> unused;  ///< In their place without the prefix cache: only deletions reach them.
+  std::deque<OpenTier> used;         ///< The quickest first.
+  std::deque<OpenTier> unused;       ///< In their place without the prefix cache: only deletions reach them.
   std::deque<OpenPeer> peers;
   tiers::Health no_peer{"a handover"};  ///< Takes the faults of pulls for which no peer is asked.
 };

@@ -35,6 +35,11 @@ def traffic(server, tier):
     return server.stats()["tiers"][tier]
 
 
+def skipped_restores(*servers):
+    """One read that a busy machine delays is enough to have a server compute in place of reading, for a minute."""
+    return sum(tier["skipped_restores"] for server in servers for tier in server.stats()["tiers"].values())
+
+
 def warnings(server):
     return [line for line in server.log().splitlines() if " warning " in line]
 
@@ -49,7 +54,7 @@ def mounted(mount, folder):
 
 
 def with_faulty_disk(folder, **variables):
-    """An environment in which a folder hangs or crashes on demand. faulty_disk.c says how."""
+    """An environment in which a folder hangs, slows down or crashes on demand. faulty_disk.c says how."""
     if UNDER_ASAN:
         pytest.skip("AddressSanitizer must be the first library that is loaded")
     library = folder.with_suffix(".so")

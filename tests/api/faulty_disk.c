@@ -1,5 +1,6 @@
 // Preloaded into a server, it spoils the folder that FAULTY_DISK names, for as long as a file exists beside it:
-// FOLDER.hang stops every call that names the folder, and FOLDER.crash kills the process at its third deletion there.
+// FOLDER.hang stops every call that names the folder, FOLDER.slow delays each record that is written there, and
+// FOLDER.crash kills the process at its third deletion there.
 
 #include <fcntl.h>
 #include <signal.h>
@@ -35,6 +36,7 @@ int open(const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(rest, mode_t) : 0;
   va_end(rest);
+  if ((flags & O_TRUNC) != 0 && has_fault(path, "slow")) usleep(200000);
   return openat(AT_FDCWD, reach(path), flags, mode);
 }
 

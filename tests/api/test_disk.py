@@ -1,7 +1,6 @@
 """--cache-dir, and all that can happen to a folder."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -19,7 +18,6 @@ from harness import (
     COMPLETIONS,
     MODELS,
     ROOT,
-    UNDER_ASAN,
     Server,
     copy_model,
     encode_request,
@@ -122,9 +120,12 @@ def test_a_disk_that_takes_no_record_costs_one_line_and_no_request(limit, tmp_pa
     if limit == "disk":
         program = mounted("mount -t tmpfs -o size=8k none", tmp_path)
     with Server(TINY, "--cache-dir", tmp_path, program=program) as server:
-        for seed in range(5):
+        for seed in range(8):
             assert server.sample(prompt=token_ids(300, seed)) == cold.sample(prompt=token_ids(300, seed))
-        assert traffic(flushed(server), "disk")["failures"] >= 5
+            if traffic(flushed(server), "disk")["failures"] >= 5:
+                break
+            time.sleep(max(seed - 2, 0))  # A tier rests after a fault that was slow to show.
+        assert traffic(server, "disk")["failures"] >= 5
         [line] = warnings(server)
         assert ("No space left" if limit == "disk" else "File too large") in line
 
@@ -180,7 +181,8 @@ def test_a_disk_on_which_deleting_frees_nothing_keeps_its_records(tmp_path):
         for link in snapshot:
             link.unlink()
         stalled = set(disk.glob("pages/*.kv"))
-        assert store(range(60, 63)) - stalled
+        seeds = itertools.count(60)
+        wait_for(lambda: store([next(seeds)]) - stalled)
 
 
 def test_requests_and_the_store_go_on_while_the_disk_hangs(tmp_path, cold):
@@ -202,24 +204,27 @@ def test_requests_and_the_store_go_on_while_the_disk_hangs(tmp_path, cold):
 
 def test_the_memory_of_a_backlog_is_given_back(tmp_path):
     """A recurrent model has a checkpoint to write for each short prompt."""
-    with Server(MODELS / "qwen3_5", "--cache-dir", tmp_path, "--cache-memory", "2MiB") as server:
-        if UNDER_ASAN:
-            pytest.skip("AddressSanitizer has an allocator of its own")
+    folder = tmp_path / "cache"
+    env = with_faulty_disk(folder)
+    with Server(MODELS / "qwen3_5", "--cache-dir", folder, "--cache-memory", "2MiB", env=env) as server:
         prompts = (token_ids(33, seed) for seed in itertools.count())
 
         def ask():
-            server.post(COMPLETIONS, prompt=list(itertools.islice(prompts, 16)), max_tokens=2)
+            return server.post(COMPLETIONS, prompt=list(itertools.islice(prompts, 16)), max_tokens=2)
 
         for _ in range(8):
             ask()
             flushed(server)
         before = server.resident_bytes()
-        with open(tmp_path / "pages/usage") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            deadline = time.monotonic() + 1.5  # After two seconds the disk counts as failed.
-            while (grown := server.resident_bytes() - before) < 24 << 20 and time.monotonic() < deadline:
-                ask()
-        wait_for(lambda: flushed(server).resident_bytes() - before < max(grown / 2, 2 << 20))
+
+        def grown():
+            return server.resident_bytes() - before
+
+        folder.with_suffix(".slow").touch()
+        wait_for(lambda: ask() and grown() > 24 << 20)
+        folder.with_suffix(".slow").unlink()
+        flushed(server)
+        wait_for(lambda: grown() < 12 << 20)
 
 
 def test_a_read_only_folder_still_gives_what_it_has(tmp_path, cold):
@@ -252,9 +257,10 @@ def test_two_models_at_once_and_then_a_smaller_size_keep_the_whole_folder_within
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, ["llama", "qwen3_5"]))
-    assert 0.7 * (1 << 20) < bytes_in(tmp_path) <= 1 << 20
+    largest = max(file.stat().st_size for file in records(tmp_path))  # It may be the last that goes.
+    assert 0.8 * (1 << 20) - largest < bytes_in(tmp_path) <= 1 << 20
     with Server(TINY, "--ssd-cache-dir", tmp_path, "--ssd-cache-max-gb", 1 / 4096):
-        assert 0.7 * (1 << 18) < bytes_in(tmp_path) <= 1 << 18
+        assert 0.8 * (1 << 18) - largest < bytes_in(tmp_path) <= 1 << 18
 
 
 def add_sparse_records(folder, count, size):

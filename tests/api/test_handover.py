@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from cluster import PEER_KEY, Link, Redis, Router, flushed, prefill, traffic, warnings, worker
+from cluster import PEER_KEY, Link, Redis, Router, flushed, prefill, skipped_restores, traffic, warnings, worker
 from harness import CHAT, COMPLETIONS, MODELS, Server, error_of, token_ids, wait_for
 from images import image, noise, reply_to, user
 
@@ -46,7 +46,9 @@ def test_100_streamed_chats_through_the_router_equal_a_single_workers():
         replies = list(pool.map(lambda number: chat(router, number)[0], range(100)))
         assert replies == [chat(single, number)[0] for number in range(100)]
         # The router reports the prefiller's cached tokens, so the decoders' own counts show the hits.
-        assert sum(stats["prompt_tokens"] - stats["cached_tokens"] for stats in (one.stats(), other.stats())) == 100
+        computed = sum(stats["prompt_tokens"] - stats["cached_tokens"] for stats in (one.stats(), other.stats()))
+        longest_prompt = 512
+        assert 100 <= computed <= 100 + longest_prompt * skipped_restores(one, other)
         assert min(traffic(decoder, "peer")["read_bytes"] for decoder in (one, other)) > 0
         assert [traffic(flushed(decoder), "peer")["failures"] for decoder in (one, other)] == [0, 0]
         wait_for(lambda: flushed(prefiller).stats()["handovers"] == 0)

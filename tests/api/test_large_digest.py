@@ -2,9 +2,11 @@
 
 import json
 import struct
+import subprocess
 
 import pytest
 
+from bench.host_memory import cached_bytes, drop_from_page_cache
 from cluster import traffic
 from harness import Server, copy_model, environment, run, wait_for
 
@@ -15,6 +17,8 @@ PROMPT = "The quick brown fox jumps over the lazy dog. " * 4
 @pytest.fixture
 def large(tmp_path):
     """The tiny Llama, with a tensor that it does not use. That is mostly a hole in the file."""
+    if subprocess.check_output(["stat", "--file-system", "--format=%T", tmp_path]).strip() == b"tmpfs":
+        pytest.skip("digests are not remembered on tmpfs; set TMPDIR to a disk")
     model = copy_model("llama", tmp_path / "model")
     weights = model / "model.safetensors"
     content = weights.read_bytes()
@@ -49,3 +53,21 @@ def test_a_short_run_leaves_its_pages_and_a_digest_for_the_next_start(large, tmp
         assert reply == cold.sample(prompt=PROMPT)[0]
         assert cached > 32
         assert traffic(server, "disk")["read_bytes"] > 0
+
+
+def test_hashing_a_model_that_is_streamed_leaves_it_out_of_the_page_cache(large, tmp_path):
+    weights = large / "model.safetensors"
+    drop_from_page_cache(weights)
+    env = environment(XDG_CACHE_HOME=str(tmp_path / "home"))
+    with Server(large, "--cache-dir", tmp_path / "cache", "--weight-memory", "20KiB", env=env) as server:
+        wait_for(lambda: "the weights are hashed" in server.log())
+    assert cached_bytes(weights) < PADDING // 8
+
+
+@pytest.mark.parametrize("flags", [("--host-cache-memory", "1MiB"), ("--cache-dir", ".", "--disable-prefix-cache")])
+def test_nothing_is_hashed_unless_a_tier_needs_it(large, flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Server(large, *flags, env=environment(XDG_CACHE_HOME=str(tmp_path / "home"))) as server:
+        server.sample(prompt=PROMPT)
+        assert server.http.delete("/v1/cache").status_code == 200
+        assert "hashing" not in server.log().replace(str(tmp_path), "")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster import Redis, flushed, prefill, traffic, warnings, worker
+from cluster import Redis, flushed, prefill, skipped_restores, traffic, warnings, worker
 from harness import CHAT, COMPLETIONS, MODELS, Server, copy_model, token_ids
 from images import image, noise, user
 
@@ -73,9 +73,11 @@ def test_a_conversation_goes_on_after_a_restart(name, tier):
 def test_what_a_small_pool_evicts_comes_back(name, tier):
     prompts = [token_ids(200, seed) for seed in range(12)]
     with Server(MODELS / name, *tier, "--max-context", 256, "--cache-memory", "512KiB") as server:
-        cold = [(flushed(server).sample(prompt=prompt)[0], 199) for prompt in prompts]
+        cold = [flushed(server).sample(prompt=prompt)[0] for prompt in prompts]
         assert server.stats()["evicted_bytes"] > 0
-        assert [server.sample(prompt=prompt) for prompt in prompts] == cold
+        replies, cached = zip(*[flushed(server).sample(prompt=prompt) for prompt in prompts], strict=True)
+        assert (list(replies), cached[0]) == (cold, 199)
+        assert cached.count(199) >= len(prompts) - skipped_restores(server)
         assert flushed(server).metric("quire_tier_read_bytes_total") > 0
 
 

@@ -54,7 +54,8 @@ class HostCacheOn : public HostCache, public ::testing::WithParamInterface<HostC
  protected:
   void SetUp() override {
     const auto& [model, device] = GetParam();
-    if (const std::string why = device.kind == kCuda.kind ? why_no_gpu(device) : ""; !why.empty()) GTEST_SKIP() << why;
+    if (const std::string why = device.kind == DeviceChoice::Kind::cpu ? "" : why_no_gpu(device); !why.empty())
+      GTEST_SKIP() << why;
     use(model, device);
   }
 };
@@ -71,10 +72,36 @@ TEST_P(HostCacheOn, AnEvictedConversationComesBackWithoutAPrefill) {
 
 INSTANTIATE_TEST_SUITE_P(Devices, HostCacheOn,
                          ::testing::Values(HostCell{"llama"}, HostCell{"gemma3"}, HostCell{"qwen3_next"},
-                                           HostCell{"deepseek_v32"}, HostCell{"llama", kCuda}, HostCell{"lfm2", kCuda}),
+                                           HostCell{"deepseek_v32"}, HostCell{"llama", kCuda}, HostCell{"lfm2", kCuda},
+                                           HostCell{"lfm2", kVulkan}),
                          [](const auto& test) {
                            return fmt::format("{}_{}", test.param.model, name_of(test.param.device));
                          });
+
+TEST_F(HostCache, AnImageComesBackWithoutBeingEncodedAndServesNoOtherImage) {
+  for (const char* name : {"gemma3_siglip", "qwen3_5_vision"}) {
+    SCOPED_TRACE(name);
+    use(name, {});
+    Engine engine(model_, options_);
+    const Vision& vision = *engine.info().vision;
+    const auto asking_about = [&](unsigned seed) {
+      return PromptParts(vision).text(9, 1).image(random_image(vision, {64, 48}, seed)).text(40, 2).ask(3);
+    };
+    const std::vector requests{asking_about(1), asking_about(2)};
+    const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
+    run(engine, requests[0]);
+    evict(engine);
+    await_writes(engine);
+
+    const std::uint64_t encoded = engine.stats().encoded_tiles;
+    expect_hits({run(engine, requests[0])}, requests, cold, "restored");
+    EXPECT_GT(tier_stats(engine, "host").read_bytes, 0);
+    EXPECT_EQ(engine.stats().encoded_tiles, encoded);
+    const StreamUpdate other = run(engine, requests[1]);
+    EXPECT_EQ(other.tokens, cold[1].tokens);
+    EXPECT_LE(other.cached_tokens, 9);
+  }
+}
 
 TEST_F(HostCache, WithoutItAnEvictedConversationIsComputedAgain) {
   options_.host_cache_memory = 0;

@@ -8,6 +8,8 @@
 #include <numeric>
 
 #include <gmock/gmock.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include "base/files.h"
 #include "engine/images.h"
@@ -34,6 +36,11 @@ std::string bytes_in(const fs::path& file) {
 std::size_t files_in(const fs::path& folder) {
   std::error_code missing;
   return std::distance(fs::directory_iterator(folder, missing), fs::directory_iterator());
+}
+
+bool is_tmpfs(const fs::path& folder) {
+  struct statfs system{};
+  return ::statfs(folder.c_str(), &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
 class StoredDigests : public ::testing::Test {
@@ -108,6 +115,10 @@ class Identity : public ::testing::Test {
 
   Identity() { fs::copy(tiny_model("llama"), model_.path()); }
 
+  void SetUp() override {
+    if (is_tmpfs(model_.path())) GTEST_SKIP() << "digests are not remembered on tmpfs; set TMPDIR to a disk";
+  }
+
   /// `meanwhile` runs once the model has been opened and closed.
   Found find(std::size_t most_bytes_before_serving = 0, const std::function<void()>& meanwhile = [] {}) const {
     std::promise<std::optional<tiers::ModelDigests>> promise;
@@ -173,6 +184,36 @@ TEST_F(Identity, AFileThatHasJustBeenWrittenIsNotRemembered) {
       tiers::Stamp(std::chrono::nanoseconds(MappedFile(weights_).stamp().changed_ns)) + std::chrono::milliseconds(10);
   EXPECT_TRUE(find().model);
   EXPECT_EQ(remembered(), 0);
+}
+
+TEST(FileStamps, AWholeSecondIsNeverTrusted) {
+  const tiers::Stamp later(std::chrono::days(1));
+  EXPECT_TRUE(stamp_shows_writes_from({.changed_ns = 7'000'000'001}, later));
+  EXPECT_FALSE(stamp_shows_writes_from({.changed_ns = 7'000'000'000}, later));
+  EXPECT_FALSE(stamp_shows_writes_from({}, later));
+}
+
+TEST_F(Identity, AFileOnTmpfsIsNotRemembered) {
+  std::string in_memory = "/dev/shm/quire-XXXXXX";
+  if (!is_tmpfs("/dev/shm") || ::mkdtemp(in_memory.data()) == nullptr) GTEST_SKIP() << "there is no tmpfs";
+  fs::copy(weights_, in_memory);
+  fs::remove(weights_);
+  fs::create_symlink(in_memory / weights_.filename(), weights_);
+  EXPECT_TRUE(find().model);
+  EXPECT_EQ(remembered(), 0);
+  fs::remove_all(in_memory);
+}
+
+TEST_F(Identity, WhereItIsNotNeededItIsOnlyRecalled) {
+  const auto is_found = [&] {
+    const auto before_hashing = [](const std::stop_token& /*stop*/) { ADD_FAILURE() << "the weights are hashed"; };
+    ModelIdentity identity(StoredModel::open(model_.path()), {}, 1, {0, home_.path(), &clock_, before_hashing});
+    identity.find([](const auto& /*digests*/) {}, /*needed=*/false);
+    return !identity.related_digests().empty();
+  };
+  EXPECT_FALSE(is_found());
+  find();
+  EXPECT_TRUE(is_found());
 }
 
 TEST_F(Identity, AFileThatChangesAfterItWasOpenedHasNoneEvenIfItWasRemembered) {

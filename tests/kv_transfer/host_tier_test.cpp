@@ -50,6 +50,15 @@ TEST(HostTier, DropsTheLeastRecentlyUsedFirst) {
   EXPECT_THAT(names_in(tier), ElementsAre(0, 3));
 }
 
+TEST(HostTier, APageThatIsAddedAgainIsRenewed) {
+  HostTier tier(room_for_blocks(2), kHostBlockBytes);
+  store_in(tier, host_key(0, 1));
+  store_in(tier, host_key(1, 2));
+  EXPECT_FALSE(store_in(tier, host_key(0, 3)));
+  EXPECT_TRUE(store_in(tier, host_key(2, 4)));
+  EXPECT_THAT(names_in(tier), ElementsAre(0, 2));
+}
+
 TEST(HostTier, KeepsTheStartOfASequenceThatIsTooLongForIt) {
   HostTier tier(room_for_blocks(3), kHostBlockBytes);
   tiers::KeyChain chain({}, {});

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "base/error.h"
+#include "kv_transfer/tier_set.h"
 #include "kv_transfer/tiers/addresses.h"
 #include "kv_transfer/tiers/health.h"
 #include "kv_transfer/tiers/page_format.h"
@@ -84,6 +85,17 @@ TEST(Keys, AreTheSameWheneverTheModelBecomesKnown) {
     EXPECT_EQ(key_of(late, is_long, model).name(), key_of(early, is_long, {}).name());
   EXPECT_NE(key_of(late, true, model).name(), key_of(late, false, model).name());
   EXPECT_NE(key_of(late, true, model).local_digest, key_of(late, false, model).local_digest);
+}
+
+TEST(TierSet, NeedsTheDigestsOnlyWhereRecordsAreReadOrWritten) {
+  EngineOptions options{.host_cache_memory = 1 << 20};
+  EXPECT_FALSE(TierSet::needs_digests(options));
+  options.tiers.cache_dir = "cache";
+  EXPECT_TRUE(TierSet::needs_digests(options));
+  options.prefix_cache = false;
+  EXPECT_FALSE(TierSet::needs_digests(options));
+  options.tiers.peer_key = "secret";
+  EXPECT_TRUE(TierSet::needs_digests(options));
 }
 
 TEST(Records, AnyChangedByteOrLengthOrKeyIsRefused) {

@@ -17,21 +17,27 @@ namespace {
 constexpr std::string_view kDigestFileStart = "QUIREWD1";
 constexpr std::size_t kDigestFileBytes = kDigestFileStart.size() + 2 * sizeof(Digest);
 
-std::string digest_file(const Digest& fingerprint, const Digest& digest) {
+}  // namespace
+
+std::string seal_digest(const Digest& fingerprint, const Digest& digest) {
   const Digest checksum = TaggedHasher().add("fingerprint", fingerprint).add("digest", digest).finish();
   return std::string(kDigestFileStart).append(digest.begin(), digest.end()).append(checksum.begin(), checksum.end());
 }
 
-}  // namespace
+std::optional<Digest> open_digest(const Digest& fingerprint, std::string_view content) {
+  if (content.size() != kDigestFileBytes) return std::nullopt;
+  Digest digest{};
+  std::memcpy(digest.data(), &content[kDigestFileStart.size()], digest.size());
+  return content == seal_digest(fingerprint, digest) ? std::optional(digest) : std::nullopt;
+}
 
 std::optional<Digest> DigestStore::find(const Digest& fingerprint) const {
   const Descriptor file = tiers::open_private(folder_ / to_hex(fingerprint), O_RDONLY);
+  if (!file.is_open()) return std::nullopt;
   std::string content(kDigestFileBytes + 1, '\0');
-  if (!file.is_open() || file.read(content) != kDigestFileBytes) return std::nullopt;
-  Digest digest{};
-  std::memcpy(digest.data(), &content[kDigestFileStart.size()], digest.size());
-  if (!content.starts_with(digest_file(fingerprint, digest))) return std::nullopt;
-  ::futimens(file.get(), nullptr);
+  content.resize(file.read(content).value_or(0));
+  const std::optional<Digest> digest = open_digest(fingerprint, content);
+  if (digest) ::futimens(file.get(), nullptr);
   return digest;
 }
 
@@ -42,7 +48,7 @@ bool DigestStore::add(const Digest& fingerprint, const Digest& digest) const {
   std::string unfinished = (folder_ / "unfinished-XXXXXX").string();
   const Descriptor file(::mkostemp(unfinished.data(), O_CLOEXEC));
   if (!file.is_open()) return false;
-  const bool is_added = file.write(digest_file(fingerprint, digest)) &&
+  const bool is_added = file.write(seal_digest(fingerprint, digest)) &&
                         ::rename(unfinished.c_str(), (folder_ / to_hex(fingerprint)).c_str()) == 0;
   if (!is_added) ::unlink(unfinished.c_str());
   return is_added;

@@ -36,13 +36,14 @@ ModelIdentity::ModelIdentity(const StoredModel& stored, NumericSettings settings
   for (const Weights& weights : weights_) unread_bytes_ += weights.list.bytes();
 }
 
-void ModelIdentity::find(const OnFound& on_found) {
+void ModelIdentity::find(const OnFound& on_found, bool needed) {
   if (unread_bytes_ <= options_.most_bytes_before_serving) {
     attempt([this] { hash(); }, on_found);
     return;
   }
   if (options_.cache_folder) store_.emplace(*options_.cache_folder / "digests");
   if (store_) attempt([this] { recall(); }, on_found);
+  if (!needed) weights_.clear();
   if (weights_.empty()) return;
   log::info("hashing {} of weights in the background; until that ends, the disk, the store and peers are not used",
             format_size(unread_bytes_));
@@ -79,15 +80,22 @@ void ModelIdentity::hash() {
   ThreadPool threads(threads_);
   for (auto& [list, digest] : weights_) {
     if (digest) continue;
-    const bool is_settled = list.is_settled_at(options_.clock->calendar());
+    const bool is_traceable = list.shows_writes_from(options_.clock->calendar());
     digest = list.digest(threads, [this](std::size_t bytes) {
       if (stop_.stop_requested()) throw Interrupted();
       read_bytes_ += bytes;
       unread_bytes_ -= bytes;
     });
-    if (store_ && is_settled && !store_->add(list.fingerprint(), *digest)) {
-      log::info("the next start will hash the weights again, since {} cannot be written", options_.cache_folder->string());
-    }
+    if (store_) remember(list, *digest, is_traceable);
+  }
+}
+
+void ModelIdentity::remember(const WeightList& list, const Digest& digest, bool is_traceable) const {
+  if (!is_traceable) {
+    log::info("the next start will hash the weights again, since their files' times might not show a change");
+  } else if (!store_->add(list.fingerprint(), digest)) {
+    log::info("the next start will hash the weights again, since {} cannot be written",
+              options_.cache_folder->string());
   }
 }
 

@@ -39,8 +39,8 @@ class ModelIdentity {
   ~ModelIdentity() { stop_.request_stop(); }
 
   /// Once. For weights that are small or remembered, it calls `on_found` before it returns. Others are hashed in the
-  /// background, at low priority.
-  void find(const OnFound& on_found);
+  /// background, at low priority; but if the digests are not `needed`, they are left unread and nothing is called.
+  void find(const OnFound& on_found, bool needed = true);
 
   /// Whether the hashing is over, or at its pace so far will be within `time`.
   bool ends_within(Duration time) const;
@@ -56,6 +56,7 @@ class ModelIdentity {
 
   void recall();
   void hash();
+  void remember(const WeightList& list, const Digest& digest, bool is_traceable) const;
   void hash_in_background();
 
   /// Runs a step. If that fails, or finds the last digest, it ends the search and reports.

@@ -5,6 +5,9 @@
 #include <exception>
 #include <set>
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "base/error.h"
 #include "base/index.h"
 #include "engine/setup/stored_model.h"
@@ -16,12 +19,16 @@ namespace {
 constexpr std::size_t kHashedPieceBytes = std::size_t{256} << 10;
 constexpr std::size_t kPieceBufferBytes = kHashedPieceBytes + MappedFile::kAlignment;
 
-/// From each file. They tell files apart where stamps do not, as in two read-only images that were built alike.
+/// From each file, as a last defence against a file system that reports false times.
 constexpr std::size_t kSampledPages = 4;
 
-/// Longer than a tick of a file system's clock: one that keeps whole seconds, and any other.
-constexpr std::chrono::seconds kCoarseTick{3};
-constexpr std::chrono::milliseconds kFineTick{100};
+constexpr std::chrono::milliseconds kLongestClockTick{100};
+
+/// There, writing through a mapping may leave a file's times as they are.
+bool may_lie_in_memory(const MappedFile& file) {
+  struct statfs system{};
+  return ::statfs(file.path().c_str(), &system) != 0 || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+}
 
 /// At most `bytes` of `range`, from `offset` on.
 std::span<const std::byte> read_part(const MappedFile& file, std::span<const std::byte> range, std::size_t offset,
@@ -31,6 +38,12 @@ std::span<const std::byte> read_part(const MappedFile& file, std::span<const std
 }
 
 }  // namespace
+
+bool stamp_shows_writes_from(const FileStamp& stamp, std::chrono::system_clock::time_point time) {
+  const std::chrono::nanoseconds changed(stamp.changed_ns);
+  const bool is_whole_second = changed == std::chrono::floor<std::chrono::seconds>(changed);
+  return !is_whole_second && changed + kLongestClockTick < time.time_since_epoch();
+}
 
 WeightList::WeightList(const StoredModel& stored, const std::vector<std::string>& names)
     : config_(stored.model().config), revision_(stored.model().revision), files_(stored.tensors().files()) {
@@ -85,8 +98,9 @@ Digest WeightList::digest(ThreadPool& threads, const std::function<void(std::siz
     threads.run(static_cast<int>(pieces.size()), [&](int piece, int thread) {
       if (has_failed) return;
       try {
-        const std::span<const std::byte> bytes = read_part(*tensor.file, stored.bytes, piece * kHashedPieceBytes,
-                                                           kHashedPieceBytes, buffers.data() + thread * kPieceBufferBytes);
+        const std::span<const std::byte> bytes =
+            read_part(*tensor.file, stored.bytes, piece * kHashedPieceBytes, kHashedPieceBytes,
+                      buffers.data() + thread * kPieceBufferBytes);
         pieces[piece] = TaggedHasher().add("bytes", bytes).finish();
         on_read(bytes.size());
       } catch (...) {
@@ -105,7 +119,8 @@ Digest WeightList::fingerprint() const {
     hasher.add("tensor", name).add("type", stored.type).add("shape", stored.shape);
     if (file == nullptr) continue;
     const auto offset = static_cast<std::uint64_t>(stored.bytes.data() - file->mapping().data());
-    hasher.add("place", std::array<std::uint64_t, 4>{file->stamp().device, file->stamp().inode, offset, stored.bytes.size()});
+    hasher.add("place",
+               std::array<std::uint64_t, 4>{file->stamp().device, file->stamp().inode, offset, stored.bytes.size()});
   }
   // These reads also show that the files are still what the weights were loaded from.
   const Mapping buffer = Mapping::anonymous(2 * MappedFile::kAlignment);
@@ -120,11 +135,9 @@ Digest WeightList::fingerprint() const {
   return hasher.finish();
 }
 
-bool WeightList::is_settled_at(std::chrono::system_clock::time_point time) const {
+bool WeightList::shows_writes_from(std::chrono::system_clock::time_point time) const {
   return std::ranges::all_of(files_, [&](const auto& file) {
-    const std::chrono::nanoseconds changed(file->stamp().changed_ns);
-    const bool is_coarse = changed == std::chrono::floor<std::chrono::seconds>(changed);
-    return changed + (is_coarse ? kCoarseTick : kFineTick) < time.time_since_epoch();
+    return stamp_shows_writes_from(file->stamp(), time) && !may_lie_in_memory(*file);
   });
 }
 
