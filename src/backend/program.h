@@ -393,6 +393,10 @@ struct Program {
   std::vector<Operation> operations;
   BufferId logits;  ///< This buffer is the step's output.
   std::optional<EncoderProgram> encoder;
+
+  /// For a part of a model: whether any of its parts has a ChooseRows. That decides how a backend rounds in all of
+  /// them.
+  bool model_has_indexer = false;
 };
 
 }  // namespace quire

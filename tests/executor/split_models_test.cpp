@@ -272,5 +272,37 @@ TEST_P(SplitOnGpus, VulkanDevicesGiveTheBitsOfOneAndWithTheCpuTheirOwn) {
 INSTANTIATE_TEST_SUITE_P(Gpus, SplitOnGpus, ::testing::Values(SplitCell{"gemma4"}, SplitCell{"qwen3_5_vision"}),
                          name_of_split);
 
+class SplitOnCuda : public SplitModel {
+ protected:
+  void SetUp() override {
+    if (const std::string why = why_no_gpu(kCuda); !why.empty()) GTEST_SKIP() << why;
+  }
+};
+
+/// Most parts have no indexer, and must round as the model does.
+TEST_P(SplitOnCuda, NativePartsGiveTheBitsOfTheWhole) {
+  const std::vector<EngineRequest> requests = requests_for({20}, 3);
+  const OpenPart open = [](int /*part*/, ThreadPool& threads) { return make_cuda_backend(threads); };
+  SplitEngine whole(model_, info_, options_, {}, kRoomy, open);
+  EXPECT_EQ(expect_same_as(whole.serve(requests), requests, model_.cuts, open), whole.numerics);
+}
+
+TEST_P(SplitOnCuda, TwoDevicesThatShareTheirExpertsWithTheCpuGiveItsBits) {
+  const std::vector<EngineRequest> requests = requests_for({3, 48}, 6);
+  const int gpus = static_cast<int>(list_cuda_devices().size());
+  const OpenPart open = [&](int part, ThreadPool& threads) {
+    return make_cuda_backend(threads, {.device = part % gpus, .numerics = Numerics::portable, .expert_bytes = 40'000});
+  };
+  SplitEngine engine(model_, info_, options_, {model_.cuts[(model_.cuts.size() - 1) / 2]}, kRoomy, open);
+  const std::vector<StreamUpdate> cold = run_cold(path_, options_, requests);
+  expect_equal(engine.serve(requests), cold, "batched");
+  expect_hits(engine.serve(requests), requests, cold, "warm");
+  EXPECT_GT(engine.stats().weights.gpu_experts, 0);
+  EXPECT_GT(engine.stats().weights.host_experts, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpus, SplitOnCuda, ::testing::Values(SplitCell{"deepseek_v32"}, SplitCell{"gpt_oss_mxfp4"}),
+                         name_of_split);
+
 }  // namespace
 }  // namespace quire::testing

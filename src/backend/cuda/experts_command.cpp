@@ -106,12 +106,16 @@ void ExpertsCommand::operator()(const Recording& step) const {
   };
   const Rows inner{step.at<float>(inner_), visit_count, experts_.inner, padded_width(experts_.inner)};
   const Rows results{step.at<float>(results_), visit_count, out.width, out.stride};
+
+  // `multiply` may run many times or never, and later commands may count on the input having been quantised.
+  const OperandSource up_operands =
+      in_orders_ == nullptr ? up_operands_.prepared(step, {in.data, in.count, in.stride, in.width}) : up_operands_;
   const auto multiply = [&](const ExpertPlace* places) {
     const auto run = [&](const ProductPlan& plan, const OperandSource& operands, const Rows& from, const Rows& to) {
       plan.run(step, from, operands, to,
                ExpertJobs{visits.jobs, shape.count, shape.visits, visits.order, to.count / from.count, places});
     };
-    run(up_, up_operands_, in_order(in_orders_, in), inner);
+    run(up_, up_operands, in_order(in_orders_, in), inner);
     run(down_, down_operands_, in_order(inner_orders_, inner), results);
   };
   if (hybrid_ == nullptr) {

@@ -77,7 +77,11 @@ void HybridExperts::run(const op::Experts& operation, const Routed& routed) {
 
 void HybridExperts::share_out(int layer, std::span<const int> chosen) {
   tokens_.assign(layout_.layers[layer].experts(), 0);
-  for (const int expert : chosen) ++tokens_[expert];
+  for (const int expert : chosen) {
+    // A faulty GPU must not make the host write out of bounds, least of all in the check that is to find it out.
+    if (expert < 0 || expert >= std::ssize(tokens_)) device_.watchdog().lose("it chose an expert that does not exist");
+    ++tokens_[expert];
+  }
   streamed_.clear();
   on_cpu_.clear();
   for (int expert = 0, rows = 0; expert < std::ssize(tokens_); ++expert) {

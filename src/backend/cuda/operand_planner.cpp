@@ -60,6 +60,13 @@ Operands OperandSource::prepare(const Recording& step, const ProductInput& in) c
   return work.operands;
 }
 
+OperandSource OperandSource::prepared(const Recording& step, const ProductInput& in) const {
+  prepare(step, in);
+  OperandSource ready = *this;
+  ready.is_ready_ = true;
+  return ready;
+}
+
 OperandSource OperandPlanner::shared_input(BufferId buffer) {
   const bool is_ready = served_.contains(&context_.operations[context_.position]);
   if (!is_ready) share(buffer, context_.operations.subspan(context_.position));

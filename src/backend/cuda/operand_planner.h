@@ -17,7 +17,10 @@ class OperandSource {
   /// Quantises `in`, unless an earlier command has.
   Operands prepare(const Recording& step, const ProductInput& in) const;
 
-  /// For a kernel that does so itself.
+  /// The same, for any number of products that follow: gives a source that has nothing left to do.
+  OperandSource prepared(const Recording& step, const ProductInput& in) const;
+
+  /// For a kernel that quantises `in` itself.
   Quantizing quantizing(const Recording& step, const ProductInput& in) const;
 
  private:

@@ -11,7 +11,9 @@ constexpr int kManyTokens = 192;
 /// An indexer's choice magnifies any rounding in the layers before it, so such a model keeps fp32 activations.
 Numerics product_numerics(const CompileContext& context) {
   const auto chooses = [](const Operation& operation) { return std::holds_alternative<op::ChooseRows>(operation); };
-  return std::ranges::any_of(context.program.operations, chooses) ? Numerics::portable : context.numerics;
+  const bool has_indexer =
+      context.program.model_has_indexer || std::ranges::any_of(context.program.operations, chooses);
+  return has_indexer ? Numerics::portable : context.numerics;
 }
 
 }  // namespace

@@ -88,14 +88,11 @@ class DeltaStrip {
   };
 
   QUIRE_DEVICE DeltaStrip(const DeltaRule& job, int piece) : job_(job), tile_(*shared_memory<Tile>()), piece_(piece) {
-    const int heads = job.times.width;
-    const int key_heads = job.keys.width / job.key_dim;
-    const int value_dim = job.values.width / heads;
-    const int strips = divide_up(value_dim, kStripColumns);
-    const int within = piece % strips * kStripColumns + lane_index() % kStripColumns;
-    head_ = piece / strips;
-    key_column_ = (job.tiled ? head_ % key_heads : head_ / (heads / key_heads)) * job.key_dim;
-    column_ = within < value_dim ? head_ * value_dim + within : -1;
+    const StripPlace place = place_of_strip<kStripColumns>(job, piece, job.tiled);
+    const int within = lane_index() % kStripColumns;
+    head_ = place.head;
+    key_column_ = place.key_column;
+    column_ = within < place.columns ? place.first_column + within : -1;
   }
 
   QUIRE_DEVICE void take(const RunInfo& run) {
@@ -225,15 +222,12 @@ class DeltaStrip {
 /// A warp for each strip of each entry.
 template <int kDims>
 __global__ void __launch_bounds__(kWarpLanes) delta_rule_kernel(const __grid_constant__ DeltaRule job) {
-  const EntryInfo entry = job.batch.entries[block_index().y];
-  DeltaStrip<kDims> strip(job, block_index().x);
-  for (int run = entry.first_run; run < entry.first_run + entry.runs; ++run) strip.take(job.batch.runs[run]);
+  take_runs<DeltaStrip<kDims>>(job);
 }
 
 template <int kDims>
 void launch_delta_rule(Stream stream, const DeltaRule& rule) {
-  const Grid grid{rule.state.place.pieces, rule.batch.entries.count};
-  launch(delta_rule_kernel<kDims>, {grid, kWarpLanes, sizeof(typename DeltaStrip<kDims>::Tile)}, stream, rule);
+  launch_strips<DeltaStrip<kDims>>(delta_rule_kernel<kDims>, kWarpLanes, stream, rule);
 }
 
 }  // namespace

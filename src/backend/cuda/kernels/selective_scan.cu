@@ -32,15 +32,10 @@ class ScanStrip {
   };
 
   QUIRE_DEVICE ScanStrip(const SelectiveScan& job, int piece)
-      : job_(job), tile_(*shared_memory<Tile>()), piece_(piece) {
-    const int heads = job.times.width;
-    const int value_dim = job.values.width / heads;
-    const int strips = divide_up(value_dim, kScanColumns);
-    head_ = piece / strips;
-    key_column_ = head_ / (heads / (job.keys.width / job.key_dim)) * job.key_dim;
-    first_column_ = head_ * value_dim + piece % strips * kScanColumns;
-    columns_ = value_dim - piece % strips * kScanColumns;
-  }
+      : job_(job),
+        tile_(*shared_memory<Tile>()),
+        piece_(piece),
+        strip_(place_of_strip<kScanColumns>(job, piece, false)) {}
 
   QUIRE_DEVICE void take(const RunInfo& run) {
     const float* before = state_piece(job_.state, run.from, piece_);
@@ -99,16 +94,17 @@ class ScanStrip {
       for (int quad = 0; quad < kQuads; ++quad) {
         const int dim = (4 * quad + thread_index() % 4) * kRunningSums + own_sum();
         const bool exists = first + token < end && dim < job_.key_dim;
-        fetched.keys[token][quad] = exists ? job_.keys[first + token][key_column_ + dim] : -0.0F;
-        fetched.queries[token][quad] = exists ? job_.queries[first + token][key_column_ + dim] : -0.0F;
+        fetched.keys[token][quad] = exists ? job_.keys[first + token][strip_.key_column + dim] : -0.0F;
+        fetched.queries[token][quad] = exists ? job_.queries[first + token][strip_.key_column + dim] : -0.0F;
       }
     }
     const int row = std::min(first + own_token(), end - 1);
 #pragma unroll
     for (int at = 0; at < kOwnColumns; ++at) {
-      fetched.own.values[at] = own_column(at) < columns_ ? job_.values[row][first_column_ + own_column(at)] : 0;
+      fetched.own.values[at] =
+          own_column(at) < strip_.columns ? job_.values[row][strip_.first_column + own_column(at)] : 0;
     }
-    fetched.own.time = job_.times[row][head_];
+    fetched.own.time = job_.times[row][strip_.head];
     return fetched;
   }
 
@@ -122,10 +118,10 @@ class ScanStrip {
       }
     }
     const float step =
-        at_most(job_.most_step, at_least(job_.least_step, softplus(fetched.own.time + job_.time_bias[head_])));
+        at_most(job_.most_step, at_least(job_.least_step, softplus(fetched.own.time + job_.time_bias[strip_.head])));
 #pragma unroll
     for (int at = 0; at < kOwnColumns; ++at) tile_.inputs[own_token()][own_column(at)] = fetched.own.values[at] * step;
-    if (own_column(0) == 0) tile_.decays[own_token()] = exp_of(job_.rates[head_] * step);
+    if (own_column(0) == 0) tile_.decays[own_token()] = exp_of(job_.rates[strip_.head] * step);
   }
 
   QUIRE_DEVICE void learn(int token) {
@@ -162,33 +158,28 @@ class ScanStrip {
   QUIRE_DEVICE void answer(int row, const TokenInputs& own) const {
 #pragma unroll
     for (int at = 0; at < kOwnColumns; ++at) {
-      const float output = fma_rn(job_.skips[head_], own.values[at], total(&tile_.sums[own_token()][own_column(at)]));
-      if (own_column(at) < columns_) job_.out[row][first_column_ + own_column(at)] = output;
+      const float output =
+          fma_rn(job_.skips[strip_.head], own.values[at], total(&tile_.sums[own_token()][own_column(at)]));
+      if (own_column(at) < strip_.columns) job_.out[row][strip_.first_column + own_column(at)] = output;
     }
   }
 
   const SelectiveScan& job_;
   Tile& tile_;
   int piece_;
-  int head_;
-  int key_column_;
-  int first_column_;  ///< Of the values and the output.
-  int columns_;       ///< That the head has from there on.
+  StripPlace strip_;
   Quad state_[kOwn];
 };
 
 /// A block for each strip of each entry.
 template <int kDims>
 __global__ void __launch_bounds__(kScanThreads) selective_scan_kernel(const __grid_constant__ SelectiveScan job) {
-  const EntryInfo entry = job.batch.entries[block_index().y];
-  ScanStrip<kDims> strip(job, block_index().x);
-  for (int run = entry.first_run; run < entry.first_run + entry.runs; ++run) strip.take(job.batch.runs[run]);
+  take_runs<ScanStrip<kDims>>(job);
 }
 
 template <int kDims>
 void launch_selective_scan(Stream stream, const SelectiveScan& scan) {
-  const Grid grid{scan.state.place.pieces, scan.batch.entries.count};
-  launch(selective_scan_kernel<kDims>, {grid, kScanThreads, sizeof(typename ScanStrip<kDims>::Tile)}, stream, scan);
+  launch_strips<ScanStrip<kDims>>(selective_scan_kernel<kDims>, kScanThreads, stream, scan);
 }
 
 }  // namespace

@@ -1,10 +1,11 @@
 // Experts that lie on the GPU, in the host's memory or in their file, and move between them, with no bit changed.
 
+#include "backend/cuda/hybrid_experts.h"
+
 #include <limits>
 
 #include <gmock/gmock.h>
 
-#include "backend/cuda/expert_layout.h"
 #include "backend/cuda/products/mixture.h"
 #include "base/mapped_file.h"
 #include "support/support.h"
@@ -93,6 +94,40 @@ TEST(CudaHybrid, ExpertsOfFloatsAndMixedFormatsNeedPortableNumerics) {
   HybridRig native({.expert_bytes = 0});
   EXPECT_THAT(error_of([&] { prepare_mixtures(native, {mixture}, scores_for(0, 1)); }),
               ::testing::HasSubstr("--numerics portable"));
+}
+
+TEST(CudaHybrid, AProductThatSharesTheExpertsInputFindsItQuantizedThoughTheGpuMultipliedNone) {
+  const auto result = [](Rig&& rig) {
+    const BufferId out = rig.buffer(kMixtureOutputs);
+    add_mixture(rig, {}, tied_scores(3, 6), out);
+    const BufferId in = std::get<op::Experts>(rig.program.operations.back()).in;
+    rig.add(op::MatMul{in, add_random_matrix(rig, {{q8_0, kMixtureOutputs}}, 96), out, true});
+    rig.prepare(out);
+    return rig.run({rig.batch_for(0, 3)});
+  };
+  expect_same_bits(result(HybridRig({.expert_bytes = 0})), result(Rig("cpu")));
+}
+
+TEST(CudaHybrid, AGpuThatChoosesAnExpertThatDoesNotExistIsLost) {
+  ThreadPool threads(1);
+  cuda::Device device({});
+  cuda::Staging staging(device);
+  cuda::Weights weights({device, staging, threads}, {});
+  cpu::HostExperts host(threads, {});
+  const RandomMatrix stored(q8_0, 32, 32);
+  const MatrixSource source{.parts = {stored.rows}, .columns = 32, .is_expert = true};
+  const auto matrix = [&] { return weights.add_host_matrix(source, host.add_matrix(source)); };
+  const Program program{
+      .buffers = {{32}},
+      .operations = {op::Experts{.routing = {.chosen = 1}, .inner = 32, .experts = {{matrix(), matrix(), matrix()}}}}};
+  cuda::HybridExperts hybrid(device, staging, weights, host, {program, {.rows = 1}, weights}, {});
+
+  const cuda::Memory ones = device.allocate(sizeof(float) * 32);
+  device.fill(ones.data(), 1, ones.bytes(), device.steps());
+  const cuda::Rows row{ones.as<float>(), 1, 32, 32};
+  const auto& layer = std::get<op::Experts>(program.operations.front());
+  EXPECT_THAT(error_of([&] { hybrid.run(layer, {ones.as<int>(), row, row}); }),
+              ::testing::HasSubstr("the GPU has failed"));
 }
 
 TEST(CudaHybrid, MuchUsedExpertsMoveUpInMidReply) {
