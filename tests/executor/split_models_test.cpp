@@ -10,6 +10,7 @@
 #include "backend/vulkan/vulkan_backend.h"
 #include "engine/engine_thread.h"
 #include "engine/gpus.h"
+#include "engine/setup/model_identity.h"
 #include "executor/counted_model.h"
 #include "executor/split_backend.h"
 #include "sampling/ngram_proposer.h"
@@ -40,14 +41,15 @@ class SplitEngine {
         pools * (settings_.layout.pool_blocks_for(settings_.max_context) + settings_.layout.state_blocks);
     settings_.vision = loaded.vision;
     settings_.limits.steps_in_flight = backend->steps_in_flight();
-    if (options.tiers.cache_dir) settings_.digest = Digest();
-    loop_.emplace(std::move(backend), std::move(loaded), settings_, options, threads_);
+    std::unique_ptr<ModelIdentity> identity;
+    if (options.tiers.cache_dir) identity = std::make_unique<ModelIdentity>(model.stored, NumericSettings{numerics}, 1);
+    loop_.emplace(std::move(backend), std::move(loaded), settings_, options, threads_, std::move(identity));
   }
 
   std::vector<StreamUpdate> serve(const std::vector<EngineRequest>& requests) {
     std::vector<std::unique_ptr<Request>> arrivals;
     for (const EngineRequest& request : requests) {
-      arrivals.push_back(std::make_unique<Request>(request, info_, settings_.digest));
+      arrivals.push_back(std::make_unique<Request>(request, info_));
       arrivals.back()->proposer = std::make_unique<NgramProposer>(settings_.load.bound.size);
     }
     std::vector<StreamUpdate> replies;
