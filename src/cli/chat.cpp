@@ -40,6 +40,24 @@ void take_turn(ConsoleSession& session, const std::string& line) {
   }
 }
 
+/// Keeps the log from breaking into a line that is being typed, and Ctrl-C from ending the chat. Both are back before
+/// the model closes, which may take a while.
+class TerminalMode {
+ public:
+  TerminalMode() {
+    log::set_level(log::Level::warning);
+    note_signal(SIGINT);
+  }
+
+  TerminalMode(const TerminalMode&) = delete;
+  TerminalMode& operator=(const TerminalMode&) = delete;
+
+  ~TerminalMode() {
+    std::signal(SIGINT, SIG_DFL);
+    log::set_level(log::Level::info);
+  }
+};
+
 }  // namespace
 
 void chat(const SessionSettings& settings) {
@@ -47,9 +65,9 @@ void chat(const SessionSettings& settings) {
   ConsoleSession session(settings, TemplateUse::required);
   describe(settings, session.info());
   LineReader reader;
+  std::optional<TerminalMode> mode;
   if (reader.is_terminal()) {
-    log::set_level(log::Level::warning);  // News of the loading would break into a line that is being typed.
-    note_signal(SIGINT);
+    mode.emplace();
     fmt::print(stderr, "\n{}\n", kChatHelp);
   }
   std::string message;

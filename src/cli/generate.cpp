@@ -13,6 +13,7 @@ void generate(const GenerateSettings& settings) {
   for (const std::string& image : settings.images) map_file(image);  // A wrong name should not wait for the model.
 
   ConsoleSession session(settings, settings.raw ? TemplateUse::none : TemplateUse::required);
+  warn_of_placement(settings, session.info());
   for (const std::string& image : settings.images) session.add_image(image);
   const ConsoleSession::Reply reply =
       settings.raw ? session.complete(*settings.prompt) : session.send(*settings.prompt);

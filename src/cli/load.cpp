@@ -74,6 +74,10 @@ void list_devices() {
   }
 }
 
+void warn_of_placement(const ModelSettings& model, const EngineInfo& info) {
+  for (const std::string& warning : placement_warnings(info.placement, model.engine)) log::warning("{}", warning);
+}
+
 void describe(const ModelSettings& model, const EngineInfo& info) {
   const EngineOptions& options = model.engine;
   log::info("model {}: {}, {} weights, on {}", model.name, info.family, info.weight_format, info.device);
@@ -81,7 +85,7 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
             format_size(info.weight_bytes), format_size(info.cache_bytes), format_size(info.bytes_per_token),
             options.kv_bits, options.prefix_cache ? "" : ", no prefix reuse");
   for (const auto& [label, text] : report_placement(info.placement, info.decode)) log::info("{}: {}", label, text);
-  for (const std::string& warning : placement_warnings(info.placement, options)) log::warning("{}", warning);
+  warn_of_placement(model, info);
   log::info("context: {} tokens, for up to {} sequences at once", info.max_context, info.max_num_seqs);
   if (options.device.kind == DeviceChoice::Kind::cpu) {
     for (const Gpu& gpu : usable_gpus()) {

@@ -18,7 +18,10 @@ enum class TemplateUse { if_present, required, none };
 /// Fetches and loads the model. Its chat template is read first, since that fails sooner.
 std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use = TemplateUse::if_present);
 
-/// Logs the model and the memory plan.
+/// Logs what a user may not have meant, such as a GPU that is not used or weights that come from the disk.
+void warn_of_placement(const ModelSettings& model, const EngineInfo& info);
+
+/// Logs the model and the memory plan, with those warnings.
 void describe(const ModelSettings& model, const EngineInfo& info);
 
 }  // namespace quire::cli

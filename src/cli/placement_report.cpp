@@ -30,6 +30,17 @@ std::string describe_part(const Placement::Part& part) {
                      format_size(part.weights.gpu - *part.gpu_expert_bytes), format_size(*part.gpu_expert_bytes), rest);
 }
 
+std::string tokens_a_second(const DecodeSpeed& speed) {
+  const double tokens = speed.tokens_per_second().value_or(0);
+  return fmt::format("{:.{}f} tokens/s", tokens, tokens < 1 ? 3 : tokens < 100 ? 1 : 0);
+}
+
+/// A disk can be measured only on a file that is there, so an ordinary SSD stands in for it.
+std::string describe_unknown_speed(DecodeSpeed speed) {
+  for (DecodeSpeed::Read& read : speed.reads) read.bytes_per_second = read.bytes_per_second.value_or(2e9);
+  return fmt::format("unknown without the weights, but {} if the disk reads 2 GB/s", tokens_a_second(speed));
+}
+
 std::string describe_speed(const DecodeSpeed& speed) {
   std::vector<std::string> reads;
   reads.reserve(speed.reads.size());
@@ -37,12 +48,10 @@ std::string describe_speed(const DecodeSpeed& speed) {
     reads.push_back(fmt::format("{} from {} at {}", format_size(bytes), place,
                                 rate ? fmt::format("{:.2f} GB/s", *rate / 1e9) : "an unknown speed"));
   }
-  const std::optional<double> tokens = speed.tokens_per_second();
-  const int decimals = tokens < 1 ? 3 : tokens < 100 ? 1 : 0;
-  return fmt::format("{}; a token reads {}",
-                     tokens ? fmt::format("the bandwidths allow {:.{}f} tokens/s", *tokens, decimals)
-                            : "unknown, since the weights are not on this disk",
-                     fmt::join(reads, ", "));
+  return fmt::format(
+      "{}; a token reads {}",
+      speed.tokens_per_second() ? "the bandwidths allow " + tokens_a_second(speed) : describe_unknown_speed(speed),
+      fmt::join(reads, ", "));
 }
 
 void write_weights(const BytesByPlace& weights, JsonWriter& json) {

@@ -93,7 +93,8 @@ void print_text(const ModelSettings& model, const MemoryPlan& plan) {
 void plan(const PlanSettings& settings) {
   if (settings.all) return plan_all(settings);
   const Outline outline = fetch_outline(full_name(settings), preflight_hooks(settings.engine, Intent::keep));
-  const MemoryPlan plan = plan_memory(outline, settings.engine, PlanEffort::thorough);
+  const MemoryPlan plan =
+      plan_memory(outline, settings.engine, settings.json ? PlanEffort::thorough : PlanEffort::with_speed);
   (settings.json ? print_json : print_text)(settings, plan);
 }
 

@@ -237,7 +237,10 @@ def test_a_model_beyond_memory_is_planned_from_its_config_and_streams(hub, user)
     assert (plan["fits_this_machine"], plan["runs_on_this_machine"]) == (False, True)
     assert plan["file_weight_bytes"] > 10 * plan["host_weight_bytes"] > 0
     assert plan["decode"]["tokens_per_second"] is None
-    assert re.search(r"decode +unknown.* from disk at an unknown speed", run(user, "plan", REPOSITORY))
+    assert re.search(
+        r"decode +unknown.* [\d.]+ tokens/s if the disk reads .* from disk at an unknown speed",
+        run(user, "plan", REPOSITORY),
+    )
     assert not hub.downloads(WEIGHTS)
 
 

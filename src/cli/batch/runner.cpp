@@ -212,6 +212,7 @@ void generate_batch(const GenerateSettings& settings) {
   BatchResults results(settings.output, settings.resume ? resume : settings.overwrite ? overwrite : refuse, requests);
   return_large_buffers();
   const std::unique_ptr<ChatModel> model = load(settings);
+  warn_of_placement(settings, model->engine.info());
   Wakeup wakeup;  // The pipeline's workers ring it until they have gone.
   Pipeline pipeline{*model, {.model_name = settings.name}};
 

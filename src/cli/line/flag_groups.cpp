@@ -76,7 +76,7 @@ DeviceChoice parse_device(const std::string& flag, const std::string& value) {
 }
 
 void add_memory_flags(CLI::App& command, EngineOptions& options) {
-  Flags flags(command, "Memory (a model runs within any of these sizes)");
+  Flags flags(command, "Memory");
   flags.size_or_zero("--gpu-memory", options.gpu_memory, "The most to take on each GPU [what is free]");
   flags.size_or_zero("--weight-memory", options.weight_memory, "The most host memory for weights [what is free]");
   flags.size_or_zero("--host-cache-memory", options.host_cache_memory,
@@ -110,7 +110,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
       "Where the model runs; auto takes a CUDA GPU that works, or the CPU [cpu]",
       [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
   add_device_list(command)->group("Engine");
-  flags.choice("--numerics", {"portable", "native"}, "portable gives the CPU's bits on CUDA too [native if the layers fit the GPUs]",
+  flags.choice("--numerics", {"portable", "native"},
+               "portable gives the CPU's bits on CUDA too [native if GPUs run all layers]",
                [&options](std::size_t index) { options.numerics = static_cast<Numerics>(index); });
   flags.choice("--quantize", {"q8_0", "q4", "q4_0"},
                "Quantise the weights while loading; q4 loses far less than q4_0 [as stored]",

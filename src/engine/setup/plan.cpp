@@ -75,6 +75,7 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanE
     plan.fits_memory = plan.runs && placed.file == 0 && (gpus.empty() || placed.host == 0);
     if (effort == PlanEffort::quick) return;
     plan.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), threads);
+    if (effort == PlanEffort::with_speed) return;
     plan.least_gpu_memory = least_gpu_memory(weights, settings, options, opened.budgets);
   });
   plan.family = stored.model().family;

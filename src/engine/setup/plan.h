@@ -43,12 +43,12 @@ struct MemoryPlan {
   bool runs = false;         ///< The host has room for the pool and the tier that were asked for.
   bool fits_memory = false;  ///< And those devices have room for all the weights.
 
-  // Only in a thorough plan.
-  DecodeSpeed decode;
-  std::optional<std::size_t> least_gpu_memory;  ///< That keeps all layers on the GPUs.
+  DecodeSpeed decode;                           ///< Not in a quick plan.
+  std::optional<std::size_t> least_gpu_memory;  ///< That keeps all layers on the GPUs. Only in a thorough plan.
 };
 
-enum class PlanEffort { quick, thorough };
+/// A thorough plan of a very large model on a GPU takes some seconds.
+enum class PlanEffort { quick, with_speed, thorough };
 
 /// Throws Error for a model or a setting that no machine could run. Too little memory is no error.
 MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanEffort effort = PlanEffort::quick);
