@@ -67,7 +67,9 @@ EngineThread::EngineThread(std::unique_ptr<Backend> backend, LoadedModel model, 
   if (identity_ || settings.host_cache_bytes > 0) {
     connector_ = &core_.connect<TierConnector>(options, settings.host_cache_bytes, [this] { commands_->wake(); });
   }
-  if (identity_) identity_->find(std::bind_front(&TierConnector::set_model, connector_));
+  if (identity_) {
+    identity_->find(std::bind_front(&TierConnector::set_model, connector_), TierSet::needs_digests(options));
+  }
   thread_ = std::thread([this] { run(); });
 }
 
