@@ -23,20 +23,23 @@ bool has_indexer(const std::string& name) {
   return name.starts_with("glm_moe_dsa") || name == "deepseek_v32";
 }
 
-TEST_P(Reference, LogprobsMatchTransformers) {
-  // Only 16-bit KV separates float weights from the reference. MXFP4 also has 8-bit activations.
-  const bool floats = GetParam() != "gpt_oss_mxfp4";
-  const Errors errors = compare(GetParam(), {});
+/// Only 16-bit KV separates float weights from the reference. MXFP4 also has 8-bit activations.
+void expect_reference(const std::string& name, DeviceChoice device) {
+  const bool floats = name != "gpt_oss_mxfp4";
+  const Errors errors = compare(name, {.device = device});
   EXPECT_LT(errors.median, floats ? 0.002 : 0.02);
-  if (floats && !has_indexer(GetParam())) {
+  if (floats && !has_indexer(name)) {
     EXPECT_LT(errors.worst, 0.02);
   }
 }
 
-// Activations stay in fp32 there, whatever the weights.
+TEST_P(Reference, LogprobsMatchTransformers) {
+  expect_reference(GetParam(), {});
+}
+
 TEST_P(Reference, LogprobsMatchTransformersOnVulkan) {
   if (!why_no_vulkan().empty()) GTEST_SKIP() << why_no_vulkan();
-  EXPECT_LT(compare(GetParam(), {.device = kVulkan}).median, 0.002);
+  expect_reference(GetParam(), kVulkan);
 }
 
 // These models' logprobs spread over several nats, and are made to be sensitive. A wrong layout is off by that much.
