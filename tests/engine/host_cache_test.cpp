@@ -15,7 +15,8 @@ class HostCache : public ::testing::Test {
   void use(const char* model, const DeviceChoice& device) {
     model_ = tiny_model(model);
     options_ = {.device = device, .threads = 1, .max_context = 90, .host_cache_memory = 0};
-    options_.cache_memory = smallest_pool(model_, options_);
+    // The smallest has no room for a checkpoint beside a sequence's own states.
+    options_.cache_memory = smallest_pool(model_, options_) + 2 * state_bytes(model_, options_);
     cold_ = run_cold(model_, options_, {request_}).front();
     options_.host_cache_memory = 16 << 20;
   }
@@ -85,7 +86,7 @@ TEST_F(HostCache, AnImageComesBackWithoutBeingEncodedAndServesNoOtherImage) {
     Engine engine(model_, options_);
     const Vision& vision = *engine.info().vision;
     const auto asking_about = [&](unsigned seed) {
-      return PromptParts(vision).text(9, 1).image(random_image(vision, {64, 48}, seed)).text(40, 2).ask(3);
+      return PromptParts(vision).text(9, 1).image(random_image(vision, {64, 48}, seed)).text(25, 2).ask(3);
     };
     const std::vector requests{asking_about(1), asking_about(2)};
     const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
