@@ -4,6 +4,7 @@
 #include "engine/gpus.h"
 #include "engine/reference.h"
 #include "engine/setup/planner.h"
+#include "engine/setup/search.h"
 
 namespace quire::testing {
 namespace {
@@ -84,15 +85,17 @@ class CudaHybridEngine : public GpuCellTest {
     const Settings settings = settle(options_, stored.model());
     const WeightCount weights = stored.count(settings.load);
     const Gpu gpu = list_gpus(kCuda.kind).front();
-    std::size_t found = 0;
-    for (std::size_t bytes = *options_.cache_memory, seen = 0; bytes < 16 << 20; bytes += 8 << 10) {
-      const Placement placement = place_model(weights, settings, options_, {kAmple, kAmple, {{gpu, bytes}}}).placement;
-      const std::size_t slots = placement.parts.front().gpu_expert_bytes.value_or(0);
-      if (placement.parts.size() > 1 || slots <= seen) continue;
-      seen = slots;
-      if (++found == 2) return bytes;
+    const auto last_part = [&](std::size_t bytes) {
+      return place_model(weights, settings, options_, {kAmple, kAmple, {{gpu, bytes}}}).placement.parts.back();
+    };
+    const auto spills = [&](std::size_t bytes) { return !last_part(bytes).is_on_gpu(); };
+    // A step's buffers grow with the GPU's multiprocessors, so no fixed range would do.
+    std::size_t bytes = 1 + largest_such(std::size_t{0}, kAmple, spills);
+    for (int experts = 0; experts < 2; ++experts) {
+      const std::optional<std::size_t> slots = last_part(bytes).gpu_expert_bytes;
+      while (slots && last_part(bytes += 1 << 10).gpu_expert_bytes == slots) continue;
     }
-    return 0;
+    return bytes;
   }
 };
 

@@ -1,5 +1,7 @@
 // The check of a device at start-up, and the choice of a device, against the emulated GPU and its planted faults.
 
+#include "backend/self_check/self_check.h"
+
 #include <gmock/gmock.h>
 
 #include "backend/cpu/cpu_backend.h"
