@@ -63,7 +63,8 @@ def test_any_weight_memory_gives_the_same_bits(model, limit):
         assert re.search(r"decode: the bandwidths allow [\d.]+ tokens/s; .* from disk at", server.log())
     assert reply == on_cpu(model)
     assert stats["host_weight_bytes"] <= max(limit, 32 * KIB)  # Vectors are never streamed.
-    assert stats["read_weight_bytes"] > 2 * json.loads(run("plan", model, "--json").stdout)["file_weight_bytes"] > 0
+    planned = json.loads(run("plan", model, "--json", "--weight-memory", limit).stdout)
+    assert stats["read_weight_bytes"] > 2 * planned["file_weight_bytes"] > 0
 
 
 def test_quantizing_weights_that_stream_is_exact_and_costs_a_warning(tmp_path):
@@ -84,10 +85,9 @@ def test_a_gpu_without_room_for_a_layer_is_not_used():
 
 def test_a_gpu_limit_without_a_gpu_and_a_cut_that_free_memory_decides_cost_a_warning():
     assert "--gpu-memory has no effect" in run("plan", DENSE, "--gpu-memory", "6GiB").stdout
-    limit = least_gpu_memory(DENSE, "cuda") - KIB
-    native = ("plan", DENSE, "--device", "cuda", "--numerics", "native")
-    crowded = run_emulated(*native, memory=(256 << 20) + limit).stdout
-    limited = run_emulated(*native, "--gpu-memory", limit).stdout
+    native = ("plan", DENSE, "--device", "cuda", "--numerics", "native", "--cache-memory", "20MiB")
+    crowded = run_emulated(*native, memory=(256 + 16) << 20).stdout
+    limited = run_emulated(*native, "--gpu-memory", "16MiB").stdout
     assert all("the last layers" in text for text in [crowded, limited])
     assert ("free memory has decided" in crowded, "free memory has decided" in limited) == (True, False)
 

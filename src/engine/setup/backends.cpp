@@ -113,11 +113,11 @@ void open_devices(const WeightCount& weights, const Settings& settings, const En
     try {
       OpenedModel model = open(gpu.choice);
       if (model.placement.too_small.empty()) return start(std::move(model));
-      log::warning("--device auto passes over {}: {} has no room for a layer", gpu.name,
+      log::warning("--device auto passes over {}: {} has no room for a layer", name_of(gpu.choice),
                    format_size(model.placement.too_small.front().bytes));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::bad_setting && error.kind() != ErrorKind::unavailable) throw;
-      log::warning("--device auto passes over {}: {}", gpu.name, error.what());
+      log::warning("--device auto passes over {}: {}", name_of(gpu.choice), error.what());
     }
   }
   start(open({}));
