@@ -32,8 +32,8 @@ class HostCache : public ::testing::Test {
   }
 
   /// Fills the pool with other conversations.
-  static void evict(Engine& engine, const std::string& tenant = "") {
-    for (int other = 0; other < 2; ++other) {
+  static void evict(Engine& engine, const std::string& tenant = "", int conversations = 2) {
+    for (int other = 0; other < conversations; ++other) {
       EngineRequest request = request_for(random_tokens(88, 100 + other), 1);
       request.tenant = tenant;
       run(engine, request);
@@ -83,6 +83,7 @@ TEST_F(HostCache, AnImageComesBackWithoutBeingEncodedAndServesNoOtherImage) {
   for (const char* name : {"gemma3_siglip", "qwen3_5_vision"}) {
     SCOPED_TRACE(name);
     use(name, {});
+    *options_.cache_memory += 2 * state_bytes(model_, options_);  // For the checkpoints around the image.
     Engine engine(model_, options_);
     const Vision& vision = *engine.info().vision;
     const auto asking_about = [&](unsigned seed) {
@@ -91,7 +92,7 @@ TEST_F(HostCache, AnImageComesBackWithoutBeingEncodedAndServesNoOtherImage) {
     const std::vector requests{asking_about(1), asking_about(2)};
     const std::vector<StreamUpdate> cold = run_cold(model_, options_, requests);
     run(engine, requests[0]);
-    evict(engine);
+    evict(engine, "", 12);
     await_writes(engine);
 
     const std::uint64_t encoded = engine.stats().encoded_tiles;
