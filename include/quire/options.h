@@ -63,7 +63,7 @@ struct EngineOptions {
   std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of images.
   bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.
 
-  /// By default portable on the CPU and for a model whose layers span a GPU and the CPU, and otherwise native.
+  /// By default native if the model runs on GPUs of one kind, apart from quantized experts, and otherwise portable.
   std::optional<Numerics> numerics;
 
   // The first two default to what is free.
