@@ -5,6 +5,9 @@
 
 namespace quire {
 
+/// How far the weights that cannot be streamed may exceed `HostWeightLimits::bytes`.
+inline constexpr std::size_t kUnstreamableExcessBytes = std::size_t{64} << 20;
+
 /// How a backend may keep weights in the host's memory. They matter only for matrices that can be read again from
 /// their files: the others are copied at once.
 struct HostWeightLimits {

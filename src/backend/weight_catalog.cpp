@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/weights/file_matrix.h"
 
 namespace quire {
 
@@ -13,7 +14,7 @@ MatrixId WeightCatalog::add_matrix(const MatrixSource& source) {
   for (const PackedMatrix::Band& band : shape.bands) {
     if (std::ranges::count(matrix.forms, band.form) == 0) matrix.forms.push_back(band.form);
   }
-  bytes_ += packed_.emplace_back(Packed{shape, cpu_matrix_bytes(source)}).bytes;
+  bytes_ += packed_.emplace_back(Packed{shape, cpu_matrix_bytes(source), cpu::can_read_in_pieces(source)}).bytes;
   return MatrixId(static_cast<int>(matrices_.size()) - 1);
 }
 

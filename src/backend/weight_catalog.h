@@ -29,14 +29,16 @@ class WeightCatalog final : public WeightSink {
   int vector_count() const { return static_cast<int>(vectors_.size()); }
 
   const Matrix& matrix(MatrixId id) const { return matrices_[id.value()]; }
-  const PackedMatrix& shape(MatrixId id) const { return packed_[id.value()].shape; }  ///< Without data or bias.
-  std::size_t bytes(MatrixId id) const { return packed_[id.value()].bytes; }          ///< Its part of `weight_bytes`.
+  const PackedMatrix& shape(MatrixId id) const { return packed_[id.value()].shape; }   ///< Without data or bias.
+  std::size_t bytes(MatrixId id) const { return packed_[id.value()].bytes; }           ///< Its part of `weight_bytes`.
+  bool is_streamable(MatrixId id) const { return packed_[id.value()].is_streamable; }  ///< From its files, by the CPU.
   const std::vector<float>& vector(VectorId id) const { return vectors_[id.value()]; }
 
  private:
   struct Packed {
     PackedMatrix shape;
     std::size_t bytes = 0;
+    bool is_streamable = false;
   };
 
   std::vector<Matrix> matrices_;

@@ -1,5 +1,7 @@
 #include "engine/setup/plan.h"
 
+#include <algorithm>
+
 #include "base/index.h"
 #include "base/json_writer.h"
 #include "base/units.h"
@@ -43,6 +45,9 @@ std::string exactly(std::size_t bytes) {
 }
 
 std::string_view verdict_on(const MemoryPlan& plan, const EngineOptions& options) {
+  if (!std::ranges::all_of(plan.placement.parts, &Placement::Part::keeps_unstreamable)) {
+    return "but the model does not run: its large matrices cannot be read from the file, and lack room in memory";
+  }
   if (!plan.runs) return "which is too little for the cache";
   if (plan.fits_memory) return "which is enough";
   if (options.gpu_memory || options.weight_memory) return "and the model runs within your limits, as above";

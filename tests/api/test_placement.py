@@ -74,6 +74,16 @@ def test_quantizing_weights_that_stream_is_exact_and_costs_a_warning(tmp_path):
         assert ("exact but slow" in streamed.log(), "exact but slow" in whole.log()) == (True, False)
 
 
+def test_a_plan_knows_that_large_awq_matrices_cannot_stream(tmp_path):
+    config = json.loads((ROOT / "tests/fixtures/quantized/qwen2_awq/config.json").read_text())
+    wide = {"hidden_size": 4096, "intermediate_size": 12288, "num_attention_heads": 32}
+    (tmp_path / "config.json").write_text(json.dumps(config | wide))
+    for limit, runs in [("10MiB", False), ("1GiB", True)]:
+        flags = ("plan", tmp_path, "--weight-memory", limit)
+        assert json.loads(run(*flags, "--json").stdout)["runs_on_this_machine"] == runs
+        assert ("cannot be read from the file" not in run(*flags).stdout) == runs
+
+
 def test_a_gpu_without_room_for_a_layer_is_not_used():
     with on_cuda(DENSE, "--device", "cuda", "--gpu-memory", "100KiB") as server:
         assert reply_and_stats(server)[0] == on_cpu(DENSE)

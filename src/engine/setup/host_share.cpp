@@ -6,12 +6,13 @@ namespace quire {
 
 HostDemand HostDemand::of_cpu(const WeightSizes& sizes) {
   const std::size_t read = std::min(sizes.token_dense, sizes.dense);
-  return {read, sizes.experts, sizes.dense - read, sizes.token_experts};
+  return {read, sizes.experts, sizes.dense - read, sizes.token_experts,
+          sizes.unstreamable_dense + sizes.unstreamable_experts};
 }
 
 HostDemand HostDemand::of_gpu(const WeightSizes& sizes, double share) {
   const std::size_t copies = share_of(sizes.experts, share);
-  return {0, sizes.experts - copies, copies, share_of(sizes.token_experts, 1 - share)};
+  return {0, sizes.experts - copies, copies, share_of(sizes.token_experts, 1 - share), sizes.unstreamable_experts};
 }
 
 void share_host_memory(std::size_t bytes, std::span<const HostDemand> demands, std::span<Placement::Part> parts) {
@@ -35,6 +36,7 @@ void share_host_memory(std::size_t bytes, std::span<const HostDemand> demands, s
     part.host_bytes = dense + experts + share_of(demand.rest, of_rest);
     // Something is left only if all is granted. It is for a backend's alignment.
     part.most_host_weight_bytes = part.host_bytes + bytes;
+    part.unstreamable_bytes = demand.unstreamable;
     part.weights.host = part.is_on_gpu() ? experts : part.host_bytes;
     part.weights.file = (part.is_on_gpu() ? demand.experts : demand.bytes()) - part.weights.host;
     part.token_reads.host = dense + share_of(demand.token_experts, of_experts);

@@ -15,6 +15,7 @@ struct HostDemand {
   std::size_t rest = 0;     ///< Embeddings and an encoder; or copies of the experts that a GPU has.
 
   std::size_t token_experts = 0;  ///< What one token reads of `experts`.
+  std::size_t unstreamable = 0;   ///< What must be in memory, of any kind.
 
   static HostDemand of_cpu(const WeightSizes& sizes);
 

@@ -21,6 +21,14 @@ std::size_t most_for_integrated_gpu(std::size_t host_budget) {
   return host_budget / 3 * 2;
 }
 
+void require_room_for_unstreamable(const Placement::Part& part) {
+  if (part.keeps_unstreamable()) return;
+  fail(ErrorKind::bad_setting,
+       "{} of the weights are large GPTQ, AWQ or transposed matrices, which cannot be read from their files on demand, "
+       "and only {} of memory is for weights; raise --weight-memory, or use a GGUF file",
+       format_size(part.unstreamable_bytes), format_size(part.most_host_weight_bytes));
+}
+
 }  // namespace
 
 std::size_t shared_host_bytes(const Placement::Part& part, std::size_t host_budget) {
@@ -59,6 +67,7 @@ std::vector<Budget::Reservation> MemoryManager::reserve(const Placement& placeme
     held.push_back(budget.reserve(bytes, purpose));
   };
   for (const Placement::Part& part : placement.parts) {
+    require_room_for_unstreamable(part);
     Budget& own = part.is_on_gpu() ? gpus_.at(name_of(part.device)) : host_;
     if (integrated_.contains(name_of(part.device))) take(host_, shared_host_bytes(part, host_.left()), "the GPU");
     take(own, part.step_bytes, "the buffers of a step (--max-num-seqs, --prefill-step-size)");

@@ -71,6 +71,10 @@ ModelStages::Weights::Weights(std::span<const ProgramPart> stages, const WeightC
       matrix.stages.push_back(static_cast<int>(stages_.size()));
     }
     WeightSizes& sizes = stages_.emplace_back(weigh_matrices(stage.program, bytes));
+    for (const MatrixId id : stage.matrices) {
+      if (catalog.is_streamable(id) || users[id].stages.size() > 1) continue;
+      (catalog.matrix(id).is_expert ? sizes.unstreamable_experts : sizes.unstreamable_dense) += catalog.bytes(id);
+    }
     for (const VectorId id : stage.vectors) sizes.dense += vector_bytes_on(device, catalog.vector(id).size());
   }
   for (auto& [id, matrix] : users) {
@@ -86,6 +90,8 @@ WeightSizes ModelStages::Weights::of(StageRange stages) const {
     sum.largest_expert = std::max(sum.largest_expert, stage.largest_expert);
     sum.token_dense += stage.token_dense;
     sum.token_experts += stage.token_experts;
+    sum.unstreamable_dense += stage.unstreamable_dense;
+    sum.unstreamable_experts += stage.unstreamable_experts;
   }
   for (const Tied& matrix : tied_) {
     const auto uses =

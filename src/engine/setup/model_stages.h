@@ -19,6 +19,10 @@ struct WeightSizes {
   // What decoding one token reads of them.
   std::size_t token_dense = 0;
   std::size_t token_experts = 0;
+
+  // What the CPU cannot stream from the files.
+  std::size_t unstreamable_dense = 0;
+  std::size_t unstreamable_experts = 0;
 };
 
 /// Stages [first, end).

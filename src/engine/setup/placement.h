@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "backend/host_weight_limits.h"
 #include "engine/setup/devices.h"
 
 namespace quire {
@@ -42,12 +43,14 @@ struct Placement {
     std::optional<std::size_t> gpu_expert_bytes;
 
     std::size_t host_bytes = 0;  ///< Of weights in the host's memory, with copies of experts that may leave a GPU.
+    std::size_t unstreamable_bytes = 0;  ///< Of weights that need the host's memory, whether or not they have got it.
 
     // What its backend may take, which is no less than the above.
     std::size_t most_gpu_bytes = 0;
     std::size_t most_host_weight_bytes = 0;
 
     bool is_on_gpu() const { return device.kind != DeviceChoice::Kind::cpu; }
+    bool keeps_unstreamable() const { return unstreamable_bytes <= most_host_weight_bytes + kUnstreamableExcessBytes; }
   };
 
   DeviceChoice device;  ///< The GPUs that have a part, or else the CPU.

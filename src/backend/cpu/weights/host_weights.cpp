@@ -12,8 +12,7 @@
 namespace quire::cpu {
 namespace {
 
-/// For the stream's buffers; and how far the weights that cannot be streamed may exceed the limit.
-constexpr std::size_t kWorkingBytes = std::size_t{64} << 20;
+constexpr std::size_t kStreamBufferBytes = std::size_t{64} << 20;
 
 /// From the page cache, a piece should stay in a core's own cache. A disk needs large reads, and several at once.
 constexpr std::size_t kCachedPieceBytes = std::size_t{96} << 10;
@@ -82,7 +81,7 @@ VectorId HostWeights::add_vector(const std::vector<float>& values) {
 }
 
 void HostWeights::require_room_at_once() const {
-  if (arena_.bytes() - std::min(arena_.bytes(), kWorkingBytes) <= limits_.bytes) return;
+  if (arena_.bytes() - std::min(arena_.bytes(), kUnstreamableExcessBytes) <= limits_.bytes) return;
   fail(ErrorKind::bad_setting,
        "at least {} of the weights cannot be read from their files on demand (norms, biases, and large GPTQ, AWQ or "
        "transposed matrices), and only {} of memory is for weights; raise --weight-memory, or use a GGUF file",
@@ -129,7 +128,7 @@ void HostWeights::open_stream(bool has_room_for_all) {
   const std::size_t piece_bytes = has_room_for_all ? kCachedPieceBytes : kDiskPieceBytes;
   std::size_t largest = piece_bytes;
   for (const auto& matrix : in_files_) largest = std::max(largest, matrix ? matrix->piece_bytes(piece_bytes) : 0);
-  const auto buffers = static_cast<int>(std::max<std::size_t>(kWorkingBytes * 3 / 4 / (2 * largest), 2));
+  const auto buffers = static_cast<int>(std::max<std::size_t>(kStreamBufferBytes * 3 / 4 / (2 * largest), 2));
   stream_.emplace(threads_, MatrixStream::Shape{has_room_for_all ? 0 : kDiskReaders, piece_bytes, buffers});
   if (has_room_for_all) return;
   for (const auto& file : *files_) file->bypass_page_cache();
