@@ -220,9 +220,9 @@ TEST_F(HostWeightsTest, AFileThatIsCutInTheMiddleOfABatchFailsItWithNoWrongPanel
   const PackedMatrix& expected = copied_->weights.matrix(MatrixId(1));
   const MatrixStream::Request request{.matrices = {matrix.get()}, .panels = expected.panels()};
   ThreadPool threads(3);
-  // Fewer buffers than threads, with and without readers.
-  MatrixStream direct(threads, {.readers = 4, .piece_bytes = 1 << 15, .buffers = 2});
-  MatrixStream cached(threads, {.readers = 0, .piece_bytes = 1 << 15, .buffers = 2});
+  // Fewer buffers than threads, with and without readers. The second stream's are too small for a piece.
+  MatrixStream direct(threads, {.readers = 4, .piece_bytes = 1 << 15, .buffers = 2, .buffer_bytes = 1 << 17});
+  MatrixStream cached(threads, {.readers = 0, .piece_bytes = 1 << 15, .buffers = 2, .buffer_bytes = 1 << 12});
   std::atomic<int> panels = 0;
   int cut_at = -1;
   const auto compare = [&](int /*tag*/, int /*matrix*/, int panel, std::byte* packed) {
@@ -293,7 +293,7 @@ TEST(HostWeights, ReadsEveryFormatPanelByPanel) {
     packed.data = memory.data();
     const FileMatrix* const only = in_file.get();
     for (int panel = 0; panel < packed.panels(); ++panel) {
-      Piece piece;
+      Piece piece({});
       piece.read({&only, 1}, panel, 1);
       pack_panel(piece.source(0), packed.panel(panel));
     }

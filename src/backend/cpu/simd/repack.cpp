@@ -130,6 +130,9 @@ void repack(const RepackJob& job) {
     for (; prefetched < std::min(end, start + kRowAheadBytes); prefetched += kLineBytes) {
       for (int row = 0; row < kPanelRows; ++row) prefetch(job.first_row + row * row_bytes + prefetched);
     }
+    // The next panel usually follows, and a disk has left it in no cache.
+    const std::byte* later = job.first_row + kPanelRows * (row_bytes + start);
+    for (int at = 0; at < kPanelRows * plan.stored_bytes; at += kLineBytes) prefetch(later + at);
     // With few rows at a time, their lines stay in the L1 cache even if they all fall in one set.
 #pragma GCC unroll 1
     for (int row = 0; row < kPanelRows; row += kLanes) {

@@ -114,7 +114,10 @@ std::size_t Piece::read(std::span<const FileMatrix* const> matrices, int first_p
   join_needs();
   std::size_t room = 0;
   for (const Read& read : reads_) room += MappedFile::room_for(read.mapped);
-  if (buffer_.size() < room) buffer_ = Mapping::anonymous(room + room / 8);
+  if (buffer_.size() < room) {
+    own_memory_ = Mapping::anonymous(room + room / 8);
+    buffer_ = {own_memory_.data(), own_memory_.size()};
+  }
 
   std::size_t bytes = 0;
   std::byte* next = buffer_.data();

@@ -43,9 +43,12 @@ class FileMatrix {
   bool is_by_columns_;
 };
 
-/// Some panels' worth of one matrix, or of a gate and its `up`, copied from the files. It keeps its memory.
+/// Some panels' worth of one matrix, or of a gate and its `up`, copied from the files.
 class Piece {
  public:
+  /// `buffer` starts on a page. If a read needs more, the piece gets memory of its own, and keeps that.
+  explicit Piece(std::span<std::byte> buffer) : buffer_(buffer) {}
+
   /// Bytes that the matrices share are read once. Gives how many were read. Throws Error(io).
   std::size_t read(std::span<const FileMatrix* const> matrices, int first_panel, int panels);
 
@@ -71,7 +74,8 @@ class Piece {
   std::array<MatrixSource, 2> sources_;
   std::vector<Need> needs_;
   std::vector<Read> reads_;
-  Mapping buffer_;
+  std::span<std::byte> buffer_;
+  Mapping own_memory_;
 };
 
 }  // namespace quire::cpu

@@ -17,7 +17,7 @@ constexpr std::size_t kStreamBufferBytes = std::size_t{64} << 20;
 /// From the page cache, a piece should stay in a core's own cache. A disk needs large reads, and several at once.
 constexpr std::size_t kCachedPieceBytes = std::size_t{96} << 10;
 constexpr std::size_t kDiskPieceBytes = std::size_t{1} << 20;
-constexpr int kDiskReaders = 8;
+constexpr int kDiskReaders = 16;
 
 /// What one `load_more` takes on, while a new request may be waiting.
 constexpr std::size_t kSliceBytes = std::size_t{16} << 20;
@@ -128,8 +128,11 @@ void HostWeights::open_stream(bool has_room_for_all) {
   const std::size_t piece_bytes = has_room_for_all ? kCachedPieceBytes : kDiskPieceBytes;
   std::size_t largest = piece_bytes;
   for (const auto& matrix : in_files_) largest = std::max(largest, matrix ? matrix->piece_bytes(piece_bytes) : 0);
-  const auto buffers = static_cast<int>(std::max<std::size_t>(kStreamBufferBytes * 3 / 4 / (2 * largest), 2));
-  stream_.emplace(threads_, MatrixStream::Shape{has_room_for_all ? 0 : kDiskReaders, piece_bytes, buffers});
+  // For a gate and its `up`, whose tensors start and end within pages.
+  const std::size_t buffer_bytes = round_up(2 * largest + largest / 8, MappedFile::kAlignment);
+  const auto buffers = static_cast<int>(std::max<std::size_t>(kStreamBufferBytes * 3 / 4 / buffer_bytes, 2));
+  stream_.emplace(threads_,
+                  MatrixStream::Shape{has_room_for_all ? 0 : kDiskReaders, piece_bytes, buffers, buffer_bytes});
   if (has_room_for_all) return;
   for (const auto& file : *files_) file->bypass_page_cache();
 }

@@ -9,7 +9,13 @@
 namespace quire::cpu {
 
 MatrixStream::MatrixStream(ThreadPool& threads, const Shape& shape)
-    : threads_(threads), shape_(shape), pieces_(shape.buffers), scratch_(threads.size()) {
+    : threads_(threads),
+      shape_(shape),
+      buffers_(Mapping::anonymous(shape.buffers * shape.buffer_bytes)),
+      scratch_(threads.size()) {
+  for (int at = 0; at < shape.buffers; ++at) {
+    pieces_.emplace_back(std::span(buffers_.data() + at * shape.buffer_bytes, shape.buffer_bytes));
+  }
   for (Piece& piece : pieces_) free_.push_back(&piece);
   try {
     for (int reader = 0; reader < shape.readers; ++reader) readers_.emplace_back([this] { serve_as_reader(); });

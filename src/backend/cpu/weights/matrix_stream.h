@@ -23,6 +23,7 @@ class MatrixStream {
     int readers = 0;
     std::size_t piece_bytes = 0;  ///< Of one matrix.
     int buffers = 0;
+    std::size_t buffer_bytes = 0;  ///< Whole pages.
   };
 
   /// Some panels of a matrix, or the same panels of two.
@@ -79,6 +80,7 @@ class MatrixStream {
 
   ThreadPool& threads_;
   Shape shape_;
+  Mapping buffers_;  ///< One for all, so that huge pages cover it: a direct read pays for each page that it fills.
   std::vector<Piece> pieces_;
   std::vector<Mapping> scratch_;  ///< [threads]: room for a panel.
   std::atomic<std::uint64_t> read_bytes_ = 0;
