@@ -49,7 +49,7 @@ double best_rate(int runs, const auto& work) {
 
 /// Of matrices at random places, with so many reads under way at once.
 double disk_rate(const std::filesystem::path& path, int depth) {
-  constexpr int kReads = 1024;
+  constexpr int kReads = 8192;  // About as much as the prompt reads whose rate this is the limit of.
   const std::size_t bytes = kExpert.front().bytes();
   const std::size_t places = std::filesystem::file_size(path) / bytes;
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_DIRECT));
