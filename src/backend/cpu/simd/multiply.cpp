@@ -1,6 +1,7 @@
 // Matrix products. Every output is one chain of FMAs in column order, so tiling changes no bit.
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "backend/cpu/kernels.h"
@@ -217,6 +218,10 @@ void multiply_any(const PanelProduct& product, std::integer_sequence<int, kForma
   const PackedMatrix& matrix = *product.matrix;
   const Panel panel =
       product.packed != nullptr ? matrix.panel_at(product.panel, product.packed) : matrix.panel(product.panel);
+  if (matrix.bias != nullptr) {
+    const auto bias = std::as_bytes(std::span(matrix.bias + panel.first_row, kPanelRows));
+    for (std::size_t at = 0; at < bias.size(); at += kLineBytes) prefetch(&bias[at]);
+  }
   kKernels[static_cast<int>(panel.form.format)](product, panel);
 }
 
