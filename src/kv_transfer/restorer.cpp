@@ -23,12 +23,14 @@ std::vector<OpenPeer*> Restorer::prefillers_of(const SequenceTransfer& transfer)
   return all;
 }
 
-std::vector<Fetch::Origin> Restorer::origins_for(const CachedSequence& sequence, const SequenceTransfer& transfer) const {
+std::vector<Fetch::Origin> Restorer::origins_for(const CachedSequence& sequence,
+                                                 const SequenceTransfer& transfer) const {
   std::vector<Fetch::Origin> origins;
   if (tier_set_.host) origins.push_back({&tier_set_.host->storage, tier_set_.host->health});
   const std::vector<OpenPeer*> prefillers = prefillers_of(transfer);
   if (transfer.prefilled_by && (prefillers.empty() || !transfer.model())) {
-    const char* cause = prefillers.empty() ? "this worker has no --peer to pull from" : "the weights are not hashed yet";
+    const char* cause =
+        prefillers.empty() ? "this worker has no --peer to pull from" : "the weights are not hashed yet";
     tier_set_.no_peer.note_fault(tiers::Health::Work::finding, cause, {});
   }
   if (!transfer.model()) return origins;
@@ -39,8 +41,8 @@ std::vector<Fetch::Origin> Restorer::origins_for(const CachedSequence& sequence,
   }
   for (OpenPeer* prefiller : prefillers) {
     if (!prefiller->health.is_usable()) continue;
-    origins.push_back({prefiller->client.handover(name_for_peers(sequence, transfer), prefillers.size() == 1),
-                       prefiller->health});
+    origins.push_back(
+        {prefiller->client.handover(name_for_peers(sequence, transfer), prefillers.size() == 1), prefiller->health});
   }
   return origins;
 }

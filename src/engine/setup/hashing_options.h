@@ -21,7 +21,8 @@ struct HashingOptions {
 
   const Clock* clock = &system_clock();
 
-  /// The background's thread calls it first, so that a test can hold that back. It must return once a stop is requested.
+  /// The background's thread calls it first, so that a test can hold that back. It must return once a stop is
+  /// requested.
   std::function<void(const std::stop_token&)> before_hashing;
 };
 

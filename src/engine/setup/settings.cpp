@@ -83,9 +83,10 @@ Settings settle(const EngineOptions& options, const Model& model) {
 }
 
 SchedulerLimits step_limits(const EngineOptions& options, int halvings) {
-  const int sequences = checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultSequences >> halvings), 1, 4096);
-  const int prompt_tokens = checked("--prefill-step-size",
-                                    options.prefill_step_size.value_or(kDefaultPromptTokens >> halvings), 1, kMostTokens);
+  const int sequences =
+      checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultSequences >> halvings), 1, 4096);
+  const int prompt_tokens = checked(
+      "--prefill-step-size", options.prefill_step_size.value_or(kDefaultPromptTokens >> halvings), 1, kMostTokens);
   return {.sequences = sequences,
           .prompt_tokens = std::min(prompt_tokens, kMostPromptTokens),
           .outputs = sequences + (kScoringRows >> halvings)};

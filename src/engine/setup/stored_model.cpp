@@ -129,7 +129,8 @@ WeightCount StoredModel::count(const LoadOptions& options) const {
   counting.counts_only = true;
   WeightCatalog catalog;
   LoadedModel loaded = load(catalog, counting);
-  return {catalog.weight_bytes(), loaded.format, std::move(loaded.program), std::move(catalog), std::move(loaded.vision)};
+  return {catalog.weight_bytes(), loaded.format, std::move(loaded.program), std::move(catalog),
+          std::move(loaded.vision)};
 }
 
 LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {

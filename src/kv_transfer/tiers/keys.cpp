@@ -75,7 +75,8 @@ KeyChain KeyChain::for_long_scope() const {
 }
 
 Digest KeyChain::first_link(const Digest& model) const {
-  const Digest first = TaggedHasher().add("model", model).add("tenant", scope_.tenant).add("salt", scope_.salt).finish();
+  const Digest first =
+      TaggedHasher().add("model", model).add("tenant", scope_.tenant).add("salt", scope_.salt).finish();
   return is_long_ ? TaggedHasher().add("long", first).finish() : first;
 }
 
@@ -110,7 +111,13 @@ Digest KeyChain::digest(const Links& links, TokenIndex end) const {
 
 Key KeyChain::key(int group, TokenIndex end) const {
   const Stamp stamp = time_ - std::chrono::microseconds(pages_before(end));
-  return {owner_, model_ ? digest(stored_, end) : Digest{}, static_cast<std::uint32_t>(group), stamp, tenant_, arrival_, digest(local_, end)};
+  return {owner_,
+          model_ ? digest(stored_, end) : Digest{},
+          static_cast<std::uint32_t>(group),
+          stamp,
+          tenant_,
+          arrival_,
+          digest(local_, end)};
 }
 
 }  // namespace quire::tiers

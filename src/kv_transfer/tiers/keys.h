@@ -23,7 +23,7 @@ using Stamp = std::chrono::system_clock::time_point;
 
 /// What tells one model's records from another's.
 struct ModelDigests {
-  Digest model{};  ///< Of the weights and the numeric settings.
+  Digest model{};                 ///< Of the weights and the numeric settings.
   std::optional<Digest> encoder;  ///< Of an encoder of images that the first leaves out.
 };
 
@@ -37,7 +37,7 @@ struct Key {
   // These are no part of the name.
   Stamp stamp;  ///< A full tier drops the earliest first.
   TenantTag tenant{};
-  Stamp arrival;  ///< Of its request.
+  Stamp arrival;          ///< Of its request.
   Digest local_digest{};  ///< It leaves the model out, so it is good only within one engine.
 
   /// OWNER-DIGEST-GROUP, the first two in hexadecimal.
@@ -104,7 +104,7 @@ class KeyChain {
   TenantTag tenant_;
   Stamp arrival_;
   std::vector<TileSpan> tiles_;  ///< Without their images,
-  std::vector<Digest> images_;  ///< of which these are the digests.
+  std::vector<Digest> images_;   ///< of which these are the digests.
   std::vector<TokenId> tokens_;
   Links local_;
   Links stored_;

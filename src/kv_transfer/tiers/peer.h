@@ -15,7 +15,7 @@ namespace quire::tiers {
 class Peer {
  public:
   struct HandoverName {
-    Digest model{};  ///< Of this worker's weights and numeric settings.
+    Digest model{};   ///< Of this worker's weights and numeric settings.
     Digest prompt{};  ///< Of all but its last token.
   };
 
