@@ -31,7 +31,8 @@ VkResult compile(VkDevice device, const VkShaderModuleCreateInfo* info, const Vk
   std::uint32_t right = 0;
   std::uint32_t wrong = 0;
   if (const char* opcodes = std::getenv("QUIRE_TEST_MISCOMPILE")) std::istringstream(opcodes) >> right >> wrong;
-  std::vector<std::uint32_t> code(info->pCode, info->pCode + info->codeSize / sizeof(std::uint32_t));
+  const std::size_t words = info->codeSize / sizeof(std::uint32_t);
+  std::vector<std::uint32_t> code(info->pCode, info->pCode + words);
   for (std::size_t at = kHeaderWords; at < code.size(); at += code[at] >> 16) {
     if ((code[at] & 0xFFFF) == right) code[at] += wrong - right;
   }

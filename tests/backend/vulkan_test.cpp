@@ -114,6 +114,7 @@ TEST_F(VulkanDeviceTest, StoredValuesAreRoundedToF16AsOnTheCpu) {
     rig.add(op::StoreKv{0, in, in});
     rig.prepare(in.buffer, KvLayout::plan(std::array{LayerState{1, 32}}, 16, {}));
     std::vector<BlockBytes> blocks;
+    blocks.reserve(rig.capacity.pool_blocks);
     for (std::size_t id = 0; id < rig.capacity.pool_blocks; ++id) {
       blocks.push_back({BlockId(static_cast<int>(id)), rig.layout.block_bytes});
     }

@@ -39,7 +39,7 @@ TEST_P(CudaEngine, PortableGivesTheBitsOfTheCpuAndEachReadsTheOthersDiskCache) {
 
 // With the weights as stored and 16-bit KV, since a larger error of both would hide one of CUDA's own.
 TEST_P(CudaEngine, NativeIsAsCloseToTheReferenceAsTheCpu) {
-  const auto median_errors = [&](DeviceChoice device) {
+  const auto median_errors = [&](const DeviceChoice& device) {
     const EngineOptions options{.device = device, .threads = 1, .cache_memory = 4 << 20};
     if (reference_of(GetParam().model).is_array()) return image_errors(GetParam().model, model_, options);
     return std::vector{compare(GetParam().model, options).median};

@@ -24,7 +24,7 @@ bool has_indexer(const std::string& name) {
 }
 
 /// Only 16-bit KV separates float weights from the reference. MXFP4 also has 8-bit activations.
-void expect_reference(const std::string& name, DeviceChoice device) {
+void expect_reference(const std::string& name, const DeviceChoice& device) {
   const bool floats = name != "gpt_oss_mxfp4";
   const Errors errors = compare(name, {.device = device});
   EXPECT_LT(errors.median, floats ? 0.002 : 0.02);
@@ -76,7 +76,7 @@ class SameWeights : public ::testing::TestWithParam<std::string> {
 
   /// Only 8-bit activations separate the two. An indexer's choices and a delta net's state magnify their error. The
   /// same comparison must notice scales that are off by a sixteenth.
-  void expect_close_on(DeviceChoice device) const {
+  void expect_close_on(const DeviceChoice& device) const {
     const bool magnifies = has_indexer(GetParam()) || GetParam().starts_with("qwen3_5") || GetParam() == "qwen3_next";
     const double tolerance = magnifies ? 0.25 : 0.1;
     for (const auto& [quantize, format] : {std::pair{Quantize::q8_0, WeightFormat::q8_0},

@@ -19,7 +19,11 @@ class NotingDevice final : public Backend {
   std::string numerics() const override { return bits; }
   WeightUsage weight_usage() const override { return {.host_bytes = 5}; }
   std::optional<DeviceUsage> device_usage() const override { return usage; }
-  bool load_more() override { return loads_left > 0 && loads_left-- > 0; }
+  bool load_more() override {
+    if (loads_left == 0) return false;
+    --loads_left;
+    return true;
+  }
   MatrixId add_matrix(const MatrixSource& /*source*/) override { return {}; }
   VectorId add_vector(const std::vector<float>& /*values*/) override { return {}; }
   std::size_t weight_bytes() const override { return 5; }

@@ -75,12 +75,10 @@ class Flags {
     });
   }
 
-  template <typename Target>
-  CLI::Option* size_or_zero(const std::string& names, Target& target, const std::string& help) {
+  CLI::Option* size_or_zero(const std::string& names, std::optional<std::size_t>& target, const std::string& help) {
     return add(names, "SIZE", help, [&target](const std::string& flag, const std::string& value) {
-      const std::optional<std::size_t> bytes = parse_size(value);
-      if (!bytes) refuse(flag, value, "a size such as 512MiB or 2G, or 0");
-      target = *bytes;
+      target = parse_size(value);
+      if (!target) refuse(flag, value, "a size such as 512MiB or 2G, or 0");
     });
   }
 

@@ -159,7 +159,8 @@ class alignas(16) ProductJob {
 
   template <typename T>
   static QUIRE_DEVICE void move_by(ExpertPlace place, const T*& pointer) {
-    if (pointer != nullptr) pointer += place / sizeof(T);
+    const ExpertPlace elements = place / sizeof(T);
+    if (pointer != nullptr) pointer += elements;
   }
 
   int first_row_;  ///< In the band.
