@@ -1,83 +1,16 @@
-// The host's memory as a tier behind a pool that holds one conversation.
-
 #include "engine/gpus.h"
-#include "engine/tier_harness.h"
+#include "engine/host_cache_fixture.h"
 
 namespace quire::testing {
 namespace {
 
-constexpr int kPromptTokens = 70;
-
-class HostCache : public ::testing::Test {
- protected:
-  void SetUp() override { use("llama", {}); }
-
-  void use(const char* model, const DeviceChoice& device) {
-    model_ = tiny_model(model);
-    options_ = {.device = device, .threads = 1, .max_context = 90, .host_cache_memory = 0};
-    // The smallest has no room for a checkpoint beside a sequence's own states.
-    options_.cache_memory = smallest_pool(model_, options_) + 2 * state_bytes(model_, options_);
-    cold_ = run_cold(model_, options_, {request_}).front();
-    options_.host_cache_memory = 16 << 20;
+TEST_F(HostCache, AnEvictedConversationComesBackWithoutAPrefill) {
+  for (const char* model : {"llama", "gemma3", "qwen3_next", "deepseek_v32"}) {
+    SCOPED_TRACE(model);
+    use(model, {});
+    expect_return_without_prefill();
   }
-
-  /// Runs the request, checks its bits, and gives the tokens that came from a cache.
-  int ask(Engine& engine, const std::string& tenant = "", const std::string& salt = "") const {
-    EngineRequest request = request_;
-    request.tenant = tenant;
-    request.cache_salt = salt;
-    const StreamUpdate reply = run(engine, request);
-    EXPECT_EQ(reply.tokens, cold_.tokens);
-    return reply.cached_tokens;
-  }
-
-  /// Fills the pool with other conversations.
-  static void evict(Engine& engine, const std::string& tenant = "", int conversations = 2) {
-    for (int other = 0; other < conversations; ++other) {
-      EngineRequest request = request_for(random_tokens(88, 100 + other), 1);
-      request.tenant = tenant;
-      run(engine, request);
-    }
-  }
-
-  const EngineRequest request_ = request_for(random_tokens(kPromptTokens, 1), 3);
-  std::filesystem::path model_;
-  EngineOptions options_;
-  StreamUpdate cold_;
-};
-
-struct HostCell {
-  const char* model = nullptr;
-  DeviceChoice device;
-};
-
-class HostCacheOn : public HostCache, public ::testing::WithParamInterface<HostCell> {
- protected:
-  void SetUp() override {
-    const auto& [model, device] = GetParam();
-    if (const std::string why = device.kind == DeviceChoice::Kind::cpu ? "" : why_no_gpu(device); !why.empty())
-      GTEST_SKIP() << why;
-    use(model, device);
-  }
-};
-
-TEST_P(HostCacheOn, AnEvictedConversationComesBackWithoutAPrefill) {
-  Engine engine(model_, options_);
-  EXPECT_EQ(ask(engine), 0);
-  evict(engine);
-  await_writes(engine);
-  EXPECT_EQ(tier_stats(engine, "host").read_bytes, 0);
-  EXPECT_EQ(ask(engine), kPromptTokens - 1);
-  EXPECT_GT(tier_stats(engine, "host").read_bytes, 0);
 }
-
-INSTANTIATE_TEST_SUITE_P(Devices, HostCacheOn,
-                         ::testing::Values(HostCell{"llama"}, HostCell{"gemma3"}, HostCell{"qwen3_next"},
-                                           HostCell{"deepseek_v32"}, HostCell{"llama", kCuda}, HostCell{"lfm2", kCuda},
-                                           HostCell{"lfm2", kVulkan}),
-                         [](const auto& test) {
-                           return fmt::format("{}_{}", test.param.model, name_of(test.param.device));
-                         });
 
 TEST_F(HostCache, AnImageComesBackWithoutBeingEncodedAndServesNoOtherImage) {
   for (const char* name : {"gemma3_siglip", "qwen3_5_vision"}) {

@@ -6,7 +6,8 @@ find_library(QUIRE_BOOST_CONTEXT NAMES libboost_context.a REQUIRED)
 # What compiles a .cu file for the emulation.
 add_library(quire_cuda_twin INTERFACE)
 target_include_directories(quire_cuda_twin INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
-# ThreadSanitizer cannot follow fibers. It still sees the lock under which they run.
+# ThreadSanitizer cannot follow fibers. No CONCURRENT test may link the emulation, since its uninstrumented copies of the
+# standard library's inline functions would replace the test's own.
 target_compile_options(quire_cuda_twin INTERFACE -fno-strict-aliasing -Wno-unknown-pragmas -fno-sanitize=thread
   "SHELL:-include ${CMAKE_CURRENT_SOURCE_DIR}/device_twin.h")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
