@@ -29,7 +29,7 @@ def report(row: Row) -> str:
     sides = "".join(f"{label:>11} {figure:<8.4g}" for label, figure in zip(row.labels, figures, strict=True))
     verdict = f"target {row.target!s:<8}{'met' if row.target.is_met(ratio) else 'MISSED':<8}" if row.target else ""
     share = row.share(figures[0]) if row.share else ""
-    return f"{row.title:<52}{sides} ratio {ratio:<8.3g}{verdict}{share}".rstrip()
+    return f"{row.title:<52}{sides} ratio {ratio:<9.3g}{verdict}{share}".rstrip()
 
 
 def executable(text: str) -> Path:

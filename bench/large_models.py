@@ -82,8 +82,7 @@ def start_row(contest: Contest, model: Callable[[], Path]) -> Row:
 
 
 def loaded_rows(contest: Contest, model: Callable[[], Path]) -> Iterator[Row]:
-    @cache
-    def quire(binary: Path) -> Figures:
+    def loaded_rates(binary: Path) -> Figures:
         with serving([str(binary), *contest.quire_on(str(model()))[1:]]) as server:
             wait_until_loaded(server)
             before = read_bytes(server)
@@ -91,6 +90,17 @@ def loaded_rows(contest: Contest, model: Callable[[], Path]) -> Iterator[Row]:
             if read_bytes(server) > before:
                 raise RuntimeError("too little memory is free to load the model whole")
             return rates
+
+    @cache
+    def quires() -> dict[Path, list[Figures]]:
+        """Twice each, in turn: the first to start finds memory fragmented, and gets fewer huge pages."""
+        results: dict[Path, list[Figures]] = {binary: [] for binary in (contest.binary, contest.baseline) if binary}
+        for binary in [*results] * 2:
+            results[binary].append(loaded_rates(binary))
+        return results
+
+    def quire(binary: Path, work: str) -> float:
+        return max(rates[work] for rates in quires()[binary])
 
     @cache
     def peers() -> list[Figures]:
@@ -102,10 +112,10 @@ def loaded_rows(contest: Contest, model: Callable[[], Path]) -> Iterator[Row]:
         return results
 
     def beside_peers(work: str) -> Pair:
-        return quire(contest.binary)[work], max(rates[work] for rates in peers())
+        return quire(contest.binary, work), max(rates[work] for rates in peers())
 
     def beside(baseline: Path, work: str) -> Pair:
-        return quire(contest.binary)[work], quire(baseline)[work]
+        return quire(contest.binary, work), quire(baseline, work)
 
     titles = {work: f"GPT-OSS-20B, loaded: {work}, tokens/s" for work in WORKLOADS}
     if contest.baseline:
