@@ -41,6 +41,9 @@ void check_download(const Outline& outline, const EngineOptions& options, Intent
   ThreadPool threads(settings.threads);
   MemoryManager memory(options, available_memory());
   open_devices(*weights, settings, options, memory, threads, [&](OpenedModel opened) {
+    if (config != nullptr) {
+      for (Placement::Part& part : opened.placement.parts) part.unstreamable_bytes = 0;  // Only the headers can tell.
+    }
     memory.reserve(opened.placement);
     settle_context(opened.settings, options);
     if (config != nullptr || opened.placement.token_reads().file == 0) return;
