@@ -25,8 +25,12 @@ void HeapTrimmer::note_freed(std::size_t bytes) {
 
 void HeapTrimmer::catch_up() {
   if (freed_ <= kMuchBytes) return;
-  freed_ = 0;
+  // The count falls only afterwards, so that other threads wait for the pages too.
+  const std::lock_guard lock(catching_up_);
+  const std::size_t freed = freed_;
+  if (freed <= kMuchBytes) return;
   return_free_memory();
+  freed_ -= freed;
 }
 
 void HeapTrimmer::run(const std::stop_token& stop) {

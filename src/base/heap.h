@@ -42,6 +42,7 @@ class HeapTrimmer {
   void run(const std::stop_token& stop);
 
   std::atomic<std::size_t> freed_ = 0;
+  std::mutex catching_up_;
   std::mutex mutex_;
   std::condition_variable_any requested_;
   int rounds_left_ = 0;

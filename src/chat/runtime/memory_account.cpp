@@ -77,7 +77,10 @@ void MemoryAccount::measure(const std::stop_token& stop, const std::function<voi
     HeapMeter meter(built_, budget_.trimmer_);
     const InterruptScope scope([&](std::size_t bytes_to_allocate) {
       needed = buffers_ + meter.held() + bytes_to_allocate;
+      const std::size_t before = charged_ + scratch_;
       if (stop.stop_requested() || !hold_while_working(needed)) throw Interrupted();
+      // What it has gained may be the share of a request that has just ended, whose pages are still resident.
+      if (charged_ + scratch_ > before) budget_.trimmer_.catch_up();
     });
     work();
   } catch (const Interrupted&) {
