@@ -62,6 +62,8 @@ class JsonWriter {
   /// Adds text that is JSON already.
   JsonWriter& splice(std::string_view json);
 
+  void reserve(std::size_t bytes) { text_.reserve(bytes); }
+
   const std::string& text() const { return text_; }
   std::string take() { return std::exchange(text_, {}); }
 

@@ -108,6 +108,19 @@ def test_the_limit_on_a_reply_counts_all_of_it(roomy, fields):
         assert sum(bool(chunk["choices"][0]["finish_reason"]) for chunk in server.stream(COMPLETIONS, **body)) == 128
 
 
+@measures_memory
+def test_a_whole_reply_is_charged_for_its_copy(roomy):
+    body = {"prompt": "\x7f" * 40_000, "echo": True, "logprobs": 20, "max_tokens": 1}
+    with Watched(roomy) as server, server.connect().send(encode_request(COMPLETIONS, body)) as connection:
+        status, headers = connection.read_head()
+        size = int(headers["content-length"])
+        assert (status, size > 10 * MIB) == (200, True)
+        assert server.peak_growth() < 2 * size + 16 * MIB
+    with Watched(roomy, "--max-buffered", size * 3 // 2) as server:
+        with server.connect().send(encode_request(COMPLETIONS, body)) as connection:
+            assert connection.read_head()[0] == 429
+
+
 def test_a_heartbeat_does_not_repeat_the_request(roomy):
     tools = [{"type": "function", **function} for function in functions(20, 20)]
     body = {"input": "Hello", "instructions": "i" * 2000, "tools": tools, "stream": True}

@@ -106,6 +106,7 @@ class Writer : public ReplyWriter {
 
   void end(std::string& out) final {
     std::string reply = json_object([&](JsonWriter& json) {
+      json.reserve(2 * held_bytes_);  // Room that is not written costs nothing, and growing would make a third copy.
       json.splice(opening_.text()).key("choices").array([&] {
         if (streams()) return;
         for (int choice = 0; choice < std::ssize(pending_); ++choice) write_choice(choice, true, json);

@@ -72,12 +72,13 @@ std::optional<std::string> Responder::poll_generation() {
   return text.empty() ? std::nullopt : std::optional(std::move(text));
 }
 
-/// Tokens pile up only behind a client that reads its stream slowly.
+/// What is held back exists twice while it grows, and while it is joined. Tokens pile up only behind a client that
+/// reads its stream slowly.
 void Responder::charge_reply() const {
   const std::size_t held = reply_.writer->held_bytes();
   pipeline_.limit_reply(held, "stream");
   const std::size_t unread = reply_.writer->streams() ? reply_.generation->most_unread_bytes() : 0;
-  reply_.memory->set_buffers(held + reply_.text.size() + unread);
+  reply_.memory->set_buffers(2 * held + reply_.text.size() + unread);
 }
 
 std::string Responder::heartbeat() const {
