@@ -28,6 +28,8 @@ class UncountedScope {
 /// Gives the allocator's free pages back to the system. Any thread may use it.
 class HeapTrimmer {
  public:
+  static constexpr std::size_t kMuchBytes = std::size_t{4} << 20;
+
   /// Says that `bytes` have been freed, or soon will be. They go back within a second, or if they are many a few
   /// milliseconds, on a thread of its own. It never waits.
   void note_freed(std::size_t bytes);
@@ -37,8 +39,6 @@ class HeapTrimmer {
   void catch_up();
 
  private:
-  static constexpr std::size_t kMuchBytes = std::size_t{4} << 20;
-
   void run(const std::stop_token& stop);
 
   std::atomic<std::size_t> freed_ = 0;

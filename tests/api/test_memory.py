@@ -116,9 +116,8 @@ def test_a_whole_reply_is_charged_for_its_copy(roomy):
         size = int(headers["content-length"])
         assert (status, size > 10 * MIB) == (200, True)
         assert server.peak_growth() < 2 * size + 16 * MIB
-    with Watched(roomy, "--max-buffered", size * 3 // 2) as server:
-        with server.connect().send(encode_request(COMPLETIONS, body)) as connection:
-            assert connection.read_head()[0] == 429
+    with Watched(roomy, "--max-buffered", size * 3 // 2) as server, server.connect() as connection:
+        assert connection.send(encode_request(COMPLETIONS, body)).read_head()[0] == 429
 
 
 def test_a_heartbeat_does_not_repeat_the_request(roomy):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "base/error.h"
 #include "base/interrupts.h"
@@ -31,7 +32,7 @@ void resize_share(std::atomic<std::size_t>& free, std::size_t& share, std::size_
 }
 
 /// Counts what work allocates on this thread, and adds it to `total` at the end. Memory that requests have dropped goes
-/// back to the system before the work takes its place in the budget, and again however the work ends.
+/// back to the system before the work takes its place in the budget, and what the work drops before it gives that up.
 class HeapMeter {
  public:
   HeapMeter(std::size_t& total, HeapTrimmer& trimmer)
@@ -46,6 +47,10 @@ class HeapMeter {
 
   std::size_t held() {
     const auto bytes = static_cast<std::size_t>(std::max<std::int64_t>(thread_heap_bytes() - zero_, 0));
+    if (bytes + HeapTrimmer::kMuchBytes < peak_) {
+      trimmer_.note_freed(std::exchange(peak_, bytes) - bytes);
+      trimmer_.catch_up();
+    }
     peak_ = std::max(peak_, bytes);
     return bytes;
   }
