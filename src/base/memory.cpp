@@ -54,8 +54,6 @@ void Mapping::drop_resident() const {
 void return_large_buffers() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
-  // `malloc_trim` would merge a thread's fast bins into the top of its heap, which it then leaves resident.
-  mallopt(M_MXFAST, 0);
 #endif
 }
 

@@ -132,7 +132,9 @@ std::vector<Stream> Engine::submit(std::vector<EngineRequest> requests, const st
     check_interrupts();
     validate(request, info());
     request.hands_over = request.hands_over && parts_->hands_over;
+    std::shared_ptr<const void> charge = std::move(request.charge);
     accepted.push_back(std::make_unique<Request>(std::move(request), info()));
+    accepted.back()->charge = std::move(charge);
     if (info().speculates) accepted.back()->proposer = std::make_unique<NgramProposer>(parts_->kept_tokens);
   }
   return parts_->thread->submit(std::move(accepted), on_update);

@@ -42,6 +42,10 @@ struct EngineRequest {
 
   /// In order. Each of their tiles takes the prompt's next run of the model's image token, one for each of its own.
   std::vector<std::shared_ptr<const Image>> images;
+
+  /// What the caller has charged its memory to. The engine keeps it until it has freed the request, which may be a step
+  /// after the stream was dropped.
+  std::shared_ptr<const void> charge;
 };
 
 }  // namespace quire

@@ -23,6 +23,7 @@ struct Request {
   /// Takes the tokens that a step has sampled for it, and proposes a draft of those to come.
   void accept(const StepResult& result);
 
+  std::shared_ptr<const void> charge;  ///< First, so that it goes last.
   std::string tenant;
   std::string label;
   Sequence sequence;

@@ -1,5 +1,7 @@
 // What the engine accepts at start-up and from requests, and how requests end.
 
+#include <thread>
+
 #include <gmock/gmock.h>
 
 #include "engine/harness.h"
@@ -140,6 +142,19 @@ TEST(Requests, WithoutThePrefixCacheNothingStaysBehind) {
     EXPECT_EQ(reply.cached_tokens, 0);
   }
   EXPECT_EQ(engine.stats().free_bytes, engine.stats().total_bytes);
+}
+
+TEST(RequestCharge, IsKeptUntilTheEngineHasFreedTheRequest) {
+  Engine engine(tiny_model("llama"), {.threads = 1, .cache_memory = 4 << 20});
+  EngineRequest request = request_for(random_tokens(5, 1), 1500);  // More than can wait unread.
+  request.ignore_eos = true;
+  request.charge = std::make_shared<int>();
+  const std::weak_ptr<const void> charge = request.charge;
+  {
+    const Stream stream = engine.submit(std::move(request));
+    EXPECT_FALSE(charge.expired());
+  }
+  while (!charge.expired()) std::this_thread::yield();
 }
 
 }  // namespace

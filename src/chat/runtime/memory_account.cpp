@@ -65,27 +65,27 @@ class HeapMeter {
 }  // namespace
 
 MemoryAccount::~MemoryAccount() {
-  budget_.trimmer_.note_freed(buffers_ + built_);
-  budget_.free_ += charged_;
-  budget_.free_scratch_ += scratch_;
+  budget_->trimmer.note_freed(buffers_ + built_);
+  budget_->free += charged_;
+  budget_->free_scratch += scratch_;
 }
 
 void MemoryAccount::set_buffers(std::size_t bytes) {
   if (!hold(bytes + built_)) refuse(bytes + built_);
-  if (bytes + kUnchargedBytes < buffers_) budget_.trimmer_.note_freed(buffers_ - bytes);
+  if (bytes + kUnchargedBytes < buffers_) budget_->trimmer.note_freed(buffers_ - bytes);
   buffers_ = bytes;
 }
 
 void MemoryAccount::measure(const std::stop_token& stop, const std::function<void()>& work) {
   std::size_t needed = 0;
   try {
-    HeapMeter meter(built_, budget_.trimmer_);
+    HeapMeter meter(built_, budget_->trimmer);
     const InterruptScope scope([&](std::size_t bytes_to_allocate) {
       needed = buffers_ + meter.held() + bytes_to_allocate;
       const std::size_t before = charged_ + scratch_;
       if (stop.stop_requested() || !hold_while_working(needed)) throw Interrupted();
       // What it has gained may be the share of a request that has just ended, whose pages are still resident.
-      if (charged_ + scratch_ > before) budget_.trimmer_.catch_up();
+      if (charged_ + scratch_ > before) budget_->trimmer.catch_up();
     });
     work();
   } catch (const Interrupted&) {
@@ -93,27 +93,27 @@ void MemoryAccount::measure(const std::stop_token& stop, const std::function<voi
     refuse(needed);
   }
   if (!hold(buffers_ + built_)) refuse(buffers_ + built_);
-  resize_share(budget_.free_scratch_, scratch_, 0, true);
+  resize_share(budget_->free_scratch, scratch_, 0, true);
 }
 
 bool MemoryAccount::hold(std::size_t bytes) {
   const std::size_t wanted = bytes <= kUnchargedBytes ? 0 : bytes;
-  resize_share(budget_.free_, charged_, wanted, true);
+  resize_share(budget_->free, charged_, wanted, true);
   return charged_ == wanted;
 }
 
 bool MemoryAccount::hold_while_working(std::size_t bytes) {
   const std::size_t beyond = bytes - std::min(bytes, charged_ + kUnchargedWorkingBytes);
   const std::size_t wanted = (beyond + kChargeStep - 1) / kChargeStep * kChargeStep;
-  resize_share(budget_.free_scratch_, scratch_, wanted, false);
+  resize_share(budget_->free_scratch, scratch_, wanted, false);
   return scratch_ == wanted || hold(charged_ + std::max(wanted - scratch_, 2 * kChargeStep));
 }
 
 void MemoryAccount::refuse(std::size_t bytes) const {
-  if (bytes > budget_.total_) {
+  if (bytes > budget_->total) {
     fail(ErrorKind::queue_full,
          "the request needs at least {} of memory, and all requests together may hold {} (--max-buffered)",
-         format_size(bytes), format_size(budget_.total_));
+         format_size(bytes), format_size(budget_->total));
   }
   fail(ErrorKind::queue_full, "the server holds too many large requests and replies (--max-buffered)");
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <stop_token>
 
 #include "base/heap.h"
@@ -15,24 +16,30 @@ class MemoryBudget {
   /// Beside the budget, for what workers build and drop again. With it, a request can be as large as the budget.
   static constexpr std::size_t kScratchBytes = std::size_t{32} << 20;
 
-  explicit MemoryBudget(std::size_t bytes) : total_(bytes), free_(bytes) {}
+  explicit MemoryBudget(std::size_t bytes) : state_(std::make_shared<State>(bytes)) {}
 
-  std::size_t used_bytes() const { return total_ - free_; }
+  std::size_t used_bytes() const { return state_->total - state_->free; }
 
  private:
   friend class MemoryAccount;
 
-  const std::size_t total_;
-  std::atomic<std::size_t> free_;
-  std::atomic<std::size_t> free_scratch_ = kScratchBytes;
-  HeapTrimmer trimmer_;
+  struct State {
+    explicit State(std::size_t bytes) : total(bytes), free(bytes) {}
+
+    const std::size_t total;
+    std::atomic<std::size_t> free;
+    std::atomic<std::size_t> free_scratch = kScratchBytes;
+    HeapTrimmer trimmer;
+  };
+
+  std::shared_ptr<State> state_;  ///< An account that the engine holds may outlive the budget.
 };
 
 /// One request's share of the budget, from its first byte until the account is destroyed. One thread at a time may use
 /// it. Its members throw Error(queue_full) if the budget cannot cover the request.
 class MemoryAccount {
  public:
-  explicit MemoryAccount(MemoryBudget& budget) : budget_(budget) {}
+  explicit MemoryAccount(MemoryBudget& budget) : budget_(budget.state_) {}
   MemoryAccount(const MemoryAccount&) = delete;
   MemoryAccount& operator=(const MemoryAccount&) = delete;
   ~MemoryAccount();
@@ -52,7 +59,7 @@ class MemoryAccount {
 
   [[noreturn]] void refuse(std::size_t bytes) const;
 
-  MemoryBudget& budget_;
+  std::shared_ptr<MemoryBudget::State> budget_;
   std::size_t buffers_ = 0;
   std::size_t built_ = 0;    ///< What work has allocated and not freed.
   std::size_t charged_ = 0;  ///< Taken from the budget.

@@ -40,7 +40,7 @@ struct Pipeline {
 
 /// A request that has been received whole.
 struct Submission {
-  std::unique_ptr<MemoryAccount> memory;  ///< Has been charged for the body.
+  std::shared_ptr<MemoryAccount> memory;  ///< Has been charged for the body.
   std::string body;
   std::string id;
   std::string tenant;

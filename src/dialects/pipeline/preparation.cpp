@@ -128,6 +128,7 @@ void Preparation::submit(Draft& draft) {
   EngineRequest& request = draft.request.generation.request;
   request.tenant = submission_.tenant;
   request.label = submission_.id;
+  request.charge = submission_.memory;
   const bool has_key = pipeline_.options.has_peer_key;
   if ((request.hands_over || request.prefilled_by) && !has_key && !pipeline_.warned_of_peer_key.exchange(true)) {
     log::warning("a request has kv_transfer_params, but without QUIRE_PEER_KEY no state is handed over or pulled");

@@ -7,7 +7,7 @@ namespace quire {
 
 /// A reply that has begun. Without a generation, `text` is all of it.
 struct OpenReply {
-  std::unique_ptr<MemoryAccount> memory;  ///< Has the charge for the rest.
+  std::shared_ptr<MemoryAccount> memory;  ///< Has the charge for the rest.
   std::unique_ptr<Generation> generation;
   std::unique_ptr<ReplyWriter> writer;
   std::string text;  ///< Written, and not yet sent.
