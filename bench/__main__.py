@@ -1,4 +1,4 @@
-"""Measures Quire through HTTP, beside a native build of llama.cpp, and prints each ratio beside its target."""
+"""Measures Quire through HTTP, beside native builds of its peers, and prints each ratio beside its target."""
 
 import argparse
 import os
@@ -27,9 +27,11 @@ def report(row: Row) -> str:
     figures = row.measure()
     ratio = figures[0] / figures[1]
     sides = "".join(f"{label:>11} {figure:<8.4g}" for label, figure in zip(row.labels, figures, strict=True))
-    verdict = f"target {row.target!s:<8}{'met' if row.target.is_met(ratio) else 'MISSED':<8}" if row.target else ""
-    share = row.share(figures[0]) if row.share else ""
-    return f"{row.title:<52}{sides} ratio {ratio:<9.3g}{verdict}{share}".rstrip()
+    share = row.share(figures[0]) if row.share else None
+    verdict = ""
+    if row.target:
+        verdict = f"target {row.target!s:<16}{'met' if row.target.is_met(ratio, share) else 'MISSED':<8}"
+    return f"{row.title:<52}{sides} ratio {ratio:<9.3g}{verdict}{share or ''}".rstrip()
 
 
 def executable(text: str) -> Path:

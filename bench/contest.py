@@ -14,6 +14,8 @@ Command = list[str]
 Pair = tuple[float, float]
 Rates = Sequence[float]
 PAIRS_OF_PAIRS = 4  # In each round of a close call.
+# llama.cpp would cut a prompt into several passes, to keep the state before its end.
+NO_CHECKPOINTS = ("--ctx-checkpoints", "0")
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,9 @@ class Contest:
 
     def quire(self, model: str, weights: str, *flags: str) -> Command:
         """Without speculation, unless the flags ask for it."""
-        if model in peer.RANDOM_MODELS or weights in peer.IQ_WEIGHTS:
-            source = [str(peer.gguf(model, weights))]
-        else:
-            source = [str(peer.model_folder(model)), *([] if "f16" in weights else ["--quantize", weights])]
-        return self.quire_on(*source, *flags)
+        return self.quire_on(
+            str(peer.model_folder(model)), *([] if "f16" in weights else ["--quantize", weights]), *flags
+        )
 
     def quire_on(self, *arguments: str) -> Command:
         return [str(self.binary), "serve", "--threads", str(self.threads), "--speculate", "off", *arguments]
@@ -48,24 +48,38 @@ class Contest:
         flags = f"-t {self.threads} -tb {self.threads} -fa on -np {slots} -c {context * slots} --cache-ram 0"
         return [str(program or peer.program("llama-server")), "-m", str(file), *flags.split()]
 
-    def peers(self, file: Path, *flags: str, slots: int = 1, repack: bool = True) -> dict[str, Command]:
+    def peers(
+        self, file: Path, *flags: str, slots: int = 1, context: int = 1024, repack: bool = True
+    ) -> dict[str, Command]:
         """By name. Unless they `repack` the weights, they use them in the mapped file, and so start soonest."""
-        commands = {"llama.cpp": [*self.llama_on(file, slots), *flags, *([] if repack else ["--no-repack"])]}
+        commands = {"llama.cpp": [*self.llama_on(file, slots, context), *flags, *([] if repack else ["--no-repack"])]}
         if self.second_peer:
-            command = self.llama_on(file, slots, program=self.second_peer)
+            command = self.llama_on(file, slots, context, self.second_peer)
             commands["second peer"] = [*command, *flags, *(self.second_peer_flags if repack else [])]
         return commands
 
-    def limits(self, model: str, weights: str) -> limits.Model:
-        return read_model(peer.gguf(model, weights), self.threads)
+    def full_size(self, model: str, layers: int | None) -> Path:
+        """A file with a published model's shapes and formats, and random weights."""
+
+        def write(path: Path) -> None:
+            flags = ["--layers", str(layers)] if layers else []
+            peer.run(f"Writing {model}", self.program("full_size_model"), model, path, *flags)
+
+        return peer.made(f"{model}-{layers}-layers" if layers else model, write)
+
+    def share_of_limit(
+        self, file: Callable[[], Path], tokens: int, floor: Callable[[limits.Model], limits.Floor]
+    ) -> Callable[[float], limits.Share]:
+        """Given the rate at which `tokens` came."""
+        return lambda rate: floor(read_model(file(), self.threads)).share_of(tokens / rate)
 
     def best(
         self, sides: Sequence[Sequence[Command]], workload: Callable[[Server, Prompts], Rates], rounds: int = 0
     ) -> list[Rates]:
         """For each side, the highest of each rate over its commands and the rounds.
 
-        The servers take turns, so that a noisy spell falls on all, and get the same prompts. A command whose first rate
-        is under half of its side's best gets no further turns.
+        The servers take turns, so that a noisy spell falls on all, and get the same prompts. Of the commands after the
+        first, one whose first rate is under half of another's gets no further turns.
         """
         best: list[list[float]] = [[] for _ in sides]
         with ExitStack() as stack:
@@ -74,7 +88,10 @@ class Contest:
                 results = [workload(*player) for _, player in players]
                 for (side, _player), rates in zip(players, results, strict=True):
                     best[side] = list(map(max, best[side] or rates, rates))
-                players = [one for one, rates in zip(players, results, strict=True) if 2 * rates[0] >= best[one[0]][0]]
+                rival = max(rates[0] for rates in results[1:])
+                players[1:] = [
+                    one for one, rates in zip(players[1:], results[1:], strict=True) if 2 * rates[0] >= rival
+                ]
         return list(best)
 
     def duel(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Tensors = Iterable[tuple[str, Floats]]
-KEPT_AS_FLOATS = ("ffn_gate_inp", "ssm_conv1d", "v.patch_embd", "v.position_embd")
+KEPT_AS_FLOATS = ("v.patch_embd", "v.position_embd")
 
 
 def read_json(path: Path) -> dict[str, Any]:

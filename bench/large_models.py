@@ -3,15 +3,15 @@
 import json
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from bench import host_memory, peer
-from bench.contest import Command, Contest, Pair
-from bench.row import Row, Target
+from bench import host_memory
+from bench.contest import NO_CHECKPOINTS, Command, Contest, Pair
+from bench.row import BESIDE_BEST, Row, Target, show
 from bench.server import Reply, Server, serving
 from bench.workloads import MIB, SHORT_PROMPT, cold, rate_after_first
 
@@ -19,21 +19,7 @@ PROMPT, REPLY = 128, 24
 WORDS = range(1000, 200_000)  # Tokens of both models.
 QWEN_LAYERS = 40
 CACHE_MIB, SPARE_MIB = 256, 500
-# llama.cpp would cut a prompt into several passes, to keep the state before its end.
-NO_CHECKPOINTS = ("--ctx-checkpoints", "0")
 Figures = dict[str, float]
-
-
-def full_size(contest: Contest, model: str, layers: int | None) -> Path:
-    def write(path: Path) -> None:
-        flags = ["--layers", str(layers)] if layers else []
-        peer.run(f"Writing {model}", contest.program("full_size_model"), model, path, *flags)
-
-    return peer.made(f"{model}-{layers}-layers" if layers else model, write)
-
-
-def show(label: str, figures: Mapping[str, float]) -> None:
-    print(f"  {label}:", ", ".join(f"{name} {figure:.4g}" for name, figure in figures.items()), flush=True)
 
 
 def wait_until_loaded(server: Server) -> None:
@@ -78,7 +64,7 @@ def start_row(contest: Contest, model: Callable[[], Path]) -> Row:
         return least["Quire"], min(least[name] for name in peers)
 
     title = f"GPT-OSS-20B: start to first token after {SHORT_PROMPT}, s"
-    return Row("large-start", title, ("Quire", "best peer"), Target(1, is_floor=False), measure, is_long=True)
+    return Row("large-start", title, BESIDE_BEST, Target(1, is_floor=False), measure, is_long=True)
 
 
 def loaded_rows(contest: Contest, model: Callable[[], Path]) -> Iterator[Row]:
@@ -91,40 +77,40 @@ def loaded_rows(contest: Contest, model: Callable[[], Path]) -> Iterator[Row]:
                 raise RuntimeError("too little memory is free to load the model whole")
             return rates
 
+    def peer_rates(command: Command) -> Figures:
+        with serving(command) as server:
+            return best_rates(contest, server)
+
     @cache
-    def quires() -> dict[Path, list[Figures]]:
+    def starts() -> dict[str, list[Figures]]:
         """Twice each, in turn: the first to start finds memory fragmented, and gets fewer huge pages."""
-        results: dict[Path, list[Figures]] = {binary: [] for binary in (contest.binary, contest.baseline) if binary}
-        for binary in [*results] * 2:
-            results[binary].append(loaded_rates(binary))
+        players = {"Quire": partial(loaded_rates, contest.binary)}
+        if contest.baseline:
+            players["baseline"] = partial(loaded_rates, contest.baseline)
+        players |= {name: partial(peer_rates, each) for name, each in contest.peers(model(), *NO_CHECKPOINTS).items()}
+        results: dict[str, list[Figures]] = {name: [] for name in players}
+        for name in [*players] * 2:
+            results[name].append(players[name]())
+            show(f"{name}, tokens/s", results[name][-1])
         return results
 
-    def quire(binary: Path, work: str) -> float:
-        return max(rates[work] for rates in quires()[binary])
-
-    @cache
-    def peers() -> list[Figures]:
-        results = []
-        for name, command in contest.peers(model(), *NO_CHECKPOINTS).items():
-            with serving(command) as server:
-                results.append(best_rates(contest, server))
-            show(f"{name}, tokens/s", results[-1])
-        return results
+    def best(names: Iterable[str], work: str) -> float:
+        return max(rates[work] for name in names for rates in starts()[name])
 
     def beside_peers(work: str) -> Pair:
-        return quire(contest.binary, work), max(rates[work] for rates in peers())
+        return best(["Quire"], work), best(starts().keys() - {"Quire", "baseline"}, work)
 
-    def beside(baseline: Path, work: str) -> Pair:
-        return quire(contest.binary, work), quire(baseline, work)
+    def beside_baseline(work: str) -> Pair:
+        return best(["Quire"], work), best(["baseline"], work)
 
     titles = {work: f"GPT-OSS-20B, loaded: {work}, tokens/s" for work in WORKLOADS}
     if contest.baseline:
         for work, title in titles.items():
-            measure = partial(beside, contest.baseline, work)
+            measure = partial(beside_baseline, work)
             yield Row(f"large-baseline-{work}", title, ("Quire", "baseline"), Target(1), measure, is_long=True)
     for work, title in titles.items():
         measure = partial(beside_peers, work)
-        yield Row(f"large-loaded-{work}", title, ("Quire", "best peer"), None, measure, is_long=True)
+        yield Row(f"large-loaded-{work}", title, BESIDE_BEST, None, measure, is_long=True)
 
 
 class Streamed(NamedTuple):
@@ -221,7 +207,7 @@ def expert_cache_rows(contest: Contest) -> Iterator[Row]:
 
 
 def rows(contest: Contest, layers: int | None) -> Iterator[Row]:
-    gpt_oss, qwen = (partial(full_size, contest, model, layers) for model in ("gpt-oss-20b", "qwen3.6-35b-a3b"))
+    gpt_oss, qwen = (partial(contest.full_size, model, layers) for model in ("gpt-oss-20b", "qwen3.6-35b-a3b"))
     yield from expert_cache_rows(contest)
     yield start_row(contest, gpt_oss)
     yield from loaded_rows(contest, gpt_oss)

@@ -35,7 +35,7 @@ void add_floats(Vector& sum, Vector operand) {
 }
 #endif
 
-#if defined(__x86_64__) && !defined(__AVX512VNNI__)
+#if defined(__x86_64__) && !defined(__AVX512VNNI__) && !(defined(__AVXVNNI__) && !defined(__AVX512BW__))
 void add_bytes(Vector& sum, Vector operand) {
   Vector products;
 #if defined(__AVX512BW__)
@@ -54,8 +54,10 @@ void add_nibbles(Vector& sum, Vector operand) {
 }
 #else
 void add_bytes(Vector& sum, Vector operand) {
-#if defined(__x86_64__)
+#if defined(__AVX512VNNI__)
   asm volatile("vpdpbusd %1, %1, %0" : "+v"(sum) : "v"(operand));
+#elif defined(__x86_64__)
+  asm volatile("%{vex%} vpdpbusd %1, %1, %0" : "+x"(sum) : "x"(operand));
 #else
   asm volatile("sdot %0.4s, %1.16b, %1.16b" : "+w"(sum) : "w"(operand));
 #endif

@@ -3,12 +3,20 @@
 import functools
 import json
 import math
+import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import GGUFReader
+
+# For QUIRE_CPU_KERNELS: the limits are those of the instructions that Quire may use.
+COMPILER_FLAGS = {
+    "avx2": ["-march=x86-64-v3"],
+    "avxvnni": ["-march=x86-64-v3", "-mavxvnni"],
+    "avx512bw": ["-march=x86-64-v4"],
+}
 
 
 @dataclass(frozen=True)
@@ -35,8 +43,18 @@ def measure_machine(threads: int) -> Machine:
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "limits"
         source = Path(__file__).with_suffix(".cpp")
-        subprocess.run(["c++", "-std=c++20", "-O2", "-march=native", source, "-o", program], check=True)
+        flags = COMPILER_FLAGS.get(os.environ.get("QUIRE_CPU_KERNELS", ""), ["-march=native"])
+        subprocess.run(["c++", "-std=c++20", "-O2", *flags, source, "-o", program], check=True)
         return Machine(**json.loads(subprocess.check_output([program, str(threads)])))
+
+
+@dataclass(frozen=True)
+class Share:
+    part: float
+    limit: str
+
+    def __str__(self) -> str:
+        return f"{self.part:.0%} of {self.limit}"
 
 
 @dataclass(frozen=True)
@@ -53,12 +71,22 @@ class Floor:
     def seconds(self) -> float:
         return self.bandwidth + self.arithmetic
 
-    def share_of(self, seconds: float) -> str:
-        return f"{self.seconds / seconds:.0%} of {'bandwidth' if self.bandwidth > self.arithmetic else 'arithmetic'}"
+    def share_of(self, seconds: float) -> Share:
+        return Share(self.seconds / seconds, "bandwidth" if self.bandwidth > self.arithmetic else "arithmetic")
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A layer's costs for each key."""
+
+    multiplications: int
+    bytes: int
+    window: float
 
 
 class Model:
-    """Only the matrices and attention count, with 16-bit KV; all else is taken to be free."""
+    """Only the matrices and attention count, with 16-bit KV; all else is taken to be free. After the last layer's
+    attention, only the rows that need logits count."""
 
     def __init__(self, file: Path, machine: Machine) -> None:
         reader = GGUFReader(file)
@@ -74,27 +102,40 @@ class Model:
         self.output = tensors.get("output.weight") or tensors["token_embd.weight"]
         self.layers = [tensor for name, tensor in tensors.items() if name.startswith("blk.")]
 
-        # Each key costs a product with the query and one with the value.
-        widths = [(name.split(".")[2], tensor.shape) for name, tensor in tensors.items() if name.startswith("blk.")]
-        self.key_multiplications = sum(2 * int(shape[0]) for kind, shape in widths if kind == "attn_output")
-        self.key_bytes = sum(4 * int(shape[1]) for kind, shape in widths if kind == "attn_k")
+        last = f"blk.{value('block_count') - 1}."
+        self.after_attention = (f"{last}ffn_", f"{last}attn_output")
 
-    def step(self, rows: int, outputs: int, keys_seen: float, keys_read: float) -> Floor:
-        read = self.output.n_bytes + keys_read * self.key_bytes
+        # Each key costs a product with the query and one with the value. GPT-OSS has a window in every other layer.
+        window = value("attention.sliding_window")
+        self.attention = [
+            Attention(
+                multiplications=2 * int(tensors[f"blk.{layer}.attn_output.weight"].shape[0]),
+                bytes=4 * int(tensors[f"blk.{layer}.attn_k.weight"].shape[1]),
+                window=window if window and layer % 2 == 0 else math.inf,
+            )
+            for layer in range(value("block_count"))
+            if f"blk.{layer}.attn_k.weight" in tensors
+        ]
+
+    def step(self, rows: int, outputs: int, keys: float, keys_read: float) -> Floor:
+        """Each row sees `keys` on average."""
+        read = self.output.n_bytes + keys_read * sum(layer.bytes for layer in self.attention)
         seconds = outputs * self.output.n_elements / self.machine.multiplications(self.output.tensor_type.name)
-        seconds += keys_seen * self.key_multiplications / self.machine.floats
+        for layer in self.attention:
+            seconds += rows * min(keys, layer.window) * layer.multiplications / self.machine.floats
         for tensor in self.layers:
             share = self.expert_share if "_exps" in tensor.name else 1
-            read += tensor.n_bytes * (1 - math.pow(1 - share, rows))
-            seconds += rows * share * tensor.n_elements / self.machine.multiplications(tensor.tensor_type.name)
+            own_rows = outputs if tensor.name.startswith(self.after_attention) else rows
+            read += tensor.n_bytes * (1 - math.pow(1 - share, own_rows))
+            seconds += own_rows * share * tensor.n_elements / self.machine.multiplications(tensor.tensor_type.name)
         reading = read / self.machine.read
         return Floor(bandwidth=reading) if reading > seconds else Floor(arithmetic=seconds)
 
     def prefill(self, length: int, prompts: int = 1) -> Floor:
-        return self.step(prompts * length, prompts, prompts * length * length / 2, 0)
+        return self.step(prompts * length, prompts, length / 2, 0)
 
     def decode(self, length: int, tokens: int, streams: int = 1, shared: int = 0) -> Floor:
         """The steps after the first token. `shared` tokens of the prompts are read once for all streams."""
         keys = length + tokens / 2
-        step = self.step(streams, streams, streams * keys, shared + streams * (keys - shared))
+        step = self.step(streams, streams, keys, shared + streams * (keys - shared))
         return Floor(step.bandwidth * (tokens - 1), step.arithmetic * (tokens - 1))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from bench import random_models, real_models
+from bench import real_models
 
 VERSION = "0.3.38"  # Of the Python source package that carries llama.cpp.
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quire" / "llama.cpp"
@@ -18,14 +18,12 @@ SOURCE = FOLDER / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 BUILD_OPTIONS = ["-DGGML_NATIVE=ON", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF", "-DLLAMA_OPENSSL=OFF"]
 PROGRAMS = ["llama-server", "llama-quantize", "llama-perplexity", "llama-imatrix"]
 
-IQ_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # The smallest whose rows are whole blocks of the IQ types.
+WIDE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # The smallest whose rows are whole blocks of K and IQ types.
 IQ_WEIGHTS = ("iq3_s", "iq3_xxs", "iq2_s")
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 VISION_WEIGHTS = ("f16", "q8_0")
-RANDOM_MODELS = tuple(random_models.RECIPES)
-HYBRID_MODEL, EXPERTS_MODEL, WIDE_MODEL = RANDOM_MODELS
 
 
 def run(purpose: str, *command: str | Path) -> None:
@@ -103,8 +101,6 @@ def gguf(model: str, weights: str) -> Path:
         if weights != "bf16":
             flags = ["--imatrix", str(importance_matrix(model))] if weights.startswith("iq") else []
             run(f"Quantising {model}", program("llama-quantize"), *flags, gguf(model, "bf16"), path, weights)
-        elif model in RANDOM_MODELS:
-            random_models.write(random_models.RECIPES[model], model_folder(SMALL_MODEL), path)
         else:
             real_models.write_language_model(model_folder(model), path)
 

@@ -51,7 +51,7 @@ def peer_perplexity(model: Path, text: str) -> float:
 
 
 def agrees(weights: str, text: str) -> bool:
-    model = peer.gguf(peer.IQ_MODEL if weights.startswith("iq") else peer.SMALL_MODEL, weights)
+    model = peer.gguf(peer.WIDE_MODEL if weights.startswith("iq") else peer.SMALL_MODEL, weights)
     with serving([str(peer.program("llama-server")), "--model", str(model), "--ctx-size", str(WINDOW)]) as server:
         tokens = tokenize(server, text)
     theirs = peer_perplexity(model, text)

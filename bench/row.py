@@ -1,9 +1,17 @@
 """A line of the report: two figures, and a bound on their ratio."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bench.contest import Pair
+from bench.limits import Share
+
+BESIDE_BEST = ("Quire", "best peer")
+
+
+def show(label: str, figures: Mapping[str, float]) -> None:
+    """Prints what lies behind the next row."""
+    print(f"  {label}:", ", ".join(f"{name} {figure:.4g}" for name, figure in figures.items()), flush=True)
 
 
 @dataclass(frozen=True)
@@ -12,12 +20,15 @@ class Target:
 
     ratio: float
     is_floor: bool = True
+    share: float | None = None  # Of the machine's limit. A row that reaches it needs no ratio.
 
-    def is_met(self, ratio: float) -> bool:
+    def is_met(self, ratio: float, share: Share | None) -> bool:
+        if self.share and share and share.part >= self.share:
+            return True
         return ratio >= self.ratio if self.is_floor else ratio <= self.ratio
 
     def __str__(self) -> str:
-        return f"{'>=' if self.is_floor else '<='} {self.ratio:g}"
+        return f"{'>=' if self.is_floor else '<='} {self.ratio:g}" + (f" or {self.share:.0%}" if self.share else "")
 
 
 @dataclass(frozen=True)
@@ -27,5 +38,5 @@ class Row:
     labels: tuple[str, str]
     target: Target | None
     measure: Callable[[], Pair]
-    share: Callable[[float], str] | None = None  # Of the machine's limit, given the first figure.
+    share: Callable[[float], Share] | None = None  # Of the machine's limit, given the first figure.
     is_long: bool = False  # It runs only when asked for by name.

@@ -1,71 +1,19 @@
 """The rows of the report. To add one, write its workload in workloads.py and a `Row` here."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from bench import agents, large_models, peer, plot, schema_replies, tiers, workloads
+from bench import agents, large_models, peer, plot, real_shapes, schema_replies, tiers, workloads
 from bench.contest import Command, Contest, Pair, Rates, ready
 from bench.limits import Floor, Model
-from bench.peer import EXPERTS_MODEL, HYBRID_MODEL, LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS, WIDE_MODEL
+from bench.peer import LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS
 from bench.row import Row, Target
 from bench.server import Server, serving
-from bench.workloads import PREFIX, PREFIX_REPLY, PREFIX_TAIL, PROMPT, REPLY, SHORT_PROMPT, STREAMS, Prompts
+from bench.workloads import PREFIX, PREFIX_REPLY, PREFIX_TAIL, STREAMS, Prompts
 
 BOTH = ("Quire", "llama.cpp")
-LLAMA_KV_TYPES = {"16": "f16", "8": "q8_0"}
 TINY_MODEL = str(workloads.FIXTURES / "models" / "llama")
-
-
-def share_of(
-    contest: Contest, model: str, weights: str, tokens: int, floor: Callable[[Model], Floor]
-) -> Callable[[float], str]:
-    return lambda rate: floor(contest.limits(model, weights)).share_of(tokens / rate)
-
-
-def rate_rows(contest: Contest, label: str, model: str, weights: str, targets: Sequence[float]) -> Iterator[Row]:
-    def measure(slots: int, workload: Callable[[Server, Prompts], float]) -> Pair:
-        return contest.duel(contest.quire(model, weights), contest.llama(model, weights, slots), workload)
-
-    def streams_floor(limits: Model) -> Floor:
-        return limits.prefill(SHORT_PROMPT, STREAMS) + limits.decode(SHORT_PROMPT, REPLY, STREAMS)
-
-    share = partial(share_of, contest, model, weights)
-    works: list[tuple[str, str, int, Callable[[Server, Prompts], float], Callable[[float], str]]] = [
-        ("prefill", f"prefill of {PROMPT}", 1, workloads.prefill_rate, share(PROMPT, lambda m: m.prefill(PROMPT))),
-        ("decode", "decode", 1, workloads.decode_rate, share(REPLY - 1, lambda m: m.decode(SHORT_PROMPT, REPLY))),
-        ("streams", f"{STREAMS} streams", STREAMS, workloads.streams_rate, share(STREAMS * REPLY, streams_floor)),
-    ]
-    for (name, work, slots, workload, of_limit), target in zip(works, targets, strict=False):
-        title = f"{label} {weights}: {work}, tokens/s"
-        yield Row(f"{label}-{name}-{weights}", title, BOTH, Target(target), partial(measure, slots, workload), of_limit)
-
-
-def long_context_rows(
-    contest: Contest, label: str, model: str, weights: str, length: int, targets: Pair
-) -> Iterator[Row]:
-    """Each side counts with the quicker of its 16-bit and 8-bit KV. In a long row both have only the first, since the
-    peer would prefill for hours with the second."""
-    is_long = length > 8192
-    kv_bits = ("16",) if is_long else ("16", "8")
-
-    @cache
-    def both() -> list[Rates]:
-        llama = contest.llama(model, weights, context=length + 256)
-        ours = [contest.quire(model, weights, "--kv-bits", bits) for bits in kv_bits]
-        theirs = [[*llama, "-ctk", LLAMA_KV_TYPES[bits], "-ctv", LLAMA_KV_TYPES[bits]] for bits in kv_bits]
-        return contest.best([ours, theirs], partial(workloads.prefill_and_decode_rates, length=length))
-
-    def measure(which: int) -> Pair:
-        return both()[0][which], both()[1][which]
-
-    share = partial(share_of, contest, model, weights)
-    shares = share(length, lambda m: m.prefill(length)), share(REPLY - 1, lambda m: m.decode(length, REPLY))
-    for which, work in enumerate(("prefill", "decode")):
-        title = f"{label} {weights}: {work} at {length:,}, tokens/s"
-        figures = partial(measure, which)
-        yield Row(f"{label}-long-{work}", title, BOTH, Target(targets[which]), figures, shares[which], is_long)
 
 
 def prefix_row(contest: Contest) -> Row:
@@ -80,7 +28,7 @@ def prefix_row(contest: Contest) -> Row:
         replies = limits.decode(PREFIX + PREFIX_TAIL, PREFIX_REPLY, STREAMS, shared=PREFIX)
         return limits.prefill(PREFIX + STREAMS * PREFIX_TAIL) + replies
 
-    share = share_of(contest, LARGE_MODEL, "q8_0", STREAMS * PREFIX_REPLY, floor)
+    share = contest.share_of_limit(partial(peer.gguf, LARGE_MODEL, "q8_0"), STREAMS * PREFIX_REPLY, floor)
     return Row(
         "prefix", f"360M q8_0: {STREAMS} behind a prefix of {PREFIX}, tokens/s", BOTH, Target(2.5), measure, share
     )
@@ -246,19 +194,8 @@ def agent_rows(contest: Contest) -> Iterator[Row]:
 
 
 def all_rows(contest: Contest, plot_file: Path | None, layers: int | None) -> Iterator[Row]:
-    yield from rate_rows(contest, "360M", LARGE_MODEL, "q8_0", (1.7, 1.4, 2.2))
-    yield from rate_rows(contest, "360M", LARGE_MODEL, "q4_0", (2, 1.6, 3))
-    yield from rate_rows(contest, "360M", LARGE_MODEL, "bf16", (1.15, 1.2))
-    yield from long_context_rows(contest, "135M", SMALL_MODEL, "q8_0", 4096, (2, 2))
+    yield from real_shapes.rows(contest)
     yield prefix_row(contest)
-    for label, model in (("hybrid", HYBRID_MODEL), ("experts", EXPERTS_MODEL)):
-        yield from rate_rows(contest, label, model, "q4_k_m", (1.5, 1.3, 2))
-        yield from rate_rows(contest, label, model, "q8_0", (1, 1, 1))
-    yield from long_context_rows(contest, "wide", WIDE_MODEL, "q4_k_m", 32768, (1.5, 2))
-    for weights in peer.IQ_WEIGHTS:
-        yield from (
-            replace(row, is_long=True) for row in rate_rows(contest, "1.7B", peer.IQ_MODEL, weights, (1.2, 1.2))
-        )
     yield from speculation_rows(contest)
     yield from schema_rows(contest)
     yield scaling_row(contest, plot_file)

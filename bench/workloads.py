@@ -31,14 +31,17 @@ TILE_TOKENS = 64
 
 
 class Prompts:
-    """Real text in SmolLM2's tokens. Each prompt has a first token of its own, so no two share a prefix."""
+    """Real text in SmolLM2's tokens. Each prompt has a first token of its own, so no two share a prefix, and starts at
+    another place in the text, so that streams choose different experts."""
 
     def __init__(self) -> None:
         self._text: list[int] = json.loads((FIXTURES / "smollm2_135m_reference.json").read_text())["tokens"]
         self._first_tokens = itertools.count(1000)
 
     def new(self, length: int) -> list[int]:
-        return [next(self._first_tokens), *itertools.islice(itertools.cycle(self._text), length - 1)]
+        first = next(self._first_tokens)
+        start = first * SHORT_PROMPT % len(self._text)
+        return [first, *itertools.islice(itertools.cycle(self._text), start, start + length - 1)]
 
 
 def cold(server: Server, prompt: list[int], tokens: int) -> Reply:

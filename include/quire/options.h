@@ -9,7 +9,9 @@
 namespace quire {
 
 enum class Quantize { as_stored, q8_0, q4_0, q4 };
-enum class Speculate { off, lookup };
+
+/// Where draft tokens come from. `automatic` takes prompt lookup, beside `draft_model` or else the model's MTP layer.
+enum class Speculate { off, lookup, mtp, automatic };
 
 struct DeviceChoice {
   /// `automatic` takes a CUDA GPU that passes its self-check and can run the model, or else the CPU.
@@ -58,7 +60,7 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;       ///< Sequences that run at once.
   std::optional<int> prefill_step_size;  ///< The most prompt tokens in one step.
   int max_queue = 2048;                  ///< Sequences that may wait beyond those that run.
-  Speculate speculate = Speculate::lookup;
+  Speculate speculate = Speculate::automatic;
 
   std::optional<std::string> mmproj;  ///< The file with a GGUF model's encoder of images.
   bool find_mmproj = true;            ///< Without that, take the one beside the model, if it can be used.
@@ -70,6 +72,8 @@ struct EngineOptions {
   std::optional<std::size_t> gpu_memory;         ///< The most bytes to take on each GPU, for everything.
   std::optional<std::size_t> weight_memory;      ///< The most bytes of the host's memory for weights.
   std::optional<std::size_t> host_cache_memory;  ///< Bytes of the host's memory for what a GPU's pool evicts.
+
+  std::optional<std::string> draft_model;  ///< A path or a hub's name: a smaller model with the same vocabulary.
 };
 
 }  // namespace quire

@@ -83,6 +83,14 @@ class Backend : public WeightSink {
   /// The result of the oldest step, which lasts until the next `sample` or `wait`; or nothing after `longest`.
   virtual std::optional<StepResult> wait(Duration longest) = 0;
 
+  /// Samples the only step in flight, and waits for it. A device that does not answer is given up by its watchdog.
+  StepResult finish(const SampleBatch& batch) {
+    sample(batch);
+    while (true) {
+      if (const std::optional<StepResult> result = wait(std::chrono::seconds(1))) return *result;
+    }
+  }
+
   /// For checks of a backend, with no step in flight: the last one's [output rows][`padded_width(vocabulary)`].
   virtual std::vector<float> read_logits() = 0;
 

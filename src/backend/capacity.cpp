@@ -25,7 +25,7 @@ int Capacity::most_rows(const Program& program, const Buffer& buffer) const {
 
 std::vector<std::size_t> Capacity::most_rotation_floats(const Program& program) const {
   std::vector<std::size_t> floats;
-  const auto make_room = [&](const std::vector<Operation>& operations, std::size_t most) {
+  const auto make_room = [&](std::span<const Operation> operations, std::size_t most) {
     for (const Operation& operation : operations) {
       const auto* rotate = std::get_if<op::Rotate>(&operation);
       if (rotate == nullptr) continue;
@@ -33,7 +33,7 @@ std::vector<std::size_t> Capacity::most_rotation_floats(const Program& program) 
       floats[rotate->table] = std::max(floats[rotate->table], most * rotate->rotary_dim);
     }
   };
-  make_room(program.operations, rows);
+  for (const std::span<const Operation> pass : program.passes()) make_room(pass, rows);
   if (const std::optional<EncoderProgram>& encoder = program.encoder) {
     const int patches = encoder->piece_tokens * encoder->token_patches;
     for (const std::vector<Operation>& stage : encoder->stages) make_room(stage, patches);

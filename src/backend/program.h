@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -397,6 +399,21 @@ struct Program {
   /// For a part of a model: whether any of its parts has a ChooseRows. That decides how a backend rounds in all of
   /// them.
   bool model_has_indexer = false;
+
+  /// A draft model or an MTP layer, which runs in place of `operations` for a draft's batch, and writes the same
+  /// logits. Its layers and recurrent states are those of `KvLayout::joined`.
+  std::vector<Operation> draft;
+
+  /// The hidden states that an MTP layer is given, and gives.
+  struct Mtp {
+    BufferId of_model;
+    BufferId input;
+    BufferId output;
+  };
+  std::optional<Mtp> mtp;
+
+  /// All that run on tokens.
+  std::array<std::span<const Operation>, 2> passes() const { return {draft, operations}; }
 };
 
 }  // namespace quire

@@ -20,6 +20,14 @@ std::string to_hex(std::span<const std::uint8_t> bytes);
 
 Digest sha256(std::string_view bytes);
 
+/// SplitMix64's output function: quick, and no defence against chosen inputs.
+constexpr std::uint64_t scramble(std::uint64_t bits) {
+  bits += 0x9E3779B97F4A7C15U;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+  return bits ^ bits >> 31;
+}
+
 /// A digest of bytes that arrive in pieces.
 class Hasher {
  public:

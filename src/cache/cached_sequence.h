@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "cache/draft_pages.h"
 #include "cache/prefix_index.h"
 #include "cache/resume_points.h"
 
@@ -81,6 +83,24 @@ class SequenceState {
   TokenIndex resumed_at_;              ///< The furthest checkpoint that the cache supplied.
 };
 
+/// What a sequence has had of its draft's state. Any of it may have been evicted since.
+class DraftState {
+ public:
+  /// The draft's next row of a true token.
+  TokenIndex computed() const { return computed_; }
+
+ private:
+  friend class DraftCache;
+
+  std::vector<DraftPages::Ref> full_;  ///< In order, but perhaps with gaps.
+  std::vector<DraftPages::Ref> open_;  ///< From the page of `computed_` on.
+  int sent_ = 0;                       ///< The device's tables have so many of both.
+  TokenIndex computed_;
+  std::uint64_t hash_ = 0;                    ///< Of the tokens before the page of `computed_`.
+  std::array<DraftPages::Ref, 2> recurrent_;  ///< At `computed_`, and after draft tokens.
+  bool has_recurrent_ = false;                ///< Otherwise the first stands for zeros.
+};
+
 /// A sequence as the cache knows it: whose it is, its tokens, and the state of those that have been computed.
 struct CachedSequence {
   // Its owner sets these.
@@ -97,6 +117,7 @@ struct CachedSequence {
   SequencePages pages;
   SequenceState state;
   ResumePoints points;
+  DraftState draft;
 
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens.size())); }
   std::span<const TokenId> tokens_before(TokenIndex index) const { return std::span(tokens).first(index.value()); }

@@ -175,6 +175,7 @@ void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {
 
 void KvCache::forget(TenantId tenant) {
   offers_.forget(tenant);
+  draft_pages_.forget(tenant);
   feature_index_.forget(tenant);
   checkpoints_.forget(tenant);
   index_.forget(tenant);
@@ -324,6 +325,7 @@ void KvCache::release(CachedSequence& sequence) {
   }
   for (const PageHold& source : pages.copy_sources_) allocator_.rank(sequence, source.page());
   states_.release(sequence, is_long);
+  drafts_.release(sequence);
   unlist(sequence);
   pages.tables_.clear();
   pages.copy_sources_.clear();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cache/draft_cache.h"
 #include "cache/feature_cache.h"
 #include "cache/state_cache.h"
 #include "cache/tier_exchange.h"
@@ -34,6 +35,8 @@ class KvCache {
   StateCache& states() { return states_; }
   const FeatureCache& features() const { return features_; }
   FeatureCache& features() { return features_; }
+  const DraftCache& drafts() const { return drafts_; }
+  DraftCache& drafts() { return drafts_; }
   WriteBack& write_back() { return write_back_; }
   TierExchange& exchange() { return exchange_; }
   Offers& offers() { return offers_; }
@@ -86,7 +89,9 @@ class KvCache {
   void forget(TenantId tenant);
 
   /// Whether a tenant has anything that is cached or on offer.
-  bool holds_any_of(TenantId tenant) const { return pool_.evictable().blocks_of(tenant) > 0 || offers_.has(tenant); }
+  bool holds_any_of(TenantId tenant) const {
+    return pool_.evictable().blocks_of(tenant) > 0 || offers_.has(tenant) || draft_pages_.has(tenant);
+  }
 
  private:
   using Checkpoint = CheckpointIndex::Checkpoint;
@@ -123,7 +128,9 @@ class KvCache {
   CheckpointIndex checkpoints_{pool_, tile_names_, index_};
   FeatureIndex feature_index_{pool_};
   Offers offers_{pool_};
-  PageAllocator allocator_{layout_, pool_, {index_, checkpoints_, feature_index_, offers_}};
+  DraftPages draft_pages_{pool_};
+  PageAllocator allocator_{layout_, pool_, {index_, checkpoints_, feature_index_, offers_, draft_pages_}};
+  DraftCache drafts_{layout_, table_layout_, pool_, allocator_, draft_pages_};
   WriteBack write_back_{layout_, pool_, index_, checkpoints_};
   StateCache states_{pool_, allocator_, checkpoints_, write_back_};
   FeatureCache features_{layout_, pool_, allocator_, feature_index_};

@@ -10,6 +10,9 @@ namespace {
 /// The part of the pool that optional work may take from what is cached.
 constexpr std::size_t kSpareShare = 16;
 
+/// A share of fewer pages would give a draft too little context to be worth any of the model's hits.
+constexpr std::size_t kLeastDraftPages = 16;
+
 /// Nodes without pages cost no blocks, so idle nodes have a limit of their own: this many beyond one for each block.
 constexpr std::ptrdiff_t kSpareIndexNodes = 1 << 16;
 
@@ -26,21 +29,43 @@ std::size_t PageAllocator::available_blocks(const CachedSequence& sequence, Evic
 
 std::size_t PageAllocator::spare_blocks(const CachedSequence& sequence) const {
   const std::size_t share = std::min(available_blocks(sequence, Evict::sparingly), pool_.size() / kSpareShare);
-  return std::max(pool_.usage().free, share);
+  return std::max(pool_.usage().free + draft_surplus(), share);
+}
+
+std::size_t PageAllocator::draft_share() const {
+  const std::size_t share = pool_.size() / kSpareShare;
+  const std::size_t least = kLeastDraftPages * pool_.blocks_per_page(pool_.draft_group()) +
+                            2 * pool_.blocks_per_page(pool_.draft_state_group());
+  return share >= least ? share : 0;
 }
 
 PageHold PageAllocator::allocate(int group) {
   while (pool_.usage().free < pool_.blocks_per_page(group)) {
-    const std::optional<PageId> victim = pool_.evictable().victim();
+    const std::optional<PageId> victim = draft_surplus() > 0 ? std::nullopt : pool_.evictable().victim();
     if (victim) evict(*victim);
-    if (!victim && !owners_.offers.withdraw_oldest()) break;
+    if (!victim && !owners_.drafts.evict_oldest() && !owners_.offers.withdraw_oldest()) break;
   }
   return pool_.allocate(group);
 }
 
+DraftPages::Ref PageAllocator::allocate_for_draft(const CachedSequence& sequence, int group) {
+  const std::size_t needed = pool_.blocks_per_page(group);
+  const std::size_t drafted = owners_.drafts.blocks();
+  const bool may_evict =
+      drafted + needed <= draft_share() && drafted + needed <= available_blocks(sequence, Evict::sparingly);
+  if (!may_evict && pool_.usage().free + drafted < needed) return {};
+  while (pool_.usage().free < needed) {
+    const std::optional<PageId> victim = may_evict ? pool_.evictable().victim() : std::nullopt;
+    if (victim) evict(*victim);
+    if (!victim && !owners_.drafts.evict_oldest()) return {};
+  }
+  return owners_.drafts.add(group);
+}
+
 std::optional<PageHold> PageAllocator::allocate_if_worth_it(int group, int priority, Penalty penalty) {
   while (penalty != Penalty::none && pool_.usage().free < pool_.blocks_per_page(group)) {
-    const std::optional<PageId> victim = pool_.evictable().victim();
+    const std::optional<PageId> victim = draft_surplus() > 0 ? std::nullopt : pool_.evictable().victim();
+    if (!victim && owners_.drafts.evict_oldest()) continue;
     if (!victim) return std::nullopt;
     const PageRank rank = pool_.rank(*victim).value_or(PageRank{});
     if (rank.priority <= priority && rank.score > ranking_.score(0, penalty)) return std::nullopt;

@@ -12,7 +12,8 @@ namespace quire {
 /// spared up to half the pool.
 enum class Evict { anything, sparingly };
 
-/// Hands out the pool's pages, and evicts to make room: cached pages by their rank, and then offers.
+/// Hands out the pool's pages, and evicts to make room: a draft's pages beyond their share, cached pages by their rank,
+/// the rest of the draft's, and then offers.
 class PageAllocator {
  public:
   /// All that keeps idle pages in the pool.
@@ -21,6 +22,7 @@ class PageAllocator {
     CheckpointIndex& checkpoints;
     FeatureIndex& features;
     Offers& offers;
+    DraftPages& drafts;
   };
 
   PageAllocator(const KvLayout& layout, PagePool& pool, const Owners& owners)
@@ -41,6 +43,10 @@ class PageAllocator {
   /// Likewise, but gives nothing rather than evict what would outlast a new page with this penalty.
   std::optional<PageHold> allocate_if_worth_it(int group, int priority, Penalty penalty);
 
+  /// From free blocks, from what is cached while the draft is within its share, or else from the draft's own oldest
+  /// pages. Empty if none of those has room.
+  DraftPages::Ref allocate_for_draft(const CachedSequence& sequence, int group);
+
   /// Takes a state that one sequence holds out of the cache and off offer. Fails if anything else still claims it.
   bool take_over(PageId state);
 
@@ -55,6 +61,12 @@ class PageAllocator {
   void bound_index();
 
  private:
+  /// The blocks that a draft keeps although the model's cached pages must go for them.
+  std::size_t draft_share() const;
+  std::size_t draft_surplus() const {
+    return owners_.drafts.blocks() - std::min(owners_.drafts.blocks(), draft_share());
+  }
+
   void evict(PageId page);
 
   const KvLayout& layout_;

@@ -10,14 +10,16 @@ namespace quire {
 PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_blocks, BlockList first_list)
     : layout_(layout), size_(blocks), first_list_(first_list), usage_{.free = blocks}, devices_(layout.devices) {
   for (const std::vector<int>& devices : layout.block_devices) groups_.push_back({devices.size(), devices});
-  groups_.push_back({layout.pool_for_first_device(feature_page_blocks), std::vector<int>(feature_page_blocks)});
+  for (const int own : {feature_page_blocks, layout.draft.page_blocks, layout.draft.state_blocks}) {
+    groups_.push_back({layout.pool_for_first_device(own), std::vector<int>(own)});
+  }
 }
 
 std::size_t& PagePool::tally(const Page& page) {
-  const auto [holds, leases, offers] = page.claims;
+  const auto [holds, leases, offers, drafts] = page.claims;
   if (holds > 0) return usage_.held;
   if (leases > 0) return usage_.leased;
-  return page.cached_for || offers > 0 ? usage_.cached : usage_.free;
+  return page.cached_for || offers + drafts > 0 ? usage_.cached : usage_.free;
 }
 
 template <typename Change>
@@ -48,7 +50,7 @@ void PagePool::update(PageId id, const Change& change) {
 std::vector<PoolUsage> PagePool::usage_of(TenantId tenant, std::span<const PageId> held) const {
   std::vector<bool> is_held(pages_.size());
   for (const PageId page : held) is_held[page.value()] = true;
-  std::vector<PoolUsage> usage(groups_.size());
+  std::vector<PoolUsage> usage(draft_group());
   for (std::size_t id = 0; id < pages_.size(); ++id) {
     const Page& page = pages_[id];
     if (!is_held[id] && page.cached_for != tenant) continue;
@@ -59,7 +61,15 @@ std::vector<PoolUsage> PagePool::usage_of(TenantId tenant, std::span<const PageI
   return usage;
 }
 
-PageHold PagePool::allocate(int group_index) {
+PageHold PagePool::allocate(int group) {
+  return {*this, take_page(group)};
+}
+
+PageClaim<ClaimKind::draft> PagePool::allocate_for_draft(int group) {
+  return {*this, take_page(group)};
+}
+
+PageId PagePool::take_page(int group_index) {
   Group& group = groups_[group_index];
   check(usage_.free >= group.blocks_per_page, "a page is allocated only when there is room");
   if (group.spare_records.empty()) {
@@ -72,7 +82,7 @@ PageHold PagePool::allocate(int group_index) {
   pages_[page.value()].is_sent = false;
   std::ranges::transform(group.devices, page_blocks_.data() + record(page).first_block,
                          [this](int device) { return take_block(device); });
-  return {*this, page};
+  return page;
 }
 
 BlockId PagePool::take_block(int device) {

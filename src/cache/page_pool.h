@@ -18,11 +18,11 @@ namespace quire {
 struct PoolUsage {
   std::size_t held = 0;    ///< By a sequence.
   std::size_t leased = 0;  ///< By nothing but work in flight.
-  std::size_t cached = 0;  ///< Idle and evictable: findable, or on offer.
+  std::size_t cached = 0;  ///< Idle and evictable: findable, on offer, or a draft's.
   std::size_t free = 0;
 };
 
-enum class ClaimKind { hold, lease, offer };
+enum class ClaimKind { hold, lease, offer, draft };
 
 template <ClaimKind kKind>
 class PageClaim;
@@ -50,14 +50,15 @@ struct PoolProbe {
 
 /// Accounts for a pool of equal blocks, and makes pages of them. It knows numbers only: a backend has the memory.
 ///
-/// A recurrent state counts as a page, of the group after the layout's last. Pages of features are the next group.
+/// A recurrent state counts as a page, of the group after the layout's last. Pages of features are the next group,
+/// and then come a draft's pages and its recurrent states.
 ///
 /// A page lives while it is claimed or cached. Blocks are handed out lowest first and reused before fresh ones, so
 /// memory that was never needed is never touched. Not thread-safe; it must outlive its claims.
 ///
 /// Over several devices there is still one count. Each block of a page comes from its layer's device, which never runs
-/// out first if it has `KvLayout::blocks_on`. Features lie on the first device alone, so their pages count as more
-/// blocks than they have.
+/// out first if it has `KvLayout::blocks_on`. Features and drafts lie on the first device alone, so their pages count
+/// as more blocks than they have.
 ///
 /// A step may touch any page that is held at some time after `begin_step`, and needs no claim of its own for that.
 class PagePool {
@@ -72,14 +73,16 @@ class PagePool {
   std::size_t size() const { return size_; }
   const PoolUsage& usage() const { return usage_; }
 
-  /// By group, of a tenant's pages: those that are cached for it, and those that it is said to hold.
+  /// By group, without a draft's, of a tenant's pages: those that are cached for it, and those that it is said to hold.
   std::vector<PoolUsage> usage_of(TenantId tenant, std::span<const PageId> held) const;
 
   /// Every page that there has been comes before this one.
   PageId end_of_ids() const { return PageId(static_cast<int>(pages_.size())); }
 
   int state_group() const { return feature_group() - 1; }
-  int feature_group() const { return static_cast<int>(groups_.size()) - 1; }
+  int feature_group() const { return draft_group() - 1; }
+  int draft_group() const { return draft_state_group() - 1; }
+  int draft_state_group() const { return static_cast<int>(groups_.size()) - 1; }
 
   /// What a page counts as.
   std::size_t blocks_per_page(int group) const { return groups_[group].blocks_per_page; }
@@ -87,6 +90,7 @@ class PagePool {
 
   /// There must be enough free blocks.
   PageHold allocate(int group);
+  PageClaim<ClaimKind::draft> allocate_for_draft(int group);
 
   std::span<const BlockId> blocks(PageId page) const;
 
@@ -132,13 +136,13 @@ class PagePool {
   struct Page {
     int group = 0;
     std::size_t first_block = 0;  ///< Into `page_blocks_`.
-    std::array<int, 3> claims{};  ///< By ClaimKind.
+    std::array<int, 4> claims{};  ///< By ClaimKind.
     std::optional<TenantId> cached_for;
     std::uint64_t stay = 0;  ///< Counts the times that it has entered the cache.
     std::optional<PageRank> rank;
     bool is_sent = false;
 
-    int all_claims() const { return claims[0] + claims[1] + claims[2]; }
+    int all_claims() const { return claims[0] + claims[1] + claims[2] + claims[3]; }
   };
 
   struct Group {
@@ -164,6 +168,7 @@ class PagePool {
   template <typename Change>
   void update(PageId id, const Change& change);
 
+  PageId take_page(int group);
   BlockId take_block(int device);
   void add_claims(PageId page, ClaimKind kind, int count);
   void end_claim(PageId page, ClaimKind kind);

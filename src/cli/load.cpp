@@ -7,6 +7,7 @@
 #include "cli/progress.h"
 #include "engine/setup/devices.h"
 #include "engine/setup/preflight.h"
+#include "engine/setup/stored_model.h"
 #include "text/template_files.h"
 
 namespace quire::cli {
@@ -15,6 +16,7 @@ namespace {
 std::filesystem::path fetch_with_progress(const ModelSettings& model, FetchHooks hooks) {
   ProgressBar bar;
   hooks.on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); };
+  if (uses_draft_model(model.engine)) fetch_model(*model.engine.draft_model, {.on_progress = hooks.on_progress});
   return fetch_model(full_name(model), hooks);
 }
 
@@ -87,6 +89,12 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
   for (const auto& [label, text] : report_placement(info.placement, info.decode)) log::info("{}: {}", label, text);
   warn_of_placement(model, info);
   log::info("context: {} tokens, for up to {} sequences at once", info.max_context, info.max_num_seqs);
+  if (info.drafts != LoadOptions::Drafts::none) {
+    log::info("draft tokens: from {}{}", uses_draft_model(options) ? *options.draft_model : "the model's MTP layer",
+              info.lookup_window > 0 ? ", and from prompt lookup" : "");
+  }
+  if (options.draft_model && !uses_draft_model(options))
+    log::warning("--draft-model is used only with --speculate auto");
   if (options.device.kind == DeviceChoice::Kind::cpu) {
     for (const Gpu& gpu : usable_gpus()) {
       log::info("{} ({}) is left idle; --device {} uses it", gpu.name, format_size(gpu.memory_bytes),

@@ -21,7 +21,7 @@ void print_json(const ModelSettings& model, const MemoryPlan& plan) {
   json.member("bytes_per_token", plan.bytes_per_token).member("lasting_bytes_per_token", plan.lasting_bytes_per_token);
   json.member("window_bytes", plan.window_bytes).member("state_bytes", plan.state_bytes);
   json.member("cache_bytes", plan.cache_bytes).member("free_bytes", plan.free_bytes);
-  json.member("fits_this_machine", plan.fits_memory).member("runs_on_this_machine", plan.runs);
+  json.member("fits_this_machine", plan.fits_memory).member("runs_on_this_machine", plan.runs());
   write_placement(plan.placement, json);
   write_speed(plan.decode, json);
   json.member("least_gpu_memory", plan.least_gpu_memory);
@@ -44,11 +44,8 @@ std::string exactly(std::size_t bytes) {
   return bytes < 1024 ? fmt::format("{} bytes", bytes) : fmt::format("{} ({} bytes)", format_size(bytes), bytes);
 }
 
-std::string_view verdict_on(const MemoryPlan& plan, const EngineOptions& options) {
-  if (!std::ranges::all_of(plan.placement.parts, &Placement::Part::keeps_unstreamable)) {
-    return "but the model does not run: its large matrices cannot be read from the file, and lack room in memory";
-  }
-  if (!plan.runs) return "which is too little for the cache";
+std::string verdict_on(const MemoryPlan& plan, const EngineOptions& options) {
+  if (!plan.runs()) return "but the model does not run: " + plan.refusal;
   if (plan.fits_memory) return "which is enough";
   if (options.gpu_memory || options.weight_memory) return "and the model runs within your limits, as above";
   return "which is too little for all the weights; the model still runs, as above";

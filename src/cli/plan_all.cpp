@@ -82,7 +82,7 @@ class Planner {
       options.device = device;
       options.quantize = quantize;
       MemoryPlan plan = plan_memory(outline, options);
-      const bool runs = plan.runs && plan.max_context >= options.max_context.value_or(1);
+      const bool runs = plan.runs() && plan.max_context >= options.max_context.value_or(1);
       const bool fits = runs && plan.fits_memory;
       return DevicePlan{device, runs, fits, std::move(plan)};
     };

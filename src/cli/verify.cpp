@@ -15,6 +15,9 @@
 namespace quire::cli {
 namespace {
 
+/// Tried in each step, whether or not they pay.
+constexpr int kForcedDrafts = 3;
+
 constexpr int kReplyTokens = 24;
 constexpr std::string_view kPassage =
     "A quire is a gathering of sheets, folded once and sewn through the fold. The binder counts them before the work "
@@ -125,9 +128,12 @@ class ScratchCache {
 
 class Verifier {
  public:
-  explicit Verifier(const ModelSettings& model) : path_(fetch(model)), plain_(model.engine) {
+  explicit Verifier(const ModelSettings& model)
+      : path_(fetch(model)), plain_(model.engine), draft_model_(model.engine.draft_model) {
     plain_.prefix_cache = false;
+    if (plain_.speculate != Speculate::off) speculate_ = plain_.speculate;
     plain_.speculate = Speculate::off;
+    plain_.draft_model.reset();
     plain_.tiers = {};
     plain_.host_cache_memory = 0;
     Engine engine(path_, plain_);
@@ -240,8 +246,13 @@ class Verifier {
   }
 
   void speculating() {
-    Engine engine = start([](EngineOptions& options) { options.speculate = Speculate::lookup; });
-    const Replies replies = run_in_turn(engine, requests_);
+    Engine engine = start([&](EngineOptions& options) {
+      options.speculate = speculate_;
+      options.draft_model = draft_model_;
+    });
+    std::vector<EngineRequest> requests = requests_;
+    for (EngineRequest& request : requests) request.forced_drafts = kForcedDrafts;
+    const Replies replies = run_in_turn(engine, requests);
     const EngineStats stats = engine.stats();
     compare("speculation", replies, stats.drafted_tokens > 0,
             fmt::format("{} of {} draft tokens accepted", stats.accepted_tokens, stats.drafted_tokens));
@@ -271,6 +282,8 @@ class Verifier {
 
   std::filesystem::path path_;
   EngineOptions plain_;
+  Speculate speculate_ = Speculate::automatic;
+  std::optional<std::string> draft_model_;
   Placement placement_;
   std::vector<EngineRequest> requests_;
   Replies cold_;

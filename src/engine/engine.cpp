@@ -11,7 +11,6 @@
 #include "engine/setup/model_identity.h"
 #include "engine/setup/stored_model.h"
 #include "engine/validate.h"
-#include "sampling/ngram_proposer.h"
 
 namespace quire {
 namespace {
@@ -40,7 +39,6 @@ SuppressedTokens suppressed_by(const GenerationConfig& generation, int vocabular
 
 struct Engine::Parts {
   EngineInfo info;
-  int kept_tokens = 0;
   bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
   HashingOptions hashing;
@@ -74,6 +72,7 @@ void Engine::Parts::start(const StoredModel& stored, OpenedModel opened, const E
   info.weight_bytes = backend->weight_bytes();
   info.cache_bytes = settings.pool_blocks * settings.layout.block_bytes;
   info.vision = loaded.vision;
+  info.drafts = settings.load.drafts;
   settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
   settings.limits.steps_in_flight = backend->steps_in_flight();
   std::unique_ptr<ModelIdentity> identity;
@@ -94,21 +93,25 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, 
   const Settings settings = settle(options, model);
   const WeightCount weights = stored.count(settings.load);
   const Tokenizer& tokenizer = parts_->tokenizer.emplace(Tokenizer::load(path));
+  if (const StoredModel* draft = stored.draft()) {
+    require_same_vocabulary(tokenizer, Tokenizer::load(draft->path()), options.draft_model.value_or(""));
+  }
+  const std::optional<DraftedModel> drafted = DraftedModel::choose(stored, settings, options);
+  const bool looks_up = options.speculate == Speculate::lookup || options.speculate == Speculate::automatic;
   parts_->info = {.family = model.family,
                   .weight_format = std::string(name_of(weights.format)),
                   .vocabulary_size = model.vocabulary,
-                  .speculates = options.speculate == Speculate::lookup,
+                  .lookup_window = looks_up ? settings.load.bound.size : 0,
                   .generation = read_generation(path, tokenizer, model.vocabulary)};
   // Under a bound within the short context, no token ever sees another from further away than that.
   if (model.short_context != 0 && model.short_context < settings.load.bound.size) {
     parts_->info.short_context = model.short_context;
   }
-  parts_->kept_tokens = settings.load.bound.size;
   parts_->hands_over = !options.tiers.peer_key.empty();
 
   ThreadPool& threads = parts_->workers.emplace(settings.threads);
   MemoryManager& memory = parts_->memory.emplace(options, available_memory());
-  open_devices(weights, settings, options, memory, threads,
+  open_devices(weights, settings, drafted, options, memory, threads,
                [&](OpenedModel opened) { parts_->start(stored, std::move(opened), options); });
 }
 
@@ -132,10 +135,7 @@ std::vector<Stream> Engine::submit(std::vector<EngineRequest> requests, const st
     check_interrupts();
     validate(request, info());
     request.hands_over = request.hands_over && parts_->hands_over;
-    std::shared_ptr<const void> charge = std::move(request.charge);
     accepted.push_back(std::make_unique<Request>(std::move(request), info()));
-    accepted.back()->charge = std::move(charge);
-    if (info().speculates) accepted.back()->proposer = std::make_unique<NgramProposer>(parts_->kept_tokens);
   }
   return parts_->thread->submit(std::move(accepted), on_update);
 }

@@ -17,6 +17,7 @@
 #include "engine/stream.h"
 #include "formats/config.h"
 #include "formats/generation_config.h"
+#include "models/model.h"
 #include "quire/options.h"
 #include "spec/vision.h"
 #include "text/tokenizer.h"
@@ -38,7 +39,8 @@ struct EngineInfo {
   int max_context = 0;
   std::optional<int> short_context;  ///< Longer sequences take LongRoPE's long factors.
   int max_num_seqs = 0;
-  bool speculates = false;
+  int lookup_window = 0;  ///< The latest tokens that prompt lookup searches. With 0 it is off.
+  LoadOptions::Drafts drafts = LoadOptions::Drafts::none;
   std::size_t weight_bytes = 0;  ///< Of all weights, wherever they lie.
   std::size_t cache_bytes = 0;
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.

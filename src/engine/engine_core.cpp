@@ -40,6 +40,7 @@ bool EngineCore::run_step(Duration patience) {
   const std::optional<StepResult> result = wait(patience);
   if (!result) return true;
   result->failure.empty() ? commit(*step, *result) : discard(*step, result->failure);
+  if (result->failure.empty() && step->feeds_draft) draft(*step);
   is_sampled_ = false;
   step_start_ = scheduler_.oldest() != nullptr ? std::optional(now()) : std::nullopt;
   return true;
@@ -55,7 +56,7 @@ void EngineCore::execute(const Plan* plan) {
     if (since) stats_.queueing.add(std::max(start - *since, Duration()));
   }
   publish();  // The CPU's forward pass keeps this thread until it is done.
-  executor_.forward(plan->batch, plan->long_rows);
+  executor_.forward(plan->batch, plan->long_rows, plan->feeds_draft);
 }
 
 void EngineCore::sample(const Plan& plan) {
@@ -91,6 +92,15 @@ void EngineCore::commit(const Plan& plan, const StepResult& result) {
   }
   ++stats_.steps;
   stats_.model_seconds += to_seconds(result.timing.total);
+}
+
+void EngineCore::draft(const Plan& plan) {
+  publish();
+  const Duration start = now();
+  drafter_.run_round(plan);
+  const Duration spent = now() - start;
+  stats_.model_seconds += to_seconds(spent);
+  host_time_ -= spent;
 }
 
 void EngineCore::discard(const Plan& plan, std::string_view failure) {

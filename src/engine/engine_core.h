@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/drafter.h"
 #include "engine/loading_progress.h"
 #include "engine/request.h"
 #include "engine/setup/settings.h"
@@ -77,6 +78,9 @@ class EngineCore {
   std::optional<StepResult> wait(Duration patience);
   void commit(const Plan& plan, const StepResult& result);
 
+  /// After a commit: sends its tokens on their way, and runs the draft's passes.
+  void draft(const Plan& plan);
+
   /// Ends the requests of a step that has failed, and keeps nothing that it wrote.
   void discard(const Plan& plan, std::string_view failure);
 
@@ -97,6 +101,8 @@ class EngineCore {
   Scheduler scheduler_;
   std::unordered_map<SequenceId, std::unique_ptr<Request>> requests_;
   std::unique_ptr<KvConnector> connector_;
+  Drafter drafter_{scheduler_.drafts(), executor_, services_.clock,
+                   [this](const Sequence& sequence) -> Request& { return request_of(sequence); }};
   Tenants tenants_;
   EngineStats stats_;
   LoadingProgress loading_{executor_.backend(), services_.clock};

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "engine/tiles.h"
+#include "sampling/ngram_proposer.h"
 
 namespace quire {
 namespace {
@@ -29,6 +30,7 @@ Sequence take_sequence(EngineRequest& request, const EngineInfo& info) {
   if (info.short_context) sequence.short_end = TokenIndex(*info.short_context);
   if (sequence.has_outgrown_scope()) sequence.make_long();
   sequence.hands_over = request.hands_over;
+  sequence.forced_drafts = request.forced_drafts;
   return sequence;
 }
 
@@ -48,12 +50,18 @@ ReplySampler::Rules take_rules(EngineRequest& request, int max_tokens, const Eng
 }  // namespace
 
 Request::Request(EngineRequest request, const EngineInfo& info)
-    : tenant(std::move(request.tenant)),
+    : charge(std::move(request.charge)),
+      tenant(std::move(request.tenant)),
       label(std::move(request.label)),
       sequence(take_sequence(request, info)),
       sampler(take_rules(request, sequence.max_end - sequence.end(), info), sequence.cached.tokens) {
   transfer.emplace(tiers::KeyChain::Scope{tenant, std::move(request.cache_salt)}, sequence.cached,
                    std::move(request.prefilled_by));
+  if (info.lookup_window > 0) proposer = std::make_unique<NgramProposer>(info.lookup_window);
+  if (info.drafts == LoadOptions::Drafts::none) return;
+  auto drawing = std::make_unique<ModelProposer>(sampler.is_greedy(), std::move(proposer));
+  model_proposer = drawing.get();
+  proposer = std::move(drawing);
 }
 
 void Request::accept(const StepResult& result) {
@@ -63,6 +71,7 @@ void Request::accept(const StepResult& result) {
   if (!proposer || update.finish || sequence.end() == end) return;
   // The reply's last token is drawn, but never computed.
   proposer->propose(sequence.cached.tokens, sampler.tokens_left() - 1, sequence.draft);
+  if (model_proposer != nullptr) sequence.draft_acceptance = model_proposer->acceptance();
 }
 
 }  // namespace quire

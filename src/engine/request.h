@@ -7,7 +7,7 @@
 #include "engine/channel.h"
 #include "engine/engine.h"
 #include "kv_transfer/connector.h"
-#include "sampling/proposer.h"
+#include "sampling/model_proposer.h"
 #include "sampling/reply_sampler.h"
 #include "scheduler/sequence.h"
 
@@ -29,6 +29,7 @@ struct Request {
   Sequence sequence;
   ReplySampler sampler;
   std::unique_ptr<Proposer> proposer;        ///< Null without speculation.
+  ModelProposer* model_proposer = nullptr;   ///< The same one, with a draft model or an MTP layer.
   std::optional<SequenceTransfer> transfer;  ///< Until a connector takes it.
 
   std::shared_ptr<Channel> channel;

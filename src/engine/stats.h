@@ -37,6 +37,8 @@ struct EngineStats : TokenTally {
   std::size_t checkpoints = 0;
   std::size_t checkpoint_bytes = 0;
 
+  std::size_t draft_bytes = 0;  ///< The state of a draft model or an MTP layer. It is part of the cached bytes.
+
   int running = 0;
   int waiting = 0;  ///< Queued or preempted.
 

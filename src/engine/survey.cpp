@@ -22,6 +22,7 @@ void survey(const KvCache& cache, const Scheduler& scheduler, EngineStats& stats
   stats.free_bytes = usage.free * block_bytes;
   stats.checkpoints = cache.states().checkpoints();
   stats.checkpoint_bytes = stats.checkpoints * cache.layout().state_blocks * block_bytes;
+  stats.draft_bytes = cache.drafts().blocks() * block_bytes;
   stats.evicted_bytes = cache.allocator().evicted_blocks() * block_bytes;
   stats.running = scheduler.running();
   stats.preemptions = scheduler.preemptions();

@@ -1,3 +1,3 @@
 quire_layer(executor
-  SOURCES executor.cpp host_inputs.cpp operands.cpp program_cuts.cpp split_backend.cpp
+  SOURCES executor.cpp hidden_states.cpp host_inputs.cpp operands.cpp program_cuts.cpp split_backend.cpp
   USES backend models sampling)

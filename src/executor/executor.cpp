@@ -11,7 +11,26 @@ Executor::Executor(std::unique_ptr<Backend> backend, LoadedModel model, Setup se
       mask_words_(mask_words(model.program.buffers[model.program.logits.value()].width)),
       masks_(Mapping::anonymous(sizeof(std::uint64_t) * mask_words_ * setup.capacity.outputs)),
       loaded_(setup.capacity.sequences) {
-  backend_->prepare(std::move(model.program), std::move(setup.layout), setup.capacity, std::move(setup.suppressed));
+  if (model.program.mtp) hidden_.emplace(model.program, setup.capacity);
+  backend_->prepare(std::move(model.program), setup.layout.joined(), setup.capacity, std::move(setup.suppressed));
+}
+
+void Executor::forward(const Batch& batch, std::span<const int> long_rows, bool feeds_draft) {
+  Step step = inputs_.fill(batch, long_rows);
+  if (hidden_ && feeds_draft) step.passed_on = hidden_->from_model(batch);
+  backend_->forward(step);
+}
+
+StepResult Executor::draft(const Batch& batch, std::span<const int> long_rows, const SampleBatch& samples) {
+  Step step = inputs_.fill(batch, long_rows);
+  if (hidden_) {
+    step.received = hidden_->to_draft(batch);
+    step.passed_on = hidden_->from_draft(batch);
+  }
+  backend_->forward(step);
+  const StepResult result = backend_->finish(samples);
+  if (hidden_) hidden_->keep(batch);
+  return result;
 }
 
 void Executor::sample(const Batch& batch, std::span<ReplySampler* const> samplers) {

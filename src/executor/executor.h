@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "executor/hidden_states.h"
 #include "executor/host_inputs.h"
 #include "sampling/reply_sampler.h"
 
@@ -29,9 +30,8 @@ class Executor {
 
   Backend& backend() const { return *backend_; }
 
-  void forward(const Batch& batch, std::span<const int> long_rows) {
-    backend_->forward(inputs_.fill(batch, long_rows));
-  }
+  /// A step that `feeds_draft` must be the only one in flight.
+  void forward(const Batch& batch, std::span<const int> long_rows, bool feeds_draft);
 
   /// Makes the grammar masks on all threads, while the device is at the forward pass, and then starts its sampler.
   /// `samplers` has one for each of the batch's entries, or null for a sequence that has ended.
@@ -39,6 +39,10 @@ class Executor {
 
   /// The oldest step's result, which its samplers must accept before the next `sample`; or nothing after `longest`.
   std::optional<StepResult> wait(Duration longest) { return backend_->wait(longest); }
+
+  /// With no step in flight: runs one pass of the draft to its end. An MTP layer takes the hidden states of the last
+  /// step that fed it.
+  StepResult draft(const Batch& batch, std::span<const int> long_rows, const SampleBatch& samples);
 
  private:
   struct Task {
@@ -51,6 +55,7 @@ class Executor {
   std::unique_ptr<Backend> backend_;
   ThreadPool& threads_;
   HostInputs inputs_;
+  std::optional<HiddenStates> hidden_;  ///< For an MTP layer.
   std::size_t mask_words_;
   Mapping masks_;                            ///< Touched only as far as grammars have needed.
   std::vector<const ReplySampler*> loaded_;  ///< [slots]: whose state each had last.

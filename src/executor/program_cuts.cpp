@@ -71,6 +71,7 @@ void settle_ids(ProgramPart& part, std::span<const Buffer> all_buffers, bool has
     }
   };
   collect(program.operations);
+  collect(program.draft);
   if (program.encoder) {
     std::ranges::for_each(program.encoder->stages, collect);
     buffers.push_back(&program.encoder->pixels);
@@ -143,7 +144,11 @@ std::vector<ProgramPart> split_program(Program program, std::span<const int> cut
   }
   parts.front().program.encoder = std::move(program.encoder);
   parts.back().program.logits = program.logits;
-  for (ProgramPart& part : parts) settle_ids(part, program.buffers, &part == &parts.back());
+  parts.front().program.draft = std::move(program.draft);
+  parts.front().program.logits = program.logits;
+  for (ProgramPart& part : parts) {
+    settle_ids(part, program.buffers, &part == &parts.back() || !part.program.draft.empty());
+  }
   return parts;
 }
 

@@ -10,14 +10,14 @@
 namespace quire {
 
 /// Where a program may be cut: before each branch of a layer (attention, MLP), and before the output head. The first
-/// part keeps the embeddings, the encoder, all that takes its features, and a layer with state. Layers that share keys
-/// or an indexer's choice stay together.
+/// part keeps the embeddings, the encoder, all that takes its features, any draft, and a layer with state. Layers that
+/// share keys or an indexer's choice stay together.
 std::vector<int> allowed_cuts(Program program);
 
 /// What one device runs.
 struct ProgramPart {
-  /// With only the buffers that it uses, and its own ids for those and for weights. Before the last part, its logits
-  /// are one column that nothing writes.
+  /// With only the buffers that it uses, and its own ids for those and for weights. In a part without the output head
+  /// or a draft, its logits are one column that nothing writes.
   Program program;
 
   /// The whole program's id for each of its own, ascending. Tied weights may be in several parts.

@@ -12,9 +12,6 @@
 namespace quire {
 namespace {
 
-/// A device that does not answer is given up by its own watchdog.
-constexpr Duration kPartPatience = std::chrono::seconds(1);
-
 void add_to(StepTiming& sum, const StepTiming& part) {
   sum.total += part.total;
   sum.attention += part.attention;
@@ -111,15 +108,14 @@ class SplitBackend final : public Backend {
   void forward(const Step& step) override {
     check(std::ranges::count(step.batch.tokens, kLastSampled) == 0, "no step of a split model is planned ahead");
     earlier_ = {};
-    for (int device = 0; device < last(); ++device) {
+    sampling_ = step.batch.is_draft ? 0 : last();
+    for (int device = 0; device < sampling_; ++device) {
       start_part(device, step);
-      devices_[device]->sample({});
-      std::optional<StepResult> result;
-      while (!result) result = devices_[device]->wait(kPartPatience);
-      add_to(earlier_.timing, result->timing);
-      if (!has_failed()) earlier_.failure = result->failure;
+      const StepResult result = devices_[device]->finish({});
+      add_to(earlier_.timing, result.timing);
+      if (!has_failed()) earlier_.failure = result.failure;
     }
-    start_part(last(), step);
+    start_part(sampling_, step);
   }
 
   void load_sampler(SequenceSlot slot, const SamplerState& state) override {
@@ -127,19 +123,19 @@ class SplitBackend final : public Backend {
   }
 
   void sample(const SampleBatch& batch) override {
-    if (has_failed()) return devices_.back()->sample({});
-    devices_.back()->sample(batch);
+    if (has_failed()) return devices_[sampling_]->sample({});
+    devices_[sampling_]->sample(batch);
   }
 
   std::optional<StepResult> wait(Duration longest) override {
-    std::optional<StepResult> result = devices_.back()->wait(longest);
+    std::optional<StepResult> result = devices_[sampling_]->wait(longest);
     if (!result) return result;
     if (has_failed()) return earlier_;
     add_to(result->timing, earlier_.timing);
     return result;
   }
 
-  std::vector<float> read_logits() override { return devices_.back()->read_logits(); }
+  std::vector<float> read_logits() override { return devices_[sampling_]->read_logits(); }
 
   bool read_blocks(std::span<const BlockBytes> blocks, char* to) override {
     return copy_by_device(blocks, &Backend::read_blocks, to);
@@ -190,10 +186,12 @@ class SplitBackend final : public Backend {
       if (table < most_floats.size() && most_floats[table] > 0) rotations_[table] = step.rotations[table];
     }
     list_rows(part, part.received, received_);
-    list_rows(part, part.passed_on, passed_on_);
-    devices_[device]->forward(device == 0
-                                  ? Step{batch_, rotations_, step.pixels, step.blends, step.windows, {}, passed_on_}
-                                  : Step{batch_, rotations_, nullptr, {}, {}, received_, passed_on_});
+    list_rows(part, batch_.is_draft ? std::span<const BufferId>() : part.passed_on, passed_on_);
+    add_own_rows(part, step.received, received_);
+    add_own_rows(part, step.passed_on, passed_on_);
+    devices_[device]->forward(
+        device == 0 ? Step{batch_, rotations_, step.pixels, step.blends, step.windows, received_, passed_on_}
+                    : Step{batch_, rotations_, nullptr, {}, {}, received_, passed_on_});
   }
 
   /// Every device has all the tables, and of each block list the words of its own blocks.
@@ -219,6 +217,14 @@ class SplitBackend final : public Backend {
       const std::size_t count = step_rows(part.program, buffer, batch_).count;
       float* floats = carried_.at(part.buffers[own.value()]).as<float>();
       if (count > 0) rows.push_back({own, {floats, count * padded_width(buffer.width)}});
+    }
+  }
+
+  /// Of rows that the caller gives or wants, those whose buffer a part has, under its own id.
+  static void add_own_rows(const ProgramPart& part, std::span<const HostRows> all, std::vector<HostRows>& rows) {
+    for (const auto& [buffer, floats] : all) {
+      const auto own = std::ranges::find(part.buffers, buffer);
+      if (own != part.buffers.end()) rows.push_back({BufferId(static_cast<int>(own - part.buffers.begin())), floats});
     }
   }
 
@@ -255,6 +261,7 @@ class SplitBackend final : public Backend {
   std::vector<HostRows> received_;
   std::vector<HostRows> passed_on_;
   StepResult earlier_;  ///< Of the parts before it.
+  int sampling_ = 0;    ///< The step's last part: for a draft, the first.
 };
 
 }  // namespace

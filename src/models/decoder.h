@@ -57,7 +57,7 @@ struct Decoder {
   Rope rope;
   Rope window_rope;
   std::optional<Rope::Growth> query_growth;
-  std::vector<LayerMemory> layers;
+  std::vector<LayerMemory> layers;  ///< That of an MTP layer may follow the others.
 
   /// Reads the keys that all families share. Every layer starts with full attention.
   void read(const Config& config);

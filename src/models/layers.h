@@ -93,4 +93,8 @@ void append_unpaired(const Projection& paired, std::vector<Projection>& parts);
 using RecordLayer = std::function<void(const Layer&)>;
 Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs = {});
 
+/// The same for a family whose checkpoints may have an MTP layer, which keeps `memory`. `record_layer` records that
+/// too, with the index after the last.
+Model stack_with_mtp(Decoder decoder, RecordLayer record_layer, LayerMemory memory);
+
 }  // namespace quire

@@ -92,14 +92,20 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
   return model;
 }
 
-LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend,
-                       const LoadOptions& options) {
+LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend, const LoadOptions& options,
+                       const DraftSource* draft) {
   Weights weights(tensors, model.quantization);
   Recorder recorder(weights, backend, options);
   std::optional<EncoderProgram> encoder = model.encoder ? model.encoder->record(recorder) : std::nullopt;
   recorder.set_feature_sets(encoder ? static_cast<int>(encoder->features.size()) : 0);
   const BufferId logits = model.forward(recorder);
+  std::optional<Weights> draft_weights;
+  if (draft != nullptr) {
+    recorder.begin_draft_model(draft_weights.emplace(draft->tensors, draft->model.quantization), model, logits);
+    draft->model.forward(recorder);
+  }
   LoadedModel loaded = std::move(recorder).finish(logits);
+  loaded.unused = weights.unused();
   for (RotaryTable& table : loaded.rotary_tables) {
     if (table.rope.growth) table.rope.growth->bound = options.bound;
   }

@@ -15,6 +15,7 @@
 namespace quire {
 
 class Recorder;
+class Weights;
 
 /// A model's encoder of images.
 struct Encoder {
@@ -43,6 +44,10 @@ struct Model {
 
   /// Records the forward pass, and gives the buffer of logits.
   std::function<BufferId(Recorder&)> forward;
+
+  /// For a family that may have an MTP layer: what that keeps, and whether a checkpoint has its weights.
+  std::vector<LayerState> mtp_layers;
+  std::function<bool(const Weights&)> has_mtp;
 };
 
 /// Throws Error(bad_file) for a model that is not supported or does not add up, naming the key.
@@ -53,6 +58,9 @@ struct LoadOptions {
   std::optional<WeightFormat> quantize;  ///< As `MatrixSource::quantize`, for most matrices.
   KvBound bound;
   bool counts_only = false;  ///< The backend will read no matrix's weights.
+
+  enum class Drafts { none, mtp, model };
+  Drafts drafts = Drafts::none;  ///< What is loaded as the program's draft.
 };
 
 /// A table of sines and cosines that the host fills for each step.
@@ -72,8 +80,14 @@ struct LoadedModel {
   std::vector<std::string> unused;  ///< Tensors that the model neither reads nor knows that it can skip.
 };
 
-/// Gives the model's weights to a backend. Throws Error(bad_file), naming any tensor that is missing or wrong.
-LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend,
-                       const LoadOptions& options);
+struct DraftSource {
+  const Model& model;
+  const TensorSource& tensors;
+};
+
+/// Gives the model's weights to a backend, and then any draft's. Throws Error(bad_file), naming any tensor that is
+/// missing or wrong.
+LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend, const LoadOptions& options,
+                       const DraftSource* draft = nullptr);
 
 }  // namespace quire

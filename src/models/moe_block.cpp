@@ -62,7 +62,8 @@ BufferId MoeBlock::record_routed(const Layer& layer, BufferId in, BufferId exper
 }
 
 void MoeBlock::record(const Layer& layer, BufferId in) const {
-  if (!dense.empty() && dense[layer.index])
+  // An MTP layer is of the last one's kind.
+  if (!dense.empty() && dense[std::min<std::size_t>(layer.index, dense.size() - 1)])
     return layer.mlp(in, layer.hidden, {.module = module, .names = mixture.names});
   const BufferId scores = record_routed(layer, in, in, layer.hidden);
   if (shared_inner == 0) return;

@@ -33,7 +33,7 @@ MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, 
                              bool is_expert) {
   MatrixSource source{.columns = columns,
                       .quantize = narrowest(precision, options_.quantize),
-                      .files = weights_.files(),
+                      .files = weights_->files(),
                       .is_expert = is_expert};
   const bool biased = std::ranges::any_of(parts, [](const Projection& part) { return !part.bias.empty(); });
   std::list<std::vector<float>> floats;
@@ -45,7 +45,7 @@ MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, 
     if (precision == Precision::at_least_6_bits) source.parts.back().extra_bits = 2;
     source.bias.insert(source.bias.end(), bias.begin(), bias.end());
     if (biased && bias.empty()) source.bias.insert(source.bias.end(), rows.count, 0);
-    if (precision != Precision::any) continue;
+    if (precision != Precision::any || is_in_draft_) continue;
     weights_by_format_[packed_format(stored, source.quantize)] += std::int64_t{rows.count} * columns;
   }
   const auto is_searched = [&](const StoredRows& part) { return packed_format(part, source.quantize) != part.format; };
@@ -55,7 +55,7 @@ MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, 
   }
   const MatrixId id = backend_.add_matrix(source);
   if (!order.empty()) orders_[id.value()] = order;
-  for (const Projection& part : parts) weights_.note_copied(bytes_of_codes(part.rows, columns));
+  for (const Projection& part : parts) weights_->note_copied(bytes_of_codes(part.rows, columns));
   return id;
 }
 
@@ -100,7 +100,33 @@ op::Experts::Expert Recorder::expert(const Projection& gate, const Projection& u
 
 void Recorder::add(Operation operation) {
   if (!orders_.empty()) reorder(operation);
-  loaded_.program.operations.push_back(std::move(operation));
+  std::visit(
+      [&](auto& one) {
+        if constexpr (requires { one.layer; }) one.layer += first_layer_;
+        if constexpr (requires { one.state; }) one.state += first_state_;
+      },
+      operation);
+  (is_in_draft_ ? loaded_.program.draft : loaded_.program.operations).push_back(std::move(operation));
+}
+
+void Recorder::begin_draft() {
+  is_in_draft_ = true;
+  options_.bound = {};
+  options_.drafts = LoadOptions::Drafts::none;
+  feature_sets_ = 0;
+}
+
+void Recorder::begin_mtp(const Program::Mtp& buffers) {
+  begin_draft();
+  loaded_.program.mtp = buffers;
+}
+
+void Recorder::begin_draft_model(Weights& weights, const Model& model, BufferId logits) {
+  begin_draft();
+  weights_ = &weights;
+  shared_logits_ = logits;
+  first_layer_ = static_cast<int>(model.layers.size());
+  first_state_ = static_cast<int>(model.recurrent.size());
 }
 
 BufferId Recorder::project(BufferId in, const std::vector<Projection>& parts, const std::string& name,
@@ -148,7 +174,6 @@ LoadedModel Recorder::finish(BufferId logits) && {
   loaded_.program.logits = logits;
   loaded_.format =
       std::ranges::max_element(weights_by_format_, {}, [](const auto& count) { return count.second; })->first;
-  loaded_.unused = weights_.unused();
   return std::move(loaded_);
 }
 

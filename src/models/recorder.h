@@ -23,9 +23,10 @@ class Recorder {
   enum class Precision { any, at_least_6_bits, at_least_8_bits, as_stored };
 
   Recorder(Weights& weights, WeightSink& backend, const LoadOptions& options)
-      : weights_(weights), backend_(backend), options_(options) {}
+      : weights_(&weights), backend_(backend), options_(options) {}
 
-  Weights& weights() const { return weights_; }
+  Weights& weights() const { return *weights_; }
+  const LoadOptions& options() const { return options_; }
 
   /// One matrix of these parts, one under another.
   MatrixId matrix(const std::vector<Projection>& parts, int columns, Precision precision = Precision::any);
@@ -62,6 +63,13 @@ class Recorder {
   /// Under a bound, a copy of `queries` that is rotated for the pinned keys.
   std::optional<ColumnSlice> rotate_pinned(ColumnSlice queries, int head_dim, const Rope& rope);
 
+  // From either on, operations go to the program's draft, which has no bound and takes no image features.
+  void begin_mtp(const Program::Mtp& buffers);
+  void begin_draft_model(Weights& weights, const Model& model, BufferId logits);
+
+  /// For a draft model: the buffer that its model's logits are in, and its own must go to.
+  std::optional<BufferId> shared_logits() const { return shared_logits_; }
+
   LoadedModel finish(BufferId logits) &&;
 
  private:
@@ -84,13 +92,18 @@ class Recorder {
   void reorder(op::HeadMatMul& product);
   void reorder(op::Experts& experts);
 
+  void begin_draft();
   int rotary_table(const RotaryTable& table);
 
-  Weights& weights_;
+  Weights* weights_;
   WeightSink& backend_;
   LoadOptions options_;
   LoadedModel loaded_;
   int feature_sets_ = 0;
+  bool is_in_draft_ = false;
+  std::optional<BufferId> shared_logits_;
+  int first_layer_ = 0;  ///< A draft model's layers and recurrent states follow its model's.
+  int first_state_ = 0;
   std::map<std::tuple<std::string, int, Buffer::Rows>, BufferId> buffers_;
   std::map<WeightFormat, std::int64_t> weights_by_format_;
   std::map<int, Order> orders_;  ///< By the number of each matrix that has one.

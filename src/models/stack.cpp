@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "models/layers.h"
+#include "models/mtp.h"
 
 namespace quire {
 namespace {
@@ -20,7 +22,7 @@ std::pair<std::string, std::string> find_prefixes(const Weights& weights, const 
   return {decoder.body, ""};
 }
 
-/// Encoders that are not supported, and layers that predict further tokens.
+/// Encoders that are not supported, and MTP layers, which are read only as a draft.
 void skip_other_parts(Weights& weights, const std::string& body, int layer_count) {
   for (const char* part : {"visual.", "vision_tower.", "vision_embedder.", "multi_modal_projector.", "embed_vision.",
                            "vision_model.", "connector.", "audio_tower.", "embed_audio.", "mtp."}) {
@@ -40,6 +42,19 @@ void apply_stored_rope(Weights& weights, Rope& rope) {
   divide(rope.short_frequencies, "rope_factors_short.weight");
 }
 
+/// A draft model's output matrix, cut or padded to its model's vocabulary. No padding is ever drawn.
+std::vector<Projection> with_rows(const Projection& own, int rows) {
+  constexpr float kNever = -1e30F;
+  if (rows > 2 * own.rows.count) {
+    fail(ErrorKind::bad_setting, "--draft-model has a vocabulary of {} tokens, and the model one of {}", own.rows.count,
+         rows);
+  }
+  if (rows <= own.rows.count) return {own.take(0, rows)};
+  Projection padding = own.take(0, rows - own.rows.count);
+  padding.bias.assign(padding.rows.count, kNever);
+  return {own, padding};
+}
+
 BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& record_layer,
                       const RecordLayer& record_inputs) {
   Weights& weights = recorder.weights();
@@ -47,11 +62,11 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
   skip_other_parts(weights, body, decoder.layer_count);
   apply_stored_rope(weights, decoder.rope);
   if (decoder.window_rope.short_context != 0) apply_stored_rope(weights, decoder.window_rope);
-  const auto token_matrix = [&](const std::string& name) {
-    return recorder.matrix({weights.linear(name, decoder.vocabulary, decoder.hidden)}, decoder.hidden,
+  const auto token_matrix = [&](const std::string& name, int rows) {
+    return recorder.matrix(with_rows(weights.linear(name, decoder.vocabulary, decoder.hidden), rows), decoder.hidden,
                            Recorder::Precision::at_least_6_bits);
   };
-  const MatrixId embedding = token_matrix(body + decoder.embedding);
+  const MatrixId embedding = token_matrix(body + decoder.embedding, decoder.vocabulary);
   const Layer whole{recorder, decoder, 0, body, recorder.buffer("hidden", decoder.hidden)};
   recorder.add(op::Embed{embedding, decoder.embedding_scale / decoder.residual_scale, whole.hidden});
   if (recorder.feature_sets() > 0) recorder.add(op::TakeFeatures{0, whole.hidden});
@@ -62,6 +77,9 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
     if (index + 1 < recorder.feature_sets()) recorder.add(op::TakeFeatures{index + 1, whole.hidden, true});
   }
 
+  const bool has_mtp = recorder.options().drafts == LoadOptions::Drafts::mtp;
+  const BufferId normed = has_mtp ? recorder.buffer("final hidden", decoder.hidden) : whole.hidden;
+  if (has_mtp) whole.norm_stream(decoder.final_norm, whole.hidden, normed);
   const BufferId last = recorder.buffer("last", decoder.hidden, Buffer::Rows::outputs);
   recorder.add(op::SelectOutputs{whole.hidden, last});
   whole.norm_stream(decoder.final_norm, last, last, decoder.logit_scale);
@@ -71,9 +89,18 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
   const bool tied =
       decoder.tied_embeddings && (!weights.has(own) || weights.equal(own, body + decoder.embedding + ".weight"));
   if (tied) weights.skip(head + "lm_head.");
-  const BufferId logits = recorder.buffer("logits", decoder.vocabulary, Buffer::Rows::outputs);
-  recorder.add(op::MatMul{last, tied ? embedding : token_matrix(head + "lm_head"), logits});
+  const std::optional<BufferId> shared = recorder.shared_logits();
+  const BufferId logits = shared ? *shared : recorder.buffer("logits", decoder.vocabulary, Buffer::Rows::outputs);
+  const int rows = recorder.whole(logits).width;
+  const MatrixId output = tied && rows == decoder.vocabulary
+                              ? embedding
+                              : token_matrix(tied ? body + decoder.embedding : head + "lm_head", rows);
+  recorder.add(op::MatMul{last, output, logits});
   if (decoder.logit_cap != 0) recorder.add(op::SoftCap{logits, decoder.logit_cap});
+
+  if (const auto names = has_mtp ? MtpNames::find(weights, body, decoder.layer_count) : std::nullopt) {
+    record_mtp({recorder, decoder, 0, "", whole.hidden}, *names, {embedding, output, normed, logits}, record_layer);
+  }
   return logits;
 }
 
@@ -84,12 +111,22 @@ Model stack(Decoder decoder, RecordLayer record_layer, RecordLayer record_inputs
               .vocabulary = decoder.vocabulary,
               .context = std::max(decoder.context, decoder.rope.extended_context),
               .short_context = std::max(decoder.rope.short_context, decoder.window_rope.short_context)};
-  for (const auto& [kv, recurrent] : decoder.layers) {
+  for (const auto& [kv, recurrent] : std::span(decoder.layers).first(decoder.layer_count)) {
     model.layers.insert(model.layers.end(), kv.begin(), kv.end());
     model.recurrent.insert(model.recurrent.end(), recurrent.begin(), recurrent.end());
   }
   model.forward = [decoder = std::move(decoder), layer = std::move(record_layer), inputs = std::move(record_inputs)](
                       Recorder& recorder) { return record_stack(recorder, decoder, layer, inputs); };
+  return model;
+}
+
+Model stack_with_mtp(Decoder decoder, RecordLayer record_layer, LayerMemory memory) {
+  decoder.layers.push_back(memory);
+  Model model = stack(decoder, std::move(record_layer));
+  model.mtp_layers = std::move(memory.kv);
+  model.has_mtp = [decoder = std::move(decoder)](const Weights& weights) {
+    return MtpNames::find(weights, find_prefixes(weights, decoder).first, decoder.layer_count).has_value();
+  };
   return model;
 }
 

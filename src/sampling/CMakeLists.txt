@@ -1,1 +1,1 @@
-quire_layer(sampling SOURCES grammar_mask.cpp ngram_proposer.cpp reply_sampler.cpp USES spec)
+quire_layer(sampling SOURCES grammar_mask.cpp model_proposer.cpp ngram_proposer.cpp reply_sampler.cpp USES spec)

@@ -14,8 +14,6 @@ constexpr int kFurthestSearch = 1 << 15;
 /// For each grade of match: its shortest length, and the chance to assume before any draft has been scored.
 constexpr std::array kGradeLengths{1, 2, 3, 5, 8, 16};
 constexpr std::array kFirstChances{0.1F, 0.25F, 0.4F, 0.6F, 0.8F, 0.9F};
-constexpr float kFirstChanceWeight = 4;
-constexpr float kRecordFading = 0.96F;
 
 }  // namespace
 
@@ -27,15 +25,13 @@ int NgramProposer::grade_of(int length) {
 
 float NgramProposer::chance_after(int length) const {
   const int grade = grade_of(length);
-  return (records_[grade].right + kFirstChanceWeight * kFirstChances[grade]) /
-         (records_[grade].all + kFirstChanceWeight);
+  return records_[grade].chance(kFirstChances[grade]);
 }
 
 void NgramProposer::score_last_draft(std::span<const TokenId> tokens) {
   for (; length_ > 0 && seen_ < std::ssize(tokens); ++seen_, ++source_) {
     const bool right = tokens[source_] == tokens[seen_];
-    Record& record = records_[grade_of(length_)];
-    record = {record.right * kRecordFading + (right ? 1.0F : 0.0F), record.all * kRecordFading + 1};
+    records_[grade_of(length_)].add(right);
     length_ = right ? std::min(length_ + 1, kLongestMatch) : 0;
   }
   seen_ = static_cast<int>(tokens.size());

@@ -20,22 +20,16 @@ class NgramProposer final : public Proposer {
   /// Matches count as equally good from this length on.
   static constexpr int kLongestMatch = 16;
 
-  /// How the drafts after matches of about one length have fared lately.
-  struct Record {
-    float right = 0;
-    float all = 0;
-  };
-
   static int grade_of(int length);
   float chance_after(int length) const;
   void score_last_draft(std::span<const TokenId> tokens);
   void search(std::span<const TokenId> tokens);
 
   int window_;
-  int seen_ = 0;    ///< Tokens at the last call.
-  int source_ = 0;  ///< The token that followed the match.
-  int length_ = 0;  ///< Of the match; 0 if there is none.
-  std::array<Record, 6> records_;
+  int seen_ = 0;                        ///< Tokens at the last call.
+  int source_ = 0;                      ///< The token that followed the match.
+  int length_ = 0;                      ///< Of the match; 0 if there is none.
+  std::array<DraftRecord, 6> records_;  ///< For matches of about one length.
 };
 
 }  // namespace quire

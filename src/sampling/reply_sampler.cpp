@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/hash.h"
 #include "spec/vision.h"
 
 namespace quire {
@@ -12,14 +13,6 @@ namespace {
 /// Room for a reply of this length is reserved with its first token, so that no later step allocates. It costs no
 /// memory until it is written.
 constexpr int kReservedTokens = 1 << 16;
-
-/// SplitMix64's output function.
-std::uint64_t scramble(std::uint64_t bits) {
-  bits += 0x9E3779B97F4A7C15U;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-  return bits ^ bits >> 31;
-}
 
 /// A number in [0, 1). It comes from a counter and has no state, so a token drawn again is drawn the same.
 double uniform(const Sampling& sampling, int token_index) {
@@ -47,6 +40,18 @@ SampleEntry ReplySampler::entry(SequenceSlot slot, int first_output) const {
           .settings = settings,
           .has_state = settings.has_penalties() || !rules_.sampling.logit_bias.empty() || rules_.min_tokens > 0,
           .logprobs = rules_.logprobs};
+}
+
+void ReplySampler::describe_draft(SequenceSlot slot, int drawn, SampleBatch& batch) const {
+  SamplerSettings settings = rules_.sampling.settings();
+  settings.repetition_penalty = 1;
+  settings.presence_penalty = settings.frequency_penalty = 0;
+  batch.entries.push_back({.slot = slot,
+                           .first_output = static_cast<int>(batch.rows.size()),
+                           .rows = 1,
+                           .settings = settings,
+                           .logprobs = 0});
+  batch.rows.push_back({.uniform = uniform(rules_.sampling, static_cast<int>(tokens_.size()) + drawn)});
 }
 
 SamplerState ReplySampler::state() const {

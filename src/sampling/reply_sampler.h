@@ -38,10 +38,15 @@ class ReplySampler {
 
   int generated() const { return static_cast<int>(tokens_.size()) - prompt_length_; }
   int tokens_left() const { return rules_.max_tokens - generated(); }
+  bool is_greedy() const { return rules_.sampling.settings().is_greedy(); }
   bool has_grammar() const { return rules_.grammar.has_value(); }
 
   /// The entry of a step's rows, but for their number.
   SampleEntry entry(SequenceSlot slot, int first_output) const;
+
+  /// Adds a row in which a draft draws the token after `drawn` of its own, with the random number that the true token
+  /// will have. The slot's state is neither read nor changed, so it has no bias, penalties or grammar.
+  void describe_draft(SequenceSlot slot, int drawn, SampleBatch& batch) const;
 
   /// What the device must hold for an entry that has state.
   SamplerState state() const;

@@ -15,6 +15,7 @@ struct Plan {
   Sequence* encoding = nullptr;      ///< The one whose turn the piece took, until it is removed.
   int drafted = 0;                   ///< Rows that are draft tokens.
   bool uses_encoder = false;         ///< It writes or reads the encoder's workspace.
+  bool feeds_draft = false;          ///< A round of the draft's passes follows it.
   bool has_prompts = false;          ///< Among its rows.
 
   /// Empties it and keeps its memory.

@@ -87,6 +87,7 @@ Plan* Scheduler::schedule() {
   Plan& plan = ring_[(oldest_ + steps_in_flight_) % ring_.size()];
   plan.clear();
   cache_.pool().begin_step();
+  plan.feeds_draft = oldest() == nullptr && drafts_.is_wanted();
   add_streams(plan);
   add_prompts(plan);
   if (plan.sequences.empty() && !plan.batch.piece) {
@@ -99,7 +100,7 @@ Plan* Scheduler::schedule() {
 
 bool Scheduler::prepare() {
   const bool is_ahead = oldest() != nullptr;
-  if (is_ahead && !can_be_overlapped(*oldest())) return false;
+  if (is_ahead && (!can_be_overlapped(*oldest()) || drafts_.is_wanted())) return false;
   restart_outgrown();
   for (Sequence* sequence : running_) {
     const bool is_written = sequence->cached.is_in_flight() || sequence->fetch.is_restoring();
@@ -138,7 +139,8 @@ bool Scheduler::can_be_overlapped(const Plan& plan) const {
     return (stop == sequence->scheduled() && stop < sequence->end()) ||
            !sequence->cached.tiles_in({sequence->computed(), sequence->end()}).empty();
   };
-  return plan.drafted == 0 && !plan.uses_encoder && std::ranges::none_of(plan.sequences, must_wait);
+  return plan.drafted == 0 && !plan.feeds_draft && !plan.uses_encoder &&
+         std::ranges::none_of(plan.sequences, must_wait);
 }
 
 void Scheduler::commit(const std::optional<StepTiming>& timing, Duration host_time) {
@@ -411,24 +413,11 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count, int lookahe
     if (sequence.cached.scope.is_long) plan.long_rows.push_back(batch.rows());
     if (index >= sequence.logits_from && index < tokens.end - lookahead) batch.output_rows.push_back(batch.rows());
     batch.tokens.push_back(token_at(index));
-    batch.positions.push_back(place_of(sequence, index));
+    batch.positions.push_back(sequence.place_of(index, vision_));
   }
   plan.sequences.push_back(&sequence);
   sequence.drafted_ = awaits_token ? 0 : TokenRange{sequence.end(), tokens.end}.size();
   plan.drafted += sequence.drafted_;
-}
-
-Place Scheduler::place_of(const Sequence& sequence, TokenIndex index) const {
-  const std::vector<TileSpan>& tiles = sequence.cached.tiles;
-  const auto tile = std::ranges::upper_bound(tiles, index, {}, [](auto& span) { return span.tokens.end; });
-  const int shift = sequence.shifts_[tile - tiles.begin()];
-  if (!vision_.grid_positions || tile == tiles.end() || index < tile->tokens.begin) {
-    const Position position(index.value() + shift);
-    return {position, position, position};
-  }
-  const Position start(tile->tokens.begin.value() + shift);
-  const GridCell cell = tile->cell_of(index);
-  return {start, start + cell.row, start + cell.column};
 }
 
 void Scheduler::preempt(Sequence& sequence) {

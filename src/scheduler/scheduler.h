@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "scheduler/draft_sizer.h"
+#include "scheduler/draft_scheduler.h"
 #include "scheduler/encoder_scheduler.h"
 #include "scheduler/transfer_scheduler.h"
 
@@ -47,6 +47,7 @@ class Scheduler {
   std::uint64_t accepted_tokens() const { return accepted_tokens_; }
 
   const EncoderScheduler& encoder() const { return encoder_; }
+  DraftScheduler& drafts() { return drafts_; }
   TransferScheduler& transfers() { return transfers_; }
 
   /// What it would take to compute these tokens, once that has been measured.
@@ -148,17 +149,15 @@ class Scheduler {
   void stop_running(Sequence& sequence);
   void enqueue(Sequence& sequence);
 
-  /// A token's rotary position.
-  Place place_of(const Sequence& sequence, TokenIndex index) const;
-
   KvCache& cache_;
   SchedulerLimits limits_;
   Vision vision_;  ///< It has no stages for a model that reads only text.
   StepSizer sizer_{cache_.layout(), vision_, limits_.streams_weights};
-  DraftSizer draft_sizer_{limits_.streams_weights};
+  DraftSizer draft_sizer_{limits_.streams_weights, cache_.layout().draft.exists()};
   WaitingRoom waiting_;
   std::vector<Sequence*> running_;
   EncoderScheduler encoder_{cache_, vision_, sizer_, running_};
+  DraftScheduler drafts_{cache_, draft_sizer_, vision_, running_, limits_.rows()};
   TransferScheduler transfers_{cache_, waiting_, running_};
   std::vector<Sequence*> streams_;
   std::vector<Sequence*> prompts_;

@@ -44,6 +44,12 @@ class Sequence {
   /// What may follow its last token. A step may compute some of it too, as further rows with logits.
   Draft draft;
 
+  /// The chance that a draft model's next token for it is right, if those before it are.
+  float draft_acceptance = Draft::kUsualAcceptance;
+
+  /// Steps try so many tokens of its draft, whatever they cost.
+  int forced_drafts = 0;
+
   /// Whether its state before the prompt's last token is to be put on offer. Its owner withdraws the offer.
   bool hands_over = false;
   std::optional<OfferId> offer;
@@ -81,6 +87,9 @@ class Sequence {
     cached.scope.is_long = true;
     short_end = TokenIndex(kUnlimited);
   }
+
+  /// A token's rotary position.
+  Place place_of(TokenIndex index, const Vision& vision) const;
 
   /// Its number in the order of arrival.
   std::uint64_t arrival() const { return arrival_; }

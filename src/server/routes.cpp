@@ -111,6 +111,7 @@ Answer get_cache_stats(Service& service, const Call& /*call*/) {
     json.member("total_bytes", stats.total_bytes).member("used_bytes", stats.used_bytes);
     json.member("cached_bytes", stats.cached_bytes).member("free_bytes", stats.free_bytes);
     json.member("checkpoints", stats.checkpoints).member("checkpoint_bytes", stats.checkpoint_bytes);
+    json.member("draft_bytes", stats.draft_bytes);
     json.member("running", stats.running).member("waiting", stats.waiting);
     json.member("weight_bytes", info.weight_bytes).member("bytes_per_token", info.bytes_per_token);
     json.member("steps", stats.steps).member("prompt_tokens", stats.prompt_tokens);

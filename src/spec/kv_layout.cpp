@@ -59,6 +59,10 @@ void place_recurrent(KvLayout& layout, std::span<const int> devices) {
   layout.state_blocks = static_cast<int>(blocks.size());
 }
 
+KvLayout on_one_device(const KvLayout& layout) {
+  return layout.spread_over({1, std::vector<int>(layout.layers.size()), std::vector<int>(layout.recurrent.size())});
+}
+
 /// A device's largest share of any kind of page.
 struct PageShare {
   std::size_t own = 0;
@@ -95,7 +99,46 @@ KvLayout KvLayout::plan(std::span<const LayerState> layers, int bits, KvBound bo
     if (same == layout.groups.end()) layout.groups.push_back(kind);
     layout.block_bytes = std::max(layout.block_bytes, kind.layer_bytes());
   }
-  return layout.spread_over({1, std::vector<int>(layers.size()), std::vector<int>(recurrent.size())});
+  return on_one_device(layout);
+}
+
+KvLayout KvLayout::with_draft(Draft shape, std::span<const LayerState> draft_layers, int bits,
+                              std::span<const RecurrentState> draft_recurrent) const {
+  std::vector<LayerState> causal(draft_layers.begin(), draft_layers.end());
+  for (LayerState& layer : causal) {
+    layer.window = std::min(layer.window, shape.context);
+    layer.bidirectional = false;
+  }
+  KvLayout own = plan(causal, bits, {}, draft_recurrent);
+  KvLayout both = *this;
+  // A multiple of the model's block wastes the least of its pages.
+  both.block_bytes = own.block_bytes = round_up(own.block_bytes, block_bytes);
+  both = on_one_device(both);
+  own = on_one_device(own);
+
+  std::vector<int> first_blocks;
+  for (const KvGroup& group : own.groups) {
+    first_blocks.push_back(std::exchange(shape.page_blocks, shape.page_blocks + group.blocks_per_page));
+  }
+  for (const LayerPlace& layer : own.layers) {
+    shape.layers.push_back({layer.group, first_blocks[layer.group] + layer.block, layer.offset});
+  }
+  shape.groups = std::move(own.groups);
+  shape.recurrent = std::move(own.recurrent);
+  shape.state_blocks = own.state_blocks;
+  both.draft = std::move(shape);
+  return both;
+}
+
+KvLayout KvLayout::joined() const {
+  KvLayout all = *this;
+  for (LayerPlace layer : std::exchange(all.draft.layers, {})) {
+    layer.group += static_cast<int>(groups.size());
+    all.layers.push_back(layer);
+  }
+  for (const KvGroup& group : std::exchange(all.draft.groups, {})) all.groups.push_back(group);
+  for (const RecurrentPlace& state : std::exchange(all.draft.recurrent, {})) all.recurrent.push_back(state);
+  return all;
 }
 
 KvLayout KvLayout::spread_over(const LayerDevices& owners) const {

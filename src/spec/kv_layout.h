@@ -70,6 +70,22 @@ struct LayerDevices {
 /// How a model's state is cut into the pool's blocks. A block holds the largest layer's part of a page; smaller
 /// layers share one, unless they lie on different devices.
 struct KvLayout {
+  /// The state of a draft model or of an MTP layer, in the same blocks and all on the first device. One page holds all
+  /// of its groups.
+  struct Draft {
+    int context = 0;  ///< The most tokens that it sees.
+    int vocabulary = 0;
+    int token_shift = 0;  ///< A row takes the token so many places after its own: 1 for an MTP layer.
+
+    std::vector<KvGroup> groups;
+    std::vector<LayerPlace> layers;
+    std::vector<RecurrentPlace> recurrent;
+    int page_blocks = 0;
+    int state_blocks = 0;
+
+    bool exists() const { return page_blocks + state_blocks > 0; }
+  };
+
   std::size_t block_bytes = 0;
   std::vector<KvGroup> groups;
   std::vector<LayerPlace> layers;
@@ -85,9 +101,18 @@ struct KvLayout {
   int devices = 1;
   std::vector<std::vector<int>> block_devices;  ///< [groups, and then the recurrent state][blocks of a page]
 
+  Draft draft;
+
   /// For one device.
   static KvLayout plan(std::span<const LayerState> layers, int bits, KvBound bound,
                        std::span<const RecurrentState> recurrent = {});
+
+  /// Of a layout for one device. Its blocks grow if a layer of the draft needs that.
+  KvLayout with_draft(Draft shape, std::span<const LayerState> draft_layers, int bits,
+                      std::span<const RecurrentState> draft_recurrent = {}) const;
+
+  /// As a backend sees it: the draft's groups, layers and recurrent states follow the model's.
+  KvLayout joined() const;
 
   /// The same layers on these devices. A page may have more blocks, but their filled parts, one after another, are the
   /// same bytes.

@@ -10,7 +10,8 @@ namespace quire {
 
 PageTableLayout PageTableLayout::plan(const KvLayout& layout, const Limits& limits) {
   PageTableLayout planned;
-  for (const KvGroup& group : layout.groups) {
+  const std::vector<KvGroup> groups = layout.joined().groups;
+  for (const KvGroup& group : groups) {
     const int all = pages_before(TokenIndex(limits.context));
     const int in_step =
         std::min(all, group.attention_span.peak_pages(limits.context) + divide_up(limits.rows, kPageTokens));
@@ -21,9 +22,9 @@ PageTableLayout PageTableLayout::plan(const KvLayout& layout, const Limits& limi
     planned.slot_words += table.pinned + table.ring;
   }
   const std::size_t table_words = static_cast<std::size_t>(limits.sequences) * planned.slot_words;
-  // A list's words serve pages of one kind only: those of a group, recurrent states or features. Each kind may fill
-  // the pool in its turn.
-  planned.words = table_words + (layout.groups.size() + 2) * limits.pool_blocks;
+  // A list's words serve pages of one kind only: those of a group, recurrent states, features, or a draft's
+  // recurrent states. Each kind may fill the pool in its turn.
+  planned.words = table_words + (groups.size() + (layout.draft.state_blocks > 0 ? 3 : 2)) * limits.pool_blocks;
   if (!std::in_range<std::int32_t>(planned.words)) {
     fail(ErrorKind::bad_setting,
          "the page tables for {} sequences of {} tokens are too large; lower --max-num-seqs or --max-context",

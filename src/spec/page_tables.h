@@ -42,7 +42,7 @@ struct PageTableLayout {
     int rows = 0;       ///< Tokens in a step.
   };
 
-  std::vector<Table> tables;  ///< [groups]
+  std::vector<Table> tables;  ///< [groups, and then a draft's]
   int slot_words = 0;
   int first_list = 0;  ///< The word after the last slot's tables.
   std::size_t words = 0;

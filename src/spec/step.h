@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <optional>
@@ -14,6 +15,10 @@ namespace quire {
 /// Stands for the token that the sampler last drew for the entry's slot, which the host may not have seen yet. Only an
 /// entry's first row may have it.
 inline constexpr TokenId kLastSampled = -1;
+
+// In place of a row of the model's last step, an MTP layer may take zeros, or its own last output for the slot.
+inline constexpr int kNoHidden = -1;
+inline constexpr int kLastDrafted = -2;
 
 /// One sequence's share of a batch.
 struct BatchEntry {
@@ -90,7 +95,15 @@ struct Batch {
   std::vector<FeatureSave> saves;
   std::vector<FeatureRun> features;
 
+  /// The program's draft runs in place of its model. Such a batch has no copies and nothing of an image.
+  bool is_draft = false;
+  std::vector<int> hidden_rows;  ///< [rows], for an MTP layer: whose hidden state each takes.
+
   int rows() const { return static_cast<int>(tokens.size()); }
+
+  const BatchEntry& entry_of(int row) const {
+    return *(std::ranges::upper_bound(entries, row, {}, &BatchEntry::first_row) - 1);
+  }
 
   /// Empties the batch and keeps its memory.
   void clear() {
@@ -105,6 +118,7 @@ struct Batch {
     piece.reset();
     saves.clear();
     features.clear();
+    hidden_rows.clear();
   }
 };
 
@@ -137,8 +151,8 @@ struct Step {
   /// If the encoder has windows: for each of the piece's patches, the patches of its window.
   std::span<const TokenRange> windows;
 
-  /// For a part of a model, with no other step in flight: what its buffers start with, and those to copy out. The
-  /// latter must last until the step's result has been given, and are filled by then.
+  /// For a part of a model or for MTP, with no other step in flight: what buffers start with, and those to copy out.
+  /// The latter must last until the step's result has been given, and are filled by then.
   std::span<const HostRows> received;
   std::span<const HostRows> passed_on;
 };

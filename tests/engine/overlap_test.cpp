@@ -5,7 +5,6 @@
 #include "engine/engine_thread.h"
 #include "engine/harness.h"
 #include "engine/setup/stored_model.h"
-#include "sampling/ngram_proposer.h"
 #include "text/grammar/compiler.h"
 
 namespace quire::testing {
@@ -29,7 +28,6 @@ class OverlappingEngine {
     std::vector<std::unique_ptr<Request>> requests;
     for (const EngineRequest& request : given) {
       requests.push_back(std::make_unique<Request>(request, info_));
-      if (info_.speculates) requests.back()->proposer = std::make_unique<NgramProposer>(kUnlimited);
     }
     std::vector<StreamUpdate> replies;
     for (Stream& stream : thread_->submit(std::move(requests), {})) replies.push_back(stream.drain());

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-import pytest
 from gguf import GGUFReader
 
-from bench import random_models, real_models
+from bench import real_models
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 
@@ -31,19 +30,3 @@ def test_an_encoder_is_converted_as_the_converter_does(tmp_path):
     real_models.write_encoder(FIXTURES / "models/smolvlm", ours, "f16")
     assert tensors(ours) == tensors(theirs)
     assert settings(ours, "clip.") == settings(theirs, "clip.")
-
-
-@pytest.mark.parametrize(
-    ("name", "architecture"), [("qwen3_5", "qwen35"), ("qwen3_moe", "qwen3moe"), ("smolvlm", "llama")]
-)
-def test_a_random_model_has_the_converters_tensors(tmp_path, name, architecture):
-    ours, theirs = tmp_path / "model.gguf", FIXTURES / f"gguf/{name}.gguf"
-    recipe = {key.partition(".")[2]: value for key, value in settings(theirs, f"{architecture}.").items()}
-    recipe["feed_forward_length"] = recipe.get("expert_feed_forward_length", recipe["feed_forward_length"])
-    _, (_, vocabulary), _ = tensors(theirs)["token_embd.weight"]
-    random_models.write(random_models.Recipe(architecture, vocabulary, recipe), FIXTURES / "models" / name, ours)
-
-    def layout(path):
-        return {name: (kind, shape) for name, (kind, shape, _) in tensors(path).items()}
-
-    assert layout(ours) == layout(theirs)

@@ -84,7 +84,7 @@ class CpuBackend final : public Backend {
     if (batch.piece) timing_.encoder = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
     for (const auto& [buffer, floats] : step.received) std::ranges::copy(floats, rows(buffer).data);
-    if (batch.rows() > 0) run(program_.operations);
+    if (batch.rows() > 0) run(batch.is_draft ? program_.draft : program_.operations);
     for (const auto& [buffer, floats] : step.passed_on) std::copy_n(rows(buffer).data, floats.size(), floats.data());
     logits_ = rows(program_.logits);
     weights_.end_step();

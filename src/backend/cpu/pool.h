@@ -68,8 +68,7 @@ struct RowToken {
   TokenIndex index;
 
   RowToken(const Batch& batch, int row)
-      : entry(*(std::ranges::upper_bound(batch.entries, row, {}, &BatchEntry::first_row) - 1)),
-        index(entry.tokens.begin + (row - entry.first_row)) {}
+      : entry(batch.entry_of(row)), index(entry.tokens.begin + (row - entry.first_row)) {}
 };
 
 }  // namespace quire::cpu

@@ -39,6 +39,7 @@ CompiledProgram::CompiledProgram(const CompileContext& context)
     : context_(context), parts_(context_, context_, context_, context_) {
   rows = compile(context_.program.operations);
   token_weight_bytes = context_.token_weight_bytes;
+  draft = compile(context_.program.draft);
   const std::optional<EncoderProgram>& encoder = context_.program.encoder;
   if (!encoder) return;
   for (const std::vector<Operation>& stage : encoder->stages) stages.push_back(compile(stage));

@@ -17,6 +17,7 @@ class CompiledProgram {
   explicit CompiledProgram(const CompileContext& context);
 
   std::vector<CompiledCommand> rows;
+  std::vector<CompiledCommand> draft;
   std::vector<std::vector<CompiledCommand>> stages;
   Command save_features;  ///< Only for a program with an encoder.
   std::size_t token_weight_bytes = 0;

@@ -31,7 +31,8 @@ struct StepInFlight {
 /// Whether the step has nothing but decoded tokens and their drafts. Such a step is short, and its shape comes again.
 bool only_decodes(const Batch& batch) {
   const auto is_short = [](const BatchEntry& entry) { return entry.tokens.size() <= kMostDecodeRows; };
-  return !batch.piece && batch.features.empty() && batch.output_rows.size() == batch.tokens.size() &&
+  const std::size_t outputs = batch.is_draft ? batch.entries.size() : batch.tokens.size();
+  return !batch.piece && batch.features.empty() && batch.output_rows.size() == outputs &&
          std::ranges::all_of(batch.entries, is_short);
 }
 
@@ -43,7 +44,8 @@ class CudaBackend final : public Backend {
         turns_(device_.watchdog()),
         staging_(device_),
         weights_({device_, staging_, threads}, options.weight_bytes),
-        graphs_(device_) {
+        graphs_(device_),
+        draft_graphs_(device_) {
     if (options.expert_bytes) host_.emplace(threads, options.host);
   }
 
@@ -131,7 +133,8 @@ class CudaBackend final : public Backend {
     inputs_->allocate(workspace_->last_tokens());
     sampler_ = std::make_unique<Sampler>(device_, staging_, workspace_->whole(program_.logits),
                                          workspace_->last_tokens(), capacity, suppressed);
-    const std::size_t laps = 3 + std::ranges::count_if(compiled_->rows, &CompiledCommand::attends);
+    const std::size_t laps = 3 + std::max(std::ranges::count_if(compiled_->rows, &CompiledCommand::attends),
+                                          std::ranges::count_if(compiled_->draft, &CompiledCommand::attends));
     for (int place = 0; place < StepTurns::kInFlight; ++place) {
       in_flight_.push_back({{device_, laps}, device_.create_event()});
     }
@@ -239,11 +242,12 @@ class CudaBackend final : public Backend {
     copy_blocks(recording.stream, pool_->view(), recording.arrays.copies);
     if (batch.rows() == 0) return;
 
-    if (only_decodes(batch) && graphs_.replay(compiled_->rows, recording)) {
+    const std::vector<CompiledCommand>& commands = batch.is_draft ? compiled_->draft : compiled_->rows;
+    if (only_decodes(batch) && (batch.is_draft ? draft_graphs_ : graphs_).replay(commands, recording)) {
       own.attention_share = attention_share(batch);
       return;
     }
-    for (const CompiledCommand& command : compiled_->rows) {
+    for (const CompiledCommand& command : commands) {
       if (command.attends) {
         own.stopwatch.time(&StepTiming::attention, [&] { command.run(recording); });
       } else {
@@ -282,6 +286,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<CompiledProgram> compiled_;
   std::unique_ptr<Sampler> sampler_;
   GraphCache graphs_;
+  GraphCache draft_graphs_;
   std::vector<StepInFlight> in_flight_;
   std::atomic<double> busy_seconds_ = 0;
   Rows logits_;  ///< Of the latest forward pass.

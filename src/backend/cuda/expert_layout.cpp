@@ -1,6 +1,7 @@
 #include "backend/cuda/expert_layout.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "backend/cuda/kernels/products.h"
 
@@ -26,7 +27,7 @@ bool is_on_host(const op::Experts& experts, const Weights& weights) {
 
 ExpertLayout::ExpertLayout(const Program& program, const Capacity& capacity, const Weights& weights) {
   std::size_t most_sent_bytes = 0;
-  for (const Operation& any : program.operations) {
+  for (const Operation& any : std::views::join(program.passes())) {
     const auto* operation = std::get_if<op::Experts>(&any);
     if (operation == nullptr || !is_on_host(*operation, weights)) continue;
     Layer& layer = layers.emplace_back(Layer{operation, experts});

@@ -135,20 +135,13 @@ void encode_tile(const ProbeProgram& probes, RandomWeights& random, Backend& bac
   const TileSpan tile{{TokenIndex(0), TokenIndex(kTileTokens)}};
   const Batch first{.piece = {{tile, 0, 0, kTileTokens}}};
   backend.forward({first, no_rotations, pixels.data(), blends});
-  finish_step(backend, {});
+  backend.finish({});
   const Batch second{.piece = {{tile, 1, 0, kTileTokens}}};
   backend.forward({.batch = second, .rotations = no_rotations, .windows = windows});
-  finish_step(backend, {});
+  backend.finish({});
 }
 
 }  // namespace
-
-StepResult finish_step(Backend& backend, const SampleBatch& batch) {
-  backend.sample(batch);
-  for (;;) {
-    if (const std::optional<StepResult> result = backend.wait(std::chrono::seconds(1))) return *result;
-  }
-}
 
 std::vector<ProbeReading> run_probes(const ProbeProgram& probes, Backend& backend) {
   StepPlanner planner(probes);
@@ -164,7 +157,7 @@ std::vector<ProbeReading> run_probes(const ProbeProgram& probes, Backend& backen
     rotations.reserve(probes.rotary_dims.size());
     for (const int dim : probes.rotary_dims) rotations.push_back(random.floats(batch.tokens.size() * dim));
     backend.forward({batch, rotations});
-    finish_step(backend, {});
+    backend.finish({});
     readings.push_back({batch.rows(), backend.read_logits()});
   }
   return readings;

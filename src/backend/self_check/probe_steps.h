@@ -15,7 +15,4 @@ struct ProbeReading {
 /// Loads and prepares a new backend, and runs steps of many tokens, of a few and of one.
 std::vector<ProbeReading> run_probes(const ProbeProgram& probes, Backend& backend);
 
-/// Ends the latest step, and waits for it.
-StepResult finish_step(Backend& backend, const SampleBatch& batch);
-
 }  // namespace quire::probing

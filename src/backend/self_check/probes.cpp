@@ -161,6 +161,7 @@ class ProbeBuilder {
 ProbeProgram plan_probes(const ModelShape& model) {
   ProbeBuilder builder(model);
   builder.add_probes(model.program.operations);
+  builder.add_probes(model.program.draft);
   if (const std::optional<EncoderProgram>& encoder = model.program.encoder) {
     for (const std::vector<Operation>& stage : encoder->stages) builder.add_probes(stage);
     builder.add_encoder_probe(*encoder);

@@ -61,7 +61,7 @@ std::vector<SamplerReading> probe_sampler(int vocabulary, Backend& backend) {
     if (entry.has_state) backend.load_sampler(entry.slot, {std::array{TokenBias{0, 2}}, seen, seen});
   }
 
-  const StepResult result = finish_step(backend, sampling);
+  const StepResult result = backend.finish(sampling);
   std::vector<SamplerReading> readings;
   for (int index = 0; index < kSampledRows; ++index) {
     const SampledRow& row = result.rows[index];

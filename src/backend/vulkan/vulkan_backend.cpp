@@ -22,6 +22,7 @@ struct ForwardPass {
 /// A program, ready to be recorded.
 struct Compiled {
   std::vector<Command> rows;
+  std::vector<Command> draft;
   std::vector<std::vector<Command>> stages;
   Command saves;
   std::size_t token_weight_bytes = 0;
@@ -91,8 +92,8 @@ class VulkanBackend final : public Backend {
     const Rows logits = Rows::padded(workspace_->region(program_.logits).address, vocabulary());
     sampler_.emplace(device_, staging_, pipelines_, logits, capacity, suppressed);
     for (int pass = 0; pass < StepTurns::kInFlight; ++pass) {
-      passes_.push_back(
-          {{device_, tables_->most_bytes()}, {device_, static_cast<int>(program_.operations.size()) + 2}});
+      const std::size_t operations = std::max(program_.operations.size(), program_.draft.size());
+      passes_.push_back({{device_, tables_->most_bytes()}, {device_, static_cast<int>(operations) + 2}});
     }
     staging_.finish();
   }
@@ -163,6 +164,7 @@ class VulkanBackend final : public Backend {
     Compiler compiler({workload, plan.shapes, weights_, pipelines_});
     compiled_.rows = compiler.compile(program_.operations);
     compiled_.token_weight_bytes = compiler.token_weight_bytes();
+    compiled_.draft = compiler.compile(program_.draft);
     if (program_.encoder) {
       for (const std::vector<Operation>& stage : program_.encoder->stages)
         compiled_.stages.push_back(compiler.compile(stage));
@@ -191,7 +193,7 @@ class VulkanBackend final : public Backend {
     }
     compiled_.saves(recording);
     if (batch.rows() > 0) {
-      for (const Command& command : compiled_.rows) command(recording);
+      for (const Command& command : batch.is_draft ? compiled_.draft : compiled_.rows) command(recording);
     }
     pass.stopwatch.stop();
     logit_rows_ = recording.count(program_.logits);

@@ -112,6 +112,7 @@ WorkspacePlan WorkspacePlan::of(const Workload& workload, std::size_t most_buffe
   }
   ScratchPlanner scratch(workload, most_buffer_bytes, plan);
   scratch.add_all(workload.program.operations);
+  scratch.add_all(workload.program.draft);
   if (!encoder) return plan;
   for (const std::vector<Operation>& stage : encoder->stages) scratch.add_all(stage);
   if (!encoder->attends()) return plan;

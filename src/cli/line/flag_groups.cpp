@@ -111,7 +111,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
       [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
   add_device_list(command)->group("Engine");
   flags.choice("--numerics", {"portable", "native"},
-               "portable gives the CPU's bits on CUDA too [native if GPUs run all layers]",
+               "portable gives the same bits on any CPU and on CUDA [native if GPUs run all layers]",
                [&options](std::size_t index) { options.numerics = static_cast<Numerics>(index); });
   flags.choice("--quantize", {"q8_0", "q4", "q4_0"},
                "Quantise the weights while loading; q4 loses far less than q4_0 [as stored]",
@@ -120,8 +120,13 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
                });
   flags.count("--max-num-seqs", options.max_num_seqs, "Sequences that run at once [chosen at start-up]");
   flags.count("--prefill-step-size", options.prefill_step_size, "Prompt tokens in one step [chosen by measurement]");
-  flags.choice("--speculate", {"off", "lookup"}, "Speculative decoding by prompt lookup; it changes no reply [lookup]",
-               [&options](std::size_t index) { options.speculate = index == 0 ? Speculate::off : Speculate::lookup; });
+  flags.choice("--speculate", {"auto", "lookup", "mtp", "off"},
+               "Where draft tokens come from; they change no reply [auto]", [&options](std::size_t index) {
+                 using enum Speculate;
+                 options.speculate = std::array{automatic, lookup, mtp, off}.at(index);
+               });
+  flags.add("--draft-model", "MODEL", "A smaller model with the same vocabulary, for draft tokens",
+            [&options](const std::string& /*flag*/, const std::string& value) { options.draft_model = value; });
   flags.needless("--continuous-batching", "batching");
   add_memory_flags(command, options);
   add_cache_flags(command, options);

@@ -85,15 +85,15 @@ class BackendOpener {
 
 }  // namespace
 
-void open_devices(const WeightCount& weights, const Settings& settings, const EngineOptions& options,
-                  MemoryManager& memory, ThreadPool& threads, const std::function<void(OpenedModel)>& start) {
+void open_devices(const WeightCount& weights, const Settings& settings, const std::optional<DraftedModel>& drafted,
+                  const EngineOptions& options, MemoryManager& memory, ThreadPool& threads,
+                  const std::function<void(OpenedModel)>& start) {
   if (options.device.kind == DeviceChoice::Kind::vulkan && options.numerics == Numerics::portable) {
     fail(
         ErrorKind::bad_setting,
         "--numerics portable is not available on Vulkan, whose drivers round in their own ways; leave the flag out, or "
         "use --device cuda or --device cpu");
   }
-  const BackendOpener opener({weights.program, weights.catalog, settings.layout}, threads);
   const auto open = [&](const DeviceChoice& device) {
     Budgets budgets = memory.left(find_gpus(device, threads));
     PlacedModel placed = place_model(weights, settings, options, budgets);
@@ -105,8 +105,13 @@ void open_devices(const WeightCount& weights, const Settings& settings, const En
           "differ "
           "from those on a free GPU; --numerics portable gives the same ones either way");
     }
+    std::optional<PlacedModel> with_draft = drafted ? drafted->place(placed, options, budgets) : std::nullopt;
+    const WeightCount& loaded = drafted && with_draft ? drafted->weights : weights;
+    if (with_draft) placed = *std::move(with_draft);
+    const KvLayout layout = placed.settings.layout.joined();
+    const BackendOpener opener({loaded.program, loaded.catalog, layout}, threads);
     std::unique_ptr<Backend> backend = opener.open(placed.placement);
-    return OpenedModel{std::move(placed), std::move(budgets), std::move(backend)};
+    return OpenedModel{std::move(placed), std::move(budgets), std::move(backend), loaded.bytes};
   };
   if (options.device.kind != DeviceChoice::Kind::automatic) return start(open(options.device));
   for (const Gpu& gpu : cuda_candidates()) {

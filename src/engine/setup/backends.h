@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
+#include "engine/setup/draft_choice.h"
 #include "engine/setup/memory_manager.h"
-#include "engine/setup/planner.h"
 
 namespace quire {
 
@@ -12,14 +12,17 @@ namespace quire {
 struct OpenedModel : PlacedModel {
   Budgets budgets;  ///< That it was placed within.
   std::unique_ptr<Backend> backend;
+  std::size_t weight_bytes = 0;  ///< With those of its draft.
 };
 
-/// Places a model on the devices that the options name, within what `memory` has left, and calls `start` once each GPU
-/// in use has passed its self-check. Throws Error(bad_setting), or Error(unavailable) for a GPU that is lost meanwhile.
+/// Places a model, with its draft as far as `DraftedModel::place` allows, on the devices that the options name, within
+/// what `memory` has left, and calls `start` once each GPU in use has passed its self-check. Throws Error(bad_setting),
+/// or Error(unavailable) for a GPU that is lost meanwhile.
 ///
 /// For `automatic`, it tries each CUDA GPU and then the CPU, until neither it nor `start` throws those, and logs why
 /// each GPU was passed over. The threads must outlive the backend.
-void open_devices(const WeightCount& weights, const Settings& settings, const EngineOptions& options,
-                  MemoryManager& memory, ThreadPool& threads, const std::function<void(OpenedModel)>& start);
+void open_devices(const WeightCount& weights, const Settings& settings, const std::optional<DraftedModel>& drafted,
+                  const EngineOptions& options, MemoryManager& memory, ThreadPool& threads,
+                  const std::function<void(OpenedModel)>& start);
 
 }  // namespace quire

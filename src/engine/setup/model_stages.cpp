@@ -26,7 +26,7 @@ std::size_t vector_bytes_on(DeviceChoice::Kind device, std::size_t floats) {
 /// `bytes` has the size of each of the stage's matrices, by its own ids.
 WeightSizes weigh_matrices(const Program& stage, std::span<const std::size_t> bytes) {
   WeightSizes sizes{.dense = std::reduce(bytes.begin(), bytes.end())};
-  for (Operation operation : stage.operations) {
+  const auto weigh = [&](Operation operation) {
     if (const auto* layer = std::get_if<op::Experts>(&operation)) {
       std::size_t all = 0;
       for (const op::Experts::Expert& expert : layer->experts) {
@@ -41,7 +41,10 @@ WeightSizes weigh_matrices(const Program& stage, std::span<const std::size_t> by
     } else if (!std::holds_alternative<op::Embed>(operation)) {
       for (const MatrixId* id : operands_of(operation).matrices) sizes.token_dense += bytes[id->value()];
     }
-  }
+  };
+  std::ranges::for_each(stage.draft, weigh);
+  sizes.token_dense = sizes.token_experts = 0;  // A token is decoded without the draft.
+  std::ranges::for_each(stage.operations, weigh);
   return sizes;
 }
 

@@ -45,12 +45,12 @@ MemoryPlan plan_pool(const Settings& settings) {
   return plan;
 }
 
-bool can_reserve(MemoryManager& memory, const Placement& placement) {
+std::string refusal_of(MemoryManager& memory, const Placement& placement) {
   try {
     memory.reserve(placement);
-    return true;
-  } catch (const Error&) {
-    return false;
+    return "";
+  } catch (const Error& error) {
+    return error.what();
   }
 }
 
@@ -64,23 +64,24 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanE
   MemoryManager memory(options, free_host_bytes);
   ThreadPool threads(settings.threads);
   MemoryPlan plan;
-  open_devices(weights, settings, options, memory, threads, [&](const OpenedModel& opened) {
-    const std::vector<Budgets::OfGpu>& gpus = opened.budgets.gpus;
-    const BytesByPlace placed = opened.placement.weights();
-    plan = plan_pool(opened.settings);
-    plan.placement = opened.placement;
-    plan.free_bytes = gpus.empty() ? free_host_bytes : 0;
-    for (const Budgets::OfGpu& one : gpus) plan.free_bytes += one.gpu.free_bytes;
-    plan.runs = can_reserve(memory, opened.placement);
-    plan.fits_memory = plan.runs && placed.file == 0 && (gpus.empty() || placed.host == 0);
-    if (effort == PlanEffort::quick) return;
-    plan.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), threads);
-    if (effort == PlanEffort::with_speed) return;
-    plan.least_gpu_memory = least_gpu_memory(weights, settings, options, opened.budgets);
-  });
+  open_devices(weights, settings, DraftedModel::choose(stored, settings, options), options, memory, threads,
+               [&](const OpenedModel& opened) {
+                 const std::vector<Budgets::OfGpu>& gpus = opened.budgets.gpus;
+                 const BytesByPlace placed = opened.placement.weights();
+                 plan = plan_pool(opened.settings);
+                 plan.placement = opened.placement;
+                 plan.weight_bytes = opened.weight_bytes;
+                 plan.free_bytes = gpus.empty() ? free_host_bytes : 0;
+                 for (const Budgets::OfGpu& one : gpus) plan.free_bytes += one.gpu.free_bytes;
+                 plan.refusal = refusal_of(memory, opened.placement);
+                 plan.fits_memory = plan.runs() && placed.file == 0 && (gpus.empty() || placed.host == 0);
+                 if (effort == PlanEffort::quick) return;
+                 plan.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), threads);
+                 if (effort == PlanEffort::with_speed) return;
+                 plan.least_gpu_memory = least_gpu_memory(weights, settings, options, opened.budgets);
+               });
   plan.family = stored.model().family;
   plan.weight_format = name_of(weights.format);
-  plan.weight_bytes = weights.bytes;
   plan.model_context = stored.model().context;
   return plan;
 }

@@ -40,11 +40,13 @@ struct MemoryPlan {
   int max_num_seqs = 0;
   std::vector<Fit> fits;  ///< By length, up to the longest that is allowed.
 
-  bool runs = false;         ///< The host has room for the pool and the tier that were asked for.
-  bool fits_memory = false;  ///< And those devices have room for all the weights.
+  std::string refusal;       ///< Why memory could not be reserved for it. Empty if it runs.
+  bool fits_memory = false;  ///< It runs, and the devices that were asked for have room for all the weights.
 
   DecodeSpeed decode;                           ///< Not in a quick plan.
   std::optional<std::size_t> least_gpu_memory;  ///< That keeps all layers on the GPUs. Only in a thorough plan.
+
+  bool runs() const { return refusal.empty(); }
 };
 
 /// A thorough plan of a very large model on a GPU takes some seconds.

@@ -40,7 +40,9 @@ void check_download(const Outline& outline, const EngineOptions& options, Intent
 
   ThreadPool threads(settings.threads);
   MemoryManager memory(options, available_memory());
-  open_devices(*weights, settings, options, memory, threads, [&](OpenedModel opened) {
+  // A config does not tell whether there is an MTP layer.
+  const auto drafted = config == nullptr ? DraftedModel::choose(stored, settings, options) : std::nullopt;
+  open_devices(*weights, settings, drafted, options, memory, threads, [&](OpenedModel opened) {
     if (config != nullptr) {
       for (Placement::Part& part : opened.placement.parts) part.unstreamable_bytes = 0;  // Only the headers can tell.
     }

@@ -1,6 +1,7 @@
 #include "engine/setup/step_sizes.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "backend/vulkan/vulkan_backend.h"
 
@@ -17,13 +18,13 @@ class StepMeter {
   std::size_t on_gpu(const Gpu& gpu, const SchedulerLimits& limits, bool shares_experts = false) {
     settings_.limits = limits;
     const Capacity capacity = settings_.capacity();
-    if (!gpu.cuda) return vulkan_step_bytes(weights_.program, settings_.layout, capacity);
+    const KvLayout layout = settings_.layout.joined();
+    if (!gpu.cuda) return vulkan_step_bytes(weights_.program, layout, capacity);
     std::size_t most = 0;
     for (const Numerics numerics : {Numerics::portable, Numerics::native}) {
       CudaOptions options{.numerics = numerics};
       if (shares_experts) options.expert_bytes = 0;
-      most = std::max(
-          most, cuda_step_bytes(*gpu.cuda, options, weights_.catalog, weights_.program, settings_.layout, capacity));
+      most = std::max(most, cuda_step_bytes(*gpu.cuda, options, weights_.catalog, weights_.program, layout, capacity));
     }
     return most;
   }
@@ -33,7 +34,7 @@ class StepMeter {
     const Capacity capacity = settings_.capacity();
     const Program& program = weights_.program;
     std::size_t floats = 0;
-    for (const Operation& operation : program.operations) {
+    for (const Operation& operation : std::views::join(program.passes())) {
       const auto* layer = std::get_if<op::Experts>(&operation);
       if (layer == nullptr) continue;
       // Each of a token's experts has its own inner and output rows. The layers take turns with them.

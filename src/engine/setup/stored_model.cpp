@@ -13,6 +13,7 @@
 #include "models/quantization_files.h"
 #include "models/recipe.h"
 #include "models/safetensors_source.h"
+#include "models/weights.h"
 
 namespace quire {
 namespace {
@@ -94,10 +95,27 @@ StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options
   StoredModel stored = file ? open_gguf(*file, gguf::Files::Extent::whole, options) : open_folder(path);
   for (const UnreadKeys& keys : stored.model_.unapplied) keys.warn();
   read_generation_config(path).unapplied.warn();
+  stored.path_ = path;
+  if (uses_draft_model(options)) {
+    stored.draft_ = std::make_unique<StoredModel>(open(fetch_model(*options.draft_model), {.find_mmproj = false}));
+  }
   return stored;
 }
 
 StoredModel StoredModel::from_outline(const Outline& outline, const EngineOptions& options) {
+  StoredModel stored = alone_from_outline(outline, options);
+  if (!uses_draft_model(options)) return stored;
+  const auto draft = std::make_shared<const Outline>(fetch_outline(*options.draft_model));
+  stored.files_.push_back(draft);
+  stored.draft_ = std::make_unique<StoredModel>(alone_from_outline(*draft, {.find_mmproj = false}));
+  return stored;
+}
+
+bool StoredModel::has_mtp() const {
+  return model_.has_mtp && model_.has_mtp(Weights(*tensors_, model_.quantization));
+}
+
+StoredModel StoredModel::alone_from_outline(const Outline& outline, const EngineOptions& options) {
   constexpr auto kExtent = gguf::Files::Extent::headers;
   if (const auto* headers = std::get_if<GgufHeaders>(&outline)) {
     if (options.mmproj) return with_projector(headers->model, *options.mmproj, kExtent);
@@ -134,7 +152,9 @@ WeightCount StoredModel::count(const LoadOptions& options) const {
 }
 
 LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {
-  LoadedModel loaded = load_model(model_, *tensors_, backend, options);
+  std::optional<DraftSource> draft;
+  if (options.drafts == LoadOptions::Drafts::model) draft.emplace(DraftSource{draft_->model_, *draft_->tensors_});
+  LoadedModel loaded = load_model(model_, *tensors_, backend, options, draft ? &*draft : nullptr);
   if (must_use_all_ && !loaded.unused.empty()) {
     fail(ErrorKind::bad_file,
          "{} holds the tensor {}, which a {} model does not have, so it is a variant that is not supported",

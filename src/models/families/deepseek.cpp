@@ -15,7 +15,7 @@ Model deepseek(const Config& config, int usual_context, LatentAttention attentio
   MoeBlock block{.mixture = {256, 2048, {.chosen = 8, .groups = 8, .chosen_groups = 4}}, .scale = 2.5};
   block.read_as_deepseek(config);
   block.read_dense_layers(config, decoder, config.get("first_k_dense_replace", 3));
-  return stack(std::move(decoder), latent_layer(attention, std::move(block)));
+  return stack_with_mtp(std::move(decoder), latent_layer(attention, std::move(block)), attention.memory(true));
 }
 
 }  // namespace

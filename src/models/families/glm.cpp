@@ -39,7 +39,7 @@ Model glm4_moe(const Config& config) {
   MoeBlock block{.mixture = {128, 1408, {.chosen = 8}}};
   block.read_as_deepseek(config);
   block.read_dense_layers(config, decoder, config.get("first_k_dense_replace", 1));
-  return stack(std::move(decoder), moe_layer(std::move(block)));
+  return stack_with_mtp(decoder, moe_layer(std::move(block)), decoder.layers.back());
 }
 
 Model glm4_moe_lite(const Config& config) {
@@ -50,7 +50,7 @@ Model glm4_moe_lite(const Config& config) {
   MoeBlock block{.mixture = {64, 1536, {.chosen = 4}}, .scale = 1.8};
   block.read_as_deepseek(config);
   block.read_dense_layers(config, decoder, 1);
-  return stack(std::move(decoder), latent_layer(attention, std::move(block)));
+  return stack_with_mtp(std::move(decoder), latent_layer(attention, std::move(block)), attention.memory(true));
 }
 
 Model glm_moe_dsa(const Config& config) {
@@ -63,7 +63,7 @@ Model glm_moe_dsa(const Config& config) {
   MoeBlock block{.mixture = {256, 2048, {.chosen = 8}}, .scale = 2.5};
   block.read_as_deepseek(config);
   block.read_dense_layers(config, decoder, config.get("first_k_dense_replace", 3));
-  return stack(std::move(decoder), latent_layer(attention, std::move(block)));
+  return stack_with_mtp(std::move(decoder), latent_layer(attention, std::move(block)), attention.memory(true));
 }
 
 }  // namespace quire::families

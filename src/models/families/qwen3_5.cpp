@@ -28,18 +28,20 @@ Model hybrid(const Config& text, Decoder decoder, const DeltaNet& net, const Moe
   const std::vector<bool> linear =
       read_layer_types(text, {"layer_types", "linear_attention", "full_attention"}, decoder.layer_count,
                        [&](int layer) { return (layer + 1) % period != 0; });
+  const LayerMemory attention = decoder.layers.front();
   for (int layer = 0; layer < decoder.layer_count; ++layer) {
     if (linear[layer]) decoder.layers[layer] = net.memory();
   }
-  return stack(std::move(decoder), [=](const Layer& layer) {
+  const auto record_layer = [=](const Layer& layer) {
     const BufferId in = layer.norm("input_layernorm", layer.hidden);
-    if (linear[layer.index]) {
+    if (layer.decoder.layers[layer.index].kv.empty()) {
       net.record(layer, in);
     } else {
       layer.attention(in, layer.hidden, {.gated = true});
     }
     feed_forward.record(layer, layer.norm("post_attention_layernorm", layer.hidden));
-  });
+  };
+  return stack_with_mtp(std::move(decoder), record_layer, attention);
 }
 
 Model hybrid_with_images(const Config& config, Decoder decoder, const MoeBlock& feed_forward) {

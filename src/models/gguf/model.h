@@ -24,6 +24,7 @@ class Tensors final : public TensorSource {
  public:
   explicit Tensors(const Files& files, const Projector* projector = nullptr);
 
+  /// Without those of an MTP layer, which have no part in the model's digest.
   std::vector<std::string> names() const override;
   bool contains(const std::string& name) const override { return tensors_.contains(name); }
   FileTensor get(const std::string& name, const StoredTensor& expected) const override;
@@ -38,6 +39,7 @@ class Tensors final : public TensorSource {
   const Files* projector_files_ = nullptr;
   Conventions conventions_;
   TensorsByName tensors_;
+  std::vector<std::string> mtp_prefixes_;
 };
 
 }  // namespace quire::gguf

@@ -30,6 +30,10 @@ constexpr auto kUsualNames = std::to_array<Rename>({
     {"ffn_up_exps", "mlp.experts.up_proj"},
     {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
     {"ffn_down_exps", "mlp.experts.down_proj"},
+    {"nextn.enorm", "enorm"},
+    {"nextn.hnorm", "hnorm"},
+    {"nextn.eh_proj", "eh_proj"},
+    {"nextn.shared_head_norm", "shared_head.norm"},
 });
 
 /// "blk.3.attn_q.weight" is {3, "attn_q", ".weight"}.
@@ -99,9 +103,10 @@ Tensors::Tensors(const Files& files, const Projector* projector)
     : files_(files), conventions_(architecture_of(files).conventions) {
   const Architecture& architecture = architecture_of(files);
   const int layers = count_layers(files);
+  mtp_prefixes_ = {fmt::format("model.layers.{}.", layers), fmt::format("blk.{}.", layers)};
   for (const auto& [own_name, stored] : files.tensors()) {
     Name name(own_name);
-    if (name.layer >= layers) continue;
+    if (name.layer > layers) continue;
     const std::vector<Piece> pieces = pieces_of(files, name, stored.tensor.shape.front(), architecture.gated_queries);
     if (pieces.empty()) add(renamed(name, architecture.renames).value_or(own_name), stored, own_name);
     // NVFP4 has one scale for the whole matrix.
@@ -147,7 +152,10 @@ void Tensors::drop_resident() const {
 std::vector<std::string> Tensors::names() const {
   std::vector<std::string> names;
   names.reserve(tensors_.size());
-  for (const auto& stored : tensors_) names.push_back(stored.first);
+  for (const auto& [name, stored] : tensors_) {
+    const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    if (std::ranges::none_of(mtp_prefixes_, starts_name)) names.push_back(name);
+  }
   return names;
 }
 

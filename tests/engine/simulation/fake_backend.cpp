@@ -105,7 +105,7 @@ void FakeBackend::run_sampler(const Flight& flight) {
 StepTiming FakeBackend::roll_timing(const Batch& batch) {
   const auto microseconds = [&](int most) { return std::chrono::microseconds(dice_.below(most)); };
   const Duration encoder = batch.piece ? batch.piece->count * microseconds(20'000) : Duration();
-  const Duration weights = std::chrono::milliseconds(world_.info.speculates ? 50 : 1);
+  const Duration weights = std::chrono::milliseconds(world_.speculates ? 50 : 1);
   return {batch.rows() * microseconds(3000) + weights + encoder, microseconds(1000), encoder};
 }
 

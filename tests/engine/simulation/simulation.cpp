@@ -115,7 +115,7 @@ class Simulation final : FakeBackend::Observer {
         client.is_slow ? dice_.one_of({1, 8, 20}) : Channel::kMostUnreadTokens);
     request->channel = client.channel;
     request->sequence.cached.id = client.id;
-    if (world_.info.speculates) request->proposer = std::make_unique<FakeProposer>(world_.words, dice_.next());
+    if (world_.speculates) request->proposer = std::make_unique<FakeProposer>(world_.words, dice_.next());
     status_.admit({1, client.end.value()});
     core_->add(std::move(request));
   }

@@ -82,8 +82,8 @@ void roll_experts(Dice& dice, World& world) {
 World World::roll(Dice& dice) {
   World world{.words = dice.one_of({2, 3, 100}), .roomy = dice.one_in(8), .has_tier = dice.one_in(3)};
   world.arrival_odds = dice.one_of({2, 6, 20});
-  world.info.speculates = dice.one_in(2);
-  if (world.info.speculates && dice.one_in(3)) world.words = 1;  // Nearly every draft token is right.
+  world.speculates = dice.one_in(2);
+  if (world.speculates && dice.one_in(3)) world.words = 1;  // Nearly every draft token is right.
 
   Settings& settings = world.settings;
   settings.layout = roll_layout(dice);

@@ -24,6 +24,7 @@ struct World {
 
   Settings settings;
   EngineInfo info;
+  bool speculates = false;
   int words = 0;       ///< The tokens of text. The end token and the image token follow them.
   bool roomy = false;  ///< Nothing is ever evicted or forgotten.
   bool has_tier = false;

@@ -30,11 +30,11 @@ struct MatrixUses {
     if (program.encoder) {
       for (const std::vector<Operation>& stage : program.encoder->stages) note(stage, Kind::of_encoder);
     }
-    note(program.operations, Kind::multiplied);
+    for (const std::span<const Operation> pass : program.passes()) note(pass, Kind::multiplied);
   }
 
   /// A tied embedding is multiplied after it has been looked up, and that use counts.
-  void note(const std::vector<Operation>& operations, Kind of_products) {
+  void note(std::span<const Operation> operations, Kind of_products) {
     for (const Operation& operation : operations) {
       if (const auto* embed = std::get_if<op::Embed>(&operation)) kinds[embed->table.value()] = Kind::looked_up;
       if (const auto* plain = std::get_if<op::MatMul>(&operation)) kinds[plain->weight.value()] = of_products;
