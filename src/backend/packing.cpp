@@ -326,10 +326,6 @@ PackedMatrix PackedMatrix::shaped_for(const MatrixSource& source) {
   return matrix;
 }
 
-bool PackedMatrix::any_coded() const {
-  return std::ranges::any_of(bands, [](const Band& band) { return is_coded(band.form.format); });
-}
-
 const PackedMatrix::Band& PackedMatrix::band_of(int panel) const {
   return *std::prev(std::ranges::upper_bound(bands, panel, {}, &Band::first_panel));
 }

@@ -100,7 +100,6 @@ struct PackedMatrix {
   int panels() const { return bands.back().first_panel + bands.back().panels(); }
   int blocks() const { return divide_up(columns, kBlockColumns); }
   std::size_t bytes() const { return bands.back().offset + bands.back().panels() * bands.back().panel_bytes; }
-  bool any_coded() const;
   const Band& band_of(int panel) const;
 
   /// One that lies at `memory`, wherever the others are.

@@ -376,6 +376,11 @@ using Operation =
                  op::SelectiveScan, op::Experts, op::SelectOutputs, op::Activate, op::AddBlend, op::StorePatches,
                  op::AttendPatches, op::MergePatches, op::PoolPatches, op::TakeFeatures>;
 
+template <typename... Kinds>
+bool is_any(const Operation& operation) {
+  return (std::holds_alternative<Kinds>(operation) || ...);
+}
+
 /// What turns a tile's patches into features. A token's patches follow one another.
 struct EncoderProgram {
   int token_patches = 0;
@@ -411,6 +416,9 @@ struct Program {
     BufferId output;
   };
   std::optional<Mtp> mtp;
+
+  /// An indexer's choice magnifies any rounding in the layers before it, so such a model keeps fp32 activations.
+  bool has_indexer() const { return model_has_indexer || std::ranges::any_of(operations, is_any<op::ChooseRows>); }
 
   /// All that run on tokens.
   std::array<std::span<const Operation>, 2> passes() const { return {draft, operations}; }

@@ -20,6 +20,9 @@ class ThreadPool {
 
   int size() const { return static_cast<int>(shares_.size()); }
 
+  /// The jobs that it has shared among its threads. Each ends in a barrier.
+  std::uint32_t shared_jobs() const { return job_; }
+
   /// Calls `body(task, thread)` for each task in [0, count), and returns when all have. `body` must not throw.
   template <typename Body>
   void run(int count, const Body& body) {

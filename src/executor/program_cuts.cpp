@@ -136,9 +136,7 @@ std::vector<ProgramPart> split_program(Program program, std::span<const int> cut
     add_once(parts[part_of(writer, cuts)].passed_on, buffer);
     add_once(parts[part_of(reader, cuts)].received, buffer);
   }
-  const bool has_indexer = std::ranges::any_of(
-      program.operations, [](const Operation& one) { return std::holds_alternative<op::ChooseRows>(one); });
-  for (ProgramPart& part : parts) part.program.model_has_indexer = has_indexer;
+  for (ProgramPart& part : parts) part.program.model_has_indexer = program.has_indexer();
   for (int at = 0; at < std::ssize(program.operations); ++at) {
     parts[part_of(at, cuts)].program.operations.push_back(std::move(program.operations[at]));
   }

@@ -19,6 +19,9 @@ struct SchedulerLimits {
   /// their file, or for a GPU from the host's memory.
   bool streams_weights = false;
 
+  /// With experts: how many tokens give each expert one, on average.
+  int sparsity = 1;
+
   int rows() const { return sequences + prompt_tokens; }
 };
 
@@ -152,7 +155,7 @@ class Scheduler {
   KvCache& cache_;
   SchedulerLimits limits_;
   Vision vision_;  ///< It has no stages for a model that reads only text.
-  StepSizer sizer_{cache_.layout(), vision_, limits_.streams_weights};
+  StepSizer sizer_{cache_.layout(), vision_, limits_.streams_weights, limits_.sparsity};
   DraftSizer draft_sizer_{limits_.streams_weights, cache_.layout().draft.exists()};
   WaitingRoom waiting_;
   std::vector<Sequence*> running_;

@@ -9,6 +9,9 @@ namespace {
 constexpr double kStepSeconds = 0.1;
 constexpr int kFewestAlone = 64;
 
+/// With fewer tokens for each, multiplying an expert takes less time than reading it.
+constexpr int kFewestPerExpert = 32;
+
 /// Each chunk reads the weights that are still to be loaded, so a short first prompt should be one chunk.
 constexpr int kFewestWhileLoading = 256;
 
@@ -34,8 +37,11 @@ void StepSizer::Rate::add(double more_seconds, double more_units) {
 
 StepSizer::Budget StepSizer::budget(bool beside_streams, int most_tokens) const {
   if (streams_weights_) return {kStepSeconds, most_tokens, most_tokens};
-  if (is_loading_ && !beside_streams && per_token_.units == 0) return {kStepSeconds, kFewestWhileLoading, most_tokens};
-  if (!beside_streams || per_token_.units == 0) return {kStepSeconds, kFewestAlone, most_tokens};
+  if (!beside_streams) {
+    const int fewest = is_loading_ && per_token_.units == 0 ? kFewestWhileLoading : kFewestAlone;
+    return {kStepSeconds, std::max(fewest, kFewestPerExpert * sparsity_), most_tokens};
+  }
+  if (per_token_.units == 0) return {kStepSeconds, kFewestAlone, most_tokens};
   const double usual = per_decode_step_.units > 0 ? per_decode_step_.value() : kAssumedTokenSeconds;
   return {std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual), kFewestBesideStreams, most_tokens};
 }

@@ -18,8 +18,9 @@ class StepSizer {
   };
 
   /// Where steps stream their weights, a small one fetches nearly as much as a large one, so none is cut short.
-  StepSizer(const KvLayout& layout, const Vision& vision, bool streams_weights = false)
-      : layout_(layout), vision_(vision), streams_weights_(streams_weights) {}
+  /// `sparsity` is as in SchedulerLimits.
+  StepSizer(const KvLayout& layout, const Vision& vision, bool streams_weights = false, int sparsity = 1)
+      : layout_(layout), vision_(vision), streams_weights_(streams_weights), sparsity_(sparsity) {}
 
   /// What computing these tokens takes. 0 until a prompt has been measured.
   double seconds(TokenRange tokens) const;
@@ -67,6 +68,7 @@ class StepSizer {
   const KvLayout& layout_;
   const Vision& vision_;
   bool streams_weights_;
+  int sparsity_;
   bool is_loading_ = false;
   Rate per_token_;
   Rate per_key_;

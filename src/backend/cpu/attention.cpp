@@ -178,16 +178,13 @@ std::byte* Attention::tile(SequenceSlot slot, int layer, int page, int kv_head) 
   return pool_.page(slot, layer, page) + kv_head * pool_.group(layer).format.tile_bytes();
 }
 
-void Attention::store(const Batch& batch, int layer, const Rows& keys, const Rows& values) {
+void Attention::store(const RowToken& token, int layer, const float* keys, const float* values) const {
   const KvGroup& group = pool_.group(layer);
-  threads_.for_each(keys.count, std::max(keys.grain() / 4, 1), [&](int row) {
-    const auto [entry, index] = RowToken(batch, row);
-    for (int kv_head = 0; kv_head < group.kv_heads; ++kv_head) {
-      const int column = kv_head * group.format.head_dim;
-      kernels_.store_kv(group.format, keys[row] + column, values[row] + column, slot_of(index),
-                        tile(entry.slot, layer, page_of(index), kv_head));
-    }
-  });
+  for (int kv_head = 0; kv_head < group.kv_heads; ++kv_head) {
+    const int column = kv_head * group.format.head_dim;
+    kernels_.store_kv(group.format, keys + column, values + column, slot_of(token.index),
+                      tile(token.entry.slot, layer, page_of(token.index), kv_head));
+  }
 }
 
 void Attention::list_tasks(const Batch& batch, const Layer& layer) {

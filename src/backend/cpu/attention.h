@@ -30,7 +30,7 @@ class Attention {
 
   Attention(const Kernels& kernels, ThreadPool& threads, const Pool& pool);
 
-  void store(const Batch& batch, int layer, const Rows& keys, const Rows& values);
+  void store(const RowToken& token, int layer, const float* keys, const float* values) const;
   void attend(const Batch& batch, int layer, const Inputs& inputs, const Rows& out);
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <vector>
 
 #include "backend/backend.h"
@@ -29,7 +30,9 @@ class Buffers {
   Rows of_step(const Step& step, BufferId id) const {
     Rows rows = whole(id);
     if (is_pixels(id)) rows.data = step.pixels;
-    const auto [first, count] = step_rows(program_, program_.buffers[id.value()], step.batch);
+    Buffer buffer = program_.buffers[id.value()];
+    if (has_only_outputs_ && buffer.rows == Buffer::Rows::tokens) buffer.rows = Buffer::Rows::outputs;
+    const auto [first, count] = step_rows(program_, buffer, step.batch);
     return {rows[first], count, rows.width, rows.stride};
   }
 
@@ -38,6 +41,20 @@ class Buffers {
     return {all.data + slice.offset, all.count, slice.width, all.stride};
   }
 
+  /// Until `restore_rows`, the buffers of tokens have only the rows that need logits.
+  void keep_only_outputs(const Batch& batch) {
+    for (int id = 0; id < std::ssize(program_.buffers); ++id) {
+      if (program_.buffers[id].rows != Buffer::Rows::tokens) continue;
+      const Rows all = whole(BufferId(id));
+      for (int output = 0; const int row : batch.output_rows)
+        std::memmove(all[output++], all[row], sizeof(float) * all.width);
+    }
+    has_only_outputs_ = true;
+  }
+
+  void restore_rows() { has_only_outputs_ = false; }
+  bool has_only_outputs() const { return has_only_outputs_; }
+
  private:
   bool is_pixels(BufferId id) const { return program_.encoder && id == program_.encoder->pixels; }
   int most_rows(const Buffer& buffer) const { return capacity_.most_rows(program_, buffer); }
@@ -45,6 +62,7 @@ class Buffers {
   const Program& program_;
   Capacity capacity_;
   std::vector<Mapping> memory_;
+  bool has_only_outputs_ = false;
 };
 
 }  // namespace quire::cpu

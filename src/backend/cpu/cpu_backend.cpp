@@ -11,6 +11,7 @@
 #include "backend/cpu/experts.h"
 #include "backend/cpu/head_products.h"
 #include "backend/cpu/latent_attention.h"
+#include "backend/cpu/pass_tail.h"
 #include "backend/cpu/recurrence.h"
 #include "backend/cpu/row_operations.h"
 #include "backend/cpu/sampler.h"
@@ -37,19 +38,23 @@ struct Cache {
 /// Works on the calling thread and the pool's workers, so each part of a step is done when its call returns.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(ThreadPool& threads, const Kernels& kernels, const HostWeightLimits& limits)
+  CpuBackend(ThreadPool& threads, const Kernels& kernels, const HostWeightLimits& limits, Numerics numerics)
       : threads_(threads),
         kernels_(kernels),
+        uses_bf16_(numerics == Numerics::native && kernels.round_to_bf16 != nullptr),
         weights_(threads, limits),
         products_(kernels, threads_, weights_),
         experts_(kernels, threads_, weights_, products_),
         heads_(threads_, products_) {}
 
   std::string describe() const override {
-    return fmt::format("cpu ({}, {} thread{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s");
+    return fmt::format("cpu ({}, {} thread{}{})", kernels_.name, threads_.size(), threads_.size() == 1 ? "" : "s",
+                       uses_bf16_ ? ", native numerics" : "");
   }
 
-  std::string numerics() const override { return std::string(kPortableNumerics); }
+  std::string numerics() const override {
+    return fmt::format("{}{}", kPortableNumerics, uses_bf16_ ? " avx512 bf16" : "");
+  }
 
   MatrixId add_matrix(const MatrixSource& source) override { return weights_.add_matrix(source); }
   VectorId add_vector(const std::vector<float>& values) override { return weights_.add_vector(values); }
@@ -61,6 +66,9 @@ class CpuBackend final : public Backend {
 
   void prepare(Program program, KvLayout layout, const Capacity& capacity, SuppressedTokens suppressed) override {
     program_ = std::move(program);
+    tail_ = PassTail(program_.operations);
+    draft_tail_ = PassTail(program_.draft);
+    if (uses_bf16_ && !program_.has_indexer()) products_.use_bf16();
     weights_.prepare(program_);
     cache_ = std::make_unique<Cache>(kernels_, threads_, std::move(layout), capacity);
     buffers_ = std::make_unique<Buffers>(program_, capacity);
@@ -84,7 +92,7 @@ class CpuBackend final : public Backend {
     if (batch.piece) timing_.encoder = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
     for (const auto& [buffer, floats] : step.received) std::ranges::copy(floats, rows(buffer).data);
-    if (batch.rows() > 0) run(batch.is_draft ? program_.draft : program_.operations);
+    if (batch.rows() > 0) batch.is_draft ? run_pass(program_.draft, draft_tail_) : run_pass(program_.operations, tail_);
     for (const auto& [buffer, floats] : step.passed_on) std::copy_n(rows(buffer).data, floats.size(), floats.data());
     logits_ = rows(program_.logits);
     weights_.end_step();
@@ -145,18 +153,51 @@ class CpuBackend final : public Backend {
     return *piece;
   }
 
-  void run(const std::vector<Operation>& operations) {
-    if (!failure_.empty()) return;
+  void run_pass(std::span<const Operation> operations, const PassTail& tail) {
+    const Batch& batch = step_->batch;
+    const auto has_all_rows = [&](BufferId id) { return program_.buffers[id.value()].rows == Buffer::Rows::tokens; };
+    const bool needs_all = batch.output_rows.size() == batch.tokens.size() || has_all_rows(program_.logits) ||
+                           std::ranges::any_of(step_->passed_on, has_all_rows, &HostRows::buffer);
+    if (needs_all) return run(operations);
+    if (batch.output_rows.empty()) return run(operations.first(tail.after_state));
+    run(operations.first(tail.after_tokens));
+    buffers_->keep_only_outputs(batch);
+    run(operations.subspan(tail.after_tokens));
+    buffers_->restore_rows();
+  }
+
+  void run(std::span<const Operation> operations) {
     try {
-      for (const Operation& operation : operations) std::visit([this](const auto& one) { run(one); }, operation);
+      while (failure_.empty() && !operations.empty()) operations = operations.subspan(run_next(operations));
     } catch (const Error& error) {
       failure_ = error.what();
     }
   }
 
+  /// Runs a chain of row operations, with the product that follows it; or else one operation. Gives how many ran.
+  std::size_t run_next(std::span<const Operation> operations) {
+    const RowOperations row_operations(kernels_, *buffers_, weights_.vectors(), cache_->attention, *step_);
+    const RowOperations::Chain chain = row_operations.chain(operations);
+    const std::size_t length = chain.operations.size();
+    if (length == 0) {
+      std::visit([this](const auto& one) { run(one); }, operations.front());
+      return 1;
+    }
+    const auto make_row = [&](int row) { row_operations.run(chain, row); };
+    const auto joins = [&](const auto* product) {
+      if (product == nullptr || rows(product->in).count != chain.rows) return false;
+      run(*product, {.make_row = std::cref(make_row), .made_columns = chain.columns});
+      return true;
+    };
+    const Operation* next = length < operations.size() ? &operations[length] : nullptr;
+    if (joins(std::get_if<op::MatMul>(next)) || joins(std::get_if<op::GatedMatMul>(next))) return length + 1;
+    threads_.for_each(chain.rows, Rows::grain_for(chain.columns), make_row);
+    return length;
+  }
+
   template <RowOperation Kind>
-  void run(const Kind& operation) {
-    RowOperations(kernels_, threads_, *buffers_, weights_.vectors(), *step_).run(operation);
+  void run(const Kind& /*operation*/) {
+    panic("a row operation runs in a chain");
   }
 
   void run(const op::Embed& embed) {
@@ -166,21 +207,24 @@ class CpuBackend final : public Backend {
       if (tokens_[row] == kLastSampled) tokens_[row] = sampler_->last_token(RowToken(step_->batch, row).entry.slot);
     }
     weights_.read_rows(embed.table, tokens_, out);
-    for_each_row(threads_, out, [&](int /*row*/, float* values) {
-      for (int column = 0; column < out.width; ++column) values[column] *= embed.scale;
+    if (embed.scale == 1) return;
+    threads_.for_each(out.count, out.grain(), [&](int row) {
+      for (float& value : std::span(out[row], out.width)) value *= embed.scale;
     });
   }
 
-  void run(const op::MatMul& product) {
+  void run(const op::MatMul& product, Products::Options options = {}) {
+    options.accumulate = product.accumulate;
     const Rows in = rows(product.in);
     const Products::Job job{.matrix = product.weight, .count = in.count};
-    products_.multiply({&job, 1}, in, rows(product.out), {.accumulate = product.accumulate});
+    products_.multiply({&job, 1}, in, rows(product.out), options);
   }
 
-  void run(const op::GatedMatMul& product) {
+  void run(const op::GatedMatMul& product, Products::Options options = {}) {
+    options.gating = product.gating;
     const Rows in = rows(product.in);
     const Products::Job job{.matrix = product.up, .gate = product.gate, .count = in.count};
-    products_.multiply({&job, 1}, in, rows(product.out), {.gating = product.gating});
+    products_.multiply({&job, 1}, in, rows(product.out), options);
   }
 
   void run(const op::Experts& experts) {
@@ -190,10 +234,6 @@ class CpuBackend final : public Backend {
   }
 
   void run(const op::HeadMatMul& product) { heads_.run(product.weights, rows(product.in), rows(product.out)); }
-
-  void run(const op::StoreKv& store) {
-    cache_->attention.store(step_->batch, store.layer, rows(store.keys), rows(store.values));
-  }
 
   void run(const op::Attend& attend) {
     const Attention::Inputs inputs{.queries = rows(attend.queries),
@@ -264,12 +304,15 @@ class CpuBackend final : public Backend {
 
   ThreadPool& threads_;
   const Kernels& kernels_;
+  bool uses_bf16_;
   HostWeights weights_;
   Products products_;
   Experts experts_;
   HeadProducts heads_;
   std::unique_ptr<Cache> cache_;
   Program program_;
+  PassTail tail_;
+  PassTail draft_tail_;
   std::unique_ptr<Buffers> buffers_;
   std::unique_ptr<EncoderTile> encoder_tile_;
   std::optional<Sampler> sampler_;
@@ -292,11 +335,12 @@ std::size_t cpu_matrix_bytes(const MatrixSource& source) {
          (source.bias.empty() ? 0 : sizeof(float) * padded_width(matrix.rows));
 }
 
-std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels,
-                                          const HostWeightLimits& limits) {
+std::unique_ptr<Backend> make_cpu_backend(ThreadPool& threads, std::string_view kernels, const HostWeightLimits& limits,
+                                          Numerics numerics) {
   const std::vector<const cpu::Kernels*> sets = cpu::supported_kernels();
   for (const cpu::Kernels* set : sets) {
-    if (kernels.empty() || set->name == kernels) return std::make_unique<cpu::CpuBackend>(threads, *set, limits);
+    if (kernels.empty() || set->name == kernels)
+      return std::make_unique<cpu::CpuBackend>(threads, *set, limits, numerics);
   }
   fail(ErrorKind::bad_setting, "this processor cannot run the '{}' kernels; it has {}", kernels,
        fmt::join(std::views::transform(sets, &cpu::Kernels::name), ", "));

@@ -23,7 +23,11 @@ EncoderTile::Patches::Patches(const Kernels& kernels, ThreadPool& threads, const
 
 EncoderTile::EncoderTile(const Kernels& kernels, ThreadPool& threads, const Pool& pool, const EncoderProgram& program,
                          std::vector<Rows> features)
-    : pool_(pool), token_patches_(program.token_patches), features_(std::move(features)), batch_{.entries = {{}}} {
+    : threads_(threads),
+      pool_(pool),
+      token_patches_(program.token_patches),
+      features_(std::move(features)),
+      batch_{.entries = {{}}} {
   if (!program.attends()) return;
   patches_ = std::make_unique<Patches>(kernels, threads, program.attention, features_.front().count * token_patches_);
 }
@@ -35,7 +39,9 @@ const Batch& EncoderTile::as_batch(const EncoderPiece& piece) {
 }
 
 void EncoderTile::store(const EncoderPiece& piece, const Rows& keys, const Rows& values) {
-  patches_->attention.store(as_batch(piece), 0, keys, values);
+  const Batch& batch = as_batch(piece);
+  threads_.for_each(keys.count, keys.grain(),
+                    [&](int row) { patches_->attention.store({batch, row}, 0, keys[row], values[row]); });
 }
 
 void EncoderTile::attend(const EncoderPiece& piece, const Rows& queries, float scale,

@@ -36,6 +36,7 @@ class EncoderTile {
   /// The piece's patches, as the tokens of a sequence that has all of `patches_`.
   const Batch& as_batch(const EncoderPiece& piece);
 
+  ThreadPool& threads_;
   const Pool& pool_;
   int token_patches_;
   std::vector<Rows> features_;

@@ -8,6 +8,9 @@ namespace {
 
 constexpr float kNever = -std::numeric_limits<float>::infinity();
 
+/// The fewest rows whose routing is worth handing to another thread.
+constexpr int kTaskRows = 8;
+
 }  // namespace
 
 void Experts::run(const op::Experts& operation, const Inputs& inputs, const Rows& out) {
@@ -33,10 +36,16 @@ void Experts::run(const op::Experts& operation, const Inputs& inputs, const Rows
   });
 }
 
-void Experts::drop_worse_groups(const Routing& routing) {
-  const int size = static_cast<int>(merits_.size()) / routing.groups;
-  const auto members = [&](int group) { return std::span(merits_).subspan(group * size, size); };
-  groups_.clear();
+void Experts::Choice::reserve(int experts) {
+  order.reserve(experts);
+  groups.reserve(experts);
+  for (std::vector<float>* floats : {&weights, &scores, &merits}) floats->reserve(experts);
+}
+
+void Experts::Choice::drop_worse_groups(const Routing& routing) {
+  const int size = static_cast<int>(merits.size()) / routing.groups;
+  const auto members = [&](int group) { return std::span(merits).subspan(group * size, size); };
+  groups.clear();
   for (int group = 0; group < routing.groups; ++group) {
     float best = kNever;
     float second = kNever;
@@ -44,47 +53,54 @@ void Experts::drop_worse_groups(const Routing& routing) {
       second = std::max(second, std::min(best, merit));
       best = std::max(best, merit);
     }
-    groups_.emplace_back(-sort_key(best + second), group);
+    groups.emplace_back(-sort_key(best + second), group);
   }
-  std::ranges::sort(groups_);
-  for (const auto& worse : std::span(groups_).subspan(routing.chosen_groups)) {
+  std::ranges::sort(groups);
+  for (const auto& worse : std::span(groups).subspan(routing.chosen_groups)) {
     std::ranges::fill(members(worse.second), kNever);
   }
 }
 
-void Experts::choose(const Routing& routing, const float* scores, const float* bias) {
+void Experts::choose(const Routing& routing, const float* scores, const float* bias, Choice& choice) const {
+  auto& [order, weights, all_scores, merits, groups] = choice;
   const int count = static_cast<int>(ends_.size());
   const bool sigmoid = routing.scoring == Routing::Scoring::sigmoid;
-  scores_.assign(scores, scores + count);
-  if (sigmoid) kernels_.activate(scores, Activation::sigmoid, nullptr, count, scores_.data());
-  merits_ = scores_;
-  if (bias != nullptr) kernels_.add_scaled(bias, 1, count, merits_.data());
-  if (routing.chosen_groups < routing.groups) drop_worse_groups(routing);
+  all_scores.assign(scores, scores + count);
+  if (sigmoid) kernels_.activate(scores, Activation::sigmoid, nullptr, count, all_scores.data());
+  merits = all_scores;
+  if (bias != nullptr) kernels_.add_scaled(bias, 1, count, merits.data());
+  if (routing.chosen_groups < routing.groups) choice.drop_worse_groups(routing);
 
-  order_.resize(count);
-  std::iota(order_.begin(), order_.end(), 0);
-  std::ranges::partial_sort(order_, order_.begin() + routing.chosen, {},
-                            [&](int expert) { return std::pair(-sort_key(merits_[expert]), expert); });
+  order.resize(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::partial_sort(order, order.begin() + routing.chosen, {},
+                            [&](int expert) { return std::pair(-sort_key(choice.merits[expert]), expert); });
 
-  if (!sigmoid && !routing.normalized) kernels_.softmax(scores_.data(), count);
-  weights_.clear();
-  for (int rank = 0; rank < routing.chosen; ++rank) weights_.push_back(scores_[order_[rank]]);
+  if (!sigmoid && !routing.normalized) kernels_.softmax(all_scores.data(), count);
+  weights.clear();
+  for (int rank = 0; rank < routing.chosen; ++rank) weights.push_back(all_scores[order[rank]]);
   if (!routing.normalized) return;
-  if (!sigmoid) return kernels_.softmax(weights_.data(), routing.chosen);
-  const float total = std::accumulate(weights_.begin(), weights_.end(), 1e-20F);
-  for (float& weight : weights_) weight /= total;
+  if (!sigmoid) return kernels_.softmax(weights.data(), routing.chosen);
+  const float total = std::accumulate(weights.begin(), weights.end(), 1e-20F);
+  for (float& weight : weights) weight /= total;
 }
 
 void Experts::route(const Routing& routing, const Inputs& inputs) {
-  routes_.clear();
-  for (int row = 0; row < inputs.scores.count; ++row) {
-    choose(routing, inputs.scores[row], inputs.bias);
-    for (int rank = 0; rank < routing.chosen; ++rank) {
-      const int expert = order_[rank];
-      routes_.push_back({expert, weights_[rank] * (inputs.scales == nullptr ? 1 : inputs.scales[expert])});
-      ++ends_[expert];
+  const int rows = inputs.scores.count;
+  routes_.resize(static_cast<std::size_t>(rows) * routing.chosen);
+  for (Choice& choice : choices_) choice.reserve(static_cast<int>(ends_.size()));
+  threads_.run(divide_up(rows, kTaskRows), [&](int task, int thread) {
+    Choice& choice = choices_[thread];
+    for (int row = task * kTaskRows; row < std::min(rows, (task + 1) * kTaskRows); ++row) {
+      choose(routing, inputs.scores[row], inputs.bias, choice);
+      for (int rank = 0; rank < routing.chosen; ++rank) {
+        const int expert = choice.order[rank];
+        const float scale = inputs.scales == nullptr ? 1 : inputs.scales[expert];
+        routes_[row * routing.chosen + rank] = {expert, choice.weights[rank] * scale};
+      }
     }
-  }
+  });
+  for (const Route& visit : routes_) ++ends_[visit.expert];
   // A counting sort: the counts become starts, and each start moves on to its end.
   std::exclusive_scan(ends_.begin(), ends_.end(), ends_.begin(), 0);
   for (Route& visit : routes_) visit.place = ends_[visit.expert]++;

@@ -17,7 +17,7 @@ class Experts {
   };
 
   Experts(const Kernels& kernels, ThreadPool& threads, HostWeights& weights, Products& products)
-      : kernels_(kernels), threads_(threads), products_(threads, weights, products) {}
+      : kernels_(kernels), threads_(threads), products_(threads, weights, products), choices_(threads.size()) {}
 
   void run(const op::Experts& operation, const Inputs& inputs, const Rows& out);
 
@@ -29,23 +29,28 @@ class Experts {
     int place = 0;  ///< Among all routes, once they are grouped by expert.
   };
 
-  void route(const Routing& routing, const Inputs& inputs);
+  /// A thread's room for routing one row.
+  struct Choice {
+    std::vector<int> order;      ///< The chosen experts come first.
+    std::vector<float> weights;  ///< Of those.
+    std::vector<float> scores;   ///< What the experts are weighed by,
+    std::vector<float> merits;   ///< and chosen by.
+    std::vector<std::pair<std::int32_t, int>> groups;
 
-  /// Leaves one row's chosen experts first in `order_`, and their weights in `weights_`.
-  void choose(const Routing& routing, const float* scores, const float* bias);
-  void drop_worse_groups(const Routing& routing);
+    void reserve(int experts);
+    void drop_worse_groups(const Routing& routing);
+  };
+
+  void route(const Routing& routing, const Inputs& inputs);
+  void choose(const Routing& routing, const float* scores, const float* bias, Choice& choice) const;
 
   const Kernels& kernels_;
   ThreadPool& threads_;
   ExpertProducts products_;
 
-  std::vector<Route> routes_;  ///< [rows][chosen]
-  std::vector<int> order_;
+  std::vector<Choice> choices_;  ///< [threads]
+  std::vector<Route> routes_;    ///< [rows][chosen]
   std::vector<int> ends_;
-  std::vector<float> scores_;  ///< What the experts are weighed by,
-  std::vector<float> merits_;  ///< and chosen by.
-  std::vector<std::pair<std::int32_t, int>> groups_;
-  std::vector<float> weights_;
   std::vector<int> sources_;
   std::vector<ExpertVisits> visits_;
   std::vector<float> results_;

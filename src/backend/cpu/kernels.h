@@ -14,14 +14,21 @@
 
 namespace quire::cpu {
 
-/// 32 activations of one token, quantised to [-127, 127].
-struct ActivationBlock {
+/// 32 activations of one token, quantised to [-127, 127]. It fills a cache line.
+struct alignas(64) ActivationBlock {
   std::array<std::int8_t, kBlockColumns> codes;
   float scale;
-  float sum;  ///< Of the codes.
-  std::int32_t negated_sum;
+  float sum;                       ///< Of the codes.
   std::array<float, 2> half_sums;  ///< Of the first 16 codes, and of the last.
+  std::int32_t negated_sum;
+  std::array<std::int32_t, 2> negated_half_sums;
 };
+
+/// Two neighbouring activations, rounded to bf16.
+using Bf16Pair = std::uint32_t;
+
+/// The most tokens that pass a panel of codes together.
+inline constexpr int kPanelTokens = 64;
 
 /// One panel of a matrix times some tokens.
 struct PanelProduct {
@@ -39,6 +46,10 @@ struct PanelProduct {
   Result result = Result::store;
   Gating gating;
   std::byte* packed = nullptr;  ///< Where the panel lies, if not in its matrix.
+
+  /// [tokens][bf16_stride]. If given, a panel of bf16 reads these in place of `floats`, which changes its bits.
+  const Bf16Pair* bf16 = nullptr;
+  std::size_t bf16_stride = 0;
 };
 
 /// Attention is summed in segments that start at multiples of this index, which are then merged from left to right.
@@ -115,6 +126,9 @@ struct Kernels {
   void (*delta_decays)(const float* times, const float* time_bias, const float* rates, int heads, float* out);
   void (*delta_rule)(const DeltaJob& job);
   void (*selective_scan)(const ScanJob& job);
+
+  /// Null unless `multiply` can take the result.
+  void (*round_to_bf16)(const float* row, int blocks, Bf16Pair* out) = nullptr;
 };
 
 /// The kernel sets that this processor can run, fastest first. The last is the portable one.

@@ -1,6 +1,7 @@
 #include "backend/cpu/products.h"
 
 #include <functional>
+#include <utility>
 
 namespace quire::cpu {
 namespace {
@@ -10,35 +11,69 @@ using Result = PanelProduct::Result;
 /// The fewest multiplications that are worth handing to another thread.
 constexpr int kTaskProducts = 1 << 15;
 
-/// The same, for copies of an ActivationBlock.
-constexpr int kTaskCopies = 1 << 10;
+/// The activations that stay in a core's second-level cache, while several panels pass them.
+constexpr int kTileBytes = 512 << 10;
+constexpr int kLeastTileTokens = 32;
+constexpr int kMostTaskPanels = 8;
+
+/// With this many tasks for each thread, the last one to finish keeps the others waiting only briefly.
+constexpr int kTasksPerThread = 8;
+
+constexpr int kNoPlace = -1;
+
+/// The tokens that pass a task's panels together.
+int tile_tokens(int blocks) {
+  const int fitting = kTileBytes / (blocks * static_cast<int>(sizeof(ActivationBlock)));
+  return std::clamp(fitting - fitting % 8, kLeastTileTokens, kPanelTokens);
+}
 
 }  // namespace
 
-PanelProduct Products::prepare(std::span<const Job> jobs, const Rows& in, std::span<const int> sources) {
-  floats_.resize(sources.empty() ? in.count : sources.size());
-  for (int place = 0; place < std::ssize(floats_); ++place)
-    floats_[place] = in[sources.empty() ? place : sources[place]];
-  const auto coded = [&](const Job& job) {
-    return matrix(job.matrix).any_coded() || (job.gate && matrix(*job.gate).any_coded());
+PanelProduct Products::prepare(std::span<const Job> jobs, const Rows& in, const Options& options) {
+  const std::span<const int> sources = options.sources;
+  const int places = sources.empty() ? in.count : static_cast<int>(sources.size());
+  floats_.resize(places);
+  first_places_.assign(in.count, kNoPlace);
+  next_places_.resize(places);
+  for (int place = 0; place < places; ++place) {
+    const int row = sources.empty() ? place : sources[place];
+    floats_[place] = in[row];
+    next_places_[place] = std::exchange(first_places_[row], place);
+  }
+  const auto any_band = [&](const auto& is_such) {
+    const auto has_such = [&](MatrixId id) { return std::ranges::any_of(matrix(id).bands, is_such); };
+    return std::ranges::any_of(
+        jobs, [&](const Job& job) { return has_such(job.matrix) || (job.gate && has_such(*job.gate)); });
   };
-  if (std::ranges::none_of(jobs, coded)) return {.floats = floats_.data()};
+  const bool quantizes = any_band([](const PackedMatrix::Band& band) { return is_coded(band.form.format); });
+  const bool rounds =
+      uses_bf16_ && any_band([](const PackedMatrix::Band& band) { return band.form.format == WeightFormat::bf16; });
 
-  // An odd stride spreads a token's blocks over the sets of the cache.
+  // Strides of an odd number of lines spread the tokens over the sets of the cache.
   const int blocks = matrix(jobs.front().matrix).blocks();
-  const std::size_t stride = in.count | 1;
-  ActivationBlock* quantized = at_least(quantized_, blocks * stride);
-  threads_.for_each(in.count, in.grain(),
-                    [&](int row) { kernels_.quantize(in[row], blocks, quantized + row, stride); });
-  if (sources.empty()) return {.floats = floats_.data(), .blocks = quantized, .block_stride = stride};
-
-  const std::size_t places = sources.size() | 1;
-  ActivationBlock* gathered = at_least(gathered_, blocks * places);
-  threads_.for_each(blocks, divide_up<int>(kTaskCopies, places), [&](int block) {
-    std::ranges::transform(sources, gathered + block * places,
-                           [&](int row) { return quantized[block * stride + row]; });
-  });
-  return {.floats = floats_.data(), .blocks = gathered, .block_stride = places};
+  const std::size_t block_stride = places | 1;
+  const std::size_t bf16_stride = static_cast<std::size_t>(blocks | 1) * kBlockColumns / 2;
+  ActivationBlock* const quantized = quantizes ? at_least(quantized_, blocks * block_stride) : nullptr;
+  Bf16Pair* const rounded = rounds ? at_least(rounded_, places * bf16_stride) : nullptr;
+  const auto prepare_row = [&](int row) {
+    if (options.make_row) options.make_row(row);
+    const int first = first_places_[row];
+    for (int place = first; place != kNoPlace; place = next_places_[place]) {
+      if (rounds) kernels_.round_to_bf16(in[row], blocks, rounded + place * bf16_stride);
+      if (quantizes && place == first) kernels_.quantize(in[row], blocks, quantized + place, block_stride);
+      for (int block = 0; quantizes && place != first && block < blocks; ++block) {
+        quantized[block * block_stride + place] = quantized[block * block_stride + first];
+      }
+    }
+  };
+  if (quantizes || rounds || options.make_row) {
+    threads_.for_each(in.count, Rows::grain_for(in.width + options.made_columns), prepare_row);
+  }
+  return {.floats = floats_.data(),
+          .blocks = quantized,
+          .block_stride = block_stride,
+          .bf16 = rounded,
+          .bf16_stride = bf16_stride};
 }
 
 // A gate's panel shares a task with the same panel of `up`, unless mixed formats may have cut the two differently, or
@@ -73,7 +108,7 @@ void Products::read_ahead(std::span<const Job> jobs) {
 void Products::multiply(std::span<const Job> jobs, const Rows& in, const Rows& out, const Options& options) {
   if (out.count == 0) return;
   if (!options.was_read_ahead) read_ahead(jobs);
-  PanelProduct shared = prepare(jobs, in, options.sources);
+  PanelProduct shared = prepare(jobs, in, options);
   shared.out_stride = out.stride;
   shared.gating = options.gating;
 
@@ -85,6 +120,7 @@ void Products::multiply(std::span<const Job> jobs, const Rows& in, const Rows& o
     product.packed = packed;
     product.floats += job.first;
     if (product.blocks != nullptr) product.blocks += job.first;
+    if (product.bf16 != nullptr) product.bf16 += job.first * product.bf16_stride;
     product.tokens = job.count;
     product.out = out[job.first];
     product.result = options.accumulate ? Result::add : Result::store;
@@ -98,18 +134,31 @@ void Products::multiply(std::span<const Job> jobs, const Rows& in, const Rows& o
   for (const Job& job : jobs) {
     panels = std::max({panels, matrix(job.matrix).panels(), job.gate ? matrix(*job.gate).panels() : 0});
   }
-  const int grain = std::max(1, kTaskProducts / kPanelRows / matrix(jobs.front().matrix).columns / jobs.front().count);
+  const PackedMatrix& shape = matrix(jobs.front().matrix);
+  const int tile = tile_tokens(shape.blocks());
+  const int most_tokens = std::ranges::max(jobs, {}, &Job::count).count;
+  const int balanced = static_cast<int>(jobs.size()) * panels / (threads_.size() * kTasksPerThread);
+  const int task_panels = most_tokens > tile ? std::clamp(balanced, 1, kMostTaskPanels) : 1;
+  const int job_tasks = divide_up(panels, task_panels);
+  const int grain = std::max(1, kTaskProducts / kPanelRows / shape.columns / jobs.front().count);
   for (const Pass pass : passes_for(jobs)) {
     at_hand_.clear();
     for (const Job& job : jobs) {
       if (!is_streamed(turn_of(job, pass))) at_hand_.push_back(&job);
     }
-    const int tasks = static_cast<int>(at_hand_.size()) * panels;
+    const int tasks = static_cast<int>(at_hand_.size()) * job_tasks;
     const auto run_task = [&](int task) {
-      const Job& job = *at_hand_[task / panels];
+      const Job& job = *at_hand_[task / job_tasks];
       const auto [first, second] = turn_of(job, pass);
-      run(job, first, task % panels, nullptr);
-      run(job, second, task % panels, nullptr);
+      const int first_panel = task % job_tasks * task_panels;
+      const int each = round_up(divide_up(job.count, std::max(divide_up(job.count, tile), 1)), 8);
+      for (int token = 0; token < job.count; token += each) {
+        const Job part{job.matrix, job.gate, job.first + token, std::min(each, job.count - token)};
+        for (int panel = first_panel; panel < first_panel + task_panels; ++panel) {
+          run(part, first, panel, nullptr);
+          run(part, second, panel, nullptr);
+        }
+      }
     };
     if (at_hand_.size() == jobs.size()) {
       threads_.for_each(tasks, grain, run_task);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -27,10 +28,17 @@ class Products {
     bool accumulate = false;
     Gating gating;
     bool was_read_ahead = false;
+
+    /// Makes a row of the input, in the task that goes on to quantise it. It writes about so many columns.
+    std::function<void(int row)> make_row;
+    int made_columns = 0;
   };
 
   Products(const Kernels& kernels, ThreadPool& threads, HostWeights& weights)
       : kernels_(kernels), threads_(threads), weights_(weights) {}
+
+  /// From now on, matrices of bf16 take their inputs rounded to bf16. The kernels must be able to.
+  void use_bf16() { uses_bf16_ = true; }
 
   /// Starts to read those of the jobs' matrices that are not in memory. The jobs must then be multiplied, in the order
   /// of these calls.
@@ -60,17 +68,20 @@ class Products {
   bool is_streamed(const Turn& turn) const { return turn.first && !weights_.is_in_memory(*turn.first); }
 
   /// A product with the rows of `in` as its inputs, in the forms that the jobs' matrices are multiplied by.
-  PanelProduct prepare(std::span<const Job> jobs, const Rows& in, std::span<const int> sources);
+  PanelProduct prepare(std::span<const Job> jobs, const Rows& in, const Options& options);
 
   const Kernels& kernels_;
   ThreadPool& threads_;
   HostWeights& weights_;
+  bool uses_bf16_ = false;
 
   std::vector<MatrixStream::Request> requests_;
   std::vector<const Job*> at_hand_;
   std::vector<const float*> floats_;
   std::vector<ActivationBlock> quantized_;
-  std::vector<ActivationBlock> gathered_;
+  std::vector<Bf16Pair> rounded_;
+  std::vector<int> first_places_;  ///< For each row of the input, a row of the output that takes it;
+  std::vector<int> next_places_;   ///< and for each of those, another that takes the same.
 };
 
 }  // namespace quire::cpu

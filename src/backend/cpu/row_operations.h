@@ -1,54 +1,66 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
+#include "backend/cpu/attention.h"
 #include "backend/cpu/buffers.h"
 #include "backend/cpu/kernels.h"
-#include "base/thread_pool.h"
 
 namespace quire::cpu {
 
-/// Calls `body(row, its values)` for each row, as light work.
-template <typename Body>
-void for_each_row(ThreadPool& threads, const Rows& out, const Body& body) {
-  threads.for_each(out.count, out.grain(), [&](int row) { body(row, out[row]); });
-}
-
-/// Runs, in one step, the operations that need no matrix and no cache.
+/// Runs, in one step, the operations that make each row by themselves and need no matrix. Consecutive ones form a
+/// chain, which one task takes a row through, so that the threads meet only after all of them.
 class RowOperations {
  public:
-  RowOperations(const Kernels& kernels, ThreadPool& threads, const Buffers& buffers,
-                std::span<const std::span<const float>> vectors, const Step& step)
-      : kernels_(kernels), threads_(threads), buffers_(buffers), vectors_(vectors), step_(step) {}
+  struct Chain {
+    std::span<const Operation> operations;
+    int rows = 0;
+    int columns = 0;  ///< That its operations write, in all.
+  };
 
-  void run(const op::Norm& norm) const;
-  void run(const op::LayerNorm& norm) const;
-  void run(const op::Gather& gather) const;
-  void run(const op::Multiply& multiply) const;
-  void run(const op::Activate& activate) const;
-  void run(const op::Scale& scale) const;
-  void run(const op::SoftCap& cap) const;
-  void run(const op::Clamp& clamp) const;
-  void run(const op::Standardize& standardize) const;
-  void run(const op::Add& add) const;
-  void run(const op::Rotate& rotate) const;
-  void run(const op::MergePatches& merge) const;
-  void run(const op::PoolPatches& pool) const;
-  void run(const op::SelectOutputs& select) const;
+  RowOperations(const Kernels& kernels, const Buffers& buffers, std::span<const std::span<const float>> vectors,
+                const Attention& attention, const Step& step)
+      : kernels_(kernels), buffers_(buffers), vectors_(vectors), attention_(attention), step_(step) {}
+
+  /// The longest that `operations` start with. It may be empty.
+  Chain chain(std::span<const Operation> operations) const;
+
+  /// Any thread may call it.
+  void run(const Chain& chain, int row) const;
+
+  void run(const op::Norm& norm, int row) const;
+  void run(const op::LayerNorm& norm, int row) const;
+  void run(const op::Gather& gather, int row) const;
+  void run(const op::Multiply& multiply, int row) const;
+  void run(const op::Activate& activate, int row) const;
+  void run(const op::Scale& scale, int row) const;
+  void run(const op::SoftCap& cap, int row) const;
+  void run(const op::Clamp& clamp, int row) const;
+  void run(const op::Standardize& standardize, int row) const;
+  void run(const op::Add& add, int row) const;
+  void run(const op::Rotate& rotate, int row) const;
+  void run(const op::StoreKv& store, int row) const;
+  void run(const op::MergePatches& merge, int row) const;
+  void run(const op::PoolPatches& pool, int row) const;
+  void run(const op::SelectOutputs& select, int row) const;
 
  private:
+  /// None for an operation of another kind.
+  std::optional<Rows> rows_of(const Operation& operation) const;
+
   Rows rows(BufferId id) const { return buffers_.of_step(step_, id); }
   Rows rows(const ColumnSlice& slice) const { return buffers_.of_step(step_, slice); }
   std::span<const float> vector(VectorId id) const { return vectors_[id.value()]; }
 
   const Kernels& kernels_;
-  ThreadPool& threads_;
   const Buffers& buffers_;
   std::span<const std::span<const float>> vectors_;
+  const Attention& attention_;
   const Step& step_;
 };
 
 template <typename Kind>
-concept RowOperation = requires(const RowOperations& rows, const Kind& operation) { rows.run(operation); };
+concept RowOperation = requires(const RowOperations& rows, const Kind& operation) { rows.run(operation, 0); };
 
 }  // namespace quire::cpu

@@ -38,7 +38,8 @@ struct Rows {
   float* operator[](int row) const { return data + row * stride; }
 
   /// How many rows of light work are worth handing to another thread.
-  int grain() const { return std::max(1, 4096 / width); }
+  static int grain_for(int columns) { return std::max(1, 4096 / std::max(columns, 1)); }
+  int grain() const { return grain_for(width); }
 };
 
 }  // namespace quire::cpu

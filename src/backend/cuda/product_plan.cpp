@@ -8,20 +8,12 @@ namespace {
 /// From so many on, the large tile's lighter traffic outweighs the multiprocessors that it may leave idle.
 constexpr int kManyTokens = 192;
 
-/// An indexer's choice magnifies any rounding in the layers before it, so such a model keeps fp32 activations.
-Numerics product_numerics(const CompileContext& context) {
-  const auto chooses = [](const Operation& operation) { return std::holds_alternative<op::ChooseRows>(operation); };
-  const bool has_indexer =
-      context.program.model_has_indexer || std::ranges::any_of(context.program.operations, chooses);
-  return has_indexer ? Numerics::portable : context.numerics;
-}
-
 }  // namespace
 
 ProductPlan::ProductPlan(CompileContext& context, const Matrices& matrices)
     : of_(matrices.of),
       heads_(of_ == Of::heads ? static_cast<int>(matrices.weights.size()) : 1),
-      numerics_(product_numerics(context)),
+      numerics_(context.program.has_indexer() ? Numerics::portable : context.numerics),
       multiprocessors_(context.device.multiprocessors) {
   Weights& weights = context.weights;
   const bool are_own_gates = matrices.gates == matrices.weights;

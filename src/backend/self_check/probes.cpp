@@ -20,11 +20,6 @@ constexpr KvBound kShortBound{50, 4};
 /// For the probe of an encoder that has no heads of its own.
 constexpr LayerState kSmallHead{1, 16};
 
-template <typename... Kinds>
-bool is_any(const Operation& operation) {
-  return (std::holds_alternative<Kinds>(operation) || ...);
-}
-
 bool is_row_pass(const Operation& operation) {
   return is_any<op::Norm, op::LayerNorm, op::Rotate>(operation);
 }

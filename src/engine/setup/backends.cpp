@@ -38,7 +38,7 @@ class BackendOpener {
     std::vector<int> cuts;
     for (const Placement::Part& part : placement.parts) {
       if (!backends.empty()) cuts.push_back(part.first_operation);
-      backends.push_back(!part.is_on_gpu()                              ? on_cpu(part)
+      backends.push_back(!part.is_on_gpu()                              ? on_cpu(part, placement.numerics)
                          : part.device.kind == DeviceChoice::Kind::cuda ? on_cuda(part, placement.numerics)
                                                                         : on_vulkan(part));
     }
@@ -47,9 +47,9 @@ class BackendOpener {
   }
 
  private:
-  std::unique_ptr<Backend> on_cpu(const Placement::Part& part) const {
+  std::unique_ptr<Backend> on_cpu(const Placement::Part& part, Numerics numerics) const {
     const char* kernels = std::getenv("QUIRE_CPU_KERNELS");
-    return make_cpu_backend(threads_, kernels == nullptr ? "" : kernels, {part.most_host_weight_bytes});
+    return make_cpu_backend(threads_, kernels == nullptr ? "" : kernels, {part.most_host_weight_bytes}, numerics);
   }
 
   std::unique_ptr<Backend> on_cuda(const Placement::Part& part, Numerics numerics) const {

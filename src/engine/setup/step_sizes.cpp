@@ -72,6 +72,10 @@ StepSizes StepSizes::plan(const WeightCount& weights, const Settings& largest, c
     while (halvings < kMostStepHalvings && meter.on_gpu(budget.gpu, step_limits({}, halvings)) > most) ++halvings;
   }
   sizes.limits = step_limits(options, halvings);
+  for (const Operation& operation : weights.program.operations) {
+    const auto* layer = std::get_if<op::Experts>(&operation);
+    if (layer != nullptr) sizes.limits.sparsity = static_cast<int>(layer->experts.size()) / layer->routing.chosen;
+  }
 
   // The host's buffers are touched only as far as steps reach, which for the largest image is seldom.
   sizes.host = std::min(meter.on_host(sizes.limits, /*with_images=*/true), most_on_host);

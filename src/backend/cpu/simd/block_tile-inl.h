@@ -82,15 +82,49 @@ class Tile {
   /// A dot product of lowered levels is too large by this many times the sum of the activation codes.
   static constexpr int kExcess = kArithmetic.zero - kArithmetic.lowered();
 
-  /// Starting below zero takes the excess off with a shift, which leaves the multipliers to the products.
-  static constexpr bool kStartsBelow = kArithmetic.summing == Summing::fours && kArithmetic.groups == 1 &&
-                                       kExcess > 0 && std::has_single_bit(static_cast<unsigned>(kExcess));
+  static constexpr unsigned kExcessSize = std::max({kExcess, -kExcess, 1});
+  static_assert(std::has_single_bit(kExcessSize));
 
-  static HWY_INLINE Ints start(const ActivationBlock& input) {
-    if constexpr (kStartsBelow) {
-      return hn::ShiftLeft<std::countr_zero(static_cast<unsigned>(kExcess))>(hn::Set(kInts, input.negated_sum));
+  static constexpr bool kInEights = kArithmetic.summing == Summing::eights && kTokens % 2 == 0;
+
+  /// A sum of fours starts from the correction. The others have it added.
+  static constexpr bool kStartsBelow = kArithmetic.summing != Summing::pairs && !kInEights;
+
+  /// Takes the excess off with a shift, which leaves the multipliers to the products.
+  template <int kGroup>
+  static HWY_INLINE Ints correction(const ActivationBlock& input) {
+    if constexpr (kExcess == 0) return hn::Zero(kInts);
+    const std::int32_t sum = kArithmetic.groups == 1 ? input.negated_sum : input.negated_half_sums[kGroup];
+    return hn::ShiftLeft<std::countr_zero(kExcessSize)>(hn::Set(kInts, kExcess > 0 ? sum : -sum));
+  }
+
+  /// Leaves the sums in `wide`, as `add_quads` does.
+  template <int kQuad, typename Block>
+  static HWY_INLINE void add_quad_pairs([[maybe_unused]] const Block& block, [[maybe_unused]] int row,
+                                        [[maybe_unused]] const ActivationBlock* inputs,
+                                        [[maybe_unused]] Ints (&wide)[kTokens][kVectors]) {
+#if HWY_TARGET == HWY_NEON
+    constexpr bool kIsLast = (kQuad + 2) % kSteps == 0;
+#pragma GCC unroll 4
+    for (int token = 0; token < kTokens; token += 2) {
+      const int8x16_t both =
+          vcombine_s8(vld1_s8(&inputs[token].codes[kQuad * 4]), vld1_s8(&inputs[token + 1].codes[kQuad * 4]));
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const int at = row + vector * kLanes;
+        Ints& low = wide[token][vector];
+        Ints& high = wide[token + 1][vector];
+        add_eights(block.template quad<kQuad>(at), block.template quad<kQuad + 1>(at), Ints(vreinterpretq_s32_s8(both)),
+                   low, high);
+        if constexpr (kIsLast) {
+          const Ints first = hn::ConcatLowerLower(kInts, high, low);
+          high = hn::ConcatUpperUpper(kInts, high, low);
+          low = first;
+        }
+      }
     }
-    return hn::Zero(kInts);
+    if constexpr (!kIsLast) add_quad_pairs<kQuad + 2>(block, row, inputs, wide);
+#endif
   }
 
   template <int kQuad, typename Block>
@@ -121,18 +155,24 @@ class Tile {
 #pragma GCC unroll 8
     for (int token = 0; token < kTokens; ++token) {
 #pragma GCC unroll 4
-      for (int vector = 0; vector < kVectors; ++vector) wide[token][vector] = start(inputs[token]);
+      for (int vector = 0; vector < kVectors; ++vector) {
+        wide[token][vector] = kStartsBelow ? correction<kGroup>(inputs[token]) : hn::Zero(kInts);
+      }
     }
-    add_quads<kGroup * kSteps>(block, row, inputs, narrow, wide);
+    if constexpr (kInEights) {
+      add_quad_pairs<kGroup * kSteps>(block, row, inputs, wide);
+    } else {
+      add_quads<kGroup * kSteps>(block, row, inputs, narrow, wide);
+    }
 #pragma GCC unroll 8
     for (int token = 0; token < kTokens; ++token) {
       const Floats sum = splat(kArithmetic.groups == 1 ? inputs[token].sum : inputs[token].half_sums[kGroup]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
         const int at = row + vector * kLanes;
-        Floats dot = hn::ConvertTo(kFloats, Sum::template total<kSteps>(narrow[token][vector], wide[token][vector]));
-        // Integers below 2^24, so exact.
-        if constexpr (kExcess != 0 && !kStartsBelow) dot = fma(sum, splat(-kExcess), dot);
+        Ints whole = Sum::template total<kSteps>(narrow[token][vector], wide[token][vector]);
+        if constexpr (kExcess != 0 && !kStartsBelow) whole = hn::Add(whole, correction<kGroup>(inputs[token]));
+        const Floats dot = hn::ConvertTo(kFloats, whole);  // Below 2^24, so exact.
         Floats& part = parts[token][vector];
         part = kGroup == 0 ? hn::Mul(dot, load(&scales[0][at])) : fma(dot, load(&scales[kGroup][at]), part);
         if constexpr (kArithmetic.offsets) part = fma(sum, load(&offsets[kGroup][at]), part);
@@ -141,12 +181,14 @@ class Tile {
   }
 };
 
-/// Adds a block for an even number of tokens.
+/// Adds a block for an even number of tokens, and prefetches their activations for the next.
 template <Arithmetic kArithmetic>
 HWY_NOINLINE void add_pairs(const UnpackedBlock& block, const PanelRow* scales, const PanelRow* offsets,
-                            const ActivationBlock* inputs, int tokens, PanelRow* sums) {
-  for (; tokens >= 4; tokens -= 4, inputs += 4, sums += 4)
+                            const ActivationBlock* inputs, std::size_t stride, int tokens, PanelRow* sums) {
+  for (; tokens >= 4; tokens -= 4, inputs += 4, sums += 4) {
+    for (int token = 0; token < 4; ++token) prefetch_near(inputs + stride + token);
     Tile<kArithmetic, 4>::add(block, scales, offsets, inputs, sums);
+  }
   if (tokens == 2) Tile<kArithmetic, 2>::add(block, scales, offsets, inputs, sums);
 }
 

@@ -1,5 +1,5 @@
 // A panel of integer codes times quantised activations. Included once for each target.
-// A block of codes is unpacked to bytes once, and then every token passes it.
+// Every token passes a block of codes before the next block is read.
 
 #if defined(QUIRE_CODED_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QUIRE_CODED_PANEL_INL_H
@@ -19,9 +19,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
-
-/// How far ahead a lone pass prefetches.
-inline constexpr int kStreamAheadBytes = 2560;
 
 /// Field `kIndex` of a stream of `kBits`-bit fields that runs through words, in each `kUnit` bits of a lane.
 template <int kBits, int kUnit, int kIndex>
@@ -100,25 +97,35 @@ class CodedPanel {
           IndexedBlock<kCoding.codebook>{from, high_words, block}.look_up(entries, looked_up);
         }
         const std::byte* codes = kCoding.has_codebook() ? reinterpret_cast<const std::byte*>(&looked_up) : from;
-        add_block({codes}, scales + (kFactors ? block * kArithmetic.groups : 0), inputs, tokens, sums);
+        add_block({codes}, scales + (kFactors ? block * kArithmetic.groups : 0), inputs, stride, tokens, sums);
       }
       left -= blocks;
     }
   }
 
  private:
-  static constexpr Arithmetic kArithmetic{.bits = std::max<int>(4, std::bit_width<unsigned>(kCoding.largest_level())),
-                                          .zero = kCoding.zero,
-                                          .groups = kBlockColumns / kCoding.group_columns,
-                                          .offsets = kCoding.offsets,
-                                          .summing = kSumming};
-  /// With registers for all their sums, a few streams need no unpacking to memory.
+  /// Levels from a table are raised until their zero is a power of two.
+  static constexpr int kRaised =
+      kCoding.zero == 0 ? 0 : static_cast<int>(std::bit_ceil<unsigned>(kCoding.zero)) - kCoding.zero;
+  static_assert(kRaised == 0 || kCoding.levels != Coding::Levels::even);
+
+  static constexpr Arithmetic kArithmetic{
+      .bits = std::max<int>(4, std::bit_width<unsigned>(kCoding.largest_level() + kRaised)),
+      .zero = kCoding.zero + kRaised,
+      .groups = kBlockColumns / kCoding.group_columns,
+      .offsets = kCoding.offsets,
+      .summing = kSumming};
+  /// With registers for all their sums, eight tokens share the unpacking, which then need not go through memory.
   static constexpr bool kHasTileOfEight = kLanes == 16 && kSumming == Summing::fours && kArithmetic.groups == 1;
   static constexpr bool kFactors = kCoding.factor_bits != 0;
   static constexpr bool kFloatFactors = kCoding.factor_kind == Coding::Factors::e4m3;
   static constexpr Scaling kFactorScaling{kFloatFactors ? Scaling::Type::f32 : Scaling::Type::f16, Coding::kFactorSpan};
   static constexpr int kSpanGroups = kFactors ? Coding::kFactorSpan / kCoding.group_columns : 1;
-  static constexpr std::array<std::uint8_t, 16> kTable = kCoding.table();
+  static constexpr std::array<std::uint8_t, 16> kTable = [] {
+    std::array<std::uint8_t, 16> table = kCoding.table();
+    for (std::uint8_t& level : table) level += kRaised;
+    return table;
+  }();
 
   /// A span's scale for each group, then its offset for each.
   using Scales = PanelRow[kSpanGroups * (kCoding.offsets ? 2 : 1)];
@@ -139,14 +146,17 @@ class CodedPanel {
     }
   };
 
-  static HWY_INLINE void add_block(PackedBlock block, const PanelRow* scales, const ActivationBlock* inputs, int tokens,
-                                   PanelRow* sums) {
+  static HWY_INLINE void add_block(PackedBlock block, const PanelRow* scales, const ActivationBlock* inputs,
+                                   std::size_t stride, int tokens, PanelRow* sums) {
     const PanelRow* offsets = kCoding.offsets ? scales + kSpanGroups : nullptr;
     if constexpr (kHasTileOfEight) {
-      if (tokens / 8 == 1) {
+      for (; tokens >= 8; tokens -= 8, inputs += 8, sums += 8) {
+        for (int token = 0; token < 8; ++token) prefetch_near(inputs + stride + token);
         Tile<kArithmetic, 8>::add(block, scales, offsets, inputs, sums);
-        if (tokens == 8) return;
-        tokens -= 8, inputs += 8, sums += 8;
+      }
+      if (tokens >= 4) {
+        Tile<kArithmetic, 4>::add(block, scales, offsets, inputs, sums);
+        tokens -= 4, inputs += 4, sums += 4;
       }
     }
     // Unpacking to memory would not pay for an odd token. The portable target treats every token so.
@@ -154,11 +164,11 @@ class CodedPanel {
     for (int token = 0; token < alone; ++token)
       Tile<kArithmetic, 1>::add(block, scales, offsets, inputs + token, sums + token);
     if constexpr (kLanes > 1) {
-      if (tokens == 1) return;
+      if (tokens <= 1) return;
       UnpackedBlock unpacked;
 #pragma GCC unroll 1
       for (int row = 0; row < kPanelRows; row += kLanes) block.unpack(row, unpacked);
-      add_pairs<kArithmetic>(unpacked, scales, offsets, inputs + alone, tokens - alone, sums + alone);
+      add_pairs<kArithmetic>(unpacked, scales, offsets, inputs + alone, stride, tokens - alone, sums + alone);
     }
   }
 
@@ -216,7 +226,7 @@ class CodedPanel {
 
   template <int kBytes>
   static HWY_INLINE void prefetch_ahead(const std::byte* from) {
-    for (int at = 0; at < kBytes; at += kLineBytes) prefetch(from + kStreamAheadBytes + at);
+    for (int at = 0; at < kBytes; at += kLineBytes) prefetch_stream(from + at);
   }
 };
 

@@ -15,12 +15,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 
-/// Whether the processor adds four products in one instruction, or only makes 16-bit sums of two.
-enum class Summing { fours, pairs };
+/// Whether the processor adds four products in one instruction, or only makes 16-bit sums of two. With `eights` it can
+/// also multiply two rows by two tokens, over eight columns.
+enum class Summing { fours, pairs, eights };
 
 /// What is taken from every weight, where no instruction multiplies a large unsigned byte exactly.
 constexpr int lowering(int bits, Summing summing) {
-  return bits == 8 && (HWY_TARGET != HWY_AVX3 || summing == Summing::pairs) ? 128 : 0;
+  return bits == 8 && (HWY_TARGET == HWY_NEON || HWY_TARGET == HWY_SCALAR || summing == Summing::pairs) ? 128 : 0;
 }
 
 template <int kLowered>
@@ -32,17 +33,15 @@ HWY_INLINE Ints lower(Ints weights) {
 /// vectors; they are not members, since GCC would then keep arrays of sums in memory. A sum of fours starts from
 /// `wide`, and one of pairs from zero.
 template <int kBits, Summing kSumming>
-struct Dot;
-
-#if HWY_TARGET != HWY_AVX2
-template <int kBits>
-struct Dot<kBits, Summing::fours> {
-  // The two extensions are written as assembly, since Highway's targets do not enable their intrinsics.
+struct Dot {
+  // The extensions are written as assembly, since Highway's targets do not enable their intrinsics.
   template <int kStep>
   static HWY_INLINE void add(Ints weights, Ints activations, Ints& /*narrow*/, Ints& wide) {
     auto sums = wide.raw;
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights.raw), "v"(activations.raw));
+#elif HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights.raw), "x"(activations.raw));
 #elif HWY_TARGET == HWY_NEON
     asm(".arch armv8.2-a+dotprod+crypto\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sums)
@@ -60,6 +59,21 @@ struct Dot<kBits, Summing::fours> {
     return wide;
   }
 };
+
+#if HWY_TARGET == HWY_NEON
+/// Adds eight columns for four rows and two tokens. `first` and `second` are the weights' two quads, and `activations`
+/// has the eight codes of one token and then those of the other. `low` holds rows 0 and 1 of the one token and then of
+/// the other, and `high` rows 2 and 3.
+HWY_INLINE void add_eights(Ints first, Ints second, Ints activations, Ints& low, Ints& high) {
+  const auto add = [&](int32x4_t two_rows, int32x4_t sums) HWY_ATTR {
+    asm(".arch armv8.2-a+dotprod+crypto+i8mm\n\tsmmla %0.4s, %1.16b, %2.16b"
+        : "+w"(sums)
+        : "w"(activations.raw), "w"(two_rows));
+    return sums;
+  };
+  low.raw = add(vzip1q_s32(first.raw, second.raw), low.raw);
+  high.raw = add(vzip2q_s32(first.raw, second.raw), high.raw);
+}
 #endif
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3

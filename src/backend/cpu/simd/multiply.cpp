@@ -12,110 +12,13 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/simd/activation-inl.h"
+#include "backend/cpu/simd/bf16_panel-inl.h"
 #include "backend/cpu/simd/coded_panel-inl.h"
+#include "backend/cpu/simd/float_panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quire::cpu::HWY_NAMESPACE {
 namespace {
-
-/// Spreads the reading of upcoming weights evenly over the passes through the current panel.
-struct Prefetcher {
-  const std::byte* next;
-  int lines_per_block;
-
-  HWY_INLINE void advance() {
-    for (int line = 0; line < lines_per_block; ++line, next += kLineBytes) prefetch(next);
-  }
-};
-
-/// One pass through a panel of floats: some of its rows, times a few tokens.
-struct Pass {
-  const Panel* panel;
-  int first_row;
-  const float* const* inputs;
-  PanelRow* sums;  ///< [tokens]
-};
-
-constexpr int kFloatTokens = kLanes == 1 ? 2 : kRegisters == 32 ? 8 : 6;
-
-/// An e4m3 whose bits are moved into an f16 reads as 2^-8 of its value, subnormals included.
-HWY_INLINE Floats load_e4m3_over_256(const std::byte* from) {
-#if HWY_TARGET == HWY_SCALAR
-  return splat(from_f16(load_narrow<std::int8_t>(from).raw << 7 & 0xBF80));
-#else
-  const hn::Rebind<std::int16_t, decltype(kFloats)> shorts;
-  const auto moved =
-      hn::And(hn::ShiftLeft<7>(hn::PromoteTo(shorts, load_narrow<std::int8_t>(from))), hn::Set(shorts, ~0x4000));
-  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(kFloats)>(), moved));
-#endif
-}
-
-template <WeightFormat kFormat>
-HWY_INLINE Floats load_weights(const std::byte* from, Floats scales) {
-  if constexpr (kFormat == WeightFormat::f32) return load(reinterpret_cast<const float*>(from));
-  if constexpr (kFormat == WeightFormat::fp8) return hn::Mul(load_e4m3_over_256(from), scales);
-  return kFormat == WeightFormat::f16 ? load_f16(from) : load_bf16(from);
-}
-
-template <WeightFormat kFormat, int kTokens, int kVectors>
-HWY_INLINE void run_pass(const Pass& pass, Prefetcher& prefetcher) {
-  constexpr int kElementBytes = facts_of(kFormat).bytes;
-  Floats sums[kTokens][kVectors];
-  const float* inputs[kTokens];
-  for (int token = 0; token < kTokens; ++token) {
-    inputs[token] = pass.inputs[token];
-    for (Floats& sum : sums[token]) sum = hn::Zero(kFloats);
-  }
-  Floats scales[kVectors];
-  for (Floats& scale : scales) scale = hn::Zero(kFloats);
-  const std::byte* from = pass.panel->data + pass.first_row * kElementBytes;
-  for (std::ptrdiff_t block = 0, next_span = 0; block < pass.panel->blocks; ++block) {
-    prefetcher.advance();
-    if (kFormat == WeightFormat::fp8 && block == next_span) {
-      const float* stored = reinterpret_cast<const float*>(from - pass.first_row) + pass.first_row;
-      for (int vector = 0; vector < kVectors; ++vector)
-        scales[vector] = hn::Mul(load(stored + vector * kLanes), splat(256));
-      from += kWordBytes;
-      next_span += pass.panel->form.span_blocks();
-    }
-#pragma GCC unroll 2
-    for (std::ptrdiff_t column = block * kBlockColumns; column < (block + 1) * kBlockColumns; ++column) {
-      Floats weights[kVectors];
-      for (int vector = 0; vector < kVectors; ++vector) {
-        weights[vector] = load_weights<kFormat>(from + vector * kLanes * kElementBytes, scales[vector]);
-      }
-      for (int token = 0; token < kTokens; ++token) {
-        const Floats input = splat(inputs[token][column]);
-        for (int vector = 0; vector < kVectors; ++vector) {
-          sums[token][vector] = fma(weights[vector], input, sums[token][vector]);
-        }
-      }
-      from += kPanelRows * kElementBytes;
-    }
-  }
-  for (int token = 0; token < kTokens; ++token) {
-    for (int vector = 0; vector < kVectors; ++vector) {
-      store(sums[token][vector], &pass.sums[token][pass.first_row + vector * kLanes]);
-    }
-  }
-}
-
-/// Vectors of rows in one pass. A lone token has registers to spare for more.
-constexpr int vectors_for(int tokens) {
-  return std::min(kPanelRows / kLanes, tokens == 1 && kLanes > 1 ? 4 : 2);
-}
-
-template <WeightFormat kFormat, int kTokens>
-HWY_NOINLINE void run_passes(int tokens, Pass pass, Prefetcher& prefetcher) {
-  if constexpr (kTokens > 1) {
-    if (tokens < kTokens) return run_passes<kFormat, kTokens - 1>(tokens, pass, prefetcher);
-  }
-  Prefetcher local = prefetcher;
-  for (; pass.first_row < kPanelRows; pass.first_row += vectors_for(kTokens) * kLanes) {
-    run_pass<kFormat, kTokens, vectors_for(kTokens)>(pass, local);
-  }
-  prefetcher = local;
-}
 
 HWY_INLINE Floats apply_gating(const Gating& gating, Floats gate, Floats up) {
   switch (gating.kind) {
@@ -172,34 +75,47 @@ HWY_NOINLINE void write_results(const PanelProduct& product, const Panel& panel,
   }
 }
 
-template <WeightFormat kFormat>
-void multiply_floats(const PanelProduct& product, const Panel& panel) {
-  int tiles = divide_up(product.tokens, kFloatTokens);
-  const int passes = tiles * kPanelRows / (vectors_for(product.tokens) * kLanes);
-  const std::size_t bytes = panel.form.panel_bytes(panel.blocks);
-  Prefetcher prefetcher{.next = panel.data + (passes == 1 ? kStreamAheadBytes : bytes),
-                        .lines_per_block = divide_up<int>(bytes, panel.blocks * kLineBytes * passes)};
-  const std::byte* const enough = prefetcher.next + bytes;
-
-  HWY_ALIGN PanelRow sums[kFloatTokens];
+/// Calls `run(first, tokens, sums, prefetcher)` for tiles of about equal size, each of which makes so many passes.
+template <int kMostTokens, typename Run>
+HWY_INLINE void for_each_float_tile(const PanelProduct& product, const Panel& panel, int passes, const Run& run) {
+  int tiles = divide_up(product.tokens, kMostTokens);
+  Prefetcher prefetcher(panel, tiles * passes);
+  const std::byte* const enough = prefetcher.next + panel.form.panel_bytes(panel.blocks);
+  HWY_ALIGN PanelRow sums[kMostTokens];
   for (int first = 0; first < product.tokens; --tiles) {
     const int tokens = divide_up(product.tokens - first, tiles);
-    run_passes<kFormat, kFloatTokens>(tokens, {&panel, 0, product.floats + first, sums}, prefetcher);
+    run(first, tokens, sums, prefetcher);
     write_results(product, panel, first, tokens, sums);
     if (prefetcher.next >= enough) prefetcher.lines_per_block = 0;
     first += tokens;
   }
 }
 
+template <WeightFormat kFormat>
+void multiply_floats(const PanelProduct& product, const Panel& panel) {
+#if HWY_TARGET == HWY_AVX3
+  if (kFormat == WeightFormat::bf16 && product.bf16 != nullptr) {
+    return for_each_float_tile<kBf16Tokens>(
+        product, panel, 1, [&](int first, int tokens, PanelRow* sums, Prefetcher& prefetcher) HWY_ATTR {
+          run_bf16_pass<kBf16Tokens>(tokens, panel, product.bf16 + first * product.bf16_stride, product.bf16_stride,
+                                     sums, prefetcher);
+        });
+  }
+#endif
+  for_each_float_tile<kFloatTokens>(product, panel, kPanelRows / (vectors_for(product.tokens) * kLanes),
+                                    [&](int first, int tokens, PanelRow* sums, Prefetcher& prefetcher) HWY_ATTR {
+                                      run_passes<kFormat, kFloatTokens>(
+                                          tokens, {&panel, 0, product.floats + first, sums}, prefetcher);
+                                    });
+}
+
 template <Coding kCoding, Summing kSumming>
 void multiply_codes(const PanelProduct& product, const Panel& panel) {
-  constexpr int kTokens = 64;
-  HWY_ALIGN PanelRow sums[kTokens];
-  for (int first = 0, tiles = divide_up(product.tokens, kTokens); tiles > 0; --tiles) {
-    const int tokens = divide_up(product.tokens - first, tiles);
+  HWY_ALIGN PanelRow sums[kPanelTokens];
+  for (int first = 0; first < product.tokens; first += kPanelTokens) {
+    const int tokens = std::min(product.tokens - first, kPanelTokens);
     CodedPanel<kCoding, kSumming>::multiply(panel, product.blocks + first, product.block_stride, tokens, sums);
     write_results(product, panel, first, tokens, sums);
-    first += tokens;
   }
 }
 
@@ -236,6 +152,22 @@ void multiply(const PanelProduct& product) {
 #if HWY_TARGET == HWY_AVX3
 void multiply_without_vnni(const PanelProduct& product) {
   multiply_any<Summing::pairs>(product, AllFormats());
+}
+
+void round_to_bf16(const float* row, int blocks, Bf16Pair* out) {
+  for (int block = 0; block < blocks; ++block, row += kBlockColumns, out += kBlockColumns / 2) {
+    __m512i rounded;
+    asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(rounded) : "v"(load(row + kLanes).raw), "v"(load(row).raw));
+    _mm512_storeu_si512(out, rounded);
+  }
+}
+#elif HWY_TARGET == HWY_AVX2
+void multiply_with_vnni(const PanelProduct& product) {
+  multiply_any<Summing::fours>(product, AllFormats());
+}
+#elif HWY_TARGET == HWY_NEON
+void multiply_with_i8mm(const PanelProduct& product) {
+  multiply_any<Summing::eights>(product, AllFormats());
 }
 #endif
 

@@ -41,9 +41,11 @@ void quantize(const float* row, int blocks, ActivationBlock* out, std::size_t bl
     // Each half's sum fits 16 bits, so one pass over the lanes finds both.
     const std::int32_t both = hn::GetLane(hn::SumOfLanes(kInts, hn::Add(sums[0], hn::ShiftLeft<16>(sums[1]))));
     const auto first = static_cast<std::int16_t>(both);
-    out->half_sums = {static_cast<float>(first), static_cast<float>((std::int64_t{both} - first) >> 16)};
-    out->sum = out->half_sums[0] + out->half_sums[1];
-    out->negated_sum = -static_cast<std::int32_t>(out->sum);
+    const auto second = static_cast<std::int32_t>((std::int64_t{both} - first) >> 16);
+    out->half_sums = {static_cast<float>(first), static_cast<float>(second)};
+    out->sum = static_cast<float>(first + second);
+    out->negated_half_sums = {-first, -second};
+    out->negated_sum = -(first + second);
     out->scale = largest / 127;
   }
 }

@@ -139,6 +139,18 @@ HWY_INLINE void prefetch(const std::byte* line) {
   __builtin_prefetch(line, 0, 2);
 }
 
+/// The same for the first level.
+HWY_INLINE void prefetch_near(const void* line) {
+  __builtin_prefetch(line, 0, 3);
+}
+
+/// For each line of a stream that is read once. Far requests keep the memory busy. Near ones keep loads that miss the
+/// first level from holding up the arithmetic behind them.
+HWY_INLINE void prefetch_stream(const std::byte* line) {
+  prefetch(line + 8192);
+  prefetch_near(line + 3072);
+}
+
 }  // namespace quire::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
