@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from bench.contest import Contest
-from bench.limits import measure_machine
+from bench.limits import Meter
 from bench.row import Row
 from bench.rows import all_rows
 
@@ -66,7 +66,10 @@ def main() -> None:
 
     binary = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
     threads = arguments.threads or physical_cores()
-    contest = Contest(binary, threads, arguments.rounds, arguments.peer, arguments.peer_flags, arguments.baseline)
+    meter = Meter(binary.parent / "bench" / "limits", threads)
+    contest = Contest(
+        binary, threads, arguments.rounds, meter, arguments.peer, arguments.peer_flags, arguments.baseline
+    )
     rows = list(all_rows(contest, arguments.plot, arguments.layers))
     for part in arguments.rows:
         if not any(part in row.name for row in rows):
@@ -85,9 +88,7 @@ def main() -> None:
 
     disable_progress_bars()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no server or cgroup is left behind.
-    print(
-        f"{contest.threads} threads, best of {contest.rounds}. Limits: {measure_machine(contest.threads)}", flush=True
-    )
+    print(f"{contest.threads} threads, best of {contest.rounds}. Limits: {meter.measure()}", flush=True)
     failed = []
     for row in rows:
         try:

@@ -1,6 +1,5 @@
 """Starts Quire and its peers on the same work, and has them take turns."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ class Contest:
     binary: Path
     threads: int
     rounds: int
+    meter: limits.Meter
     second_peer: Path | None = None  # Another llama-server,
     second_peer_flags: Sequence[str] = ()  # and what makes it compute fastest.
     baseline: Path | None = None  # Another Quire.
@@ -71,7 +71,7 @@ class Contest:
         self, file: Callable[[], Path], tokens: int, floor: Callable[[limits.Model], limits.Floor]
     ) -> Callable[[float], limits.Share]:
         """Given the rate at which `tokens` came."""
-        return lambda rate: floor(read_model(file(), self.threads)).share_of(tokens / rate)
+        return lambda rate: floor(limits.Model(file(), self.meter.measure())).share_of(tokens / rate)
 
     def best(
         self, sides: Sequence[Sequence[Command]], workload: Callable[[Server, Prompts], Rates], rounds: int = 0
@@ -84,7 +84,9 @@ class Contest:
         best: list[list[float]] = [[] for _ in sides]
         with ExitStack() as stack:
             players = [(side, stack.enter_context(ready(each))) for side, some in enumerate(sides) for each in some]
+            self.meter.restart()
             for _ in range(rounds or self.rounds):
+                self.meter.measure()
                 results = [workload(*player) for _, player in players]
                 for (side, _player), rates in zip(players, results, strict=True):
                     best[side] = list(map(max, best[side] or rates, rates))
@@ -121,8 +123,3 @@ def ready(command: Command) -> Iterator[tuple[Server, Prompts]]:
     with serving(command) as server:
         server.warm_up()
         yield server, Prompts()
-
-
-@functools.cache
-def read_model(file: Path, threads: int) -> limits.Model:
-    return limits.Model(file, limits.measure_machine(threads))

@@ -99,7 +99,7 @@ double multiplications(int threads, int per_vector) {
 
 double bytes_read(int threads) {
   constexpr std::size_t kBytes = std::size_t{1} << 30;
-  constexpr std::size_t kAhead = 4096 / kVectorBytes;
+  constexpr std::size_t kAhead = 8192 / kVectorBytes;
   auto* memory = static_cast<Vector*>(std::aligned_alloc(1 << 21, kBytes));
   ::madvise(memory, kBytes, MADV_HUGEPAGE);
   std::memset(memory, 1, kBytes);
@@ -108,6 +108,7 @@ double bytes_read(int threads) {
     Vector sum{};
     for (std::size_t at = thread * share; at < (thread + 1) * share; ++at) {
       __builtin_prefetch(memory + at + kAhead, 0, 2);
+      __builtin_prefetch(memory + at + kAhead / 2, 0, 3);
       sum ^= memory[at];
     }
     memory[thread * share] = sum;

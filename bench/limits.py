@@ -1,12 +1,11 @@
 """The least time in which this machine could do some work, from its measured limits and a model's shapes."""
 
-import functools
 import json
 import math
 import os
 import subprocess
-import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gguf import GGUFReader
@@ -38,14 +37,27 @@ class Machine:
         )
 
 
-@functools.cache
-def measure_machine(threads: int) -> Machine:
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "limits"
-        source = Path(__file__).with_suffix(".cpp")
+class Meter:
+    """A shared machine's limits change from minute to minute. Each is taken to be the highest that was seen."""
+
+    def __init__(self, program: Path, threads: int) -> None:
+        self._program, self._threads = program, threads
+        self._readings: list[dict[str, float]] = []
+
+    @cached_property
+    def _command(self) -> list[str]:
         flags = COMPILER_FLAGS.get(os.environ.get("QUIRE_CPU_KERNELS", ""), ["-march=native"])
-        subprocess.run(["c++", "-std=c++20", "-O2", *flags, source, "-o", program], check=True)
-        return Machine(**json.loads(subprocess.check_output([program, str(threads)])))
+        source = Path(__file__).with_suffix(".cpp")
+        subprocess.run(["c++", "-std=c++20", "-O2", *flags, source, "-o", self._program], check=True)
+        return [str(self._program), str(self._threads)]
+
+    def restart(self) -> None:
+        self._readings.clear()
+
+    def measure(self) -> Machine:
+        """The limits since the last restart, with one more reading."""
+        self._readings.append(json.loads(subprocess.check_output(self._command)))
+        return Machine(**{name: max(each[name] for each in self._readings) for name in self._readings[0]})
 
 
 @dataclass(frozen=True)

@@ -321,7 +321,7 @@ void Scheduler::add_prompts(Plan& plan) {
   });
   const bool beside_streams =
       std::ranges::any_of(running_, [](const Sequence* s) { return s->decoding() && !s->stalled_; });
-  StepSizer::Budget budget = sizer_.budget(beside_streams, limits_.prompt_tokens);
+  StepSizer::Budget budget = sizer_.budget(beside_streams, limits_.prompt_tokens, static_cast<int>(prompts_.size()));
   for (Sequence* sequence : prompts_) {
     if (budget.spent()) break;
     if (computed_elsewhere(*sequence)) continue;

@@ -20,6 +20,9 @@ constexpr double kTokenTimes = 4;
 constexpr double kAssumedTokenSeconds = 0.005;
 constexpr int kFewestBesideStreams = 4;
 
+/// More for each further prompt, or a burst of requests would start one by one, in steps that mostly read the weights.
+constexpr int kFewestPerFurtherPrompt = 16;
+
 constexpr double kFading = 0.75;
 
 double per_token(const EncoderStage& stage, const TileSpan& tile, int window) {
@@ -35,15 +38,17 @@ void StepSizer::Rate::add(double more_seconds, double more_units) {
   units = units * kFading + more_units;
 }
 
-StepSizer::Budget StepSizer::budget(bool beside_streams, int most_tokens) const {
+StepSizer::Budget StepSizer::budget(bool beside_streams, int most_tokens, int prompts) const {
   if (streams_weights_) return {kStepSeconds, most_tokens, most_tokens};
+  const int alone = std::max(kFewestAlone, kFewestPerExpert * sparsity_);
   if (!beside_streams) {
-    const int fewest = is_loading_ && per_token_.units == 0 ? kFewestWhileLoading : kFewestAlone;
-    return {kStepSeconds, std::max(fewest, kFewestPerExpert * sparsity_), most_tokens};
+    return {kStepSeconds, is_loading_ && per_token_.units == 0 ? std::max(alone, kFewestWhileLoading) : alone,
+            most_tokens};
   }
   if (per_token_.units == 0) return {kStepSeconds, kFewestAlone, most_tokens};
   const double usual = per_decode_step_.units > 0 ? per_decode_step_.value() : kAssumedTokenSeconds;
-  return {std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual), kFewestBesideStreams, most_tokens};
+  const int fewest = std::min(alone, kFewestBesideStreams + kFewestPerFurtherPrompt * (prompts - 1));
+  return {std::clamp(kStepSeconds - usual, usual, kTokenTimes * usual), fewest, most_tokens};
 }
 
 double StepSizer::keys(TokenRange tokens) const {

@@ -25,7 +25,7 @@ class StepSizer {
   /// What computing these tokens takes. 0 until a prompt has been measured.
   double seconds(TokenRange tokens) const;
 
-  Budget budget(bool beside_streams, int most_tokens) const;
+  Budget budget(bool beside_streams, int most_tokens, int prompts = 1) const;
 
   void set_loading(bool is_loading) { is_loading_ = is_loading; }
 
