@@ -77,7 +77,7 @@ RECIPES = {
 }
 
 
-def convert(name: str, recipe: Recipe, result: Path, *flags: str) -> None:
+def convert(source: Path, recipe: Recipe, result: Path, *flags: str) -> None:
     converter = importlib.import_module("convert_hf_to_gguf")
     choose_class = converter.get_model_class
 
@@ -98,7 +98,6 @@ def convert(name: str, recipe: Recipe, result: Path, *flags: str) -> None:
 
     for older in [*result.parent.glob(result.name), *result.parent.glob(f"{result.stem}-*.gguf")]:
         older.unlink()
-    source = FIXTURES / "models" / name
     command = ["convert", str(source), "--outfile", str(result), "--outtype", recipe.weights, *recipe.flags, *flags]
     with (
         mock.patch.object(converter, "get_model_class", with_tiny_tokenizer),
@@ -118,10 +117,10 @@ def main() -> None:
     folder = FIXTURES / "gguf"
     folder.mkdir(exist_ok=True)
     for name in arguments.names or RECIPES:
-        recipe = RECIPES[name]
-        convert(name, recipe, folder / f"{name}.gguf")
+        source, recipe = FIXTURES / "models" / name, RECIPES[name]
+        convert(source, recipe, folder / f"{name}.gguf")
         if recipe.projector:
-            convert(name, recipe.projector, folder / f"mmproj-{name}.gguf", "--mmproj")
+            convert(source, recipe.projector, folder / f"mmproj-{name}.gguf", "--mmproj")
 
 
 if __name__ == "__main__":

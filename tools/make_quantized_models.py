@@ -185,7 +185,7 @@ def make_model(name: str) -> None:
 
 def make_gguf(name: str) -> None:
     """With no type asked for, the converter keeps NVFP4 and FP8 as they are, and gives each tensor a `.scale`."""
-    make_gguf_fixtures.convert(str(FOLDER / name), make_gguf_fixtures.Recipe("auto"), FOLDER / f"{name}.gguf")
+    make_gguf_fixtures.convert(FOLDER / name, make_gguf_fixtures.Recipe("auto"), FOLDER / f"{name}.gguf")
 
 
 def main() -> None:

@@ -268,13 +268,12 @@ class Verifier {
     EngineOptions on_cpu = plain_;
     on_cpu.device = {};
     on_cpu.numerics = Numerics::portable;
-    EngineOptions options = placement_.device.kind == DeviceChoice::Kind::cuda ? plain_ : on_cpu;
-    if (options.numerics == Numerics::native) {
+    EngineOptions options = placement_.device.kind == DeviceChoice::Kind::vulkan ? on_cpu : plain_;
+    if (placement_.device.kind == DeviceChoice::Kind::cuda && options.numerics == Numerics::native) {
       options.numerics = options.device.further.empty() ? std::nullopt : std::optional(Numerics::portable);
     }
     const Run moved = run_with(with_weights_elsewhere(path_, options));
-    const bool has_cold_bits =
-        moved.numerics == placement_.numerics || placement_.device.kind == DeviceChoice::Kind::cpu;
+    const bool has_cold_bits = moved.numerics == placement_.numerics;
     const Run other = has_cold_bits ? Run{cold_, cold_weights_} : run_with(on_cpu);
     compare("placement", moved.replies, other.replies, held(moved.weights) != held(other.weights),
             describe_weights(moved.weights) + (has_cold_bits ? "" : "; against the CPU, under portable"));

@@ -38,7 +38,8 @@ struct EngineRequest {
   bool hands_over = false;                    ///< Holds the prompt's state for another worker to pull.
   std::optional<WorkerAddress> prefilled_by;  ///< Pulls it from the peer with this address, or else from any peer.
 
-  /// For checks of speculation: each step tries so many draft tokens, if there are that many, whatever they cost.
+  /// For checks of speculation: each step tries so many draft tokens, if there are that many, whatever they cost. With
+  /// a draft model or an MTP layer, they all come from that.
   int forced_drafts = 0;
 
   ChatOffsets chat;  ///< If the prompt is a rendered chat.

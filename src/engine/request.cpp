@@ -57,8 +57,11 @@ Request::Request(EngineRequest request, const EngineInfo& info)
       sampler(take_rules(request, sequence.max_end - sequence.end(), info), sequence.cached.tokens) {
   transfer.emplace(tiers::KeyChain::Scope{tenant, std::move(request.cache_salt)}, sequence.cached,
                    std::move(request.prefilled_by));
-  if (info.lookup_window > 0) proposer = std::make_unique<NgramProposer>(info.lookup_window);
-  if (info.drafts == LoadOptions::Drafts::none) return;
+  const bool has_draft = info.drafts != LoadOptions::Drafts::none;
+  if (info.lookup_window > 0 && !(has_draft && sequence.forced_drafts > 0)) {
+    proposer = std::make_unique<NgramProposer>(info.lookup_window);
+  }
+  if (!has_draft) return;
   auto drawing = std::make_unique<ModelProposer>(sampler.is_greedy(), std::move(proposer));
   model_proposer = drawing.get();
   proposer = std::move(drawing);

@@ -42,7 +42,7 @@ void DraftScheduler::begin(const Plan& step) {
 void DraftScheduler::add_member(Sequence& sequence, const BatchEntry& entry, bool may_draw) {
   Member member{.sequence = &sequence, .known = is_mtp() ? sequence.computed() : sequence.end(), .step = entry};
   const bool looks_up = sequence.draft.size > 0 && sequence.draft.chances[0] >= kSureLookup;
-  if (may_draw && sequence.decoding() && !sequence.is_blocked() && (!looks_up || sequence.forced_drafts > 0)) {
+  if (may_draw && sequence.decoding() && !sequence.is_blocked() && !looks_up) {
     // The reply's last token is drawn, but never computed.
     member.most_drawn = std::min(sequence.max_end - sequence.end() - 1, Draft::kMostTokens);
   }

@@ -59,7 +59,7 @@ def test_version_is_the_servers(tiny):
         ("--device vulkan --numerics portable", "--numerics Vulkan cuda cpu"),
         ("--device vulkan:x", "--device vulkan:N"),
         ("--device vulkan:63", "--device"),
-        ("--speculate eagle", "--speculate off lookup"),
+        ("--speculate eagle", "--speculate auto lookup mtp off"),
         ("--cache-dir /dev/null", "--cache-dir folder"),
         ("--cache-dir-size 100", "--cache-dir-size least"),
         ("--cache-store memcached://:sk-hidden@cache", "--cache-store redis://"),

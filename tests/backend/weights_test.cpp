@@ -89,6 +89,7 @@ Floats multiply(const Kernels& kernels, const Packed& weights, const Inputs& inp
   for (int first = 0; first < inputs.tokens; first += together) {
     product.floats = &inputs.rows[first];
     product.blocks = &inputs.blocks[first];
+    if (first > 0 && product.bf16 != nullptr) product.bf16 += together * product.bf16_stride;
     product.tokens = std::min(together, inputs.tokens - first);
     product.out = &out[first * kStride];
     for (product.panel = 0; product.panel < weights.matrix.panels(); ++product.panel) kernels.multiply(product);
@@ -165,6 +166,8 @@ TEST_P(Product, ActivationsAreRoundedToTheNearestCodeAndSummed) {
     EXPECT_EQ(block.half_sums[0], std::accumulate(block.codes.begin(), block.codes.begin() + 16, 0));
     EXPECT_EQ(block.half_sums[1], std::accumulate(block.codes.begin() + 16, block.codes.end(), 0));
     EXPECT_EQ(block.sum, block.half_sums[0] + block.half_sums[1]);
+    EXPECT_EQ(block.negated_sum, -block.sum);
+    for (const int half : {0, 1}) EXPECT_EQ(block.negated_half_sums[half], -block.half_sums[half]);
   }
 }
 
@@ -190,11 +193,32 @@ TEST_P(Product, MatchesAPlainSum) {
 TEST_P(Product, GivesTheSameBitsHoweverManyTokensShareAPass) {
   for_each_form([&](const StoredRows& rows, int columns) {
     const Packed weights({{rows}, columns});
-    const Inputs inputs(kernels_, rows.format == q4_0 ? 131 : 11, columns);
+    const Inputs inputs(kernels_, rows.format == q4_0 ? 131 : 15, columns);
     const Floats alone = multiply(kernels_, weights, inputs, 1);
     for (const int together : {2, 4, 6, 7, 8, 131})
       ASSERT_EQ(multiply(kernels_, weights, inputs, together), alone) << together;
   });
+}
+
+TEST_P(Product, InBf16IsCloseAndTheSameHoweverManyTokensShareAPass) {
+  if (kernels_.round_to_bf16 == nullptr) GTEST_SKIP() << "no bf16 dot products";
+  constexpr int kWidth = 96;
+  const RandomMatrix stored(bf16, kRows, kWidth);
+  const Packed weights({{stored.rows}, kWidth});
+  const Inputs inputs(kernels_, 27, kWidth);
+  std::vector<Bf16Pair> rounded(inputs.floats.size() / 2);
+  kernels_.round_to_bf16(inputs.floats.data(), inputs.tokens * kWidth / kBlockColumns, rounded.data());
+  const PanelProduct product{.bf16 = rounded.data(), .bf16_stride = kWidth / 2};
+
+  const Floats alone = multiply(kernels_, weights, inputs, 1, product);
+  for (const int together : {2, 5, 12, 27}) ASSERT_EQ(multiply(kernels_, weights, inputs, together, product), alone);
+  const Floats exact = multiply(kernels_, weights, inputs, 1);
+  EXPECT_NE(alone, exact);
+  for (std::size_t at = 0; at < exact.size(); ++at) {
+    const int row = static_cast<int>(at % kStride);
+    // Each input is below 1, and is rounded to 8 bits.
+    ASSERT_NEAR(alone[at], exact[at], row < kRows ? largest_of(weights.row(row)) * kWidth * 0x1p-9 : 0) << at;
+  }
 }
 
 TEST_P(Product, Fp8EqualsItsWeightsAsFloatsAndKeepsItsNan) {

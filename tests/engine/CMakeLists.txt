@@ -5,7 +5,8 @@ quire_test(engine
   SOURCES exactness_test.cpp images_test.cpp long_rope_test.cpp reference_test.cpp requests_test.cpp
           speculation_test.cpp streaming_test.cpp status_test.cpp vision_test.cpp
   LIBRARIES quire_engine quire_image quire_dense_model)
-quire_test(gpu SOURCES cuda_test.cpp gpu_test.cpp host_cache_gpu_test.cpp in_flight_test.cpp
+quire_test(drafts SOURCES cpu_steps_test.cpp draft_model_test.cpp mtp_test.cpp LIBRARIES quire_engine quire_image)
+quire_test(gpu SOURCES cuda_test.cpp drafts_gpu_test.cpp gpu_test.cpp host_cache_gpu_test.cpp in_flight_test.cpp
   LIBRARIES quire_cuda_tested quire_engine quire_image)
 quire_test(bidirectional_images SOURCES bidirectional_images_test.cpp
   LIBRARIES quire_cuda_tested quire_engine quire_image)

@@ -66,5 +66,35 @@ TEST(DraftSizer, SpareRowsGoToTheLikeliestDraftTokens) {
   EXPECT_EQ(Drafters({0.5F, 0.99F, 0.1F}).settle(0.1, 0.003, 4), (std::vector{0, 4, 0}));
 }
 
+TEST(DraftSizer, AModelDrawsForAFewStreamsAndNotUnderLoad) {
+  const auto least_chance = [](int streams, double pass_seconds) {
+    DraftSizer sizer(/*streams_weights=*/false, /*has_draft_model=*/true);
+    for (int step = 0; step < 100; ++step) {
+      const int rows = streams + step % 4;
+      sizer.observe(rows, std::max(0.03 + rows * 0.001, rows * 0.004));
+      sizer.observe_pass(pass_seconds);
+    }
+    return sizer.least_chance_to_draw({.streams = streams}, streams);
+  };
+  EXPECT_LT(least_chance(1, 0.003), 0.3);
+  EXPECT_GT(least_chance(1, 0.03), 1);
+  EXPECT_GT(least_chance(16, 0.003), 1);
+}
+
+TEST(DraftSizer, TriesAModelAtFirstAndThenOnlyNowAndThen) {
+  DraftSizer sizer(/*streams_weights=*/false, /*has_draft_model=*/true);
+  const Sequence sequence;
+  EXPECT_EQ(sizer.sure_drafts(sequence, 16), 0);
+  std::vector<int> trials;
+  for (int step = 0; step < 150; ++step) {
+    if (sizer.sure_drafts(sequence, 1) > 0) {
+      trials.push_back(step);
+      sizer.observe_round({.streams = 1, .rows = 2});
+    }
+    sizer.observe(1, 0.01);
+  }
+  EXPECT_THAT(trials, ::testing::ElementsAre(0, 1, 2, 3, 68, 133));
+}
+
 }  // namespace
 }  // namespace quire

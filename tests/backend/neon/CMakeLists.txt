@@ -18,4 +18,6 @@ target_link_libraries(kernels_test PRIVATE neon_kernels)
 target_link_options(kernels_test PRIVATE -static -Wl,--no-warnings)
 
 add_test(NAME neon_kernels COMMAND kernels_test)
-set_tests_properties(neon_kernels PROPERTIES ENVIRONMENT QUIRE_EXPECT_KERNELS=neon)
+set_tests_properties(neon_kernels PROPERTIES ENVIRONMENT "QEMU_CPU=neoverse-n1;QUIRE_EXPECT_KERNELS=neon")
+add_test(NAME i8mm_kernels COMMAND kernels_test --gtest_filter=*/i8mm:*ExpectedSet*)
+set_tests_properties(i8mm_kernels PROPERTIES ENVIRONMENT "QEMU_CPU=max;QUIRE_EXPECT_KERNELS=i8mm")
