@@ -51,7 +51,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the best of this many (default 3)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="write the scaling row's plot, as SVG")
     parser.add_argument("--peer", type=executable, metavar="PATH", help="a second llama-server, such as ik_llama.cpp's")
-    parser.add_argument("--peer-flags", type=shlex.split, default=[], help="its flags for speed, as --peer-flags=-rtr")
+    parser.add_argument(
+        "--peer-flags", type=shlex.split, default=[], help="flags to try it with too, as --peer-flags=-rtr"
+    )
     parser.add_argument(
         "--baseline", type=executable, metavar="PATH", help="another quire, for the large-baseline rows"
     )

@@ -1,8 +1,10 @@
 """Starts Quire and its peers on the same work, and has them take turns."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 
 from bench import limits, peer
@@ -24,7 +26,7 @@ class Contest:
     rounds: int
     meter: limits.Meter
     second_peer: Path | None = None  # Another llama-server,
-    second_peer_flags: Sequence[str] = ()  # and what makes it compute fastest.
+    second_peer_flags: Sequence[str] = ()  # and flags that may make it faster.
     baseline: Path | None = None  # Another Quire.
 
     def program(self, name: str) -> Path:
@@ -54,8 +56,10 @@ class Contest:
         """By name. Unless they `repack` the weights, they use them in the mapped file, and so start soonest."""
         commands = {"llama.cpp": [*self.llama_on(file, slots, context), *flags, *([] if repack else ["--no-repack"])]}
         if self.second_peer:
-            command = self.llama_on(file, slots, context, self.second_peer)
-            commands["second peer"] = [*command, *flags, *(self.second_peer_flags if repack else [])]
+            commands["second peer"] = [*self.llama_on(file, slots, context, self.second_peer), *flags]
+        if self.second_peer_flags and repack:
+            # Flags that speed up one kind of work may slow down another.
+            commands[f"with {shlex.join(self.second_peer_flags)}"] = [*commands["second peer"], *self.second_peer_flags]
         return commands
 
     def full_size(self, model: str, layers: int | None) -> Path:
@@ -79,21 +83,35 @@ class Contest:
         """For each side, the highest of each rate over its commands and the rounds.
 
         The servers take turns, so that a noisy spell falls on all, and get the same prompts. Of the commands after the
-        first, one whose first rate is under half of another's gets no further turns.
+        first, one whose first rate is under two thirds of another's gets no further turns, and nor does one that fails
+        while another is left.
         """
         best: list[list[float]] = [[] for _ in sides]
         with ExitStack() as stack:
-            players = [(side, stack.enter_context(ready(each))) for side, some in enumerate(sides) for each in some]
+            ours, *rivals = [
+                (side, stack.enter_context(ready(each))) for side, some in enumerate(sides) for each in some
+            ]
+
+            def play(side: int, player: tuple[Server, Prompts]) -> float:
+                rates = workload(*player)
+                best[side] = list(map(max, best[side] or rates, rates))
+                return rates[0]
+
+            def play_rival(side: int, player: tuple[Server, Prompts]) -> float:
+                try:
+                    return play(side, player)
+                except (OSError, HTTPException, RuntimeError) as error:
+                    if len(rivals) == 1:
+                        raise
+                    print(f"  a peer failed: {error}", flush=True)
+                    return 0
+
             self.meter.restart()
             for _ in range(rounds or self.rounds):
                 self.meter.measure()
-                results = [workload(*player) for _, player in players]
-                for (side, _player), rates in zip(players, results, strict=True):
-                    best[side] = list(map(max, best[side] or rates, rates))
-                rival = max(rates[0] for rates in results[1:])
-                players[1:] = [
-                    one for one, rates in zip(players[1:], results[1:], strict=True) if 2 * rates[0] >= rival
-                ]
+                play(*ours)
+                firsts = [play_rival(*rival) for rival in rivals]
+                rivals = [rival for rival, rate in zip(rivals, firsts, strict=True) if 1.5 * rate >= max(firsts)]
         return list(best)
 
     def duel(

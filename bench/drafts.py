@@ -31,8 +31,8 @@ def reply_rate(server: Server, prompts: list[list[int]], temperature: float) -> 
 def rows(contest: Contest) -> Iterator[Row]:
     def commands() -> dict[str, Command]:
         model, draft = (peer.gguf(name, "q8_0") for name in (peer.WIDE_MODEL, peer.SMALL_MODEL))
-        threads = str(contest.threads)
-        drafting = ["--spec-type", "draft-simple", "-md", str(draft), "-td", threads, "-tbd", threads]
+        # Faster than its defaults, which always draw three tokens.
+        drafting = ["-md", str(draft), *"--spec-type draft-simple --spec-draft-p-min 0.6 --spec-draft-n-max 8".split()]
         return {
             "draft": contest.quire_on(str(model), "--speculate", "auto", "--draft-model", str(draft)),
             "off": contest.quire_on(str(model)),

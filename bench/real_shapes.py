@@ -13,7 +13,8 @@ from bench.server import Server
 from bench.workloads import PROMPT, REPLY, SHORT_PROMPT, Prompts
 
 LONG_PROMPT = 8192
-LAYERS = {"qwen3-8b": 4, "qwen3.6-35b-a3b": 8, "gpt-oss-20b": 4}  # Whole periods of their kinds of layer.
+MODELS = ("qwen3-8b", "qwen3.6-35b-a3b", "gpt-oss-20b")
+LAYERS = 4  # A whole period of each model's kinds of layer.
 Workload = Callable[[Server, Prompts], Rates]
 
 
@@ -67,9 +68,12 @@ def race(contest: Contest, file: Path, workload: Workload, slots: int, context: 
     ours, *theirs = contest.best(
         [[contest.quire_on(str(file), *flags)], *([each] for each in peers.values())], workload
     )
-    for rates in zip(*theirs, strict=True):
-        show("tokens/s", dict(zip(peers, rates, strict=True)))
-    return [(rate, max(others)) for rate, *others in zip(ours, *theirs, strict=True)]
+    finished = {name: rates for name, rates in zip(peers, theirs, strict=True) if rates}
+    if not finished:
+        raise RuntimeError("no peer did the work")
+    for rates in zip(*finished.values(), strict=True):
+        show("tokens/s", dict(zip(finished, rates, strict=True)))
+    return [(rate, max(others)) for rate, *others in zip(ours, *finished.values(), strict=True)]
 
 
 def rate_row(contest: Contest, label: str, file: Callable[[], Path], work: Work, *flags: str) -> Row:
@@ -100,7 +104,7 @@ def long_context_rows(contest: Contest, label: str, file: Callable[[], Path]) ->
 
 def rows(contest: Contest) -> Iterator[Row]:
     files = {"smollm2-1.7b": partial(peer.gguf, peer.WIDE_MODEL, "q4_k_m")}
-    files |= {model: partial(contest.full_size, model, layers) for model, layers in LAYERS.items()}
+    files |= {model: partial(contest.full_size, model, LAYERS) for model in MODELS}
     for label, file in files.items():
         yield from (rate_row(contest, label, file, work) for work in WORKS)
     yield from long_context_rows(contest, "qwen3-8b", files["qwen3-8b"])

@@ -81,7 +81,7 @@ def test_a_plan_knows_that_large_awq_matrices_cannot_stream(tmp_path):
     for limit, runs in [("10MiB", False), ("1GiB", True)]:
         flags = ("plan", tmp_path, "--weight-memory", limit)
         assert json.loads(run(*flags, "--json").stdout)["runs_on_this_machine"] == runs
-        assert ("cannot be read from the file" not in run(*flags).stdout) == runs
+        assert ("cannot be read from their files" not in run(*flags).stdout) == runs
 
 
 def test_a_gpu_without_room_for_a_layer_is_not_used():

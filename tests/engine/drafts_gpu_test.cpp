@@ -34,10 +34,11 @@ class GpuDrafts : public GpuTest {
 };
 
 TEST_P(GpuDrafts, AModelThatIsItsOwnDraftIsRightAndChangesNoBit) {
-  for (const char* name : {"gpt_oss", "qwen3_5"}) {
+  for (const char* name : {"gpt_oss", "qwen3_5", "deepseek_v32"}) {
     options_.draft_model = tiny_model(name);
     const EngineStats stats = expect_cold_bits(tiny_model(name), options_);
     EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 2) << name;
+    EXPECT_EQ(stats.accepted_tokens, stats.drafted_tokens) << name;
   }
 }
 

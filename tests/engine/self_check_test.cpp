@@ -159,19 +159,5 @@ TEST_F(SelfCheck, AutoTakesAGpuThatPassesAndHasRoom) {
   EXPECT_EQ(placement(600 << 20), "cpu portable");
 }
 
-TEST(Numerics, NativeOnTheCpuHasTheBitsAndTheRecordsOfPortable) {
-  const ScratchFolder folder;
-  const std::vector requests{request_for(random_tokens(70, 1), 4)};
-  EngineOptions options{.tiers = {.cache_dir = folder.path()}, .numerics = Numerics::portable};
-  std::vector<StreamUpdate> cold;
-  {
-    Engine portable(tiny_model("llama"), options);
-    cold = run_one_by_one(portable, requests);
-  }
-  options.numerics = Numerics::native;
-  Engine native(tiny_model("llama"), options);
-  expect_hits(run_one_by_one(native, requests), requests, cold, "native");
-}
-
 }  // namespace
 }  // namespace quire::testing

@@ -12,7 +12,7 @@ int fewest_tokens(int sparsity, bool beside_streams, int prompts) {
   StepSizer sizer(layout, vision, /*streams_weights=*/false, sparsity);
   const Batch one{.entries = {{{TokenIndex(0), TokenIndex(1)}}}, .tokens = {0}};
   sizer.observe(one, /*had_prompts=*/true, {.total = std::chrono::seconds(1)});
-  return sizer.fit(sizer.budget(beside_streams, 512, prompts), {TokenIndex(0), TokenIndex(4096)});
+  return sizer.fit(sizer.budget(beside_streams, 512, prompts), TokenRange{TokenIndex(0), TokenIndex(4096)});
 }
 
 TEST(StepSizer, APromptAloneGivesEachExpertEnoughTokens) {

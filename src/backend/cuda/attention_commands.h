@@ -13,6 +13,9 @@ class AttentionCompiler {
  public:
   explicit AttentionCompiler(CompileContext& context) : context_(context) {}
 
+  /// Before each list of operations, since a step runs only one of them, and must make its own plans.
+  void forget_plans() { plans_.clear(); }
+
   /// The norms and the rotation of a layer's heads, and its store, share the launch that prepares its queries.
   std::optional<Fused> fuse();
 

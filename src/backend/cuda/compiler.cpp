@@ -49,6 +49,7 @@ CompiledProgram::CompiledProgram(const CompileContext& context)
 std::vector<CompiledCommand> CompiledProgram::compile(std::span<const Operation> operations) {
   std::vector<CompiledCommand> commands;
   context_.operations = operations;
+  std::get<AttentionCompiler>(parts_).forget_plans();
   for (context_.position = 0; context_.position < operations.size();) {
     Fused next = compile_next();
     const bool attends = std::ranges::any_of(operations.subspan(context_.position, next.operations), grows_with_keys);
