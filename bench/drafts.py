@@ -32,11 +32,11 @@ def rows(contest: Contest) -> Iterator[Row]:
     def commands() -> dict[str, Command]:
         model, draft = (peer.gguf(name, "q8_0") for name in (peer.WIDE_MODEL, peer.SMALL_MODEL))
         # Faster than its defaults, which always draw three tokens.
-        drafting = ["-md", str(draft), *"--spec-type draft-simple --spec-draft-p-min 0.6 --spec-draft-n-max 8".split()]
+        drafting = ["--spec-type", "draft-simple", "--spec-draft-p-min", "0.6", "--spec-draft-n-max", "8"]
         return {
             "draft": contest.quire_on(str(model), "--speculate", "auto", "--draft-model", str(draft)),
             "off": contest.quire_on(str(model)),
-            "llama.cpp": [*contest.llama_on(model), *drafting],
+            "llama.cpp": [*contest.llama_on(model), "-md", str(draft), *drafting],
         }
 
     @cache

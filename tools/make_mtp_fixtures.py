@@ -88,7 +88,6 @@ def one_layer_model(folder: Path, config: dict[str, Any], layer: Tensors, final_
         return load_fp32(Path(scratch))
 
 
-@torch.no_grad()
 def draft_logits(model: Any, head: Any, others: Tensors, prompt: list[int]) -> list[list[float]]:
     """Those of the first two draft tokens after the reply's first token, all greedy."""
 
@@ -144,6 +143,7 @@ def main() -> None:
     source = parser.parse_args().llama_cpp
     sys.path[:0] = [str(source), str(source / "gguf-py")]
     logging.disable(logging.INFO)
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     (FIXTURES / "mtp").mkdir(exist_ok=True)
