@@ -101,6 +101,8 @@ void perplexity(PerplexitySettings settings) {
   }
   if (settings.one_stream) settings.context = static_cast<int>(opening.size() + tokens.size());
   if (options.max_kv_size && !options.max_context) options.max_context = settings.context;
+  options.speculate = Speculate::off;
+  options.draft_model.reset();
   options.prefix_cache = false;  // Scored tokens are never reused.
 
   Engine engine(path, options);

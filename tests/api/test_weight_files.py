@@ -89,6 +89,20 @@ def test_a_file_that_changes_fails_requests_and_the_health_check(weights, expect
         assert 1 <= server.log().count("a step has failed") < 10
 
 
+def test_the_models_file_is_watched_beside_a_draft_models(weights):
+    with Server(weights.parent, *STREAMING, "--draft-model", MODELS / "llama") as server:
+        server.sample(prompt=PROMPTS[0])
+        overwrite(weights)
+        error_of(server.http.post(COMPLETIONS, json={"prompt": PROMPTS[1]}), 500)
+        assert "file has changed" in error_of(server.http.get("/health"), 503)["message"]
+
+
+def test_a_draft_models_file_that_changes_costs_no_reply(weights, expected):
+    with Server(MODELS / MODEL, *STREAMING, "--draft-model", weights.parent) as server:
+        cut(weights)
+        assert [server.sample(prompt=prompt)[0] for prompt in PROMPTS] == expected
+
+
 @pytest.mark.parametrize("move", [rename, replace, os.unlink])
 def test_a_file_that_loses_its_name_still_serves(weights, expected, move):
     with Server(weights.parent, *STREAMING) as server:

@@ -125,8 +125,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
                  using enum Speculate;
                  options.speculate = std::array{automatic, lookup, mtp, off}.at(index);
                });
-  flags.add("--draft-model", "MODEL", "A smaller model with the same vocabulary, for draft tokens",
-            [&options](const std::string& /*flag*/, const std::string& value) { options.draft_model = value; });
+  flags.path("--draft-model", "MODEL", options.draft_model,
+             "A smaller model with the same vocabulary, for draft tokens");
   flags.needless("--continuous-batching", "batching");
   add_memory_flags(command, options);
   add_cache_flags(command, options);

@@ -63,7 +63,7 @@ MatrixId HostWeights::add_matrix(const MatrixSource& source) {
   bytes_ += cpu_matrix_bytes(source);
   if (!source.bias.empty()) packed.bias = arena_.keep(source.bias);
   if (in_files_.emplace_back(FileMatrix::of(source))) {
-    files_ = source.files;
+    files_.insert(source.files->begin(), source.files->end());
   } else {
     packed.data = arena_.allocate(packed.bytes());
     require_room_at_once();
@@ -94,7 +94,7 @@ void HostWeights::give_home(MatrixId id) {
 }
 
 void HostWeights::prepare(const Program& program) {
-  if (!files_) return publish();
+  if (files_.empty()) return publish();
   using Kind = MatrixUses::Kind;
   const MatrixUses uses(program, in_files_.size());
   const auto room = [&] { return limits_.bytes - std::min(limits_.bytes, arena_.bytes()); };
@@ -134,7 +134,7 @@ void HostWeights::open_stream(bool has_room_for_all) {
   stream_.emplace(threads_,
                   MatrixStream::Shape{has_room_for_all ? 0 : kDiskReaders, piece_bytes, buffers, buffer_bytes});
   if (has_room_for_all) return;
-  for (const auto& file : *files_) file->bypass_page_cache();
+  for (const auto& file : files_) file->bypass_page_cache();
 }
 
 MatrixStream::Request HostWeights::request(MatrixId first, std::optional<MatrixId> second, int tag) const {
@@ -298,13 +298,13 @@ void HostWeights::publish() {
   counts_.host_bytes = arena_.bytes() - counts_.loading_bytes;
   if (counts_.loading_bytes == 0) unloaded_.clear();
   if (stream_) counts_.read_bytes += stream_->take_read_bytes();
-  if (files_ && counts_.host_bytes == bytes_) {
+  if (!files_.empty() && counts_.host_bytes == bytes_) {
     stream_.reset();
     slots_.reset();
     in_files_ = decltype(in_files_)();
-    files_.reset();
+    files_.clear();
   }
-  counts_.file_has_changed = files_ && std::ranges::any_of(*files_, &MappedFile::has_changed);
+  counts_.file_has_changed = std::ranges::any_of(files_, &MappedFile::has_changed);
   const std::lock_guard lock(mutex_);
   published_ = counts_;
 }

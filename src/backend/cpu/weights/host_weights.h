@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -86,7 +87,7 @@ class HostWeights {
 
   // These go once all weights are in memory, which closes the files.
   std::vector<std::unique_ptr<FileMatrix>> in_files_;  ///< [matrices], null for those that were copied at once.
-  std::shared_ptr<const MappedFiles> files_;
+  std::set<std::shared_ptr<const MappedFile>> files_;  ///< Of the model and of any draft model.
   std::optional<ExpertSlots> slots_;
   std::optional<MatrixStream> stream_;
 
