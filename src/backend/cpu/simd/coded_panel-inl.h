@@ -76,6 +76,17 @@ class CodedPanel {
   /// Writes `sums`, which is [tokens]. `inputs` is [blocks][stride].
   static HWY_NOINLINE void multiply(const Panel& panel, const ActivationBlock* inputs, std::size_t stride, int tokens,
                                     PanelRow* HWY_RESTRICT sums) {
+    const bool near = streams_near();
+    if (tokens > 1 || !near) return run(panel, inputs, stride, tokens, near, sums);
+    // Such a core reads so fast that one token needs a loop without branches, with its sums in registers.
+    HWY_ALIGN PanelRow own[1];
+    run(panel, inputs, stride, 1, true, own);
+    std::memcpy(sums, own, sizeof own);
+  }
+
+ private:
+  static HWY_INLINE void run(const Panel& panel, const ActivationBlock* inputs, std::size_t stride, int tokens,
+                             bool near, PanelRow* HWY_RESTRICT sums) {
     std::memset(sums, 0, tokens * sizeof *sums);
     constexpr int kBlockBytes = PackedForm::block_bytes(kCoding);
     const Scaling scaling = kFactors ? kFactorScaling : panel.form.scaling;
@@ -85,13 +96,13 @@ class CodedPanel {
     const std::byte* from = panel.data;
     for (int left = panel.blocks; left > 0;) {
       HWY_ALIGN Scales scales;
-      prefetch_ahead<PackedForm::header_bytes(kCoding, kFactorScaling)>(from);
+      prefetch_stream(from, PackedForm::header_bytes(kCoding, kFactorScaling), near);
       read_header(from, panel.form.scaling, scales);
       const std::byte* high_words = from + PackedForm::high_bits_at(kCoding, scaling);
       from += header_bytes;
       const int blocks = std::min(left, scaling.columns / kBlockColumns);
       for (int block = 0; block < blocks; ++block, from += kBlockBytes, inputs += stride) {
-        prefetch_ahead<kBlockBytes>(from);
+        prefetch_stream(from, kBlockBytes, near);
         NibbleBlock looked_up;
         if constexpr (kCoding.has_codebook()) {
           IndexedBlock<kCoding.codebook>{from, high_words, block}.look_up(entries, looked_up);
@@ -103,7 +114,6 @@ class CodedPanel {
     }
   }
 
- private:
   /// Levels from a table are raised until their zero is a power of two.
   static constexpr int kRaised =
       kCoding.zero == 0 ? 0 : static_cast<int>(std::bit_ceil<unsigned>(kCoding.zero)) - kCoding.zero;
@@ -222,11 +232,6 @@ class CodedPanel {
     } else {
       widen_scales<kPanelRows>(scaling.type, header, out);
     }
-  }
-
-  template <int kBytes>
-  static HWY_INLINE void prefetch_ahead(const std::byte* from) {
-    for (int at = 0; at < kBytes; at += kLineBytes) prefetch_stream(from + at);
   }
 };
 

@@ -26,9 +26,9 @@ struct Prefetcher {
         is_lone_pass(passes == 1) {}
 
   HWY_INLINE void advance() {
-    for (int line = 0; line < lines_per_block; ++line, next += kLineBytes) {
-      is_lone_pass ? prefetch_stream(next) : prefetch(next);
-    }
+    if (is_lone_pass) prefetch_stream(next, lines_per_block * kLineBytes, streams_near());
+    for (int line = 0; line < lines_per_block && !is_lone_pass; ++line) prefetch(next + line * kLineBytes);
+    next += lines_per_block * kLineBytes;
   }
 };
 

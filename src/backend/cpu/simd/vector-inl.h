@@ -144,11 +144,20 @@ HWY_INLINE void prefetch_near(const void* line) {
   __builtin_prefetch(line, 0, 3);
 }
 
-/// For each line of a stream that is read once. Far requests keep the memory busy. Near ones keep loads that miss the
-/// first level from holding up the arithmetic behind them.
-HWY_INLINE void prefetch_stream(const std::byte* line) {
-  prefetch(line + 8192);
-  prefetch_near(line + 3072);
+/// AMD's cores read a stream fastest if it goes straight to the first level. Intel's can have only a few such requests
+/// open.
+HWY_INLINE bool streams_near() {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+/// For each `bytes` of a stream that is read once.
+HWY_INLINE void prefetch_stream(const std::byte* from, int bytes, bool near) {
+  for (int at = 0; near && at < bytes; at += kLineBytes) prefetch_near(from + 8192 + at);
+  for (int at = 0; !near && at < bytes; at += kLineBytes) prefetch(from + 2560 + at);
 }
 
 }  // namespace quire::cpu::HWY_NAMESPACE
