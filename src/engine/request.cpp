@@ -58,7 +58,7 @@ Request::Request(EngineRequest request, const EngineInfo& info)
   transfer.emplace(tiers::KeyChain::Scope{tenant, std::move(request.cache_salt)}, sequence.cached,
                    std::move(request.prefilled_by));
   const bool has_draft = info.drafts != LoadOptions::Drafts::none;
-  if (info.lookup_window > 0 && !(has_draft && sequence.forced_drafts > 0)) {
+  if (info.lookup_window > 0 && (!has_draft || sequence.forced_drafts == 0)) {
     proposer = std::make_unique<NgramProposer>(info.lookup_window);
   }
   if (!has_draft) return;

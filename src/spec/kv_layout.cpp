@@ -117,6 +117,7 @@ KvLayout KvLayout::with_draft(Draft shape, std::span<const LayerState> draft_lay
   own = on_one_device(own);
 
   std::vector<int> first_blocks;
+  first_blocks.reserve(own.groups.size());
   for (const KvGroup& group : own.groups) {
     first_blocks.push_back(std::exchange(shape.page_blocks, shape.page_blocks + group.blocks_per_page));
   }

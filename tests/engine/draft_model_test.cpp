@@ -183,7 +183,8 @@ TEST(DraftModel, ComputesOnlyTheFirstPageAndTheEndOfALongPrompt) {
   Engine engine(tiny_model("llama"), drafted_by("llama", {}));
   expect_equal(run_one_by_one(engine, requests), run_cold(tiny_model("llama"), {}, requests), "after a long prompt");
   EXPECT_GT(engine.stats().drafted_tokens, 0);
-  EXPECT_NEAR(engine.stats().draft_bytes / engine.info().bytes_per_token, 32 + 1024 + 40, 32);
+  const auto tokens = static_cast<int>(engine.stats().draft_bytes / engine.info().bytes_per_token);
+  EXPECT_NEAR(tokens, 32 + 1024 + 40, 32);
 }
 
 TEST(DraftModel, IsCountedInThePlan) {

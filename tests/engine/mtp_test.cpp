@@ -19,9 +19,8 @@ TEST_P(Mtp, GivesTheReferencesLogits) {
 }
 
 TEST_P(Mtp, ChangesNoBitInAnyPool) {
-  std::vector<EngineRequest> requests;
-  for (unsigned seed = 0; seed < 3; ++seed)
-    requests.push_back(request_for(random_tokens(1 + 40 * seed, seed), 60, seed));
+  std::vector<EngineRequest> requests(3);
+  for (int seed = 0; seed < 3; ++seed) requests[seed] = request_for(random_tokens(1 + 40 * seed, seed), 60, seed);
   requests = with_forced_drafts(requests);
   for (const std::optional<int> bound : {std::optional<int>(), std::optional(70)}) {
     EngineOptions options{.threads = 2, .max_context = 150, .max_kv_size = bound, .speculate = Speculate::mtp};

@@ -26,9 +26,8 @@ class OverlappingEngine {
 
   std::vector<StreamUpdate> run(const std::vector<EngineRequest>& given) {
     std::vector<std::unique_ptr<Request>> requests;
-    for (const EngineRequest& request : given) {
-      requests.push_back(std::make_unique<Request>(request, info_));
-    }
+    requests.reserve(given.size());
+    for (const EngineRequest& request : given) requests.push_back(std::make_unique<Request>(request, info_));
     std::vector<StreamUpdate> replies;
     for (Stream& stream : thread_->submit(std::move(requests), {})) replies.push_back(stream.drain());
     return replies;
