@@ -27,16 +27,16 @@ void check_conversation(const Conversation& conversation) {
 }
 
 void read_body(std::string_view input) {
-  for (const Endpoint* endpoint :
-       {&openai::kChatCompletions, &openai::kCompletions, &openai::kTokenize, &openai::kDetokenize,
-        &anthropic::kMessages, &anthropic::kCountTokens, &responses::kResponses, &responses::kInputTokens}) {
+  for (const auto& [path, endpoint] : endpoint_paths()) {
     try {
       const ParsedRequest request = endpoint->read(Field::parse(input), {});
-      check(request.conversation.has_value() == request.raw_prompts.empty(), "a request has one kind of prompt");
-      check(!request.writer != !request.write_tokens, "a request has one kind of reply");
+      check(request.conversation.has_value() + !request.raw_prompts.empty() + request.pooled.has_value() <= 1,
+            "a request has one kind of prompt");
+      check(!!request.writer + !!request.write_tokens + !!request.write_pooled == 1, "a request has one kind of reply");
       if (request.conversation) check_conversation(*request.conversation);
     } catch (const Error& error) {
-      check(error.kind() == ErrorKind::bad_request, "a bad body is the client's fault");
+      check(error.kind() == ErrorKind::bad_request || error.kind() == ErrorKind::not_found,
+            "a bad body is the client's fault");
     }
   }
 }

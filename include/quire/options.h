@@ -42,6 +42,12 @@ struct TierOptions {
   std::chrono::nanoseconds handover_expiry = std::chrono::minutes(1);
 };
 
+/// A LoRA adapter: a folder of PEFT or mlx-lm, or a GGUF file.
+struct AdapterOptions {
+  std::string name;  ///< By which a request chooses it. With none, it is for the requests that choose none.
+  std::string path;
+};
+
 /// An engine's settings. Each is named for its flag, which is how errors refer to it. Empty members are chosen at
 /// start-up.
 struct EngineOptions {
@@ -74,6 +80,8 @@ struct EngineOptions {
   std::optional<std::size_t> host_cache_memory;  ///< Bytes of the host's memory for what a GPU's pool evicts.
 
   std::optional<std::string> draft_model;  ///< A path or a hub's name: a smaller model with the same vocabulary.
+
+  std::vector<AdapterOptions> adapters;  ///< --lora
 };
 
 }  // namespace quire

@@ -27,7 +27,8 @@ struct ReplySettings {
   std::optional<float> top_p;
   std::optional<std::uint64_t> seed;  ///< By default a new one. The same seed gives the same reply.
   std::vector<std::string> stop;
-  std::string tenant;  ///< Tenants get fair shares, and never share cached state.
+  std::string tenant;   ///< Tenants get fair shares, and never share cached state.
+  std::string adapter;  ///< The name of one of `EngineOptions::adapters`.
 };
 
 /// What a reply has gained, in valid UTF-8.

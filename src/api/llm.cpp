@@ -22,6 +22,7 @@ GenerationOptions options_for(const ReplySettings& settings, Sampling sampling) 
   GenerationOptions options{.request = {.sampling = std::move(sampling)}};
   options.request.max_tokens = settings.max_tokens;
   options.request.tenant = settings.tenant;
+  options.request.adapter = settings.adapter;
   for (const std::string& stop : settings.stop) utf8::require_valid("a stop string", stop);
   std::vector<std::string> stops = settings.stop;
   std::erase(stops, "");

@@ -4,7 +4,7 @@ include(cpu/sources.cmake)
 quire_layer(backend
   SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
     cpu/latent_attention.cpp cpu/logits.cpp cpu/products.cpp cpu/recurrence.cpp cpu/sampler.cpp cpu/encoder_tile.cpp
-    cpu/row_operations.cpp capacity.cpp expert_cache.cpp watchdog.cpp weight_catalog.cpp
+    cpu/row_operations.cpp capacity.cpp expert_cache.cpp low_rank.cpp watchdog.cpp weight_catalog.cpp
     cpu/expert_products.cpp cpu/host_experts.cpp cpu/weights/expert_slots.cpp cpu/weights/file_matrix.cpp
     cpu/weights/host_weights.cpp cpu/weights/matrix_stream.cpp
     self_check/probe_draft.cpp self_check/probe_program.cpp self_check/probe_steps.cpp self_check/probes.cpp

@@ -50,7 +50,8 @@ struct Gating {
   float limit = 0;
 };
 
-enum class Activation { none, sigmoid, silu, gelu_tanh, gelu };
+/// `gate_gelu_tanh` is `gelu_tanh` as a Gating rounds it.
+enum class Activation { none, sigmoid, silu, gelu_tanh, gelu, gate_gelu_tanh, relu };
 
 /// How a row's scores choose its experts and weigh them. Of equal scores, the first wins.
 struct Routing {
@@ -116,6 +117,13 @@ struct GatedMatMul {
   MatrixId up;
   Gating gating;
   BufferId out;
+};
+
+/// out += the update that the row's adapter makes of `in`. A row without one stays as it is.
+struct LowRank {
+  BufferId in;
+  VectorId weights;  ///< From `pack_low_rank`.
+  ColumnSlice out;
 };
 
 /// Multiplies each head of `in` by a matrix of its own.
@@ -374,7 +382,7 @@ using Operation =
                  op::Multiply, op::Scale, op::SoftCap, op::Clamp, op::Standardize, op::Add, op::Rotate, op::StoreKv,
                  op::Attend, op::StoreRow, op::ChooseRows, op::AttendRows, op::Convolve, op::DeltaRule,
                  op::SelectiveScan, op::Experts, op::SelectOutputs, op::Activate, op::AddBlend, op::StorePatches,
-                 op::AttendPatches, op::MergePatches, op::PoolPatches, op::TakeFeatures>;
+                 op::AttendPatches, op::MergePatches, op::PoolPatches, op::TakeFeatures, op::LowRank>;
 
 template <typename... Kinds>
 bool is_any(const Operation& operation) {

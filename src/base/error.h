@@ -13,6 +13,7 @@ namespace quire {
 enum class ErrorKind {
   bad_request,     ///< A request's field has a value that cannot be served.
   context_length,  ///< A prompt is longer than the context.
+  not_found,       ///< A request names a model or a stored response that there is not.
   conflict,        ///< Another worker or another run computes different bits.
   queue_full,      ///< The request may succeed later.
   unavailable,     ///< The engine is shutting down, or its device has failed.

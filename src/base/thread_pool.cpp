@@ -33,6 +33,21 @@ bool spin(const Condition& done) {
 
 }  // namespace
 
+ThreadPool::Turn::Turn(ThreadPool& pool) : pool_(pool.turn_holder_ == std::this_thread::get_id() ? nullptr : &pool) {
+  if (pool_ == nullptr) return;
+  const std::uint32_t ticket = pool.tickets_++;
+  for (std::uint32_t ended = pool.ended_turns_; ended != ticket; ended = pool.ended_turns_)
+    pool.ended_turns_.wait(ended);
+  pool.turn_holder_ = std::this_thread::get_id();
+}
+
+ThreadPool::Turn::~Turn() {
+  if (pool_ == nullptr) return;
+  pool_->turn_holder_ = std::thread::id();
+  const std::uint32_t ended = ++pool_->ended_turns_;
+  if (ended != pool_->tickets_) pool_->ended_turns_.notify_all();
+}
+
 ThreadPool::ThreadPool(int threads) : shares_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
@@ -54,6 +69,7 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::distribute(int count, const void* body, Call call) {
+  const Turn turn(*this);
   body_ = body;
   call_ = call;
   unfinished_.store(count, std::memory_order_relaxed);

@@ -8,13 +8,25 @@
 
 namespace quire {
 
-/// Runs numbered tasks on the calling thread and a few workers. One thread calls it at a time.
+/// Runs numbered tasks on the calling thread and a few workers. Callers take turns, in the order in which they came.
 ///
 /// Each thread starts on a contiguous share, which keeps its memory stream whole, and then takes from the others'. A
 /// job ends when its tasks have, so a worker that the system has descheduled holds nobody up unless it is in a task.
 /// Workers spin briefly between jobs, then sleep.
 class ThreadPool {
  public:
+  /// Keeps the workers for its thread, over any number of jobs. Turns may nest.
+  class Turn {
+   public:
+    explicit Turn(ThreadPool& pool);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    ThreadPool* pool_;  ///< Null within another.
+  };
+
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
@@ -62,6 +74,9 @@ class ThreadPool {
   alignas(128) std::atomic<std::uint32_t> job_ = 0;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> stopping_ = false;
+  alignas(128) std::atomic<std::thread::id> turn_holder_;
+  std::atomic<std::uint32_t> tickets_ = 0;
+  std::atomic<std::uint32_t> ended_turns_ = 0;
   std::vector<std::thread> workers_;
 };
 

@@ -27,6 +27,7 @@ std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
 }
 
 TokenIndex KvCache::horizon(const CachedSequence& sequence, TokenIndex token) const {
+  if (layout_.has_whole_texts) return sequence.end();
   const std::span<const TileSpan> tiles = sequence.tiles_in({token, token + 1});
   return tiles.empty() || !layout_.is_bidirectional() ? token + 1 : tiles.front().tokens.end;
 }

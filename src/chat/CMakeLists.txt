@@ -2,7 +2,8 @@ find_package(CURL 7.87 REQUIRED)
 find_package(ZLIB REQUIRED)
 
 quire_layer(chat
-  SOURCES chat_model.cpp conversation.cpp generation.cpp prompt_builder.cpp text_offsets.cpp turns.cpp
+  SOURCES chat_model.cpp conversation.cpp generation.cpp infill.cpp pooled_batch.cpp pooled_texts.cpp
+          prompt_builder.cpp text_offsets.cpp truncation.cpp turns.cpp models/model_card.cpp models/model_registry.cpp
           runtime/memory_account.cpp runtime/worker_pool.cpp
           media/address.cpp media/data_url.cpp media/download.cpp media/image_loader.cpp media/image_memo.cpp
           media/quota.cpp media/sources.cpp

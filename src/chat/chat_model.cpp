@@ -36,17 +36,36 @@ auto within_context(const EngineInfo& info, LengthCheck check_length, const auto
   panic("a tokenizer gives up only past the context");
 }
 
+Prompt infill_prompt(const ChatModel& model, std::string_view prefix, const Infill& infill, EngineRequest& request) {
+  const std::optional<InfillFormat>& format = model.prompt_builder.infill();
+  if (!format) {
+    fail_field(
+        infill.field,
+        "needs a model that can fill in the middle, but this one has no tokens for that, such as <|fim_prefix|>");
+  }
+  const EngineInfo& info = model.engine.info();
+  const auto is_new_stop = [&](TokenId token) {
+    return token < info.vocabulary_size && std::ranges::count(request.stop_tokens, token) == 0;
+  };
+  for (const TokenId marker : format->markers()) {
+    if (!request.ignore_eos && is_new_stop(marker)) request.stop_tokens.push_back(marker);
+  }
+  return within_context(info, require_within_context,
+                        [&](std::size_t most_tokens) { return Prompt{format->encode(prefix, infill, most_tokens)}; });
+}
+
 }  // namespace
 
 ChatModel::ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
-                     const SamplingFlags& sampling, media::ImageOptions image_options)
-    : engine(path, options),
+                     const SamplingFlags& sampling, media::ImageOptions image_options, const Sharing& sharing)
+    : engine(path, options, {}, sharing),
       prompt_builder(engine.tokenizer(), std::move(format), engine.info().vision),
       images(engine.info().vision, std::move(image_options)),
       default_sampling(choose_sampling(sampling, engine.info().generation)) {}
 
 Prompt ChatModel::build_prompt(const Conversation& conversation, std::span<const media::ImageFile> files,
                                GenerationOptions& options, LengthCheck check_length) const {
+  require_task(Task::generate, engine.info());
   ChatPrompt chat = within_context(engine.info(), check_length, [&](std::size_t most_tokens) {
     return prompt_builder.prepare(conversation, media::shapes_of(files), most_tokens);
   });
@@ -58,7 +77,11 @@ Prompt ChatModel::build_prompt(const Conversation& conversation, std::span<const
 }
 
 Prompt ChatModel::build_prompt(RawPrompt raw, GenerationOptions& options) const {
+  require_task(Task::generate, engine.info());
   options.text.continues_text = true;
+  if (raw.format && !options.request.constraint)
+    options.request.constraint = prompt_builder.constrain(*raw.format, options.reply);
+  if (raw.infill) return infill_prompt(*this, raw.text.value_or(""), *raw.infill, options.request);
   Prompt prompt{std::move(raw.tokens)};
   if (raw.text) {
     prompt = within_context(engine.info(), require_within_context, [&](std::size_t most_tokens) {

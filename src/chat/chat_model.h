@@ -27,6 +27,8 @@ struct RawPrompt {
   std::optional<std::string> text;
   bool add_special_tokens = true;
   std::vector<TokenId> tokens;
+  std::optional<Infill> infill;  ///< With one, the text is its prefix.
+  std::optional<AnswerFormat> format;
 };
 
 /// Throws Error(context_length) for a prompt that is too long, in the words that its sender looks for.
@@ -36,7 +38,7 @@ using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
 struct ChatModel {
   /// Throws Error, naming the file or setting at fault.
   ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
-            const SamplingFlags& sampling = {}, media::ImageOptions image_options = {});
+            const SamplingFlags& sampling = {}, media::ImageOptions image_options = {}, const Sharing& sharing = {});
 
   /// Both add to `options` what the reply needs, and throw Error(bad_request or context_length). `files` are those of
   /// the conversation's images. Decoding them may wait for memory, so that is left to the caller.

@@ -29,6 +29,26 @@ void Conversation::append_reasoning(std::string_view text) {
   *reasoning += text;
 }
 
+void Conversation::add_instruction(std::string_view text) {
+  if (messages.empty() || messages.front().role != Role::system) {
+    messages.insert(messages.begin(), {Role::system});
+    for (ImagePart& image : images) ++image.message;
+  }
+  std::string& content = messages.front().content;
+  content.append(content.empty() ? "" : "\n\n").append(text);
+}
+
+void Conversation::continue_final_assistant_message() {
+  const Message& last = messages.back();
+  if (last.role != Role::assistant || !last.tool_calls.empty()) return;
+  if (last.content.empty() && !last_message_has_image() && messages.size() > 1) {
+    messages.pop_back();
+    return;
+  }
+  continue_final_message = true;
+  add_generation_prompt = false;
+}
+
 void Conversation::name_tool_results() {
   constexpr std::size_t kMaxNameBytes = 1024;  // One call may be answered many times, so a long name is not copied.
   std::map<std::string_view, std::string_view> names;

@@ -48,11 +48,15 @@ struct ToolChoice {
   bool parallel = true;              ///< Otherwise there is at most one call.
 };
 
-/// The JSON that a reply's answer must be.
+/// What a reply's answer must be: JSON, unless there is a pattern or there are choices.
 struct AnswerFormat {
+  bool is_json() const { return !pattern && choices.empty(); }
+
   std::shared_ptr<const Json> schema;  ///< None means any object.
   bool strict = false;                 ///< A keyword that cannot be enforced is an error.
   std::string field;                   ///< What errors call the schema.
+  std::optional<std::string> pattern;
+  std::vector<std::string> choices;
 };
 
 /// What a request says about thinking. What it leaves out is up to the flags and the template.
@@ -74,6 +78,12 @@ struct Conversation {
   /// Adds thoughts to that turn.
   void append_reasoning(std::string_view text);
 
+  /// Adds a paragraph to the system message that the chat starts with, or to a new one.
+  void add_instruction(std::string_view text);
+
+  /// In some dialects, a final assistant message is the start of the reply.
+  void continue_final_assistant_message();
+
   /// Some templates head a result with its tool's name, which clients leave to be found from the call's id.
   void name_tool_results();
 
@@ -86,6 +96,8 @@ struct Conversation {
   ToolChoice tool_choice;                 ///< A tool with `function.strict` set binds its arguments under any choice.
   std::optional<AnswerFormat> answer_format;
   ThinkingOptions thinking;
+  bool guides_calls = false;        ///< Calls follow their tools' schemas, as far as a grammar can be made of those.
+  bool drops_oldest_turns = false;  ///< If it is too long for the context.
   bool add_generation_prompt = true;
   bool continue_final_message = false;  ///< The reply goes on from the end of the last message's text.
   bool add_special_tokens = false;      ///< Templates write their own.

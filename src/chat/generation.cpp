@@ -131,6 +131,8 @@ class Generation::Choice {
     delta.unchecked = reader_.take_values();
     delta.finish = reader_.stopped() ? FinishReason::stop : reason;
     delta.calls_tools = delta.finish == FinishReason::stop && reader_.called_tools();
+    delta.fills_context =
+        delta.finish == FinishReason::length && generated_tokens_ < options_.request.max_tokens.value_or(kUnlimited);
     delta.stop_string = reader_.stopped_by();
     return delta;
   }

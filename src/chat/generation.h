@@ -48,7 +48,8 @@ struct Delta {
   std::optional<FinishReason> finish;
 
   /// With `finish`.
-  bool calls_tools = false;  ///< The reply ended by itself, and waits for the results of its calls.
+  bool calls_tools = false;    ///< The reply ended by itself, and waits for the results of its calls.
+  bool fills_context = false;  ///< That ended it, before its own ceiling on tokens did.
   std::optional<std::string> stop_string;
   std::string failure;  ///< As a StreamUpdate's.
 

@@ -9,6 +9,7 @@
 #include "base/interrupts.h"
 #include "base/log.h"
 #include "chat/turns.h"
+#include "formats/generation_config.h"
 #include "text/image_tokens.h"
 #include "text/reply/rules.h"
 #include "text/reply/signatures.h"
@@ -123,6 +124,17 @@ void recall_calls(const Conversation& conversation, ReplySpec& reply) {
   reply.used_ids = ids;
 }
 
+grammar::Rule rule_of(const AnswerFormat& format) {
+  if (format.pattern) return grammar::matching(*format.pattern, format.field);
+  if (!format.choices.empty()) {
+    std::vector<grammar::Rule> choices;
+    std::ranges::transform(format.choices, std::back_inserter(choices), grammar::literal);
+    return grammar::choice(std::move(choices));
+  }
+  const grammar::SchemaOptions options{format.field, format.strict};
+  return format.schema ? grammar::json_value(*format.schema, options) : grammar::json_object(Json(true), options);
+}
+
 ReplyDemands demands_of(const Conversation& conversation, const Toolbox* tools) {
   const ToolChoice& choice = conversation.tool_choice;
   ReplyDemands demands{.must_call = choice.mode == ToolChoice::Mode::required};
@@ -134,11 +146,7 @@ ReplyDemands demands_of(const Conversation& conversation, const Toolbox* tools) 
     }
   }
   if (demands.must_call && demands.callable.empty()) fail_field("tool_choice", "requires a call, but allows no tool");
-  if (const std::optional<AnswerFormat>& answer = conversation.answer_format) {
-    const grammar::SchemaOptions options{answer->field, answer->strict};
-    demands.answer =
-        answer->schema ? grammar::json_value(*answer->schema, options) : grammar::json_object(Json(true), options);
-  }
+  if (conversation.answer_format) demands.answer = rule_of(*conversation.answer_format);
   return demands;
 }
 
@@ -150,7 +158,8 @@ bool may_start_json(std::string_view text) {
 
 /// What a continued message holds of the answer. After prose or a code fence, that starts at the first bracket.
 std::string answer_so_far(const Conversation& conversation, const ReplySpec& reply) {
-  if (reply.start != ReplyStart::continued) return {};
+  const std::optional<AnswerFormat>& format = conversation.answer_format;
+  if (reply.start != ReplyStart::continued || !format || !format->is_json()) return {};
   std::string text = joined_text(conversation.messages.back());
   const auto skip_space = [&text] { text.erase(0, text.find_first_not_of(" \t\r\n")); };
   skip_space();
@@ -190,7 +199,10 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateO
     fail(ErrorKind::bad_setting,
          R"(--chat-template-kwargs must be a JSON object, such as {{"enable_thinking": false}})");
   }
-  ChatFormat format{ChatTemplate::load(folder, options.file), std::make_shared<const Json>(std::move(variables))};
+  ChatFormat format{options.source ? ChatTemplate::parse(*options.source, "--chat-template",
+                                                         read_generation_config(folder).named_tokens)
+                                   : ChatTemplate::load(folder, options.file),
+                    std::make_shared<const Json>(std::move(variables))};
   if (options.tool_call_parser.value_or("auto") != "auto") {
     format.call_syntax = call_syntax_named(*options.tool_call_parser);
   }
@@ -218,8 +230,9 @@ std::vector<TokenId> PromptBuilder::encode(std::string_view text, bool add_speci
   return encode_opening_once(text, {.add_special_tokens = add_special_tokens, .most_tokens = most_tokens});
 }
 
-ChatTokens PromptBuilder::encode(const Conversation& conversation, std::span<const ImageShape> shapes) const {
-  ChatPrompt prompt = render(conversation, toolbox_of(conversation).get(), shapes, SIZE_MAX);
+ChatTokens PromptBuilder::encode(const Conversation& conversation, std::span<const ImageShape> shapes,
+                                 std::size_t most_tokens) const {
+  ChatPrompt prompt = render(conversation, toolbox_of(conversation).get(), shapes, most_tokens);
   return {std::move(prompt.tokens), std::move(prompt.offsets)};
 }
 
@@ -272,7 +285,8 @@ ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox
   std::vector<TokenAnchor> anchors;
   EncodeOptions options{conversation.add_special_tokens, rendered.from_request, &anchors};
   options.most_tokens = most_tokens;
-  if (vision_) options.reserved = vision_->placeholder();
+  const TokenId placeholder = vision_ ? vision_->placeholder() : 0;
+  if (vision_) options.reserved = {&placeholder, 1};
   ChatTokens chat{encode_opening_once(rendered.text, options)};
   std::vector<int> opening_images;
   if (vision_) opening_images = find_opening_images(fitted.opens_message, chat.tokens, vision_->placeholder());
@@ -287,22 +301,30 @@ void PromptBuilder::constrain(const Conversation& conversation, const Toolbox* t
   const bool rules_out_tools = tools != nullptr && demands.callable.size() < tools->tools().size();
   const bool is_strict = std::ranges::any_of(demands.callable, &Toolbox::Tool::strict);
   if (demands.must_call || demands.answer || rules_out_tools || is_strict) {
-    reply.answers_in_json = demands.answer && !demands.must_call;
-    std::string start = reply.answers_in_json ? answer_so_far(conversation, reply) : "";
+    reply.has_set_answer = demands.answer && !demands.must_call;
+    std::string start = reply.has_set_answer ? answer_so_far(conversation, reply) : "";
     // Once a value has begun, neither thoughts nor calls can come.
     if (!start.empty()) reply.tools = nullptr;
     const grammar::Rule rule = start.empty() ? reply_rule(reply, demands) : *demands.answer;
     const auto compiled = start.empty() ? compiler_.compile(rule) : compiler_.compile_rest(rule, start, "messages");
     reply.checks = checks_of(compiled->validators(rule), conversation, demands, std::move(start));
     prompt.constraint = compiled;
-  } else if (tools != nullptr && reply.format.calls.is_plain()) {
-    // A model that was not trained on calls writes better ones under a grammar. Nobody asked for it, so it may fail.
+  } else if (tools != nullptr && (reply.format.calls.is_plain() || conversation.guides_calls)) {
+    // A model that was not trained on calls writes better ones under a grammar. Nothing was promised, so it may fail.
     try {
       prompt.constraint = compiler_.compile(reply_rule(reply, demands));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::bad_request) throw;
     }
   }
+}
+
+std::shared_ptr<const Constraint> PromptBuilder::constrain(const AnswerFormat& format, ReplySpec& reply) const {
+  const grammar::Rule rule = rule_of(format);
+  const auto compiled = compiler_.compile(rule);
+  reply.has_set_answer = true;
+  reply.checks = checks_of(compiled->validators(rule), {.answer_format = format}, {}, "");
+  return compiled;
 }
 
 std::vector<TokenId> PromptBuilder::encode_opening_once(std::string_view text, EncodeOptions options) const {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "chat/conversation.h"
+#include "chat/infill.h"
 #include "spec/constraint.h"
 #include "spec/vision.h"
 #include "text/chat_template.h"
@@ -26,6 +27,7 @@ class Toolbox;
 
 struct TemplateOptions {
   std::optional<std::filesystem::path> file;  ///< --chat-template
+  std::optional<std::string> source;          ///< The same flag, if it holds the template itself.
   std::string variables = "{}";               ///< --chat-template-kwargs
   std::optional<std::string> tool_call_parser;
 };
@@ -58,12 +60,21 @@ class PromptBuilder {
 
   /// Control tokens that the messages spell stay text. `shapes` are those of the conversation's images, which only a
   /// model with vision may have. Throws Error(bad_request).
-  ChatTokens encode(const Conversation& conversation, std::span<const ImageShape> shapes = {}) const;
+  ChatTokens encode(const Conversation& conversation, std::span<const ImageShape> shapes = {},
+                    std::size_t most_tokens = SIZE_MAX) const;
 
   /// The same tokens, for a chat that is to be answered. It may compile a grammar, and throws as that does too.
   /// `most_tokens` is as for a text, and counts an image as one.
   ChatPrompt prepare(const Conversation& conversation, std::span<const ImageShape> shapes = {},
                      std::size_t most_tokens = SIZE_MAX) const;
+
+  /// Has a reply without a chat take a format. Gives its constraint, and throws as compiling that does.
+  std::shared_ptr<const Constraint> constrain(const AnswerFormat& format, ReplySpec& reply) const;
+
+  /// None for a model that cannot fill in the middle.
+  const std::optional<InfillFormat>& infill() const { return infill_; }
+
+  bool thinks() const { return traits_.format.thinks(); }
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
 
@@ -81,6 +92,7 @@ class PromptBuilder {
   std::optional<Vision> vision_;
   TemplateTraits traits_;
   GrammarCompiler compiler_;
+  std::optional<InfillFormat> infill_ = InfillFormat::find(tokenizer_);
   std::vector<TokenId> opening_;
 };
 

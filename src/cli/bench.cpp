@@ -100,6 +100,7 @@ void bench(BenchSettings settings) {
   settings.engine.speculate = Speculate::off;  // Replies to random tokens repeat themselves.
   auto engine = std::make_unique<Engine>(fetch(settings), settings.engine);
   const EngineInfo info = engine->info();
+  require_generation(info.task(), settings);
   describe(settings, info);
   if (std::max(settings.prompt_tokens, settings.reply_tokens) >= info.max_context) {
     fail(ErrorKind::bad_setting, "--prompt-tokens ({}) and --reply-tokens ({}) must be below the context of {} tokens",

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "base/log.h"
 #include "base/utf8.h"
 #include "cli/console_session.h"
@@ -24,9 +27,15 @@ void print_summary(const ConsoleSession::Reply& reply) {
              usage.cached_tokens, usage.prompt_tokens);
 }
 
+constexpr std::string_view kImage = "/image ";
+
+bool is_command(std::string_view line) {
+  return line.starts_with(kImage) ||
+         std::ranges::count(std::array{"/help", "/clear", "/retry", "/exit", "/quit"}, line) > 0;
+}
+
 /// A fault ends only this turn.
 void take_turn(ConsoleSession& session, const std::string& line) {
-  constexpr std::string_view kImage = "/image ";
   try {
     utf8::require_valid("the line", line);
     if (line == "/help") return fmt::print(stderr, "{}", kChatHelp);
@@ -35,8 +44,7 @@ void take_turn(ConsoleSession& session, const std::string& line) {
     print_summary(line == "/retry" ? session.retry() : session.send(line));
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::unavailable) throw;
-    fmt::print(stderr, "{}{}\n", utf8::escape_controls(error.what()),
-               error.kind() == ErrorKind::context_length ? " /clear starts a new chat." : "");
+    fmt::print(stderr, "{}\n", utf8::escape_controls(error.what()));
   }
 }
 
@@ -64,7 +72,7 @@ void chat(const SessionSettings& settings) {
   utf8::require_valid("--system", settings.system.value_or(""));
   ConsoleSession session(settings, TemplateUse::required);
   describe(settings, session.info());
-  LineReader reader;
+  LineReader reader(is_command);
   std::optional<TerminalMode> mode;
   if (reader.is_terminal()) {
     mode.emplace();

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "base/wakeup.h"
+#include "chat/truncation.h"
 #include "cli/signals.h"
 
 namespace quire::cli {
@@ -27,6 +28,7 @@ void show(const ReplyEvent& event) {
 
 ConsoleSession::ConsoleSession(const SessionSettings& settings, TemplateUse use)
     : settings_(settings), model_(load(settings, use)) {
+  require_generation(info().task(), settings);
   clear();
 }
 
@@ -70,7 +72,15 @@ ConsoleSession::Reply ConsoleSession::answer() {
   try {
     model_->images.admit(conversation_.images);
     GenerationOptions options = generation_options();
-    Prompt prompt = model_->build_prompt(conversation_, files_, options);
+    // The turns go only once it is known that the rest fits.
+    Conversation shorter = conversation_;
+    std::vector<media::ImageFile> files = files_;
+    const std::size_t dropped =
+        drop_oldest_turns(shorter, files, model_->prompt_builder, {info().max_context, settings_.max_tokens});
+    Prompt prompt = model_->build_prompt(shorter, files, options);
+    conversation_ = std::move(shorter);
+    files_ = std::move(files);
+    if (dropped > 0) fmt::print(stderr, "[the context is full, so the oldest {} messages were dropped]\n", dropped);
     prompt.images = model_->images.prepare(files_, {});
     Reply reply = print(std::move(prompt), std::move(options));
     conversation_.messages.push_back(reply.message);
@@ -91,6 +101,9 @@ void ConsoleSession::drop_last_message() {
 GenerationOptions ConsoleSession::generation_options() const {
   GenerationOptions options{.request = {.sampling = model_->default_sampling, .max_tokens = settings_.max_tokens}};
   options.request.sampling.seed = settings_.seed != -1 ? static_cast<std::uint64_t>(settings_.seed) : random_bits();
+  // With only named adapters there is no request to pick one, so the first is meant.
+  if (!info().adapters.empty() && info().find_adapter("") == kNoAdapter)
+    options.request.adapter = info().adapters.front().name;
   return options;
 }
 

@@ -46,7 +46,7 @@ std::filesystem::path fetch(const ModelSettings& model) {
 
 std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use) {
   FetchHooks hooks = preflight_hooks(settings.engine, Intent::run);
-  if (use != TemplateUse::none && !settings.chat.file) {
+  if (use != TemplateUse::none && !settings.chat.file && !settings.chat.source) {
     hooks.check_download = [use, check_engine = hooks.check_download](const Outline& outline) {
       check_engine(outline);
       check_own_templates(outline, use);
@@ -54,7 +54,10 @@ std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse u
   }
   const std::filesystem::path path = fetch_with_progress(settings, std::move(hooks));
   ChatFormat format = use == TemplateUse::none ? ChatFormat() : ChatFormat::load(path, settings.chat);
-  if (use == TemplateUse::required && !format.chat_template) fail_for_want_of_template();
+  if (use == TemplateUse::required && !format.chat_template) {
+    require_generation(StoredModel::from_outline(path, {}).model().task(), settings);
+    fail_for_want_of_template();
+  }
   return std::make_unique<ChatModel>(path, settings.engine, std::move(format), settings.sampling, settings.images);
 }
 
@@ -76,6 +79,13 @@ void list_devices() {
   }
 }
 
+void require_generation(Task task, const ModelSettings& model) {
+  if (task == Task::generate) return;
+  fail(ErrorKind::bad_setting,
+       "{} {}, and does not generate text; use it with `quire serve` or `quire generate --input`", model.name,
+       task == Task::embed ? "embeds" : "reranks");
+}
+
 void warn_of_placement(const ModelSettings& model, const EngineInfo& info) {
   for (const std::string& warning : placement_warnings(info.placement, model.engine)) log::warning("{}", warning);
 }
@@ -83,6 +93,19 @@ void warn_of_placement(const ModelSettings& model, const EngineInfo& info) {
 void describe(const ModelSettings& model, const EngineInfo& info) {
   const EngineOptions& options = model.engine;
   log::info("model {}: {}, {} weights, on {}", model.name, info.family, info.weight_format, info.device);
+  if (info.pooling) {
+    log::info(
+        "it {}, for texts of up to {} tokens",
+        info.task() == Task::embed ? fmt::format("gives embeddings of {} dimensions", info.dimensions()) : "reranks",
+        info.max_context);
+  }
+  for (const AdapterInfo& adapter : info.adapters) {
+    log::info("LoRA adapter {}", adapter.name.empty() ? "for requests that name none" : adapter.name);
+  }
+  if (info.is_text_encoder) {
+    log::info("memory: {} of weights, and no cache", format_size(info.weight_bytes));
+    return warn_of_placement(model, info);
+  }
   log::info("memory: {} of weights, and a cache of up to {} at {} a token ({}-bit KV{})",
             format_size(info.weight_bytes), format_size(info.cache_bytes), format_size(info.bytes_per_token),
             options.kv_bits, options.prefix_cache ? "" : ", no prefix reuse");
@@ -113,7 +136,7 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
     log::info("disk: a cache{} in {}", tiers.cache_dir_size > 0 ? " of up to " + format_size(tiers.cache_dir_size) : "",
               *tiers.cache_dir);
   }
-  if (options.max_kv_size) {
+  if (options.max_kv_size && !info.pooling) {
     log::info("the model sees only a sequence's first {} tokens and its latest {}; it forgets those between",
               options.keep, *options.max_kv_size - options.keep);
   }

@@ -18,6 +18,9 @@ enum class TemplateUse { if_present, required, none };
 /// Fetches and loads the model. Its chat template is read first, since that fails sooner.
 std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use = TemplateUse::if_present);
 
+/// For the commands that need a model to generate. Throws Error(bad_setting).
+void require_generation(Task task, const ModelSettings& model);
+
 /// Logs what a user may not have meant, such as a GPU that is not used or weights that come from the disk.
 void warn_of_placement(const ModelSettings& model, const EngineInfo& info);
 

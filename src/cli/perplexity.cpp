@@ -106,6 +106,7 @@ void perplexity(PerplexitySettings settings) {
   options.prefix_cache = false;  // Scored tokens are never reused.
 
   Engine engine(path, options);
+  require_generation(engine.info().task(), settings);
   describe(settings, engine.info());
   const int max_context = engine.info().max_context;
   const int window = settings.context.value_or(options.max_context.value_or(std::min(kDefaultWindow, max_context)));

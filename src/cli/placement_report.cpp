@@ -71,7 +71,7 @@ std::vector<ReportLine> report_placement(const Placement& placement, const Decod
     lines.push_back({"host cache", fmt::format("up to {} of memory, for what the cache evicts",
                                                format_size(placement.host_cache_bytes))});
   }
-  lines.push_back({"decode", describe_speed(speed)});
+  if (!speed.reads.empty()) lines.push_back({"decode", describe_speed(speed)});
   return lines;
 }
 

@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "cli/line/flag_groups.h"
 #include "cli/load.h"
+#include "cli/served_models.h"
 #include "server/server.h"
 #include "text/reply/format.h"
 
@@ -28,10 +29,13 @@ constexpr Duration kFlushLimit = 15s;
 
 constexpr Duration kLogLimit = 500ms;
 
-struct ServeSettings : ChatModelSettings {
+constexpr std::size_t kResponseBytesInMemory = std::size_t{64} << 20;
+constexpr std::size_t kResponseBytesOnDisk = std::size_t{256} << 20;
+
+struct ServeSettings : ServedModels {
   std::string host = "127.0.0.1";
   int port = 8000;
-  std::optional<std::string> served_name;
+  std::optional<std::size_t> response_store_size;
   std::vector<std::string> keys;
   std::optional<std::filesystem::path> key_file;
   std::vector<std::string> origins;
@@ -65,11 +69,15 @@ void complete_image_options(ServeSettings& settings) {
 
 ServerOptions server_options(const ServeSettings& settings) {
   ServerOptions options = settings.server;
-  options.pipeline.model_name = settings.served_name.value_or(settings.name);
+  const TierOptions& tiers = settings.engine.tiers;
+  options.has_tiers = tiers.cache_dir || tiers.cache_store;
+  options.pipeline.stored.cache_dir = tiers.cache_dir;
+  options.pipeline.stored.size =
+      settings.response_store_size.value_or(tiers.cache_dir ? kResponseBytesOnDisk : kResponseBytesInMemory);
   for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");
   if (const char* key = std::getenv("QUIRE_API_KEY")) options.keys.add(key, "", "QUIRE_API_KEY");
   if (settings.key_file) options.keys.add_file(*settings.key_file);
-  if (const std::string& key = settings.engine.tiers.peer_key; !key.empty()) {
+  if (const std::string& key = tiers.peer_key; !key.empty()) {
     options.peer_key.add(key, "", "QUIRE_PEER_KEY");
     options.pipeline.has_peer_key = true;
   }
@@ -91,6 +99,7 @@ void exit_on_signals() {
 }
 
 void serve(ServeSettings& settings) {
+  if (settings.name.empty() && !settings.offers_downloads) throw CLI::RequiredError("MODEL");
   exit_on_signals();
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
   allow_more_open_files();
@@ -100,18 +109,14 @@ void serve(ServeSettings& settings) {
   complete_image_options(settings);
   ServerOptions options = server_options(settings);
   http::Listener listener(settings.host, settings.port);
-  std::unique_ptr<ChatModel> model = load(settings);
-  model->engine.limit_shutdown();
-  describe(settings, model->engine.info());
-  if (!model->prompt_builder.chat_template()) {
-    log::warning("the model has no chat template, so chats need --chat-template FILE");
-  }
+  std::unique_ptr<ModelRegistry> models = open_models(settings);
+  models->limit_shutdown();
   if (options.keys.empty() && !listener.is_loopback()) {
     log::warning("anyone who can reach this port can use the server; --api-key prevents that");
   }
   std::optional<ShutdownDeadline> deadline;
   {
-    Server server(*model, listener, std::move(options));
+    Server server(*models, listener, std::move(options));
     server.stop_on_signals([&deadline] { deadline.emplace(kStopLimit, "open requests"); });
     log::write_in_background();
     log::info("the page is at {}/, and the API at {}/v1", listener.url(), listener.url());
@@ -120,7 +125,7 @@ void serve(ServeSettings& settings) {
   }
   exit_on_signals();
   deadline.emplace(kFlushLimit, "the cache's disk or store");
-  model.reset();
+  models.reset();
   log::info("stopped");
   if (!log::flush(kLogLimit)) std::_Exit(EXIT_SUCCESS);
 }
@@ -150,6 +155,16 @@ void add_limit_flags(CLI::App& command, ServerOptions& options, int& max_queue) 
   flags.seconds("--heartbeat", limits.heartbeat, "Send a keep-alive in a stream that has been silent");
 }
 
+void add_response_flags(CLI::App& command, ServeSettings& settings) {
+  PipelineOptions& options = settings.server.pipeline;
+  Flags flags(command, "Responses");
+  flags.size_or_zero("--response-store-size", settings.response_store_size,
+                     fmt::format("For stored responses; 0 stores none [{}, or {} with --cache-dir]",
+                                 format_size(kResponseBytesInMemory), format_size(kResponseBytesOnDisk)));
+  flags.seconds("--response-expiry", options.stored.expiry, "How long a stored response is kept");
+  flags.toggle("--open-responses", options.open_responses, "Follow Open Responses where it differs from OpenAI");
+}
+
 /// They take effect as soon as they are read.
 void add_log_flags(CLI::App& command) {
   Flags flags(command, "Log");
@@ -158,20 +173,31 @@ void add_log_flags(CLI::App& command) {
               [](std::size_t index) { log::set_format(static_cast<log::Format>(index)); })
       ->trigger_on_parse();
   flags
-      .choice("--log-level", {"debug", "info", "warning", "error"}, "info has a line for each request [info]",
-              [](std::size_t index) { log::set_level(static_cast<log::Level>(index)); })
+      .choice("--log-level", {"debug", "info", "warning", "error", "critical"},
+              "info has a line for each request [info]",
+              [](std::size_t index) { log::set_level(std::min(static_cast<log::Level>(index), log::Level::error)); })
       ->trigger_on_parse();
 }
 
 }  // namespace
 
 void add_serve(CLI::App& app) {
-  auto [command, settings] = add_command<ServeSettings>(
-      app, "serve", serve, "Serve a model over OpenAI's and Anthropic's HTTP APIs", " --port 8000 --quantize q8_0");
+  auto [command, settings] =
+      add_command<ServeSettings>(app, "serve", serve, "Serve models over OpenAI's, Anthropic's and Ollama's HTTP APIs",
+                                 " --port 8000 --quantize q8_0");
+  command.get_option("MODEL")->required(false);
+  const auto add_model = [&further = settings.further](const std::string& name) {
+    further.push_back(with_home_folder(name));
+  };
+  Flags(command, "Options")
+      .each("MORE", "", add_model, "Further models. Each loads when a request names it")
+      ->allow_extra_args();
+  Flags(command, "").each("--further-model", "MODEL", add_model, "");
   Flags flags(command, "Server");
+  flags.toggle("--downloaded", settings.offers_downloads, "Also offer every model of 'quire list'");
   flags.text("--host", "ADDRESS", settings.host, "0.0.0.0 accepts other machines [127.0.0.1]");
   flags.number("--port", settings.port, 0, 65535, "0 picks a free one [8000]");
-  flags.text("--served-model-name", "NAME", settings.served_name, "What replies call the model [MODEL]");
+  flags.text("--served-model-name", "NAME", settings.served_name, "What replies call the first model [MODEL]");
   flags.list("--api-key", "KEY", settings.keys, "Repeatable; each key has a cache of its own. Also QUIRE_API_KEY");
   flags.path("--api-key-file", "FILE", settings.key_file, "Lines of KEY or KEY TENANT; a tenant's keys share a cache");
   flags.list("--allowed-origins", "ORIGIN,...", settings.origins, "Web pages that may call the server, or * [none]")
@@ -180,11 +206,14 @@ void add_serve(CLI::App& app) {
   add_peer_flags(command, settings.engine.tiers);
   add_reply_flags(command, settings.sampling, settings.chat);
   Flags agents(command, "Agents");
+  agents.count("--max-tokens", settings.server.pipeline.max_tokens,
+               "The longest reply, unless its request says [to the end of the context]");
   agents.text("--tool-call-parser", "NAME", settings.chat.tool_call_parser,
               fmt::format("The format of the model's calls [found from its template]:\n{}", call_syntax_names()));
   agents.number("--reasoning-budget", settings.server.pipeline.reasoning_budget, 0, kMaxInt,
                 "Tokens that a reply may think for, unless its request says [no limit]");
   agents.needless("--enable-auto-tool-choice", "parsing of tool calls");
+  add_response_flags(command, settings);
   Flags images(command, "Images");
   images
       .list("--allowed-media-domains", "HOST,...", settings.images.sources.allowed_domains,

@@ -137,6 +137,7 @@ class Verifier {
     plain_.tiers = {};
     plain_.host_cache_memory = 0;
     Engine engine(path_, plain_);
+    require_generation(engine.info().task(), model);
     describe(model, engine.info());
     // What was left to Quire is chosen once.
     placement_ = engine.info().placement;

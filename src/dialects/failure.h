@@ -17,7 +17,7 @@ struct Failure {
 Failure to_failure(const Error& error);
 
 /// Whose shape errors have.
-enum class Vendor { openai, anthropic };
+enum class Vendor { openai, anthropic, ollama };
 
 std::string error_body(const Failure& failure, Vendor vendor, std::string_view request_id);
 

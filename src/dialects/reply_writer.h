@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/json_writer.h"
 #include "chat/generation.h"
 #include "dialects/failure.h"
@@ -22,6 +25,28 @@ struct ReplySetup {
   std::string id;
   std::string model;
   std::string handover;  ///< The member that tells a router of a handover, as JSON; or empty.
+  Duration received{};   ///< On the system's clock.
+  Duration waited_for_model{};
+};
+
+/// For the dialects that tell how long a reply took. It starts when it is made.
+class ReplyTiming {
+ public:
+  void note_delta() {
+    last_ = system_clock().elapsed();
+    first_ = first_.value_or(last_);
+  }
+
+  /// Until the first delta, and from that to the last. Clients divide by them, so neither is zero.
+  Duration prompting() const { return std::max(first_.value_or(last_) - start_, kLeast); }
+  Duration generating() const { return std::max(last_ - first_.value_or(last_), kLeast); }
+
+ private:
+  static constexpr Duration kLeast = std::chrono::microseconds(1);
+
+  Duration start_ = system_clock().elapsed();
+  std::optional<Duration> first_;
+  Duration last_ = start_;
 };
 
 /// Writes a generation's events in one dialect. Each member appends to `out` what can be sent now, which for a reply

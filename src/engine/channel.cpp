@@ -14,6 +14,7 @@ void move_update(StreamUpdate& from, StreamUpdate& to) {
   to.cached_tokens = from.cached_tokens;
   to.finish = from.finish;
   to.failure = from.failure;
+  to.output = std::move(from.output);
 }
 
 }  // namespace

@@ -31,6 +31,18 @@ GenerationConfig read_generation(const std::filesystem::path& path, const Tokeni
   return generation;
 }
 
+std::array<TokenId, 2> find_yes_and_no(const Tokenizer& tokenizer, const Model& model) {
+  const auto find = [&](std::string_view word) {
+    const std::optional<TokenId> token = tokenizer.find(word);
+    if (!token || *token >= model.vocabulary) {
+      fail(ErrorKind::bad_file, "a {} reranker answers yes or no, but its tokenizer has no token '{}'", model.family,
+           word);
+    }
+    return *token;
+  };
+  return {find("yes"), find("no")};
+}
+
 SuppressedTokens suppressed_by(const GenerationConfig& generation, int vocabulary) {
   return {within(vocabulary, generation.suppressed_first_tokens), within(vocabulary, generation.suppressed_tokens)};
 }
@@ -42,9 +54,8 @@ struct Engine::Parts {
   bool hands_over = false;
   std::optional<Tokenizer> tokenizer;
   HashingOptions hashing;
-  std::optional<MemoryManager> memory;
+  std::shared_ptr<Resources> resources;
   std::vector<Budget::Reservation> reservations;
-  std::optional<ThreadPool> workers;
   std::optional<EngineThread> thread;
 
   /// Reserves the model's memory, gives its weights to the backend, and starts the thread.
@@ -54,9 +65,10 @@ struct Engine::Parts {
 void Engine::Parts::start(const StoredModel& stored, OpenedModel opened, const EngineOptions& options) {
   Settings& settings = opened.settings;
   std::unique_ptr<Backend>& backend = opened.backend;
-  std::vector<Budget::Reservation> reserved = memory->reserve(opened.placement);
+  std::vector<Budget::Reservation> reserved = resources->memory.reserve(opened.placement);
+  const int wanted_context = settings.max_context;
   settle_context(settings, options);
-  info.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), *workers);
+  if (!info.pooling) info.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), resources->threads);
 
   LoadedModel loaded = stored.load(*backend, settings.load);
   if (!loaded.unused.empty()) {
@@ -67,32 +79,43 @@ void Engine::Parts::start(const StoredModel& stored, OpenedModel opened, const E
   info.device = backend->describe();
   info.placement = std::move(opened.placement);
   info.max_context = settings.max_context;
+  const bool could_be_longer = settings.max_context < usual_context(stored.model()) || options.max_kv_size;
+  info.context_flag = settings.max_context < wanted_context ? "--cache-memory" : could_be_longer ? "--max-context" : "";
   info.max_num_seqs = settings.limits.sequences;
   info.bytes_per_token = settings.layout.bytes_per_token();
   info.weight_bytes = backend->weight_bytes();
   info.cache_bytes = settings.pool_blocks * settings.layout.block_bytes;
   info.vision = loaded.vision;
   info.drafts = settings.load.drafts;
-  settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
-  settings.limits.steps_in_flight = backend->steps_in_flight();
+  if (loaded.head) {
+    info.head = *loaded.head;
+    info.state_width = loaded.program.buffers[loaded.program.logits.value()].width;
+  } else {
+    settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
+    settings.limits.steps_in_flight = backend->steps_in_flight();
+  }
   std::unique_ptr<ModelIdentity> identity;
   if (TierSet::is_wanted(options)) {
     NumericSettings numeric{backend->numerics(), options.quantize, options.kv_bits, settings.load.bound};
     identity = std::make_unique<ModelIdentity>(stored, std::move(numeric), settings.threads, hashing);
   }
-  thread.emplace(std::move(backend), std::move(loaded), settings, options, *workers, std::move(identity));
+  thread.emplace(std::move(backend), std::move(loaded), settings, options, resources->threads, std::move(identity));
   reservations = std::move(reserved);
 }
 
-Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing)
+Engine::Engine(const std::filesystem::path& path, const EngineOptions& given, const HashingOptions& hashing,
+               const Sharing& sharing)
     : parts_(std::make_unique<Parts>()) {
   parts_->hashing = hashing;
   // Everything that can be refused is, before the slow part: loading the weights.
-  const StoredModel stored = StoredModel::open(path, options);
+  const StoredModel stored = StoredModel::open(path, given);
   const Model& model = stored.model();
-  const Settings settings = settle(options, model);
+  const EngineOptions options = fit_options(given, model);
+  Settings settings = settle(options, model);
   const WeightCount weights = stored.count(settings.load);
   const Tokenizer& tokenizer = parts_->tokenizer.emplace(Tokenizer::load(path));
+  if (model.task() == Task::rerank && !model.is_text_encoder)
+    settings.load.yes_and_no = find_yes_and_no(tokenizer, model);
   if (const StoredModel* draft = stored.draft()) {
     require_same_vocabulary(tokenizer, Tokenizer::load(draft->path()), options.draft_model.value_or(""));
   }
@@ -102,17 +125,22 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options, 
                   .weight_format = std::string(name_of(weights.format)),
                   .vocabulary_size = model.vocabulary,
                   .lookup_window = looks_up ? settings.load.bound.size : 0,
-                  .generation = read_generation(path, tokenizer, model.vocabulary)};
+                  .generation = read_generation(path, tokenizer, model.vocabulary),
+                  .is_text_encoder = model.is_text_encoder,
+                  .pooling = model.pooling};
+  for (std::size_t at = 0; at < options.adapters.size(); ++at) {
+    parts_->info.adapters.push_back({options.adapters[at].name, stored.adapters()[at].digest});
+  }
   // Under a bound within the short context, no token ever sees another from further away than that.
   if (model.short_context != 0 && model.short_context < settings.load.bound.size) {
     parts_->info.short_context = model.short_context;
   }
   parts_->hands_over = !options.tiers.peer_key.empty();
 
-  ThreadPool& threads = parts_->workers.emplace(settings.threads);
-  MemoryManager& memory = parts_->memory.emplace(options, available_memory());
-  open_devices(weights, settings, drafted, options, memory, threads,
-               [&](OpenedModel opened) { parts_->start(stored, std::move(opened), options); });
+  parts_->resources = sharing.resources ? sharing.resources : std::make_shared<Resources>(options);
+  open_devices(
+      weights, settings, drafted, options, parts_->resources->memory, parts_->resources->threads,
+      [&](OpenedModel opened) { parts_->start(stored, std::move(opened), options); }, sharing);
 }
 
 Engine::~Engine() = default;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -13,6 +14,7 @@
 #include "engine/setup/decode_speed.h"
 #include "engine/setup/hashing_options.h"
 #include "engine/setup/placement.h"
+#include "engine/setup/sharing.h"
 #include "engine/stats.h"
 #include "engine/stream.h"
 #include "formats/config.h"
@@ -28,8 +30,21 @@ namespace gguf {
 class Files;
 }
 
+struct AdapterInfo {
+  std::string name;
+  Digest digest{};  ///< Of its content.
+};
+
 /// What was loaded, and what start-up chose. Fixed for an engine's life.
 struct EngineInfo {
+  Task task() const { return pooling ? pooling->task : Task::generate; }
+
+  /// The place of the adapter with this name, which may be empty; or kNoAdapter.
+  int find_adapter(std::string_view name) const {
+    const auto found = std::ranges::find(adapters, name, &AdapterInfo::name);
+    return found == adapters.end() ? kNoAdapter : static_cast<int>(found - adapters.begin());
+  }
+
   std::string family;         ///< config.json's `model_type`.
   std::string weight_format;  ///< Such as "bf16" or "q8_0".
   std::string device;         ///< Such as "cpu (avx2, 8 threads)".
@@ -37,6 +52,7 @@ struct EngineInfo {
   DecodeSpeed decode;
   int vocabulary_size = 0;  ///< Rows of the output matrix; token ids are below it.
   int max_context = 0;
+  std::string_view context_flag;     ///< The flag whose value keeps that below the model's own context, if one does.
   std::optional<int> short_context;  ///< Longer sequences take LongRoPE's long factors.
   int max_num_seqs = 0;
   int lookup_window = 0;  ///< The latest tokens that prompt lookup searches. With 0 it is off.
@@ -46,6 +62,14 @@ struct EngineInfo {
   std::size_t bytes_per_token = 0;  ///< Of KV, over all layers.
   GenerationConfig generation;      ///< Its end tokens include the tokenizer's.
   std::optional<Vision> vision;     ///< None for a model that cannot see images.
+  std::vector<AdapterInfo> adapters;
+  bool is_text_encoder = false;  ///< It keeps no cache.
+
+  // For a model that embeds or reranks.
+  std::optional<Pooling> pooling;
+  std::vector<HeadLayer> head;
+  int state_width = 0;
+  int dimensions() const { return head.empty() ? state_width : static_cast<int>(head.back().bias.size()); }
 };
 
 struct ClearedCache {
@@ -63,7 +87,8 @@ enum class HandoverQuery { find, read, release };
 class Engine {
  public:
   /// Loads a model's folder or GGUF file. Throws Error, naming the file or setting at fault and the way out.
-  Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing = {});
+  Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing = {},
+         const Sharing& sharing = {});
 
   /// Ends every open request as `cancelled`. If pages wait for the weights' digest, it waits for that too. Then it
   /// gives pending writes to the tiers up to ten seconds. Streams may outlive the engine.

@@ -62,7 +62,8 @@ void EngineCore::execute(const Plan* plan) {
 void EngineCore::sample(const Plan& plan) {
   samplers_.clear();
   for (const Sequence* sequence : plan.sequences) {
-    samplers_.push_back(sequence == nullptr ? nullptr : &request_of(*sequence).sampler);
+    Request* request = sequence == nullptr ? nullptr : &request_of(*sequence);
+    samplers_.push_back(request == nullptr || request->pooler ? nullptr : &request->sampler);
   }
   executor_.sample(plan.batch, samplers_);
 }
@@ -77,7 +78,10 @@ std::optional<StepResult> EngineCore::wait(Duration patience) {
 void EngineCore::commit(const Plan& plan, const StepResult& result) {
   const int entries = static_cast<int>(plan.sequences.size());
   services_.threads.for_each(entries, 1, [&](int entry) {
-    if (plan.sequences[entry] != nullptr) request_of(*plan.sequences[entry]).accept(result);
+    if (plan.sequences[entry] == nullptr) return;
+    Request& request = request_of(*plan.sequences[entry]);
+    const BatchEntry& rows = plan.batch.entries[entry];
+    request.pooler ? request.pool(rows, executor_.last_states(plan.batch, rows)) : request.accept(result);
   });
   // A step that has loaded weights says nothing of how long later ones will take.
   const bool has_loaded = loading_.update();
@@ -124,6 +128,9 @@ void EngineCore::discard(const Plan& plan, std::string_view failure) {
 template <typename Work>
 bool EngineCore::on_device(const Work& work) {
   try {
+    // Models that compute on the same threads take turns by whole steps, each of which is timed as if it were alone.
+    std::optional<ThreadPool::Turn> turn;
+    if (backend().steps_in_flight() == 1) turn.emplace(services_.threads);
     if (!services_.status.has_lost_device()) return work();
   } catch (const Error& error) {
     // The steps in flight never retire, so they keep their leases.

@@ -13,7 +13,7 @@
 
 namespace quire {
 
-/// One sequence to generate.
+/// One sequence to generate; or for a model that embeds or reranks, one text to pool.
 struct EngineRequest {
   std::vector<TokenId> prompt;
   Sampling sampling;
@@ -29,6 +29,15 @@ struct EngineRequest {
 
   std::optional<int> logprobs;  ///< If set, each token has its logprob and this many likeliest alternatives.
   bool score_prompt = false;    ///< Also reports every prompt token but the first. Needs `logprobs`.
+
+  /// What the reply is expected to be like. It is searched for draft tokens, and changes nothing else.
+  std::vector<TokenId> prediction;
+
+  std::string adapter;  ///< The name of one of the engine's.
+
+  // For a model that pools.
+  std::optional<int> second_text;  ///< The first token of the type 1.
+  int unpooled_tokens = 0;         ///< So many of the first are read, but are no part of a mean or a maximum.
 
   std::string tenant;      ///< Tenants get fair shares, and never see each other's cached state.
   std::string cache_salt;  ///< Keeps caches apart within a tenant.

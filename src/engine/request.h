@@ -6,6 +6,7 @@
 
 #include "engine/channel.h"
 #include "engine/engine.h"
+#include "engine/pooler.h"
 #include "kv_transfer/connector.h"
 #include "sampling/model_proposer.h"
 #include "sampling/reply_sampler.h"
@@ -23,11 +24,15 @@ struct Request {
   /// Takes the tokens that a step has sampled for it, and proposes a draft of those to come.
   void accept(const StepResult& result);
 
+  /// In place of that, for a text that is pooled: takes the states of the output rows of its `entry`.
+  void pool(const BatchEntry& entry, std::span<const float> last_states);
+
   std::shared_ptr<const void> charge;  ///< First, so that it goes last.
   std::string tenant;
   std::string label;
   Sequence sequence;
   ReplySampler sampler;
+  std::optional<Pooler> pooler;              ///< With one, nothing is sampled.
   std::unique_ptr<Proposer> proposer;        ///< Null without speculation.
   ModelProposer* model_proposer = nullptr;   ///< The same one, with a draft model or an MTP layer.
   std::optional<SequenceTransfer> transfer;  ///< Until a connector takes it.

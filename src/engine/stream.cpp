@@ -36,6 +36,7 @@ StreamUpdate Stream::drain() {
     all.cached_tokens = update.cached_tokens;
     all.finish = update.finish;
     all.failure = std::move(update.failure);
+    all.output = std::move(update.output);
   }
   return all;
 }

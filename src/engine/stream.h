@@ -17,6 +17,7 @@ struct StreamUpdate {
   int cached_tokens = 0;               ///< Prompt tokens that were not computed. Final from the reply's first token.
   std::optional<FinishReason> finish;  ///< Set when no token follows these.
   std::string failure;                 ///< With `read_failed`: the cause.
+  std::vector<float> output;           ///< With the end of a pooled text: its embedding, or a reranker's logit.
 };
 
 /// Throws Error if a sequence ended by a fault of its model, its files, its device or its constraint.

@@ -1,6 +1,7 @@
 #include "engine/validate.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -54,11 +55,20 @@ void validate_offsets(const ChatOffsets& chat, int prompt_length) {
 
 void require_within_context(std::size_t prompt_tokens, const EngineInfo& info) {
   if (prompt_tokens <= static_cast<std::size_t>(info.max_context)) return;
-  throw Error(ErrorKind::context_length,
-              fmt::format("The prompt has {} tokens, but the maximum context length is {} tokens. Shorten the prompt, "
-                          "or raise --max-context.",
-                          prompt_tokens, info.max_context),
-              "prompt");
+  // Client libraries recognise the error by its first words, which are OpenAI's.
+  throw Error(
+      ErrorKind::context_length,
+      fmt::format(
+          "This model's maximum context length is {} tokens, but the prompt has {} tokens. Shorten the prompt{}{}.",
+          info.max_context, prompt_tokens, info.context_flag.empty() ? "" : ", or raise ", info.context_flag),
+      "prompt");
+}
+
+void require_task(Task wanted, const EngineInfo& info) {
+  constexpr std::array kKinds{"a model that generates text", "an embedding model", "a reranker"};
+  if (info.task() == wanted) return;
+  fail_field("model", "is {}, but this needs {}", kKinds.at(static_cast<std::size_t>(info.task())),
+             kKinds.at(static_cast<std::size_t>(wanted)));
 }
 
 void validate(const EngineRequest& request, const EngineInfo& info) {
@@ -66,6 +76,10 @@ void validate(const EngineRequest& request, const EngineInfo& info) {
   require_within_context(request.prompt.size(), info);
   for (const TokenId token : request.prompt) require_token("prompt", token, info);
   for (const TokenId token : request.stop_tokens) require_token("stop_token_ids", token, info);
+  for (const TokenId token : request.prediction) require_token("prediction", token, info);
+  if (!request.adapter.empty() && info.find_adapter(request.adapter) == kNoAdapter) {
+    fail_field("adapter", "is '{:.100}', which is not the name of one that is loaded", request.adapter);
+  }
   locate_tiles(request, info);
   validate_offsets(request.chat, static_cast<int>(request.prompt.size()));
   validate_sampling(request.sampling, info);

@@ -1,6 +1,7 @@
 #include "executor/host_inputs.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "spec/tile_windows.h"
 
@@ -39,6 +40,7 @@ HostInputs::HostInputs(const LoadedModel& model, KvBound bound)
     : tables_(model.rotary_tables),
       bound_(bound),
       vision_(model.vision.value_or(Vision())),
+      learned_(model.positions),
       rotations_(tables_.size()) {}
 
 Step HostInputs::fill(const Batch& batch, std::span<const int> long_rows) {
@@ -47,7 +49,24 @@ Step HostInputs::fill(const Batch& batch, std::span<const int> long_rows) {
   blends_.clear();
   if (batch.piece) fill_patches(*batch.piece);
   fill_rotations(batch, long_rows);
-  return {batch, rotations_, pixels_.data(), blends_, windows_};
+  if (learned_) fill_positions(batch, *learned_);
+  return {batch, rotations_, pixels_.data(), blends_, windows_, std::span(&received_, learned_ ? 1 : 0)};
+}
+
+void HostInputs::fill_positions(const Batch& batch, const LearnedPositions& learned) {
+  const std::size_t width = learned.width;
+  const std::size_t stride = padded_width(learned.width);
+  added_.resize(batch.rows() * stride);
+  for (const BatchEntry& entry : batch.entries) {
+    for (int at = 0; at < entry.tokens.size(); ++at) {
+      const TokenIndex token = entry.tokens.begin + at;
+      const bool is_second = token >= entry.second_text && learned.types.size() > width;
+      std::ranges::transform(std::span(learned.positions).subspan(token.value() * width, width),
+                             std::span(learned.types).subspan(is_second ? width : 0),
+                             &added_[(entry.first_row + at) * stride], std::plus());
+    }
+  }
+  received_ = {learned.buffer, added_};
 }
 
 void HostInputs::fill_patches(const EncoderPiece& piece) {

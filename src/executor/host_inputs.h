@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "models/model.h"
@@ -7,8 +8,8 @@
 
 namespace quire {
 
-/// What the host works out for a forward pass, the same for every backend: rotary sines and cosines, and the inputs of
-/// an image encoder. Its memory grows to the largest step.
+/// What the host works out for a forward pass, the same for every backend: rotary sines and cosines, learned
+/// positions, and the inputs of an image encoder. Its memory grows to the largest step.
 class HostInputs {
  public:
   HostInputs(const LoadedModel& model, KvBound bound);
@@ -17,12 +18,16 @@ class HostInputs {
   Step fill(const Batch& batch, std::span<const int> long_rows);
 
  private:
+  void fill_positions(const Batch& batch, const LearnedPositions& learned);
   void fill_patches(const EncoderPiece& piece);
   void fill_rotations(const Batch& batch, std::span<const int> long_rows);
 
   std::vector<RotaryTable> tables_;
   KvBound bound_;
   Vision vision_;
+  std::optional<LearnedPositions> learned_;
+  std::vector<float> added_;  ///< What `learned_` adds to each row.
+  HostRows received_;
   std::vector<std::vector<float>> rotations_;  ///< [tables]
   std::vector<Place> places_;                  ///< Each patch's row and column in its tile.
   std::vector<TokenRange> windows_;            ///< [patches]

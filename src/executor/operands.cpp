@@ -12,6 +12,7 @@ class OperandLister {
   void operator()(op::LayerNorm& one) { list(one.out, one.in, one.weight, one.bias); }
   void operator()(op::MatMul& one) { list(one.out, one.in, one.weight, Keeps{one.accumulate}); }
   void operator()(op::GatedMatMul& one) { list(one.out, one.in, one.gate, one.up); }
+  void operator()(op::LowRank& one) { list(one.out, one.in, one.weights, Keeps{}); }
   void operator()(op::HeadMatMul& one) { list(one.out, one.in, one.weights); }
   void operator()(op::Gather& one) { list(one.out, one.in, one.order); }
   void operator()(op::Multiply& one) { list(one.out, one.gate, one.values); }

@@ -71,13 +71,7 @@ Operation Recorder::reorder(op::GatedMatMul product) {
     product.in = gathered(product.in, order_of(product.gate));
     return product;
   }
-  const bool silu = product.gating.kind == Gating::Kind::silu;
-  if (!silu && product.gating.kind != Gating::Kind::gelu_tanh) refuse_act_order("a gate and its up differently");
-  const ColumnSlice up = whole(product.out);
-  const BufferId gate = buffer("gate of one order", up.width, loaded_.program.buffers[up.buffer.value()].rows);
-  add(op::MatMul{product.in, product.gate, gate});
-  add(op::MatMul{product.in, product.up, up.buffer});
-  return op::Multiply{whole(gate), silu ? Activation::silu : Activation::gelu_tanh, up, up};
+  return split(product);
 }
 
 void Recorder::reorder(op::HeadMatMul& product) {

@@ -5,6 +5,8 @@
 
 namespace quire::families {
 
+Model bert(const Config& config);
+Model roberta(const Config& config);
 Model llama(const Config& config);
 Model smollm3(const Config& config);
 Model mistral(const Config& config);

@@ -20,6 +20,7 @@ struct Family {
 };
 
 constexpr std::array kFamilies{
+    Family{"bert", families::bert},
     Family{"deepseek_v3", families::deepseek_v3},
     Family{"deepseek_v32", families::deepseek_v32},
     Family{"gemma3", families::gemma3},
@@ -63,8 +64,10 @@ constexpr std::array kFamilies{
     Family{"qwen3_vl_moe", families::qwen3_vl_moe},
     Family{"qwen3_vl_moe_text", families::qwen3_vl_moe},
     Family{"qwen3_vl_text", families::qwen3_vl},
+    Family{"roberta", families::roberta},
     Family{"smollm3", families::smollm3},
     Family{"smolvlm", families::smolvlm},
+    Family{"xlm-roberta", families::roberta},
 };
 
 }  // namespace
@@ -82,6 +85,7 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
   }
   Model model = family->describe(config);
   model.family = type;
+  read_pooling(config, model);
   model.config = config.canonical_text();
   model.quantization = Quantization::read(config);
   model.unapplied = {unapplied_model_keys(config)};
@@ -95,10 +99,18 @@ Model describe_model(const Config& config, const std::optional<Config>& preproce
 LoadedModel load_model(const Model& model, const TensorSource& tensors, WeightSink& backend, const LoadOptions& options,
                        const DraftSource* draft) {
   Weights weights(tensors, model.quantization);
-  Recorder recorder(weights, backend, options);
-  std::optional<EncoderProgram> encoder = model.encoder ? model.encoder->record(recorder) : std::nullopt;
+  Recorder recorder(weights, backend, options, model.task());
+  const bool sees = model.encoder && !model.pooling;
+  std::optional<EncoderProgram> encoder = sees ? model.encoder->record(recorder) : std::nullopt;
   recorder.set_feature_sets(encoder ? static_cast<int>(encoder->features.size()) : 0);
+  recorder.begin_adapting(options.adapters, model.layers.empty() ? 0 : model.layers.front().head_dim);
   const BufferId logits = model.forward(recorder);
+  recorder.end_adapting();
+  if (model.pooling && !options.counts_only) {
+    for (HeadLayer& layer : read_dense_layers(*model.pooling, recorder.whole(logits).width)) {
+      recorder.add_to_head(std::move(layer));
+    }
+  }
   std::optional<Weights> draft_weights;
   if (draft != nullptr) {
     recorder.begin_draft_model(draft_weights.emplace(draft->tensors, draft->model.quantization), model, logits);

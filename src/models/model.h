@@ -1,12 +1,16 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "backend/backend.h"
 #include "formats/config.h"
+#include "models/adapter.h"
+#include "models/pooling.h"
 #include "models/quantization.h"
 #include "models/rope.h"
 #include "models/tensor_source.h"
@@ -42,12 +46,20 @@ struct Model {
   Quantization quantization;
   std::optional<Encoder> encoder;
 
-  /// Records the forward pass, and gives the buffer of logits.
+  bool is_text_encoder = false;    ///< Every token sees the whole text, so nothing can be cached.
+  std::optional<Pooling> pooling;  ///< For a model that embeds or reranks, and does not generate.
+
+  /// Records the forward pass, and gives the buffer of logits; or with `pooling`, that of the last hidden states.
   std::function<BufferId(Recorder&)> forward;
 
   /// For a family that may have an MTP layer: what that keeps, and whether a checkpoint has its weights.
   std::vector<LayerState> mtp_layers;
   std::function<bool(const Weights&)> has_mtp;
+
+  Task task() const { return pooling ? pooling->task : Task::generate; }
+
+  /// Whether the family's rerankers are decoders, which are asked if a document fits and answer yes or no.
+  bool judges_documents() const { return family.starts_with("qwen3"); }
 };
 
 /// Throws Error(bad_file) for a model that is not supported or does not add up, naming the key.
@@ -61,6 +73,9 @@ struct LoadOptions {
 
   enum class Drafts { none, mtp, model };
   Drafts drafts = Drafts::none;  ///< What is loaded as the program's draft.
+
+  std::span<const Adapter> adapters;
+  std::array<TokenId, 2> yes_and_no{};  ///< For a reranker that is a decoder.
 };
 
 /// A table of sines and cosines that the host fills for each step.
@@ -72,12 +87,22 @@ struct RotaryTable {
   bool operator==(const RotaryTable&) const = default;
 };
 
+/// What an encoder adds to each token's embedding. The host looks it up, into a buffer.
+struct LearnedPositions {
+  BufferId buffer;
+  int width = 0;
+  std::vector<float> positions;  ///< [positions][width]
+  std::vector<float> types;      ///< [token types][width]
+};
+
 struct LoadedModel {
   Program program;
   std::vector<RotaryTable> rotary_tables;
   WeightFormat format = WeightFormat::f32;  ///< That of most of the layers' weights.
   std::optional<Vision> vision;
-  std::vector<std::string> unused;  ///< Tensors that the model neither reads nor knows that it can skip.
+  std::optional<LearnedPositions> positions;
+  std::optional<std::vector<HeadLayer>> head;  ///< Only a model with a Pooling has one, which may be empty.
+  std::vector<std::string> unused;             ///< Tensors that the model neither reads nor knows that it can skip.
 };
 
 struct DraftSource {

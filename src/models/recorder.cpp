@@ -37,7 +37,9 @@ MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, 
                       .is_expert = is_expert};
   const bool biased = std::ranges::any_of(parts, [](const Projection& part) { return !part.bias.empty(); });
   std::list<std::vector<float>> floats;
-  for (const auto& [stored, bias] : parts) {
+  for (const Projection& part : parts) {
+    const StoredRows& stored = part.rows;
+    const std::vector<float>& bias = part.bias;
     if (stored.count == 0) continue;
     const bool in_order = stored.order.data() == order.data();
     const StoredRows rows = in_order ? stored : widened(stored, columns, order, floats.emplace_back());
@@ -55,6 +57,7 @@ MatrixId Recorder::matrix_in(Order order, const std::vector<Projection>& parts, 
   }
   const MatrixId id = backend_.add_matrix(source);
   if (!order.empty()) orders_[id.value()] = order;
+  if (!adapters_.empty() && !is_expert && !is_in_draft_) plan_updates(id, parts, columns);
   for (const Projection& part : parts) weights_->note_copied(bytes_of_codes(part.rows, columns));
   return id;
 }
@@ -98,7 +101,31 @@ op::Experts::Expert Recorder::expert(const Projection& gate, const Projection& u
   return {gate_id, up_id, add_one(down.rows.order, down.with_extra_bits(1), gate.rows.count)};
 }
 
+op::Multiply Recorder::split(const op::GatedMatMul& product) {
+  using enum Gating::Kind;
+  check(product.gating.kind != clamped, "only experts clamp their gates");
+  const ColumnSlice up = whole(product.out);
+  ColumnSlice gate = up;
+  if (product.gate != product.up) {
+    gate = whole(buffer("gate", up.width, loaded_.program.buffers[up.buffer.value()].rows));
+    add(op::MatMul{product.in, product.gate, gate.buffer});
+  }
+  add(op::MatMul{product.in, product.up, up.buffer});
+  // Matrices in two orders are always split, and adapters must not change how that is rounded.
+  const bool is_one_order = order_of(product.gate).data() == order_of(product.up).data();
+  const Activation gelu = is_one_order ? Activation::gate_gelu_tanh : Activation::gelu_tanh;
+  return {gate,
+          product.gating.kind == silu   ? Activation::silu
+          : product.gating.kind == relu ? Activation::relu
+                                        : gelu,
+          up, up};
+}
+
 void Recorder::add(Operation operation) {
+  if (!add_adapted(operation)) append(std::move(operation));
+}
+
+void Recorder::append(Operation operation) {
   if (!orders_.empty()) reorder(operation);
   std::visit(
       [&](auto& one) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -16,17 +17,20 @@ namespace quire {
 /// What a family records its forward pass with. It hands weights to the backend, and collects the operations.
 ///
 /// A matrix that was quantised in another order of columns (GPTQ's act-order) is kept in that order, and the recorder
-/// has its input gathered to match. A family sees nothing of this.
+/// has its input gathered to match. A family sees nothing of this, nor of adapters.
 class Recorder {
  public:
   /// How far `--quantize` may take a matrix.
   enum class Precision { any, at_least_6_bits, at_least_8_bits, as_stored };
 
-  Recorder(Weights& weights, WeightSink& backend, const LoadOptions& options)
-      : weights_(&weights), backend_(backend), options_(options) {}
+  Recorder(Weights& weights, WeightSink& backend, const LoadOptions& options, Task task = Task::generate)
+      : weights_(&weights), backend_(backend), options_(options), task_(task) {
+    if (task != Task::generate) loaded_.head.emplace();
+  }
 
   Weights& weights() const { return *weights_; }
   const LoadOptions& options() const { return options_; }
+  Task task() const { return task_; }
 
   /// One matrix of these parts, one under another.
   MatrixId matrix(const std::vector<Projection>& parts, int columns, Precision precision = Precision::any);
@@ -63,6 +67,13 @@ class Recorder {
   /// Under a bound, a copy of `queries` that is rotated for the pinned keys.
   std::optional<ColumnSlice> rotate_pinned(ColumnSlice queries, int head_dim, const Rope& rope);
 
+  void set_positions(LearnedPositions positions) { loaded_.positions = std::move(positions); }
+  void add_to_head(HeadLayer layer) { loaded_.head->push_back(std::move(layer)); }
+
+  /// The products between these two get the adapters' updates. The second throws Error(bad_file) if any is left over.
+  void begin_adapting(std::span<const Adapter> adapters, int head_dim);
+  void end_adapting();
+
   // From either on, operations go to the program's draft, which has no bound and takes no image features.
   void begin_mtp(const Program::Mtp& buffers);
   void begin_draft_model(Weights& weights, const Model& model, BufferId logits);
@@ -92,12 +103,30 @@ class Recorder {
   void reorder(op::HeadMatMul& product);
   void reorder(op::Experts& experts);
 
+  /// Records the two products of a gated one, and gives the operation that joins them.
+  op::Multiply split(const op::GatedMatMul& product);
+
+  // In adapting.cpp.
+
+  /// The adapters' updates of one module, and the outputs of a matrix that they go to.
+  struct Updates {
+    std::string module;
+    VectorId weights;
+    int offset = 0;
+    int width = 0;
+  };
+  void plan_updates(MatrixId matrix, const std::vector<Projection>& parts, int columns);
+  /// Gives false, and records nothing, unless the operation is a product that has updates.
+  bool add_adapted(const Operation& operation);
+
+  void append(Operation operation);
   void begin_draft();
   int rotary_table(const RotaryTable& table);
 
   Weights* weights_;
   WeightSink& backend_;
   LoadOptions options_;
+  Task task_;
   LoadedModel loaded_;
   int feature_sets_ = 0;
   bool is_in_draft_ = false;
@@ -107,6 +136,10 @@ class Recorder {
   std::map<std::tuple<std::string, int, Buffer::Rows>, BufferId> buffers_;
   std::map<WeightFormat, std::int64_t> weights_by_format_;
   std::map<int, Order> orders_;  ///< By the number of each matrix that has one.
+  std::span<const Adapter> adapters_;
+  int adapted_head_dim_ = 0;
+  std::map<MatrixId, std::vector<Updates>> updates_;
+  std::set<std::string> adapted_modules_;
 };
 
 }  // namespace quire

@@ -55,6 +55,16 @@ std::vector<Projection> with_rows(const Projection& own, int rows) {
   return {own, padding};
 }
 
+/// A reranker's logit is that of "yes" less that of "no", unless a converter has made a classifier of the two.
+HeadLayer read_judge(const Recorder& recorder, const Decoder& decoder, const std::string& output) {
+  Weights& weights = recorder.weights();
+  if (weights.has("score.weight")) return HeadLayer::read(weights, "score", 1, decoder.hidden);
+  if (weights.has("cls.output.weight")) return HeadLayer::read(weights, "cls.output", 2, decoder.hidden).difference();
+  const Projection all = weights.linear(output, decoder.vocabulary, decoder.hidden);
+  const auto [yes, no] = recorder.options().yes_and_no;
+  return HeadLayer::of({all.take(yes, 1), all.take(no, 1)}, decoder.hidden).difference();
+}
+
 BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& record_layer,
                       const RecordLayer& record_inputs) {
   Weights& weights = recorder.weights();
@@ -82,13 +92,17 @@ BufferId record_stack(Recorder& recorder, Decoder decoder, const RecordLayer& re
   if (has_mtp) whole.norm_stream(decoder.final_norm, whole.hidden, normed);
   const BufferId last = recorder.buffer("last", decoder.hidden, Buffer::Rows::outputs);
   recorder.add(op::SelectOutputs{whole.hidden, last});
-  whole.norm_stream(decoder.final_norm, last, last, decoder.logit_scale);
+  whole.norm_stream(decoder.final_norm, last, last, recorder.task() == Task::generate ? decoder.logit_scale : 1);
 
   // As in `transformers`, a stored output matrix of its own overrules a config that says it is tied.
   const std::string own = head + "lm_head.weight";
   const bool tied =
       decoder.tied_embeddings && (!weights.has(own) || weights.equal(own, body + decoder.embedding + ".weight"));
-  if (tied) weights.skip(head + "lm_head.");
+  if (tied || recorder.task() != Task::generate) weights.skip(head + "lm_head.");
+  if (recorder.task() == Task::rerank) {
+    recorder.add_to_head(read_judge(recorder, decoder, tied ? body + decoder.embedding : head + "lm_head"));
+  }
+  if (recorder.task() != Task::generate) return last;
   const std::optional<BufferId> shared = recorder.shared_logits();
   const BufferId logits = shared ? *shared : recorder.buffer("logits", decoder.vocabulary, Buffer::Rows::outputs);
   const int rows = recorder.whole(logits).width;

@@ -35,7 +35,7 @@ constexpr auto kNeedlessEndings = std::to_array<std::string_view>({
 }  // namespace
 
 Projection Projection::take(int from, int count, int stride) const {
-  Projection some{rows.take(from, count, stride)};
+  Projection some{rows.take(from, count, stride), {}, module, module_rows};
   for (int row = 0; row < count && !bias.empty(); ++row) some.bias.push_back(bias[from + row * stride]);
   return some;
 }
@@ -121,7 +121,10 @@ std::vector<Projection> Weights::stacked_transposed(const std::string& module, c
 }
 
 Projection Weights::linear(const std::string& module, int rows, int columns, bool bias) {
-  return std::move(stacked(module, {1, rows, columns, bias}).front());
+  Projection whole = std::move(stacked(module, {1, rows, columns, bias}).front());
+  whole.module = module;
+  whole.module_rows = rows;
+  return whole;
 }
 
 // AutoGPTQ gives every matrix a bias, and compressed-tensors once gave FP8 zero points. Both are all zeros.

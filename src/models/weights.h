@@ -16,6 +16,10 @@ struct Projection {
   StoredRows rows;
   std::vector<float> bias;
 
+  /// If they are of one `nn.Linear`: its name, and the number of all its rows.
+  std::string module;
+  int module_rows = 0;
+
   /// `count` of these rows: every `stride`th, from row `from`.
   Projection take(int from, int count, int stride = 1) const;
 

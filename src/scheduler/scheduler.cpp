@@ -365,6 +365,7 @@ void Scheduler::add_prompt(Plan& plan, Sequence& sequence, StepSizer::Budget& bu
 int Scheduler::cut_at_tile(const Sequence& sequence, int count) const {
   const TokenIndex end = sequence.scheduled() + count;
   if (count == 0 || cache_.horizon(sequence.cached, end - 1) == end) return count;
+  if (cache_.layout().has_whole_texts) return 0;
   return std::max(sequence.cached.tiles_in({end - 1, end}).front().tokens.begin - sequence.scheduled(), 0);
 }
 
@@ -406,12 +407,16 @@ void Scheduler::add_entry(Plan& plan, Sequence& sequence, int count, int lookahe
     return is_tile_name(token) ? vision_.embedded_token() : token;
   };
   cache_.describe(sequence.cached, count, waiting_.eviction_right(sequence), batch);
-  batch.entries.back().lookahead = lookahead;
-  const TokenRange tokens = batch.entries.back().tokens;
+  BatchEntry& entry = batch.entries.back();
+  entry.lookahead = lookahead;
+  entry.adapter = sequence.adapter;
+  entry.second_text = sequence.second_text;
+  const TokenRange tokens = entry.tokens;
+  const TokenIndex outputs_end = std::min(tokens.end - lookahead, sequence.logits_end);
   check(tokens.end <= sequence.short_end, "no row of a short scope lies beyond its end");
   for (TokenIndex index = tokens.begin; index < tokens.end; index = index + 1) {
     if (sequence.cached.scope.is_long) plan.long_rows.push_back(batch.rows());
-    if (index >= sequence.logits_from && index < tokens.end - lookahead) batch.output_rows.push_back(batch.rows());
+    if (index >= sequence.logits_from && index < outputs_end) batch.output_rows.push_back(batch.rows());
     batch.tokens.push_back(token_at(index));
     batch.positions.push_back(sequence.place_of(index, vision_));
   }

@@ -7,6 +7,7 @@
 
 #include "cache/kv_cache.h"
 #include "spec/draft.h"
+#include "spec/step.h"
 
 namespace quire {
 
@@ -34,6 +35,13 @@ class Sequence {
   /// The first token whose logits are still wanted: the prompt's last, or its first if it is to be scored. Logits are
   /// not cached, so reuse ends here.
   TokenIndex logits_from;
+
+  /// No token's logits are wanted from here on.
+  TokenIndex logits_end{kUnlimited};
+
+  // As in BatchEntry.
+  int adapter = kNoAdapter;
+  TokenIndex second_text{kUnlimited};
 
   /// It never has more tokens than this, so nothing is planned ahead of a step that takes it there.
   TokenIndex max_end{kUnlimited};

@@ -5,6 +5,8 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 
 quire_layer(server
   SOURCES api_keys.cpp metrics.cpp origins.cpp routes.cpp server.cpp
+          handlers/cache.cpp handlers/models.cpp handlers/ollama.cpp handlers/page.cpp handlers/requests.cpp
+          handlers/status.cpp
           http/listener.cpp http/message.cpp http/request_reader.cpp http/transport.cpp
   USES dialects
   PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::prometheus)

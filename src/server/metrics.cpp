@@ -1,6 +1,7 @@
 #include "server/metrics.h"
 
 #include <limits>
+#include <map>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -16,18 +17,15 @@ namespace quire {
 struct Metrics::Parts {
   using Counters = prometheus::Family<prometheus::Counter>;
 
-  explicit Parts(std::string name) : model_name(std::move(name)) {}
-
   Counters& counters(const std::string& name, const std::string& help) {
-    return prometheus::BuildCounter().Name(name).Help(help).Labels({{"model_name", model_name}}).Register(registry);
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
   }
 
-  std::string model_name;
   prometheus::Registry registry;
   Counters& requests = counters("quire_http_requests_total", "HTTP requests that have ended, by route and status.");
   Counters& finishes = counters("vllm:request_success_total", "Sequences that were read to their end, by reason.");
   std::mutex mutex;
-  Histogram first_tokens;
+  std::map<std::string, Histogram> first_tokens;  ///< By model.
 };
 
 namespace {
@@ -35,12 +33,14 @@ namespace {
 /// The metrics of one scrape.
 class Exposition {
  public:
-  Exposition(std::string model_name, std::vector<prometheus::MetricFamily> families)
-      : model_name_(std::move(model_name)), families_(std::move(families)) {}
+  explicit Exposition(std::vector<prometheus::MetricFamily> families) : families_(std::move(families)) {}
 
+  /// Labels the values that follow.
+  void set_model(std::string name) { model_name_ = std::move(name); }
+
+  /// Another model may have added it already.
   void add_family(std::string_view name, const char* help) {
-    const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
-    families_.push_back({std::string(name), help, type});
+    add_family(name, help, name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge);
   }
 
   /// To the latest family.
@@ -48,7 +48,7 @@ class Exposition {
     labels.insert(labels.begin(), {"model_name", model_name_});
     prometheus::ClientMetric metric{.label = std::move(labels)};
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
-    families_.back().metric.push_back(std::move(metric));
+    families_[latest_].metric.push_back(std::move(metric));
   }
 
   void add(std::string_view name, auto value, const char* help) {
@@ -66,13 +66,20 @@ class Exposition {
                                                                             ? std::numeric_limits<double>::infinity()
                                                                             : Histogram::kUpperSeconds[bucket]});
     }
-    families_.push_back({name, help, prometheus::MetricType::Histogram, {metric}});
+    add_family(name, help, prometheus::MetricType::Histogram);
+    families_[latest_].metric.push_back(std::move(metric));
   }
 
   std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
 
  private:
+  void add_family(std::string_view name, const char* help, prometheus::MetricType type) {
+    latest_ = std::ranges::find(families_, name, &prometheus::MetricFamily::name) - families_.begin();
+    if (latest_ == families_.size()) families_.push_back({std::string(name), help, type});
+  }
+
   std::string model_name_;
+  std::size_t latest_ = 0;
   std::vector<prometheus::MetricFamily> families_;
 };
 
@@ -139,48 +146,69 @@ void add_placement_metrics(const Placement& placed, const EngineStats& stats, Ex
   add_at("file", stats.weights.file_experts);
 }
 
-}  // namespace
-
-Metrics::Metrics(const std::string& model_name) : parts_(std::make_unique<Parts>(model_name)) {}
-
-Metrics::~Metrics() = default;
-
-void Metrics::count_request(std::string_view route, int status) {
-  parts_->requests.Add({{"route", std::string(route)}, {"status", std::to_string(status)}}).Increment();
-}
-
-void Metrics::count_first_token(Duration wait) {
-  const std::lock_guard lock(parts_->mutex);
-  parts_->first_tokens.add(wait);
-}
-
-void Metrics::count_finish(std::string_view reason) {
-  parts_->finishes.Add({{"finished_reason", std::string(reason)}}).Increment();
-}
-
-std::string Metrics::render(Pipeline& pipeline) const {
-  const EngineStats stats = pipeline.model.engine.stats();
-  const media::ImageStats images = pipeline.model.images.stats();
-  Exposition out(parts_->model_name, parts_->registry.Collect());
+void add_model_metrics(const ChatModel& model, std::size_t waiting_to_decode, Exposition& out) {
+  const EngineStats stats = model.engine.stats();
+  const media::ImageStats images = model.images.stats();
   add_engine_metrics(stats, out);
   add_cache_metrics(stats, out);
-  add_placement_metrics(pipeline.model.engine.info().placement, stats, out);
+  add_placement_metrics(model.engine.info().placement, stats, out);
   out.add("quire_encoded_views_total", stats.encoded_tiles, "Tiles and whole images run through the encoder.");
   out.add("quire_decoded_images_total", images.decoded, "Images decoded and scaled.");
   out.add("quire_image_used_bytes", images.used_bytes, "Held for decoding, and for the pixels of open requests.");
   out.add("quire_image_cached_bytes", images.remembered_bytes, "Pixels kept for reuse.");
-  out.add("quire_image_requests_waiting", images.waiting + pipeline.workers[Pool::decoding].waiting(),
+  out.add("quire_image_requests_waiting", images.waiting + waiting_to_decode,
           "Requests that wait for memory for their images.");
+  out.add_histogram("vllm:inter_token_latency_seconds", stats.token_gaps, "Between the tokens of a sequence.");
+  out.add_histogram("vllm:request_queue_time_seconds", stats.queueing, "Before a sequence's first step.");
+}
+
+}  // namespace
+
+Metrics::Metrics() : parts_(std::make_unique<Parts>()) {}
+
+Metrics::~Metrics() = default;
+
+void Metrics::count_request(const std::string& model, std::string_view route, int status) {
+  parts_->requests.Add({{"model_name", model}, {"route", std::string(route)}, {"status", std::to_string(status)}})
+      .Increment();
+}
+
+void Metrics::count_first_token(const std::string& model, Duration wait) {
+  const std::lock_guard lock(parts_->mutex);
+  parts_->first_tokens[model].add(wait);
+}
+
+void Metrics::count_finish(const std::string& model, std::string_view reason) {
+  parts_->finishes.Add({{"model_name", model}, {"finished_reason", std::string(reason)}}).Increment();
+}
+
+std::string Metrics::render(Pipeline& pipeline) const {
+  Exposition out(parts_->registry.Collect());
+  std::size_t waiting_to_decode = pipeline.workers[Pool::decoding].waiting();
+  for (const auto& loaded : pipeline.models.observe()) {
+    out.set_model(loaded->model_name());
+    const bool sees = loaded->model().engine.info().vision.has_value();
+    add_model_metrics(loaded->model(), sees ? std::exchange(waiting_to_decode, 0) : 0, out);
+  }
+
+  // Those of the whole process.
+  out.set_model(pipeline.models.first_name());
   out.add("quire_buffered_bytes", pipeline.memory.used_bytes(),
           "What open requests are charged against --max-buffered.");
   out.add("quire_requests_waiting_for_workers", pipeline.workers[Pool::compute].waiting(),
           "Requests that wait to be parsed.");
   out.add("quire_log_dropped_lines_total", log::dropped_lines(), "Lines of the log that nothing read in time.");
-  out.add_histogram("vllm:inter_token_latency_seconds", stats.token_gaps, "Between the tokens of a sequence.");
-  out.add_histogram("vllm:request_queue_time_seconds", stats.queueing, "Before a sequence's first step.");
+
+  const std::vector<ModelStatus> models = pipeline.models.list();
   const std::lock_guard lock(parts_->mutex);
-  out.add_histogram("vllm:time_to_first_token_seconds", parts_->first_tokens,
-                    "From a request's head to its first token.");
+  for (const ModelStatus& model : models) {
+    out.set_model(model.name);
+    out.add("quire_model_loaded", model.is_loaded, "1 while the model is loaded.");
+    out.add("quire_model_loads_total", model.loads, "Times that it has been loaded.");
+    out.add("quire_model_failed_loads_total", model.failed_loads, "Times that it could not be.");
+    out.add_histogram("vllm:time_to_first_token_seconds", parts_->first_tokens[model.name],
+                      "From a request's head to its first token.");
+  }
   return out.text();
 }
 

@@ -12,13 +12,14 @@ namespace quire {
 /// What /metrics reports. Any thread may use it.
 class Metrics {
  public:
-  explicit Metrics(const std::string& model_name);
+  Metrics();
   ~Metrics();
 
-  /// `route` is a pattern, never a client's text, so that the set of labels stays small.
-  void count_request(std::string_view route, int status);
-  void count_first_token(Duration wait);
-  void count_finish(std::string_view reason);
+  /// `model` is the registry's name and `route` a pattern, never a client's text, so that the set of labels stays
+  /// small.
+  void count_request(const std::string& model, std::string_view route, int status);
+  void count_first_token(const std::string& model, Duration wait);
+  void count_finish(const std::string& model, std::string_view reason);
 
   /// In Prometheus's text format.
   std::string render(Pipeline& pipeline) const;

@@ -33,9 +33,11 @@ Failure forbidden(std::string_view who) {
 void Origins::allow(std::string_view origin) {
   std::string clean = lower_case(origin.ends_with('/') ? origin.substr(0, origin.size() - 1) : origin);
   const std::string_view authority = authority_of(clean);
-  if (clean != "*" && (authority.empty() || authority.find_first_of("/*?#\" ") != std::string_view::npos)) {
-    fail(ErrorKind::bad_setting, "--allowed-origins: '{}' is not an origin; write it as https://example.com:3000, or *",
-         origin);
+  const bool is_whole_scheme = authority == "*" && clean.find('*') + 1 == clean.size() && !clean.starts_with(':');
+  if (clean != "*" && !is_whole_scheme &&
+      (authority.empty() || authority.find_first_of("/*?#\" ") != std::string_view::npos)) {
+    fail(ErrorKind::bad_setting,
+         "--allowed-origins: '{}' is not an origin; write it as https://example.com:3000, SCHEME://* or *", origin);
   }
   // Browsers leave a scheme's own port out.
   if ((clean.starts_with("http:") && clean.ends_with(":80")) ||
@@ -94,7 +96,10 @@ bool Origins::is_preflight(const http::RequestHead& head) {
 
 bool Origins::allows(std::string_view origin) const {
   const std::string lower = lower_case(origin);
-  return std::ranges::any_of(allowed_, [&](const std::string& allowed) { return allowed == "*" || allowed == lower; });
+  return std::ranges::any_of(allowed_, [&](const std::string& allowed) {
+    return allowed.ends_with('*') ? lower.starts_with(std::string_view(allowed).substr(0, allowed.size() - 1))
+                                  : allowed == lower;
+  });
 }
 
 }  // namespace quire

@@ -19,7 +19,7 @@ struct Exposure {
 /// Which web pages may use the server. Clients that are not browsers are never affected.
 class Origins {
  public:
-  /// `origin` is such as "https://chat.example.com", or "*". Throws Error(bad_setting).
+  /// `origin` is such as "https://chat.example.com", "vscode-webview://*" or "*". Throws Error(bad_setting).
   void allow(std::string_view origin);
 
   /// Refuses a request that another site's page made, also one whose name was rebound to this server's address.

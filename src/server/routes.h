@@ -13,7 +13,8 @@ namespace quire {
 /// What a route's handler gets of a request that has passed the checks of origin and key.
 struct Call {
   std::string tenant;
-  std::string argument;  ///< What stood for `{id}` in the path.
+  std::string argument;  ///< What stood for `{id}` in the path, decoded.
+  std::string model;     ///< The query's `model`, or empty.
   std::string body;
 };
 
@@ -34,9 +35,13 @@ struct Route {
 struct RouteMatch {
   const Route* route = nullptr;
   std::string_view argument;
+  std::string methods;  ///< All that the path takes, as the header Allow lists them.
 };
 
-/// The route of a path, whatever the method; no path has two.
-RouteMatch find_route(std::string_view path);
+/// The path's route for this method, or else its first.
+RouteMatch find_route(std::string_view method, std::string_view path);
+
+/// Says that there is no such route, and what the likely mistake is.
+std::string describe_unknown_route(std::string_view path);
 
 }  // namespace quire

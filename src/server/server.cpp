@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "chat/media/data_url.h"
 #include "dialects/openai/reply.h"
 #include "dialects/pipeline/responder.h"
 #include "server/routes.h"
@@ -37,7 +38,7 @@ struct HandlerWork {
 class ApiExchange final : public http::Exchange {
  public:
   ApiExchange(Service& service, const http::RequestHead& head)
-      : service_(service), head_(head), match_(find_route(head.path)) {
+      : service_(service), head_(head), match_(find_route(head.method == "HEAD" ? "GET" : head.method, head.path)) {
     id_ = random_id(endpoint() ? endpoint()->id_prefix : "req-");
     failure_ = service.options.origins.screen(head, {!service.options.keys.empty(), service.loopback_only});
     if (!failure_ && Origins::is_preflight(head)) response_ = {.status = 204};
@@ -75,7 +76,7 @@ class ApiExchange final : public http::Exchange {
 
   void finish(bool delivered) override {
     const int status = !delivered ? kClientLeft : failure_ ? failure_->status : status_;
-    service_.metrics.count_request(match_.route ? match_.route->pattern : "other", status);
+    service_.metrics.count_request(model_name(), match_.route ? match_.route->pattern : "other", status);
 
     // The page asks for its view twice a second.
     const bool is_routine = status == 200 && match_.route != nullptr && match_.route->pattern == "/v1/cache/view";
@@ -86,6 +87,12 @@ class ApiExchange final : public http::Exchange {
  private:
   const Endpoint* endpoint() const { return match_.route ? match_.route->endpoint : nullptr; }
   const Generation* generation() const { return responder_ ? responder_->generation() : nullptr; }
+  /// What has no model of its own counts for the first.
+  const std::string& model_name() const {
+    const std::string* own = responder_ ? responder_->model_name() : nullptr;
+    return own != nullptr ? *own : service_.models.first_name();
+  }
+
   Duration age() const { return system_clock().elapsed() - opened_; }
 
   void attempt(const auto& step) {
@@ -108,11 +115,12 @@ class ApiExchange final : public http::Exchange {
     if (!tenant_.label.empty()) fields.push_back({"tenant", tenant_.label});
     // An error's message may quote the request, so only its field is logged.
     if (failure_ && !failure_->field.empty()) fields.push_back({"field", failure_->field});
-    if (generation()) {
-      const Usage usage = generation()->usage();
+    if (responder_ && responder_->model_name() != nullptr && service_.models.size() > 1)
+      fields.push_back({"model", model_name()});
+    if (const std::optional<Usage> usage = responder_ ? responder_->usage() : std::nullopt) {
       fields.insert(
           fields.end(),
-          {{"prompt", usage.prompt_tokens}, {"cached", usage.cached_tokens}, {"generated", usage.generated_tokens}});
+          {{"prompt", usage->prompt_tokens}, {"cached", usage->cached_tokens}, {"generated", usage->generated_tokens}});
     }
     if (!finish_reason_.empty()) fields.push_back({"finish", std::string(finish_reason_)});
     if (first_token_after_) fields.push_back({"first_token", *first_token_after_});
@@ -123,6 +131,7 @@ class ApiExchange final : public http::Exchange {
   /// Anthropic's clients name their version, which tells them apart on shared and unknown routes.
   Vendor vendor() const {
     if (head_.header("anthropic-version")) return Vendor::anthropic;
+    if (head_.path.starts_with("/api/")) return Vendor::ollama;
     return endpoint() ? endpoint()->vendor : Vendor::openai;
   }
 
@@ -142,22 +151,17 @@ class ApiExchange final : public http::Exchange {
       }
       tenant_ = *std::move(tenant);
     }
-    if (route == nullptr) {
-      return Failure{
-          404,
-          fmt::format(
-              "there is no route {:.120}; an OpenAI client's base URL ends in /v1, and an Anthropic client's does not",
-              head_.path)};
-    }
+    if (route == nullptr) return Failure{404, describe_unknown_route(head_.path)};
     if (route->method != (head_.method == "HEAD" ? "GET" : head_.method)) {
-      return Failure{405, fmt::format("{} takes {}, not {:.16}", route->pattern, route->method, head_.method)};
+      return Failure{405, fmt::format("{} takes {}, not {:.16}", route->pattern, match_.methods, head_.method)};
     }
     return std::nullopt;
   }
 
   void start_handler(std::string body) {
     const Route& route = *match_.route;
-    Call call{tenant_.id, std::string(match_.argument), std::move(body)};
+    Call call{tenant_.id, media::decode_percents(match_.argument), media::decode_percents(head_.parameter("model")),
+              std::move(body)};
     if (!route.pool) return settle(route.handle(service_, call));
     TaskOwner owner{id_, Workers::queue_for(call.tenant, call.body.size()), wake_};
     handling_.emplace(service_.pipeline.workers[*route.pool], std::move(owner),
@@ -207,10 +211,11 @@ class ApiExchange final : public http::Exchange {
 
   void count(const Delta& delta) {
     Metrics& metrics = service_.metrics;
-    if (!first_token_after_ && !delta.tokens.empty()) metrics.count_first_token(first_token_after_.emplace(age()));
+    if (!first_token_after_ && !delta.tokens.empty())
+      metrics.count_first_token(model_name(), first_token_after_.emplace(age()));
     if (!delta.finish) return;
     finish_reason_ = openai::finish_name(delta);
-    metrics.count_finish(finish_reason_);
+    metrics.count_finish(model_name(), finish_reason_);
   }
 
   http::Response report(const Failure& failure) {
@@ -218,7 +223,7 @@ class ApiExchange final : public http::Exchange {
     if (head_sent_) return {.body = responder_->fail(failure)};
     http::Response response{.status = failure.status, .body = error_body(failure, vendor(), id_)};
     if (failure.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-    if (failure.status == 405) response.headers.emplace_back("Allow", match_.route->method);
+    if (failure.status == 405) response.headers.emplace_back("Allow", match_.methods);
     if (failure.status == 429 || failure.status == 503) response.headers.emplace_back("Retry-After", "1");
     return response;
   }
@@ -226,7 +231,7 @@ class ApiExchange final : public http::Exchange {
   void add_headers(http::Response& response) {
     status_ = response.status;
     if (response.continues) {
-      response.content_type = "text/event-stream; charset=utf-8";
+      response.content_type = endpoint()->stream_type;
       // The second keeps nginx from buffering the events.
       response.headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}};
     }
@@ -261,11 +266,11 @@ class ApiExchange final : public http::Exchange {
 
 }  // namespace
 
-Server::Server(ChatModel& model, http::Listener& listener, ServerOptions options)
-    : service_{model, std::move(options), listener.is_loopback()},
+Server::Server(ModelRegistry& models, http::Listener& listener, ServerOptions options)
+    : service_{models, std::move(options), listener.is_loopback()},
       transport_(listener, service_.options.limits,
                  [this](const http::RequestHead& head) { return std::make_unique<ApiExchange>(service_, head); }) {
-  for (const std::string& tenant : service_.options.keys.tenant_ids()) model.engine.enroll(tenant);
+  models.enroll(service_.options.keys.tenant_ids());
 }
 
 Server::~Server() {

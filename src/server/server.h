@@ -4,11 +4,11 @@
 
 namespace quire {
 
-/// The HTTP API of one model.
+/// The HTTP API of a registry's models.
 class Server {
  public:
-  /// Starts to listen. `model` must outlive the server. Throws Error(bad_setting).
-  Server(ChatModel& model, http::Listener& listener, ServerOptions options);
+  /// Starts to listen. `models` must outlive the server. Throws Error(bad_setting).
+  Server(ModelRegistry& models, http::Listener& listener, ServerOptions options);
   ~Server();
 
   /// See http::Transport.

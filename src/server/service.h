@@ -19,6 +19,7 @@ struct ServerOptions {
   ApiKeys peer_key;  ///< At most one.
   Origins origins;
   http::Limits limits;
+  bool has_tiers = false;  ///< Models keep their caches on a disk or in a store too.
 };
 
 /// How to cancel each open request, by its tenant and id. Clients may give one id to several.
@@ -26,14 +27,14 @@ using OpenRequests = std::multimap<std::pair<std::string, std::string>, std::fun
 
 /// What all of a server's requests share. Any thread may use it, unless a member says otherwise.
 struct Service {
-  ChatModel& model;
+  ModelRegistry& models;
   const ServerOptions options;
   const bool loopback_only;
 
   const std::time_t started = system_clock().unix_time();
-  Metrics metrics{options.pipeline.model_name};
+  Metrics metrics;
   OpenRequests requests;  ///< Only for the I/O thread.
-  Pipeline pipeline{model, options.pipeline};
+  Pipeline pipeline{models, options.pipeline};
 };
 
 }  // namespace quire

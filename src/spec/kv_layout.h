@@ -97,6 +97,7 @@ struct KvLayout {
 
   /// The most tokens that a step must compute together: with bidirectional layers, those of the largest tile.
   int least_chunk = 1;
+  bool has_whole_texts = false;  ///< Every token sees all of its sequence, as in a text encoder.
 
   int devices = 1;
   std::vector<std::vector<int>> block_devices;  ///< [groups, and then the recurrent state][blocks of a page]

@@ -20,6 +20,8 @@ inline constexpr TokenId kLastSampled = -1;
 inline constexpr int kNoHidden = -1;
 inline constexpr int kLastDrafted = -2;
 
+inline constexpr int kNoAdapter = -1;
+
 /// One sequence's share of a batch.
 struct BatchEntry {
   TokenRange tokens;
@@ -30,6 +32,9 @@ struct BatchEntry {
 
   /// Its last rows that are computed only because earlier rows of their tile see them. They are not committed.
   int lookahead = 0;
+
+  int adapter = kNoAdapter;
+  TokenIndex second_text{kUnlimited};  ///< For an encoder that reads a pair: tokens from here on have the type 1.
 };
 
 /// Some consecutive rows of an entry, and where the recurrent state is before and after them. An entry's runs cover its

@@ -1,4 +1,3 @@
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(simdjson REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
@@ -10,8 +9,9 @@ quire_layer(text
           bpe/added_tokens.cpp bpe/byte_alphabet.cpp bpe/decoder.cpp bpe/gguf_pipeline.cpp bpe/gguf_words.cpp
           bpe/json_pipeline.cpp bpe/merges.cpp bpe/model.cpp bpe/normalizer.cpp bpe/pattern.cpp bpe/pipeline.cpp
           bpe/pre_tokenizer.cpp bpe/regex_dialect.cpp bpe/tiktoken_pipeline.cpp bpe/unicode.cpp bpe/vocabulary.cpp
+          bpe/bert_steps.cpp bpe/character_map.cpp bpe/gguf_encoder_pipeline.cpp bpe/subwords.cpp
   USES spec formats
-  PRIVATE OpenSSL::Crypto PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
+  PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
 
 add_subdirectory(grammar)
 add_subdirectory(jinja)

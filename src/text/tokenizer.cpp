@@ -87,9 +87,9 @@ Tokenizer Tokenizer::load(const std::filesystem::path& model) {
 
 Tokenizer Tokenizer::load_folder(const std::filesystem::path& folder) {
   Tokenizer tokenizer = read(tokenizer_file_in(folder));
-  if (tokenizer.pipeline_->prefix.empty() && needs_bos(folder)) {
+  if (tokenizer.pipeline_->frame.before.empty() && needs_bos(folder)) {
     const std::optional<TokenId> bos = tokenizer.find(read_generation_config(folder).named_tokens["bos_token"]);
-    if (bos) tokenizer.pipeline_->prefix = {*bos};
+    if (bos) tokenizer.pipeline_->frame.before = {*bos};
   }
   return tokenizer;
 }
@@ -137,11 +137,12 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
 
   const bpe::Pipeline& pipeline = *pipeline_;
   std::vector<TokenId> tokens;
-  if (options.add_special_tokens) tokens = pipeline.prefix;
+  if (options.add_special_tokens) tokens = pipeline.frame.before;
   std::vector<bool> widened;
-  if (options.reserved && !bytes(*options.reserved).empty() && !is_special(*options.reserved)) {
-    widened = pipeline.is_special;
-    widened[*options.reserved] = true;
+  for (const TokenId token : options.reserved) {
+    if (bytes(token).empty() || is_special(token)) continue;
+    if (widened.empty()) widened = pipeline.is_special;
+    widened[token] = true;
   }
   const std::vector<bool>& guarded = widened.empty() ? pipeline.is_special : widened;
   bpe::WordEncoder words(pipeline.model, options.literal.empty() ? nullptr : &guarded, text.size(),
@@ -169,7 +170,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
   anchor(0);
   pipeline.added_before_normalizing.split(text, options.literal, options.reserved, on_raw_text, on_token);
 
-  if (options.add_special_tokens) tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());
+  if (options.add_special_tokens) tokens.insert(tokens.end(), pipeline.frame.after.begin(), pipeline.frame.after.end());
   return tokens;
 }
 
@@ -195,6 +196,14 @@ std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
 
 bool Tokenizer::is_special(TokenId token) const {
   return token >= 0 && token < size() && pipeline_->is_special[token];
+}
+
+const TokenFrame& Tokenizer::frame() const {
+  return pipeline_->frame;
+}
+
+const std::optional<TokenFrame>& Tokenizer::pair_frame() const {
+  return pipeline_->pair_frame;
 }
 
 int Tokenizer::size() const {

@@ -48,8 +48,8 @@ struct EncodeOptions {
   /// If given, gains the text's start and both ends of each stretch between added tokens, in order.
   std::vector<TokenAnchor>* anchors = nullptr;
 
-  /// Is kept out of `literal` ranges as a special token is, even if it is not one.
-  std::optional<TokenId> reserved;
+  /// These are kept out of `literal` ranges as special tokens are, even if they are not.
+  std::span<const TokenId> reserved;
 
   /// A text of over 1 MiB is given up, with TooManyTokens, once it is known to have more than this many.
   std::size_t most_tokens = SIZE_MAX;
@@ -61,7 +61,17 @@ struct TooManyTokens : std::exception {
   std::size_t at_least;
 };
 
-/// A BPE tokenizer, as `tokenizers` reads it from tokenizer.json, or `tiktoken` from a list of ranks. Immutable, so any
+/// The tokens that a model expects around a text, or around a pair of texts.
+struct TokenFrame {
+  std::vector<TokenId> before;
+  std::vector<TokenId> between;
+  std::vector<TokenId> after;
+  bool marks_second = false;  ///< The second text, and what follows it, have the token type 1.
+
+  std::size_t size() const { return before.size() + between.size() + after.size(); }
+};
+
+/// A tokenizer, as `tokenizers` reads it from tokenizer.json, or `tiktoken` from a list of ranks. Immutable, so any
 /// thread may use it.
 class Tokenizer {
  public:
@@ -88,6 +98,10 @@ class Tokenizer {
   std::optional<TokenId> find(std::string_view spelling) const;
 
   bool is_special(TokenId token) const;
+
+  const TokenFrame& frame() const;
+  /// None if the tokenizer's files do not say how two texts are joined.
+  const std::optional<TokenFrame>& pair_frame() const;
 
   /// One more than the highest id.
   int size() const;

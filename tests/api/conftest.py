@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("cluster", "dialects", "harness", "images")
+pytest.register_assert_rewrite("cluster", "dialects", "harness", "images", "pooling")
 
 from harness import BINARY, MODELS, Server, copy_model  # noqa: E402
 from scripted import THINKING_TEMPLATE, ScriptedServer  # noqa: E402

@@ -5,7 +5,8 @@ import pytest
 from safetensors import deserialize
 from safetensors.numpy import save_file
 
-from harness import CHAT, MODELS, ROOT, Server, copy_model, pull, run, token_ids
+from harness import CHAT, HELLO, MODELS, ROOT, Server, copy_model, pull, run, token_ids
+from scripted import ScriptedServer
 
 
 def with_vocabulary(folder, size):
@@ -62,3 +63,19 @@ def test_a_draft_model_that_is_not_there_is_named(tmp_path):
     result = run("serve", MODELS / "llama", "--draft-model", tmp_path / "absent")
     assert result.returncode != 0
     assert str(tmp_path / "absent") in result.stderr
+
+
+def test_a_prediction_supplies_drafts_and_changes_nothing():
+    text = "".join(f"{at * 7919 % 1000} " for at in range(150))
+    with ScriptedServer(MODELS / "llama") as server:
+        server.say(text)
+
+        def ask(**prediction):
+            before = server.stats()["accepted_tokens"]
+            return server.sample(CHAT, messages=HELLO, max_tokens=400, **prediction)[0], server.stats()[
+                "accepted_tokens"
+            ] - before
+
+        (plain, few), (predicted, many) = ask(), ask(prediction={"type": "content", "content": text})
+        assert predicted == plain
+        assert many > few + 200

@@ -113,3 +113,14 @@ def test_a_slow_store_is_passed_over_once_computing_is_known_to_be_quicker():
             assert [server.sample(prompt=prompt) for prompt in prompts] == [(cold[0], 299), (cold[1], 0)]
             assert traffic(server, "store")["skipped_restores"] == 1
             link.delay = 0
+
+
+def test_a_conversations_tail_expires_before_its_head():
+    with Redis() as redis, Server(TINY, "--cache-store", redis.url, "--cache-store-expiry", 100_000) as server:
+        lifetimes = []
+        for length in (33, 65, 289):
+            known = set(redis.ask("KEYS", "quire:*-*"))
+            server.sample(prompt=PROMPT[:length], max_tokens=0)
+            flushed(server)
+            lifetimes.append(min(int(redis.ask("TTL", key)[0]) for key in set(redis.ask("KEYS", "quire:*-*")) - known))
+        assert 100_000 > lifetimes[0] > lifetimes[1] + 5 > lifetimes[2] + 50

@@ -130,3 +130,15 @@ def test_the_manual_has_every_flag():
         flags = set(re.findall(r"^  (--[a-z-]+)", run(command, "--help").stdout, re.MULTILINE))
         assert flags
         assert not {flag for flag in flags if flag not in manual}
+
+
+@pytest.mark.parametrize(
+    "paste", ["one\rtwo\rthree\r", "\x1b[200~one\r\ntwo\rthree\x1b[201~\r"], ids=["bare", "marked"]
+)
+def test_pasted_lines_are_one_turn(roomy, tmp_path, paste):
+    (tmp_path / "script").write_text("one<\0Apart.\0one\ntwo\nthree<\0Together.\0")
+    env = environment(QUIRE_SCRIPT=str(tmp_path / "script"))
+    with Terminal(SCRIPTED_BINARY, "chat", roomy, "--threads", "1", env=env) as terminal:
+        terminal.wait_for_prompt()
+        terminal.type(paste)
+        assert terminal.wait_for(r"Apart|Together")[0] == b"Together"

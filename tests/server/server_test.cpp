@@ -93,12 +93,14 @@ class ServerTest : public ::testing::Test {
   }
 
   std::filesystem::path folder;
-  ChatModel model{folder,
-                  {.threads = 2, .max_context = 1'000'000, .cache_memory = 4 << 20, .max_kv_size = 64},
-                  ChatFormat::load(folder, {})};
-  Engine& engine = model.engine;
+  ModelRegistry models{
+      "tiny",
+      std::make_unique<ChatModel>(
+          folder, EngineOptions{.threads = 2, .max_context = 1'000'000, .cache_memory = 4 << 20, .max_kv_size = 64},
+          ChatFormat::load(folder, {}))};
+  Engine& engine = models.observe().front()->model().engine;
   http::Listener listener{"127.0.0.1", 0};
-  Server server{model, listener, {.pipeline = {.model_name = "tiny"}}};
+  Server server{models, listener, {}};
   std::jthread serving{[this] { server.run(); }};
 };
 

@@ -11,7 +11,7 @@ namespace quire::cpu {
 // Declares one target's kernels, which simd/ defines, and gathers them.
 // clang-format off
 #define QUIRE_EACH_KERNEL(X)                                                            \
-  X(repack) X(quantize) X(multiply)                                                     \
+  X(repack) X(quantize) X(multiply) X(add_low_rank)                                     \
   X(normalize) X(layer_norm) X(activate) X(soft_cap) X(rotate) X(add_scaled) X(softmax) \
   X(store_kv) X(prepare_query) X(attend_segment) X(merge_partial) X(finish_query)       \
   X(store_row) X(prepare_row_queries) X(index_rows) X(attend_rows) X(finish_row)        \

@@ -88,6 +88,17 @@ constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
   return sizeof(float) * 2 * kTileQueries * kSegmentTokens + kSegmentPages * KvFormat{format.head_dim, 8}.tile_bytes();
 }
 
+/// One row's update by one adapter.
+struct LowRankJob {
+  const float* in = nullptr;  ///< Padded with zeros.
+  int inputs = 0;
+  const std::byte* weights = nullptr;  ///< A and then B, as backend/low_rank.h has them.
+  int rank = 0;
+  float scale = 0;
+  float* out = nullptr;
+  int outputs = 0;
+};
+
 /// The inner loops, compiled once for each instruction set. Every set gives the same bits.
 struct Kernels {
   std::string_view name;
@@ -95,6 +106,7 @@ struct Kernels {
   void (*repack)(const RepackJob& job);
   void (*quantize)(const float* row, int blocks, ActivationBlock* out, std::size_t block_stride);
   void (*multiply)(const PanelProduct& product);
+  void (*add_low_rank)(const LowRankJob& job);
 
   void (*normalize)(const float* in, const float* weight, int width, float epsilon, float* out);
   void (*layer_norm)(const float* in, const float* weight, const float* bias, int width, float epsilon, float* out);

@@ -20,7 +20,8 @@ struct PassTail {
       const bool stores = is_any<op::StoreKv, op::StoreRow, op::Convolve, op::DeltaRule, op::SelectiveScan>(operation);
       if (stores) after_state = at + 1;
       if (stores ||
-          is_any<op::Embed, op::Rotate, op::Attend, op::ChooseRows, op::AttendRows, op::TakeFeatures>(operation)) {
+          is_any<op::Embed, op::Rotate, op::Attend, op::ChooseRows, op::AttendRows, op::TakeFeatures, op::LowRank>(
+              operation)) {
         after_tokens = at + 1;
       }
     }

@@ -1,5 +1,6 @@
 #include "backend/cuda/row_commands.h"
 
+#include "backend/cuda/kernels/low_rank.h"
 #include "backend/cuda/norm_group.h"
 #include "base/error.h"
 
@@ -9,6 +10,12 @@ std::optional<Fused> RowCompiler::fuse() const {
   const NormGroup group(context_);
   if (group.operations() == 0) return std::nullopt;
   return Fused{[group](const Recording& step) { group.launch(step); }, group.operations()};
+}
+
+Command RowCompiler::compile(const op::LowRank& update) const {
+  return [update, words = context_.weights.vector(update.weights).data()](const Recording& step) {
+    add_low_rank(step.stream, {step.arrays.batch, step.rows(update.in), words, step.rows(update.out)});
+  };
 }
 
 Command RowCompiler::compile(const op::Gather& gather) const {

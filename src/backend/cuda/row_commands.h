@@ -15,6 +15,7 @@ class RowCompiler {
   /// Takes every Norm and LayerNorm, with the operations after it that the same launch can do.
   std::optional<Fused> fuse() const;
 
+  Command compile(const op::LowRank& update) const;
   Command compile(const op::Gather& gather) const;
   static Command compile(const op::Multiply& multiply);
   static Command compile(const op::Activate& activate);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "backend/low_rank.h"
+#include "backend/self_check/random_weights.h"
 #include "base/error.h"
 
 namespace quire::probing {
@@ -174,6 +176,22 @@ class ProbeDrafter {
     const ColumnSlice out = bind_narrow(product.out, Use::overwrite);
     note(product.gating.kind);
     name(fmt::format("GatedMatMul ({})", bind_pair(product.gate, product.up, out.width, columns)));
+    return out;
+  }
+
+  ColumnSlice adopt(op::LowRank& update) {
+    name("LowRank");
+    const int inputs = bind(update.in).width;
+    update.out = {update.out.buffer, 0, std::min(update.out.width, kMostOutputs)};
+    const ColumnSlice out = bind(update.out);
+    RandomWeights random;
+    std::vector<LowRankUpdate> updates;
+    for (const int rank : kProbedRanks) {
+      updates.push_back(
+          {rank, score_scale(inputs * rank), random.floats(rank * inputs), random.floats(rank * out.width)});
+    }
+    update.weights = VectorId(static_cast<int>(made_.vectors.size()));
+    made_.vectors.push_back(pack_low_rank(updates, inputs, out.width));
     return out;
   }
 

@@ -12,6 +12,9 @@ namespace quire::probing {
 /// The rows of each table that a probe's inputs are looked up in. Token ids are below it.
 inline constexpr int kInputRows = 32;
 
+/// Of the adapters that a probe of an op::LowRank has.
+inline constexpr std::array kProbedRanks{6, 40};
+
 /// The first matrix is a column of ones, by which Multiply copies a result.
 inline constexpr MatrixId kOnesTable{0};
 

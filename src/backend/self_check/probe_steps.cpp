@@ -81,6 +81,7 @@ class StepPlanner {
   void add_entry(Batch& batch, const Chunk& chunk) {
     const TokenIndex first = start_of_page(chunk.first_page);
     BatchEntry entry{{first, first + chunk.tokens}, batch.rows(), SequenceSlot(used_slots_++)};
+    entry.adapter = used_slots_ % static_cast<int>(kProbedRanks.size() + 1) - 1;  // Each in turn, and then none.
     for (int token = 0; token < chunk.tokens; ++token) {
       batch.tokens.push_back(static_cast<TokenId>(random_() % kInputRows));
       const Position position(first.value() + token);

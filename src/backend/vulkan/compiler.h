@@ -42,6 +42,7 @@ class Compiler {
   Command command(const op::AddBlend& add);
   Command command(const op::Norm& rms);
   Command command(const op::LayerNorm& layer);
+  Command command(const op::LowRank& update);
   Command command(const op::Gather& gather);
   Command command(const op::Multiply& multiply);
   Command command(const op::Activate& activate);

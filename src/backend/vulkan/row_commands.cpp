@@ -45,6 +45,13 @@ struct RotateArguments {
   int head_dim;
 };
 
+struct LowRankArguments {
+  Rows inputs;
+  Rows outputs;
+  VkDeviceAddress words;
+  VkDeviceAddress adapters;
+};
+
 struct TableArguments {
   Rows outputs;
   VkDeviceAddress pieces;
@@ -88,6 +95,15 @@ Command Compiler::elements(ColumnSlice inputs, ColumnSlice outputs, const Elemen
     const ElementsArguments arguments{step.rows(inputs), step.rows(others.value_or(outputs)), step.rows(outputs),
                                       step.tables.output_rows, work};
     step.run(kernel, arguments, arguments.outputs.elements(step.count(outputs.buffer)));
+  };
+}
+
+Command Compiler::command(const op::LowRank& update) {
+  return [update, kernel = parts_.pipelines.get("low_rank"), words = parts_.weights.address(update.weights),
+          work = 16.0 * parts_.weights.size(update.weights)](const Recording& step) {
+    if (step.tables.adapters == 0) return;
+    step.run(kernel, LowRankArguments{step.rows(update.in), step.rows(update.out), words, step.tables.adapters},
+             {.y = step.count(update.in), .each = work});
   };
 }
 

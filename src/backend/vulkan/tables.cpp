@@ -68,7 +68,7 @@ std::size_t Tables::most_bytes() const {
   const std::size_t rows = workload_.capacity.rows;
   const std::size_t patches = most_patches_;
   std::size_t bytes = Submission::room_for<TableEdit>(page_tables_.most_edits) + Submission::room_for<TokenId>(rows) +
-                      Submission::room_for<int>(workload_.capacity.outputs) +
+                      Submission::room_for<int>(rows) + Submission::room_for<int>(workload_.capacity.outputs) +
                       Submission::room_for<int>(rows * kRunWords) + Submission::room_for<int>(rows * kEntryWords) +
                       Submission::room_for<RowBlend>(patches) + Submission::room_for<float>(patches * pixel_floats());
   for (const std::size_t floats : rotation_floats_) bytes += Submission::room_for<float>(floats);
@@ -89,6 +89,7 @@ void Tables::fill(const Step& step, Submission& submission) {
   const int patches = has_pixels ? batch.piece->count * workload_.program.encoder->token_patches : 0;
   pixels = submission.add(std::span(step.pixels, static_cast<std::size_t>(patches) * pixel_floats()));
   add_tokens(batch, submission);
+  add_adapters(batch, submission);
   add_sights(step, submission);
   if (!batch.runs.empty()) add_runs(batch, submission);
   for (std::size_t shape = 0; shape < attentions.size(); ++shape) {
@@ -103,6 +104,14 @@ void Tables::add_tokens(const Batch& batch, Submission& submission) {
     if (!entry.tokens.empty() && words_[entry.first_row] == kLastSampled) words_[entry.first_row] = ~entry.slot.value();
   }
   tokens = submission.add(words_);
+}
+
+void Tables::add_adapters(const Batch& batch, Submission& submission) {
+  adapters = 0;
+  if (std::ranges::count(batch.entries, kNoAdapter, &BatchEntry::adapter) == std::ssize(batch.entries)) return;
+  words_.clear();
+  for (const BatchEntry& entry : batch.entries) words_.insert(words_.end(), entry.tokens.size(), entry.adapter);
+  adapters = submission.add(words_);
 }
 
 void Tables::add_sights(const Step& step, Submission& submission) {

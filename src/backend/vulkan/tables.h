@@ -50,7 +50,8 @@ class Tables {
   /// The most keys that a row of this group sees.
   int most_keys(int group) const;
 
-  VkDeviceAddress tokens = 0;  ///< As table_rows.comp has them.
+  VkDeviceAddress tokens = 0;    ///< As table_rows.comp has them.
+  VkDeviceAddress adapters = 0;  ///< Of each row; or 0, if none has one.
   VkDeviceAddress output_rows = 0;
   VkDeviceAddress runs = 0;
   VkDeviceAddress entry_runs = 0;
@@ -74,6 +75,7 @@ class Tables {
   int pixel_floats() const;
 
   void add_tokens(const Batch& batch, Submission& submission);
+  void add_adapters(const Batch& batch, Submission& submission);
   void add_sights(const Step& step, Submission& submission);
   void list_patch_sights(const EncoderPiece& piece, std::span<const TokenRange> windows);
   void add_runs(const Batch& batch, Submission& submission);

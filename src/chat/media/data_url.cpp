@@ -39,7 +39,8 @@ bool equal_in_any_case(std::string_view text, std::string_view word) {
   return std::ranges::equal(text, word, {}, [](unsigned char letter) { return std::tolower(letter); });
 }
 
-/// A percent sign without two hexadecimal digits stands for itself, as in a browser.
+}  // namespace
+
 std::string decode_percents(std::string_view text) {
   std::string bytes;
   bytes.reserve(text.size());
@@ -55,8 +56,6 @@ std::string decode_percents(std::string_view text) {
   }
   return bytes;
 }
-
-}  // namespace
 
 void fail_too_large(std::size_t max_bytes) {
   fail(ErrorKind::bad_request, "the file is larger than the limit of {}", format_size(max_bytes));

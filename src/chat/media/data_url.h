@@ -12,6 +12,9 @@ std::string decode_base64(std::string_view text, std::size_t max_bytes);
 
 bool is_data_url(std::string_view url);
 
+/// A percent sign without two hexadecimal digits stands for itself, as in a browser.
+std::string decode_percents(std::string_view text);
+
 /// The content of a URL for which `is_data_url` holds, in base64 or percent-encoded. Its media type is ignored. Throws
 /// as `decode_base64` does.
 std::string decode_data_url(std::string_view url, std::size_t max_bytes);

@@ -51,20 +51,12 @@ std::vector<BatchRequest> read_batch(std::string_view text) {
 }
 
 const Endpoint& find_endpoint(const Field& url) {
-  static const std::map<std::string_view, const Endpoint*> endpoints{
-      {"/v1/chat/completions", &openai::kChatCompletions},
-      {"/v1/completions", &openai::kCompletions},
-      {"/v1/messages", &anthropic::kMessages},
-      {"/v1/messages/count_tokens", &anthropic::kCountTokens},
-      {"/v1/responses", &responses::kResponses},
-      {"/v1/responses/input_tokens", &responses::kInputTokens},
-      {"/tokenize", &openai::kTokenize},
-      {"/detokenize", &openai::kDetokenize}};
+  const std::span<const EndpointPath> endpoints = endpoint_paths();
   std::string_view path = url.string();
   if (path.ends_with('/')) path.remove_suffix(1);
-  const auto found = endpoints.find(path);
+  const auto found = std::ranges::find(endpoints, path, &EndpointPath::path);
   if (found == endpoints.end()) url.reject("must be a route that takes a prompt, such as /v1/chat/completions");
-  return *found->second;
+  return *found->endpoint;
 }
 
 /// One line, from its request to its row.
@@ -128,7 +120,7 @@ class BatchLine {
     id_ = random_id(endpoint_->id_prefix);
     // A row holds a whole reply.
     Json body = *line["body"].required().object();
-    body.erase("stream");
+    body["stream"] = false;
     body_ = body.dump();
     if (method != "POST") refuse({405, fmt::format("{} takes POST, not {:.16}", line["url"].string(), method)});
   }
@@ -164,7 +156,7 @@ struct BatchProgress {
 void run_batch(Pipeline& pipeline, Wakeup& wakeup, std::span<const BatchRequest> requests, BatchResults& results,
                BatchProgress& progress) {
   // Fewer lines are opened at once after one has found no room, and more again as others end.
-  const int most_open = 2 * pipeline.model.engine.info().max_num_seqs;
+  const int most_open = 2 * pipeline.models.observe().front()->model().engine.info().max_num_seqs;
   int room = most_open;
   int open = 0;
   std::list<BatchLine> lines;
@@ -211,10 +203,11 @@ void generate_batch(const GenerateSettings& settings) {
   using enum BatchResults::IfNotEmpty;
   BatchResults results(settings.output, settings.resume ? resume : settings.overwrite ? overwrite : refuse, requests);
   return_large_buffers();
-  const std::unique_ptr<ChatModel> model = load(settings);
+  std::unique_ptr<ChatModel> model = load(settings);
   warn_of_placement(settings, model->engine.info());
+  ModelRegistry models(settings.name, std::move(model));
   Wakeup wakeup;  // The pipeline's workers ring it until they have gone.
-  Pipeline pipeline{*model, {.model_name = settings.name}};
+  Pipeline pipeline{models};
 
   BatchProgress progress{.total = requests.size()};
   for (std::size_t index = 0; index < requests.size(); ++index) progress.done += results.has_row(index) ? 1 : 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -43,7 +44,9 @@ void add_config_entry(CLI::App& command, const ConfigEntry& entry, const std::st
     if (command.get_option_no_throw("--" + member) == nullptr) continue;
     refuse(fmt::format("holds the setting '{}'; move that out, or write the table as a string of JSON", member));
   }
-  if (flag->get_expected_max() <= 1 && entry.values.size() != 1) refuse("takes one value");
+  const bool takes_models =
+      is_model && !entry.values.empty() && command.get_option_no_throw("--further-model") != nullptr;
+  if (flag->get_expected_max() <= 1 && !takes_models && entry.values.size() != 1) refuse("takes one value");
   for (const std::string& value : entry.values) {
     if (value.empty()) refuse("has an empty value");
     if (value.find("${") != std::string::npos && type != "TEXT" && type != "JSON") {
@@ -53,6 +56,7 @@ void add_config_entry(CLI::App& command, const ConfigEntry& entry, const std::st
 
   if (is_model) {
     flag->required(false)->default_val(entry.values.front());
+    for (const std::string& model : std::span(entry.values).subspan(1)) flags.push_back("--further-model=" + model);
   } else if (flag->get_expected_min() > 0) {
     for (const std::string& value : entry.values) flags.push_back(fmt::format("--{}={}", entry.name, value));
   } else if (const std::string word = CLI::detail::to_lower(entry.values.front());

@@ -75,6 +75,25 @@ DeviceChoice parse_device(const std::string& flag, const std::string& value) {
   Flags::refuse(flag, value, "auto, cpu, cuda, cuda:N, cuda:N,N..., vulkan or vulkan:N");
 }
 
+void add_adapter_flags(Flags& flags, EngineOptions& options) {
+  const auto add_named = [&options](const std::string& value) {
+    std::error_code ignored;
+    const std::size_t equals = std::filesystem::exists(value, ignored) ? std::string::npos : value.find('=');
+    const bool has_name = equals != std::string::npos;
+    options.adapters.push_back(
+        {has_name ? value.substr(0, equals) : "", with_home_folder(value.substr(has_name ? equals + 1 : 0))});
+  };
+  flags.each(
+      "--lora", "NAME=FOLDER", add_named,
+      "A LoRA adapter, which a request picks as its model; repeatable.\nWithout NAME=, the model itself takes it");
+  flags
+      .add("--adapter-path", "FOLDER", "",
+           [&options](const std::string& /*flag*/, const std::string& path) {
+             options.adapters.push_back({"", with_home_folder(path)});
+           })
+      ->group("");
+}
+
 void add_memory_flags(CLI::App& command, EngineOptions& options) {
   Flags flags(command, "Memory");
   flags.size_or_zero("--gpu-memory", options.gpu_memory, "The most to take on each GPU [what is free]");
@@ -128,6 +147,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   flags.path("--draft-model", "MODEL", options.draft_model,
              "A smaller model with the same vocabulary, for draft tokens");
   flags.needless("--continuous-batching", "batching");
+  add_adapter_flags(flags, options);
   add_memory_flags(command, options);
   add_cache_flags(command, options);
   add_tier_flags(command, options.tiers);
@@ -141,7 +161,21 @@ void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions
   flags.number("--top-k", sampling.top_k, -1, kMaxInt, "Draw from this many likeliest tokens; 0 is all");
   flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "Leave out tokens below this share of the likeliest one");
   flags.number("--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F, "Above 1, discourages repeats");
-  flags.path("--chat-template", "FILE", chat.file, "A Jinja chat template")->check(CLI::ExistingPath.description(""));
+  const auto is_source = [](const std::string& value) {
+    return value.find("{{") != std::string::npos || value.find("{%") != std::string::npos;
+  };
+  flags
+      .add("--chat-template", "FILE", "A Jinja chat template, or its text",
+           [&chat, is_source](const std::string& /*flag*/, const std::string& value) {
+             if (is_source(value)) {
+               chat.source = value;
+             } else if (!value.empty()) {
+               chat.file = value;
+             }
+           })
+      ->transform(with_home_folder)
+      ->check(
+          [is_source](std::string value) { return value.empty() || is_source(value) ? "" : CLI::ExistingPath(value); });
   flags.text("--chat-template-kwargs", "JSON", chat.variables, "An object of variables for the template");
 }
 

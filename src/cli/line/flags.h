@@ -47,6 +47,16 @@ class Flags {
     return command_.add_option(names, target, help)->type_name(type)->allow_extra_args(false)->group(section_);
   }
 
+  /// `take` gets each value of a flag that may be repeated.
+  CLI::Option* each(const std::string& names, const char* type, const std::function<void(const std::string&)>& take,
+                    const char* help) {
+    const auto take_all = [take](const std::vector<std::string>& values) { std::ranges::for_each(values, take); };
+    return command_.add_option_function<std::vector<std::string>>(names, take_all, help)
+        ->type_name(type)
+        ->allow_extra_args(false)
+        ->group(section_);
+  }
+
   CLI::Option* toggle(const std::string& names, bool& target, const std::string& help) {
     return command_.add_flag(names, target, help)->group(section_);
   }

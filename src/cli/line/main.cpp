@@ -7,6 +7,7 @@
 
 #include "cli/line/config_flags.h"
 #include "cli/line/flag_groups.h"
+#include "cli/line/foreign_flags.h"
 #include "cli/line/manual.h"
 
 namespace quire::cli {
@@ -40,7 +41,8 @@ void add_generate(CLI::App& app) {
   auto [command, settings] = add_command<GenerateSettings>(
       app, "generate", generate, "Write one reply, or answer a file of requests", " --prompt 'Why is the sky blue?'");
   Flags flags(command, "Prompt");
-  CLI::Option* prompt = flags.text("--prompt", "TEXT", settings.prompt, "The user's message");
+  CLI::Option* prompt =
+      flags.text("--prompt", "TEXT", settings.prompt, "The user's message. Piped input is added to it");
   CLI::Option* raw = flags.toggle("--raw", settings.raw, "Continue the prompt as it is, without the chat template");
   Flags batch(command, "Batch");
   CLI::Option* input =
@@ -141,7 +143,7 @@ std::string describe_extras(const CLI::App& app) {
   const auto flag = std::ranges::find_if(extras, [](const std::string& extra) { return extra.starts_with("--"); });
   if (flag != extras.end()) return "there is no flag " + flag->substr(0, flag->find('='));
   if (app.get_subcommands().empty() && !extras.empty()) return "there is no command " + extras.front();
-  return "there are more arguments than MODEL and one value for each flag";
+  return std::string(kStrayArguments);
 }
 
 void report(const std::exception& error) {
@@ -170,7 +172,7 @@ int run(int count, char** arguments) {
   app.footer("Example:\n  quire serve HuggingFaceTB/SmolLM2-360M-Instruct\n\n'quire COMMAND --help' lists its flags.");
 
   try {
-    std::vector<std::string> words = with_config_flags(app, {arguments + 1, arguments + count});
+    std::vector<std::string> words = with_config_flags(app, with_our_flags(app, {arguments + 1, arguments + count}));
     std::ranges::reverse(words);
     app.parse(words);
   } catch (const CLI::ParseError& error) {

@@ -134,6 +134,7 @@ class MessageWriter final : public BlockWriter {
     if (ending().calls_tools) return "tool_use";
     if (ending().stop_string) return "stop_sequence";
     if (ending().finish == FinishReason::stop) return "end_turn";
+    if (ending().fills_context) return "model_context_window_exceeded";
     if (ending().finish == FinishReason::length) return "max_tokens";
     return std::nullopt;
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "dialects/anthropic/built_in_tools.h"
 #include "dialects/anthropic/reply.h"
 #include "dialects/endpoints.h"
 #include "dialects/fields/common_fields.h"
@@ -140,18 +141,6 @@ void read_turn(const Field& turn, Conversation& conversation) {
   }
 }
 
-/// A final assistant message is the start of the reply.
-void continue_prefill(Conversation& conversation) {
-  const Message& last = conversation.messages.back();
-  if (last.role != Role::assistant || !last.tool_calls.empty()) return;
-  if (last.content.empty() && !conversation.last_message_has_image() && conversation.messages.size() > 1) {
-    conversation.messages.pop_back();
-    return;
-  }
-  conversation.continue_final_message = true;
-  conversation.add_generation_prompt = false;
-}
-
 ToolChoice read_choice(const Field& field, const ToolList& tools) {
   if (!field) return {};
   const std::string type = field["type"].string();
@@ -168,7 +157,8 @@ void read_tools(const Field& body, Conversation& conversation) {
   ToolList tools;
   for (const Field& tool : body["tools"].items()) {
     if (tool["type"].optional_string().value_or("custom") != "custom") {
-      tool["type"].reject_unsupported("a tool with its own input_schema");
+      tools.add(built_in_function(tool));
+      continue;
     }
     tools.add({read_tool_name(tool["name"]), tool["description"].optional_string(),
                tool["input_schema"].required().object(), tool["strict"].boolean().value_or(false)});
@@ -184,21 +174,21 @@ Conversation read_conversation(const Field& body) {
   const std::vector<Field> turns = body["messages"].required().items();
   for (const Field& turn : turns) read_turn(turn, conversation);
   if (turns.empty() || conversation.messages.empty()) body["messages"].reject("must hold at least one message");
-  continue_prefill(conversation);
+  conversation.continue_final_assistant_message();
   conversation.name_tool_results();
   read_tools(body, conversation);
   return conversation;
 }
 
-ParsedRequest read_messages(const Field& body, const Sampling& defaults) {
-  ParsedRequest chat{read_conversation(body), read_generation(body, defaults)};
+ParsedRequest read_messages(const Field& body, const ReadContext& context) {
+  ParsedRequest chat{read_conversation(body), read_generation(body, context.sampling)};
   chat.generation.request.max_tokens = read_max_tokens(max_tokens_field(body), 0);
   body["max_tokens"].required();
   chat.writer = message_writer(body["stream"].boolean().value_or(false));
   return chat;
 }
 
-ParsedRequest read_count(const Field& body, const Sampling& /*defaults*/) {
+ParsedRequest read_count(const Field& body, const ReadContext& /*context*/) {
   const auto write = [](const TokenizedPrompt& prompt) {
     return fmt::format(R"({{"input_tokens":{}}})", prompt.tokens.size());
   };

@@ -80,6 +80,13 @@ Conversation read_chat_settings(const Field& body) {
   const Field format = output["format"] ? output["format"] : body["output_format"];
   conversation.answer_format = read_answer_format(format, format);
   if (conversation.answer_format) conversation.answer_format->strict = format["strict"].boolean().value_or(true);
+  if (std::optional<AnswerFormat> other = read_structured_outputs(body["structured_outputs"])) {
+    for (const Field& rival : {format, body["response_format"], body["text"]["format"], body["format"]}) {
+      if (rival && !rival.equals(R"({"type": "text"})"))
+        rival.reject("cannot be given together with 'structured_outputs'");
+    }
+    conversation.answer_format = std::move(other);
+  }
   conversation.continue_final_message = body["continue_final_message"].boolean().value_or(false);
   conversation.add_generation_prompt =
       body["add_generation_prompt"].boolean().value_or(!conversation.continue_final_message);
@@ -88,6 +95,37 @@ Conversation read_chat_settings(const Field& body) {
   }
   conversation.add_special_tokens = body["add_special_tokens"].boolean().value_or(false);
   return conversation;
+}
+
+std::optional<AnswerFormat> read_structured_outputs(const Field& field) {
+  constexpr std::size_t kMaxPatternBytes = 65536;
+  constexpr auto kUnsupportedKinds = std::to_array<Unsupported>({{"grammar", {}, "'regex', 'choice' or 'json'"},
+                                                                 {"structural_tag", {}, "'regex', 'choice' or 'json'"},
+                                                                 {"whitespace_pattern"}});
+  refuse_unsupported(field, kUnsupportedKinds);
+  std::vector<AnswerFormat> formats;
+  if (const Field regex = field["regex"]) {
+    if (regex.string().size() > kMaxPatternBytes)
+      regex.reject(fmt::format("is longer than the limit of {} bytes", kMaxPatternBytes));
+    formats.push_back({.field = regex.path(), .pattern = regex.string()});
+  }
+  if (const Field choice = field["choice"]) {
+    std::vector<std::string>& choices = formats.emplace_back(AnswerFormat{.field = choice.path()}).choices;
+    for (const Field& one : choice.items()) choices.push_back(one.string());
+    if (choices.empty()) choice.reject("must hold at least one string");
+  }
+  if (const Field json = field["json"]) formats.push_back({json.object_or_its_text(), false, json.path()});
+  if (field["json_object"].boolean().value_or(false)) formats.push_back({.field = field["json_object"].path()});
+  if (formats.size() == 1) return std::move(formats.front());
+  if (!field || field.equals("{}")) return std::nullopt;
+  field.reject("must have exactly one of 'regex', 'choice' and 'json'");
+}
+
+void read_verbosity(const Field& field, Conversation& conversation) {
+  const std::string verbosity = field.optional_string().value_or("medium");
+  if (verbosity == "low") return conversation.add_instruction("Answer briefly.");
+  if (verbosity == "high") return conversation.add_instruction("Answer in detail.");
+  if (verbosity != "medium") field.reject_unsupported("low, medium or high");
 }
 
 Role read_role(const Field& field) {

@@ -12,14 +12,24 @@ namespace quire {
 /// Sampling, stops and the cache's settings: all but the ceiling on tokens, and logprobs.
 GenerationOptions read_generation(const Field& body, const Sampling& defaults);
 
+/// `priority` and `cache_salt`, where they are given.
+void read_cache_settings(const Field& body, EngineRequest& request);
+
 /// The ceiling on a reply's tokens, under any of its names.
 Field max_tokens_field(const Field& body);
 
 /// None if it is absent or -1.
 std::optional<int> read_max_tokens(const Field& field, int least);
 
-/// A conversation with its template's and thinking's settings, any `output_config`, and no messages yet.
+/// A conversation with its template's and thinking's settings, any `output_config` or `structured_outputs`, and no
+/// messages yet.
 Conversation read_chat_settings(const Field& body);
+
+/// vLLM's `structured_outputs`.
+std::optional<AnswerFormat> read_structured_outputs(const Field& field);
+
+/// An open model has no setting for that, so it is told in its system message.
+void read_verbosity(const Field& field, Conversation& conversation);
 
 Role read_role(const Field& field);
 Detail read_detail(const Field& field);

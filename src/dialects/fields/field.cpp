@@ -52,6 +52,12 @@ Field Field::first_of(std::initializer_list<std::string_view> spellings) const {
   return (*this)[*spellings.begin()];
 }
 
+Field Field::without(std::initializer_list<std::string_view> keys) const {
+  Json rest = *required().object();
+  for (const std::string_view key : keys) rest.erase(std::string(key));
+  return {std::make_shared<const Json>(std::move(rest)), path_};
+}
+
 std::vector<Field> Field::items(std::size_t max_count) const {
   std::vector<Field> items;
   if (!value_) return items;
@@ -134,6 +140,16 @@ std::optional<std::string> Field::optional_string() const {
 std::shared_ptr<const Json> Field::object() const {
   if (value_) expect(value_->is_object(), "an object");
   return value_;
+}
+
+std::shared_ptr<const Json> Field::object_or_its_text() const {
+  if (!is_string()) return object();
+  try {
+    return parse(string()).json();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::bad_request) throw;
+    reject("must be an object, or the JSON text of one");
+  }
 }
 
 const Field& Field::required() const {

@@ -35,6 +35,7 @@ class Field {
   /// What is inside an absent value is absent or empty.
   Field operator[](std::string_view key) const;
   Field first_of(std::initializer_list<std::string_view> spellings) const;  ///< That is given, or else the first.
+  Field without(std::initializer_list<std::string_view> keys) const;        ///< A copy of an object.
   std::vector<Field> items(std::size_t max_count = kMaxItems) const;
   std::vector<Field> parts(std::size_t max_count = kMaxItems) const;  ///< A list's items, or a string as the only one.
   std::vector<std::pair<std::string_view, Field>> members(std::size_t max_count) const;
@@ -48,6 +49,7 @@ class Field {
   std::optional<std::uint64_t> bits() const;  ///< A 64-bit integer, signed or not.
   std::optional<std::string> optional_string() const;
   std::shared_ptr<const Json> object() const;
+  std::shared_ptr<const Json> object_or_its_text() const;
 
   const Field& required() const;
   const std::string& string() const;

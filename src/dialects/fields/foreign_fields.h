@@ -33,7 +33,8 @@ inline void refuse_unsupported(const Field& object, std::span<const Unsupported>
 
 inline constexpr std::string_view kSamplers = "'temperature', 'top_k', 'top_p' and 'min_p'";
 inline constexpr std::string_view kPenalties = "'repetition_penalty', 'presence_penalty' and 'frequency_penalty'";
-inline constexpr std::string_view kSchemas = "'response_format'";
+inline constexpr std::string_view kAdapters = "the name of one of the server's --lora adapters as 'model'";
+inline constexpr std::string_view kSchemas = "'response_format' or 'structured_outputs'";
 
 /// Those that no route which generates has. A sampler's further settings, such as `dry_base`, are not listed: they do
 /// nothing while it is off.
@@ -42,8 +43,6 @@ inline constexpr auto kForeignInGeneration = std::to_array<Unsupported>({
     {"audio"},
     {"function_call", {R"("none")", R"("auto")"}, "'tool_choice'"},
     {"modalities", {R"(["text"])"}},
-    {"prediction"},
-    {"suffix", {R"("")"}},
     {"web_search_options"},
     // vLLM
     {"allowed_token_ids", {}, "'logit_bias'"},
@@ -59,7 +58,6 @@ inline constexpr auto kForeignInGeneration = std::to_array<Unsupported>({
     {"prompt_logprobs", {}, "'echo' with 'logprobs'"},
     {"repetition_detection", {}, kPenalties},
     {"structural_tag", {}, kSchemas},
-    {"structured_outputs", {}, kSchemas},
     {"truncate_prompt_tokens"},
     {"use_beam_search", {"false"}, "'n'"},
     // llama.cpp, and the servers that follow it
@@ -69,7 +67,7 @@ inline constexpr auto kForeignInGeneration = std::to_array<Unsupported>({
     {"dynatemp_range", {"0"}, kSamplers},
     {"grammar", {R"("")"}, kSchemas},
     {"json_schema", {}, kSchemas},
-    {"lora", {"[]"}},
+    {"lora", {"[]"}, kAdapters},
     {"min_keep", {"0", "1"}, kSamplers},
     {"mirostat", {"0"}, kSamplers},
     {"mirostat_mode", {"0"}, kSamplers},
@@ -89,17 +87,17 @@ inline constexpr auto kForeignInGeneration = std::to_array<Unsupported>({
     // SGLang
     {"custom_logit_processor", {}, "'logit_bias'"},
     {"ebnf", {}, kSchemas},
-    {"lora_path"},
+    {"lora_path", {}, kAdapters},
     {"regex", {}, kSchemas},
     {"return_hidden_states", {"false"}},
     {"sampling_params", {"{}"}, kSamplers},
     {"stop_regex", {"[]"}, "'stop'"},
     // Ollama and mlx-lm
-    {"adapters"},
+    {"adapters", {}, kAdapters},
     {"format", {R"("")"}, kSchemas},
     {"options", {"{}"}, "fields of the request itself, such as 'temperature' and 'max_tokens'"},
     // transformers and TGI
-    {"adapter_id"},
+    {"adapter_id", {}, kAdapters},
     {"epsilon_cutoff", {"0"}, kSamplers},
     {"eta_cutoff", {"0"}, kSamplers},
     {"guidance_scale", {"1"}},
@@ -131,6 +129,7 @@ inline constexpr auto kForeignInChats = std::to_array<Unsupported>({
     {"reasoning_format", {R"("auto")", R"("deepseek")"}, "'include_reasoning'"},
     {"role_mapping", {"{}"}, "the server's --chat-template"},
     {"safe_prompt", {"false"}, "a system message"},
+    {"suffix", {R"("")"}, "/v1/completions"},
 });
 
 }  // namespace quire

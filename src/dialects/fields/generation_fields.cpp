@@ -99,10 +99,14 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults) {
   if (request.stop_tokens.size() > kMaxStopTokens) {
     body["stop_token_ids"].reject(fmt::format("has more than the limit of {} items", kMaxStopTokens));
   }
-  request.priority = body["priority"].integer().value_or(0);
-  if (const Field salt = body["cache_salt"]) request.cache_salt = short_string(salt);
+  read_cache_settings(body, request);
   read_handover(body["kv_transfer_params"], request);
   return options;
+}
+
+void read_cache_settings(const Field& body, EngineRequest& request) {
+  request.priority = body["priority"].integer().value_or(request.priority);
+  if (const Field salt = body["cache_salt"]) request.cache_salt = short_string(salt);
 }
 
 Field max_tokens_field(const Field& body) {

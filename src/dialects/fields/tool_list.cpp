@@ -44,10 +44,26 @@ std::string read_tool_name(const Field& name) {
   return text;
 }
 
-std::shared_ptr<const Json> object_of_one_string(const std::string& key, const std::string& value) {
+Function custom_function(std::string name, const Field& description, const Field& grammar) {
+  constexpr std::string_view kSchema =
+      R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"]})";
+  std::optional<std::string> text = description.optional_string();
+  if (grammar) text = fmt::format("{}\n\nThe input follows this grammar:\n{}", text.value_or(""), grammar.string());
+  return {std::move(name), std::move(text), Field::parse(kSchema).json()};
+}
+
+std::shared_ptr<const Json> custom_arguments(const std::string& input) {
   Json object;
-  object[key] = value;
+  object["input"] = input;
   return std::make_shared<const Json>(std::move(object));
+}
+
+std::string custom_input(const std::string& arguments) {
+  try {
+    return Field::parse(arguments)["input"].string();
+  } catch (const Error&) {
+    return arguments;
+  }
 }
 
 }  // namespace quire

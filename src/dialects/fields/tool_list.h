@@ -42,6 +42,14 @@ class ToolList {
 /// Throws Error(bad_request) unless it is a short line of text.
 std::string read_tool_name(const Field& name);
 
-std::shared_ptr<const Json> object_of_one_string(const std::string& key, const std::string& value);
+// A custom tool takes free text. A model is given it as a function with one argument.
+
+/// `grammar` is that of the text, if there is one. It is not enforced, but the model is shown it.
+Function custom_function(std::string name, const Field& description, const Field& grammar);
+
+std::shared_ptr<const Json> custom_arguments(const std::string& input);
+
+/// Arguments of another shape are passed on, for the tool to complain of.
+std::string custom_input(const std::string& arguments);
 
 }  // namespace quire

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <span>
 #include <utility>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "base/interrupts.h"
 #include "base/random.h"
 #include "base/utf8.h"
+#include "dialects/fields/tool_list.h"
 
 namespace quire::openai {
 namespace {
@@ -83,13 +85,16 @@ struct Pending {
 class Writer : public ReplyWriter {
  public:
   Writer(ReplyOptions options, std::string_view object)
-      : ReplyWriter(options.stream), options_(options), object_(object) {}
+      : ReplyWriter(options.stream), options_(std::move(options)), object_(object) {}
 
   void add(const Delta& delta, std::string& out) final {
     Pending& pending = pending_[delta.choice];
     const std::size_t before = pending.size();
-    for (const ReplyEvent& event : delta.events) {
-      if (streams() && pending.size() > 0 && !event.text.empty()) write_chunk(delta.choice, false, out);
+    for (const ReplyEvent& event : with_custom_inputs(delta)) {
+      const bool is_custom_input = event.kind == ReplyEvent::Kind::call_arguments && !pending.calls.empty() &&
+                                   options_.custom_tools.contains(pending.calls.back().name);
+      if (streams() && pending.size() > 0 && !event.text.empty() && !is_custom_input)
+        write_chunk(delta.choice, false, out);
       pending.add(event, call_counts_[delta.choice]);
     }
     if (delta.finish) pending.finish = finish_name(delta);
@@ -156,6 +161,32 @@ class Writer : public ReplyWriter {
   }
 
  private:
+  /// A custom tool's text is inside JSON, so its call is held back until that can be decoded.
+  const ReplyEvents& with_custom_inputs(const Delta& delta) {
+    using Kind = ReplyEvent::Kind;
+    if (options_.custom_tools.empty()) return delta.events;
+    decoded_.clear();
+    std::optional<std::pair<ReplyEvent, std::string>>& call = custom_calls_[delta.choice];
+    const auto release = [&] {
+      if (!call) return;
+      decoded_.push_back(call->first);
+      decoded_.push_back({Kind::call_arguments, custom_input(call->second)});
+      call.reset();
+    };
+    for (const ReplyEvent& event : delta.events) {
+      if (event.kind != Kind::call_arguments) release();
+      if (event.kind == Kind::call_begin && options_.custom_tools.contains(event.text)) {
+        call = {event, ""};
+      } else if (call) {
+        call->second += event.text;
+      } else {
+        decoded_.push_back(event);
+      }
+    }
+    if (delta.finish) release();
+    return decoded_;
+  }
+
   void write_opening(std::string& out) final {
     opening_.member("id", setup().id).member("object", object_);
     opening_.member("created", system_clock().unix_time()).member("model", setup().model);
@@ -208,6 +239,8 @@ class Writer : public ReplyWriter {
   JsonWriter opening_;  ///< The members that every chunk starts with.
   std::vector<Pending> pending_;
   std::vector<int> call_counts_;
+  std::map<int, std::optional<std::pair<ReplyEvent, std::string>>> custom_calls_;  ///< By choice, with their arguments.
+  ReplyEvents decoded_;
   std::size_t held_bytes_ = 0;
 };
 
@@ -245,10 +278,12 @@ class ChatWriter final : public Writer {
   void write_call(const PendingCall& call, JsonWriter& json) const {
     json.object([&] {
       if (streams()) json.member("index", call.index);
-      if (!call.id.empty()) json.member("id", call.id).member("type", "function");
-      json.key("function").object([&] {
+      const bool is_custom = options().custom_tools.contains(call.name);
+      const char* type = is_custom ? "custom" : "function";
+      if (!call.id.empty()) json.member("id", call.id).member("type", type);
+      json.key(type).object([&] {
         if (!call.id.empty()) json.member("name", call.name);
-        json.member("arguments", call.arguments);
+        json.member(is_custom ? "input" : "arguments", call.arguments);
       });
     });
   }
@@ -318,11 +353,12 @@ std::string_view error_type(int status) {
 }  // namespace
 
 std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options) {
-  return std::make_unique<ChatWriter>(options, options.stream ? "chat.completion.chunk" : "chat.completion");
+  const char* object = options.stream ? "chat.completion.chunk" : "chat.completion";
+  return std::make_unique<ChatWriter>(std::move(options), object);
 }
 
 std::unique_ptr<ReplyWriter> completion_writer(ReplyOptions options) {
-  return std::make_unique<CompletionWriter>(options, "text_completion");
+  return std::make_unique<CompletionWriter>(std::move(options), "text_completion");
 }
 
 void write_logprob(const TokenEvent& event, const Tokenizer& tokenizer, bool tokens_as_ids, JsonWriter& json) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,7 @@ struct ReplyOptions {
   bool logprobs = false;
   bool tokens_as_ids = false;  ///< Logprobs spell each token as "token_id:7".
   bool token_ids = false;      ///< Lists the ids of the prompt and the reply.
+  std::set<std::string> custom_tools;
 };
 
 std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options);

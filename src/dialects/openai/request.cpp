@@ -8,15 +8,13 @@
 #include "dialects/fields/foreign_fields.h"
 #include "dialects/fields/tool_list.h"
 #include "dialects/openai/reply.h"
+#include "dialects/openai/stored_chat.h"
 
 namespace quire::openai {
 namespace {
 
 constexpr std::size_t kMaxSequences = 1024;  ///< Prompts times choices.
 constexpr int kDefaultCompletionTokens = 16;
-
-constexpr auto kUnsupportedInReplies =
-    std::to_array<Unsupported>({{"store", {"false"}}, {"verbosity", {R"("medium")"}}});
 
 constexpr auto kUnsupportedInChats = std::to_array<Unsupported>({
     {"instructions", {}, "a message with the role system"},
@@ -29,10 +27,12 @@ constexpr auto kUnsupportedInCompletions = std::to_array<Unsupported>({
     {"images", {"[]"}, kChatRoute},
     {"reasoning_effort", {R"("medium")"}, kChatRoute},
     {"response_format", {R"({"type": "text"})"}, kChatRoute},
+    {"store", {"false"}, kChatRoute},
     {"system", {}, kChatRoute},
     {"tool_choice", {R"("auto")", R"("none")"}, kChatRoute},
     {"tools", {"[]"}, kChatRoute},
     {"top_logprobs", {"0"}, "'logprobs', as a number"},
+    {"verbosity", {R"("medium")"}, kChatRoute},
 });
 
 constexpr auto kUnsupportedInMessages = std::to_array<Unsupported>({
@@ -43,8 +43,10 @@ constexpr auto kUnsupportedInMessages = std::to_array<Unsupported>({
     {"prefix", {"false"}, "'continue_final_message'"},
 });
 
-void require_function(const Field& type) {
-  if (type && type.string() != "function") type.reject_unsupported("function");
+bool is_custom(const Field& tool_or_call) {
+  const std::string type = tool_or_call["type"].optional_string().value_or("function");
+  if (type != "function" && type != "custom") tool_or_call["type"].reject_unsupported("function or custom");
+  return type == "custom";
 }
 
 void read_image(const Field& part, Conversation& conversation) {
@@ -69,7 +71,10 @@ void read_content(const Field& content, Conversation& conversation) {
 }
 
 ToolCall read_tool_call(const Field& call) {
-  require_function(call["type"]);
+  if (is_custom(call)) {
+    const Field custom = call["custom"].required();
+    return {call["id"].optional_string(), custom["name"].string(), custom_arguments(custom["input"].string())};
+  }
   const Field function = call["function"];
   const Field arguments = function.required()["arguments"];
   return {call["id"].optional_string(), function["name"].string(),
@@ -93,14 +98,18 @@ void read_message(const Field& field, Conversation& conversation) {
 void read_tools(const Field& body, Conversation& conversation) {
   ToolList tools;
   for (const Field& tool : body["tools"].items()) {
-    require_function(tool["type"]);
-    tools.add_as_it_is(tool);
+    if (is_custom(tool)) {
+      const Field custom = tool["custom"].required();
+      tools.add(custom_function(read_tool_name(custom["name"]), custom["description"],
+                                custom["format"]["grammar"]["definition"]));
+    } else {
+      tools.add_as_it_is(tool);
+    }
   }
   conversation.tools = tools.json();
   std::vector<std::string> named;
   for (const Field& reference : tool_references(body["tool_choice"])) {
-    require_function(reference["type"]);
-    named.push_back(tools.require(reference["function"].required()["name"]));
+    named.push_back(tools.require(reference[is_custom(reference) ? "custom" : "function"].required()["name"]));
   }
   conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr, std::move(named));
 }
@@ -120,14 +129,23 @@ Conversation read_conversation(const Field& body) {
   if (conversation.messages.empty()) body["messages"].reject("must hold at least one message");
   conversation.name_tool_results();
   read_tools(body, conversation);
-  if (const Field format = body["response_format"])
+  read_verbosity(body["verbosity"], conversation);
+  if (const Field format = body["response_format"]; format && !body["structured_outputs"])
     conversation.answer_format = read_answer_format(format, format["json_schema"]);
   return conversation;
 }
 
-ParsedRequest read_chat(const Field& body, const Sampling& defaults) {
-  refuse_unsupported(body, kUnsupportedInReplies);
-  ParsedRequest chat{read_conversation(body), read_generation(body, defaults)};
+std::string read_prediction(const Field& prediction) {
+  if (!prediction) return "";
+  if (prediction["type"].string() != "content") prediction["type"].reject_unsupported("content");
+  std::string text;
+  for (const Field& part : prediction["content"].required().parts())
+    text += part.is_string() ? part.string() : part["text"].string();
+  return text;
+}
+
+ParsedRequest read_chat(const Field& body, const ReadContext& context) {
+  ParsedRequest chat{read_conversation(body), read_generation(body, context.sampling)};
   EngineRequest& request = chat.generation.request;
   request.max_tokens = read_max_tokens(max_tokens_field(body), 1);
   const int alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
@@ -136,7 +154,14 @@ ParsedRequest read_chat(const Field& body, const Sampling& defaults) {
   } else if (alternatives > 0) {
     body["top_logprobs"].reject("needs 'logprobs' to be true");
   }
-  chat.writer = chat_writer(read_reply_options(body, request));
+  chat.prediction = read_prediction(body["prediction"]);
+
+  ReplyOptions options = read_reply_options(body, request);
+  for (const Field& tool : body["tools"].items()) {
+    if (is_custom(tool)) options.custom_tools.insert(tool["custom"]["name"].string());
+  }
+  const bool is_stored = body["store"].boolean().value_or(false) && context.store != nullptr;
+  chat.writer = is_stored ? storing_chat_writer(options, context) : chat_writer(std::move(options));
   return chat;
 }
 
@@ -146,8 +171,7 @@ RawPrompt read_prompt(const Field& field, bool add_special_tokens) {
   return {.tokens = field.token_ids()};
 }
 
-ParsedRequest read_completion(const Field& body, const Sampling& defaults) {
-  refuse_unsupported(body, kUnsupportedInReplies);
+ParsedRequest read_completion(const Field& body, const ReadContext& context) {
   refuse_unsupported(body, kUnsupportedInCompletions);
   const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
   const Field prompt = body["prompt"];
@@ -157,7 +181,17 @@ ParsedRequest read_completion(const Field& body, const Sampling& defaults) {
     prompts.push_back(read_prompt(one, add_special_tokens));
   }
   if (prompts.empty()) prompt.reject("must not be an empty list");
-  GenerationOptions options = read_generation(body, defaults);
+  const std::string suffix = body["suffix"].optional_string().value_or("");
+  const std::optional<AnswerFormat> format = read_structured_outputs(body["structured_outputs"]);
+  for (RawPrompt& raw : prompts) {
+    raw.format = format;
+    if (suffix.empty()) continue;
+    if (!raw.text) body["suffix"].reject("needs 'prompt' to be text");
+    if (body["echo"].boolean().value_or(false)) body["suffix"].reject("cannot be given together with 'echo'");
+    check_interrupts(suffix.size());
+    raw.infill = Infill{suffix};
+  }
+  GenerationOptions options = read_generation(body, context.sampling);
   EngineRequest& request = options.request;
   const Field most = max_tokens_field(body);
   request.max_tokens = most ? read_max_tokens(most, 0) : std::max(kDefaultCompletionTokens, request.min_tokens);
@@ -167,7 +201,10 @@ ParsedRequest read_completion(const Field& body, const Sampling& defaults) {
   options.echo = body["echo"].boolean().value_or(false);
   request.logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
   std::unique_ptr<ReplyWriter> writer = completion_writer(read_reply_options(body, request));
-  return {.generation = std::move(options), .writer = std::move(writer), .raw_prompts = std::move(prompts)};
+  return {.generation = std::move(options),
+          .writer = std::move(writer),
+          .raw_prompts = std::move(prompts),
+          .prediction = read_prediction(body["prediction"])};
 }
 
 std::string list_tokens(const TokenizedPrompt& prompt, bool spelled) {
@@ -184,7 +221,7 @@ std::string list_tokens(const TokenizedPrompt& prompt, bool spelled) {
   });
 }
 
-ParsedRequest read_tokenize(const Field& body, const Sampling& /*defaults*/) {
+ParsedRequest read_tokenize(const Field& body, const ReadContext& /*context*/) {
   if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with 'messages'");
   const bool add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
   const bool spelled = body["return_token_strs"].boolean().value_or(false);
@@ -210,7 +247,7 @@ std::string spell_tokens(const TokenizedPrompt& prompt) {
   return json_object([&](JsonWriter& json) { json.member("prompt", tokenizer.decode(prompt.tokens)); });
 }
 
-ParsedRequest read_detokenize(const Field& body, const Sampling& /*defaults*/) {
+ParsedRequest read_detokenize(const Field& body, const ReadContext& /*context*/) {
   ParsedRequest request{.write_tokens = spell_tokens};
   request.raw_prompts.push_back({.tokens = body["tokens"].required().token_ids()});
   return request;

@@ -6,20 +6,26 @@
 
 #include "base/units.h"
 #include "chat/chat_model.h"
+#include "chat/models/model_registry.h"
 #include "chat/runtime/memory_account.h"
 #include "chat/runtime/worker_pool.h"
+#include "dialects/store/response_store.h"
 
 namespace quire {
 
 struct PipelineOptions {
-  std::string model_name;
-  std::optional<int> reasoning_budget;                  ///< For requests that give none.
+  /// For requests that give none.
+  std::optional<int> reasoning_budget;
+  std::optional<int> max_tokens;
+
+  ResponseStoreOptions stored;
+  bool open_responses = false;
   std::size_t max_reply_size = std::size_t{256} << 20;  ///< Of a reply that is not streamed.
   std::size_t max_buffered = std::size_t{1} << 30;      ///< All that open requests hold, together.
   bool has_peer_key = false;                            ///< Without one, no state is handed over or pulled.
 };
 
-/// What all open requests to a model share, whether they came from a socket or a file. Any thread may use it.
+/// What all open requests share, whether they came from a socket or a file. Any thread may use it.
 struct Pipeline {
   /// Throws Error(bad_request), naming `field`, for a reply past `max_reply_size`.
   void limit_reply(std::size_t bytes, const char* field = "") const {
@@ -30,9 +36,9 @@ struct Pipeline {
                 field);
   }
 
-  ChatModel& model;
+  ModelRegistry& models;
   const PipelineOptions options;
-  std::atomic<bool> warned_of_model_name = false;
+  ResponseStore responses{options.stored};
   std::atomic<bool> warned_of_peer_key = false;
   MemoryBudget memory{options.max_buffered};
   Workers workers;
@@ -46,6 +52,9 @@ struct Submission {
   std::string tenant;
   std::string host;            ///< How its sender reached this worker, for a handover.
   std::function<void()> wake;  ///< Is called, on any thread, when there may be more of the reply.
+
+  /// Is set to the registry's name of the request's model, once a worker has found that.
+  std::shared_ptr<std::atomic<const std::string*>> model_name = std::make_shared<std::atomic<const std::string*>>();
 };
 
 }  // namespace quire

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "chat/media/data_url.h"
+#include "chat/truncation.h"
 
 namespace quire {
 namespace {
@@ -19,20 +20,23 @@ Error with_prompt_field(const Error& error, std::string_view name) {
   return {error.kind(), message, std::string(name)};
 }
 
-/// Clients hard-code the names of models, so every name means the one that is loaded.
-Field parse_body(std::string_view text, Pipeline& pipeline) {
-  Field body = Field::parse(text);
-  const std::string& served = pipeline.options.model_name;
-  const std::string asked = body["model"].optional_string().value_or(served);
-  if (asked != served && !pipeline.warned_of_model_name.exchange(true)) {
-    log::warning("a request asked for the model '{:.100}'; {} answers to every name", asked, served);
+/// It can only help, so what is too long for that is left out.
+std::vector<TokenId> prediction_tokens(std::string_view text, const Engine& engine) {
+  const std::size_t most = engine.info().max_context;
+  try {
+    std::vector<TokenId> tokens = engine.tokenizer().encode(text, {.most_tokens = most});
+    tokens.resize(std::min(tokens.size(), most));
+    std::erase_if(tokens, [&](TokenId token) { return token >= engine.info().vocabulary_size; });
+    return tokens;
+  } catch (const TooManyTokens&) {
+    return {};
   }
-  return body;
 }
 
 std::vector<TokenId> tokens_of(ParsedRequest& request, std::span<const media::ImageFile> files,
                                const PromptBuilder& builder) {
   if (request.conversation) return builder.encode(*request.conversation, media::shapes_of(files)).tokens;
+  if (request.raw_prompts.empty()) return {};
   RawPrompt& raw = request.raw_prompts.front();
   return raw.text ? builder.encode(*raw.text, raw.add_special_tokens) : std::move(raw.tokens);
 }
@@ -72,73 +76,119 @@ void Preparation::run_stage(const std::stop_token& stop) {
   }
 }
 
+bool Preparation::is_ready() {
+  return draft_.batch ? draft_.batch->poll() : !reply_.lease || reply_.lease->is_ready();
+}
+
 OpenReply Preparation::take_reply() {
   reply_.memory = std::move(submission_.memory);
   return std::move(reply_);
 }
 
-void Preparation::read(Draft& draft, const std::stop_token& stop) {
-  draft.request = endpoint_.read(parse_body(submission_.body, pipeline_), pipeline_.model.default_sampling);
+void Preparation::find_model(Draft& draft, const std::stop_token& stop) {
+  const Field& body = draft.body.emplace(Field::parse(submission_.body));
   {
     const UncountedScope charged_as_a_buffer;
     std::string().swap(submission_.body);
     submission_.memory->set_buffers(0);
   }
+  reply_.lease =
+      pipeline_.models.acquire({body["model"].optional_string().value_or(""), endpoint_.task}, submission_.wake);
+  setup_.model = reply_.lease->name();
+  *submission_.model_name = &reply_.lease->model_name();
+  if (reply_.lease->is_ready()) return read(draft, stop);
+  next_ = Stage{Pool::compute, &Preparation::read};
+}
+
+void Preparation::read(Draft& draft, const std::stop_token& stop) {
+  setup_.waited_for_model = system_clock().elapsed() - setup_.received;
+  const PipelineOptions& options = pipeline_.options;
+  const ReadContext context{model().default_sampling, submission_.tenant,
+                            options.stored.size > 0 ? &pipeline_.responses : nullptr, options.open_responses};
+  if (const std::optional<Field> body = std::exchange(draft.body, std::nullopt))
+    draft.request = endpoint_.read(*body, context);
+  if (std::optional<PooledTexts> texts = std::exchange(draft.request.pooled, std::nullopt))
+    return start_pooling(draft, *texts);
+
+  std::optional<int>& max_tokens = draft.request.generation.request.max_tokens;
+  if (!max_tokens) max_tokens = options.max_tokens;
   if (std::optional<Conversation>& conversation = draft.request.conversation) {
     if (!conversation->thinking.budget) conversation->thinking.budget = pipeline_.options.reasoning_budget;
     const std::vector<ImagePart>& images = conversation->images;
-    pipeline_.model.images.admit(images);
+    model().images.admit(images);
     if (!std::ranges::all_of(images, [](const ImagePart& image) { return media::is_data_url(*image.url); })) {
       next_ = Stage{Pool::downloads, &Preparation::download_images};
       return;
     }
-    draft.files = pipeline_.model.images.fetch(images, stop);
+    draft.files = model().images.fetch(images, stop);
   }
   build_prompts(draft, stop);
 }
 
 void Preparation::download_images(Draft& draft, const std::stop_token& stop) {
-  draft.files = pipeline_.model.images.fetch(draft.request.conversation->images, stop);
+  draft.files = model().images.fetch(draft.request.conversation->images, stop);
   next_ = Stage{Pool::compute, &Preparation::build_prompts};
 }
 
 void Preparation::build_prompts(Draft& draft, const std::stop_token& /*stop*/) {
-  const ChatModel& model = pipeline_.model;
-  auto& [request, files, prompts] = draft;
+  const ChatModel& model = this->model();
+  auto& [body, request, files, prompts, batch] = draft;
+  EngineRequest& generated = request.generation.request;
+  if (request.conversation && request.conversation->drops_oldest_turns) {
+    drop_oldest_turns(*request.conversation, files, model.prompt_builder,
+                      {model.engine.info().max_context, generated.max_tokens});
+  }
   if (request.write_tokens) {
     const std::vector<TokenId> tokens = tokens_of(request, files, model.prompt_builder);
-    reply_.text = request.write_tokens({tokens, model.engine, pipeline_.options.max_reply_size});
+    reply_.text = request.write_tokens({tokens, model.engine, pipeline_.options.max_reply_size, setup_.model});
     return;
   }
   if (const std::optional<Conversation> conversation = std::exchange(request.conversation, std::nullopt)) {
     prompts.push_back(model.build_prompt(*conversation, files, request.generation, endpoint_.check_length));
   }
   for (RawPrompt& raw : request.raw_prompts) prompts.push_back(model.build_prompt(std::move(raw), request.generation));
+  generated.prediction = prediction_tokens(std::exchange(request.prediction, {}), model.engine);
   if (files.empty()) return submit(draft);
   next_ = Stage{Pool::decoding, &Preparation::decode_images};
 }
 
 void Preparation::decode_images(Draft& draft, const std::stop_token& stop) {
   const media::ImageOwner owner{submission_.tenant, draft.request.generation.request.cache_salt};
-  draft.prompts.front().images = pipeline_.model.images.prepare(std::exchange(draft.files, {}), owner, stop);
+  draft.prompts.front().images = model().images.prepare(std::exchange(draft.files, {}), owner, stop);
   submit(draft);
+}
+
+void Preparation::identify(EngineRequest& request) const {
+  request.adapter = reply_.lease->adapter();
+  request.tenant = submission_.tenant;
+  request.label = submission_.id;
+  request.charge = submission_.memory;
+}
+
+void Preparation::start_pooling(Draft& draft, PooledTexts& texts) {
+  identify(texts.request);
+  draft.batch = std::make_unique<PooledBatch>(model().engine, requests_for(texts, model().engine), submission_.wake);
+  next_ = Stage{Pool::compute, &Preparation::write_pooled};
+}
+
+void Preparation::write_pooled(Draft& draft, const std::stop_token& /*stop*/) {
+  std::vector<std::vector<float>> outputs = draft.batch->take_outputs();
+  reply_.pooled_usage = draft.batch->usage();
+  reply_.text = draft.request.write_pooled({outputs, draft.batch->usage(), setup_, model().engine.info()});
 }
 
 void Preparation::submit(Draft& draft) {
   EngineRequest& request = draft.request.generation.request;
-  request.tenant = submission_.tenant;
-  request.label = submission_.id;
-  request.charge = submission_.memory;
+  identify(request);
   const bool has_key = pipeline_.options.has_peer_key;
   if ((request.hands_over || request.prefilled_by) && !has_key && !pipeline_.warned_of_peer_key.exchange(true)) {
     log::warning("a request has kv_transfer_params, but without QUIRE_PEER_KEY no state is handed over or pulled");
   }
-  ReplySetup setup{submission_.id, pipeline_.options.model_name,
-                   request.hands_over ? describe_handover(submission_.id, submission_.host, has_key) : ""};
-  reply_.generation = std::make_unique<Generation>(pipeline_.model.engine, std::move(draft.prompts),
+  if (request.hands_over) setup_.handover = describe_handover(submission_.id, submission_.host, has_key);
+  reply_.generation = std::make_unique<Generation>(model().engine, std::move(draft.prompts),
                                                    std::move(draft.request.generation), submission_.wake);
   reply_.writer = std::move(draft.request.writer);
-  reply_.writer->begin(*reply_.generation, std::move(setup), reply_.text);
+  reply_.writer->begin(*reply_.generation, std::move(setup_), reply_.text);
 }
 
 }  // namespace quire

@@ -17,7 +17,8 @@ Responder::Responder(Pipeline& pipeline, const Endpoint& endpoint, Submission su
     : pipeline_(pipeline),
       owner_{submission.id, Workers::queue_for(submission.tenant, submission.body.size()), submission.wake},
       tenant_(submission.tenant),
-      observe_(std::move(observe)) {
+      observe_(std::move(observe)),
+      model_name_(submission.model_name) {
   schedule(Preparation(pipeline, endpoint, std::move(submission)));
 }
 
@@ -27,16 +28,26 @@ void Responder::schedule(Preparation preparation) {
 }
 
 std::optional<std::string> Responder::poll() {
-  if (!preparing_) return poll_generation();
-  std::optional<Preparation> preparation = preparing_->poll();
-  if (!preparation) return std::nullopt;
-  if (preparation->next_pool()) {
-    schedule(*std::move(preparation));
+  return is_preparing() ? poll_preparation() : poll_generation();
+}
+
+std::optional<std::string> Responder::poll_preparation() {
+  if (preparing_) {
+    std::optional<Preparation> returned = preparing_->poll();
+    if (!returned) return std::nullopt;
+    waiting_.emplace(*std::move(returned));
+    preparing_.reset();
+  }
+  if (!waiting_) panic("a request that is being prepared is with a worker, or waits");
+  if (waiting_->next_pool()) {
+    if (!waiting_->is_ready()) return std::nullopt;
+    schedule(*std::move(waiting_));
+    waiting_.reset();
     return std::nullopt;
   }
-  preparing_.reset();
   owner_.queue = Workers::queue_for(tenant_);  // The body has gone.
-  reply_ = preparation->take_reply();
+  reply_ = waiting_->take_reply();
+  waiting_.reset();
   if (reply_.generation && !reply_.writer->streams()) return poll_generation();
   std::string text = std::exchange(reply_.text, {});
   reply_.generation ? charge_reply() : pipeline_.limit_reply(text.size());

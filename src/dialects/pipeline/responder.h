@@ -18,7 +18,7 @@ class Responder {
   /// one. Not to be called again once it has thrown Error.
   std::optional<std::string> poll();
 
-  bool is_preparing() const { return preparing_.has_value(); }
+  bool is_preparing() const { return preparing_ || waiting_; }
 
   /// Whether the part that `poll` has just given is the last.
   bool is_done() const { return generation() == nullptr || generation()->done(); }
@@ -26,12 +26,19 @@ class Responder {
   /// None before the reply has begun, nor for a request that generates nothing.
   const Generation* generation() const { return reply_.generation.get(); }
 
+  /// That of its model, or null if it has found none.
+  const std::string* model_name() const { return *model_name_; }
+
+  /// None until its prompts are in the engine, and for texts to pool until those are done.
+  std::optional<Usage> usage() const { return generation() ? generation()->usage() : reply_.pooled_usage; }
+
   /// For a stream that has begun: something that says nothing, and an end that says what went wrong.
   std::string heartbeat() const;
   std::string fail(const Failure& failure);
 
  private:
   void schedule(Preparation preparation);
+  std::optional<std::string> poll_preparation();
   std::optional<std::vector<Delta>> poll_checked();
   std::optional<std::string> poll_generation();
   void charge_reply() const;
@@ -40,7 +47,9 @@ class Responder {
   TaskOwner owner_;
   const std::string tenant_;
   Observer observe_;
+  std::shared_ptr<const std::atomic<const std::string*>> model_name_;
   std::optional<AsyncTask<Preparation>> preparing_;
+  std::optional<Preparation> waiting_;  ///< Between two stages.
   OpenReply reply_;
   std::optional<AsyncTask<std::vector<Delta>>> checking_;
 };

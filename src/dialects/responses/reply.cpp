@@ -7,18 +7,10 @@
 #include "base/random.h"
 #include "dialects/block_writer.h"
 #include "dialects/openai/reply.h"
+#include "dialects/responses/history.h"
 
 namespace quire::responses {
 namespace {
-
-/// The text of a custom tool's call. Arguments of another shape are passed on, for the tool to complain of.
-std::string custom_input(const std::string& arguments) {
-  try {
-    return Field::parse(arguments)[kCustomArgument].string();
-  } catch (const Error&) {
-    return arguments;
-  }
-}
 
 class ResponseWriter final : public BlockWriter {
  public:
@@ -35,11 +27,15 @@ class ResponseWriter final : public BlockWriter {
   void end(std::string& out) override {
     const bool completed = ending().finish == FinishReason::stop;
     const char* status = completed ? "completed" : ending().finish == FinishReason::length ? "incomplete" : "cancelled";
+    std::string response = response_json(status, closed_blocks(), options_.settings);
     if (streams()) {
-      write_state(completed ? "response.completed" : "response.incomplete", status, out);
+      write_numbered(completed ? "response.completed" : "response.incomplete", out,
+                     [&](JsonWriter& json) { json.key("response").splice(response); });
+      end_stream(out);
     } else {
-      out = response_json(status, closed_blocks(), options_.settings);
+      out = response;
     }
+    if (options_.store) options_.store(setup().id, std::move(response));
   }
 
   /// Codex waits for events, and does not count a comment as one.
@@ -54,9 +50,12 @@ class ResponseWriter final : public BlockWriter {
     failure_ = failure;
     write_numbered("error", out, [&](JsonWriter& json) {
       write_failure(json);
-      json.member("param", nullptr).key("error").object([&] { write_failure(json); });
+      json.member("param", nullptr).key("error").object([&] {
+        write_failure(json.member("type", "server_error").member("param", nullptr));
+      });
     });
     write_state("response.failed", "failed", out);
+    end_stream(out);
   }
 
   std::size_t held_bytes() const override {
@@ -71,11 +70,20 @@ class ResponseWriter final : public BlockWriter {
     write_state("response.in_progress", "in_progress", out);
   }
 
+  void end_stream(std::string& out) const {
+    if (options_.open_responses) out += "data: [DONE]\n\n";
+  }
+
   void open(const ReplyBlock& block, std::string& out) override {
     const auto tool = options_.tools.find(block.name);
-    tool_ = tool != options_.tools.end() ? tool->second : ClientTool{block.name};
-    const char* call_prefix = tool_.custom ? "ctc_" : "fc_";
-    item_id_ = random_id(block.kind == Kind::thoughts ? "rs_" : block.kind == Kind::text ? "msg_" : call_prefix);
+    tool_ = block.kind == Kind::call && tool != options_.tools.end() ? tool->second : ClientTool{block.name};
+    const std::string_view call_prefix = tool_.built_in != nullptr ? tool_.built_in->id_prefix
+                                         : tool_.custom            ? "ctc_"
+                                                                   : "fc_";
+    item_id_ = item_id(block.kind == Kind::thoughts ? "rs_"
+                       : block.kind == Kind::text   ? "msg_"
+                                                    : call_prefix,
+                       setup().id, block.index);
     logprobs_ = {};
     write_item("response.output_item.added", block, true, out);
     if (block.kind == Kind::call) return;
@@ -128,8 +136,10 @@ class ResponseWriter final : public BlockWriter {
   /// `stage` is "delta" or "done".
   void write_text(std::string_view stage, const ReplyBlock& block, std::string_view text, std::string_view logprobs,
                   std::string& out) {
+    if (tool_.built_in != nullptr) return;
     const auto names = names_of(block);
-    write_piece(fmt::format("response.{}.{}", names.first, stage), block, out, [&](JsonWriter& json) {
+    const std::string_view kind = options_.open_responses && block.kind == Kind::thoughts ? "reasoning" : names.first;
+    write_piece(fmt::format("response.{}.{}", kind, stage), block, out, [&](JsonWriter& json) {
       json.member(stage == "delta" ? stage : names.second, text);
       if (block.kind == Kind::text) json.key("logprobs").array([&] { json.splice(logprobs); });
       if (block.kind == Kind::call && stage == "done") json.member("name", tool_.name);
@@ -148,6 +158,12 @@ class ResponseWriter final : public BlockWriter {
   std::string write_item(std::string_view type, const ReplyBlock& block, bool is_open, std::string& out) {
     std::string item = json_object([&](JsonWriter& json) {
       json.member("id", item_id_).member("status", is_open ? "in_progress" : block.whole ? "completed" : "incomplete");
+      if (const BuiltInTool* built_in = tool_.built_in) {
+        json.member("type", fmt::format("{}_call", built_in->type)).member("call_id", block.call_id);
+        json.key(built_in->member)
+            .splice(block.whole ? Field::parse(block.text).dump() : std::string(built_in->unfinished));
+        return;
+      }
       if (block.kind == Kind::call) {
         json.member("type", tool_.custom ? "custom_tool_call" : "function_call").member("call_id", block.call_id);
         json.member("name", tool_.name).member(names_of(block).second, text_of(block));
@@ -181,24 +197,17 @@ class ResponseWriter final : public BlockWriter {
       json.key("incomplete_details").splice(status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null");
       json.key("output").array([&] { json.splice(output); });
       json.splice(settings).splice(setup().handover).key("usage");
-      status == "in_progress" ? json.value(nullptr) : json.object([&] { write_usage(json); });
+      if (status == "in_progress") {
+        json.value(nullptr);
+      } else {
+        write_usage(generation().usage(), json);
+      }
     });
   }
 
   void write_failure(JsonWriter& json) const {
     json.member("code", failure_->status == 429 ? "rate_limit_exceeded" : "server_error");
     json.member("message", failure_->message);
-  }
-
-  void write_usage(JsonWriter& json) const {
-    const Usage usage = generation().usage();
-    json.member("input_tokens", usage.prompt_tokens).key("input_tokens_details").object([&] {
-      json.member("cached_tokens", usage.cached_tokens).member("cache_write_tokens", 0);
-    });
-    json.member("output_tokens", usage.generated_tokens).key("output_tokens_details").object([&] {
-      json.member("reasoning_tokens", usage.reasoning_tokens);
-    });
-    json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
   }
 
   ReplyOptions options_;
@@ -214,6 +223,18 @@ class ResponseWriter final : public BlockWriter {
 };
 
 }  // namespace
+
+void write_usage(const Usage& usage, JsonWriter& json) {
+  json.object([&] {
+    json.member("input_tokens", usage.prompt_tokens).key("input_tokens_details").object([&] {
+      json.member("cached_tokens", usage.cached_tokens).member("cache_write_tokens", 0);
+    });
+    json.member("output_tokens", usage.generated_tokens).key("output_tokens_details").object([&] {
+      json.member("reasoning_tokens", usage.reasoning_tokens);
+    });
+    json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
+  });
+}
 
 std::unique_ptr<ReplyWriter> response_writer(ReplyOptions options) {
   return std::make_unique<ResponseWriter>(std::move(options));

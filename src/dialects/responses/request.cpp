@@ -1,9 +1,14 @@
 #include <algorithm>
+#include <span>
 #include <utility>
 
+#include "base/interrupts.h"
 #include "dialects/endpoints.h"
 #include "dialects/fields/common_fields.h"
 #include "dialects/fields/foreign_fields.h"
+#include "dialects/responses/compaction.h"
+#include "dialects/responses/echo.h"
+#include "dialects/responses/history.h"
 #include "dialects/responses/reply.h"
 #include "dialects/responses/tools.h"
 
@@ -12,7 +17,8 @@ namespace {
 
 constexpr auto kUnsupportedFields = std::to_array<Unsupported>({
     {"background", {"false"}},
-    {"context_management", {"[]"}},
+    {"context_management", {"[]"}, "/v1/responses/compact, or 'truncation'"},
+    {"conversation", {}, "'previous_response_id'"},
     {"logprobs", {"false"}, "'include' with \"message.output_text.logprobs\""},
     {"n", {"1"}},
     {"n_cmpl", {"1"}},
@@ -20,15 +26,10 @@ constexpr auto kUnsupportedFields = std::to_array<Unsupported>({
     {"response_format", {R"({"type": "text"})"}, "'text.format'"},
     {"return_token_ids", {"false"}},
     {"system", {}, "'instructions'"},
-    {"truncation", {R"("disabled")"}},
 });
 
-constexpr std::string_view kStateless = "is not supported: nothing is stored, so send the whole history in 'input'";
-
-/// A message need not say that it is one, nor need a reference.
-std::string type_of(const Field& item) {
-  return item["type"].optional_string().value_or(item["id"] && !item["role"] ? "item_reference" : "message");
-}
+/// The ceiling on a summary, which is shorter still if the context has less room.
+constexpr int kMostSummaryTokens = 1024;
 
 void read_content(const Field& content, Conversation& conversation) {
   for (const Field& part : content.parts()) {
@@ -80,77 +81,86 @@ void read_item(const Field& item, const Tools& tools, Conversation& conversation
     const Field arguments = item["arguments"];
     add_call(arguments.is_string() ? arguments.json() : arguments.object());
   } else if (type == "custom_tool_call") {
-    add_call(object_of_one_string(kCustomArgument, item["input"].string()));
+    add_call(custom_arguments(item["input"].string()));
+  } else if (const BuiltInTool* called = BuiltInTool::of_call(type)) {
+    conversation.assistant_turn().tool_calls.push_back(
+        {item["call_id"].string(), std::string(called->type), item[called->member].required().object()});
+  } else if (const BuiltInTool* answered = BuiltInTool::of_output(type)) {
+    conversation.messages.push_back({.role = Role::tool,
+                                     .content = answered->read_output(item),
+                                     .tool_call_id = item.first_of({"call_id", "id"}).string()});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     conversation.messages.push_back({.role = Role::tool, .tool_call_id = item["call_id"].string()});
     read_content(item["output"].required(), conversation);
-  } else if (type == "item_reference") {
-    item.reject(kStateless);
+  } else if (type == "compaction") {
+    conversation.messages.push_back({Role::user, read_summary(item)});
   } else if (type != "additional_tools" && type != "web_search_call") {
-    item["type"].reject_unsupported("message, reasoning, or a function's or custom tool's call or output");
+    item["type"].reject_unsupported(
+        "message, reasoning, compaction, or the call or output of a tool that the client runs");
   }
 }
 
 /// An item of `input` may declare further tools, and a call before it may need their names.
-Tools read_tools(const Field& body) {
+Tools read_tools(const Field& body, std::span<const Field> items) {
   std::vector<Field> declared = body["tools"].items();
-  for (const Field& item : body["input"].parts()) {
-    if (item.is_string() || type_of(item) != "additional_tools") continue;
+  for (const Field& item : items) {
+    if (type_of(item) != "additional_tools") continue;
     for (Field& tool : item["tools"].items()) declared.push_back(std::move(tool));
   }
   return Tools(declared);
 }
 
-Conversation read_conversation(const Field& body, const Tools& tools) {
+Conversation read_conversation(const Field& body, std::span<const Field> items, const Tools& tools) {
   refuse_unsupported(body, kUnsupportedFields);
-  for (const char* name : {"previous_response_id", "conversation"}) {
-    if (body[name]) body[name].reject(kStateless);
-  }
   Conversation conversation = read_chat_settings(body);
   if (std::string instructions = body["instructions"].optional_string().value_or(""); !instructions.empty()) {
     conversation.messages.push_back({Role::system, std::move(instructions)});
   }
-  const Field input = body["input"].required();
-  if (input.is_string()) {
-    conversation.messages.push_back({Role::user, input.string()});
-  } else {
-    for (const Field& item : input.items()) read_item(item, tools, conversation);
-  }
-  if (conversation.messages.empty()) input.reject("must hold at least one message");
+  for (const Field& item : items) read_item(item, tools, conversation);
+  if (conversation.messages.empty()) body["input"].reject("must hold at least one message");
+  read_verbosity(body["text"]["verbosity"], conversation);
+  const std::string truncation = body["truncation"].optional_string().value_or("disabled");
+  if (truncation != "auto" && truncation != "disabled") body["truncation"].reject_unsupported("auto or disabled");
+  conversation.drops_oldest_turns = truncation == "auto";
   conversation.name_tool_results();
 
   conversation.tools = tools.functions();
+  conversation.guides_calls = tools.is_any_strict_by_default();
   std::vector<std::string> named;
   for (const Field& reference : tool_references(body["tool_choice"])) {
     if (std::optional<std::string> name = tools.find(reference)) named.push_back(*std::move(name));
   }
   conversation.tool_choice = read_tool_choice(body, conversation.tools != nullptr, std::move(named));
-  if (const Field format = body["text"]["format"]) conversation.answer_format = read_answer_format(format, format);
+  if (const Field format = body["text"]["format"]; format && !body["structured_outputs"])
+    conversation.answer_format = read_answer_format(format, format);
   return conversation;
 }
 
-/// A response repeats the settings of its request.
-std::string echo_settings(const Field& body, const EngineRequest& request) {
-  JsonWriter json;
-  json.member("temperature", request.sampling.temperature).member("top_p", request.sampling.top_p);
-  json.member("max_output_tokens", request.max_tokens).member("top_logprobs", request.logprobs.value_or(0));
-  json.member("instructions", body["instructions"].optional_string());
-  json.key("tools").splice(body["tools"].dump("[]"));
-  json.key("tool_choice").splice(body["tool_choice"].dump(R"("auto")"));
-  json.key("parallel_tool_calls").splice(body["parallel_tool_calls"].dump("true"));
-  json.key("text").object([&] { json.key("format").splice(body["text"]["format"].dump(R"({"type":"text"})")); });
-  json.key("reasoning").object([&] {
-    json.member("effort", body["reasoning"]["effort"].optional_string()).member("summary", nullptr);
-  });
-  body["metadata"].object();
-  json.key("metadata").splice(body["metadata"].dump("{}"));
-  json.member("store", false).member("background", false).member("previous_response_id", nullptr);
-  return json.member("truncation", "disabled").take();
+/// What stores the response, unless it is not to be stored.
+auto read_store(const Field& body, std::span<const Field> items, const ReadContext& context) {
+  decltype(ReplyOptions::store) store;
+  const std::optional<bool> wanted = body["store"].boolean();
+  if (context.store == nullptr || wanted == false) return store;
+  JsonWriter input;
+  for (const Field& item : items) {
+    check_interrupts();
+    input.splice(item.dump());
+  }
+  if (!context.store->takes(input.text().size())) {
+    if (wanted) body["store"].reject("cannot be true, since the history is too large for --response-store-size");
+    return store;
+  }
+  store = [&kept = *context.store, tenant = context.tenant, input = input.take()](std::string id,
+                                                                                  std::string response) mutable {
+    kept.put(tenant, std::move(id), {std::move(input), std::move(response)});
+  };
+  return store;
 }
 
-ParsedRequest read_response(const Field& body, const Sampling& defaults) {
-  const Tools tools = read_tools(body);
-  ParsedRequest chat{read_conversation(body, tools), read_generation(body, defaults)};
+ParsedRequest read_response(const Field& body, const ReadContext& context) {
+  const std::vector<Field> items = read_history(body, context);
+  const Tools tools = read_tools(body, items);
+  ParsedRequest chat{read_conversation(body, items, tools), read_generation(body, context.sampling)};
   EngineRequest& request = chat.generation.request;
   request.max_tokens = read_max_tokens(max_tokens_field(body), 1);
   if (const std::optional<int> own = read_max_tokens(body["max_output_tokens"], 1)) request.max_tokens = own;
@@ -159,24 +169,40 @@ ParsedRequest read_response(const Field& body, const Sampling& defaults) {
   if (alternatives > 0 || std::ranges::any_of(body["include"].items(), asks_for_logprobs)) {
     request.logprobs = alternatives;
   }
+  auto store = read_store(body, items, context);
+  const EchoOptions echo{.is_stored = store != nullptr, .open_responses = context.open_responses};
   chat.writer = response_writer({.stream = body["stream"].boolean().value_or(false),
                                  .logprobs = request.logprobs.has_value(),
-                                 .settings = echo_settings(body, request),
-                                 .brief_settings = echo_settings(Field::parse("{}"), request),
-                                 .tools = tools.client_tools()});
+                                 .settings = echo_settings(body, request, echo),
+                                 .brief_settings = echo_settings(Field::parse("{}"), request, echo),
+                                 .tools = tools.client_tools(),
+                                 .open_responses = context.open_responses,
+                                 .store = std::move(store)});
   return chat;
 }
 
-ParsedRequest read_count(const Field& body, const Sampling& /*defaults*/) {
+ParsedRequest read_compact(const Field& body, const ReadContext& context) {
+  body["model"].string();
+  const std::vector<Field> items = read_history(body, context);
+  Conversation conversation = read_conversation(body, items, read_tools(body, items));
+  ask_for_summary(conversation);
+  GenerationOptions options = read_generation(body, context.sampling);
+  options.request.max_tokens = read_max_tokens(max_tokens_field(body), 1).value_or(kMostSummaryTokens);
+  return {std::move(conversation), std::move(options), compaction_writer(items)};
+}
+
+ParsedRequest read_count(const Field& body, const ReadContext& context) {
   const auto write = [](const TokenizedPrompt& prompt) {
     return fmt::format(R"({{"object":"response.input_tokens","input_tokens":{}}})", prompt.tokens.size());
   };
-  return {.conversation = read_conversation(body, read_tools(body)), .write_tokens = write};
+  const std::vector<Field> items = read_history(body, context);
+  return {.conversation = read_conversation(body, items, read_tools(body, items)), .write_tokens = write};
 }
 
 }  // namespace
 
 const Endpoint kResponses{read_response, "resp_", "input"};
+const Endpoint kCompact{read_compact, "resp_", "input"};
 const Endpoint kInputTokens{read_count, "req_", "input"};
 
 }  // namespace quire::responses

@@ -8,13 +8,10 @@ bool is_callable(const Field& tool) {
   return type == "function" || type == "custom";
 }
 
-/// The grammar of a custom tool's text is not enforced, but the model is shown it.
-std::optional<std::string> describe_custom(const Field& tool) {
-  std::optional<std::string> description = tool["description"].optional_string();
-  const Field grammar = tool["format"]["definition"];
-  if (!grammar) return description;
-  return fmt::format("{}\n\nThe {} follows this grammar:\n{}", description.value_or(""), kCustomArgument,
-                     grammar.string());
+/// A shell may be one of the server's containers, which there are none of.
+const BuiltInTool* built_in_on_client(const Field& tool) {
+  const Field place = tool["environment"]["type"];
+  return place && place.string() != "local" ? nullptr : BuiltInTool::of_type(tool["type"].string());
 }
 
 }  // namespace
@@ -23,6 +20,7 @@ Tools::Tools(const std::vector<Field>& declared) {
   // Tools outside namespaces go first, since they have no other name to take.
   for (const Field& tool : declared) {
     if (is_callable(tool)) add(tool, "");
+    if (const BuiltInTool* built_in = built_in_on_client(tool)) add_built_in(tool, *built_in);
   }
   for (const Field& space : declared) {
     if (space["type"].string() != "namespace") continue;
@@ -40,13 +38,21 @@ void Tools::add(const Field& tool, const std::string& space) {
   if (functions_.contains(name)) tool["name"].reject("is the name of another tool, with its namespace and without");
   const bool custom = tool["type"].string() == "custom";
   if (custom) {
-    functions_.add({name, describe_custom(tool), Field::parse(kCustomSchema).json()});
+    functions_.add(custom_function(name, tool["description"], tool["format"]["definition"]));
   } else {
     functions_.add({name, tool["description"].optional_string(), tool["parameters"].object(),
                     tool["strict"].boolean().value_or(false)});
+    is_any_strict_by_default_ = is_any_strict_by_default_ || !tool["strict"];
   }
   client_tools_[name] = {own, space, custom};
   names_[{space, own}] = name;
+}
+
+void Tools::add_built_in(const Field& tool, const BuiltInTool& built_in) {
+  const std::string name(built_in.type);
+  if (functions_.contains(name)) tool["type"].reject("is the name of another tool");
+  functions_.add({name, std::string(built_in.description), Field::parse(built_in.schema).json(), true});
+  client_tools_[name] = {.name = name, .built_in = &built_in};
 }
 
 std::string Tools::function_of(const Field& call) const {
@@ -55,6 +61,7 @@ std::string Tools::function_of(const Field& call) const {
 }
 
 std::optional<std::string> Tools::find(const Field& reference) const {
+  if (built_in_on_client(reference) != nullptr) return functions_.require(reference["type"]);
   if (!is_callable(reference)) return std::nullopt;
   const std::string name = function_of(reference);
   return functions_.contains(name) ? name : functions_.require(reference["name"]);

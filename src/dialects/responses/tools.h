@@ -9,19 +9,16 @@
 
 #include "dialects/fields/field.h"
 #include "dialects/fields/tool_list.h"
+#include "dialects/responses/built_in_tools.h"
 
 namespace quire::responses {
-
-/// The one argument of the function that stands for a custom tool, and its schema.
-inline constexpr const char* kCustomArgument = "input";
-inline constexpr const char* kCustomSchema =
-    R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"]})";
 
 /// A tool as its client knows it.
 struct ClientTool {
   std::string name;
   std::string space;    ///< Its namespace, or empty.
   bool custom = false;  ///< It takes free text.
+  const BuiltInTool* built_in = nullptr;
 };
 
 /// A model sees only a flat list of functions. This makes one of a request's tools, and translates their names.
@@ -35,6 +32,9 @@ class Tools {
 
   std::shared_ptr<const Json> functions() const { return functions_.json(); }
 
+  /// Whether a function says nothing of `strict`, and so follows its schema as far as that can be enforced.
+  bool is_any_strict_by_default() const { return is_any_strict_by_default_; }
+
   /// The function's name for the tool that a call names by `name` and `namespace`, whether or not it is declared.
   std::string function_of(const Field& call) const;
 
@@ -46,8 +46,10 @@ class Tools {
 
  private:
   void add(const Field& tool, const std::string& space);
+  void add_built_in(const Field& tool, const BuiltInTool& built_in);
 
   ToolList functions_;
+  bool is_any_strict_by_default_ = false;
   std::map<std::string, ClientTool> client_tools_;
   std::map<std::pair<std::string, std::string>, std::string> names_;  ///< By namespace and name.
 };

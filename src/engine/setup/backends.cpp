@@ -29,6 +29,18 @@ std::vector<Gpu> cuda_candidates() {
   }
 }
 
+void make_room(Placement& placement, std::span<const Gpu> gpus, MemoryManager& memory, const Sharing& sharing) {
+  while (memory.is_crowded(placement) && sharing.unload_one()) {
+  }
+  // A backend may borrow what its placement leaves of a GPU, but not what the others hold.
+  for (const Budgets::OfGpu& left : memory.left(gpus).gpus) {
+    for (Placement::Part& part : placement.parts) {
+      if (name_of(part.device) == name_of(left.gpu.choice))
+        part.most_gpu_bytes = std::min(part.most_gpu_bytes, left.bytes);
+    }
+  }
+}
+
 class BackendOpener {
  public:
   BackendOpener(const ModelShape& model, ThreadPool& threads) : model_(model), threads_(threads) {}
@@ -86,17 +98,21 @@ class BackendOpener {
 }  // namespace
 
 void open_devices(const WeightCount& weights, const Settings& settings, const std::optional<DraftedModel>& drafted,
-                  const EngineOptions& options, MemoryManager& memory, ThreadPool& threads,
-                  const std::function<void(OpenedModel)>& start) {
-  if (options.device.kind == DeviceChoice::Kind::vulkan && options.numerics == Numerics::portable) {
+                  const EngineOptions& given, MemoryManager& memory, ThreadPool& threads,
+                  const std::function<void(OpenedModel)>& start, const Sharing& sharing) {
+  if (given.device.kind == DeviceChoice::Kind::vulkan && given.numerics == Numerics::portable) {
     fail(
         ErrorKind::bad_setting,
         "--numerics portable is not available on Vulkan, whose drivers round in their own ways; leave the flag out, or "
         "use --device cuda or --device cpu");
   }
   const auto open = [&](const DeviceChoice& device) {
-    Budgets budgets = memory.left(find_gpus(device, threads));
-    PlacedModel placed = place_model(weights, settings, options, budgets);
+    const std::vector<Gpu> gpus = find_gpus(device, threads);
+    Budgets budgets = without_small_neighbours(memory.whole(gpus), sharing.neighbours);
+    PlacedModel placed = place_model(weights, settings, given, budgets);
+    const std::optional<EngineOptions> shared = with_shared_cache(given, placed, sharing.neighbours);
+    const EngineOptions& options = shared ? *shared : given;
+    if (shared) placed = place_model(weights, settings, options, budgets);
     if (device.kind == DeviceChoice::Kind::cuda && !options.numerics &&
         placed.placement.numerics == Numerics::portable &&
         would_be_native_on_idle_gpus(weights, settings, options, budgets)) {
@@ -108,12 +124,13 @@ void open_devices(const WeightCount& weights, const Settings& settings, const st
     std::optional<PlacedModel> with_draft = drafted ? drafted->place(placed, options, budgets) : std::nullopt;
     const WeightCount& loaded = drafted && with_draft ? drafted->weights : weights;
     if (with_draft) placed = *std::move(with_draft);
+    make_room(placed.placement, gpus, memory, sharing);
     const KvLayout layout = placed.settings.layout.joined();
     const BackendOpener opener({loaded.program, loaded.catalog, layout}, threads);
     std::unique_ptr<Backend> backend = opener.open(placed.placement);
     return OpenedModel{std::move(placed), std::move(budgets), std::move(backend), loaded.bytes};
   };
-  if (options.device.kind != DeviceChoice::Kind::automatic) return start(open(options.device));
+  if (given.device.kind != DeviceChoice::Kind::automatic) return start(open(given.device));
   for (const Gpu& gpu : cuda_candidates()) {
     try {
       OpenedModel model = open(gpu.choice);

@@ -5,6 +5,7 @@
 
 #include "engine/setup/draft_choice.h"
 #include "engine/setup/memory_manager.h"
+#include "engine/setup/sharing.h"
 
 namespace quire {
 
@@ -16,13 +17,13 @@ struct OpenedModel : PlacedModel {
 };
 
 /// Places a model, with its draft as far as `DraftedModel::place` allows, on the devices that the options name, within
-/// what `memory` has left, and calls `start` once each GPU in use has passed its self-check. Throws Error(bad_setting),
-/// or Error(unavailable) for a GPU that is lost meanwhile.
+/// the budgets of `memory`. It has other engines unloaded until there is room, and calls `start` once each GPU in use
+/// has passed its self-check. Throws Error(bad_setting), or Error(unavailable) for a GPU that is lost meanwhile.
 ///
 /// For `automatic`, it tries each CUDA GPU and then the CPU, until neither it nor `start` throws those, and logs why
 /// each GPU was passed over. The threads must outlive the backend.
 void open_devices(const WeightCount& weights, const Settings& settings, const std::optional<DraftedModel>& drafted,
                   const EngineOptions& options, MemoryManager& memory, ThreadPool& threads,
-                  const std::function<void(OpenedModel)>& start);
+                  const std::function<void(OpenedModel)>& start, const Sharing& sharing = {});
 
 }  // namespace quire

@@ -24,6 +24,7 @@ double measure_host_bandwidth(std::size_t token_bytes, ThreadPool& threads) {
   const Mapping memory = Mapping::anonymous(pieces * kPieceBytes);
   const auto start_of = [&](int piece) { return memory.data() + piece * kPieceBytes; };
   threads.for_each(pieces, 1, [&](int piece) { std::memset(start_of(piece), 1, kPieceBytes); });
+  const ThreadPool::Turn turn(threads);
   const auto read_all = [&] {
     threads.for_each(pieces, 1, [&](int piece) {
       check(std::memchr(start_of(piece), 0, kPieceBytes) == nullptr, "memory holds what was written to it");

@@ -42,6 +42,9 @@ std::optional<DraftedModel> DraftedModel::choose(const StoredModel& stored, cons
   if (options.speculate == Speculate::off || options.speculate == Speculate::lookup) return std::nullopt;
   const Model& model = stored.model();
   const Model* draft = stored.draft() != nullptr ? &stored.draft()->model() : nullptr;
+  if (draft != nullptr && draft->pooling) {
+    fail(ErrorKind::bad_setting, "--draft-model {} does not generate text", options.draft_model.value_or(""));
+  }
   if (draft == nullptr && !stored.has_mtp()) {
     if (options.speculate == Speculate::automatic) return std::nullopt;
     fail(ErrorKind::bad_setting, "--speculate mtp needs an MTP layer, but {}; use --speculate auto or --draft-model",

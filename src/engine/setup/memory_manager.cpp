@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -49,33 +50,47 @@ MemoryManager::MemoryManager(const EngineOptions& options, std::size_t free_host
       host_("memory", less_headroom(free_host_bytes - std::min(kProcessBytes, free_host_bytes / 2))),
       host_weights_("--weight-memory", options.weight_memory.value_or(SIZE_MAX)) {}
 
-Budgets MemoryManager::left(std::span<const Gpu> gpus) {
-  Budgets budgets{host_.left(), host_weights_.left()};
+Budgets MemoryManager::measure(std::span<const Gpu> gpus, std::size_t (Budget::*bytes_of)() const) {
+  Budgets budgets{std::invoke(bytes_of, host_), std::invoke(bytes_of, host_weights_)};
   for (const Gpu& gpu : gpus) {
     const std::string name = name_of(gpu.choice);
     if (gpu.shares_host_memory()) integrated_.insert(name);
-    const std::size_t by_default = gpu.shares_host_memory() ? most_for_integrated_gpu(budgets.host) : SIZE_MAX;
+    const std::size_t by_default = gpu.shares_host_memory() ? most_for_integrated_gpu(host_.size()) : SIZE_MAX;
     const std::size_t bytes = std::min(less_headroom(gpu.free_bytes), gpu_limit_.value_or(by_default));
-    budgets.gpus.push_back({gpu, gpus_.try_emplace(name, name + "'s memory", bytes).first->second.left()});
+    budgets.gpus.push_back(
+        {gpu, std::invoke(bytes_of, gpus_.try_emplace(name, name + "'s memory", bytes).first->second)});
   }
   return budgets;
 }
 
-std::vector<Budget::Reservation> MemoryManager::reserve(const Placement& placement) {
-  std::vector<Budget::Reservation> held;
+std::vector<MemoryManager::Claim> MemoryManager::claims_of(const Placement& placement) {
+  std::vector<Claim> claims;
   const auto take = [&](Budget& budget, std::size_t bytes, std::string_view purpose) {
-    held.push_back(budget.reserve(bytes, purpose));
+    claims.push_back({&budget, bytes, purpose});
   };
   for (const Placement::Part& part : placement.parts) {
-    require_room_for_unstreamable(part);
     Budget& own = part.is_on_gpu() ? gpus_.at(name_of(part.device)) : host_;
-    if (integrated_.contains(name_of(part.device))) take(host_, shared_host_bytes(part, host_.left()), "the GPU");
+    if (integrated_.contains(name_of(part.device))) take(host_, shared_host_bytes(part, host_.size()), "the GPU");
     take(own, part.step_bytes, "the buffers of a step (--max-num-seqs, --prefill-step-size)");
     take(own, part.pool_bytes, "the cache (--cache-memory, --max-context)");
     take(own, part.weights.gpu, "the weights");
     for (Budget* budget : {&host_, &host_weights_}) take(*budget, part.host_bytes, "the weights");
   }
   take(host_, placement.host_cache_bytes, "--host-cache-memory");
+  return claims;
+}
+
+bool MemoryManager::is_crowded(const Placement& placement) {
+  std::map<const Budget*, std::size_t> totals;
+  for (const Claim& claim : claims_of(placement)) totals[claim.budget] += claim.bytes;
+  return std::ranges::all_of(totals, [](const auto& total) { return total.second <= total.first->size(); }) &&
+         std::ranges::any_of(totals, [](const auto& total) { return total.second > total.first->left(); });
+}
+
+std::vector<Budget::Reservation> MemoryManager::reserve(const Placement& placement) {
+  std::ranges::for_each(placement.parts, require_room_for_unstreamable);
+  std::vector<Budget::Reservation> held;
+  for (const auto& [budget, bytes, purpose] : claims_of(placement)) held.push_back(budget->reserve(bytes, purpose));
   return held;
 }
 

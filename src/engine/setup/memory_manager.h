@@ -25,10 +25,11 @@ class Budget {
   /// Gives its bytes back when it is destroyed. The budget must outlive it.
   using Reservation = std::unique_ptr<Budget, GiveBack>;
 
-  Budget(std::string name, std::size_t bytes) : name_(std::move(name)), left_(bytes) {}
+  Budget(std::string name, std::size_t bytes) : name_(std::move(name)), size_(bytes), left_(bytes) {}
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
 
+  std::size_t size() const { return size_; }
   std::size_t left() const { return left_; }
 
   /// Throws Error(bad_setting), naming the purpose and both sizes.
@@ -36,6 +37,7 @@ class Budget {
 
  private:
   std::string name_;
+  std::size_t size_;
   std::size_t left_;
 };
 
@@ -49,14 +51,27 @@ class MemoryManager {
  public:
   MemoryManager(const EngineOptions& options, std::size_t free_host_bytes);
 
-  /// What no reservation holds, of the host and of these GPUs.
-  Budgets left(std::span<const Gpu> gpus);
+  /// The budgets of the host and of these GPUs; and what no reservation holds of them.
+  Budgets whole(std::span<const Gpu> gpus) { return measure(gpus, &Budget::size); }
+  Budgets left(std::span<const Gpu> gpus) { return measure(gpus, &Budget::left); }
+
+  /// Whether it is only other reservations that leave no room for this one.
+  bool is_crowded(const Placement& placement);
 
   /// For the weights, the steps' buffers, the pool and the host tier: all or nothing. Its GPUs have been given to
-  /// `left`. Throws Error(bad_setting).
+  /// `whole` or `left`. Throws Error(bad_setting).
   std::vector<Budget::Reservation> reserve(const Placement& placement);
 
  private:
+  struct Claim {
+    Budget* budget;
+    std::size_t bytes;
+    std::string_view purpose;
+  };
+
+  Budgets measure(std::span<const Gpu> gpus, std::size_t (Budget::*bytes_of)() const);
+  std::vector<Claim> claims_of(const Placement& placement);
+
   std::optional<std::size_t> gpu_limit_;
   Budget host_;
   Budget host_weights_;  ///< Weights draw on both.

@@ -56,8 +56,9 @@ std::string refusal_of(MemoryManager& memory, const Placement& placement) {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanEffort effort) {
-  const StoredModel stored = StoredModel::from_outline(model, options);
+MemoryPlan plan_memory(const Outline& model, const EngineOptions& given, PlanEffort effort) {
+  const StoredModel stored = StoredModel::from_outline(model, given);
+  const EngineOptions options = fit_options(given, stored.model());
   const Settings settings = settle(options, stored.model());
   const WeightCount weights = stored.count(settings.load);
   const std::size_t free_host_bytes = available_memory();
@@ -76,7 +77,8 @@ MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanE
                  plan.refusal = refusal_of(memory, opened.placement);
                  plan.fits_memory = plan.runs() && placed.file == 0 && (gpus.empty() || placed.host == 0);
                  if (effort == PlanEffort::quick) return;
-                 plan.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), threads);
+                 if (!settings.pools)
+                   plan.decode = DecodeSpeed::measure(opened.placement, stored.tensors().files(), threads);
                  if (effort == PlanEffort::with_speed) return;
                  plan.least_gpu_memory = least_gpu_memory(weights, settings, options, opened.budgets);
                });

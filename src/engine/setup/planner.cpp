@@ -269,6 +269,7 @@ class PlacementSearch {
     settings.pool_blocks = all.pool_blocks;
     settings.host_cache_bytes = placement.host_cache_bytes;
     settings.limits = steps_.limits;
+    settings.limits.outputs = settings.capacity().outputs;
     settings.limits.streams_weights =
         placement.token_reads().file > 0 ||
         std::ranges::any_of(all.parts, [](const Placement::Part& part) { return part.gpu_expert_bytes.has_value(); });

@@ -15,7 +15,16 @@ namespace quire {
 namespace {
 
 ModelSummary summarize(const StoredModel& stored) {
-  return {stored.model().family, std::string(name_of(stored.count({}).format))};
+  const Model& model = stored.model();
+  const WeightCount weights = stored.count({});
+  return {.family = model.family,
+          .weight_format = std::string(name_of(weights.format)),
+          .task = model.task(),
+          .is_text_encoder = model.is_text_encoder,
+          .sees_images = weights.vision.has_value(),
+          .context = usual_context(model),
+          .dimensions = model.pooling ? weights.program.buffers[weights.program.logits.value()].width : 0,
+          .weight_bytes = weights.bytes};
 }
 
 ModelSummary inspect_gguf(const gguf::Files& files) {
@@ -24,10 +33,11 @@ ModelSummary inspect_gguf(const gguf::Files& files) {
   return summary;
 }
 
-void check_download(const Outline& outline, const EngineOptions& options, Intent intent) {
+void check_download(const Outline& outline, const EngineOptions& given, Intent intent) {
   const auto* config = std::get_if<std::filesystem::path>(&outline);
   if (config != nullptr) Tokenizer::load_folder(config->parent_path());
-  const StoredModel stored = StoredModel::from_outline(outline, options);
+  const StoredModel stored = StoredModel::from_outline(outline, given);
+  const EngineOptions options = fit_options(given, stored.model());
   const Settings settings = intent == Intent::run ? settle(options, stored.model()) : Settings();
   // With only a config, the tensors are assumed. They may really have other forms, and be of half the size.
   std::optional<WeightCount> weights;

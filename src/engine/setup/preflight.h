@@ -5,6 +5,7 @@
 
 #include "formats/hub.h"
 #include "quire/options.h"
+#include "spec/task.h"
 
 // Finds out whether an engine would start, without the weights.
 
@@ -20,6 +21,12 @@ FetchHooks preflight_hooks(const EngineOptions& options, Intent intent);
 struct ModelSummary {
   std::string family;
   std::string weight_format;
+  Task task = Task::generate;
+  bool is_text_encoder = false;
+  bool sees_images = false;
+  int context = 0;
+  int dimensions = 0;  ///< Of an embedding.
+  std::size_t weight_bytes = 0;
 };
 
 /// Of a model's folder or GGUF file. Throws Error(bad_file) unless a machine with enough memory could run it.

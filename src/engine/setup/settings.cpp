@@ -20,6 +20,9 @@ constexpr int kScoringRows = 64;
 /// A step's buffers are sized for its prompt tokens. More than this would never fit a step's time.
 constexpr int kMostPromptTokens = 8192;
 
+/// An encoder's pool holds so many beside its longest text, so that a step has texts to choose from.
+constexpr int kWaitingEncoderTokens = 8192;
+
 constexpr int kMostTokens = 1 << 30;
 constexpr std::size_t kMostBlocks = 1 << 30;
 
@@ -48,7 +51,7 @@ KvBound settle_bound(const EngineOptions& options) {
 }
 
 int wanted_context(const EngineOptions& options, const Model& model, KvBound bound) {
-  const int wanted = checked("--max-context", options.max_context.value_or(model.context), 1, kMostTokens);
+  const int wanted = checked("--max-context", options.max_context.value_or(usual_context(model)), 1, kMostTokens);
   if (wanted > model.context && bound.size > model.context) {
     fail(ErrorKind::bad_setting,
          "--max-context {} is more than the model's context of {} tokens; lower it, or add a --max-kv-size of at most "
@@ -60,13 +63,41 @@ int wanted_context(const EngineOptions& options, const Model& model, KvBound bou
 
 }  // namespace
 
+int usual_context(const Model& model) {
+  return model.pooling ? model.pooling->most_tokens.value_or(model.context) : model.context;
+}
+
+EngineOptions fit_options(EngineOptions options, const Model& model) {
+  if (!model.pooling) return options;
+  options.speculate = Speculate::off;
+  options.draft_model.reset();
+  options.max_kv_size.reset();
+  if (options.max_context) options.max_context = std::min(*options.max_context, usual_context(model));
+  if (!model.is_text_encoder) return options;
+
+  // Its pool is only the scratch space of one layer's attention.
+  options.kv_bits = 16;
+  options.prefix_cache = false;
+  options.tiers = {};
+  options.max_context = options.max_context.value_or(usual_context(model));
+  const KvLayout layout = KvLayout::plan(model.layers, options.kv_bits, {});
+  options.cache_memory = layout.pool_blocks_for(*options.max_context + kWaitingEncoderTokens) * layout.block_bytes;
+  if (options.quantize != Quantize::as_stored) options.quantize = Quantize::q8_0;
+  return options;
+}
+
+int thread_count(const EngineOptions& options) {
+  return checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
+}
+
 Settings settle(const EngineOptions& options, const Model& model) {
   if (options.kv_bits != 16 && options.kv_bits != 8 && options.kv_bits != 4) {
     fail(ErrorKind::bad_setting, "--kv-bits is {}, but must be 16, 8 or 4", options.kv_bits);
   }
   TierSet::check(options.tiers);
   Settings settings;
-  settings.threads = checked("--threads", options.threads.value_or(usable_cores()), 1, 1024);
+  settings.threads = thread_count(options);
+  settings.pools = model.pooling.has_value();
   settings.prefix_cache = options.prefix_cache;
   settings.load.bound = settle_bound(options);
   settings.load.quantize = quantized_format(options.quantize);
@@ -78,6 +109,10 @@ Settings settle(const EngineOptions& options, const Model& model) {
   settings.max_context = wanted_context(options, model, settings.load.bound);
   if (model.encoder && settings.layout.is_bidirectional()) {
     settings.layout.least_chunk = std::min(model.encoder->vision.most_tile_tokens(), settings.max_context);
+  }
+  if (model.is_text_encoder) {
+    settings.layout.has_whole_texts = true;
+    settings.layout.least_chunk = settings.max_context;
   }
   return settings;
 }

@@ -20,6 +20,7 @@ struct Settings {
   std::size_t host_cache_bytes = 0;  ///< Of the tier in the host's memory. With 0 there is none.
   int max_context = 0;
   bool prefix_cache = true;
+  bool pools = false;  ///< The model's outputs are hidden states, of which any row may need one.
   SchedulerLimits limits;
   SuppressedTokens suppressed;
   std::optional<Vision> vision;  ///< Known once the weights are counted.
@@ -28,9 +29,18 @@ struct Settings {
   Capacity capacity() const {
     const int tile_tokens = vision ? std::min(vision->most_tile_tokens(), max_context) : 0;
     const int rows = std::max(limits.rows(), limits.sequences + layout.least_chunk);
-    return {pool_blocks, rows, limits.outputs, max_context, tile_tokens, limits.sequences};
+    return {pool_blocks, rows, pools ? rows : limits.outputs, max_context, tile_tokens, limits.sequences};
   }
 };
+
+/// The longest text that a model's publisher gives it.
+int usual_context(const Model& model);
+
+/// Leaves out the options that mean nothing to a model that embeds or reranks, or would only make it worse. So one set
+/// of options serves for all of a server's models.
+EngineOptions fit_options(EngineOptions options, const Model& model);
+
+int thread_count(const EngineOptions& options);
 
 /// Makes every choice that does not depend on memory; `max_context` is then the longest that is allowed. Throws
 /// Error(bad_setting) for an impossible setting, with the numbers and the way out.

@@ -30,7 +30,20 @@ Model describe_config(const fs::path& config) {
   if (config.filename() != "config.json") return describe_model(Config::read(config));
   Model model = describe_model(Config::read(config), read_preprocessor(config.parent_path()));
   read_quantization_beside(config.parent_path(), model);
+  read_pooling_beside(config.parent_path(), model);
   return model;
+}
+
+std::vector<Adapter> read_adapters(const EngineOptions& options) {
+  std::vector<Adapter> adapters;
+  for (const auto& [name, path] : options.adapters) {
+    if (std::ranges::count(options.adapters, name, &AdapterOptions::name) > 1) {
+      fail(ErrorKind::bad_setting, "--lora gives two adapters {}; write each as NAME=FOLDER, with a name of its own",
+           name.empty() ? "no name" : fmt::format("the name '{}'", name));
+    }
+    adapters.push_back(Adapter::read(path));
+  }
+  return adapters;
 }
 
 }  // namespace
@@ -96,7 +109,8 @@ StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options
   for (const UnreadKeys& keys : stored.model_.unapplied) keys.warn();
   read_generation_config(path).unapplied.warn();
   stored.path_ = path;
-  if (uses_draft_model(options)) {
+  stored.adapters_ = read_adapters(options);
+  if (uses_draft_model(options) && !stored.model_.pooling) {
     stored.draft_ = std::make_unique<StoredModel>(open(fetch_model(*options.draft_model), {.find_mmproj = false}));
   }
   return stored;
@@ -104,7 +118,8 @@ StoredModel StoredModel::open(const fs::path& path, const EngineOptions& options
 
 StoredModel StoredModel::from_outline(const Outline& outline, const EngineOptions& options) {
   StoredModel stored = alone_from_outline(outline, options);
-  if (!uses_draft_model(options)) return stored;
+  stored.adapters_ = read_adapters(options);
+  if (!uses_draft_model(options) || stored.model_.pooling) return stored;
   const auto draft = std::make_shared<const Outline>(fetch_outline(*options.draft_model));
   stored.files_.push_back(draft);
   stored.draft_ = std::make_unique<StoredModel>(alone_from_outline(*draft, {.find_mmproj = false}));
@@ -154,7 +169,9 @@ WeightCount StoredModel::count(const LoadOptions& options) const {
 LoadedModel StoredModel::load(WeightSink& backend, const LoadOptions& options) const {
   std::optional<DraftSource> draft;
   if (options.drafts == LoadOptions::Drafts::model) draft.emplace(DraftSource{draft_->model_, *draft_->tensors_});
-  LoadedModel loaded = load_model(model_, *tensors_, backend, options, draft ? &*draft : nullptr);
+  LoadOptions adapted = options;
+  adapted.adapters = adapters_;
+  LoadedModel loaded = load_model(model_, *tensors_, backend, adapted, draft ? &*draft : nullptr);
   if (must_use_all_ && !loaded.unused.empty()) {
     fail(ErrorKind::bad_file,
          "{} holds the tensor {}, which a {} model does not have, so it is a variant that is not supported",

@@ -11,6 +11,7 @@
 #include "engine/setup/settings.h"
 #include "formats/hub.h"
 #include "formats/weight_files.h"
+#include "models/adapter.h"
 #include "models/model.h"
 #include "quire/options.h"
 
@@ -35,7 +36,8 @@ class StoredModel {
  public:
   /// A model's folder or GGUF file, whole. Keys that could change a reply and are not applied cost a warning, and so
   /// does a projector that was only found and cannot be used. One that is named for safetensors is an
-  /// Error(bad_setting). A draft model that the options call for is opened too, and downloaded if need be.
+  /// Error(bad_setting). A draft model that the options call for is opened too, and downloaded if need be. So are their
+  /// adapters read.
   static StoredModel open(const std::filesystem::path& path, const EngineOptions& options = {});
 
   /// Enough to count the weights: where there are none, they are taken to be as the config says. `outline` must
@@ -53,6 +55,9 @@ class StoredModel {
   /// Null without one.
   const StoredModel* draft() const { return draft_.get(); }
   bool has_mtp() const;
+
+  /// Those of the options, in their order.
+  const std::vector<Adapter>& adapters() const { return adapters_; }
 
   /// Runs the loader against a backend that only counts, which also finds every tensor that is missing or wrong.
   WeightCount count(const LoadOptions& options) const;
@@ -81,6 +86,7 @@ class StoredModel {
   std::unique_ptr<TensorSource> tensors_;
   std::unique_ptr<StoredModel> without_projector_;
   std::unique_ptr<StoredModel> draft_;
+  std::vector<Adapter> adapters_;
 
   /// Variants share a GGUF architecture's name, so a tensor that is left over marks a model that is not understood.
   bool must_use_all_ = false;

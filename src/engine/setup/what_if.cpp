@@ -65,6 +65,7 @@ std::optional<std::size_t> least_gpu_memory(const WeightCount& weights, const Se
 EngineOptions with_weights_elsewhere(const std::filesystem::path& model, EngineOptions options) {
   const Outline outline = model;
   const StoredModel stored = StoredModel::from_outline(outline, options);
+  options = fit_options(options, stored.model());
   const Settings settings = settle(options, stored.model());
   const WeightCount weights = stored.count(settings.load);
   ThreadPool threads(1);

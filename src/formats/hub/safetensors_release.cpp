@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "formats/gguf/names.h"
 #include "formats/safetensors.h"
+#include "formats/sentence_modules.h"
 #include "formats/tokenizer_files.h"
 #include "formats/weight_files.h"
 
@@ -118,6 +119,7 @@ fs::path SafetensorsRelease::download(const FetchHooks& hooks) {
     fail_without_tokenizer(snapshot_.name());
   }
   for (const std::string_view file : kOptionalFiles) snapshot_.fetch(file, hooks);
+  fetch_pooling_files(hooks);
 
   if (!std::ranges::all_of(weights, [&](const std::string& file) { return snapshot_.has(file); })) {
     check_download(weights, hooks);
@@ -125,6 +127,16 @@ fs::path SafetensorsRelease::download(const FetchHooks& hooks) {
   }
   snapshot_.make_current();
   return snapshot_.folder();
+}
+
+void SafetensorsRelease::fetch_pooling_files(const FetchHooks& hooks) {
+  if (!snapshot_.fetch(kModulesFile, hooks)) return;
+  for (const std::string_view file : {kTransformerSettingsFile, kPromptsFile}) snapshot_.fetch(file, hooks);
+  for (const auto& [type, folder] : read_sentence_modules(snapshot_.folder())) {
+    if (folder.empty()) continue;
+    snapshot_.fetch(fmt::format("{}/{}", folder, kConfigFile), hooks);
+    if (type == "Dense") snapshot_.fetch(fmt::format("{}/{}", folder, kSafetensorsFile), hooks);
+  }
 }
 
 /// Converters often leave the index of the model that they started from beside weights of their own.

@@ -42,6 +42,7 @@ class SafetensorsRelease {
 
  private:
   std::vector<std::string> find_weights(const FetchHooks& hooks);
+  void fetch_pooling_files(const FetchHooks& hooks);
   void check_download(const std::vector<std::string>& weights, const FetchHooks& hooks);
   std::string read_header(const std::string& file);
 

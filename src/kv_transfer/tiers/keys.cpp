@@ -75,8 +75,8 @@ KeyChain KeyChain::for_long_scope() const {
 }
 
 Digest KeyChain::first_link(const Digest& model) const {
-  const Digest first =
-      TaggedHasher().add("model", model).add("tenant", scope_.tenant).add("salt", scope_.salt).finish();
+  Digest first = TaggedHasher().add("model", model).add("tenant", scope_.tenant).add("salt", scope_.salt).finish();
+  if (scope_.adapter) first = TaggedHasher().add("base", first).add("adapter", *scope_.adapter).finish();
   return is_long_ ? TaggedHasher().add("long", first).finish() : first;
 }
 
@@ -117,7 +117,8 @@ Key KeyChain::key(int group, TokenIndex end) const {
           stamp,
           tenant_,
           arrival_,
-          digest(local_, end)};
+          digest(local_, end),
+          pages_before(end)};
 }
 
 }  // namespace quire::tiers

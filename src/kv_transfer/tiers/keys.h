@@ -39,6 +39,7 @@ struct Key {
   TenantTag tenant{};
   Stamp arrival;          ///< Of its request.
   Digest local_digest{};  ///< It leaves the model out, so it is good only within one engine.
+  int depth = 0;          ///< The pages of its sequence up to it.
 
   /// OWNER-DIGEST-GROUP, the first two in hexadecimal.
   std::string name() const;
@@ -59,6 +60,7 @@ class KeyChain {
   struct Scope {
     std::string tenant;
     std::string salt;
+    std::optional<Digest> adapter;
   };
 
   /// Its request counts as arriving now.

@@ -103,26 +103,30 @@ class StoreConnection {
 class StoreTier final : public Tier {
  public:
   StoreTier(StoreAddress address, std::chrono::milliseconds lifetime)
-      : address_(std::move(address)), lifetime_(std::to_string(lifetime.count())) {}
+      : address_(std::move(address)), lifetime_(lifetime) {}
 
   void open() override { ask({"PING"}); }
 
   std::vector<bool> find(std::span<const Key> keys) override {
     if (keys.empty()) return {};
-    std::vector<std::string> names;
-    for (const Key& key : keys) names.push_back(name_of(key));
-    names.push_back(label_of(to_hex(keys.front().owner)));
+    struct Renewal {
+      std::string name;
+      int depth = 0;
+    };
+    std::vector<Renewal> renewals;
+    for (const Key& key : keys) renewals.push_back({name_of(key), key.depth});
+    renewals.push_back({label_of(to_hex(keys.front().owner))});
     std::vector<bool> found;
     pipeline(
-        std::span(names),
-        [&](StoreConnection& store, const std::string& name) { store.send({"PEXPIRE", name, lifetime_}); },
+        std::span(renewals),
+        [&](StoreConnection& store, const Renewal& one) { store.send({"PEXPIRE", one.name, lifetime_at(one.depth)}); },
         [&](const redisReply& reply) {
           found.push_back(reply.integer == 1);
           return true;
         });
     // A full store refuses the label. Without one, records go with more deletions, never with fewer.
     if (!found.back() && std::ranges::count(found, true) > 0) {
-      accepts({"SET", names.back(), to_hex(keys.front().tenant), "PX", lifetime_});
+      accepts({"SET", renewals.back().name, to_hex(keys.front().tenant), "PX", lifetime_at(0)});
     }
     found.pop_back();
     return found;
@@ -190,13 +194,23 @@ class StoreTier final : public Tier {
     }
 
     store.send({"MULTI"});
-    for (const Record* record : records) store.send({"SET", name_of(record->key), record->bytes, "PX", lifetime_});
-    store.send({"SET", label_of(to_hex(key.owner)), tenant, "PX", lifetime_});
+    for (const Record* record : records) {
+      store.send({"SET", name_of(record->key), record->bytes, "PX", lifetime_at(record->key.depth)});
+    }
+    store.send({"SET", label_of(to_hex(key.owner)), tenant, "PX", lifetime_at(0)});
     store.send({"EXEC"});
     for (std::size_t queued = 0; queued < records.size() + 2; ++queued) store.receive();
     const Reply results = store.receive();
     for (const redisReply* result : std::span(results->element, results->elements)) require_success(*result);
     return results->elements > 0;
+  }
+
+  /// In milliseconds.
+  std::string lifetime_at(int depth) const {
+    constexpr double kHalfwayDepth = 1024;
+    const auto sooner =
+        std::chrono::duration_cast<std::chrono::milliseconds>(lifetime_ / 10 * (depth / (depth + kHalfwayDepth)));
+    return std::to_string((lifetime_ - sooner).count());
   }
 
   void sweep(const Deletion& deletion) {
@@ -266,7 +280,7 @@ class StoreTier final : public Tier {
   }
 
   StoreAddress address_;
-  std::string lifetime_;
+  std::chrono::milliseconds lifetime_;
   IdleConnections<Connection> idle_;
 };
 

@@ -126,7 +126,8 @@ Model gemma3(const Config& config) {
   decoder.read_windows(text, 4096, [&](int layer) { return (layer + 1) % period != 0; });
   decoder.attention_scale = static_cast<float>(1 / std::sqrt(read_positive(text, "query_pre_attn_scalar", 256)));
   if (text.get("use_bidirectional_attention", false)) {
-    text.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
+    text.reject("use_bidirectional_attention",
+                "marks an embedding model whose tokens see later ones, which only a BERT may do");
   }
   Model model = stack(decoder, gemma3_layer);
   model.encoder = gemma_encoder(config, read_gemma3_tokens(config, decoder), decoder, read_gemma3_encoder);

@@ -147,7 +147,8 @@ Model gemma4_model(const Config& config, const Variant& variant) {
   constexpr std::string_view kBidirectional = "use_bidirectional_attention";
   const std::string bidirectional =
       text.get(kBidirectional, text.mentions(kBidirectional) ? "" : variant.bidirectional);
-  if (bidirectional == "all") text.reject(kBidirectional, "marks an embedding model, which cannot generate text");
+  if (bidirectional == "all")
+    text.reject(kBidirectional, "marks an embedding model whose tokens see later ones, which only a BERT may do");
 
   Gemma4 gemma{.keys_as_values = text.get("attention_k_eq_v", false),
                .wide_alias_mlp = text.get("use_double_wide_mlp", false)};

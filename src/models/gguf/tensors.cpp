@@ -50,9 +50,10 @@ struct Name {
   std::string_view ending;
 };
 
-std::optional<std::string> renamed(const Name& name, std::span<const Rename> own) {
-  const std::string prefix = name.layer ? fmt::format("model.layers.{}.", *name.layer) : "";
-  for (const std::span<const Rename> table : {own, std::span<const Rename>(kUsualNames)}) {
+std::optional<std::string> renamed(const Name& name, const Architecture& architecture) {
+  const char* layers = architecture.is_text_encoder ? "encoder.layer" : "model.layers";
+  const std::string prefix = name.layer ? fmt::format("{}.{}.", layers, *name.layer) : "";
+  for (const std::span<const Rename> table : {architecture.renames, std::span<const Rename>(kUsualNames)}) {
     const auto one = std::ranges::find(table, fmt::format("{}{}", name.module, name.ending), &Rename::from);
     if (one != table.end()) return fmt::format("{}{}", prefix, one->to);
     const auto all = std::ranges::find(table, name.module, &Rename::from);
@@ -99,6 +100,12 @@ StoredTensor rows_of(StoredTensor tensor, std::int64_t first, std::int64_t count
 
 }  // namespace
 
+std::string module_name(std::string_view module, const Architecture& architecture) {
+  const std::string weight = fmt::format("{}.weight", module);
+  const std::string name = renamed(Name(weight), architecture).value_or(weight);
+  return name.substr(0, name.rfind(".weight"));
+}
+
 Tensors::Tensors(const Files& files, const Projector* projector)
     : files_(files), conventions_(architecture_of(files).conventions) {
   const Architecture& architecture = architecture_of(files);
@@ -108,7 +115,7 @@ Tensors::Tensors(const Files& files, const Projector* projector)
     Name name(own_name);
     if (name.layer > layers) continue;
     const std::vector<Piece> pieces = pieces_of(files, name, stored.tensor.shape.front(), architecture.gated_queries);
-    if (pieces.empty()) add(renamed(name, architecture.renames).value_or(own_name), stored, own_name);
+    if (pieces.empty()) add(renamed(name, architecture).value_or(own_name), stored, own_name);
     // NVFP4 has one scale for the whole matrix.
     const bool is_scale = name.ending.ends_with("scale");
     if (!is_scale && (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.rows < 1; }) ||
@@ -121,7 +128,7 @@ Tensors::Tensors(const Files& files, const Projector* projector)
       name.module = piece.module;
       const StoredTensor part =
           is_scale ? stored.tensor : rows_of(stored.tensor, std::exchange(first, first + piece.rows), piece.rows);
-      add(renamed(name, architecture.renames).value_or(own_name), {part, stored.file}, own_name);
+      add(renamed(name, architecture).value_or(own_name), {part, stored.file}, own_name);
     }
   }
   if (projector == nullptr) return;

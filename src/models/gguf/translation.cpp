@@ -74,12 +74,12 @@ std::vector<int> Translation::layers_with(std::string_view name) const {
   return flags;
 }
 
-std::int64_t Translation::rows_of(std::string_view tensor) const {
+const std::vector<std::int64_t>& Translation::shape_of(std::string_view tensor) const {
   const auto found = files_.tensors().find(tensor);
   if (found == files_.tensors().end()) {
     fail(ErrorKind::bad_file, "{} has no tensor {}, so it is no whole model", files_.metadata().source(), tensor);
   }
-  return found->second.tensor.shape.front();
+  return found->second.tensor.shape;
 }
 
 void Translation::set_by_layer(std::string_view key, const std::vector<int>& flags, std::string_view chosen,

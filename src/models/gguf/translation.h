@@ -53,7 +53,8 @@ class Translation {
   /// A flag for each layer.
   std::vector<int> layers_with(std::string_view name) const;
 
-  std::int64_t rows_of(std::string_view tensor) const;
+  std::int64_t rows_of(std::string_view tensor) const { return shape_of(tensor).front(); }
+  const std::vector<std::int64_t>& shape_of(std::string_view tensor) const;
 
   /// `value` is a number, a boolean, or JSON text. It replaces any earlier one. A key may be "section.key", at any
   /// depth.

@@ -33,6 +33,7 @@ constexpr auto kHarmlessArchitectureKeys = std::to_array<HarmlessKey>({
     {"head_count_kv"},
     {"leading_dense_block_count"},
     {"n_deepstack_layers"},
+    {"output_labels"},
 });
 
 /// What the tokenizer reads from its own copy of the header, and roles of tokens that replies have no use for.
@@ -48,6 +49,9 @@ constexpr auto kTokenizerKeys = std::to_array<HarmlessKey>({
     {"prepend_scheme"},
     {"nfc"},
     {"lowercase"},
+    {"strip_accents"},
+    {"precompiled_charsmap"},
+    {"remove_extra_whitespaces"},
     {"suppress_tokens"},
     {"*_token_id"},
     {"*_token_ids"},

@@ -15,6 +15,10 @@ struct RequestHead {
   std::string method;
   std::string path;  ///< Without the query, and not percent-decoded.
   Headers headers;   ///< Their names are in lower case.
+  std::string query;
+
+  /// The value of the query's first parameter called `name`, which is not percent-decoded; or empty.
+  std::string_view parameter(std::string_view name) const;
 
   /// The first header called `name`, which must be in lower case.
   std::optional<std::string_view> header(std::string_view name) const;

@@ -87,6 +87,7 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   void on_request_impl(beast::http::verb /*verb*/, Text method, Text target, int number, Code& /*error*/) override {
     head.method = method;
     head.path = path_of(target);
+    if (const std::size_t mark = target.find('?'); mark != Text::npos) head.query = target.substr(mark + 1);
     version = number;
   }
 

@@ -14,14 +14,14 @@ AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tok
   if (std::ranges::any_of(tokens_, &AddedToken::single_word)) word_character_ = Pattern::regex(R"([\w\u200C\u200D])");
 }
 
-void AddedTokens::split(std::string_view text, std::span<const ByteRange> literal, std::optional<TokenId> reserved,
+void AddedTokens::split(std::string_view text, std::span<const ByteRange> literal, std::span<const TokenId> reserved,
                         const std::function<void(ByteRange)>& on_text,
                         const std::function<void(TokenId)>& on_token) const {
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size();) {
     const AddedToken* token =
         first_bytes_[static_cast<unsigned char>(text[at])] ? longest_prefix(text.substr(at)) : nullptr;
-    if (token != nullptr && (token->special || token->id == reserved)) {
+    if (token != nullptr && (token->special || std::ranges::count(reserved, token->id) > 0)) {
       literal = ranges_after(literal, at);
       if (!literal.empty() && literal.front().begin <= at) {
         // Skipping stops with the range, or a request could hide the start of the template's next token.

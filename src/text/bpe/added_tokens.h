@@ -30,7 +30,7 @@ class AddedTokens {
 
   /// Reports, in order, the tokens in `text` and the stretches between them, none of which is empty. A special or
   /// `reserved` token that overlaps one of the sorted `literal` ranges stays text.
-  void split(std::string_view text, std::span<const ByteRange> literal, std::optional<TokenId> reserved,
+  void split(std::string_view text, std::span<const ByteRange> literal, std::span<const TokenId> reserved,
              const std::function<void(ByteRange)>& on_text, const std::function<void(TokenId)>& on_token) const;
 
  private:

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "formats/gguf/tokens.h"
+#include "text/bpe/gguf_encoder_pipeline.h"
 #include "text/bpe/gguf_words.h"
 
 namespace quire::bpe {
@@ -168,9 +169,10 @@ std::vector<TokenId> role_if(const Metadata& metadata, bool wanted, std::string_
 Pipeline read_gguf_pipeline(const Metadata& metadata) {
   constexpr std::string_view kKindKey = "tokenizer.ggml.model";
   const auto kind = metadata.get<std::string_view>(kKindKey);
+  if (kind == "bert" || kind == "t5") return read_gguf_encoder_pipeline(metadata, kind == "bert");
   if (kind != "gpt2" && kind != "llama" && kind != "gemma4") {
-    metadata.reject(kKindKey,
-                    fmt::format("is '{}', but the supported tokenizers are gpt2, llama and gemma4", gguf::shown(kind)));
+    metadata.reject(kKindKey, fmt::format("is '{}', but the supported tokenizers are gpt2, llama, gemma4, bert and t5",
+                                          gguf::shown(kind)));
   }
   const bool is_scored = kind == "llama";
   const bool is_gemma = kind == "gemma4" || metadata.get<std::string_view>("tokenizer.ggml.pre", "") == "gemma4";
@@ -202,8 +204,8 @@ Pipeline read_gguf_pipeline(const Metadata& metadata) {
 
   // Gemma needs its BOS, which the first conversions of Gemma 4 denied.
   const bool adds_bos = is_gemma || metadata.get("tokenizer.ggml.add_bos_token", rules.adds_bos);
-  pipeline.prefix = role_if(metadata, adds_bos, "bos", pipeline);
-  pipeline.suffix = role_if(metadata, metadata.get("tokenizer.ggml.add_eos_token", false), "eos", pipeline);
+  pipeline.frame.before = role_if(metadata, adds_bos, "bos", pipeline);
+  pipeline.frame.after = role_if(metadata, metadata.get("tokenizer.ggml.add_eos_token", false), "eos", pipeline);
   return pipeline;
 }
 

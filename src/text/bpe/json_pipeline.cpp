@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/base64.h"
 #include "base/units.h"
+#include "text/bpe/bert_steps.h"
 #include "text/bpe/json_node.h"
 #include "text/bpe/unicode_tables.h"
 
@@ -64,6 +66,15 @@ Normalizer read_normalizer(const JsonNode& file) {
       steps.emplace_back(Normalizer::Prepend{std::string(step["prepend"].string())});
     } else if (type == "Replace") {
       steps.emplace_back(Normalizer::Replace{read_pattern(step), std::string(step["content"].string())});
+    } else if (type == "StripAccents") {
+      steps.emplace_back(Normalizer::Replace{Pattern::regex(R"(\p{M})"), ""});
+    } else if (type == "BertNormalizer") {
+      const bool lowers = step.flag("lowercase", true);
+      normalize_as_bert({step.flag("clean_text", true), step.flag("handle_chinese_chars", true),
+                         step.flag("strip_accents", lowers), lowers},
+                        normalizer);
+    } else if (type == "Precompiled") {
+      steps.emplace_back(CharacterMap(from_base64(step["precompiled_charsmap"].string()).value_or("")));
     } else {
       reject_value(step["type"]);
     }
@@ -111,11 +122,14 @@ PreTokenizer read_pre_tokenizer(const JsonNode& file) {
     } else if (type == "Digits") {
       split_by(fmt::format(R"([\p{{N}}{}])", kMoreDigits), step.flag("individual_digits") ? isolated : contiguous);
     } else if (type == "Punctuation") {
-      split_by(fmt::format(R"([\p{{P}}{}](?<![{}]))", kMorePunctuation, kNotPunctuation), read_behavior(step));
+      split_at_punctuation(read_behavior(step), pre_tokenizer);
     } else if (type == "Whitespace") {
       split_by(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)", removed, true);
     } else if (type == "WhitespaceSplit") {
-      split_by(R"(\s+)", removed);
+      split_at_white_space(pre_tokenizer);
+    } else if (type == "BertPreTokenizer") {
+      split_at_white_space(pre_tokenizer);
+      split_at_punctuation(isolated, pre_tokenizer);
     } else {
       reject_value(step["type"]);
     }
@@ -145,6 +159,9 @@ Decoder read_decoder(const JsonNode& file) {
       const MarkSpaces mark = read_metaspace(step);
       decoder.rewrites.emplace_back(
           Decoder::Replace{Pattern::string(mark.marker), " ", mark.prepend != MarkSpaces::Prepend::never});
+    } else if (type == "WordPiece") {
+      only_if(stage == Stage::tokens);
+      decode_word_pieces(step["prefix"].string(), step.flag("cleanup", true), decoder);
     } else if (type == "Strip" && stage == Stage::tokens) {
       decoder.rewrites.emplace_back(read_strip(step));
     } else if (type == "Strip") {
@@ -205,8 +222,44 @@ Merges read_merges(const JsonNode& node, const Vocabulary& vocabulary) {
   return merges;
 }
 
+Model read_word_piece(const JsonNode& node) {
+  Vocabulary vocabulary = read_vocabulary(node["vocab"]);
+  const std::optional<TokenId> unknown = vocabulary.find(node["unk_token"].string());
+  if (!unknown) node["unk_token"].reject("is not in the vocabulary");
+  return {std::move(vocabulary), WordPiece{*unknown, std::string(node["continuing_subword_prefix"].string()),
+                                           node["max_input_chars_per_word"].count()}};
+}
+
+/// Each entry of the vocabulary is a token and its score.
+Model read_unigram(const JsonNode& node) {
+  if (node.flag("byte_fallback")) node["byte_fallback"].reject("is not supported in a Unigram model");
+  const JsonNode list = node["vocab"];
+  std::vector<Vocabulary::Entry> entries;
+  std::vector<double> scores;
+  for (const simdjson::dom::element entry : list.array()) {
+    if (entries.size() == kMaxTokens) list.reject(fmt::format("has more than {} entries", kMaxTokens));
+    std::string_view spelling;
+    if (entry.at(0).get(spelling) != simdjson::SUCCESS || spelling.size() > kMaxTokenBytes ||
+        entry.at(1).get(scores.emplace_back()) != simdjson::SUCCESS) {
+      list.reject(fmt::format("holds {:.80}, which is not a token of at most {} bytes and its score",
+                              simdjson::minify(entry), kMaxTokenBytes));
+    }
+    entries.push_back({spelling, static_cast<TokenId>(entries.size())});
+  }
+  if (node["unk_id"].count() >= entries.size()) node["unk_id"].reject("is no token's id");
+  return {Vocabulary(entries), Unigram(std::move(scores), static_cast<TokenId>(node["unk_id"].count()))};
+}
+
+/// The oldest files do not name their model's type.
+std::string_view model_type(const JsonNode& node) {
+  if (const std::optional<JsonNode> type = node.find("type")) return type->string();
+  return node.find("unk_id") ? "Unigram" : node.find("max_input_chars_per_word") ? "WordPiece" : "BPE";
+}
+
 Model read_model(const JsonNode& node) {
-  if (const std::optional<JsonNode> type = node.find("type"); type && type->string() != "BPE") reject_value(*type);
+  if (model_type(node) == "WordPiece") return read_word_piece(node);
+  if (model_type(node) == "Unigram") return read_unigram(node);
+  if (model_type(node) != "BPE") reject_value(node["type"]);
   if (const std::optional<JsonNode> dropout = node.find("dropout"); dropout && dropout->number() != 0) {
     dropout->reject("is not supported");
   }
@@ -227,7 +280,9 @@ Model read_model(const JsonNode& node) {
 std::map<TokenId, AddedToken> read_added_tokens(const JsonNode& file, Pipeline& pipeline) {
   const std::optional<JsonNode> list = file.find("added_tokens");
   if (!list) return {};
-  auto next_id = static_cast<TokenId>(file["model"]["vocab"].object().size());
+  const JsonNode listed = file["model"]["vocab"];
+  auto next_id =
+      static_cast<TokenId>(model_type(file["model"]) == "Unigram" ? listed.array().size() : listed.object().size());
   std::map<TokenId, AddedToken> tokens;
   for (const JsonNode& node : list->elements(kMaxAddedTokens)) {
     const std::string content(node["content"].string());
@@ -254,35 +309,48 @@ TokenId read_id(const JsonNode& node, const Pipeline& pipeline) {
   return static_cast<TokenId>(node.count());
 }
 
-void read_template(const JsonNode& step, Pipeline& pipeline) {
-  int texts = 0;
-  for (const JsonNode& part : step["single"].elements(kMaxSteps)) {
-    if (part.find("Sequence")) {
-      ++texts;
+/// Nothing unless the template under `key` holds so many texts.
+std::optional<TokenFrame> read_template(const JsonNode& step, std::string_view key, int texts,
+                                        const Pipeline& pipeline) {
+  TokenFrame frame;
+  int seen = 0;
+  for (const JsonNode& part : step[key].elements(kMaxSteps)) {
+    if (const std::optional<JsonNode> text = part.find("Sequence")) {
+      if (++seen == 2) frame.marks_second = (*text)["type_id"].count() > 0;
       continue;
     }
     for (const JsonNode& id : step["special_tokens"][part["SpecialToken"]["id"].string()]["ids"].elements(kMaxSteps)) {
-      (texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(read_id(id, pipeline));
+      (seen == 0 ? frame.before : seen < texts ? frame.between : frame.after).push_back(read_id(id, pipeline));
     }
   }
-  if (texts != 1) step["single"].reject("must hold the text exactly once");
+  return seen == texts ? std::optional(frame) : std::nullopt;
+}
+
+void read_bert_frames(const JsonNode& step, bool is_roberta, Pipeline& pipeline) {
+  const auto token = [&](std::string_view key) {
+    const std::vector<JsonNode> pair = step[key].elements(2);
+    if (pair.size() != 2) step[key].reject("must be a token and its id");
+    return read_id(pair[1], pipeline);
+  };
+  pipeline.frame = {.before = {token("cls")}, .after = {token("sep")}};
+  pipeline.pair_frame = {pipeline.frame.before, std::vector(is_roberta ? 2 : 1, token("sep")), pipeline.frame.after,
+                         !is_roberta};
 }
 
 void read_post_processor(const JsonNode& file, Pipeline& pipeline) {
   for (const JsonNode& step : steps_of(file.find("post_processor"), "processors")) {
     const std::string_view type = step["type"].string();
     if (type == "ByteLevel") continue;  // It only trims offsets.
-    if (!pipeline.prefix.empty() || !pipeline.suffix.empty()) {
+    if (pipeline.frame.size() > 0) {
       step.reject("is a second step that adds tokens, which is not supported");
     }
     if (type == "TemplateProcessing") {
-      read_template(step, pipeline);
+      const std::optional<TokenFrame> single = read_template(step, "single", 1, pipeline);
+      if (!single) step["single"].reject("must hold the text exactly once");
+      pipeline.frame = *single;
+      if (step.find("pair")) pipeline.pair_frame = read_template(step, "pair", 2, pipeline);
     } else if (type == "BertProcessing" || type == "RobertaProcessing") {
-      for (const auto& [key, tokens] : {std::pair("cls", &pipeline.prefix), std::pair("sep", &pipeline.suffix)}) {
-        const std::vector<JsonNode> pair = step[key].elements(2);
-        if (pair.size() != 2) step[key].reject("must be a token and its id");
-        tokens->push_back(read_id(pair[1], pipeline));
-      }
+      read_bert_frames(step, type == "RobertaProcessing", pipeline);
     } else {
       reject_value(step["type"]);
     }

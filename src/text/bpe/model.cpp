@@ -49,7 +49,7 @@ void WordEncoder::append(std::string_view word) {
   if (model_.options_.ignore_merges) {
     if (const std::optional<TokenId> token = permitted(model_.vocabulary_.find(word))) return append_token(*token);
   }
-  if (word.size() <= sizeof(Seen::text)) return append_part(word);
+  if (model_.cutter_ || word.size() <= sizeof(Seen::text)) return append_part(word);
 
   // A SentencePiece-style "word" is the whole text. Cutting it where no merge reaches across changes no token, and
   // leaves parts that are quick to merge and that recur.
@@ -81,8 +81,13 @@ void WordEncoder::append_part(std::string_view part) {
     for (std::size_t index = 0; index < seen.token_count; ++index) tokens_.push_back(tokens_[seen.first_token + index]);
     return;
   }
-  append_characters(part);
-  merger_.merge_tail(tokens_, begin);
+  if (model_.cutter_) {
+    const PermittedTokens permitted{model_.vocabulary_, model_.longest_token_, forbidden_};
+    std::visit([&](const auto& cutter) { cutter.append(part, permitted, tokens_); }, *model_.cutter_);
+  } else {
+    append_characters(part);
+    merger_.merge_tail(tokens_, begin);
+  }
   if (part.size() <= seen.text.size()) {
     std::ranges::copy(part, seen.text.begin());
     seen.text_size = part.size();

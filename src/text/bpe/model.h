@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "text/bpe/merges.h"
+#include "text/bpe/subwords.h"
 #include "text/bpe/vocabulary.h"
 
 namespace quire::bpe {
@@ -18,11 +20,16 @@ struct ModelOptions {
   bool ignore_merges = false;      ///< A word that is a token is that token, wherever the merges would lead.
 };
 
-/// The BPE model proper: what turns one word into tokens.
+/// What turns one word into tokens: BPE's merges, or else WordPiece or Unigram.
 class Model {
  public:
+  using Cutter = std::variant<WordPiece, Unigram>;
+
   Model() = default;
   Model(Vocabulary vocabulary, Merges merges, ModelOptions options);
+  Model(Vocabulary vocabulary, Cutter cutter) : Model(std::move(vocabulary), Merges(), {}) {
+    cutter_ = std::move(cutter);
+  }
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
@@ -31,6 +38,7 @@ class Model {
 
   Vocabulary vocabulary_;
   Merges merges_;
+  std::optional<Cutter> cutter_;
   ModelOptions options_;
   std::size_t longest_token_ = 1;                         ///< In bytes.
   std::vector<std::optional<TokenId>> short_characters_;  ///< By code point, for those of one or two bytes.

@@ -90,11 +90,34 @@ void run(const NormalForm& form, Editor& editor) {
 void run(const Normalizer::Lowercase& /*step*/, Editor& editor) {
   const std::string_view text = editor.text();
   for (std::size_t at = 0; at < text.size();) {
+    if (const auto byte = static_cast<unsigned char>(text[at]); byte < 0x80 && (byte < 'A' || byte > 'Z')) {
+      ++at;
+      continue;
+    }
     const utf8::Character character = utf8::first(text.substr(at));
     std::string lower;
     append_lowercase(lower, character.code_point);
     if (lower != text.substr(at, character.size)) editor.replace({at, at + character.size}, lower);
     at += character.size;
+  }
+}
+
+/// As in the reference, a short grapheme is looked up whole, and any other character by character.
+void run(const CharacterMap& map, Editor& editor) {
+  constexpr std::size_t kLongestWhole = 5;
+  const std::string_view text = editor.text();
+  const auto replaces = [&](std::size_t at, std::size_t size) {
+    const std::optional<std::string_view> content = map.find(text.substr(at, size));
+    if (content) editor.replace({at, at + size}, *content);
+    return content.has_value();
+  };
+  for (std::size_t at = 0; at < text.size();) {
+    const std::size_t end = at + first_grapheme(text.substr(at)).size();
+    if (end - at <= kLongestWhole && replaces(at, end - at)) at = end;
+    while (at < end) {
+      const std::size_t size = first_character(text.substr(at)).size();
+      replaces(std::exchange(at, at + size), size);
+    }
   }
 }
 

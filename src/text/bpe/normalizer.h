@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "text/bpe/character_map.h"
 #include "text/bpe/pattern.h"
 #include "text/bpe/unicode.h"
 
@@ -31,7 +32,7 @@ struct Normalizer {
     std::string content;
   };
 
-  std::vector<std::variant<NormalForm, Lowercase, Strip, Prepend, Replace>> steps;
+  std::vector<std::variant<NormalForm, Lowercase, Strip, Prepend, Replace, CharacterMap>> steps;
 
   /// Throws Error(bad_request) if the text grows more than any real normalizer makes it.
   void apply(TracedText& text) const;

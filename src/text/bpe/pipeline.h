@@ -30,8 +30,8 @@ struct Pipeline {
   AddedTokens added_after_normalizing;
   PreTokenizer pre_tokenizer;
   Model model;
-  std::vector<TokenId> prefix;  ///< What the post-processor puts before a text, and after it.
-  std::vector<TokenId> suffix;
+  TokenFrame frame;  ///< What the post-processor puts around a text, and around two.
+  std::optional<TokenFrame> pair_frame;
   Decoder decoder;
 
   std::map<std::string, TokenId, std::less<>> added_ids;

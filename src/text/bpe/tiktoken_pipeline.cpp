@@ -6,8 +6,7 @@
 #include <climits>
 #include <utility>
 
-#include <openssl/evp.h>
-
+#include "base/base64.h"
 #include "base/files.h"
 #include "base/strings.h"
 #include "base/units.h"
@@ -58,12 +57,8 @@ std::optional<TokenId> parse_id(std::string_view text, std::size_t limit) {
 class RankedTokens {
  public:
   void add(std::string_view base64, TokenId id) {
-    std::string bytes(base64.size(), '\0');
-    const int padded = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                       reinterpret_cast<const unsigned char*>(base64.data()), std::ssize(base64));
-    const std::size_t padding = base64.size() - std::min(base64.find('='), base64.size());
-    if (padded <= 0 || padding > 2) fail(ErrorKind::bad_file, "token {} is not written in base64", id);
-    bytes.resize(padded - padding);
+    const std::string bytes = from_base64(base64).value_or("");
+    if (bytes.empty()) fail(ErrorKind::bad_file, "token {} is not written in base64", id);
     if (bytes.size() > kMaxTiktokenBytes) {
       fail(ErrorKind::bad_file, "token {} is longer than {} bytes", id, kMaxTiktokenBytes);
     }
@@ -201,7 +196,8 @@ Pipeline parse_tekken_pipeline(std::string_view json) {
 
   Pipeline pipeline = tokens.pipeline(config["pattern"].string());
   complete_with(read_tekken_tokens(file, static_cast<TokenId>(specials)), pipeline);
-  if (const auto bos = pipeline.added_ids.find("<s>"); bos != pipeline.added_ids.end()) pipeline.prefix = {bos->second};
+  if (const auto bos = pipeline.added_ids.find("<s>"); bos != pipeline.added_ids.end())
+    pipeline.frame.before = {bos->second};
   return pipeline;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include <utf8proc.h>
@@ -74,6 +75,18 @@ std::string_view last_character(std::string_view text) {
   std::size_t begin = text.empty() ? 0 : text.size() - 1;
   while (begin > 0 && (text[begin] & 0xC0) == 0x80) --begin;
   return text.substr(begin);
+}
+
+std::string_view first_grapheme(std::string_view text) {
+  if (text.empty()) return text;
+  utf8proc_int32_t state = 0;
+  utf8::Character last = utf8::first(text);
+  std::size_t end = last.size;
+  for (; end < text.size(); end += last.size) {
+    const char32_t before = std::exchange(last, utf8::first(text.substr(end))).code_point;
+    if (utf8proc_grapheme_break_stateful(before, last.code_point, &state)) break;
+  }
+  return text.substr(0, end);
 }
 
 std::size_t leading_space(std::string_view text) {

@@ -9,6 +9,7 @@ namespace quire::bpe {
 
 std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
+std::string_view first_grapheme(std::string_view text);
 
 /// How many bytes of White_Space characters `text` starts with, and ends with.
 std::size_t leading_space(std::string_view text);

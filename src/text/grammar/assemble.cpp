@@ -6,6 +6,8 @@
 
 #include "base/units.h"
 #include "text/grammar/description.h"
+#include "text/grammar/pattern.h"
+#include "text/grammar/pattern_syntax.h"
 #include "text/grammar/schema_writer.h"
 #include "text/grammar/speller.h"
 
@@ -67,6 +69,18 @@ class Assembler {
       for (const char byte : marker) bytes.push_back(static_cast<unsigned char>(byte));
     }
     return speller_.spell(Automaton::avoiding(markers, {{0, 0xFF}}, allowance_), Spelling::bytes, {}, kReturn);
+  }
+
+  NodeId write(const Description::Pattern& form) {
+    try {
+      parse_pattern(form.text, allowance_);  // Alone first, so that it cannot close the group that is put around it.
+      const Automaton texts = compile_pattern(fmt::format("^(?:{})$", form.text), Matching::surely, allowance_);
+      return speller_.spell(texts, Spelling::utf8, {}, kReturn);
+    } catch (const UnsupportedPattern& error) {
+      fail_field(form.field, "cannot be enforced: the pattern {}", error.what());
+    } catch (const Exhausted&) {
+      fail_field(form.field, "is too complex; use smaller counts, and fewer alternatives");
+    }
   }
 
   NodeId write(const Description::Series& form) {

@@ -49,7 +49,12 @@ struct Description {
     Json parse() const;
   };
 
-  std::variant<Literal, FreeText, Series, Choice, Repeat, Schema> form;
+  struct Pattern {
+    std::string text;
+    std::string field;
+  };
+
+  std::variant<Literal, FreeText, Series, Choice, Repeat, Schema, Pattern> form;
 };
 
 void for_each_schema(const Rule& rule, const std::function<void(const Description::Schema&)>& visit);

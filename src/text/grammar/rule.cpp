@@ -42,6 +42,7 @@ class Digester {
 
   void add_form(const Description::Literal& form) { add_all(form.text, form.is_markup); }
   void add_form(const Description::FreeText& form) { add(form.avoided); }
+  void add_form(const Description::Pattern& form) { add(form.text); }
   void add_form(const Description::Series& form) { add(form.parts); }
   void add_form(const Description::Choice& form) { add(form.alternatives); }
   void add_form(const Description::Repeat& form) {
@@ -120,6 +121,10 @@ Rule markup(std::string text) {
 
 Rule free_text(std::vector<std::string> avoided) {
   return Rule({Description::FreeText{std::move(avoided)}});
+}
+
+Rule matching(std::string pattern, std::string field) {
+  return Rule({Description::Pattern{std::move(pattern), std::move(field)}});
 }
 
 Rule sequence(std::vector<Rule> parts) {

@@ -43,6 +43,10 @@ Rule markup(std::string text);
 /// Any bytes, or none, that contain no marker of `avoided`. It has no special tokens.
 Rule free_text(std::vector<std::string> avoided = {});
 
+/// The texts that match a regular expression from their start to their end. It is read as a schema's `pattern` is, and
+/// errors call it `field`.
+Rule matching(std::string pattern, std::string field);
+
 Rule sequence(std::vector<Rule> parts);
 
 /// With no alternatives, nothing matches.

@@ -93,7 +93,7 @@ Step<bool> take_answer_tag(Context& context, std::size_t space, AnswerState& sta
   if (end.empty() || (!state.is_open && !state.has_closed)) co_return false;
   if (!co_await input.sees(end, space)) co_return false;
   // A JSON value may hold the tag, which otherwise ends the reply.
-  if (context.spec.answers_in_json && context.output.has_content()) {
+  if (context.spec.has_set_answer && context.output.has_content()) {
     if (co_await input.peek(space + end.size()) != kEnd) co_return false;
   }
   pass_space(context, space, tags.padding, state.follows_call);
@@ -110,7 +110,7 @@ Step<> read_answer(Context& context) {
   AnswerState state{.is_open = spec.start == ReplyStart::answer || spec.start == ReplyStart::continued};
   while (!output.stopped()) {
     input.mark();
-    const bool may_call = spec.tools && !(spec.answers_in_json && output.has_content());
+    const bool may_call = spec.tools && !(spec.has_set_answer && output.has_content());
     std::size_t space = 0;
     if (may_call || spec.format.answer) space = co_await input.space_ahead();
     if (spec.format.answer) {

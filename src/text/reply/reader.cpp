@@ -19,7 +19,7 @@ ReplyReader::ReplyReader(const Tokenizer& tokenizer, const ReplySpec& spec, Repl
     : tokenizer_(tokenizer),
       detokenizer_(tokenizer, {.skip_special = options.skip_special,
                                .continues_text = options.continues_text || spec.start == ReplyStart::continued}),
-      filter_(spec.answers_in_json ? StopMatcher() : std::move(options.stop), options.include_stop),
+      filter_(spec.has_set_answer ? StopMatcher() : std::move(options.stop), options.include_stop),
       min_tokens_(options.min_tokens),
       earlier_ids_(spec.used_ids),
       id_seed_(id_seed) {

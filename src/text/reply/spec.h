@@ -19,8 +19,8 @@ struct ReplySpec {
   std::shared_ptr<const ToolSignatures> tools;  ///< Without any, nothing is a call.
   bool single_call = false;                     ///< The reply ends with its first call.
 
-  /// A grammar makes its text one JSON value, inside which nothing is a stop string or a call.
-  bool answers_in_json = false;
+  /// A grammar prescribes its text, such as one JSON value. Inside that, nothing is a stop string or a call.
+  bool has_set_answer = false;
   std::shared_ptr<const ValueChecks> checks;  ///< Or none.
 
   /// The ids in the chat so far, where the format dictates ids. A model that repeats one gets another.

@@ -265,7 +265,7 @@ TEST(ReplyParser, TakesOffTheTagsAroundAnAnswer) {
   EXPECT_EQ(parsed(spec, "<think>So.</think>\n<say>\n<say> \n</say>over"), (JoinedReply{"<say> ", {}, "So."}));
   EXPECT_EQ(parsed(spec, "<say>Wait.</say>" + written("hermes", Json::object()) + "over"), one_call("{}", "Wait."));
   EXPECT_EQ(parsed(spec, "It is over at </say>."), JoinedReply{"It is over at </say>."});
-  spec.answers_in_json = true;
+  spec.has_set_answer = true;
   EXPECT_EQ(parsed(spec, R"(<say>["</say>"]</say>)"), JoinedReply{R"(["</say>"])"});
 }
 

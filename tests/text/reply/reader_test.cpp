@@ -86,7 +86,7 @@ TEST_F(ReplyReaderTest, StopStringsBindOnlyTheContent) {
 }
 
 TEST_F(ReplyReaderTest, NothingInsideAJsonAnswerIsAStopStringOrACall) {
-  spec.answers_in_json = true;
+  spec.has_set_answer = true;
   const std::string value = "{\n\"a\": \"<function=f></function>\"}";
   ReplyReader xml = reader("qwen_xml", {.stop = {"\n"}});
   EXPECT_EQ(joined(read(xml, value)), testing::JoinedReply{value});

@@ -46,11 +46,21 @@ HWY_INLINE Floats normal_share(Floats x) {
   return hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, hn::Sub(splat(1), tail));
 }
 
+HWY_INLINE Floats gate_gelu_tanh(Floats x) {
+  return times_sigmoid(x, hn::Mul(hn::Mul(x, fma(hn::Mul(x, x), splat(0.044715F), splat(1))), splat(1.5957691216F)));
+}
+
+HWY_INLINE Floats relu(Floats x) {
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x);
+}
+
 HWY_INLINE Floats activated(Floats x, Activation activation) {
   if (activation == Activation::none) return x;
   if (activation == Activation::sigmoid) return times_sigmoid(splat(1), x);
   if (activation == Activation::silu) return times_sigmoid(x, x);
   if (activation == Activation::gelu) return hn::Mul(x, normal_share(x));
+  if (activation == Activation::gate_gelu_tanh) return gate_gelu_tanh(x);
+  if (activation == Activation::relu) return relu(x);
   // (1 + tanh(y)) / 2 is sigmoid(2y).
   return times_sigmoid(x, hn::Mul(x, fma(hn::Mul(x, x), splat(1.59576912F * 0.044715F), splat(1.59576912F))));
 }

@@ -24,13 +24,10 @@ HWY_INLINE Floats apply_gating(const Gating& gating, Floats gate, Floats up) {
   switch (gating.kind) {
     case Gating::Kind::silu:
       break;
-    case Gating::Kind::gelu_tanh: {
-      // (1 + tanh(y)) / 2 = sigmoid(2y)
-      const Floats cubic = hn::Mul(gate, fma(hn::Mul(gate, gate), splat(0.044715F), splat(1)));
-      return hn::Mul(times_sigmoid(gate, hn::Mul(cubic, splat(1.5957691216F))), up);
-    }
+    case Gating::Kind::gelu_tanh:
+      return hn::Mul(gate_gelu_tanh(gate), up);
     case Gating::Kind::relu:
-      return hn::Mul(hn::IfThenZeroElse(hn::Lt(gate, hn::Zero(kFloats)), gate), up);
+      return hn::Mul(relu(gate), up);
     case Gating::Kind::clamped: {
       const Floats low_gate = hn::Min(splat(gating.limit), gate);
       const Floats low_up = hn::Max(splat(-gating.limit), hn::Min(splat(gating.limit), up));

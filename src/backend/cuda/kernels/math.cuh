@@ -72,20 +72,26 @@ QUIRE_DEVICE float normal_share(float x) {
   return x < 0 ? tail : 1 - tail;
 }
 
+QUIRE_DEVICE float gate_gelu_argument(float x) {
+  return x * fma_rn(x * x, 0.044715F, 1.0F) * 1.5957691216F;
+}
+
 QUIRE_DEVICE float activated(float x, Activation activation) {
   if (activation == Activation::none) return x;
   if (activation == Activation::gelu) return x * normal_share(x);
+  if (activation == Activation::gate_gelu_tanh) return times_sigmoid(x, gate_gelu_argument(x));
+  if (activation == Activation::relu) return x < 0 ? 0 : x;
   // (1 + tanh(y)) / 2 is sigmoid(2y).
   const float argument =
       activation == Activation::gelu_tanh ? x * fma_rn(x * x, 1.59576912F * 0.044715F, 1.59576912F) : x;
   return times_sigmoid(activation == Activation::sigmoid ? 1 : x, argument);
 }
 
-/// A gated product's result. Its GELU is rounded differently from that of `activated`.
+/// A gated product's result.
 QUIRE_DEVICE float gated(Gating gating, float gate, float up) {
   if (gating.kind == Gating::Kind::relu) return (gate < 0 ? 0 : gate) * up;
   float argument = gate;
-  if (gating.kind == Gating::Kind::gelu_tanh) argument = gate * fma_rn(gate * gate, 0.044715F, 1.0F) * 1.5957691216F;
+  if (gating.kind == Gating::Kind::gelu_tanh) argument = gate_gelu_argument(gate);
   if (gating.kind == Gating::Kind::clamped) {
     gate = at_most(gating.limit, gate);
     argument = gate * 1.702F;

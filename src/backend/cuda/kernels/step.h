@@ -35,6 +35,7 @@ struct alignas(8) EntryInfo {
   int first_index = 0;
   int first_run = 0;
   int runs = 0;
+  int adapter = -1;  ///< Negative for none.
 };
 
 /// Stands for no block list.

@@ -84,13 +84,18 @@ const int kSigmoid = 1;
 const int kSilu = 2;
 const int kGeluTanh = 3;
 const int kGelu = 4;
+const int kGateGeluTanh = 5;
+const int kRelu = 6;
 
 float activated(float x, int activation) {
   precise float result = x;
   if (activation == kSigmoid) result = times_sigmoid(1.0, x);
   if (activation == kSilu) result = times_sigmoid(x, x);
   // (1 + tanh(y)) / 2 is sigmoid(2y).
-  if (activation == kGeluTanh) result = times_sigmoid(x, x * fma(x * x, 1.59576912 * 0.044715, 1.59576912));
+  if (activation == kGeluTanh || activation == kGateGeluTanh) {
+    result = times_sigmoid(x, x * fma(x * x, 1.59576912 * 0.044715, 1.59576912));
+  }
+  if (activation == kRelu) result = x < 0.0 ? 0.0 : x;
   if (activation == kGelu) result = x * normal_share_below(x);
   return result;
 }

@@ -13,6 +13,7 @@
 
 namespace quire::gguf {
 
+std::span<const Architecture> bert_architectures();
 std::span<const Architecture> deepseek_architectures();
 std::span<const Architecture> gemma_architectures();
 std::span<const Architecture> ibm_architectures();
