@@ -24,8 +24,9 @@ tidied_files = $(filter-out src/backend/cuda/runtime.cu,$(filter %.cpp %.cu,$(cp
 slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
 # Backends/Operations still runs every CUDA operation there, and CudaSample two whole models.
 slow_cuda_tests := (Each|Shapes|Vocabularies)/Cuda|CudaAttention|CudaExperts|CudaFamilies|CudaSample/GpuExactness
-quick_api_tests := access bad_requests batch_files batch_output config constrained_values deletion dialects foreign_fields \
-  http image_orientation messages operations raw_prompts replies responses structured_output
+quick_api_tests := access adapters bad_requests batch_files batch_output config constrained_values deletion dialects \
+  embeddings foreign_fields http image_orientation infill messages ollama operations raw_prompts regex_and_choice replies \
+  responses several_models stored_responses structured_output
 quick_python_tests := $(quick_api_tests:%=tests/api/test_%.py) tests/text/grammar/test_validator.py
 
 # The machine's nvcc, or else NVIDIA's wheels, which only the targets that are asked for CUDA install.
@@ -107,7 +108,7 @@ test-tools: build build/tools/ready ## Run schemathesis, promtool, man and two s
 	$(install) tools
 	build/tools/bin/python -m pytest tests/tools $(ARGS)
 
-test-clients: build/clients/ready ## Run Claude Code, Codex and two agent frameworks against the server
+test-clients: build/clients/ready ## Run Claude Code, Codex, agent frameworks and the RAG example against the server
 	$(install) build test agents
 	cmake --preset release $(CMAKE_FLAGS)
 	cmake --build --preset release --target quire scripted_quire

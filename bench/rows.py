@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from bench import agents, drafts, large_models, peer, plot, real_shapes, schema_replies, tiers, workloads
+from bench import (
+    adapters,
+    agents,
+    drafts,
+    embeddings,
+    large_models,
+    peer,
+    plot,
+    real_shapes,
+    schema_replies,
+    tiers,
+    workloads,
+)
 from bench.contest import Command, Contest, Pair, Rates, ready
 from bench.limits import Floor, Model
 from bench.peer import LARGE_MODEL, SMALL_MODEL, VISION_MODEL, VISION_WEIGHTS
@@ -198,6 +210,8 @@ def all_rows(contest: Contest, plot_file: Path | None, layers: int | None) -> It
     yield prefix_row(contest)
     yield from speculation_rows(contest)
     yield from drafts.rows(contest)
+    yield from embeddings.rows(contest)
+    yield from adapters.rows(contest)
     yield from schema_rows(contest)
     yield scaling_row(contest, plot_file)
     yield from overhead_rows(contest)

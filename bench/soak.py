@@ -1,12 +1,17 @@
-"""Mixed and unruly traffic on a tight pool with a disk tier, for a long time. It exits with 1 on any fault."""
+"""Mixed and unruly traffic for a long time, on tight pools with a disk tier, and on models that do not all fit.
+
+It exits with 1 on any fault.
+"""
 
 import argparse
 import http.client
 import json
 import os
 import random
+import re
 import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -21,7 +26,8 @@ from bench.server import HOST, Server, serving
 from bench.workloads import FIXTURES, MIB, image_url
 
 ROOT = Path(__file__).resolve().parent.parent
-MODEL = FIXTURES / "models" / "qwen3_5_vision"  # It has pages, recurrent state and images, and is quick.
+# They have pages, sliding windows, recurrent state and images, and are quick.
+MODELS = [str(FIXTURES / "models" / name) for name in ("qwen3_5_vision", "qwen3_vl", "gemma3")]
 CHAT = "/v1/chat/completions"
 KEYS = ("ann", "bob", "cat")
 HANG_SECONDS = 120
@@ -29,6 +35,8 @@ SENTENCE = "the ferry left north pier at seven with forty hens and a crate of fo
 SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 SAMPLE_ONE_IN = 20
 MOST_MEMORY_GROWTH = 1.05
+IMAGE_MEMORY = 16 * MIB
+PROCESS_MEMORY = 128 * MIB  # What Quire sets aside for all that has no limit of its own.
 
 Body = dict[str, Any]
 
@@ -49,10 +57,11 @@ class Tally:
 
 
 class Client:
-    def __init__(self, number: int, server: Server, cold: Server, tally: Tally) -> None:
+    def __init__(self, number: int, server: Server, cold: Server, tally: Tally, models: list[str]) -> None:
         self.dice, self.server, self.cold, self.tally = random.Random(number), server, cold, tally
         self.headers = {"Authorization": f"Bearer {KEYS[number % len(KEYS)]}"}
         self.history: list[Body] = []
+        self.models, self.model = models, models[0]
 
     def run(self, until: float) -> None:
         acts: dict[Callable[[], None], int] = {
@@ -78,10 +87,17 @@ class Client:
 
     def ask(self, content: Any, **fields: Any) -> Body:
         if not self.history or len(self.history) > 6:
+            self.model = self.dice.choice(self.models)
             self.history = [{"role": "system", "content": f"You are helper {self.dice.randrange(4)}. " * 6}]
         messages = [*self.history, {"role": "user", "content": content}]
         seed, length = self.dice.getrandbits(32), self.dice.randint(1, 24)
-        return {"messages": messages, "seed": seed, "max_tokens": length, "logprobs": True} | fields
+        return {
+            "model": self.model,
+            "messages": messages,
+            "seed": seed,
+            "max_tokens": length,
+            "logprobs": True,
+        } | fields
 
     def send(self, server: Server, path: str, body: Body | bytes) -> tuple[http.client.HTTPConnection, Any]:
         connection = http.client.HTTPConnection(HOST, server.port, timeout=HANG_SECONDS)
@@ -113,7 +129,12 @@ class Client:
     def image(self) -> None:
         seed = self.dice.choice([1, 2, self.dice.getrandbits(32)])  # Some come again, and some are new.
         url = image_url(seed, 24 + 20 * (seed % 3), 24 + 16 * (seed % 2))
-        self.converse(self.ask([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What?"}]))
+        body = self.ask([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What?"}])
+        connection, response = self.send(self.server, "/api/show", {"model": self.model})
+        with closing(connection):
+            sees = "vision" in json.load(response)["capabilities"]
+        if sees:
+            self.converse(body)
 
     def schema(self) -> None:
         schema = SCHEMA | {"title": self.words(3)}
@@ -168,10 +189,36 @@ def open_files(server: Server) -> int:
     return len(os.listdir(f"/proc/{server.process.pid}/fd"))
 
 
-def stats_of(server: Server) -> Body:
+def get(server: Server, path: str) -> str:
     with closing(http.client.HTTPConnection(HOST, server.port, timeout=HANG_SECONDS)) as connection:
-        connection.request("GET", "/v1/cache/stats", headers={"Authorization": f"Bearer {KEYS[0]}"})
-        return dict(json.load(connection.getresponse()))
+        connection.request("GET", path, headers={"Authorization": f"Bearer {KEYS[0]}"})
+        return connection.getresponse().read().decode()
+
+
+def stats_of(server: Server) -> Body:
+    return dict(json.loads(get(server, "/v1/cache/stats")))
+
+
+def note_peaks(server: Server, peaks: Counter[str]) -> None:
+    """A model's counters start again when it is loaded again, so it is their highest values that show what happened."""
+    stats = stats_of(server)
+    disk = {f"disk {name}": count for name, count in stats["tiers"].get("disk", {}).items()}
+    peaks |= Counter({name: stats[name] for name in ("weight_bytes", "total_bytes", "evicted_bytes", "pauses")} | disk)
+
+
+def judge_memory(server: Server, tally: Tally, peaks: Counter[str], limits: Body) -> None:
+    loads = re.findall(r"^quire_model_loads_total\S* (\d+)", get(server, "/metrics"), re.MULTILINE)
+    peak = server.resident_bytes("VmHWM")
+    budget = sum(limits.values()) + len(loads) * IMAGE_MEMORY + PROCESS_MEMORY
+    print(f"loads of each model: {', '.join(loads)}; peak {peak / MIB:.0f} MiB of {budget / MIB:.0f}; {dict(peaks)}")
+    for fault, holds in {
+        "memory is over its budget": peak <= budget and all(peaks[name] <= most for name, most in limits.items()),
+        "no model had to make room": len(loads) == 1 or sum(map(int, loads)) > len(loads),
+        "the pool was not tight": peaks["evicted_bytes"] > 0,
+        "the disk failed, or gave nothing": peaks["disk failures"] == 0 and peaks["disk read_bytes"] > 0,
+    }.items():
+        if not holds:
+            tally.fault(fault)
 
 
 def judge(server: Server, tally: Tally, samples: list[tuple[int, int]], files_at_start: int) -> None:
@@ -188,16 +235,12 @@ def judge(server: Server, tally: Tally, samples: list[tuple[int, int]], files_at
         time.sleep(0.1)
     else:
         tally.fault(f"the server does not come to rest: {stats}")
-    disk = stats["tiers"]["disk"]
     print(f"resident MiB: {memory / MIB:.1f}, then {later_memory / MIB:.1f}")
     print(f"open files: {files:.0f}, then {later_files:.0f}; at rest {files_at_start}, then {open_files(server)}")
-    print(f"{stats['pauses']} pauses, {stats['evicted_bytes'] // MIB} MiB evicted, disk: {disk}")
     print(dict(tally.counts))
     for fault, holds in {
         "resident memory grows": later_memory <= MOST_MEMORY_GROWTH * memory,
         "open files grow": later_files <= files + 8 and open_files(server) <= files_at_start + 8,
-        "the pool was not tight": stats["evicted_bytes"] > 0,
-        "the disk failed, or gave nothing": disk["failures"] == 0 and disk["read_bytes"] > 0,
         "no reply was compared": tally.counts["compared with cold"] > 0,
     }.items():
         if not holds:
@@ -208,12 +251,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--clients", type=int, default=64)
+    parser.add_argument("--pool", type=int, default=2, metavar="MIB", help="for each model (default 2)")
+    parser.add_argument("models", nargs="*", default=MODELS, metavar="MODEL", help="three tiny ones by default")
     arguments = parser.parse_args()
 
-    serve = [str(ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"), "serve", str(MODEL)]
-    serve += ["--threads", "1", "--log-level", "warning"]
-    tight = ["--cache-memory", "2MiB", "--cache-dir-size", "64MiB", "--max-image-memory", "16MiB"]
-    tight += [f"--api-key={key}" for key in KEYS]
+    quire, models = str(ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"), arguments.models
+    sizes = [json.loads(subprocess.check_output([quire, "plan", model, "--json"]))["weight_bytes"] for model in models]
+    # Each of them fits, but of several not all.
+    room = max(sum(sizes) - min(sizes) // 2, max(sizes) + min(sizes) // 2)
+    limits = {"weight_bytes": room, "total_bytes": len(models) * arguments.pool * MIB}
+    serve = [quire, "serve", *models, "--threads", "1", "--log-level", "warning"]
+    tight = [f"--weight-memory={room}", f"--cache-memory={limits['total_bytes']}", f"--max-image-memory={IMAGE_MEMORY}"]
+    tight += [f"--cache-dir-size={32 * arguments.pool}MiB", *(f"--api-key={key}" for key in KEYS)]
+    peaks: Counter[str] = Counter()
     tally = Tally()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -221,7 +271,7 @@ def main() -> None:
         serving([*serve, "--disable-prefix-cache", "--max-num-seqs", "1", "--speculate", "off"]) as cold,
     ):
         files_at_start, until = open_files(server), time.monotonic() + 60 * arguments.minutes
-        clients = [Client(number, server, cold, tally) for number in range(arguments.clients)]
+        clients = [Client(number, server, cold, tally, models) for number in range(arguments.clients)]
         threads = [threading.Thread(target=client.run, args=[until], daemon=True) for client in clients]
         for thread in threads:
             thread.start()
@@ -229,6 +279,7 @@ def main() -> None:
         while time.monotonic() < until and not tally.faults:
             time.sleep(min(1, arguments.minutes))
             samples.append((server.resident_bytes(), open_files(server)))
+            note_peaks(server, peaks)
             if len(samples) % 60 == 0:
                 print(
                     f"{tally.counts.total()} acts, {samples[-1][0] / MIB:.1f} MiB, {samples[-1][1]} files", flush=True
@@ -237,6 +288,7 @@ def main() -> None:
             for thread in threads:
                 thread.join()
             judge(server, tally, samples, files_at_start)
+            judge_memory(server, tally, peaks, limits)
     sys.exit(f"{len(tally.faults)} faults" if tally.faults else None)
 
 

@@ -4,7 +4,7 @@
 file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
 set(fuzzed_layers quire_formats quire_models quire_text quire_image quire_kv_transfer quire_engine quire_config
   quire_dialects quire_server)
-set_source_files_properties(gguf_fuzz.cpp schema_fuzz.cpp
+set_source_files_properties(adapter_fuzz.cpp gguf_fuzz.cpp schema_fuzz.cpp
   PROPERTIES COMPILE_DEFINITIONS QUIRE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
 if(QUIRE_FUZZ)

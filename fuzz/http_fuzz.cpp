@@ -26,7 +26,9 @@ void read_http(std::string_view input, std::size_t piece) {
   }
   check(reader.body().size() <= kMaxBody, "a body stays within its limit");
 
-  find_route(reader.head().path);
+  find_route(reader.head().method, reader.head().path);
+  describe_unknown_route(reader.head().path);
+  reader.head().parameter("model");
   Origins origins;
   origins.screen(reader.head(), {});
   origins.allow("*");

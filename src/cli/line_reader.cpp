@@ -20,9 +20,12 @@ namespace {
 unsigned char insert_paste(EditLine* editor, int /*key*/) {
   constexpr std::wstring_view kPasteEnd = L"\033[201~";
   std::wstring text;
-  wchar_t previous = 0;
-  for (wchar_t letter = 0; !text.ends_with(kPasteEnd) && el_wgetc(editor, &letter) == 1; previous = letter) {
-    if (letter != L'\n' || previous != L'\r') text += letter == L'\r' ? L'\n' : letter;
+  wchar_t open_break = 0;  // A CR and an LF are one break. The terminal may have swapped them.
+  for (wchar_t letter = 0; !text.ends_with(kPasteEnd) && el_wgetc(editor, &letter) == 1;) {
+    const bool is_break = letter == L'\r' || letter == L'\n';
+    const bool is_second_half = is_break && open_break != 0 && open_break != letter;
+    if (!is_second_half) text += is_break ? L'\n' : letter;
+    open_break = is_break && !is_second_half ? letter : 0;
   }
   if (text.ends_with(kPasteEnd)) text.resize(text.size() - kPasteEnd.size());
   el_winsertstr(editor, text.c_str());
