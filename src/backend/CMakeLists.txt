@@ -2,7 +2,7 @@ find_package(hwy 1.0.3 REQUIRED)
 include(cpu/sources.cmake)
 
 quire_layer(backend
-  SOURCES ${quire_cpu_kernel_sources} cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
+  SOURCES ${quire_cpu_kernel_sources} cpu/adapters.cpp cpu/attention.cpp cpu/cpu_backend.cpp cpu/experts.cpp
     cpu/latent_attention.cpp cpu/logits.cpp cpu/products.cpp cpu/recurrence.cpp cpu/sampler.cpp cpu/encoder_tile.cpp
     cpu/row_operations.cpp capacity.cpp expert_cache.cpp low_rank.cpp watchdog.cpp weight_catalog.cpp
     cpu/expert_products.cpp cpu/host_experts.cpp cpu/weights/expert_slots.cpp cpu/weights/file_matrix.cpp

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "backend/cpu/adapters.h"
 #include "backend/cpu/attention.h"
 #include "backend/cpu/buffers.h"
 #include "backend/cpu/encoder_tile.h"
@@ -91,6 +92,7 @@ class CpuBackend final : public Backend {
     if (!batch.saves.empty()) encoder_tile_->save_features(batch);
     if (batch.piece) timing_.encoder = system_clock().elapsed() - start;
     cache_->pool.copy_blocks(batch, threads_);
+    adapters_.group_rows(step.batch);
     for (const auto& [buffer, floats] : step.received) std::ranges::copy(floats, rows(buffer).data);
     if (batch.rows() > 0) batch.is_draft ? run_pass(program_.draft, draft_tail_) : run_pass(program_.operations, tail_);
     for (const auto& [buffer, floats] : step.passed_on) std::copy_n(rows(buffer).data, floats.size(), floats.data());
@@ -176,6 +178,7 @@ class CpuBackend final : public Backend {
 
   /// Runs a chain of row operations, with the product that follows it; or else one operation. Gives how many ran.
   std::size_t run_next(std::span<const Operation> operations) {
+    if (std::holds_alternative<op::LowRank>(operations.front())) return run_updates(operations);
     const RowOperations row_operations(kernels_, *buffers_, weights_.vectors(), cache_->attention, *step_);
     const RowOperations::Chain chain = row_operations.chain(operations);
     const std::size_t length = chain.operations.size();
@@ -194,6 +197,20 @@ class CpuBackend final : public Backend {
     threads_.for_each(chain.rows, Rows::grain_for(chain.columns), make_row);
     return length;
   }
+
+  /// Runs the updates by adapters that `operations` starts with, and gives their number.
+  std::size_t run_updates(std::span<const Operation> operations) {
+    updates_.clear();
+    for (const Operation& operation : operations) {
+      const auto* update = std::get_if<op::LowRank>(&operation);
+      if (update == nullptr) break;
+      updates_.push_back({weights_.vectors()[update->weights.value()], rows(update->in), rows(update->out)});
+    }
+    adapters_.run(updates_);
+    return updates_.size();
+  }
+
+  void run(const op::LowRank& /*update*/) { panic("updates run together"); }
 
   template <RowOperation Kind>
   void run(const Kind& /*operation*/) {
@@ -309,6 +326,8 @@ class CpuBackend final : public Backend {
   Products products_;
   Experts experts_;
   HeadProducts heads_;
+  Adapters adapters_{kernels_, threads_};
+  std::vector<Adapters::Update> updates_;
   std::unique_ptr<Cache> cache_;
   Program program_;
   PassTail tail_;

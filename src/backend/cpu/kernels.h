@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -88,14 +89,17 @@ constexpr std::size_t segment_scratch_bytes(const KvFormat& format) {
   return sizeof(float) * 2 * kTileQueries * kSegmentTokens + kSegmentPages * KvFormat{format.head_dim, 8}.tile_bytes();
 }
 
-/// One row's update by one adapter.
+/// Some rows' updates by one adapter.
 struct LowRankJob {
-  const float* in = nullptr;  ///< Padded with zeros.
+  std::span<const int> rows;
+  const float* in = nullptr;  ///< Its rows are padded with zeros.
+  std::size_t in_stride = 0;
   int inputs = 0;
   const std::byte* weights = nullptr;  ///< A and then B, as backend/low_rank.h has them.
   int rank = 0;
   float scale = 0;
   float* out = nullptr;
+  std::size_t out_stride = 0;
   int outputs = 0;
 };
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/low_rank.h"
-
 namespace quire::cpu {
 
 std::optional<Rows> RowOperations::rows_of(const Operation& operation) const {
@@ -26,9 +24,7 @@ RowOperations::Chain RowOperations::chain(std::span<const Operation> operations)
     const std::optional<Rows> own = rows_of(operation);
     const bool reads_other_rows = is_any<op::MergePatches, op::PoolPatches, op::SelectOutputs>(operation);
     if (!own || (!chain.operations.empty() && (reads_other_rows || own->count != chain.rows))) break;
-    // An update is worth a task for each row.
-    const int columns = std::holds_alternative<op::LowRank>(operation) ? Rows::kTaskColumns : own->width;
-    chain = {operations.first(chain.operations.size() + 1), own->count, chain.columns + columns};
+    chain = {operations.first(chain.operations.size() + 1), own->count, chain.columns + own->width};
   }
   return chain;
 }
@@ -55,16 +51,6 @@ void RowOperations::run(const op::Norm& norm, int row) const {
 void RowOperations::run(const op::LayerNorm& norm, int row) const {
   kernels_.layer_norm(rows(norm.in)[row], vector(norm.weight).data(), vector(norm.bias).data(), norm.in.width,
                       norm.epsilon, rows(norm.out)[row]);
-}
-
-void RowOperations::run(const op::LowRank& update, int row) const {
-  const int adapter = step_.batch.entry_of(row).adapter;
-  if (adapter == kNoAdapter) return;
-  const std::span<const float> words = vector(update.weights);
-  const LowRankHeader header = low_rank_header(words, adapter);
-  const Rows in = rows(update.in);
-  kernels_.add_low_rank({in[row], in.width, std::as_bytes(words.subspan(header.first_word)).data(), header.rank,
-                         header.scale, rows(update.out)[row], update.out.width});
 }
 
 void RowOperations::run(const op::Gather& gather, int row) const {

@@ -31,7 +31,6 @@ class RowOperations {
 
   void run(const op::Norm& norm, int row) const;
   void run(const op::LayerNorm& norm, int row) const;
-  void run(const op::LowRank& update, int row) const;
   void run(const op::Gather& gather, int row) const;
   void run(const op::Multiply& multiply, int row) const;
   void run(const op::Activate& activate, int row) const;

@@ -38,8 +38,7 @@ struct Rows {
   float* operator[](int row) const { return data + row * stride; }
 
   /// How many rows of light work are worth handing to another thread.
-  static constexpr int kTaskColumns = 4096;
-  static int grain_for(int columns) { return std::max(1, kTaskColumns / std::max(columns, 1)); }
+  static int grain_for(int columns) { return std::max(1, 4096 / std::max(columns, 1)); }
   int grain() const { return grain_for(width); }
 };
 

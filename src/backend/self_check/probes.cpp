@@ -2,6 +2,7 @@
 
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include <fmt/format.h>
 
