@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "cli/load.h"
+#include "engine/setup/preflight.h"
+#include "engine/setup/stored_model.h"
 #include "formats/hub/downloads.h"
 #include "formats/hub/settings.h"
 
@@ -52,6 +54,11 @@ CatalogEntry named_entry(ChatModelSettings settings) {
   ModelSettings fetched = settings;
   fetched.engine.max_context.reset();
   CatalogEntry entry{std::move(settings), fetch(fetched)};
+  // Loading it again must not ask the hub.
+  if (std::optional<std::string>& draft = entry.settings.engine.draft_model;
+      draft && uses_draft_model(entry.settings.engine)) {
+    draft = fetch_model(*draft).string();
+  }
   try {
     read_card(entry);
   } catch (const Error& error) {

@@ -20,6 +20,7 @@ from needs import missing
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / os.environ.get("QUIRE_BUILD_DIR", "build/release") / "quire"
 UNDER_ASAN = BINARY.parent.name == "asan"
+EMULATED = (BINARY.parent if UNDER_ASAN else ROOT / "build") / "cuda-emulated/quire"
 MODELS = ROOT / "tests/fixtures/models"
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"

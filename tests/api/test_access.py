@@ -121,6 +121,16 @@ def test_rebinding_is_refused_but_proxies_are_not(tiny, method, headers, status)
     assert tiny.http.request(method, path, json=body, headers=headers).status_code == status
 
 
+def test_a_star_after_a_scheme_allows_its_origins():
+    with Server(MODELS / "llama", "--allowed-origins", "vscode-webview://*") as server:
+        for origin, status in [
+            ("vscode-webview://a1b2", 200),
+            ("https://vscode-webview", 403),
+            ("vscode-webview2://a", 403),
+        ]:
+            assert server.http.post(COMPLETIONS, json=BODY, headers={"Origin": origin}).status_code == status
+
+
 def test_a_star_allows_every_page():
     with Server(MODELS / "llama", "--allowed-origins", "*") as server:
         assert server.http.get("/v1/models", headers={"Origin": APP}).headers["access-control-allow-origin"] == APP

@@ -8,19 +8,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from adapters import ADAPTERS, BOTH, error_against_merged
 from cluster import flushed
 from harness import CHAT, COMPLETIONS, HELLO, MODELS, ROOT, Server, error_of, run, token_ids
 
-ADAPTERS = ROOT / "tests/fixtures/adapters"
 TINY = MODELS / "llama"
-BOTH = ("--lora", f"all={ADAPTERS / 'llama'}", "--lora", f"small={ADAPTERS / 'llama-small'}")
 PROMPT = token_ids(100, 3)
-
-
-def error_against_merged(server, adapter, model):
-    reference = json.loads((ADAPTERS / adapter / "reference.json").read_text())
-    reply = server.post(COMPLETIONS, model=model, prompt=reference["tokens"], echo=True, logprobs=0, max_tokens=0)
-    return np.abs(np.subtract(reply["choices"][0]["logprobs"]["token_logprobs"][1:], reference["logprobs"])).max()
 
 
 def changed_adapter(folder, tensors=lambda tensors: tensors, **config):

@@ -8,14 +8,12 @@ import subprocess
 import pytest
 
 from harness import (
-    BINARY,
     CHAT,
     COMPLETIONS,
+    EMULATED,
     HELLO,
     MODELS,
     PATIENCE,
-    ROOT,
-    UNDER_ASAN,
     Server,
     environment,
     error_of,
@@ -24,7 +22,6 @@ from harness import (
     wait_for,
 )
 
-EMULATED = (BINARY.parent if UNDER_ASAN else ROOT / "build") / "cuda-emulated/quire"
 TINY = MODELS / "llama"
 SMALL_POOL = ("--cache-memory", "4MiB")
 CUDA = ("--device", "cuda", *SMALL_POOL)

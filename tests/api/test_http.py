@@ -134,7 +134,14 @@ def test_malformed_http_gets_a_clear_error(tiny, request_bytes, status):
 
 
 def test_unknown_routes_and_methods(tiny):
-    assert "/v1" in error_of(tiny.http.post("/chat/completions", json={}), 404)["message"]
+    for path, advice in [
+        ("/chat/completions", "must end in /v1"),
+        ("/v1/v1/messages", "must not end"),
+        ("/v1/api/chat", "must not end"),
+    ]:
+        assert advice in error_of(tiny.http.post(path, json={}), 404)["message"]
+    assert "base URL" not in error_of(tiny.http.post("/v1/audio/speech", json={}), 404)["message"]
+    assert tiny.http.put("/v1/responses/resp_1").headers["allow"] == "GET, DELETE"
     response = tiny.http.get(CHAT)
     error_of(response, 405)
     assert response.headers["allow"] == "POST"

@@ -108,3 +108,12 @@ def test_megabytes_of_one_character_disturb_nobody(tiny, cold):
         assert tiny.sample(prompt="Hello")[0] == cold.sample(prompt="Hello")[0]
         assert {error_of(future.result(), 400)["code"] for future in large} == {"context_length_exceeded"}
     assert rendered(tiny, prompt=texts[1]) == texts[1]
+
+
+def test_verbosity_is_a_sentence_in_the_system_message(tiny):
+    def tokens(system, **fields):
+        return tiny.post("/tokenize", messages=[{"role": "system", "content": system}, *HELLO], **fields)["tokens"]
+
+    assert tokens("Be kind.", verbosity="low") == tokens("Be kind.\n\nAnswer briefly.")
+    assert tokens("Be kind.", verbosity="medium") == tokens("Be kind.")
+    assert tiny.post("/tokenize", messages=HELLO, verbosity="high")["tokens"] == tokens("Answer in detail.")

@@ -83,7 +83,7 @@ def test_errors_raise_the_clients_own_types(server):
         ask(server, messages=[{"role": "user", "content": "word " * 9000}], stream=True)
     assert raised.value.code == "context_length_exceeded"
     with pytest.raises(openai.NotFoundError):
-        server.openai.embeddings.create(model=MODEL, input="text")
+        server.openai.responses.retrieve("resp_0")
 
 
 def test_the_model_is_listed(server):

@@ -57,7 +57,7 @@ def test_namespaces_and_custom_tools_are_called_and_replayed(scripted, streamed)
         ("function_call", "door", "knock", None),
         ("custom_tool_call", None, "patch", '+ "a"\n'),
     ]
-    assert first["tools"] == TOOLS
+    assert first["tools"] == [TOOLS[0] | {"strict": True}, *TOOLS[1:]]
 
     scripted.script({})
     results = [
@@ -88,7 +88,7 @@ def test_a_function_in_a_namespace_can_be_forced(tiny):
 
 def test_a_cut_call_is_incomplete(scripted):
     scripted.say(hermes_call("open", {"path": "x" * 400}))
-    last = stream(scripted, tools=TOOLS, max_output_tokens=300)[-1]
+    last = stream(scripted, tools=[TOOLS[0] | {"strict": False}], max_output_tokens=300)[-1]
     assert (last["type"], last["response"]["incomplete_details"]) == (
         "response.incomplete",
         {"reason": "max_output_tokens"},
@@ -116,14 +116,14 @@ def test_input_tokens_are_counted(scripted):
         ({"input": None}, "input"),
         ({"input": []}, "input"),
         ({"input": "\x01" * 3000}, "input"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0].id"),
         ({"input": [{"type": "computer_call"}]}, "input[0].type"),
         ({"input": [{"type": "function_call", "name": "f", "arguments": "{}"}]}, "input[0].call_id"),
         ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input[0].content[0].type"),
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
-        ({"truncation": "auto"}, "truncation"),
+        ({"truncation": "middle"}, "truncation"),
         ({"max_output_tokens": 0}, "max_output_tokens"),
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
         ({"tools": TOOLS, "tool_choice": {"type": "web_search"}}, "tool_choice.type"),

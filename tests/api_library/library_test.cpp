@@ -34,6 +34,16 @@ std::vector<ChatMessage> chat_about(int number) {
           {"user", "Sheet " + std::to_string(number)}};
 }
 
+TEST(Library, AReplyPicksItsAdapterByName) {
+  const Llm llm = tiny_llm({.adapters = {{"tuned", fixture("adapters/llama")}}});
+  const auto reply = [](const Llm& model, const std::string& adapter) {
+    return text_of(model.chat(chat_about(1), {.max_tokens = 40, .seed = 1, .adapter = adapter}));
+  };
+  EXPECT_EQ(reply(llm, ""), reply(tiny_llm(), ""));
+  EXPECT_NE(reply(llm, "tuned"), reply(llm, ""));
+  EXPECT_THAT([&] { reply(llm, "other"); }, ThrowsMessage<std::runtime_error>(HasSubstr("'adapter'")));
+}
+
 TEST(Library, AReplyThrowsTheCauseIfTheModelsFileHasBeenCut) {
   const ScratchFolder folder;
   std::filesystem::copy(fixture("models/llama"), folder.path());

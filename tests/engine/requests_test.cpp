@@ -83,7 +83,7 @@ TEST(Requests, BadValuesAreRefusedByField) {
       {{}, "'prompt'"},
       {{.prompt = {-1}}, "'prompt'"},
       {{.prompt = {1 << 20}}, "'prompt'"},
-      {{.prompt = random_tokens(11, 1)}, "11 tokens, but the maximum context length is 10"},
+      {{.prompt = random_tokens(11, 1)}, "maximum context length is 10 tokens, but the prompt has 11 tokens"},
       {{{1}, {.temperature = -1}}, "'temperature'"},
       {{{1}, {.temperature = NAN}}, "'temperature'"},
       {{{1}, {.top_k = -2}}, "'top_k'"},

@@ -56,8 +56,8 @@ def test_the_list_leaves_out_what_is_not_whole_or_cannot_run(hub, user):
     assert run(user, "list") == ""
     for name, files in {
         "owner/runs": hub.files,
-        "owner/bert": hub.files | {"config.json": b'{"model_type": "bert"}'},
-        "owner/wordpiece": hub.files | {"tokenizer.json": b'{"model": {"type": "WordPiece"}}'},
+        "owner/whisper": hub.files | {"config.json": b'{"model_type": "whisper"}'},
+        "owner/wordlevel": hub.files | {"tokenizer.json": b'{"model": {"type": "WordLevel"}}'},
         "owner/cut": hub.files | {WEIGHTS: hub.files[WEIGHTS][:-9]},
         "owner/damaged": hub.files | {"model.safetensors.index.json": b"{"},
         "owner/part": dict(list(PARTS.items())[:2]),
@@ -68,8 +68,8 @@ def test_the_list_leaves_out_what_is_not_whole_or_cannot_run(hub, user):
         for file in files:
             huggingface_hub.hf_hub_download(name, file, cache_dir=user.cache, endpoint=hub.url, token=False)
     assert list(listed(user)) == ["owner/runs"]
-    run(user, "rm", "owner/bert")
-    assert not (user.cache / "models--owner--bert").exists()
+    run(user, "rm", "owner/whisper")
+    assert not (user.cache / "models--owner--whisper").exists()
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -216,8 +216,8 @@ def test_a_plan_of_all_works_offline_and_on_a_folder(user, full):
 
 
 def test_a_plan_of_all_fails_if_nothing_runs(hub, user):
-    hub.files["config.json"] = b'{"model_type": "bert"}'
-    assert "'bert'" in failure(user, "plan", REPOSITORY, "--all")
+    hub.files["config.json"] = b'{"model_type": "whisper"}'
+    assert "'whisper'" in failure(user, "plan", REPOSITORY, "--all")
     for kind in ["pytorch", "sentencepiece"]:
         files, words = REFUSALS[kind]
         hub.push(files)

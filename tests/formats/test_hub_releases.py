@@ -133,7 +133,7 @@ REFUSALS = {
     ),
     "hf_quant_config": (TINY | with_json("hf_quant_config.json", quantization={"quant_algo": "W2_NEW"}), "W2_NEW"),
     "quantize_config": (TINY | with_json("quantize_config.json", bits=7, group_size=32), "quantize_config.json"),
-    "tokenizer": (TINY | with_json("tokenizer.json", model={"type": "Unigram"}), "'Unigram'"),
+    "tokenizer": (TINY | with_json("tokenizer.json", model={"type": "WordLevel"}), "'WordLevel'"),
     "sentencepiece": (without(TINY, "tokenizer.json") | {"tokenizer.model": b"x"}, "AutoTokenizer.from_pretrained"),
     "template": (TINY | {"chat_template.jinja": b"{% unheard %}"}, "chat_template.jinja"),
     "no template": (TINY | with_json("tokenizer_config.json", chat_template=None), "--chat-template FILE"),

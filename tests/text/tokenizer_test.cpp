@@ -151,12 +151,13 @@ TEST(TokenizerFile, NamesWhatItRefuses) {
     return fmt::format(R"("pre_tokenizer": {{"type": "Split", "pattern": {{"Regex": "{}"}}}},)", source);
   };
   const std::vector<std::array<std::string, 3>> cases = {
-      {R"("normalizer": {"type": "Precompiled"},)", "", "normalizer.type is 'Precompiled'"},
+      {R"("normalizer": {"type": "Reversed"},)", "", "normalizer.type is 'Reversed'"},
+      {R"("normalizer": {"type": "Precompiled"},)", "", "normalizer lacks 'precompiled_charsmap'"},
       {R"("normalizer": {"type": "Prepend"},)", "", "normalizer lacks 'prepend'"},
       {R"("pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "UnicodeScripts"}]},)", "",
        "pre_tokenizer.pretokenizers[0].type is 'UnicodeScripts'"},
       {R"("pre_tokenizer": {"type": "Metaspace", "replacement": ""},)", "", "replacement must be one character"},
-      {R"("decoder": {"type": "WordPiece"},)", "", "'WordPiece'"},
+      {R"("decoder": {"type": "CTC"},)", "", "'CTC'"},
       {R"("decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "ByteLevel"}]},)", "",
        "after tokens are joined"},
       {R"("post_processor": {"type": "BertProcessing", "cls": ["a", 7]},)", "", "cls[1] is 7"},
@@ -165,7 +166,8 @@ TEST(TokenizerFile, NamesWhatItRefuses) {
       {regex("(a"), "", "'(a' is malformed"},
       {regex("[a&&b]"), "", "&&"},
       {regex(R"(\\X)"), "", R"('\X' is not supported)"},
-      {"", R"("type": "Unigram",)", "model.type is 'Unigram'"},
+      {"", R"("type": "WordLevel",)", "model.type is 'WordLevel'"},
+      {"", R"("type": "Unigram",)", "model.vocab must be a list"},
       {"", R"("dropout": 0.1,)", "model.dropout"},
       {"", R"("end_of_word_suffix": "</w>",)", "'</w>'"},
       {"", R"("merges": ["a s"],)", "needs 'as'"},

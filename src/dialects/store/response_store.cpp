@@ -108,6 +108,7 @@ bool ResponseStore::write_all() {
 void ResponseStore::run(const std::stop_token& stop) {
   while (true) {
     const bool is_last = stop.stop_requested();
+    if (is_last && oldest_unwritten() == nullptr) return;  // The disk may hang.
     const bool has_written = write_all();
     if (is_last) return;
     std::unique_lock lock(mutex_);

@@ -51,7 +51,6 @@ constexpr auto kTokenizerKeys = std::to_array<HarmlessKey>({
     {"lowercase"},
     {"strip_accents"},
     {"precompiled_charsmap"},
-    {"remove_extra_whitespaces"},
     {"suppress_tokens"},
     {"*_token_id"},
     {"*_token_ids"},
@@ -82,9 +81,11 @@ std::vector<UnreadKeys> unapplied_keys(const Files& files, const Files* projecto
       {{"dimension_count", {head}}, {"dimension_count_swa", {window_head}}, {"freq_base_swa", {theta}}});
 
   const Metadata& metadata = files.metadata();
+  const bool is_unigram = metadata.find<std::string_view>("tokenizer.ggml.model") == "t5";
+  const auto spaces = std::to_array<HarmlessKey>({{"remove_extra_whitespaces", {is_unigram ? "true" : "false"}}});
   std::vector<UnreadKeys> unapplied{
       metadata.unread(fmt::format("{}.", architecture_of(files).name)).without({restated, kHarmlessArchitectureKeys}),
-      metadata.unread("tokenizer.ggml.").without({kTokenizerKeys})};
+      metadata.unread("tokenizer.ggml.").without({kTokenizerKeys, spaces})};
   if (projector != nullptr)
     unapplied.push_back(projector->metadata().unread("clip.").without({kHarmlessProjectorKeys}));
   return unapplied;
