@@ -29,13 +29,17 @@ find_package(nlohmann_json REQUIRED)
 set(quire_layers base spec formats text image cache scheduler backend kv_transfer models sampling executor engine chat dialects server
                  api cli)
 if(NOT PROJECT_IS_TOP_LEVEL)
-  list(REMOVE_ITEM quire_layers cli)
+  list(REMOVE_ITEM quire_layers cli server)
 endif()
 foreach(layer IN LISTS quire_layers)
   add_subdirectory(src/${layer})
 endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(python)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   add_subdirectory(packaging)
   add_subdirectory(bench)
 endif()

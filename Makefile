@@ -39,13 +39,14 @@ release_architectures := 80;86;89;90;120
 found_architectures = $(shell scripts/find-gpus $(NVCC))
 architectures = $(if $(filter 0,$(CUDA)),,$(or $(CUDA_ARCHITECTURES),$(found_architectures),$(forced_architectures)))
 forced_architectures := $(if $(filter 1,$(CUDA)),$(release_architectures))
+release_cuda := $(if $(forced_architectures),$(or $(CUDA_ARCHITECTURES),$(release_architectures)))
 forced_nvcc := $(if $(filter 1,$(CUDA)),$(NVCC))
 # $(call cuda_flags,ARCHITECTURES)
 cuda_flags = $(if $(1),-DQUIRE_CUDA=ON -DQUIRE_NVCC="$(abspath $(NVCC))" -DQUIRE_CUDA_ARCHITECTURES="$(1)",-DQUIRE_CUDA=OFF)
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help run build package cuda-emulated gpu-bundle test test-cuda-build test-page test-tools test-clients test-asan test-asan-quick test-tsan test-neon fuzz lint format bench soak clean
+.PHONY: help run build package wheel cuda-emulated gpu-bundle test test-cuda-build test-page test-tools test-clients test-wheel test-asan test-asan-quick test-tsan test-neon fuzz lint format bench soak clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -66,8 +67,16 @@ build: $(forced_nvcc) ## Build build/release/quire, with CUDA if there is an NVI
 
 package: $(forced_nvcc) ## Make a Debian package in build/release; with CUDA=1, for all NVIDIA GPUs
 	$(install) build package
-	$(call build_release,$(if $(forced_architectures),$(or $(CUDA_ARCHITECTURES),$(release_architectures))),installables)
+	$(call build_release,$(release_cuda),installables)
 	cd build/release && cpack
+
+# auditwheel copies the libraries that the wheel needs into it, and tags it with the oldest glibc that it runs on.
+wheel: build/wheel-tools/ready $(forced_nvcc) ## Make a Python wheel in build/dist; with CUDA=1, for all NVIDIA GPUs
+	$(install) build wheel
+	rm -rf build/dist build/wheel/plain
+	SKBUILD_BUILD_DIR=build/wheel CMAKE_ARGS='$(call cuda_flags,$(release_cuda)) $(CMAKE_FLAGS)' \
+	  build/wheel-tools/bin/python -m pip wheel --no-deps --no-build-isolation --wheel-dir build/wheel/plain .
+	build/wheel-tools/bin/auditwheel repair --wheel-dir build/dist build/wheel/plain/*.whl
 
 cuda-emulated: ## Build build/cuda-emulated/quire, whose --device cuda runs the kernels on the CPU
 	$(install) build test
@@ -113,6 +122,9 @@ test-clients: build/clients/ready ## Run Claude Code, Codex, agent frameworks an
 	cmake --preset release $(CMAKE_FLAGS)
 	cmake --build --preset release --target quire scripted_quire
 	build/clients/bin/python -m pytest tests/clients $(ARGS)
+
+test-wheel: wheel .venv/ready ## Install the wheel, and then the last commit by its git URL, in new environments
+	$(venv)/python -m pytest tests/wheel $(ARGS)
 
 test-asan: .venv/ready build/schema-suite/ready ## The same under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call test_preset,asan)
@@ -182,7 +194,8 @@ $(wheel_nvcc): scripts/nvcc-requirements.txt
 .venv/ready: scripts/requirements.txt
 build/clients/ready: tests/clients/requirements.txt
 build/tools/ready: tests/tools/requirements.txt
-.venv/ready build/clients/ready build/tools/ready:
+build/wheel-tools/ready: scripts/wheel-requirements.txt
+.venv/ready build/clients/ready build/tools/ready build/wheel-tools/ready:
 	$(install) python
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $^

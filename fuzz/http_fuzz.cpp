@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/strings.h"
 #include "server/http/request_reader.h"
 #include "server/origins.h"
 #include "server/routes.h"
@@ -28,7 +29,7 @@ void read_http(std::string_view input, std::size_t piece) {
 
   find_route(reader.head().method, reader.head().path);
   describe_unknown_route(reader.head().path);
-  reader.head().parameter("model");
+  query_parameter(reader.head().query, "model");
   Origins origins;
   origins.screen(reader.head(), {});
   origins.allow("*");

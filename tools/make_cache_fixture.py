@@ -1,6 +1,7 @@
-"""Writes tests/fixtures/cache_vN: a --cache-dir of the current format, with the requests that it serves.
+"""Writes a folder in tests/fixtures: a --cache-dir of a program's format, with the requests that it serves.
 
-A version's folder is written once. From then on it stands for what users have stored.
+Give it the folder's name, and the program of the release. A name that ends in `_bounded` takes the cases with
+--max-kv-size. A folder is written once. From then on it stands for what users have stored.
 """
 
 import json
@@ -29,14 +30,25 @@ CASES: list[tuple[str, list[str], dict[str, Any]]] = [
     ("glm_moe_dsa", ["--kv-bits", "8", "--quantize", "q8_0"], TEXT),
     ("qwen3_vl", ["--kv-bits", "8"], CHAT),
 ]
+LONG_TEXT = {"prompt": list(range(10, 110))}
+LONG_CHAT = {
+    "path": "/v1/chat/completions",
+    "messages": [{"role": "system", "content": "Count the sheets."}, {"role": "user", "content": "One, two. " * 8}],
+}
+BOUNDED_CASES: list[tuple[str, list[str], dict[str, Any]]] = [
+    ("llama", ["--max-kv-size", "40"], LONG_TEXT),
+    ("qwen3_5", ["--max-kv-size", "40", "--kv-bits", "8"], LONG_TEXT),
+    ("qwen2", ["--max-kv-size", "40", "--keep", "4"], LONG_CHAT),
+    ("gemma3", ["--max-kv-size", "40", "--keep", "9", "--kv-bits", "4"], LONG_TEXT),
+]
 
 
-def main(version: int) -> None:
-    folder = ROOT / f"tests/fixtures/cache_v{version}"
+def main(name: str, program: str) -> None:
+    folder = ROOT / "tests/fixtures" / name
     folder.mkdir()
     cases = []
-    for model, flags, body in CASES:
-        command = [str(ROOT / "build/release/quire"), "serve", str(ROOT / "tests/fixtures/models" / model), *flags]
+    for model, flags, body in BOUNDED_CASES if name.endswith("_bounded") else CASES:
+        command = [program, "serve", str(ROOT / "tests/fixtures/models" / model), *flags]
         with serving([*command, "--cache-dir", str(folder)]) as server:
             with server.request(body.get("path", "/v1/completions"), body | {"max_tokens": 1}) as response:
                 length = json.load(response)["usage"]["prompt_tokens"]
@@ -46,4 +58,4 @@ def main(version: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(*sys.argv[1:])

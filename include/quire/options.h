@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -51,6 +52,9 @@ struct AdapterOptions {
 /// An engine's settings. Each is named for its flag, which is how errors refer to it. Empty members are chosen at
 /// start-up.
 struct EngineOptions {
+  /// For `keep`: a chat's leading system messages and tools, up to half of `max_kv_size`; 4 tokens of any other prompt.
+  static constexpr int kKeepSystem = std::numeric_limits<int>::min();
+
   DeviceChoice device;
   std::optional<int> threads;
   Quantize quantize = Quantize::as_stored;
@@ -60,7 +64,7 @@ struct EngineOptions {
   bool prefix_cache = true;
   int kv_bits = 16;                ///< 16, 8 or 4.
   std::optional<int> max_kv_size;  ///< Tokens that a sequence keeps.
-  int keep = 4;                    ///< How many of those are its first tokens.
+  int keep = kKeepSystem;          ///< How many of those are its first tokens.
   TierOptions tiers;
 
   std::optional<int> max_num_seqs;       ///< Sequences that run at once.

@@ -69,6 +69,35 @@ class ReplyStream {
   std::unique_ptr<Parts> parts_;
 };
 
+/// A whole reply, an error, or one event of a stream.
+struct Event {
+  int status = 200;  ///< As HTTP's. An error may also end a stream.
+  std::string name;  ///< That of a server-sent event, if it has one.
+  std::string data;  ///< JSON.
+};
+
+/// A request in one of the server's dialects. Destroying it cancels it. It keeps its model loaded. Any thread may use
+/// it.
+class EventStream {
+ public:
+  EventStream(EventStream&& other) noexcept;
+  EventStream& operator=(EventStream&& other) noexcept;
+  ~EventStream();
+
+  /// Waits for the next. Gives nothing after the last.
+  std::optional<Event> next();
+
+  void cancel() const;
+
+ private:
+  friend class Llm;
+  struct Parts;
+
+  explicit EventStream(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
 /// A loaded model. Any thread may use it, and all its replies are batched together. Copies share it.
 class Llm {
  public:
@@ -80,6 +109,10 @@ class Llm {
 
   /// Goes on from a text, without the chat template.
   ReplyStream complete(const std::string& text, const ReplySettings& settings = {}) const;
+
+  /// What the server would answer, such as to POST /v1/chat/completions: tools, schemas, images, logprobs and
+  /// embeddings come this way. A bad request gives an event with the error.
+  EventStream send(const std::string& method, const std::string& path, const std::string& body = {}) const;
 
  private:
   struct Parts;

@@ -1,7 +1,10 @@
+#include <mutex>
+
 #include "base/random.h"
 #include "base/utf8.h"
 #include "base/wakeup.h"
 #include "chat/chat_model.h"
+#include "dialects/pipeline/local_client.h"
 #include "engine/setup/preflight.h"
 #include "quire/quire.h"
 
@@ -32,9 +35,28 @@ GenerationOptions options_for(const ReplySettings& settings, Sampling sampling) 
 
 }  // namespace
 
-struct Llm::Parts : ChatModel {
-  Parts(const std::filesystem::path& path, const EngineOptions& options)
-      : ChatModel(path, options, ChatFormat::load(path, {})) {}
+struct Llm::Parts {
+  Parts(const std::string& name, const std::filesystem::path& path, const EngineOptions& options)
+      : models(name, std::make_unique<ChatModel>(path, options, ChatFormat::load(path, {}))) {
+    pipeline.store_beside(options.tiers);
+  }
+
+  ModelRegistry models;
+  ChatModel& model = models.observe().front()->model();  ///< The only one stays loaded.
+  PipelineOptions pipeline;
+  std::once_flag client_is_made;
+  std::optional<LocalClient> client;
+};
+
+struct EventStream::Parts {
+  Parts(std::shared_ptr<void> loaded, std::shared_ptr<LocalExchange> open)
+      : owner(std::move(loaded)), exchange(std::move(open)) {}
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+  ~Parts() { exchange->abandon(); }
+
+  std::shared_ptr<void> owner;
+  std::shared_ptr<LocalExchange> exchange;
 };
 
 struct ReplyStream::Parts {
@@ -49,7 +71,7 @@ struct ReplyStream::Parts {
 };
 
 Llm::Llm(const std::string& model, const EngineOptions& options)
-    : parts_(std::make_shared<Parts>(fetch_model(model, preflight_hooks(options, Intent::run)), options)) {}
+    : parts_(std::make_shared<Parts>(model, fetch_model(model, preflight_hooks(options, Intent::run)), options)) {}
 
 ReplyStream Llm::chat(const std::vector<ChatMessage>& messages, const ReplySettings& settings) const {
   if (messages.empty()) fail_field("messages", "must hold at least one message");
@@ -58,16 +80,38 @@ ReplyStream Llm::chat(const std::vector<ChatMessage>& messages, const ReplySetti
     utf8::require_valid("a message", content);
     conversation.messages.push_back({role_named(role), content});
   }
-  GenerationOptions options = options_for(settings, parts_->default_sampling);
-  Prompt prompt = parts_->build_prompt(conversation, {}, options);
-  return ReplyStream(std::make_unique<ReplyStream::Parts>(parts_, std::move(prompt), std::move(options)));
+  GenerationOptions options = options_for(settings, parts_->model.default_sampling);
+  Prompt prompt = parts_->model.build_prompt(conversation, {}, options);
+  return ReplyStream(std::make_unique<ReplyStream::Parts>(std::shared_ptr<ChatModel>(parts_, &parts_->model),
+                                                          std::move(prompt), std::move(options)));
 }
 
 ReplyStream Llm::complete(const std::string& text, const ReplySettings& settings) const {
   utf8::require_valid("the text", text);
-  GenerationOptions options = options_for(settings, parts_->default_sampling);
-  Prompt prompt = parts_->build_prompt({text}, options);
-  return ReplyStream(std::make_unique<ReplyStream::Parts>(parts_, std::move(prompt), std::move(options)));
+  GenerationOptions options = options_for(settings, parts_->model.default_sampling);
+  Prompt prompt = parts_->model.build_prompt({text}, options);
+  return ReplyStream(std::make_unique<ReplyStream::Parts>(std::shared_ptr<ChatModel>(parts_, &parts_->model),
+                                                          std::move(prompt), std::move(options)));
+}
+
+EventStream Llm::send(const std::string& method, const std::string& path, const std::string& body) const {
+  std::call_once(parts_->client_is_made, [this] { parts_->client.emplace(parts_->models, parts_->pipeline); });
+  return EventStream(std::make_unique<EventStream::Parts>(parts_, parts_->client->send(method, path, body)));
+}
+
+EventStream::EventStream(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+EventStream::EventStream(EventStream&& other) noexcept = default;
+EventStream& EventStream::operator=(EventStream&& other) noexcept = default;
+EventStream::~EventStream() = default;
+
+std::optional<Event> EventStream::next() {
+  std::optional<LocalEvent> event = parts_->exchange->read();
+  if (!event) return std::nullopt;
+  return Event{event->status, std::move(event->name), std::move(event->data)};
+}
+
+void EventStream::cancel() const {
+  parts_->exchange->cancel();
 }
 
 ReplyStream::ReplyStream(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}

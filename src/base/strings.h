@@ -17,6 +17,15 @@ inline std::string_view take_line(std::string_view& text) {
   return take_field(text, '\n');
 }
 
+/// The value of a URL's first parameter called `name`, which is not percent-decoded; or empty.
+inline std::string_view query_parameter(std::string_view query, std::string_view name) {
+  while (!query.empty()) {
+    std::string_view value = take_field(query, '&');
+    if (take_field(value, '=') == name) return value;
+  }
+  return {};
+}
+
 /// Changes only ASCII letters, whatever the locale.
 inline std::string lower_case(std::string_view text) {
   std::string lower(text);

@@ -13,8 +13,6 @@
 
 namespace quire {
 
-using SequenceId = std::uint64_t;
-
 /// A sequence's pages in every group, and its place in the prefix index.
 class SequencePages {
  public:
@@ -30,6 +28,9 @@ class SequencePages {
 
   /// The node of its last full page, or the root. Null if it is not in the index.
   const PrefixIndex::Node* node() const { return cursor_.parent; }
+
+  /// The same, or the node of its partial page if it has one of its own.
+  const PrefixIndex::Node* last_node() const { return cursor_.tail != nullptr ? cursor_.tail : cursor_.parent; }
 
  private:
   friend struct CachedSequence;
@@ -58,6 +59,7 @@ class SequencePages {
   TokenIndex furthest_;   ///< The most that `computed_` has ever been.
   TokenIndex fork_;       ///< Where its tokens part from those known before.
   int reused_ = 0;
+  TokenIndex matched_;
 };
 
 /// A sequence's recurrent state: zeros at the start, else a checkpoint that it has borrowed, else its live state.
@@ -133,6 +135,9 @@ struct CachedSequence {
   /// Prompt tokens that the cache supplied before the sequence had computed them.
   int reused_tokens() const { return pages.reused_; }
 
+  /// Those, or as many as the pages would have allowed when it started, had there been a checkpoint.
+  int matched_tokens() const { return std::max(pages.matched_.value(), pages.reused_); }
+
   /// Whether what it computes is kept for others.
   bool is_listed() const { return pages.node() != nullptr; }
 
@@ -140,6 +145,8 @@ struct CachedSequence {
   TokenIndex next_checkpoint(TokenIndex after) const {
     return is_listed() ? points.after(after) : TokenIndex(kUnlimited);
   }
+
+  AttentionSpan span_in(const KvGroup& group) const { return group.attention_span.with_keep(scope.keep); }
 
   /// The tiles that have a token in a range.
   std::span<const TileSpan> tiles_in(TokenRange range) const;

@@ -6,7 +6,9 @@
 namespace quire {
 
 inline FeatureKey key_of(const CachedSequence& sequence, const TileSpan& tile) {
-  return {sequence.scope, tile.digest};
+  CacheScope scope = sequence.scope;
+  scope.keep = 0;  // Features depend on no other token.
+  return {scope, tile.digest};
 }
 
 /// What the image encoder made of tiles, kept in the pool. No sequence holds them from step to step.

@@ -20,7 +20,7 @@ std::size_t KvCache::missing_blocks(const CachedSequence& sequence) const {
   }
   for (std::size_t group = 0; group < layout_.groups.size(); ++group) {
     const int held = pages.tables_.empty() ? 0 : static_cast<int>(pages.tables_[group].pages.size());
-    const int peak = layout_.groups[group].attention_span.peak_pages(sequence.end().value(), chunk);
+    const int peak = sequence.span_in(layout_.groups[group]).peak_pages(sequence.end().value(), chunk);
     missing += static_cast<std::size_t>(std::max(peak - held, 0)) * layout_.groups[group].blocks_per_page;
   }
   return missing;
@@ -32,6 +32,13 @@ TokenIndex KvCache::horizon(const CachedSequence& sequence, TokenIndex token) co
   return tiles.empty() || !layout_.is_bidirectional() ? token + 1 : tiles.front().tokens.end;
 }
 
+TokenIndex KvCache::shareable_end(const CachedSequence& one, const CachedSequence& other) const {
+  if (one.scope == other.scope) return TokenIndex(kUnlimited);
+  CacheScope alike = other.scope;
+  alike.keep = one.scope.keep;
+  return one.scope == alike ? start_of_page(layout_.branch_page()) : TokenIndex(0);
+}
+
 std::size_t KvCache::blocks_for_least_chunk(const CachedSequence& sequence) const {
   const SequencePages& pages = sequence.pages;
   const int new_pages = std::max(pages_before(horizon(sequence, sequence.scheduled())) - pages.count_, 0);
@@ -41,7 +48,7 @@ std::size_t KvCache::blocks_for_least_chunk(const CachedSequence& sequence) cons
 /// Calls `visit(page number, its id in path_)`, in order, until that gives false.
 template <typename Visit>
 void KvCache::for_each_needed_page(int group, TokenIndex at, const Visit& visit) const {
-  const PageSpan span = layout_.groups[group].attention_span.pages_for(at);
+  const PageSpan span = layout_.groups[group].attention_span.with_keep(keep_).pages_for(at);
   for (int page = 0; page < pages_before(at); ++page) {
     if (page == span.pinned) page = span.first;
     if (page == pages_before(at) || !visit(page, path_.nodes[page]->pages[group])) return;
@@ -89,6 +96,7 @@ const KvCache::Checkpoint* KvCache::usable_checkpoint(std::span<const TokenId> t
 KvCache::Match KvCache::match(const CachedSequence& sequence, TokenIndex limit) {
   const std::span<const TokenId> tokens = sequence.tokens_before(limit);
   index_.find(sequence.scope, tokens, path_);
+  keep_ = sequence.scope.keep;
   Match found;
   if (states_.blocks() > 0) {
     checkpoint_ = usable_checkpoint(tokens);
@@ -98,8 +106,7 @@ KvCache::Match KvCache::match(const CachedSequence& sequence, TokenIndex limit) 
   }
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
     for_each_needed_page(group, found.end, [&](int page, std::optional<PageId> id) {
-      if (page < page_of(found.end) && pool_.has_claim(*id, ClaimKind::hold))
-        found.held_blocks += pool_.blocks(*id).size();
+      if (page < page_of(found.end) && pool_.is_kept(*id)) found.held_blocks += pool_.blocks(*id).size();
       return true;
     });
   }
@@ -108,11 +115,15 @@ KvCache::Match KvCache::match(const CachedSequence& sequence, TokenIndex limit) 
 
 void KvCache::attach(CachedSequence& sequence, TokenIndex limit) {
   release(sequence);
-  const TokenIndex end = match(sequence, limit).end;
   SequencePages& pages = sequence.pages;
+  if (states_.blocks() > 0 && pages.furthest_ == TokenIndex(0)) {
+    match(sequence, limit);
+    pages.matched_ = paged_point(path_.end);
+  }
+  const TokenIndex end = match(sequence, limit).end;
   pages.tables_.resize(layout_.groups.size());
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
-    pages.tables_[group].span = layout_.groups[group].attention_span.pages_for(end);
+    pages.tables_[group].span = sequence.span_in(layout_.groups[group]).pages_for(end);
     for_each_needed_page(group, end, [&](int /*page*/, std::optional<PageId> id) {
       pages.tables_[group].pages.emplace_back(pool_, *id);
       return true;
@@ -174,7 +185,13 @@ void KvCache::catch_up(CachedSequence& sequence, TokenIndex limit) {
   attach(sequence, limit);
 }
 
+bool KvCache::pin(CachedSequence& sequence) {
+  states_.checkpoint(sequence);
+  return pins_.add(sequence);
+}
+
 void KvCache::forget(TenantId tenant) {
+  pins_.forget(tenant);
   offers_.forget(tenant);
   draft_pages_.forget(tenant);
   feature_index_.forget(tenant);
@@ -227,7 +244,8 @@ int KvCache::grow_pages(CachedSequence& sequence, int count, Evict evict) {
 void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& batch) {
   SequencePages& pages = sequence.pages;
   const TokenRange tokens{sequence.scheduled(), sequence.scheduled() + count};
-  batch.entries.push_back({tokens, batch.rows(), sequence.slot});
+  batch.entries.push_back(
+      {.tokens = tokens, .first_row = batch.rows(), .slot = sequence.slot, .keep = sequence.scope.keep});
   for (int group = 0; group < std::ssize(layout_.groups); ++group) send_table(sequence, group, tokens, batch.edits);
   for (std::size_t group = 0; group < pages.copy_sources_.size(); ++group) {
     const PageId source = pages.copy_sources_[group].page();
@@ -249,7 +267,7 @@ void KvCache::describe(CachedSequence& sequence, int count, Evict evict, Batch& 
 /// Only the pages that these tokens can see, since others may share their words of the ring.
 void KvCache::send_table(CachedSequence& sequence, int group, TokenRange tokens, std::vector<TableEdit>& edits) {
   SequencePages::Table& table = sequence.pages.tables_[group];
-  const PageSpan seen = layout_.groups[group].attention_span.pages_for(tokens.begin);
+  const PageSpan seen = sequence.span_in(layout_.groups[group]).pages_for(tokens.begin);
   for (int& page = table.first_unsent; page < pages_before(tokens.end); ++page) {
     if (!seen.contains(page)) page = seen.first;
     const BlockList list = pool_.send(table.at(page), edits);
@@ -273,7 +291,7 @@ void KvCache::commit(CachedSequence& sequence, TokenIndex end) {
 }
 
 void KvCache::trim(CachedSequence& sequence, int group) {
-  const AttentionSpan& attention_span = layout_.groups[group].attention_span;
+  const AttentionSpan attention_span = sequence.span_in(layout_.groups[group]);
   SequencePages::Table& table = sequence.pages.tables_[group];
   const PageSpan old = std::exchange(table.span, attention_span.pages_for(sequence.computed()));
   if (old.first == table.span.first && old.pinned == table.span.pinned) return;
@@ -327,6 +345,7 @@ void KvCache::release(CachedSequence& sequence) {
   for (const PageHold& source : pages.copy_sources_) allocator_.rank(sequence, source.page());
   states_.release(sequence, is_long);
   drafts_.release(sequence);
+  if (sequence.is_listed() && sequence.computed() > TokenIndex(0)) pages.last_node()->ended_by = sequence.id;
   unlist(sequence);
   pages.tables_.clear();
   pages.copy_sources_.clear();

@@ -2,6 +2,7 @@
 
 #include "cache/draft_cache.h"
 #include "cache/feature_cache.h"
+#include "cache/pins.h"
 #include "cache/state_cache.h"
 #include "cache/tier_exchange.h"
 
@@ -40,6 +41,7 @@ class KvCache {
   WriteBack& write_back() { return write_back_; }
   TierExchange& exchange() { return exchange_; }
   Offers& offers() { return offers_; }
+  Pins& pins() { return pins_; }
 
   bool reuses() const { return reuse_; }
 
@@ -55,6 +57,9 @@ class KvCache {
     return horizon(sequence, sequence.scheduled()) - sequence.scheduled();
   }
   std::size_t blocks_for_least_chunk(const CachedSequence& sequence) const;
+
+  /// How far two sequences could share their state, if their tokens were equal.
+  TokenIndex shareable_end(const CachedSequence& one, const CachedSequence& other) const;
 
   /// What `attach` would find.
   Match match(const CachedSequence& sequence, TokenIndex limit);
@@ -81,6 +86,9 @@ class KvCache {
 
   /// Lets go of all of a sequence's pages. Its state becomes a checkpoint.
   void release(CachedSequence& sequence);
+
+  /// Before `release`: keeps all that is needed to resume where a sequence stands. Gives false if that is not cached.
+  bool pin(CachedSequence& sequence);
 
   /// Takes a sequence out of the index. It keeps its pages, and shares nothing more until it is next attached.
   void unlist(CachedSequence& sequence) { index_.leave(sequence.pages.cursor_); }
@@ -124,10 +132,11 @@ class KvCache {
   PageTableLayout table_layout_;
   PagePool pool_;
   TileNames tile_names_;
-  PrefixIndex index_{pool_, tile_names_, static_cast<int>(layout_.groups.size())};
+  PrefixIndex index_{pool_, tile_names_, static_cast<int>(layout_.groups.size()), layout_.branch_page()};
   CheckpointIndex checkpoints_{pool_, tile_names_, index_};
   FeatureIndex feature_index_{pool_};
   Offers offers_{pool_};
+  Pins pins_{layout_, pool_, index_, checkpoints_};
   DraftPages draft_pages_{pool_};
   PageAllocator allocator_{layout_, pool_, {index_, checkpoints_, feature_index_, offers_, draft_pages_}};
   DraftCache drafts_{layout_, table_layout_, pool_, allocator_, draft_pages_};
@@ -138,6 +147,7 @@ class KvCache {
 
   // What the last `match` found.
   PrefixIndex::Path path_;
+  int keep_ = 0;
   const Checkpoint* checkpoint_ = nullptr;
 };
 

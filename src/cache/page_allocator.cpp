@@ -118,7 +118,7 @@ void PageAllocator::bound_index() {
   for (PageId page(0); page < pool_.end_of_ids(); page = page + 1) {
     const CheckpointIndex::Checkpoint* checkpoint = owners_.checkpoints.owner(page);
     const PrefixIndex::Node* node = checkpoint != nullptr ? checkpoint->parent : index.owner(page);
-    if (node == nullptr || node->tenant != tenant || pool_.has_claim(page, ClaimKind::hold)) continue;
+    if (node == nullptr || node->tenant != tenant || pool_.is_kept(page)) continue;
     // Among pages that are within twice each other's depth, the usual order holds.
     const int magnitude = static_cast<int>(std::bit_width(static_cast<unsigned>(node->depth + 1)));
     victims.emplace_back(-magnitude, pool_.rank(page).value_or(PageRank{}).score, -node->depth, page);

@@ -16,9 +16,10 @@ PagePool::PagePool(const KvLayout& layout, std::size_t blocks, int feature_page_
 }
 
 std::size_t& PagePool::tally(const Page& page) {
-  const auto [holds, leases, offers, drafts] = page.claims;
+  const auto [holds, leases, offers, drafts, pins] = page.claims;
   if (holds > 0) return usage_.held;
   if (leases > 0) return usage_.leased;
+  if (pins > 0) return usage_.pinned;
   return page.cached_for || offers + drafts > 0 ? usage_.cached : usage_.free;
 }
 
@@ -56,7 +57,8 @@ std::vector<PoolUsage> PagePool::usage_of(TenantId tenant, std::span<const PageI
     if (!is_held[id] && page.cached_for != tenant) continue;
     PoolUsage& group = usage[page.group];
     const bool is_leased = page.claims[static_cast<int>(ClaimKind::lease)] > 0;
-    (is_held[id] ? group.held : is_leased ? group.leased : group.cached) += groups_[page.group].blocks_per_page;
+    std::size_t& idle = page.claims[static_cast<int>(ClaimKind::pin)] > 0 ? group.pinned : group.cached;
+    (is_held[id] ? group.held : is_leased ? group.leased : idle) += groups_[page.group].blocks_per_page;
   }
   return usage;
 }

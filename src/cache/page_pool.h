@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
@@ -20,9 +21,10 @@ struct PoolUsage {
   std::size_t leased = 0;  ///< By nothing but work in flight.
   std::size_t cached = 0;  ///< Idle and evictable: findable, on offer, or a draft's.
   std::size_t free = 0;
+  std::size_t pinned = 0;  ///< Idle, and not evictable.
 };
 
-enum class ClaimKind { hold, lease, offer, draft };
+enum class ClaimKind { hold, lease, offer, draft, pin };
 
 template <ClaimKind kKind>
 class PageClaim;
@@ -35,6 +37,9 @@ using PageLease = PageClaim<ClaimKind::lease>;
 
 /// The claim of a handover. The page is evicted only after all others, by giving that up.
 using PageOffer = PageClaim<ClaimKind::offer>;
+
+/// The claim of a pinned prefix.
+using PagePin = PageClaim<ClaimKind::pin>;
 
 /// Names a page without claiming it. It is good for as long as the page stays in the cache.
 struct PageRef {
@@ -105,6 +110,9 @@ class PagePool {
 
   bool has_claim(PageId page, ClaimKind kind) const { return record(page).claims[static_cast<int>(kind)] > 0; }
 
+  /// Whether it would be beyond eviction even with no work in flight.
+  bool is_kept(PageId page) const { return has_claim(page, ClaimKind::hold) || has_claim(page, ClaimKind::pin); }
+
   /// Of all kinds.
   int claims(PageId page) const { return record(page).all_claims(); }
 
@@ -136,13 +144,13 @@ class PagePool {
   struct Page {
     int group = 0;
     std::size_t first_block = 0;  ///< Into `page_blocks_`.
-    std::array<int, 4> claims{};  ///< By ClaimKind.
+    std::array<int, 5> claims{};  ///< By ClaimKind.
     std::optional<TenantId> cached_for;
     std::uint64_t stay = 0;  ///< Counts the times that it has entered the cache.
     std::optional<PageRank> rank;
     bool is_sent = false;
 
-    int all_claims() const { return claims[0] + claims[1] + claims[2] + claims[3]; }
+    int all_claims() const { return std::reduce(claims.begin(), claims.end()); }
   };
 
   struct Group {

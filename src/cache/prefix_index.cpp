@@ -44,6 +44,18 @@ const Node* PrefixIndex::find_child(const Node* parent, std::span<const TokenId>
   return equal ? &*found : nullptr;
 }
 
+const Node* PrefixIndex::find_stem(const Node* node, int keep) const {
+  return node != nullptr && node->depth + 1 == branch_page_ ? find_child(node, std::array{keep}) : node;
+}
+
+const Node* PrefixIndex::make_stem(const Node* node, int keep) {
+  if (const Node* found = find_stem(node, keep)) return found;
+  ++node->references;
+  count_idle(node->tenant, 1);
+  return &*nodes_.insert({.parent = node, .stored = {keep}, .count = 1, .tenant = node->tenant, .depth = node->depth})
+               .first;
+}
+
 PrefixIndex::Closest PrefixIndex::closest_child(const Node* parent, std::span<const TokenId> tokens) const {
   tokens = tokens.first(std::min<std::size_t>(tokens.size(), kPageTokens));
   Closest best;
@@ -62,6 +74,9 @@ void PrefixIndex::find(const CacheScope& scope, std::span<const TokenId> tokens,
   path.end = TokenIndex(0);
   path.last_full = nullptr;
   for (const Node* parent = find_child(nullptr, spell(scope)); parent != nullptr;) {
+    path.last_full = parent;
+    parent = find_stem(parent, scope.keep);
+    if (parent == nullptr) return;
     path.last_full = parent;
     const Closest child = closest_child(parent, tokens.subspan(path.end.value()));
     if (child.node != nullptr) path.nodes.push_back(child.node);
@@ -86,6 +101,14 @@ PrefixIndex::Closest PrefixIndex::closest_whole_child(const Node* parent, std::s
   return best;
 }
 
+std::vector<const Node*> PrefixIndex::ends_of(TenantId tenant) const {
+  std::vector<const Node*> ends;
+  for (const Node& node : nodes_) {
+    if (node.tenant == tenant && node.ended_by != 0) ends.push_back(&node);
+  }
+  return ends;
+}
+
 const Node* PrefixIndex::owner(PageId page) const {
   return page.value() < std::ssize(owners_) ? owners_[page.value()] : nullptr;
 }
@@ -93,9 +116,10 @@ const Node* PrefixIndex::owner(PageId page) const {
 PrefixIndex::Cursor PrefixIndex::enter(const CacheScope& scope, const Node* parent) {
   if (parent == nullptr) parent = find_child(nullptr, spell(scope));
   if (parent == nullptr) parent = &*add_node(nullptr, scope.tenant, spell(scope));
+  parent = make_stem(parent, scope.keep);
   ++parent->references;
   count_idle(parent->tenant, -(parent->depth + 1));
-  return {.parent = parent};
+  return {.parent = parent, .keep = scope.keep};
 }
 
 const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens, Pages pages) {
@@ -120,7 +144,9 @@ const Node* PrefixIndex::record(Cursor& cursor, std::span<const TokenId> tokens,
   }
   if (full) {
     --cursor.parent->references;
-    cursor = {.parent = node};
+    cursor = {.parent = make_stem(node, cursor.keep), .keep = cursor.keep};
+    --node->references;
+    ++cursor.parent->references;
     count_idle(node->tenant, -1);
   }
   return node;
@@ -150,6 +176,7 @@ void PrefixIndex::leave(Cursor& cursor) {
       for (int group = 0; group < groups_; ++group) {
         if (const auto rank = pool_.rank(*tail->pages[group])) pool_.raise_rank(*next->pages[group], *rank);
       }
+      next->ended_by = std::max(next->ended_by, std::exchange(tail->ended_by, 0));
       drop_pages(*tail);
     }
     prune(tail);
@@ -236,7 +263,11 @@ void PrefixIndex::prune(const Node* node) {
   while (node != nullptr && node->references == 0 &&
          std::ranges::count(node->pages, std::optional<PageId>()) == std::ssize(node->pages)) {
     const Node* parent = node->parent;
-    if (parent != nullptr) names_.release(node->tokens());
+    if (parent != nullptr) {
+      names_.release(node->tokens());
+      // What is left of a sequence ends a page earlier, unless that is another's too.
+      if (parent->references == 1) parent->ended_by = std::max(parent->ended_by, node->ended_by);
+    }
     count_idle(node->tenant, -1);
     nodes_.erase(nodes_.find(*node));
     if (parent != nullptr) --parent->references;

@@ -12,11 +12,14 @@
 
 namespace quire {
 
+using SequenceId = std::uint64_t;
+
 /// Sequences share cached state only within one scope.
 struct CacheScope {
   TenantId tenant;
   std::array<std::uint32_t, 8> salt{};  ///< A digest.
   bool is_long = false;                 ///< Its keys are turned by LongRoPE's long factors.
+  int keep = 0;  ///< For AttentionSpan::with_keep. It parts scopes only from the layout's branch page on.
 
   auto operator<=>(const CacheScope&) const = default;
 };
@@ -26,6 +29,9 @@ struct CacheScope {
 ///
 /// A node's tokens are exactly those whose state has been committed to its pages. Only a sequence's last node has fewer
 /// than a page of them, and it grows as the sequence does.
+///
+/// If sequences have a `keep` of their own, their paths lead through a node for that just before the branch page. Like
+/// a root, such a branch has no pages. It has its parent's depth, and is not among a path's `nodes`.
 class PrefixIndex {
  public:
   struct Node {
@@ -40,6 +46,7 @@ class PrefixIndex {
     mutable std::vector<std::optional<PageId>> pages;  ///< [groups]
     mutable int references = 0;                        ///< From children, sequences and checkpoints.
     mutable int hits = 0;                              ///< Requests that reused it.
+    mutable SequenceId ended_by = 0;  ///< The last sequence that ended here, or further on before an eviction.
 
     std::span<const TokenId> tokens() const { return std::span(stored).first(count); }
     bool has_every_page() const;
@@ -61,9 +68,11 @@ class PrefixIndex {
   struct Cursor {
     const Node* parent = nullptr;  ///< Its last full page, or the root. Null outside the tree.
     const Node* tail = nullptr;    ///< Its own partial page.
+    int keep = 0;
   };
 
-  PrefixIndex(PagePool& pool, TileNames& names, int groups) : pool_(pool), names_(names), groups_(groups) {}
+  PrefixIndex(PagePool& pool, TileNames& names, int groups, int branch_page = kUnlimited)
+      : pool_(pool), names_(names), groups_(groups), branch_page_(branch_page) {}
 
   std::size_t size() const { return nodes_.size(); }
 
@@ -81,6 +90,9 @@ class PrefixIndex {
   /// The same, among the children that have every page.
   Closest closest_whole_child(const Node* parent, std::span<const TokenId> tokens) const;
 
+  /// Those of a tenant's nodes at which a sequence has ended.
+  std::vector<const Node*> ends_of(TenantId tenant) const;
+
   /// The node that has this page, or null.
   const Node* owner(PageId page) const;
 
@@ -96,7 +108,7 @@ class PrefixIndex {
 
   void leave(Cursor& cursor);
 
-  /// Keeps a full node or a root in the tree, with or without its pages, until it is released.
+  /// Keeps a node in the tree, with or without its pages, until it is released. No longer sibling takes its place.
   static void retain(const Node& node) { ++node.references; }
   void release(const Node& node);
 
@@ -125,6 +137,10 @@ class PrefixIndex {
   using Nodes = std::set<Node, Order>;
 
   const Node* find_child(const Node* parent, std::span<const TokenId> tokens) const;
+  /// Of a full node or a root: the parent of the next page's nodes. That is the node itself, or else its branch.
+  const Node* find_stem(const Node* node, int keep) const;
+  const Node* make_stem(const Node* node, int keep);
+
   Nodes::iterator add_node(const Node* parent, TenantId tenant, std::span<const TokenId> tokens);
   Nodes::iterator grow_tail(Cursor& cursor, std::span<const TokenId> tokens, Pages pages);
 
@@ -141,6 +157,7 @@ class PrefixIndex {
   PagePool& pool_;
   TileNames& names_;
   int groups_;
+  int branch_page_;
   Nodes nodes_;
   std::uint64_t serials_ = 0;
   std::ptrdiff_t idle_nodes_ = 0;

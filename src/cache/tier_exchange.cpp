@@ -10,7 +10,7 @@ std::optional<Restore> TierExchange::begin_restore(CachedSequence& sequence, Tok
   std::vector<std::vector<std::optional<PageHold>>> found(tables.size());
   std::size_t lacking_blocks = states_.blocks();
   for (int group = 0; group < std::ssize(tables); ++group) {
-    tables[group].span = layout_.groups[group].attention_span.pages_for(end);
+    tables[group].span = sequence.span_in(layout_.groups[group]).pages_for(end);
     for (int page = 0; page < pages_before(end); ++page) {
       if (!tables[group].span.contains(page)) continue;
       const std::optional<PageId> id = page < page_of(path.end) ? path.nodes[page]->pages[group] : std::nullopt;
@@ -52,7 +52,7 @@ bool TierExchange::end_restore(CachedSequence& sequence, TokenIndex end, TokenIn
     for (std::size_t group = 0; group < pages.tables_.size(); ++group) {
       SequencePages::Table& table = pages.tables_[group];
       table.pages.erase(table.pages.begin() + pages_before(filled), table.pages.end());
-      table.span = layout_.groups[group].attention_span.pages_for(filled);
+      table.span = sequence.span_in(layout_.groups[group]).pages_for(filled);
     }
     pages.count_ = pages_before(filled);
   }

@@ -44,7 +44,7 @@ bool WriteBack::serves_point(const CachedSequence& sequence, int group, int page
   // Reuse from a tier may end at the start of a point's page, so the window before that counts too.
   const auto needs_it = [&](TokenIndex point) {
     return point > start_of_page(page) &&
-           layout_.groups[group].attention_span.pages_for(start_of_page(page_of(point))).contains(page);
+           sequence.span_in(layout_.groups[group]).pages_for(start_of_page(page_of(point))).contains(page);
   };
   return needs_it(sequence.points.after(start_of_page(page))) || needs_it(TokenIndex(sequence.prompt_length - 1)) ||
          std::ranges::any_of(sequence.points.likely(), needs_it);

@@ -18,6 +18,13 @@ Sampling choose_sampling(const SamplingFlags& flags, const GenerationConfig& mod
   return sampling;
 }
 
+Digest digest_of_defaults(const PromptBuilder& builder, const Sampling& sampling, const media::ImageOptions& images) {
+  TaggedHasher hasher;
+  hasher.add("version", std::string_view(QUIRE_VERSION)).add("prompts", builder.digest());
+  hasher.add("sampling", std::array{sampling.temperature, sampling.top_p, sampling.min_p, sampling.repetition_penalty});
+  return hasher.add("counts", std::array{sampling.top_k, images.max_image_tokens.value_or(0)}).finish();
+}
+
 /// Calls `encode` with the most tokens that a prompt may have, and refuses a longer one.
 auto within_context(const EngineInfo& info, LengthCheck check_length, const auto& encode) {
   std::size_t counted = 0;
@@ -57,11 +64,21 @@ Prompt infill_prompt(const ChatModel& model, std::string_view prefix, const Infi
 }  // namespace
 
 ChatModel::ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
-                     const SamplingFlags& sampling, media::ImageOptions image_options, const Sharing& sharing)
+                     const SamplingFlags& sampling, const media::ImageOptions& image_options, const Sharing& sharing)
     : engine(path, options, {}, sharing),
       prompt_builder(engine.tokenizer(), std::move(format), engine.info().vision),
-      images(engine.info().vision, std::move(image_options)),
-      default_sampling(choose_sampling(sampling, engine.info().generation)) {}
+      images(engine.info().vision, image_options),
+      default_sampling(choose_sampling(sampling, engine.info().generation)),
+      settings_digest_(digest_of_defaults(prompt_builder, default_sampling, image_options)) {}
+
+std::optional<Digest> ChatModel::fingerprint(const std::string& adapter) {
+  const std::optional<Digest> computing = engine.fingerprint();
+  if (!computing) return std::nullopt;
+  TaggedHasher hasher;
+  if (const int place = engine.info().find_adapter(adapter); place != kNoAdapter)
+    hasher.add("adapter", engine.info().adapters[place].digest);
+  return hasher.add("engine", *computing).add("chat", settings_digest_).finish();
+}
 
 Prompt ChatModel::build_prompt(const Conversation& conversation, std::span<const media::ImageFile> files,
                                GenerationOptions& options, LengthCheck check_length) const {
@@ -73,7 +90,8 @@ Prompt ChatModel::build_prompt(const Conversation& conversation, std::span<const
   options.text.continues_text = conversation.continue_final_message;
   options.request.constraint = std::move(chat.constraint);
   if (!options.request.ignore_eos) std::ranges::copy(chat.end_tokens, std::back_inserter(options.request.stop_tokens));
-  return {std::move(chat.tokens), std::move(chat.offsets)};
+  return {
+      .tokens = std::move(chat.tokens), .chat = std::move(chat.offsets), .image_starts = std::move(chat.image_starts)};
 }
 
 Prompt ChatModel::build_prompt(RawPrompt raw, GenerationOptions& options) const {

@@ -38,7 +38,8 @@ using LengthCheck = void (*)(std::size_t prompt_tokens, const EngineInfo& info);
 struct ChatModel {
   /// Throws Error, naming the file or setting at fault.
   ChatModel(const std::filesystem::path& path, const EngineOptions& options, ChatFormat format,
-            const SamplingFlags& sampling = {}, media::ImageOptions image_options = {}, const Sharing& sharing = {});
+            const SamplingFlags& sampling = {}, const media::ImageOptions& image_options = {},
+            const Sharing& sharing = {});
 
   /// Both add to `options` what the reply needs, and throw Error(bad_request or context_length). `files` are those of
   /// the conversation's images. Decoding them may wait for memory, so that is left to the caller.
@@ -46,10 +47,16 @@ struct ChatModel {
                       GenerationOptions& options, LengthCheck check_length = require_within_context) const;
   Prompt build_prompt(RawPrompt raw, GenerationOptions& options) const;
 
+  /// As Engine::fingerprint, with all that decides a request's prompt and its default settings, and with an adapter.
+  std::optional<Digest> fingerprint(const std::string& adapter);
+
   Engine engine;
   const PromptBuilder prompt_builder;
   media::ImageLoader images;
   const Sampling default_sampling;  ///< For what a request leaves out.
+
+ private:
+  const Digest settings_digest_;
 };
 
 }  // namespace quire

@@ -5,11 +5,12 @@
 
 namespace quire {
 
-void Conversation::append_text(std::string_view text) {
+void Conversation::append_text(std::string_view text, std::string field) {
   if (text.empty()) return;
   Message& message = messages.back();
   const bool follows_image = last_message_has_image() && images.back().offset == message.content.size();
   if (!message.content.empty() && !follows_image) message.part_starts.push_back(message.content.size());
+  message.text_fields.push_back({message.content.size(), std::move(field)});
   message.content += text;
 }
 
@@ -22,11 +23,19 @@ Message& Conversation::assistant_turn() {
   return messages.back();
 }
 
-void Conversation::append_reasoning(std::string_view text) {
+void Conversation::append_reasoning(std::string_view text, const std::string& field) {
   std::optional<std::string>& reasoning = assistant_turn().reasoning;
-  if (!reasoning) reasoning.emplace();
+  if (!reasoning) {
+    reasoning.emplace();
+    messages.back().reasoning_field = field;
+  }
   if (!reasoning->empty() && !text.empty()) *reasoning += '\n';
   *reasoning += text;
+}
+
+void Conversation::name_messages(const std::string& field) {
+  for (auto message = messages.rbegin(); message != messages.rend() && message->field.empty(); ++message)
+    message->field = field;
 }
 
 void Conversation::add_instruction(std::string_view text) {
@@ -35,6 +44,7 @@ void Conversation::add_instruction(std::string_view text) {
     for (ImagePart& image : images) ++image.message;
   }
   std::string& content = messages.front().content;
+  messages.front().text_fields.push_back({content.size()});
   content.append(content.empty() ? "" : "\n\n").append(text);
 }
 

@@ -18,6 +18,13 @@ struct ToolCall {
   std::optional<std::string> id;
   std::string name;
   std::shared_ptr<const Json> arguments;  ///< An object, or the string that the client sent. None means no arguments.
+  std::string field;
+};
+
+/// A message's content from `offset` on, up to the next of these, came from one field.
+struct TextField {
+  std::size_t offset = 0;
+  std::string field;
 };
 
 struct Message {
@@ -28,6 +35,11 @@ struct Message {
   std::vector<ToolCall> tool_calls;
   std::optional<std::string> tool_call_id;  ///< The call that a tool's message answers.
   std::vector<std::size_t> part_starts;     ///< Where in `content` a text part follows another, with nothing between.
+
+  // What the request calls the message and its parts, for saying where it has changed. Any may be empty.
+  std::string field;
+  std::string reasoning_field;
+  std::vector<TextField> text_fields;
 };
 
 /// An image, and its place in a chat.
@@ -69,14 +81,17 @@ struct ThinkingOptions {
 /// A chat, and what it asks of the next reply, whichever dialect it came in.
 struct Conversation {
   /// Both add a part to the end of the last message.
-  void append_text(std::string_view text);
+  void append_text(std::string_view text, std::string field = {});
   void append_image(std::shared_ptr<const std::string> url, Detail detail, std::string field);
 
   /// The last message if it is the assistant's, or else a new one: its messages or items in a row are one turn.
   Message& assistant_turn();
 
   /// Adds thoughts to that turn.
-  void append_reasoning(std::string_view text);
+  void append_reasoning(std::string_view text, const std::string& field = {});
+
+  /// For the last messages, as far as they have no `field` yet.
+  void name_messages(const std::string& field);
 
   /// Adds a paragraph to the system message that the chat starts with, or to a new one.
   void add_instruction(std::string_view text);
@@ -101,6 +116,8 @@ struct Conversation {
   bool add_generation_prompt = true;
   bool continue_final_message = false;  ///< The reply goes on from the end of the last message's text.
   bool add_special_tokens = false;      ///< Templates write their own.
+
+  std::vector<std::string> tool_fields;  ///< For each tool, unless those are `tools[0]` and so on.
 };
 
 }  // namespace quire

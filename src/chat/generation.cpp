@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/interrupts.h"
 #include "base/random.h"
+#include "chat/misses/miss_finder.h"
 #include "chat/text_offsets.h"
 #include "engine/channel.h"
 #include "text/reply/reader.h"
@@ -72,6 +73,12 @@ class Generation::Choice {
     StreamUpdate update = stream_.poll();
     if (update.tokens.empty() && !update.finish) return 0;
     cached_tokens_ = update.cached_tokens;
+    const bool has_read_prompt =
+        !update.tokens.empty() || update.finish == FinishReason::length || update.finish == FinishReason::stop;
+    if (index_ == 0 && finder_ == nullptr && options_.miss_finder && has_read_prompt) {
+      finder_ = options_.miss_finder.get();
+      cache_miss_ = finder_->settle(prompt_.tokens, update);
+    }
 
     const std::size_t echoed = echo_pending_ ? prompt_.tokens.size() : 0;
     const auto reply = std::ranges::find(update.tokens, false, &TokenEvent::in_prompt);
@@ -92,6 +99,7 @@ class Generation::Choice {
   void cancel() const { stream_.cancel(); }
   bool ended() const { return ended_; }
   int cached_tokens() const { return cached_tokens_; }
+  const std::optional<CacheMiss>& cache_miss() const { return cache_miss_; }
   int generated_tokens() const { return generated_tokens_; }
   int reasoning_tokens() const { return reader_.reasoning_tokens(); }
 
@@ -108,6 +116,7 @@ class Generation::Choice {
   }
 
   ReplyEvents shown(ReplyEvents events) const {
+    if (finder_ != nullptr) finder_->add_events(events);
     if (!options_.include_reasoning) {
       std::erase_if(events, [](const ReplyEvent& event) { return event.kind == ReplyEvent::Kind::reasoning; });
     }
@@ -116,6 +125,7 @@ class Generation::Choice {
 
   Delta generated(TokenEvent event) {
     ++generated_tokens_;
+    if (finder_ != nullptr) finder_->add_token(event.token);
     Delta delta{.choice = index_};
     if (!event.ends_reply || options_.text.include_stop) delta.events = shown(reader_.push(event.token));
     delta.unchecked = reader_.take_values();
@@ -134,6 +144,7 @@ class Generation::Choice {
     delta.fills_context =
         delta.finish == FinishReason::length && generated_tokens_ < options_.request.max_tokens.value_or(kUnlimited);
     delta.stop_string = reader_.stopped_by();
+    if (finder_ != nullptr) finder_->end_reply();
     return delta;
   }
 
@@ -146,6 +157,8 @@ class Generation::Choice {
   std::size_t echoed_tokens_ = 0;
   std::optional<TextOffsets> reply_offsets_;
   bool echo_pending_;
+  MissFinder* finder_ = nullptr;  ///< Once it has been settled.
+  std::optional<CacheMiss> cache_miss_;
   int cached_tokens_ = 0;
   int generated_tokens_ = 0;
   bool ended_ = false;
@@ -154,6 +167,7 @@ class Generation::Choice {
 Generation::Generation(Engine& engine, std::vector<Prompt> prompts, GenerationOptions options,
                        std::function<void()> wake)
     : tokenizer_(engine.tokenizer()),
+      bound_(engine.info().bound),
       prompts_(std::move(prompts)),
       options_(std::move(options)),
       wake_(std::move(wake)) {
@@ -197,6 +211,7 @@ Usage Generation::usage() const {
   for (std::size_t prompt = 0; prompt < prompts_.size(); ++prompt) {
     int cached = static_cast<int>(prompts_[prompt].tokens.size());
     usage.prompt_tokens += cached;
+    if (bound_.limited()) usage.unseen_tokens = usage.unseen_tokens.value_or(0) + std::max(cached - bound_.size, 0);
     for (const Choice& choice : std::span(choices_).subspan(prompt * options_.choices, options_.choices)) {
       cached = std::min(cached, choice.cached_tokens());
       usage.generated_tokens += choice.generated_tokens();
@@ -204,6 +219,7 @@ Usage Generation::usage() const {
     }
     usage.cached_tokens += cached;
   }
+  if (!choices_.empty()) usage.cache_miss = choices_.front().cache_miss();
   return usage;
 }
 

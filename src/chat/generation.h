@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chat/misses/cache_miss.h"
 #include "engine/engine.h"
 #include "text/reply/event.h"
 #include "text/reply/reader.h"
@@ -17,11 +18,14 @@
 
 namespace quire {
 
+class MissFinder;
+
 struct Prompt {
   std::vector<TokenId> tokens;
   ChatOffsets chat;
   std::string echo;  ///< Its text, if it is to be echoed.
   std::vector<std::shared_ptr<const Image>> images;
+  std::vector<TokenIndex> image_starts;
 };
 
 struct GenerationOptions {
@@ -31,6 +35,7 @@ struct GenerationOptions {
   ReplySpec reply;
   bool echo = false;  ///< Each choice starts with its prompt, scored if there are logprobs.
   bool include_reasoning = true;
+  std::shared_ptr<MissFinder> miss_finder;  ///< For the first prompt, or none.
 };
 
 struct ReplyToken {
@@ -61,6 +66,10 @@ struct Usage {
   std::int64_t cached_tokens = 0;  ///< Those that none of its choices computed.
   std::int64_t generated_tokens = 0;
   std::int64_t reasoning_tokens = 0;  ///< A part of those.
+
+  std::optional<CacheMiss> cache_miss;  ///< Of the first prompt.
+  std::optional<std::int64_t>
+      unseen_tokens;  ///< With a bound: those of the prompts that the first new token did not see.
 };
 
 /// The sequences of one API request, as one stream of events in no dialect. Destroying it cancels them.
@@ -89,6 +98,7 @@ class Generation {
   class Choice;
 
   const Tokenizer& tokenizer_;
+  KvBound bound_;
   std::vector<Prompt> prompts_;
   GenerationOptions options_;
   std::function<void()> wake_;

@@ -205,6 +205,7 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const TemplateO
                     std::make_shared<const Json>(std::move(variables))};
   if (options.tool_call_parser.value_or("auto") != "auto") {
     format.call_syntax = call_syntax_named(*options.tool_call_parser);
+    format.call_syntax_name = *options.tool_call_parser;
   }
   return format;
 }
@@ -233,7 +234,7 @@ std::vector<TokenId> PromptBuilder::encode(std::string_view text, bool add_speci
 ChatTokens PromptBuilder::encode(const Conversation& conversation, std::span<const ImageShape> shapes,
                                  std::size_t most_tokens) const {
   ChatPrompt prompt = render(conversation, toolbox_of(conversation).get(), shapes, most_tokens);
-  return {std::move(prompt.tokens), std::move(prompt.offsets)};
+  return {std::move(prompt.tokens), std::move(prompt.offsets), std::move(prompt.image_starts)};
 }
 
 ChatPrompt PromptBuilder::prepare(const Conversation& conversation, std::span<const ImageShape> shapes,
@@ -270,6 +271,7 @@ ChatPrompt PromptBuilder::render(const Conversation& conversation, const Toolbox
       format_.chat_template->render({*fitted.messages, fitted.tools.get(), &variables,
                                      conversation.add_generation_prompt && !continues, fitted.own_texts},
                                     system_clock());
+  rendered.first_turn += fitted.recast_system_bytes;
   fitted.texts_before_calls.insert_into(rendered, reply.format.calls.layout().trigger());
   if (continues) cut_at_continuation(rendered);
   reply.start =
@@ -325,6 +327,13 @@ std::shared_ptr<const Constraint> PromptBuilder::constrain(const AnswerFormat& f
   reply.has_set_answer = true;
   reply.checks = checks_of(compiled->validators(rule), {.answer_format = format}, {}, "");
   return compiled;
+}
+
+Digest PromptBuilder::digest() const {
+  TaggedHasher hasher;
+  if (format_.chat_template) hasher.add("template", format_.chat_template->source());
+  if (format_.variables) hasher.add("variables", format_.variables->dump());
+  return hasher.add("calls", format_.call_syntax_name).finish();
 }
 
 std::vector<TokenId> PromptBuilder::encode_opening_once(std::string_view text, EncodeOptions options) const {

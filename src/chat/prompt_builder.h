@@ -26,6 +26,19 @@ namespace quire {
 class Toolbox;
 
 struct TemplateOptions {
+  static bool is_source(std::string_view value) {
+    return value.find("{{") != std::string::npos || value.find("{%") != std::string::npos;
+  }
+
+  /// A file's path, the template itself, or nothing.
+  void take_template(const std::string& value) {
+    if (is_source(value)) {
+      source = value;
+    } else if (!value.empty()) {
+      file = value;
+    }
+  }
+
   std::optional<std::filesystem::path> file;  ///< --chat-template
   std::optional<std::string> source;          ///< The same flag, if it holds the template itself.
   std::string variables = "{}";               ///< --chat-template-kwargs
@@ -40,6 +53,7 @@ struct ChatFormat {
   std::optional<ChatTemplate> chat_template;
   std::shared_ptr<const Json> variables;
   std::optional<CallSyntax> call_syntax;  ///< Overrides the template's.
+  std::string call_syntax_name;
 };
 
 /// A chat's tokens, and all that its reply needs.
@@ -77,6 +91,9 @@ class PromptBuilder {
   bool thinks() const { return traits_.format.thinks(); }
 
   const std::optional<ChatTemplate>& chat_template() const { return format_.chat_template; }
+
+  /// Stands for the template, its variables and the syntax of calls.
+  Digest digest() const;
 
   /// What the tokenizer puts before a text: BOS, or nothing.
   const std::vector<TokenId>& opening() const { return opening_; }

@@ -249,6 +249,14 @@ std::string functions_as_text(const Json& given, const Toolbox& tools) {
   return text + "]";
 }
 
+std::size_t leading_system_bytes(const Turns& turns) {
+  std::size_t bytes = 0;
+  for (auto turn = turns.begin(); turn != turns.end() && turn->role == Role::system; ++turn) {
+    bytes += MessageContent(turn->content).take_text().text.size();
+  }
+  return bytes;
+}
+
 Turns with_system_first(Turns turns, const TemplateTraits& traits) {
   Turns out;
   for (Turn& turn : turns) {
@@ -383,10 +391,12 @@ TemplateChat fit_to_template(const Conversation& conversation, const Toolbox* to
   } else if (tools != nullptr && traits.takes_tools_in_system) {
     system_turn(turns).tools = functions_as_text(*conversation.tools, *tools);
   }
+  const std::size_t recast_system_bytes = traits.takes_system ? 0 : leading_system_bytes(turns);
   if (!traits.takes_later_system) turns = with_system_first(std::move(turns), traits);
   if (traits.needs_alternation) turns = alternating(std::move(turns), traits, tools != nullptr);
 
   TemplateChat chat = template_chat(std::move(turns), traits);
+  chat.recast_system_bytes = recast_system_bytes;
   if (tools == nullptr || traits.takes_tools) chat.tools = conversation.tools;
   if (tools != nullptr && chat.tools && traits.tool_needs != ToolNeeds())
     chat.tools = with_needs_met(*chat.tools, traits.tool_needs);

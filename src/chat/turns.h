@@ -21,6 +21,9 @@ struct TemplateChat {
 
   /// For each of the conversation's images, whether its message now opens with it.
   std::vector<bool> opens_message;
+
+  /// Of the system prompt, if the template takes none and so the user's first message opens with it.
+  std::size_t recast_system_bytes = 0;
 };
 
 /// A message's text parts, each on a line of its own.

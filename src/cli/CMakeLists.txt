@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(yaml-cpp REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET GLOBAL libedit)
@@ -8,8 +9,8 @@ quire_layer(config SOURCES config_file.cpp USES base PRIVATE tomlplusplus::tomlp
 # Every command but serve, so none of them links the server.
 add_library(quire_commands OBJECT batch/results.cpp batch/runner.cpp bench.cpp chat.cpp console_session.cpp downloads.cpp
                                   generate.cpp line_reader.cpp load.cpp perplexity.cpp placement_report.cpp plan.cpp
-                                  plan_all.cpp progress.cpp served_models.cpp verify.cpp)
-target_link_libraries(quire_commands PUBLIC quire_dialects PkgConfig::libedit PRIVATE nlohmann_json::nlohmann_json)
+                                  plan_all.cpp progress.cpp verify.cpp verify_against.cpp)
+target_link_libraries(quire_commands PUBLIC quire_dialects PkgConfig::libedit PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
 
 # Flags are parsed once, and CLI11 takes twice as long to compile with optimisation.
 add_library(quire_cli OBJECT line/config_flags.cpp line/flag_groups.cpp line/foreign_flags.cpp line/main.cpp

@@ -6,25 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "chat/chat_model.h"
+#include "chat/models/loading.h"
 #include "quire/options.h"
 
 // Each command writes its result to standard output and all else to standard error, and throws Error.
 
 namespace quire::cli {
-
-struct ModelSettings {
-  std::string name;  ///< A folder, a GGUF file, or a name on Hugging Face.
-  std::optional<std::string> revision;
-  EngineOptions engine;
-};
-
-/// For the commands that reply.
-struct ChatModelSettings : ModelSettings {
-  TemplateOptions chat;
-  SamplingFlags sampling;
-  media::ImageOptions images;
-};
 
 /// For those that do so on the console.
 struct SessionSettings : ChatModelSettings {
@@ -66,6 +53,10 @@ struct PlanSettings : ModelSettings {
   bool json = false;
 };
 
+struct VerifySettings : ChatModelSettings {
+  std::optional<std::string> against;  ///< A server's URL.
+};
+
 struct ListSettings {
   bool json = false;
 };
@@ -76,6 +67,7 @@ struct RemoveSettings : ModelSettings {
 
 void chat(const SessionSettings& settings);
 void verify(const ModelSettings& model);
+void verify_against(const VerifySettings& settings);
 void generate(const GenerateSettings& settings);
 void generate_batch(const GenerateSettings& settings);
 void pull(const ModelSettings& model);

@@ -8,61 +8,36 @@
 #include "engine/setup/devices.h"
 #include "engine/setup/preflight.h"
 #include "engine/setup/stored_model.h"
-#include "text/template_files.h"
 
 namespace quire::cli {
 namespace {
 
-std::filesystem::path fetch_with_progress(const ModelSettings& model, FetchHooks hooks) {
-  ProgressBar bar;
-  hooks.on_progress = [&bar](const DownloadProgress& progress) { bar.update(progress); };
-  if (uses_draft_model(model.engine)) fetch_model(*model.engine.draft_model, {.on_progress = hooks.on_progress});
-  return fetch_model(full_name(model), hooks);
-}
-
-[[noreturn]] void fail_for_want_of_template() {
-  fail(ErrorKind::bad_setting,
-       "the model has no chat template; give one with --chat-template FILE, or use generate --raw");
-}
-
-void check_own_templates(const Outline& outline, TemplateUse use) {
-  if (std::holds_alternative<SafetensorsHeaders>(outline)) return;  // Its folder has been seen.
-  const auto* headers = std::get_if<GgufHeaders>(&outline);
-  const ModelTemplates templates = headers != nullptr
-                                       ? templates_in(headers->model.metadata())
-                                       : templates_in(std::get<std::filesystem::path>(outline).parent_path());
-  if (templates.empty() && use == TemplateUse::required) fail_for_want_of_template();
+/// The bar goes with the last copy.
+OnProgress show_progress() {
+  return [bar = std::make_shared<ProgressBar>()](const DownloadProgress& progress) { bar->update(progress); };
 }
 
 }  // namespace
 
-std::string full_name(const ModelSettings& model) {
-  return model.revision ? at_revision(model.name, *model.revision) : model.name;
-}
-
 std::filesystem::path fetch(const ModelSettings& model) {
-  return fetch_with_progress(model, preflight_hooks(model.engine, Intent::run));
+  return fetch_with_draft(model, preflight_hooks(model.engine, Intent::run), show_progress());
 }
 
 std::unique_ptr<ChatModel> load(const ChatModelSettings& settings, TemplateUse use) {
-  FetchHooks hooks = preflight_hooks(settings.engine, Intent::run);
-  if (use != TemplateUse::none && !settings.chat.file && !settings.chat.source) {
-    hooks.check_download = [use, check_engine = hooks.check_download](const Outline& outline) {
-      check_engine(outline);
-      check_own_templates(outline, use);
-    };
-  }
-  const std::filesystem::path path = fetch_with_progress(settings, std::move(hooks));
-  ChatFormat format = use == TemplateUse::none ? ChatFormat() : ChatFormat::load(path, settings.chat);
-  if (use == TemplateUse::required && !format.chat_template) {
-    require_generation(StoredModel::from_outline(path, {}).model().task(), settings);
-    fail_for_want_of_template();
-  }
-  return std::make_unique<ChatModel>(path, settings.engine, std::move(format), settings.sampling, settings.images);
+  return load_chat_model(settings, use, show_progress());
+}
+
+std::unique_ptr<ModelRegistry> load_all(const ServedModels& settings) {
+  return open_models(settings, show_progress(), [](const ChatModelSettings& own, const ChatModel& model) {
+    describe(own, model.engine.info());
+    if (model.engine.info().task() == Task::generate && !model.prompt_builder.chat_template()) {
+      log::warning("the model has no chat template, so chats need --chat-template FILE");
+    }
+  });
 }
 
 void pull(const ModelSettings& model) {
-  fmt::print("{}\n", fetch_with_progress(model, preflight_hooks(model.engine, Intent::keep)).string());
+  fmt::print("{}\n", fetch_with_draft(model, preflight_hooks(model.engine, Intent::keep), show_progress()).string());
 }
 
 void list_devices() {
@@ -77,13 +52,6 @@ void list_devices() {
       log::info("{}", error.what());
     }
   }
-}
-
-void require_generation(Task task, const ModelSettings& model) {
-  if (task == Task::generate) return;
-  fail(ErrorKind::bad_setting,
-       "{} {}, and does not generate text; use it with `quire serve` or `quire generate --input`", model.name,
-       task == Task::embed ? "embeds" : "reranks");
 }
 
 void warn_of_placement(const ModelSettings& model, const EngineInfo& info) {
@@ -136,9 +104,14 @@ void describe(const ModelSettings& model, const EngineInfo& info) {
     log::info("disk: a cache{} in {}", tiers.cache_dir_size > 0 ? " of up to " + format_size(tiers.cache_dir_size) : "",
               *tiers.cache_dir);
   }
-  if (options.max_kv_size && !info.pooling) {
+  if (const KvBound bound = info.bound; bound.most_kept > 0) {
+    log::info(
+        "the model sees {} tokens of a sequence: up to {} of its system prompt, and the latest; it forgets those "
+        "between",
+        bound.size, bound.most_kept);
+  } else if (bound.limited()) {
     log::info("the model sees only a sequence's first {} tokens and its latest {}; it forgets those between",
-              options.keep, *options.max_kv_size - options.keep);
+              bound.keep, bound.size - bound.keep);
   }
 }
 

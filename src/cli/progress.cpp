@@ -55,6 +55,7 @@ void ProgressBar::update(const DownloadProgress& progress) {
     const std::string_view name = std::string_view(file_).substr(file_.size() - std::min(file_.size(), kNameWidth));
     fmt::print(stderr, "\r{:{}} [{:{}}] {}\x1b[K", name, kNameWidth, bar, kBarWidth, figures);
     line_open_ = true;
+    if (done) end_line();
   } else {
     fmt::print(stderr, "downloading {}: {}\n", file_, figures);
   }

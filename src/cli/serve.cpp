@@ -12,7 +12,6 @@
 #include "base/memory.h"
 #include "cli/line/flag_groups.h"
 #include "cli/load.h"
-#include "cli/served_models.h"
 #include "server/server.h"
 #include "text/reply/format.h"
 
@@ -28,9 +27,6 @@ constexpr Duration kStopLimit = 3s;
 constexpr Duration kFlushLimit = 15s;
 
 constexpr Duration kLogLimit = 500ms;
-
-constexpr std::size_t kResponseBytesInMemory = std::size_t{64} << 20;
-constexpr std::size_t kResponseBytesOnDisk = std::size_t{256} << 20;
 
 struct ServeSettings : ServedModels {
   std::string host = "127.0.0.1";
@@ -70,13 +66,12 @@ void complete_image_options(ServeSettings& settings) {
 ServerOptions server_options(const ServeSettings& settings) {
   ServerOptions options = settings.server;
   const TierOptions& tiers = settings.engine.tiers;
-  options.has_tiers = tiers.cache_dir || tiers.cache_store;
-  options.pipeline.stored.cache_dir = tiers.cache_dir;
-  options.pipeline.stored.size =
-      settings.response_store_size.value_or(tiers.cache_dir ? kResponseBytesOnDisk : kResponseBytesInMemory);
+  options.pipeline.store_beside(tiers);
+  if (settings.response_store_size) options.pipeline.stored.size = *settings.response_store_size;
   for (const std::string& key : settings.keys) options.keys.add(key, "", "--api-key");
   if (const char* key = std::getenv("QUIRE_API_KEY")) options.keys.add(key, "", "QUIRE_API_KEY");
   if (settings.key_file) options.keys.add_file(*settings.key_file);
+  options.pipeline.has_tenants = !options.keys.empty();
   if (const std::string& key = tiers.peer_key; !key.empty()) {
     options.peer_key.add(key, "", "QUIRE_PEER_KEY");
     options.pipeline.has_peer_key = true;
@@ -109,7 +104,7 @@ void serve(ServeSettings& settings) {
   complete_image_options(settings);
   ServerOptions options = server_options(settings);
   http::Listener listener(settings.host, settings.port);
-  std::unique_ptr<ModelRegistry> models = open_models(settings);
+  std::unique_ptr<ModelRegistry> models = load_all(settings);
   models->limit_shutdown();
   if (options.keys.empty() && !listener.is_loopback()) {
     log::warning("anyone who can reach this port can use the server; --api-key prevents that");
@@ -160,7 +155,8 @@ void add_response_flags(CLI::App& command, ServeSettings& settings) {
   Flags flags(command, "Responses");
   flags.size_or_zero("--response-store-size", settings.response_store_size,
                      fmt::format("For stored responses; 0 stores none [{}, or {} with --cache-dir]",
-                                 format_size(kResponseBytesInMemory), format_size(kResponseBytesOnDisk)));
+                                 format_size(PipelineOptions::kResponseBytesInMemory),
+                                 format_size(PipelineOptions::kResponseBytesOnDisk)));
   flags.seconds("--response-expiry", options.stored.expiry, "How long a stored response is kept");
   flags.toggle("--open-responses", options.open_responses, "Follow Open Responses where it differs from OpenAI");
 }

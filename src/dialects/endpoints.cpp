@@ -10,6 +10,7 @@ std::span<const EndpointPath> endpoint_paths() {
       {"/v1/completions", &openai::kCompletions},
       {"/tokenize", &openai::kTokenize},
       {"/detokenize", &openai::kDetokenize},
+      {"/v1/cache/pins", &openai::kPins},
       {"/v1/messages", &anthropic::kMessages},
       {"/v1/messages/count_tokens", &anthropic::kCountTokens},
       {"/v1/responses", &responses::kResponses},

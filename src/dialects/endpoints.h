@@ -51,6 +51,11 @@ struct ParsedRequest {
   std::function<std::string(const PooledReply&)> write_pooled;
 
   std::string prediction;  ///< What the client expects the reply to be like.
+  bool wants_fingerprint = false;
+
+  /// With these, the conversation or the prompt is to be pinned, and nothing is generated.
+  std::string pin_name;
+  std::string pin_body;
 };
 
 /// One kind of request of a dialect.
@@ -77,6 +82,7 @@ std::span<const EndpointPath> endpoint_paths();
 namespace openai {
 extern const Endpoint kChatCompletions, kCompletions;
 extern const Endpoint kTokenize, kDetokenize;  ///< vLLM's additions.
+extern const Endpoint kPins;                   ///< Quire's.
 }  // namespace openai
 
 namespace anthropic {

@@ -16,6 +16,14 @@ struct Failure {
 
 Failure to_failure(const Error& error);
 
+/// nginx's status for a client that left before its reply ended.
+inline constexpr int kClientLeft = 499;
+
+/// For a request that was cancelled before it reached the engine.
+inline Failure cancelled_early() {
+  return {kClientLeft, "the request was cancelled before its reply began", {}, "request_cancelled"};
+}
+
 /// Whose shape errors have.
 enum class Vendor { openai, anthropic, ollama };
 

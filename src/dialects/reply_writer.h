@@ -27,6 +27,7 @@ struct ReplySetup {
   std::string handover;  ///< The member that tells a router of a handover, as JSON; or empty.
   Duration received{};   ///< On the system's clock.
   Duration waited_for_model{};
+  std::optional<std::string> fingerprint;
 };
 
 /// For the dialects that tell how long a reply took. It starts when it is made.

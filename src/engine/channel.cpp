@@ -12,6 +12,7 @@ void move_update(StreamUpdate& from, StreamUpdate& to) {
   std::ranges::move(from.tokens, std::back_inserter(to.tokens));
   from.tokens.clear();
   to.cached_tokens = from.cached_tokens;
+  to.matched_tokens = from.matched_tokens;
   to.finish = from.finish;
   to.failure = from.failure;
   to.output = std::move(from.output);

@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "engine/engine_thread.h"
 #include "engine/setup/backends.h"
+#include "engine/setup/fingerprint.h"
 #include "engine/setup/model_identity.h"
 #include "engine/setup/stored_model.h"
 #include "engine/validate.h"
@@ -43,6 +44,15 @@ std::array<TokenId, 2> find_yes_and_no(const Tokenizer& tokenizer, const Model& 
   return {find("yes"), find("no")};
 }
 
+/// Those that bits depend on, and that the identity of cached state leaves out.
+Digest digest_of_settings(const EngineInfo& info, const Tokenizer& tokenizer) {
+  const GenerationConfig& generation = info.generation;
+  TaggedHasher hasher;
+  hasher.add("tokenizer", tokenizer.digest()).add("most kept", std::array{info.bound.most_kept});
+  hasher.add("ends", generation.end_tokens).add("suppressed", generation.suppressed_tokens);
+  return hasher.add("suppressed first", generation.suppressed_first_tokens).finish();
+}
+
 SuppressedTokens suppressed_by(const GenerationConfig& generation, int vocabulary) {
   return {within(vocabulary, generation.suppressed_first_tokens), within(vocabulary, generation.suppressed_tokens)};
 }
@@ -56,7 +66,9 @@ struct Engine::Parts {
   HashingOptions hashing;
   std::shared_ptr<Resources> resources;
   std::vector<Budget::Reservation> reservations;
+  KvLayout layout;
   std::optional<EngineThread> thread;
+  std::optional<Fingerprint> fingerprint;  ///< It may use the thread's identity.
 
   /// Reserves the model's memory, gives its weights to the backend, and starts the thread.
   void start(const StoredModel& stored, OpenedModel opened, const EngineOptions& options);
@@ -82,11 +94,16 @@ void Engine::Parts::start(const StoredModel& stored, OpenedModel opened, const E
   const bool could_be_longer = settings.max_context < usual_context(stored.model()) || options.max_kv_size;
   info.context_flag = settings.max_context < wanted_context ? "--cache-memory" : could_be_longer ? "--max-context" : "";
   info.max_num_seqs = settings.limits.sequences;
+  info.bound = settings.load.bound;
+  info.branch_page = settings.layout.branch_page();
+  info.reuses_prefixes = settings.prefix_cache;
+  layout = settings.layout;
   info.bytes_per_token = settings.layout.bytes_per_token();
   info.weight_bytes = backend->weight_bytes();
   info.cache_bytes = settings.pool_blocks * settings.layout.block_bytes;
   info.vision = loaded.vision;
   info.drafts = settings.load.drafts;
+  info.is_recurrent = settings.layout.state_blocks > 0;
   if (loaded.head) {
     info.head = *loaded.head;
     info.state_width = loaded.program.buffers[loaded.program.logits.value()].width;
@@ -94,10 +111,15 @@ void Engine::Parts::start(const StoredModel& stored, OpenedModel opened, const E
     settings.suppressed = suppressed_by(info.generation, info.vocabulary_size);
     settings.limits.steps_in_flight = backend->steps_in_flight();
   }
-  std::unique_ptr<ModelIdentity> identity;
-  if (TierSet::is_wanted(options)) {
-    NumericSettings numeric{backend->numerics(), options.quantize, options.kv_bits, settings.load.bound};
-    identity = std::make_unique<ModelIdentity>(stored, std::move(numeric), settings.threads, hashing);
+  const NumericSettings numeric{backend->numerics(), options.quantize, options.kv_bits, settings.load.bound};
+  const auto make_identity = [&] {
+    return std::make_unique<ModelIdentity>(stored, numeric, settings.threads, hashing);
+  };
+  std::unique_ptr<ModelIdentity> identity = TierSet::is_wanted(options) ? make_identity() : nullptr;
+  if (TierSet::needs_digests(options)) {
+    fingerprint.emplace(*identity, digest_of_settings(info, *tokenizer));
+  } else if (!info.pooling) {
+    fingerprint.emplace(make_identity(), digest_of_settings(info, *tokenizer));
   }
   thread.emplace(std::move(backend), std::move(loaded), settings, options, resources->threads, std::move(identity));
   reservations = std::move(reserved);
@@ -172,6 +194,26 @@ Stream Engine::submit(EngineRequest request) {
   std::vector<EngineRequest> one;
   one.push_back(std::move(request));
   return std::move(submit(std::move(one)).front());
+}
+
+std::unique_ptr<Pin> Engine::pin(EngineRequest request, const std::function<void()>& on_update) {
+  request.max_tokens = 0;
+  request.charge.reset();
+  validate(request, info());
+  if (!info().reuses_prefixes) fail(ErrorKind::bad_request, "nothing can be pinned with --disable-prefix-cache");
+  const auto order = std::make_shared<PinOrder>();
+  order->make_request = [&info = info(), request = std::move(request)] {
+    return std::make_unique<Request>(request, info);
+  };
+  return parts_->thread->pin(order, on_update);
+}
+
+std::size_t Engine::pin_bytes(int tokens) const {
+  return Pins::blocks_for(parts_->layout, tokens) * parts_->layout.block_bytes;
+}
+
+std::optional<Digest> Engine::fingerprint() {
+  return parts_->fingerprint ? parts_->fingerprint->find() : std::nullopt;
 }
 
 void Engine::enroll(const std::string& tenant) {

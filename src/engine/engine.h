@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/engine_request.h"
+#include "engine/pin.h"
 #include "engine/setup/decode_speed.h"
 #include "engine/setup/hashing_options.h"
 #include "engine/setup/placement.h"
@@ -21,6 +22,7 @@
 #include "formats/generation_config.h"
 #include "models/model.h"
 #include "quire/options.h"
+#include "spec/attention_span.h"
 #include "spec/vision.h"
 #include "text/tokenizer.h"
 
@@ -55,7 +57,11 @@ struct EngineInfo {
   std::string_view context_flag;     ///< The flag whose value keeps that below the model's own context, if one does.
   std::optional<int> short_context;  ///< Longer sequences take LongRoPE's long factors.
   int max_num_seqs = 0;
-  int lookup_window = 0;  ///< The latest tokens that prompt lookup searches. With 0 it is off.
+  KvBound bound;
+  int branch_page = kUnlimited;  ///< As in KvLayout.
+  bool reuses_prefixes = false;
+  bool is_recurrent = false;  ///< It resumes only at checkpoints.
+  int lookup_window = 0;      ///< The latest tokens that prompt lookup searches. With 0 it is off.
   LoadOptions::Drafts drafts = LoadOptions::Drafts::none;
   std::size_t weight_bytes = 0;  ///< Of all weights, wherever they lie.
   std::size_t cache_bytes = 0;
@@ -106,6 +112,17 @@ class Engine {
   /// must return quickly without touching the streams, and is never called once they have been destroyed.
   std::vector<Stream> submit(std::vector<EngineRequest> requests, const std::function<void()>& on_update = {});
   Stream submit(EngineRequest request);
+
+  /// Computes a prompt without images, and keeps its state. `on_update` is for the pin's stream. The caller sets the
+  /// limits: pins leave other requests less room. Throws as `submit` does.
+  std::unique_ptr<Pin> pin(EngineRequest request, const std::function<void()>& on_update = {});
+
+  /// What a pin of so many tokens takes of the pool.
+  std::size_t pin_bytes(int tokens) const;
+
+  /// Stands for the weights, the tokenizer and the settings that a reply's bits depend on. The first call hashes the
+  /// weights. It waits for that if they are small, and otherwise calls give nothing until it is done.
+  std::optional<Digest> fingerprint();
 
   /// Names a tenant that is here to stay, as one with an API key is. Its tally lasts while it holds nothing, and
   /// another tenant's deletion spares its records even where a tier does not say whose they are.

@@ -91,6 +91,7 @@ void EngineCore::commit(const Plan& plan, const StepResult& result) {
     Request& request = request_of(*plan.sequences[entry]);
     stats_.computed_tokens += request.sequence.computed() - plan.batch.entries[entry].tokens.begin;
     count_tokens(request);
+    pins_.note_displaced(request.sequence);
     if (request.update.finish) retire(request);
     if (request.update.finish || !request.update.tokens.empty()) updated_.push_back(&request);
   }
@@ -153,6 +154,7 @@ bool EngineCore::step(Duration patience) {
   const Duration start = now();
   const std::uint64_t steps_before = stats_.steps;
   if (connector_) connector_->poll();
+  restore_pins();
   const bool is_busy = on_device([&] { return run_step(patience); });
   if (tenants_.is_due_for_sweep()) sweep_tenants();
   publish();
@@ -173,6 +175,24 @@ void EngineCore::add(std::unique_ptr<Request> request) {
   requests_.emplace(sequence.cached.id, std::move(request));
 }
 
+void EngineCore::pin(std::unique_ptr<Request> request, std::shared_ptr<PinOrder> order) {
+  pins_.add(request->sequence.cached.id, std::move(order));
+  add(std::move(request));
+}
+
+void EngineCore::unpin(SequenceId id) {
+  pins_.remove(id);
+  if (const auto found = requests_.find(id); found != requests_.end()) end(*found->second, FinishReason::cancelled);
+}
+
+void EngineCore::restore_pins() {
+  for (std::unique_ptr<Request>& request : pins_.take_due()) {
+    if (!request->channel) request->channel = std::make_shared<Channel>(nullptr, [] {});
+    services_.status.count_open({1, request->sequence.cached.prompt_length});
+    add(std::move(request));
+  }
+}
+
 void EngineCore::notify(SequenceId id) {
   const auto found = requests_.find(id);
   if (found == requests_.end()) return;
@@ -185,6 +205,7 @@ void EngineCore::notify(SequenceId id) {
 
 void EngineCore::end_all(FinishReason reason) {
   for (const auto& [id, request] : requests_) end(*request, reason);
+  pins_.take_due();  // Nothing more is to be computed.
 }
 
 void EngineCore::end(Request& request, FinishReason reason) {
@@ -196,6 +217,8 @@ void EngineCore::end(Request& request, FinishReason reason) {
 
 void EngineCore::retire(Request& request) {
   Sequence& sequence = request.sequence;
+  pins_.retire(request);
+  if (cache_.reuses()) tenants_.note_ended(sequence.tenant(), {sequence.cached.id, request.label});
   scheduler_.remove(sequence);
   const FinishReason reason = *request.update.finish;
   if ((reason == FinishReason::cancelled || reason == FinishReason::read_failed) && sequence.offer) {
@@ -209,6 +232,8 @@ void EngineCore::retire(Request& request) {
 std::size_t EngineCore::forget(const std::string& tenant) {
   const TenantId id = tenants_.id_of(tenant);
   const std::size_t free_before = cache_.pool().usage().free;
+  pins_.forget(id);
+  tenants_.forget_ended(id);
   scheduler_.forget(id);
   if (connector_) connector_->forget(id);
   publish();
@@ -223,6 +248,7 @@ TenantView EngineCore::view(const std::string& tenant) {
   }
   TenantView view = survey(cache_, id, std::move(own));
   view.tally = tenants_.tally(id);
+  view.conversations = survey_conversations(cache_.index(), id, tenants_.ended(id));
   return view;
 }
 
@@ -263,6 +289,7 @@ void EngineCore::publish() {
   services_.status.publish(stats_, step_start_, ended);
   for (Request* request : updated_) {
     request->update.cached_tokens = request->sequence.cached.reused_tokens();
+    request->update.matched_tokens = request->sequence.cached.matched_tokens();
     const bool keeps_up = request->channel->publish(request->update);
     if (request->update.finish) {
       requests_.erase(SequenceId{request->sequence.cached.id});

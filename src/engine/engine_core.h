@@ -8,6 +8,7 @@
 
 #include "engine/drafter.h"
 #include "engine/loading_progress.h"
+#include "engine/pin_keeper.h"
 #include "engine/request.h"
 #include "engine/setup/settings.h"
 #include "engine/status.h"
@@ -50,6 +51,10 @@ class EngineCore {
   /// It needs an id, a channel, and its count in the status.
   void add(std::unique_ptr<Request> request);
 
+  /// The request's prompt becomes a pin with its id.
+  void pin(std::unique_ptr<Request> request, std::shared_ptr<PinOrder> order);
+  void unpin(SequenceId id);
+
   /// For a request whose reader has cancelled it, or has caught up. It may have ended already.
   void notify(SequenceId id);
 
@@ -91,6 +96,7 @@ class EngineCore {
   void end(Request& request, FinishReason reason);
   void retire(Request& request);
   void sweep_tenants();
+  void restore_pins();
 
   /// The figures go out before the requests' updates, so that a reader who sees an end also sees its effect.
   void publish();
@@ -104,6 +110,7 @@ class EngineCore {
   Drafter drafter_{scheduler_.drafts(), executor_, services_.clock,
                    [this](const Sequence& sequence) -> Request& { return request_of(sequence); }};
   Tenants tenants_;
+  PinKeeper pins_{cache_};
   EngineStats stats_;
   LoadingProgress loading_{executor_.backend(), services_.clock};
   std::optional<Duration> failure_logged_at_;

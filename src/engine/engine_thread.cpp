@@ -118,8 +118,8 @@ void EngineThread::await_digest() {
   }
 }
 
-std::vector<Stream> EngineThread::submit(std::vector<std::unique_ptr<Request>> requests,
-                                         const std::function<void()>& on_update) {
+std::vector<Stream> EngineThread::admit(std::span<const std::unique_ptr<Request>> requests,
+                                        const std::function<void()>& on_update) {
   for (const auto& request : requests) {
     if (connector_ != nullptr) connector_->prepare(request->sequence, *request->transfer);
   }
@@ -136,10 +136,26 @@ std::vector<Stream> EngineThread::submit(std::vector<std::unique_ptr<Request>> r
     });
     streams.emplace_back(request->channel);
   }
+  return streams;
+}
+
+std::vector<Stream> EngineThread::submit(std::vector<std::unique_ptr<Request>> requests,
+                                         const std::function<void()>& on_update) {
+  std::vector<Stream> streams = admit(requests, on_update);
   commands_->post([this, requests = std::move(requests)]() mutable {
     for (std::unique_ptr<Request>& request : requests) core_.add(std::move(request));
   });
   return streams;
+}
+
+std::unique_ptr<Pin> EngineThread::pin(std::shared_ptr<PinOrder> order, const std::function<void()>& on_update) {
+  std::unique_ptr<Request> request = order->make_request();
+  Stream stream = std::move(admit({&request, 1}, on_update).front());
+  const SequenceId id = request->sequence.cached.id;
+  commands_->post([this, order, request = std::move(request)]() mutable { core_.pin(std::move(request), order); });
+  return std::make_unique<Pin>(std::move(order), std::move(stream), [this, queue = std::weak_ptr(commands_), id] {
+    if (const auto commands = queue.lock()) commands->post([this, id] { core_.unpin(id); });
+  });
 }
 
 /// The tiers come first, so that nothing is restored from them into the memory that has just been cleared.

@@ -30,6 +30,9 @@ class EngineThread {
   /// Takes all the requests or none. Throws Error(queue_full or unavailable).
   std::vector<Stream> submit(std::vector<std::unique_ptr<Request>> requests, const std::function<void()>& on_update);
 
+  /// Throws as that does.
+  std::unique_ptr<Pin> pin(std::shared_ptr<PinOrder> order, const std::function<void()>& on_update);
+
   void enroll(const std::string& tenant) { core_.tenants().enroll(tenant); }
 
   /// Where the tiers do not say whose a record is, it spares those that enrolled tenants have of these weights,
@@ -45,6 +48,9 @@ class EngineThread {
 
  private:
   class CommandQueue;
+
+  /// Counts the requests as open, and gives them their ids and channels.
+  std::vector<Stream> admit(std::span<const std::unique_ptr<Request>> requests, const std::function<void()>& on_update);
 
   void run();
   void shut_down();

@@ -41,6 +41,8 @@ Sequence take_sequence(EngineRequest& request, const EngineInfo& info) {
   cached.tokens = std::move(request.prompt);
   cached.chat = std::move(request.chat);
   cached.prompt_length = cached.end().value();
+  if (const int wanted = std::min(cached.chat.system_end.value(), info.bound.most_kept); wanted > info.bound.keep)
+    cached.scope.keep = wanted;
   sequence.logits_from = request.score_prompt ? TokenIndex(0) : cached.end() - 1;
   sequence.max_end = cached.end() + max_tokens_of(request, cached.prompt_length, info);
   if (info.pooling) choose_pooled_rows(request, *info.pooling, sequence);
@@ -72,9 +74,9 @@ Request::Request(EngineRequest request, const EngineInfo& info)
       label(std::move(request.label)),
       sequence(take_sequence(request, info)),
       sampler(take_rules(request, sequence.max_end - sequence.end(), info), sequence.cached.tokens) {
-  transfer.emplace(
-      tiers::KeyChain::Scope{tenant, std::move(request.cache_salt), adapter_digest(sequence.adapter, info)},
-      sequence.cached, std::move(request.prefilled_by));
+  transfer.emplace(tiers::KeyChain::Scope{tenant, std::move(request.cache_salt), adapter_digest(sequence.adapter, info),
+                                          sequence.cached.scope.keep, info.branch_page},
+                   sequence.cached, std::move(request.prefilled_by));
   if (info.pooling) pooler.emplace(*info.pooling, info.head, info.state_width);
   const bool has_draft = info.drafts != LoadOptions::Drafts::none;
   if (info.lookup_window > 0 && (!has_draft || sequence.forced_drafts == 0)) {

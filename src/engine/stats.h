@@ -27,7 +27,7 @@ struct TokenTally {
 
 /// Its tally is that of all tenants.
 struct EngineStats : TokenTally {
-  /// The pool. Total = used (held by requests or leases) + cached (evictable) + free.
+  /// The pool. Total = used (held by requests or leases) + cached (idle) + free.
   std::size_t total_bytes = 0;
   std::size_t used_bytes = 0;
   std::size_t cached_bytes = 0;
@@ -37,7 +37,8 @@ struct EngineStats : TokenTally {
   std::size_t checkpoints = 0;
   std::size_t checkpoint_bytes = 0;
 
-  std::size_t draft_bytes = 0;  ///< The state of a draft model or an MTP layer. It is part of the cached bytes.
+  std::size_t pinned_bytes = 0;  ///< Of pins, where no request holds them. It is part of the cached bytes.
+  std::size_t draft_bytes = 0;   ///< The state of a draft model or an MTP layer. It is part of the cached bytes.
 
   int running = 0;
   int waiting = 0;  ///< Queued or preempted.
@@ -67,6 +68,7 @@ struct EngineStats : TokenTally {
 /// One tenant's part of an engine. Nothing in it depends on what others hold or do.
 struct TenantView {
   static constexpr std::size_t kMostRequests = 256;
+  static constexpr std::size_t kMostConversations = 64;
 
   /// Its bytes of the pool, of one kind.
   struct Share {
@@ -74,6 +76,7 @@ struct TenantView {
     std::size_t held_bytes = 0;
     std::size_t leased_bytes = 0;
     std::size_t cached_bytes = 0;
+    std::size_t pinned_bytes = 0;  ///< A part of the cached ones.
   };
 
   struct Sequence {
@@ -84,7 +87,16 @@ struct TenantView {
     int generated_tokens = 0;
   };
 
+  /// What the prefix index has of a request that has ended, unless a later one has gone on from there.
+  struct Conversation {
+    std::string label;
+    int tokens = 0;
+    int shared_tokens = 0;    ///< In the pages that it has in common with another of these,
+    std::string shares_with;  ///< and the label of that one.
+  };
+
   std::vector<Share> shares;
+  std::vector<Conversation> conversations;  ///< The latest first.
   int running = 0;
   int waiting = 0;
   std::vector<Sequence> sequences;  ///< The running first, each from the oldest; at most kMostRequests.

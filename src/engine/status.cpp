@@ -27,6 +27,11 @@ void EngineStatus::admit(Load load) {
   open_ = all;
 }
 
+void EngineStatus::count_open(Load load) {
+  const std::lock_guard lock(mutex_);
+  open_ = {open_.requests + load.requests, open_.prompt_tokens + load.prompt_tokens};
+}
+
 void EngineStatus::publish(const EngineStats& stats, std::optional<Duration> step_start, Load ended) {
   const std::lock_guard lock(mutex_);
   stats_ = stats;

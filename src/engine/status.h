@@ -30,6 +30,9 @@ class EngineStatus {
   /// Counts new requests as open. Throws Error(queue_full or unavailable), and then counts none.
   void admit(Load load);
 
+  /// The same for the engine's own requests, which are never refused.
+  void count_open(Load load);
+
   /// `step_start` is that of the step or the load that the engine waits for. `ended` are open no more.
   void publish(const EngineStats& stats, std::optional<Duration> step_start, Load ended);
 

@@ -34,6 +34,7 @@ StreamUpdate Stream::drain() {
     StreamUpdate update = wait();
     std::ranges::move(update.tokens, std::back_inserter(all.tokens));
     all.cached_tokens = update.cached_tokens;
+    all.matched_tokens = update.matched_tokens;
     all.finish = update.finish;
     all.failure = std::move(update.failure);
     all.output = std::move(update.output);

@@ -15,6 +15,7 @@ class Channel;
 struct StreamUpdate {
   std::vector<TokenEvent> tokens;      ///< Scored prompt tokens, then the reply's, in order.
   int cached_tokens = 0;               ///< Prompt tokens that were not computed. Final from the reply's first token.
+  int matched_tokens = 0;              ///< Those, or more if only a recurrent state kept the cache from supplying more.
   std::optional<FinishReason> finish;  ///< Set when no token follows these.
   std::string failure;                 ///< With `read_failed`: the cause.
   std::vector<float> output;           ///< With the end of a pooled text: its embedding, or a reranker's logit.

@@ -12,10 +12,16 @@ constexpr std::size_t kFewestTenantsToSweep = 128;
 TenantId Tenants::id_of(const std::string& name) {
   if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
   if (spare_ids_.empty()) {
-    spare_ids_.emplace(static_cast<int>(tallies_.size()));
-    tallies_.emplace_back();
+    spare_ids_.emplace(static_cast<int>(records_.size()));
+    records_.emplace_back();
   }
   return ids_[name] = spare_ids_.extract(spare_ids_.begin()).value();
+}
+
+void Tenants::note_ended(TenantId tenant, EndedRequest request) {
+  std::deque<EndedRequest>& ended = records_[tenant.value()].ended;
+  ended.push_back(std::move(request));
+  if (ended.size() > TenantView::kMostConversations) ended.pop_front();
 }
 
 bool Tenants::is_due_for_sweep() const {
@@ -27,7 +33,7 @@ void Tenants::sweep(const std::function<bool(TenantId)>& release) {
   std::erase_if(ids_, [&](const auto& entry) {
     const auto& [name, id] = entry;
     if (enrolled_.contains(name) || !release(id)) return false;
-    tally(id) = {};
+    records_[id.value()] = {};
     spare_ids_.insert(id);
     return true;
   });

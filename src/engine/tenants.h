@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "cache/eviction_queue.h"
+#include "cache/prefix_index.h"
 #include "engine/stats.h"
 
 namespace quire {
@@ -17,10 +19,20 @@ namespace quire {
 /// freed in batches, and their numbers used again. For the engine's thread, unless a member says otherwise.
 class Tenants {
  public:
+  struct EndedRequest {
+    SequenceId id = 0;
+    std::string label;
+  };
+
   /// Adds the tenant if it is new.
   TenantId id_of(const std::string& name);
 
-  TokenTally& tally(TenantId tenant) { return tallies_[tenant.value()]; }
+  TokenTally& tally(TenantId tenant) { return records_[tenant.value()].tally; }
+
+  /// A tenant's latest, the oldest first.
+  const std::deque<EndedRequest>& ended(TenantId tenant) const { return records_[tenant.value()].ended; }
+  void note_ended(TenantId tenant, EndedRequest request);
+  void forget_ended(TenantId tenant) { records_[tenant.value()].ended.clear(); }
 
   /// Whether they have doubled since the last sweep, which keeps its cost constant for each new tenant.
   bool is_due_for_sweep() const;
@@ -33,8 +45,13 @@ class Tenants {
   std::vector<std::string> enrolled() const;
 
  private:
+  struct Record {
+    TokenTally tally;
+    std::deque<EndedRequest> ended;
+  };
+
   std::map<std::string, TenantId> ids_;
-  std::vector<TokenTally> tallies_;  ///< By id.
+  std::vector<Record> records_;  ///< By id.
   std::set<TenantId> spare_ids_;
   std::size_t kept_by_last_sweep_ = 0;
 

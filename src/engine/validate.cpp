@@ -48,6 +48,7 @@ void validate_sampling(const Sampling& sampling, const EngineInfo& info) {
 void validate_offsets(const ChatOffsets& chat, int prompt_length) {
   if (!std::ranges::is_sorted(chat.messages)) fail_field("chat.messages", "must be in ascending order");
   for (const TokenIndex start : chat.messages) require_within("chat.messages", start.value(), 0, prompt_length);
+  require_within("chat.system_end", chat.system_end.value(), 0, prompt_length);
   require_within("chat.generation_prompt", chat.generation_prompt.value_or(TokenIndex()).value(), 0, prompt_length);
 }
 

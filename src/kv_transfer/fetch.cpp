@@ -71,7 +71,7 @@ void Fetch::search() {
     if (const auto* place = result.place_of(layout_, group, part_end)) bytes[place->source] += bytes_of(*place);
   };
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
-    const PageSpan span = layout_.groups[group].attention_span.pages_for(end);
+    const PageSpan span = layout_.groups[group].attention_span.with_keep(options_.keys.keep()).pages_for(end);
     for (int page = page_of(options_.lacking.begin); page < pages_before(end); ++page) {
       if (span.contains(page)) count(group, end_of_part(page, end));
     }

@@ -9,9 +9,9 @@ namespace quire {
 namespace {
 
 /// Has `leader` leave a checkpoint where the tokens of `follower` part from its own. Gives that point.
-TokenIndex expect_fork(Sequence& leader, const Sequence& follower) {
-  if (leader.cached.scope != follower.cached.scope) return {};
-  const std::span<const TokenId> wanted = follower.cached.tokens_before(follower.logits_from);
+TokenIndex expect_fork(const KvCache& cache, Sequence& leader, const Sequence& follower) {
+  const TokenIndex limit = std::min(follower.logits_from, cache.shareable_end(leader.cached, follower.cached));
+  const std::span<const TokenId> wanted = follower.cached.tokens_before(limit);
   const TokenIndex shared(static_cast<int>(std::ranges::mismatch(wanted, leader.cached.tokens).in1 - wanted.begin()));
   if (shared > follower.computed()) leader.cached.expect_fork(shared);
   return shared;
@@ -245,12 +245,12 @@ void Scheduler::start_running(Sequence& sequence) {
   // Recurrent state can be shared only where it was saved, so sequences with one prefix must agree on that beforehand.
   if (cache_.reuses() && cache_.layout().state_blocks > 0) {
     for (Sequence* other : running_) {
-      expect_fork(sequence, *other);
-      const TokenIndex shared = expect_fork(*other, sequence);
+      expect_fork(cache_, sequence, *other);
+      const TokenIndex shared = expect_fork(cache_, *other, sequence);
       const bool is_ahead = other->computed() - sequence.computed() >= PointSpacing::kLeast;
       if (is_ahead && other->computed() <= shared) cache_.states().checkpoint(other->cached);
     }
-    if (const Sequence* next = waiting_.next()) expect_fork(sequence, *next);
+    if (const Sequence* next = waiting_.next()) expect_fork(cache_, sequence, *next);
     cache_.catch_up(sequence.cached, sequence.logits_from);
   }
   running_.push_back(&sequence);
@@ -275,7 +275,12 @@ void Scheduler::make_room() {
     if (stuck == running_.end()) return;
     const CachedSequence& cached = (*stuck)->cached;
     if (cache_.pool().usage().leased > 0 || cache_.states().waits_for_lease(cached)) return;
-    check(running() > 1, "the pool holds any one sequence");
+    if (running() == 1) {
+      const std::optional<SequenceId> pin = cache_.pins().give_way_to((*stuck)->tenant());
+      check(pin.has_value(), "the pool holds any one sequence");
+      (*stuck)->displaced_pins.push_back(*pin);
+      continue;
+    }
     // If it is only sparing others' pages, its own tenant gives way.
     const bool pool_is_spent =
         cache_.allocator().available_blocks(cached, Evict::anything) < cache_.blocks_for_least_chunk(cached);
@@ -378,12 +383,12 @@ bool Scheduler::computed_elsewhere(const Sequence& sequence) const {
   const TokenIndex next = sequence.scheduled();
   if (!cache_.reuses() || next >= sequence.logits_from) return false;
   const auto serves = [&](const Sequence* other, TokenRange tokens) {
-    if (other == nullptr || other == &sequence || other->cached.scope != sequence.cached.scope || tokens.end <= next)
-      return false;
+    if (other == nullptr || other == &sequence || tokens.end <= next) return false;
     const bool is_recurrent = cache_.layout().state_blocks > 0;
     if (!is_recurrent && tokens.begin > next) return false;
     const TokenIndex gain = is_recurrent ? other->cached.next_checkpoint(std::max(tokens.begin, next)) : next + 1;
-    return gain <= std::min(sequence.logits_from, other->end()) &&
+    return gain <=
+               std::min({sequence.logits_from, other->end(), cache_.shareable_end(sequence.cached, other->cached)}) &&
            std::ranges::equal(sequence.cached.tokens_before(gain), other->cached.tokens_before(gain));
   };
   for (std::size_t step = 0; step <= steps_in_flight_; ++step) {

@@ -37,7 +37,8 @@ struct SchedulerLimits {
 ///
 /// A sequence that outgrows its `short_end` goes back in line, and all its tokens are computed again in the long scope.
 ///
-/// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`).
+/// Every sequence ends, provided that the pool could hold it alone (`KvLayout::pool_blocks_for`). One that runs alone
+/// and still lacks room displaces pins.
 class Scheduler {
  public:
   Scheduler(KvCache& cache, const SchedulerLimits& limits, Vision vision = {});

@@ -62,6 +62,9 @@ class Sequence {
   bool hands_over = false;
   std::optional<OfferId> offer;
 
+  /// Those whose room it has taken. Its owner computes them again once it has ended.
+  std::vector<SequenceId> displaced_pins;
+
   FetchProgress fetch;
 
   TenantId tenant() const { return cached.scope.tenant; }

@@ -87,8 +87,8 @@ void TransferScheduler::start_restore(Sequence& sequence) {
 bool TransferScheduler::restored_elsewhere(const Sequence& sequence) const {
   const TokenIndex gain = end_of_part(page_of(sequence.computed()), sequence.fetch.end_);
   return std::ranges::any_of(running_, [&](const Sequence* other) {
-    return other->fetch.is_restoring() && other->cached.is_listed() && other->cached.scope == sequence.cached.scope &&
-           other->fetch.end_ >= gain &&
+    return other->fetch.is_restoring() && other->cached.is_listed() &&
+           std::min(other->fetch.end_, cache_.shareable_end(sequence.cached, other->cached)) >= gain &&
            std::ranges::equal(sequence.cached.tokens_before(gain), other->cached.tokens_before(gain));
   });
 }

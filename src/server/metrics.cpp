@@ -24,6 +24,8 @@ struct Metrics::Parts {
   prometheus::Registry registry;
   Counters& requests = counters("quire_http_requests_total", "HTTP requests that have ended, by route and status.");
   Counters& finishes = counters("vllm:request_success_total", "Sequences that were read to their end, by reason.");
+  Counters& misses = counters("quire_cache_misses_total", "Requests that missed the cache, by reason.");
+  Counters& missed_tokens = counters("quire_cache_missed_tokens_total", "The prompt tokens that those computed.");
   std::mutex mutex;
   std::map<std::string, Histogram> first_tokens;  ///< By model.
 };
@@ -110,7 +112,8 @@ void add_cache_metrics(const EngineStats& stats, Exposition& out) {
   out.add("quire_cache_evicted_bytes_total", stats.evicted_bytes, "Cached state dropped to make room.");
   out.add("quire_cache_capacity_bytes", stats.total_bytes, "The size of the pool.");
   out.add("quire_cache_used_bytes", stats.used_bytes, "Held by requests.");
-  out.add("quire_cache_cached_bytes", stats.cached_bytes, "Kept for reuse, and evictable.");
+  out.add("quire_cache_cached_bytes", stats.cached_bytes, "Kept for reuse.");
+  out.add("quire_cache_pinned_bytes", stats.pinned_bytes, "Those of them that pins keep from eviction.");
   out.add("quire_cache_free_bytes", stats.free_bytes, "Neither held nor cached.");
   out.add("quire_cache_checkpoint_bytes", stats.checkpoint_bytes,
           "Saved recurrent states, among the cached or used bytes.");
@@ -176,6 +179,12 @@ void Metrics::count_request(const std::string& model, std::string_view route, in
 void Metrics::count_first_token(const std::string& model, Duration wait) {
   const std::lock_guard lock(parts_->mutex);
   parts_->first_tokens[model].add(wait);
+}
+
+void Metrics::count_miss(const std::string& model, const CacheMiss& miss) {
+  const prometheus::Labels labels{{"model_name", model}, {"reason", std::string(miss.reason_name())}};
+  parts_->misses.Add(labels).Increment();
+  parts_->missed_tokens.Add(labels).Increment(miss.missed_tokens);
 }
 
 void Metrics::count_finish(const std::string& model, std::string_view reason) {

@@ -19,6 +19,7 @@ class Metrics {
   /// small.
   void count_request(const std::string& model, std::string_view route, int status);
   void count_first_token(const std::string& model, Duration wait);
+  void count_miss(const std::string& model, const CacheMiss& miss);
   void count_finish(const std::string& model, std::string_view reason);
 
   /// In Prometheus's text format.

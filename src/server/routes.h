@@ -6,30 +6,27 @@
 #include <variant>
 
 #include "dialects/endpoints.h"
+#include "dialects/resources/resources.h"
 #include "server/service.h"
 
 namespace quire {
-
-/// What a route's handler gets of a request that has passed the checks of origin and key.
-struct Call {
-  std::string tenant;
-  std::string argument;  ///< What stood for `{id}` in the path, decoded.
-  std::string model;     ///< The query's `model`, or empty.
-  std::string body;
-};
 
 using Answer = std::variant<http::Response, Failure>;
 
 enum class Access { anyone, clients, peers };
 
-/// Is answered by a dialect's endpoint, or else by a handler of the server's own.
+/// Is answered by a dialect's endpoint, as a resource, or else by a handler of the server's own.
 struct Route {
+  /// For the last two. May throw Error.
+  Answer answer(Service& service, const Call& call) const;
+
   std::string_view method;
   std::string_view pattern;
-  Answer (*handle)(Service&, const Call&) = nullptr;  ///< May throw Error.
+  Answer (*handle)(Service&, const Call&) = nullptr;
   Access access = Access::clients;
-  std::optional<Pool> pool;  ///< Where `handle` runs. Without one it runs on the I/O thread, so it must not wait.
+  std::optional<Pool> pool;  ///< Where `answer` runs. Without one it runs on the I/O thread, so it must not wait.
   const Endpoint* endpoint = nullptr;
+  const ResourceRoute* resource = nullptr;
 };
 
 struct RouteMatch {

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/strings.h"
 #include "chat/media/data_url.h"
 #include "dialects/openai/reply.h"
 #include "dialects/pipeline/responder.h"
@@ -13,10 +14,6 @@
 
 namespace quire {
 namespace {
-
-/// nginx's status for a client that left before its reply ended. It also answers a request that was cancelled by its id
-/// before it reached the engine.
-constexpr int kClientLeft = 499;
 
 /// The client's own name for a request, if it is fit for a header, a path and a line of the log.
 std::string client_id_in(const http::RequestHead& head) {
@@ -121,6 +118,12 @@ class ApiExchange final : public http::Exchange {
       fields.insert(
           fields.end(),
           {{"prompt", usage->prompt_tokens}, {"cached", usage->cached_tokens}, {"generated", usage->generated_tokens}});
+      if (const std::optional<CacheMiss>& miss = usage->cache_miss) {
+        fields.push_back({"miss", std::string(miss->reason_name())});
+        if (!miss->param.empty()) fields.push_back({"miss_param", miss->param});
+        if (miss->offset) fields.push_back({"miss_offset", *miss->offset});
+      }
+      if (usage->unseen_tokens > 0) fields.push_back({"unseen", *usage->unseen_tokens});
     }
     if (!finish_reason_.empty()) fields.push_back({"finish", std::string(finish_reason_)});
     if (first_token_after_) fields.push_back({"first_token", *first_token_after_});
@@ -160,14 +163,14 @@ class ApiExchange final : public http::Exchange {
 
   void start_handler(std::string body) {
     const Route& route = *match_.route;
-    Call call{tenant_.id, media::decode_percents(match_.argument), media::decode_percents(head_.parameter("model")),
-              std::move(body)};
-    if (!route.pool) return settle(route.handle(service_, call));
+    Call call{tenant_.id, media::decode_percents(match_.argument),
+              media::decode_percents(query_parameter(head_.query, "model")), std::move(body)};
+    if (!route.pool) return settle(route.answer(service_, call));
     TaskOwner owner{id_, Workers::queue_for(call.tenant, call.body.size()), wake_};
     handling_.emplace(service_.pipeline.workers[*route.pool], std::move(owner),
                       HandlerWork{std::move(memory_), std::move(call)},
                       [&service = service_, &route](HandlerWork& work, const std::stop_token& stop) {
-                        work.memory->measure(stop, [&] { work.answer = route.handle(service, work.call); });
+                        work.memory->measure(stop, [&] { work.answer = route.answer(service, work.call); });
                       });
   }
 
@@ -205,12 +208,16 @@ class ApiExchange final : public http::Exchange {
     if (generation()) return generation()->cancel();
     if (failure_ || !is_preparing()) return;
     responder_.reset();
-    failure_ = {kClientLeft, "the request was cancelled before its reply began", {}, "request_cancelled"};
+    failure_ = cancelled_early();
     wake_();
   }
 
   void count(const Delta& delta) {
     Metrics& metrics = service_.metrics;
+    if (delta.choice == 0 && !std::exchange(is_miss_counted_, true)) {
+      if (const std::optional<CacheMiss> miss = generation()->usage().cache_miss)
+        metrics.count_miss(model_name(), *miss);
+    }
     if (!first_token_after_ && !delta.tokens.empty())
       metrics.count_first_token(model_name(), first_token_after_.emplace(age()));
     if (!delta.finish) return;
@@ -257,6 +264,7 @@ class ApiExchange final : public http::Exchange {
   std::optional<Responder> responder_;
   std::vector<OpenRequests::iterator> entries_;
   bool head_sent_ = false;
+  bool is_miss_counted_ = false;
 
   Duration opened_ = system_clock().elapsed();
   std::optional<Duration> first_token_after_;
@@ -271,6 +279,9 @@ Server::Server(ModelRegistry& models, http::Listener& listener, ServerOptions op
       transport_(listener, service_.options.limits,
                  [this](const http::RequestHead& head) { return std::make_unique<ApiExchange>(service_, head); }) {
   models.enroll(service_.options.keys.tenant_ids());
+  const std::vector<std::string> tenants = service_.options.keys.tenant_ids();
+  service_.pipeline.pins.restore(tenants.empty() ? std::set<std::string>{""}
+                                                 : std::set(tenants.begin(), tenants.end()));
 }
 
 Server::~Server() {

@@ -19,7 +19,6 @@ struct ServerOptions {
   ApiKeys peer_key;  ///< At most one.
   Origins origins;
   http::Limits limits;
-  bool has_tiers = false;  ///< Models keep their caches on a disk or in a store too.
 };
 
 /// How to cancel each open request, by its tenant and id. Clients may give one id to several.
@@ -31,7 +30,6 @@ struct Service {
   const ServerOptions options;
   const bool loopback_only;
 
-  const std::time_t started = system_clock().unix_time();
   Metrics metrics;
   OpenRequests requests;  ///< Only for the I/O thread.
   Pipeline pipeline{models, options.pipeline};

@@ -53,6 +53,7 @@ struct TokenRange {
 struct KvBound {
   int size = kUnlimited;
   int keep = 0;
+  int most_kept = 0;  ///< If it is not 0, each sequence may have a `keep` of its own, from that one up to this.
 
   constexpr bool limited() const { return size != kUnlimited; }
 
@@ -79,6 +80,11 @@ struct AttentionSpan {
   int window = kUnlimited;
   KvBound bound;
 
+  /// As it is for one sequence. A `keep` of 0 stands for the bound's own.
+  constexpr AttentionSpan with_keep(int keep) const {
+    return {window, {bound.size, bound.most_kept == 0 || keep == 0 ? bound.keep : keep}};
+  }
+
   /// The keys that `query` sees at their true distance.
   constexpr TokenRange recent(TokenIndex query) const {
     const int length = query.value() < bound.size ? window : std::min(window, bound.size - bound.keep);
@@ -98,8 +104,20 @@ struct AttentionSpan {
   }
 
   /// The most pages that a sequence needs at once on its way to `length` tokens, when its chunks shrink to fit, but to
-  /// no fewer than `chunk` tokens.
+  /// no fewer than `chunk` tokens. It holds for any `keep` that the bound allows.
   constexpr int peak_pages(int length, int chunk = 1) const {
+    int peak = peak_pages_for_own_keep(length, chunk);
+    // Among the larger values, the number repeats with each page.
+    for (int keep = bound.most_kept; keep > std::max(bound.most_kept - kPageTokens, bound.keep); --keep) {
+      peak = std::max(peak, with_keep(keep).peak_pages_for_own_keep(length, chunk));
+    }
+    return peak;
+  }
+
+  bool operator==(const AttentionSpan&) const = default;
+
+ private:
+  constexpr int peak_pages_for_own_keep(int length, int chunk) const {
     const int all = pages_before(TokenIndex(length));
     // A window that no pinned key ever falls into is seen whole until the bound is reached.
     const int longest = window - 1 <= bound.size - bound.keep ? std::min(window, bound.size) : bound.size - bound.keep;
@@ -107,9 +125,6 @@ struct AttentionSpan {
     return std::min(all, pinned_pages(TokenIndex(0)) + divide_up(longest - 1 + chunk - 1, kPageTokens) + 1);
   }
 
-  bool operator==(const AttentionSpan&) const = default;
-
- private:
   constexpr int pinned_pages(TokenIndex next) const {
     const bool seen_again = bound.limited() && !pinned(std::max(next, TokenIndex(bound.size))).empty();
     return seen_again ? pages_before(TokenIndex(bound.keep)) : 0;

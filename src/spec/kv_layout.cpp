@@ -166,6 +166,12 @@ bool KvLayout::is_bidirectional() const {
   return std::ranges::any_of(groups, &KvGroup::bidirectional);
 }
 
+int KvLayout::branch_page() const {
+  if (groups.empty() || groups.front().attention_span.bound.most_kept == 0) return kUnlimited;
+  // The start of a bidirectional tile sees its end, which may lie past the bound.
+  return page_of(TokenIndex(std::max(groups.front().attention_span.bound.size - (least_chunk - 1), 0)));
+}
+
 std::size_t KvLayout::bytes_per_token() const {
   return page_blocks() * block_bytes / kPageTokens;
 }

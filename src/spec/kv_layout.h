@@ -132,6 +132,9 @@ struct KvLayout {
 
   bool is_bidirectional() const;
 
+  /// If sequences have a `keep` of their own, KV from this page on depends on it. Otherwise it is kUnlimited.
+  int branch_page() const;
+
   std::size_t bytes_per_token() const;
 
   /// The blocks of one page of each group.

@@ -15,8 +15,9 @@ PageTableLayout PageTableLayout::plan(const KvLayout& layout, const Limits& limi
     const int all = pages_before(TokenIndex(limits.context));
     const int in_step =
         std::min(all, group.attention_span.peak_pages(limits.context) + divide_up(limits.rows, kPageTokens));
+    const KvBound& bound = group.attention_span.bound;
     const Table table{.first = planned.slot_words,
-                      .pinned = std::min(all, pages_before(TokenIndex(group.attention_span.bound.keep))),
+                      .pinned = std::min(all, pages_before(TokenIndex(std::max(bound.keep, bound.most_kept)))),
                       .ring = static_cast<int>(std::bit_ceil(static_cast<unsigned>(in_step)))};
     planned.tables.push_back(table);
     planned.slot_words += table.pinned + table.ring;

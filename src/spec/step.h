@@ -34,6 +34,7 @@ struct BatchEntry {
   int lookahead = 0;
 
   int adapter = kNoAdapter;
+  int keep = 0;                        ///< For AttentionSpan::with_keep.
   TokenIndex second_text{kUnlimited};  ///< For an encoder that reads a pair: tokens from here on have the type 1.
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/interrupts.h"
 #include "formats/generation_config.h"
+#include "formats/json.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/evaluator.h"
 #include "text/template_files.h"
@@ -138,6 +139,15 @@ std::vector<std::size_t> find_message_texts(const Text& text, std::size_t messag
   return starts;
 }
 
+std::size_t find_first_turn(const Text& text, const Json& messages) {
+  const auto is_system = [](const Json& message) { return string_of(member_of(&message, "role")) == "system"; };
+  const Origin first = jinja::origin_of_message(std::ranges::find_if_not(messages, is_system) - messages.begin());
+  for (const jinja::Stretch& stretch : text.stretches()) {
+    if (stretch.origin >= first) return stretch.begin;
+  }
+  return text.size();
+}
+
 }  // namespace
 
 struct ChatTemplate::Parts {
@@ -171,7 +181,7 @@ RenderedText ChatTemplate::render(const Chat& chat, const Clock& clock, const ji
     try {
       const Text text = jinja::render(chosen->program, variables, runtime);
       return {std::string(text.view()), text.from_request(), find_message_texts(text, given.messages.size()),
-              text.size()};
+              text.size(), find_first_turn(text, given.messages)};
     } catch (const Error& error) {
       throw Error(ErrorKind::bad_request, fmt::format("the chat template stopped at {}", error.what()), "messages");
     }

@@ -43,6 +43,9 @@ struct RenderedText {
 
   /// Where the text parts from the same chat's without a generation prompt.
   std::size_t generation_prompt = 0;
+
+  /// The first byte that came from a message after the leading system messages, or else the end.
+  std::size_t first_turn = 0;
 };
 
 /// A model's chat template with its named tokens. Immutable, so any thread may use it.

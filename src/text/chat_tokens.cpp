@@ -64,6 +64,18 @@ ChatOffsets find_chat_offsets(const RenderedText& chat, std::span<const TokenId>
     }
     last_text = text;
   }
+
+  // Some templates write the tools or the system prompt into the first turn, before its own text.
+  const std::size_t first_turn = std::min(chat.first_turn, chat.generation_prompt);
+  const auto given = std::ranges::lower_bound(chat.from_request, first_turn, {}, &ByteRange::begin);
+  TokenCounter opening(tokens, anchors, tokenizer);
+  const int given_end =
+      given == chat.from_request.begin() ? 0 : opening.before(std::min(std::prev(given)->end, first_turn));
+  int turn = opening.before(first_turn);
+  if (!opening_images.empty()) turn = std::min(turn, opening_images.front());
+  const auto next = std::ranges::upper_bound(offsets.messages, TokenIndex(turn));
+  offsets.system_end =
+      std::max(next == offsets.messages.begin() ? TokenIndex(0) : *std::prev(next), TokenIndex(given_end));
   return offsets;
 }
 

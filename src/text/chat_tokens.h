@@ -12,6 +12,7 @@ namespace quire {
 struct ChatTokens {
   std::vector<TokenId> tokens;
   ChatOffsets offsets;
+  std::vector<TokenIndex> image_starts;
 };
 
 /// Finds a rendered chat's parts among its tokens, in linear time. `anchors` are those that encoding it gave.

@@ -85,6 +85,7 @@ ChatTokens expand_images(ChatTokens chat, std::span<const ImageShape> shapes, co
   for (const TokenId token : chat.tokens) {
     if (token == vision.placeholder()) {
       const std::vector<TokenId> image = image_tokens(shapes.front(), vision, tokenizer);
+      chat.image_starts.emplace_back(static_cast<int>(tokens.size()));
       tokens.insert(tokens.end(), image.begin(), image.end());
       shapes = shapes.subspan(1);
     } else {
@@ -96,6 +97,7 @@ ChatTokens expand_images(ChatTokens chat, std::span<const ImageShape> shapes, co
 
   chat.tokens = std::move(tokens);
   for (TokenIndex& start : chat.offsets.messages) start = moved[start.value()];
+  chat.offsets.system_end = moved[chat.offsets.system_end.value()];
   if (auto& start = chat.offsets.generation_prompt) start = moved[start->value()];
   return chat;
 }

@@ -38,6 +38,7 @@ std::vector<ByteRange> insert_texts(RenderedText& chat, std::span<const Insertio
   for (ByteRange& range : chat.from_request) range = {moved(range.begin), moved(range.end)};
   for (std::size_t& start : chat.message_texts) start = moved(start);
   chat.generation_prompt = moved(chat.generation_prompt);
+  chat.first_turn = moved(chat.first_turn);
   return inserted;
 }
 

@@ -97,6 +97,7 @@ Tokenizer Tokenizer::load_folder(const std::filesystem::path& folder) {
 Tokenizer Tokenizer::from_gguf(const gguf::Metadata& metadata) {
   Tokenizer tokenizer;
   tokenizer.pipeline_ = std::make_shared<bpe::Pipeline>(bpe::read_gguf_pipeline(metadata));
+  tokenizer.digest_ = metadata.digest("tokenizer.ggml.");
   return tokenizer;
 }
 
@@ -104,10 +105,15 @@ Tokenizer Tokenizer::read(const std::filesystem::path& file) {
   const Mapping mapping = map_file(file);
   const std::string_view content(mapping.as<const char>(), mapping.size());
   reject_lfs_stub(file, content);
-  if (file.filename() == kTiktokenFile) {
-    return parse_tiktoken(content, config_or_empty(file.parent_path() / "tokenizer_config.json"), file.string());
-  }
-  return file.filename() == kTekkenFile ? parse_tekken(content, file.string()) : parse(content, file.string());
+  const auto parse_file = [&] {
+    if (file.filename() == kTiktokenFile) {
+      return parse_tiktoken(content, config_or_empty(file.parent_path() / "tokenizer_config.json"), file.string());
+    }
+    return file.filename() == kTekkenFile ? parse_tekken(content, file.string()) : parse(content, file.string());
+  };
+  Tokenizer tokenizer = parse_file();
+  tokenizer.digest_ = sha256(content);
+  return tokenizer;
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {

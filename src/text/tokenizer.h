@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/hash.h"
 #include "base/index.h"
 
 namespace quire {
@@ -106,10 +107,14 @@ class Tokenizer {
   /// One more than the highest id.
   int size() const;
 
+  /// Of the file or the GGUF keys that it was read from.
+  const Digest& digest() const { return digest_; }
+
  private:
   friend class Detokenizer;
 
   std::shared_ptr<bpe::Pipeline> pipeline_;  ///< Never changed once it is shared.
+  Digest digest_{};
 };
 
 }  // namespace quire

@@ -11,6 +11,7 @@
 namespace quire::testing {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 using End = ReplySummary::End;
@@ -42,6 +43,30 @@ TEST(Library, AReplyPicksItsAdapterByName) {
   EXPECT_EQ(reply(llm, ""), reply(tiny_llm(), ""));
   EXPECT_NE(reply(llm, "tuned"), reply(llm, ""));
   EXPECT_THAT([&] { reply(llm, "other"); }, ThrowsMessage<std::runtime_error>(HasSubstr("'adapter'")));
+}
+
+TEST(Library, SendsAnyRequestOfTheServer) {
+  EventStream chat = tiny_llm().send(
+      "POST", "/v1/chat/completions",
+      R"({"messages": [{"role": "user", "content": "Hi"}], "logprobs": true, "structured_outputs": {"choice": ["yes"]}})");
+  const Event reply = chat.next().value_or(Event{0});
+  EXPECT_EQ(reply.status, 200);
+  EXPECT_THAT(reply.data, AllOf(HasSubstr(R"("content":"yes")"), HasSubstr(R"("logprob":)")));
+  EXPECT_FALSE(chat.next());
+
+  const Event refusal = tiny_llm().send("POST", "/v1/messages", "{}").next().value_or(Event{0});
+  EXPECT_EQ(refusal.status, 400);
+  EXPECT_THAT(refusal.data, HasSubstr("'messages'"));
+}
+
+TEST(Library, AStreamOfEventsEndsWhenAnotherThreadCancelsIt) {
+  const Llm llm = tiny_llm({.max_context = 1'000'000, .max_kv_size = 64});
+  EventStream stream = llm.send("POST", "/v1/responses", R"({"input": "Hi", "ignore_eos": true, "stream": true})");
+  EXPECT_EQ(stream.next().value_or(Event{}).name, "response.created");
+  const auto cancelling = std::async(std::launch::async, [&] { stream.cancel(); });
+  Event last;
+  while (std::optional<Event> event = stream.next()) last = *std::move(event);
+  EXPECT_THAT(last.data, HasSubstr(R"("usage":{)"));
 }
 
 TEST(Library, AReplyThrowsTheCauseIfTheModelsFileHasBeenCut) {

@@ -56,6 +56,29 @@ Conversation asking() {
       "on": {"type": "boolean", "enum": [true], "default": true}, "note": {"type": ["string", "null"]}}}}}])")};
 }
 
+TEST(SystemPrompt, EndsAfterTheInstructionsAndToolsAndBeforeTheQuestionInEveryTurn) {
+  if (!testing::samples()) GTEST_SKIP() << testing::kNoSamples;
+  int templates = 0;
+  for (const auto& file : std::filesystem::directory_iterator(*testing::samples() / "templates")) {
+    const std::string name = file.path().stem();
+    if (name.starts_with("Mistral")) continue;  // It moves them to the last question.
+    const PromptBuilder builder = sample_builder(name);
+    const auto kept = [&](const Conversation& chat) {
+      const ChatTokens prompt = builder.encode(chat);
+      return tokenizer().decode(std::span(prompt.tokens).first(prompt.offsets.system_end.value()));
+    };
+    Conversation chat = asking();
+    const std::string first = kept(chat);
+    for (const char* text : {"Be brief.", "save_note", "set_flags"})
+      EXPECT_NE(first.find(text), std::string::npos) << name;
+    EXPECT_EQ(first.find("Save it."), std::string::npos) << name;
+    chat.messages.insert(chat.messages.end(), {{Role::assistant, "Which?"}, {Role::user, "That."}});
+    EXPECT_EQ(kept(chat), first) << name;
+    ++templates;
+  }
+  EXPECT_GT(templates, 5);
+}
+
 ToolCall call_of(std::string id, std::string name, std::string_view arguments) {
   return {std::move(id), std::move(name), std::make_shared<const Json>(arguments)};
 }

@@ -7,6 +7,7 @@ quire_test(engine
   LIBRARIES quire_engine quire_image quire_dense_model)
 quire_test(drafts SOURCES cpu_steps_test.cpp draft_model_test.cpp mtp_test.cpp LIBRARIES quire_engine quire_image)
 quire_test(gpu SOURCES cuda_test.cpp drafts_gpu_test.cpp gpu_test.cpp host_cache_gpu_test.cpp in_flight_test.cpp
+  keep_test.cpp
   LIBRARIES quire_cuda_tested quire_engine quire_image)
 quire_test(bidirectional_images SOURCES bidirectional_images_test.cpp
   LIBRARIES quire_cuda_tested quire_engine quire_image)

@@ -183,7 +183,7 @@ void FakeDevice::run_attention(const Batch& batch, const BatchEntry& entry, cons
   const auto sum_of = [&](TokenRange keys) {
     return keys.empty() ? 0 : sums[keys.end.value()] - sums[keys.begin.value()];
   };
-  const AttentionSpan& attention_span = group.attention_span;
+  const AttentionSpan attention_span = group.attention_span.with_keep(entry.keep);
   const TokenIndex first_recent = attention_span.recent(rows.begin).begin;
   if (rows.end.value() > attention_span.bound.size) {
     const TokenRange pinned = attention_span.pinned(std::max(rows.begin, TokenIndex(attention_span.bound.size)));
@@ -231,7 +231,7 @@ std::vector<std::uint64_t> FakeDevice::expected_inputs(std::span<const TokenId> 
 }
 
 std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens, std::uint64_t owner,
-                                                std::span<const TileSpan> tiles) const {
+                                                std::span<const TileSpan> tiles, int system_tokens) const {
   const int length = static_cast<int>(tokens.size());
   std::vector<std::uint64_t> states = expected_inputs(tokens, owner, tiles);
   for (const RecurrentPlace& layer : layout_.recurrent) {
@@ -245,7 +245,8 @@ std::vector<std::uint64_t> FakeDevice::expected(std::span<const TokenId> tokens,
     std::fill_n(tile_ends.begin() + tile.tokens.begin.value(), tile.tokens.size(), tile.tokens.end.value());
   }
   for (const LayerPlace& layer : layout_.layers) {
-    const auto [window, bound] = layout_.groups[layer.group].attention_span;
+    auto [window, bound] = layout_.groups[layer.group].attention_span;
+    bound.keep = std::max(bound.keep, std::min(system_tokens, bound.most_kept));
     for (int key = 0; key < length; ++key) sums[key + 1] = sums[key] + term(states[key], key);
     // The rule is spelled out again, so that a fault in AttentionSpan shows. A key must be within the window, and
     // either kept or within the rest of the bound. The kept ones count as pinned once the bound is passed.

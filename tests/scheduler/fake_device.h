@@ -44,7 +44,7 @@ class FakeDevice {
 
   /// What `run` must give for these tokens, worked out with no pages and no steps.
   std::vector<std::uint64_t> expected(std::span<const TokenId> tokens, std::uint64_t owner,
-                                      std::span<const TileSpan> tiles = {}) const;
+                                      std::span<const TileSpan> tiles = {}, int system_tokens = 0) const;
 
   std::vector<std::uint64_t> read(std::span<const BlockId> blocks);
   void write(std::span<const BlockId> blocks, std::span<const std::uint64_t> cells);

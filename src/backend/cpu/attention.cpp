@@ -37,7 +37,7 @@ class Attention::Layer {
   /// it.
   const std::byte* opening(const BatchEntry& entry) const {
     if (entry.tokens.begin < TokenIndex(kSegmentTokens)) return nullptr;
-    if (group_.attention_span.recent(entry.tokens.end - 1).begin > TokenIndex(0)) return nullptr;
+    if (span_of(entry).recent(entry.tokens.end - 1).begin > TokenIndex(0)) return nullptr;
     return owner_.pool_.page(entry.slot, layer_, kSegmentPages - 1);
   }
 
@@ -112,6 +112,8 @@ class Attention::Layer {
     return range.empty() ? 0 : divide_up(range.end.value(), kSegmentTokens) - range.begin.value() / kSegmentTokens;
   }
 
+  AttentionSpan span_of(const BatchEntry& entry) const { return group_.attention_span.with_keep(entry.keep); }
+
   int head(const Task& task, int query) const { return task.kv_head * sharing_ + task.queries[query].head; }
 
   float* locate(const Rows& rows, const Task& task, int query) const {
@@ -121,11 +123,11 @@ class Attention::Layer {
 
   TokenRange visible(const Query& query, bool pinned) const {
     const TokenIndex index = query.entry->tokens.begin + query.token;
-    if (pinned) return group_.attention_span.pinned(index);
+    if (pinned) return span_of(*query.entry).pinned(index);
     const int row = query.entry->first_row + query.token;
     if (!inputs_.windows.empty()) return inputs_.windows[row];
     if (inputs_.all_see) return *inputs_.all_see;
-    const TokenRange recent = group_.attention_span.recent(index);
+    const TokenRange recent = span_of(*query.entry).recent(index);
     return {recent.begin, group_.bidirectional ? batch_.horizons[row] : recent.end};
   }
 

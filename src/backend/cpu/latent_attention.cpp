@@ -35,8 +35,8 @@ class LatentAttention::Sight {
 
   Sight(const Batch& batch, int row, const AttentionSpan& attention_span, const std::optional<Rows>& chosen)
       : token_(batch, row),
-        pinned_(attention_span.pinned(token_.index)),
-        recent_(attention_span.recent(token_.index)),
+        pinned_(attention_span.with_keep(token_.entry.keep).pinned(token_.index)),
+        recent_(attention_span.with_keep(token_.entry.keep).recent(token_.index)),
         count_(pinned_.size() + recent_.size()),
         pinned_count_(pinned_.size()) {
     if (!chosen || count_ <= chosen->width) return;

@@ -67,6 +67,10 @@ class AttentionCompiler::Layer {
     inputs.queries.recent = step.at<std::byte>(recent_);
     inputs.queries.pinned = step.at<std::byte>(pinned_);
     inputs.segmentation.horizons = batch(step).horizons.data;
+    if (shape.segmentation.span.bound.most_kept > 0) {
+      inputs.segmentation.rows = batch(step).rows.data;
+      inputs.segmentation.entries = batch(step).entries.data;
+    }
     if (is_tile()) inputs.segmentation.tile_patches = step.arrays.tile_patches;
     if (is_windowed) inputs.segmentation.windows = step.arrays.windows.data;
     if (chosen_) inputs.chosen = step.rows(*chosen_);

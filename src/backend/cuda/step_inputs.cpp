@@ -109,7 +109,7 @@ BatchArrays StepInputs::add_batch(const Batch& batch) {
   arrays.entries = add<EntryInfo>(batch.entries.size(), [&](int at) {
     const BatchEntry& entry = batch.entries[at];
     return EntryInfo{entry.slot.value(), entry.first_row, entry.tokens.size(), entry.tokens.begin.value(),
-                     entry.first_run,    entry.runs,      entry.adapter};
+                     entry.first_run,    entry.runs,      entry.adapter,       entry.keep};
   });
   arrays.output_rows = add<int>(batch.output_rows.size(), [&](int at) { return batch.output_rows[at]; });
   arrays.runs = add<RunInfo>(batch.runs.size(), [&](int at) {

@@ -9,6 +9,9 @@
 namespace quire::probing {
 namespace {
 
+/// Every other sequence keeps so many tokens, if there is a bound.
+constexpr int kOwnKeep = 11;
+
 /// Some tokens of a new sequence, from a page's start.
 struct Chunk {
   int first_page = 0;
@@ -82,6 +85,7 @@ class StepPlanner {
     const TokenIndex first = start_of_page(chunk.first_page);
     BatchEntry entry{{first, first + chunk.tokens}, batch.rows(), SequenceSlot(used_slots_++)};
     entry.adapter = used_slots_ % static_cast<int>(kProbedRanks.size() + 1) - 1;  // Each in turn, and then none.
+    entry.keep = used_slots_ % 2 * kOwnKeep;
     for (int token = 0; token < chunk.tokens; ++token) {
       batch.tokens.push_back(static_cast<TokenId>(random_() % kInputRows));
       const Position position(first.value() + token);
@@ -90,7 +94,7 @@ class StepPlanner {
       if (layout_.is_bidirectional()) batch.horizons.push_back(std::min(tile_end, entry.tokens.end));
     }
     for (int group = 0; group < std::ssize(layout_.groups); ++group) {
-      const PageSpan seen = layout_.groups[group].attention_span.pages_for(first);
+      const PageSpan seen = layout_.groups[group].attention_span.with_keep(entry.keep).pages_for(first);
       for (int page = 0; page < pages_before(entry.tokens.end); ++page) {
         if (!seen.contains(page)) continue;
         const BlockList list = page < chunk.first_page ? prompt_pages_[group][page % kPromptPages]

@@ -16,7 +16,7 @@ constexpr int kMostResultColumns = 1024;
 
 // So short that a probe's few tokens pass them.
 constexpr int kLongestWindow = 40;
-constexpr KvBound kShortBound{50, 4};
+constexpr KvBound kShortBound{50, 4, 25};
 
 /// For the probe of an encoder that has no heads of its own.
 constexpr LayerState kSmallHead{1, 16};

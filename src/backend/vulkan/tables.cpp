@@ -122,9 +122,10 @@ void Tables::add_sights(const Step& step, Submission& submission) {
     std::vector<Sight>& rows = group_sights_[group];
     for (const BatchEntry& entry : batch.entries) {
       const int table = page_tables_.word_of(entry.slot, group, 0);
+      const AttentionSpan span = kind.attention_span.with_keep(entry.keep);
       for (TokenIndex index = entry.tokens.begin; index < entry.tokens.end; index = index + 1) {
-        const TokenRange pinned = kind.attention_span.pinned(index);
-        TokenRange recent = kind.attention_span.recent(index);
+        const TokenRange pinned = span.pinned(index);
+        TokenRange recent = span.recent(index);
         if (kind.bidirectional) recent.end = batch.horizons[rows.size()];
         rows.push_back({table, index, recent, pinned.empty() ? TokenRange() : pinned});
       }

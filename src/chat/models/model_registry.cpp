@@ -155,6 +155,11 @@ void ModelRegistry::enroll(const std::vector<std::string>& tenants) {
   }
 }
 
+void ModelRegistry::set_load_listener(LoadListener listener) {
+  const std::lock_guard lock(listener_mutex_);
+  listener_ = std::move(listener);
+}
+
 ModelRegistry::Slot* ModelRegistry::next_to_load() {
   Slot* next = nullptr;
   for (Slot& slot : slots_) {
@@ -185,6 +190,8 @@ void ModelRegistry::load(Slot& slot, const std::stop_token& stop) {
       unload_one(/*needs_cache=*/true, stop);
     }
     model = slot.offer.load([&] { return unload_one(/*needs_cache=*/false, stop); });
+    const std::lock_guard lock(listener_mutex_);
+    if (listener_) listener_(slot.offer.names.front(), *model);
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
     failure.emplace(known != nullptr ? known->kind() : ErrorKind::io,

@@ -78,6 +78,10 @@ class ModelRegistry {
   /// As Engine::enroll, for all models, whenever they load.
   void enroll(const std::vector<std::string>& tenants);
 
+  /// `listener` sees each model that loads from now on, before any request does. The one before it is not called again.
+  using LoadListener = std::function<void(const std::string& name, ChatModel& model)>;
+  void set_load_listener(LoadListener listener);
+
   /// Has every model shut down as after Engine::limit_shutdown.
   void limit_shutdown() { is_shutdown_limited_ = true; }
 
@@ -120,6 +124,9 @@ class ModelRegistry {
   const bool takes_any_name_ = false;
   mutable std::atomic<bool> has_warned_of_name_ = false;
   std::atomic<bool> is_shutdown_limited_ = false;
+
+  std::mutex listener_mutex_;
+  LoadListener listener_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -23,10 +23,17 @@ void add_cache_flags(CLI::App& command, EngineOptions& options) {
   flags.choice("--kv-bits,--kv-cache-quantization-bits", {"16", "8", "4"}, "Bits for each cached key and value [16]",
                [&options](std::size_t index) { options.kv_bits = 16 >> index; });
   flags.count("--max-kv-size", options.max_kv_size,
-              "Tokens that a sequence keeps [all]. The model then sees only the first --keep\n"
-              "tokens and the latest ones. It FORGETS everything between, the system prompt\n"
-              "included, and gives no sign of that. --max-context may then exceed the model's");
-  flags.number("--keep", options.keep, 0, kMaxInt, "With --max-kv-size, the first tokens that are never forgotten [4]");
+              "Tokens that a sequence keeps [all]. The model then sees only its first tokens\n"
+              "(--keep) and the latest ones, and forgets everything between.\n"
+              "--max-context may then exceed the model's");
+  flags.add("--keep", "system|N",
+            "With --max-kv-size, the first tokens that are never forgotten. system is\n"
+            "a chat's system prompt and tools, up to half of that size [system]",
+            [&options](const std::string& flag, const std::string& value) {
+              options.keep = CLI::detail::to_lower(value) == "system"
+                                 ? EngineOptions::kKeepSystem
+                                 : Flags::parse_number(flag + ", if not system,", value, 0, kMaxInt);
+            });
   flags.action("--disable-prefix-cache", "Keep and share nothing between requests",
                [&options] { options.prefix_cache = false; });
   flags.needless("--use-paged-cache", "paging");
@@ -49,30 +56,6 @@ void add_tier_flags(CLI::App& command, TierOptions& options) {
              "Share it through Redis or Valkey: redis://HOST:PORT. Also QUIRE_STORE_PASSWORD");
   flags.seconds("--cache-store-expiry", options.cache_store_expiry, "How long the store keeps an unused page");
   if (const char* password = std::getenv("QUIRE_STORE_PASSWORD")) options.store_password = password;
-}
-
-/// Reads `cuda:0,1`, and `cuda:0,cuda:1` as other servers have it.
-DeviceChoice parse_numbered(const std::string& flag, DeviceChoice::Kind kind, std::string_view list) {
-  const std::string prefix = name_of(DeviceChoice{kind}) + ':';
-  std::vector<int> numbers;
-  for (const auto piece : std::views::split(list, ',')) {
-    std::string_view text(piece.begin(), piece.end());
-    while (text.starts_with(' ')) text.remove_prefix(1);
-    if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
-    numbers.push_back(Flags::parse_number(fmt::format("{} {}N", flag, prefix), text, 0, 63));
-  }
-  return {kind, numbers.front(), {numbers.begin() + 1, numbers.end()}};
-}
-
-DeviceChoice parse_device(const std::string& flag, const std::string& value) {
-  using enum DeviceChoice::Kind;
-  const std::string name = CLI::detail::to_lower(value);
-  for (const DeviceChoice::Kind kind : {automatic, cpu, cuda, vulkan}) {
-    const std::string kind_name = name_of(DeviceChoice{kind});
-    if (name == kind_name) return {kind};
-    if ((kind == cuda || kind == vulkan) && name.starts_with(kind_name + ':')) return parse_numbered(flag, kind, name);
-  }
-  Flags::refuse(flag, value, "auto, cpu, cuda, cuda:N, cuda:N,N..., vulkan or vulkan:N");
 }
 
 void add_adapter_flags(Flags& flags, EngineOptions& options) {
@@ -127,7 +110,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
   flags.add(
       "--device", "auto|cpu|cuda|cuda:N|cuda:N,N|vulkan|vulkan:N",
       "Where the model runs; auto takes a CUDA GPU that works, or the CPU [cpu]",
-      [&options](const std::string& flag, const std::string& value) { options.device = parse_device(flag, value); });
+      [&options](const std::string& /*flag*/, const std::string& value) { options.device = parse_device(value); });
   add_device_list(command)->group("Engine");
   flags.choice("--numerics", {"portable", "native"},
                "portable gives the same bits on any CPU and on CUDA [native if GPUs run all layers]",
@@ -161,21 +144,14 @@ void add_reply_flags(CLI::App& command, SamplingFlags& sampling, TemplateOptions
   flags.number("--top-k", sampling.top_k, -1, kMaxInt, "Draw from this many likeliest tokens; 0 is all");
   flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "Leave out tokens below this share of the likeliest one");
   flags.number("--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F, "Above 1, discourages repeats");
-  const auto is_source = [](const std::string& value) {
-    return value.find("{{") != std::string::npos || value.find("{%") != std::string::npos;
-  };
+
   flags
       .add("--chat-template", "FILE", "A Jinja chat template, or its text",
-           [&chat, is_source](const std::string& /*flag*/, const std::string& value) {
-             if (is_source(value)) {
-               chat.source = value;
-             } else if (!value.empty()) {
-               chat.file = value;
-             }
-           })
+           [&chat](const std::string& /*flag*/, const std::string& value) { chat.take_template(value); })
       ->transform(with_home_folder)
-      ->check(
-          [is_source](std::string value) { return value.empty() || is_source(value) ? "" : CLI::ExistingPath(value); });
+      ->check([](std::string value) {
+        return value.empty() || TemplateOptions::is_source(value) ? "" : CLI::ExistingPath(value);
+      });
   flags.text("--chat-template-kwargs", "JSON", chat.variables, "An object of variables for the template");
 }
 

@@ -63,9 +63,12 @@ void add_generate(CLI::App& app) {
 }
 
 void add_verify(CLI::App& app) {
-  auto [command, model] =
-      add_command<ModelSettings>(app, "verify", verify, "Show that replies are the same bits however they are run");
-  add_engine_flags(command, model.engine);
+  const auto run = [](VerifySettings& settings) { settings.against ? verify_against(settings) : verify(settings); };
+  auto [command, settings] =
+      add_command<VerifySettings>(app, "verify", run, "Show that replies are the same bits however they are run");
+  Flags(command, "Options")
+      .text("--against", "URL", settings.against, "Compare with a running server instead. Its key is QUIRE_API_KEY");
+  add_engine_flags(command, settings.engine);
 }
 
 void add_manuals(CLI::App& app) {

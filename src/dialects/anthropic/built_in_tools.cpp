@@ -40,7 +40,7 @@ Function built_in_function(const Field& tool) {
   if (!is_bash && !type.starts_with("text_editor_20")) {
     tool["type"].reject_unsupported("bash, text_editor, or a tool with its own input_schema");
   }
-  return {read_tool_name(tool["name"]), std::string(is_bash ? kBashDescription : kEditorDescription),
+  return {read_name(tool["name"]), std::string(is_bash ? kBashDescription : kEditorDescription),
           Field::parse(is_bash ? std::string(kBashSchema) : editor_schema(type)).json(), true};
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "dialects/block_writer.h"
+#include "dialects/cache_report.h"
 
 namespace quire::anthropic {
 namespace {
@@ -31,6 +32,23 @@ std::string_view error_type(int status) {
 void write_error(const Failure& failure, std::string_view request_id, JsonWriter& json) {
   json.key("error").object([&] { json.member("type", error_type(failure.status)).member("message", failure.message); });
   json.member("request_id", request_id);
+}
+
+std::string_view miss_type(const CacheMiss& miss) {
+  constexpr std::array kChanges{"system_changed", "tools_changed", "messages_changed", "unavailable"};
+  if (miss.reason == CacheMiss::Reason::changed) return kChanges.at(static_cast<std::size_t>(miss.part));
+  return miss.reason == CacheMiss::Reason::is_new ? "previous_message_not_found" : "unavailable";
+}
+
+/// Anthropic's members, and then Quire's own.
+void write_diagnostics(const std::optional<CacheMiss>& miss, JsonWriter& json) {
+  json.key("diagnostics");
+  !miss ? json.value(nullptr) : json.object([&] {
+    json.key("cache_miss_reason").object([&] {
+      json.member("type", miss_type(*miss)).member("cache_missed_input_tokens", miss->missed_tokens);
+      write_miss_members(*miss, json);
+    });
+  });
 }
 
 class MessageWriter final : public BlockWriter {
@@ -70,10 +88,9 @@ class MessageWriter final : public BlockWriter {
   /// the first heartbeat; `message_delta` has the final counts either way.
   void start(std::string& out) {
     if (std::exchange(started_, true)) return;
-    const Usage usage = generation().usage();
-    write_event("message_start", out, [&](JsonWriter& json) {
-      json.key("message").splice(message_json({usage.prompt_tokens, usage.cached_tokens}));
-    });
+    Usage usage = generation().usage();
+    usage.generated_tokens = usage.reasoning_tokens = 0;
+    write_event("message_start", out, [&](JsonWriter& json) { json.key("message").splice(message_json(usage)); });
   }
 
   void open(const ReplyBlock& block, std::string& out) override {
@@ -149,7 +166,9 @@ class MessageWriter final : public BlockWriter {
       json.member("input_tokens", usage.prompt_tokens - usage.cached_tokens).member("cache_creation_input_tokens", 0);
       json.member("cache_read_input_tokens", usage.cached_tokens).member("output_tokens", usage.generated_tokens);
       json.key("output_tokens_details").object([&] { json.member("thinking_tokens", usage.reasoning_tokens); });
+      write_unseen_tokens(usage, json);
     });
+    write_diagnostics(usage.cache_miss, json);
   }
 
   bool started_ = false;

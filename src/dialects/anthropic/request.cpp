@@ -32,8 +32,8 @@ std::string type_of(const Field& block) {
   return block.is_string() ? "text" : block["type"].string();
 }
 
-std::string text_of(const Field& block) {
-  return block.is_string() ? block.string() : block["text"].string();
+Field text_of(const Field& block) {
+  return block.is_string() ? block : block["text"];
 }
 
 void read_image(const Field& source, Conversation& conversation) {
@@ -50,7 +50,7 @@ void read_part(const Field& block, Conversation& conversation);
 /// A document or a search result: its headings and then its content, each a part.
 void read_attachment(std::initializer_list<Field> headings, const Field& content, Conversation& conversation) {
   for (const Field& heading : headings) {
-    if (heading) conversation.append_text(heading.string());
+    if (heading) conversation.append_text(heading.string(), heading.path());
   }
   for (const Field& block : content.required().parts()) read_part(block, conversation);
 }
@@ -59,7 +59,7 @@ void read_attachment(std::initializer_list<Field> headings, const Field& content
 void read_part(const Field& block, Conversation& conversation) {
   const std::string type = type_of(block);
   if (type == "text") {
-    conversation.append_text(text_of(block));
+    conversation.append_text(text_of(block).string(), text_of(block).path());
   } else if (type == "image") {
     read_image(block["source"], conversation);
   } else if (type == "document") {
@@ -83,11 +83,12 @@ void read_system(const Field& system, Conversation& conversation) {
     // Deferred tools are in the prompt from the start, so there is nothing to add later.
     if (type_of(block) == "tool_addition" && block["tool"]["type"].equals(R"("tool_reference")")) continue;
     if (type_of(block) != "text") block["type"].reject_unsupported("text");
-    const std::string piece = text_of(block);
+    const Field text = text_of(block);
+    const std::string& piece = text.string();
     if (!piece.starts_with(kBillingHeader)) {
-      conversation.append_text(piece);
+      conversation.append_text(piece, text.path());
     } else if (const std::size_t end = piece.find('\n'); system.is_string() && end != std::string::npos) {
-      conversation.append_text(piece.substr(end + 1));
+      conversation.append_text(piece.substr(end + 1), text.path());
     }
   }
   if (conversation.messages.back().content.empty()) conversation.messages.pop_back();
@@ -118,9 +119,10 @@ void read_assistant_turn(const std::vector<Field>& blocks, Conversation& convers
   for (const Field& block : blocks) {
     const std::string type = type_of(block);
     if (type == "thinking") {
-      conversation.append_reasoning(block["thinking"].string());
+      conversation.append_reasoning(block["thinking"].string(), block["thinking"].path());
     } else if (type == "tool_use") {
-      message.tool_calls.push_back({block["id"].string(), block["name"].string(), block["input"].object()});
+      message.tool_calls.push_back(
+          {block["id"].string(), block["name"].string(), block["input"].object(), block.path()});
     } else if (type != "redacted_thinking") {
       read_part(block, conversation);
     }
@@ -160,8 +162,8 @@ void read_tools(const Field& body, Conversation& conversation) {
       tools.add(built_in_function(tool));
       continue;
     }
-    tools.add({read_tool_name(tool["name"]), tool["description"].optional_string(),
-               tool["input_schema"].required().object(), tool["strict"].boolean().value_or(false)});
+    tools.add({read_name(tool["name"]), tool["description"].optional_string(), tool["input_schema"].required().object(),
+               tool["strict"].boolean().value_or(false)});
   }
   conversation.tools = tools.json();
   conversation.tool_choice = read_choice(body["tool_choice"], tools);
@@ -171,8 +173,12 @@ Conversation read_conversation(const Field& body) {
   refuse_unsupported(body, kUnsupportedFields);
   Conversation conversation = read_chat_settings(body);
   read_system(body["system"], conversation);
+  conversation.name_messages("system");
   const std::vector<Field> turns = body["messages"].required().items();
-  for (const Field& turn : turns) read_turn(turn, conversation);
+  for (const Field& turn : turns) {
+    read_turn(turn, conversation);
+    conversation.name_messages(turn.path());
+  }
   if (turns.empty() || conversation.messages.empty()) body["messages"].reject("must hold at least one message");
   conversation.continue_final_assistant_message();
   conversation.name_tool_results();

@@ -12,6 +12,9 @@ namespace quire {
 /// Sampling, stops and the cache's settings: all but the ceiling on tokens, and logprobs.
 GenerationOptions read_generation(const Field& body, const Sampling& defaults);
 
+/// The seed that is used, with a sign if the request gave it one.
+std::string spell_seed(const Field& body, std::uint64_t seed);
+
 /// `priority` and `cache_salt`, where they are given.
 void read_cache_settings(const Field& body, EngineRequest& request);
 

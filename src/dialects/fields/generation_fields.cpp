@@ -46,6 +46,10 @@ std::vector<TokenBias> read_logit_bias(const Field& field) {
   return biases;
 }
 
+Field seed_field(const Field& body) {
+  return body.first_of({"seed", "random_seed", "sampling_seed"});
+}
+
 Sampling read_sampling(const Field& body, Sampling sampling) {
   const auto read = [&body](std::initializer_list<std::string_view> spellings, float& setting) {
     setting = body.first_of(spellings).number().value_or(setting);
@@ -59,8 +63,9 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
   if (body["do_sample"].boolean() == false) sampling.temperature = 0;
   sampling.top_k = body["top_k"].ceiling(-1).value_or(sampling.top_k);
   sampling.logit_bias = read_logit_bias(body["logit_bias"]);
-  const Field seed = body.first_of({"seed", "random_seed", "sampling_seed"});
-  sampling.seed = is_set(seed) ? *seed.bits() : random_bits();
+  // A seed that is drawn here must come back whole from a client whose numbers are doubles.
+  const Field seed = seed_field(body);
+  sampling.seed = is_set(seed) ? *seed.bits() : random_bits() >> (64 - std::numeric_limits<double>::digits);
   return sampling;
 }
 
@@ -102,6 +107,10 @@ GenerationOptions read_generation(const Field& body, const Sampling& defaults) {
   read_cache_settings(body, request);
   read_handover(body["kv_transfer_params"], request);
   return options;
+}
+
+std::string spell_seed(const Field& body, std::uint64_t seed) {
+  return seed_field(body).number() < 0 ? fmt::to_string(static_cast<std::int64_t>(seed)) : fmt::to_string(seed);
 }
 
 void read_cache_settings(const Field& body, EngineRequest& request) {

@@ -22,7 +22,7 @@ void ToolList::add(const Function& function) {
 
 void ToolList::add_as_it_is(const Field& tool) {
   const Field function = tool["function"];
-  names_.insert(read_tool_name(function.required()["name"]));
+  names_.insert(read_name(function.required()["name"]));
   function["description"].optional_string();
   function["parameters"].object();
   function["strict"].boolean();
@@ -34,7 +34,7 @@ std::string ToolList::require(const Field& name) const {
   return name.string();
 }
 
-std::string read_tool_name(const Field& name) {
+std::string read_name(const Field& name) {
   constexpr std::size_t kMaxBytes = 256;
   const std::string& text = name.string();
   const bool has_control = std::ranges::any_of(text, [](unsigned char letter) { return letter < ' '; });

@@ -40,7 +40,7 @@ class ToolList {
 };
 
 /// Throws Error(bad_request) unless it is a short line of text.
-std::string read_tool_name(const Field& name);
+std::string read_name(const Field& name);
 
 // A custom tool takes free text. A model is given it as a function with one argument.
 

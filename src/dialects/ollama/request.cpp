@@ -46,7 +46,7 @@ void read_content(const Field& images, const Field& text, Conversation& conversa
         is_url ? image.shared_string() : std::make_shared<const std::string>("data:;base64," + image.string()),
         Detail::automatic, image.path());
   }
-  conversation.append_text(text.optional_string().value_or(""));
+  conversation.append_text(text.optional_string().value_or(""), text.path());
 }
 
 void read_message(const Field& field, Conversation& conversation) {
@@ -55,12 +55,14 @@ void read_message(const Field& field, Conversation& conversation) {
   if (std::string thinking = field["thinking"].optional_string().value_or(""); !thinking.empty()) {
     message.reasoning = std::move(thinking);
   }
+  message.field = field.path();
+  message.reasoning_field = field["thinking"].path();
   message.name = field["tool_name"].optional_string();
   message.tool_call_id = field["tool_call_id"].optional_string();
   for (const Field& call : field["tool_calls"].items()) {
     const Field function = call["function"].required();
     message.tool_calls.push_back(
-        {call["id"].optional_string(), function["name"].string(), function["arguments"].object()});
+        {call["id"].optional_string(), function["name"].string(), function["arguments"].object(), call.path()});
   }
 }
 
@@ -137,7 +139,8 @@ ParsedRequest read_generate(const Field& body, const ReadContext& context) {
     return request;
   }
   Conversation& conversation = request.conversation.emplace(start_conversation(body));
-  if (!text_of("system").empty()) conversation.messages.push_back({Role::system, text_of("system")});
+  if (!text_of("system").empty())
+    conversation.messages.push_back({.role = Role::system, .content = text_of("system"), .field = "system"});
   conversation.messages.push_back({Role::user});
   read_content(body["images"], body["prompt"], conversation);
   return request;

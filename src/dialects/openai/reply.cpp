@@ -15,6 +15,7 @@
 #include "base/interrupts.h"
 #include "base/random.h"
 #include "base/utf8.h"
+#include "dialects/cache_report.h"
 #include "dialects/fields/tool_list.h"
 
 namespace quire::openai {
@@ -190,6 +191,7 @@ class Writer : public ReplyWriter {
   void write_opening(std::string& out) final {
     opening_.member("id", setup().id).member("object", object_);
     opening_.member("created", system_clock().unix_time()).member("model", setup().model);
+    opening_.member("system_fingerprint", setup().fingerprint).key("seed").splice(options_.seed);
     pending_.resize(generation().choice_count());
     call_counts_.resize(pending_.size());
     for (int choice = 0; choice < std::ssize(pending_); ++choice) {
@@ -229,7 +231,10 @@ class Writer : public ReplyWriter {
     json.key("usage").object([&] {
       json.member("prompt_tokens", usage.prompt_tokens).member("completion_tokens", usage.generated_tokens);
       json.member("total_tokens", usage.prompt_tokens + usage.generated_tokens);
-      json.key("prompt_tokens_details").object([&] { json.member("cached_tokens", usage.cached_tokens); });
+      json.key("prompt_tokens_details").object([&] {
+        write_cache_miss(usage.cache_miss, json.member("cached_tokens", usage.cached_tokens));
+        write_unseen_tokens(usage, json);
+      });
       json.key("completion_tokens_details").object([&] { json.member("reasoning_tokens", usage.reasoning_tokens); });
     });
   }

@@ -17,6 +17,7 @@ struct ReplyOptions {
   bool tokens_as_ids = false;  ///< Logprobs spell each token as "token_id:7".
   bool token_ids = false;      ///< Lists the ids of the prompt and the reply.
   std::set<std::string> custom_tools;
+  std::string seed;  ///< As JSON.
 };
 
 std::unique_ptr<ReplyWriter> chat_writer(ReplyOptions options);

@@ -59,9 +59,9 @@ void read_image(const Field& part, Conversation& conversation) {
 void read_content(const Field& content, Conversation& conversation) {
   for (const Field& part : content.parts()) {
     if (part.is_string()) {
-      conversation.append_text(part.string());
+      conversation.append_text(part.string(), part.path());
     } else if (const std::string type = part["type"].string(); type == "text" || type == "refusal") {
-      conversation.append_text(part[type].string());
+      conversation.append_text(part[type].string(), part[type].path());
     } else if (type == "image_url") {
       read_image(part, conversation);
     } else {
@@ -86,13 +86,17 @@ void read_message(const Field& field, Conversation& conversation) {
   Message& message = conversation.messages.emplace_back(Message{.role = read_role(field["role"])});
   if (message.role != Role::assistant) field["content"].required();
   read_content(field["content"], conversation);
-  conversation.append_text(field["refusal"].optional_string().value_or(""));
+  conversation.append_text(field["refusal"].optional_string().value_or(""), field["refusal"].path());
   message.name = field["name"].optional_string();
   message.tool_call_id = field["tool_call_id"].optional_string();
   message.reasoning = field["reasoning_content"].optional_string();
   const Field thoughts = field.first_of({"reasoning", "thinking"});
   if (!message.reasoning && thoughts.is_string()) message.reasoning = thoughts.string();
-  for (const Field& call : field["tool_calls"].items()) message.tool_calls.push_back(read_tool_call(call));
+  for (const Field& call : field["tool_calls"].items())
+    message.tool_calls.emplace_back(read_tool_call(call)).field = call.path();
+  message.field = field.path();
+  if (message.role == Role::assistant)
+    message.reasoning_field = field.first_of({"reasoning_content", "reasoning", "thinking"}).path();
 }
 
 void read_tools(const Field& body, Conversation& conversation) {
@@ -100,8 +104,8 @@ void read_tools(const Field& body, Conversation& conversation) {
   for (const Field& tool : body["tools"].items()) {
     if (is_custom(tool)) {
       const Field custom = tool["custom"].required();
-      tools.add(custom_function(read_tool_name(custom["name"]), custom["description"],
-                                custom["format"]["grammar"]["definition"]));
+      tools.add(
+          custom_function(read_name(custom["name"]), custom["description"], custom["format"]["grammar"]["definition"]));
     } else {
       tools.add_as_it_is(tool);
     }
@@ -119,7 +123,8 @@ ReplyOptions read_reply_options(const Field& body, const EngineRequest& request)
           .include_usage = body["stream_options"]["include_usage"].boolean().value_or(false),
           .logprobs = request.logprobs.has_value(),
           .tokens_as_ids = body["return_tokens_as_token_ids"].boolean().value_or(false),
-          .token_ids = body["return_token_ids"].boolean().value_or(false)};
+          .token_ids = body["return_token_ids"].boolean().value_or(false),
+          .seed = spell_seed(body, request.sampling.seed)};
 }
 
 Conversation read_conversation(const Field& body) {
@@ -155,6 +160,7 @@ ParsedRequest read_chat(const Field& body, const ReadContext& context) {
     body["top_logprobs"].reject("needs 'logprobs' to be true");
   }
   chat.prediction = read_prediction(body["prediction"]);
+  chat.wants_fingerprint = true;
 
   ReplyOptions options = read_reply_options(body, request);
   for (const Field& tool : body["tools"].items()) {
@@ -204,7 +210,21 @@ ParsedRequest read_completion(const Field& body, const ReadContext& context) {
   return {.generation = std::move(options),
           .writer = std::move(writer),
           .raw_prompts = std::move(prompts),
-          .prediction = read_prediction(body["prediction"])};
+          .prediction = read_prediction(body["prediction"]),
+          .wants_fingerprint = true};
+}
+
+ParsedRequest read_pin(const Field& body, const ReadContext& /*context*/) {
+  if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with 'messages'");
+  ParsedRequest request{.pin_name = read_name(body["name"]), .pin_body = body.dump()};
+  if (request.pin_name == "." || request.pin_name == "..") body["name"].reject("must be able to stand in a path");
+  if (body["prompt"]) {
+    request.raw_prompts.push_back(read_prompt(body["prompt"], body["add_special_tokens"].boolean().value_or(true)));
+  } else {
+    request.conversation = read_conversation(body);
+  }
+  read_cache_settings(body, request.generation.request);
+  return request;
 }
 
 std::string list_tokens(const TokenizedPrompt& prompt, bool spelled) {
@@ -257,6 +277,7 @@ ParsedRequest read_detokenize(const Field& body, const ReadContext& /*context*/)
 
 const Endpoint kChatCompletions{read_chat, "chatcmpl-", "messages"};
 const Endpoint kCompletions{read_completion, "cmpl-"};
+const Endpoint kPins{read_pin};
 const Endpoint kTokenize{read_tokenize};
 const Endpoint kDetokenize{read_detokenize};
 

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <utility>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "chat/media/data_url.h"
 #include "chat/truncation.h"
@@ -39,6 +40,14 @@ std::vector<TokenId> tokens_of(ParsedRequest& request, std::span<const media::Im
   if (request.raw_prompts.empty()) return {};
   RawPrompt& raw = request.raw_prompts.front();
   return raw.text ? builder.encode(*raw.text, raw.add_special_tokens) : std::move(raw.tokens);
+}
+
+std::optional<std::string> fingerprint_of(const ModelLease& lease, const PipelineOptions& options) {
+  const std::optional<Digest> model = lease.model().fingerprint(lease.adapter());
+  if (!model) return std::nullopt;
+  const std::array defaults{options.max_tokens.value_or(-1), options.reasoning_budget.value_or(-1)};
+  const Digest whole = TaggedHasher().add("model", *model).add("defaults", defaults).finish();
+  return "fp_" + to_hex(std::span(whole).first(8));
 }
 
 /// The member of a prefiller's reply that a router passes on to the worker that decodes.
@@ -77,6 +86,7 @@ void Preparation::run_stage(const std::stop_token& stop) {
 }
 
 bool Preparation::is_ready() {
+  if (draft_.pin) return draft_.pin->poll();
   return draft_.batch ? draft_.batch->poll() : !reply_.lease || reply_.lease->is_ready();
 }
 
@@ -110,6 +120,7 @@ void Preparation::read(Draft& draft, const std::stop_token& stop) {
   if (std::optional<PooledTexts> texts = std::exchange(draft.request.pooled, std::nullopt))
     return start_pooling(draft, *texts);
 
+  if (!draft.request.pin_name.empty()) return start_pin(draft);
   std::optional<int>& max_tokens = draft.request.generation.request.max_tokens;
   if (!max_tokens) max_tokens = options.max_tokens;
   if (std::optional<Conversation>& conversation = draft.request.conversation) {
@@ -132,7 +143,7 @@ void Preparation::download_images(Draft& draft, const std::stop_token& stop) {
 
 void Preparation::build_prompts(Draft& draft, const std::stop_token& /*stop*/) {
   const ChatModel& model = this->model();
-  auto& [body, request, files, prompts, batch] = draft;
+  auto& [body, request, files, prompts, batch, pin] = draft;
   EngineRequest& generated = request.generation.request;
   if (request.conversation && request.conversation->drops_oldest_turns) {
     drop_oldest_turns(*request.conversation, files, model.prompt_builder,
@@ -143,10 +154,17 @@ void Preparation::build_prompts(Draft& draft, const std::stop_token& /*stop*/) {
     reply_.text = request.write_tokens({tokens, model.engine, pipeline_.options.max_reply_size, setup_.model});
     return;
   }
-  if (const std::optional<Conversation> conversation = std::exchange(request.conversation, std::nullopt)) {
+  const std::optional<Conversation> conversation = std::exchange(request.conversation, std::nullopt);
+  if (conversation)
     prompts.push_back(model.build_prompt(*conversation, files, request.generation, endpoint_.check_length));
-  }
+  std::string text = conversation ? "" : request.raw_prompts.front().text.value_or("");
   for (RawPrompt& raw : request.raw_prompts) prompts.push_back(model.build_prompt(std::move(raw), request.generation));
+  identify(generated);
+  request.generation.miss_finder = std::make_shared<MissFinder>(
+      pipeline_.history, MissFinder::Subject{reply_.lease->model_name(), model.engine, generated, prompts.front(),
+                                             conversation ? &*conversation : nullptr, files, std::move(text),
+                                             request.generation.echo && generated.logprobs});
+  if (request.wants_fingerprint) setup_.fingerprint = fingerprint_of(*reply_.lease, pipeline_.options);
   generated.prediction = prediction_tokens(std::exchange(request.prediction, {}), model.engine);
   if (files.empty()) return submit(draft);
   next_ = Stage{Pool::decoding, &Preparation::decode_images};
@@ -173,13 +191,27 @@ void Preparation::start_pooling(Draft& draft, PooledTexts& texts) {
 
 void Preparation::write_pooled(Draft& draft, const std::stop_token& /*stop*/) {
   std::vector<std::vector<float>> outputs = draft.batch->take_outputs();
-  reply_.pooled_usage = draft.batch->usage();
+  reply_.usage = draft.batch->usage();
   reply_.text = draft.request.write_pooled({outputs, draft.batch->usage(), setup_, model().engine.info()});
 }
 
+void Preparation::start_pin(Draft& draft) {
+  const bool is_chat = draft.request.conversation.has_value();
+  try {
+    draft.pin = pipeline_.pins.begin(*reply_.lease, submission_.tenant, std::move(draft.request), submission_.wake);
+  } catch (const Error& error) {
+    throw with_prompt_field(error, is_chat ? "messages" : "prompt");
+  }
+  next_ = Stage{Pool::engine, &Preparation::commit_pin};
+}
+
+void Preparation::commit_pin(Draft& draft, const std::stop_token& /*stop*/) {
+  reply_.usage = draft.pin->usage();
+  reply_.text = pipeline_.pins.commit(*draft.pin).json();
+}
+
 void Preparation::submit(Draft& draft) {
-  EngineRequest& request = draft.request.generation.request;
-  identify(request);
+  const EngineRequest& request = draft.request.generation.request;
   const bool has_key = pipeline_.options.has_peer_key;
   if ((request.hands_over || request.prefilled_by) && !has_key && !pipeline_.warned_of_peer_key.exchange(true)) {
     log::warning("a request has kv_transfer_params, but without QUIRE_PEER_KEY no state is handed over or pulled");

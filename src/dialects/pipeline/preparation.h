@@ -12,13 +12,13 @@ struct OpenReply {
   std::shared_ptr<MemoryAccount> memory;  ///< Has the charge for the rest.
   std::unique_ptr<Generation> generation;
   std::unique_ptr<ReplyWriter> writer;
-  std::string text;  ///< Written, and not yet sent.
-  std::optional<Usage> pooled_usage;
+  std::string text;            ///< Written, and not yet sent.
+  std::optional<Usage> usage;  ///< Without a generation.
 };
 
 /// Takes a request from its body to the engine: find its model, read, download images, build prompts, decode images,
 /// submit. It stops where a stage needs another pool than the last, or has to wait. So a request for a loaded model,
-/// without images, has one stage. One that embeds or reranks has another, which writes the reply.
+/// without images, has one stage. One that embeds, reranks or pins has another, which writes the reply.
 class Preparation {
  public:
   Preparation(Pipeline& pipeline, const Endpoint& endpoint, Submission submission);
@@ -43,6 +43,7 @@ class Preparation {
     std::vector<media::ImageFile> files;
     std::vector<Prompt> prompts;
     std::unique_ptr<PooledBatch> batch;
+    std::unique_ptr<PinRegistry::Draft> pin;
   };
 
   struct Stage {
@@ -58,6 +59,9 @@ class Preparation {
   void submit(Draft& draft);
   void start_pooling(Draft& draft, PooledTexts& texts);
   void write_pooled(Draft& draft, const std::stop_token& stop);
+
+  void start_pin(Draft& draft);
+  void commit_pin(Draft& draft, const std::stop_token& stop);
 
   ChatModel& model() const { return reply_.lease->model(); }
   void identify(EngineRequest& request) const;

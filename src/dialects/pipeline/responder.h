@@ -30,7 +30,7 @@ class Responder {
   const std::string* model_name() const { return *model_name_; }
 
   /// None until its prompts are in the engine, and for texts to pool until those are done.
-  std::optional<Usage> usage() const { return generation() ? generation()->usage() : reply_.pooled_usage; }
+  std::optional<Usage> usage() const { return generation() ? generation()->usage() : reply_.usage; }
 
   /// For a stream that has begun: something that says nothing, and an end that says what went wrong.
   std::string heartbeat() const;

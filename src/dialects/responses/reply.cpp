@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "dialects/block_writer.h"
+#include "dialects/cache_report.h"
 #include "dialects/openai/reply.h"
 #include "dialects/responses/history.h"
 
@@ -228,6 +229,8 @@ void write_usage(const Usage& usage, JsonWriter& json) {
   json.object([&] {
     json.member("input_tokens", usage.prompt_tokens).key("input_tokens_details").object([&] {
       json.member("cached_tokens", usage.cached_tokens).member("cache_write_tokens", 0);
+      write_cache_miss(usage.cache_miss, json);
+      write_unseen_tokens(usage, json);
     });
     json.member("output_tokens", usage.generated_tokens).key("output_tokens_details").object([&] {
       json.member("reasoning_tokens", usage.reasoning_tokens);

@@ -34,15 +34,15 @@ constexpr int kMostSummaryTokens = 1024;
 void read_content(const Field& content, Conversation& conversation) {
   for (const Field& part : content.parts()) {
     if (part.is_string()) {
-      conversation.append_text(part.string());
+      conversation.append_text(part.string(), part.path());
     } else if (const std::string type = part["type"].string(); type == "input_image") {
       if (part["file_id"]) part["file_id"].reject("is not supported; give 'image_url', which may be a data URL");
       const Field url = part["image_url"];
       conversation.append_image(url.shared_string(), read_detail(part["detail"]), url.path());
     } else if (type == "input_text" || type == "output_text" || type == "text") {
-      conversation.append_text(part["text"].string());
+      conversation.append_text(part["text"].string(), part["text"].path());
     } else if (type == "refusal") {
-      conversation.append_text(part["refusal"].string());
+      conversation.append_text(part["refusal"].string(), part["refusal"].path());
     } else {
       part["type"].reject_unsupported("input_text, output_text or input_image");
     }
@@ -64,13 +64,13 @@ void read_message(const Field& item, Conversation& conversation) {
 void read_reasoning(const Field& item, Conversation& conversation) {
   std::vector<Field> parts = item["content"].items();
   if (parts.empty()) parts = item["summary"].items();
-  for (const Field& part : parts) conversation.append_reasoning(part["text"].string());
+  for (const Field& part : parts) conversation.append_reasoning(part["text"].string(), part["text"].path());
 }
 
 void read_item(const Field& item, const Tools& tools, Conversation& conversation) {
   const std::string type = type_of(item.required());
   const auto add_call = [&](std::shared_ptr<const Json> arguments) {
-    ToolCall call{item["call_id"].string(), tools.function_of(item), std::move(arguments)};
+    ToolCall call{item["call_id"].string(), tools.function_of(item), std::move(arguments), item.path()};
     conversation.assistant_turn().tool_calls.push_back(std::move(call));
   };
   if (type == "message") {
@@ -114,9 +114,17 @@ Conversation read_conversation(const Field& body, std::span<const Field> items, 
   refuse_unsupported(body, kUnsupportedFields);
   Conversation conversation = read_chat_settings(body);
   if (std::string instructions = body["instructions"].optional_string().value_or(""); !instructions.empty()) {
-    conversation.messages.push_back({Role::system, std::move(instructions)});
+    conversation.messages.push_back(
+        {.role = Role::system, .content = std::move(instructions), .field = "instructions"});
   }
-  for (const Field& item : items) read_item(item, tools, conversation);
+  for (const Field& item : items) {
+    read_item(item, tools, conversation);
+    conversation.name_messages(item.path());
+  }
+  if (body["input"].is_string()) {
+    conversation.messages.back().field = "input";
+    conversation.messages.back().text_fields.clear();
+  }
   if (conversation.messages.empty()) body["input"].reject("must hold at least one message");
   read_verbosity(body["text"]["verbosity"], conversation);
   const std::string truncation = body["truncation"].optional_string().value_or("disabled");
@@ -125,6 +133,7 @@ Conversation read_conversation(const Field& body, std::span<const Field> items, 
   conversation.name_tool_results();
 
   conversation.tools = tools.functions();
+  conversation.tool_fields = tools.fields();
   conversation.guides_calls = tools.is_any_strict_by_default();
   std::vector<std::string> named;
   for (const Field& reference : tool_references(body["tool_choice"])) {

@@ -25,13 +25,13 @@ Tools::Tools(const std::vector<Field>& declared) {
   for (const Field& space : declared) {
     if (space["type"].string() != "namespace") continue;
     for (const Field& tool : space["tools"].items()) {
-      if (is_callable(tool)) add(tool, read_tool_name(space["name"]));
+      if (is_callable(tool)) add(tool, read_name(space["name"]));
     }
   }
 }
 
 void Tools::add(const Field& tool, const std::string& space) {
-  const std::string own = read_tool_name(tool["name"]);
+  const std::string own = read_name(tool["name"]);
   if (names_.contains({space, own})) return;
   if (names_.size() == kMaxItems) tool.reject(fmt::format("is past the limit of {} tools", kMaxItems));
   const std::string name = functions_.contains(own) ? fmt::format("{}__{}", space, own) : own;
@@ -46,6 +46,7 @@ void Tools::add(const Field& tool, const std::string& space) {
   }
   client_tools_[name] = {own, space, custom};
   names_[{space, own}] = name;
+  fields_.push_back(tool.path());
 }
 
 void Tools::add_built_in(const Field& tool, const BuiltInTool& built_in) {
@@ -53,6 +54,7 @@ void Tools::add_built_in(const Field& tool, const BuiltInTool& built_in) {
   if (functions_.contains(name)) tool["type"].reject("is the name of another tool");
   functions_.add({name, std::string(built_in.description), Field::parse(built_in.schema).json(), true});
   client_tools_[name] = {.name = name, .built_in = &built_in};
+  fields_.push_back(tool.path());
 }
 
 std::string Tools::function_of(const Field& call) const {

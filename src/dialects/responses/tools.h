@@ -44,11 +44,15 @@ class Tools {
   /// By their functions' names.
   const std::map<std::string, ClientTool>& client_tools() const { return client_tools_; }
 
+  /// Where the request has each of the functions.
+  const std::vector<std::string>& fields() const { return fields_; }
+
  private:
   void add(const Field& tool, const std::string& space);
   void add_built_in(const Field& tool, const BuiltInTool& built_in);
 
   ToolList functions_;
+  std::vector<std::string> fields_;
   bool is_any_strict_by_default_ = false;
   std::map<std::string, ClientTool> client_tools_;
   std::map<std::pair<std::string, std::string>, std::string> names_;  ///< By namespace and name.

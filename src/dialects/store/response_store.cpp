@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <sys/stat.h>
-
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -35,10 +33,7 @@ ResponseTable* ResponseStore::table(bool makes) {
   std::error_code ignored;  // Opening the file says what is wrong.
   if (options_.cache_dir) file = *options_.cache_dir / "responses" / "responses.sqlite";
   if (!makes && (!file || !std::filesystem::exists(*file, ignored))) return nullptr;
-  if (file) {
-    std::filesystem::create_directories(file->parent_path().parent_path(), ignored);
-    ::mkdir(file->parent_path().c_str(), S_IRWXU);
-  }
+
   return &table_.emplace(file);
 }
 

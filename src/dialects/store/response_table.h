@@ -3,15 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
-#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
-#include <variant>
-#include <vector>
 
-struct sqlite3;
+#include "dialects/store/database.h"
 
 namespace quire {
 
@@ -48,20 +43,7 @@ class ResponseTable {
   void erase_expired(std::int64_t now);
 
  private:
-  using Value = std::variant<std::int64_t, std::string_view>;
-
-  struct Close {
-    void operator()(sqlite3* database) const;
-  };
-
-  /// Runs one statement, and gives its first row, if it has one.
-  std::vector<std::string> query(const char* statement, std::initializer_list<Value> values = {});
-  void run_script(const char* statements);
-  void in_transaction(const auto& work);
-  [[noreturn]] void report_failure() const;
-
-  std::string name_;
-  std::unique_ptr<sqlite3, Close> database_;
+  Database database_;
 };
 
 }  // namespace quire

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdlib>
 #include <filesystem>
+#include <ranges>
 #include <set>
 
 #include "backend/vulkan/vulkan_backend.h"
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace quire {
 namespace {
@@ -58,6 +61,31 @@ std::string name_of(const DeviceChoice& device) {
 
 std::string_view name_of(Numerics numerics) {
   return numerics == Numerics::portable ? "portable" : "native";
+}
+
+DeviceChoice parse_device(std::string_view text) {
+  using enum DeviceChoice::Kind;
+  constexpr int kLastDevice = 63;
+  const std::string name = lower_case(text);
+  for (const DeviceChoice::Kind kind : {automatic, cpu, cuda, vulkan}) {
+    const std::string prefix = name_of(DeviceChoice{kind}) + ':';
+    if (name + ':' == prefix) return {kind};
+    if ((kind != cuda && kind != vulkan) || !name.starts_with(prefix)) continue;
+    std::vector<int> numbers;
+    for (const auto piece : std::views::split(name, ',')) {
+      std::string_view digits(piece.begin(), piece.end());
+      while (digits.starts_with(' ')) digits.remove_prefix(1);
+      if (digits.starts_with(prefix)) digits.remove_prefix(prefix.size());
+      int& number = numbers.emplace_back();
+      const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+      if (error == std::errc() && end == digits.end() && number >= 0 && number <= kLastDevice) continue;
+      fail(ErrorKind::bad_setting, "--device {}N must be a whole number from 0 to {}, not '{}'", prefix, kLastDevice,
+           digits);
+    }
+    return {kind, numbers.front(), {numbers.begin() + 1, numbers.end()}};
+  }
+  fail(ErrorKind::bad_setting, "--device must be auto, cpu, cuda, cuda:N, cuda:N,N..., vulkan or vulkan:N, not '{}'",
+       text);
 }
 
 std::vector<Gpu> list_gpus(Kind kind) {

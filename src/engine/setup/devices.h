@@ -15,6 +15,9 @@ namespace quire {
 std::string name_of(const DeviceChoice& device);
 std::string_view name_of(Numerics numerics);
 
+/// Also reads `cuda:0,cuda:1`, as other servers have it. Throws Error(bad_setting).
+DeviceChoice parse_device(std::string_view text);
+
 struct Gpu {
   DeviceChoice choice;
   std::string name;

@@ -33,10 +33,13 @@ ModelIdentity::ModelIdentity(const StoredModel& stored, NumericSettings settings
     : settings_(std::move(settings)), threads_(std::min(threads, kMostHashingThreads)), options_(std::move(options)) {
   weights_.push_back({WeightList::of_model(stored)});
   if (std::optional<WeightList> encoder = WeightList::of_encoder(stored)) weights_.push_back({*std::move(encoder)});
-  for (const Weights& weights : weights_) unread_bytes_ += weights.list.bytes();
+  for (const Weights& weights : weights_) bytes_ += weights.list.bytes();
+  unread_bytes_ = bytes_;
 }
 
 void ModelIdentity::find(const OnFound& on_found, bool needed) {
+  start_ = options_.clock->elapsed();
+  awaited_from_ = std::chrono::steady_clock::now();
   if (unread_bytes_ <= options_.most_bytes_before_serving) {
     attempt([this] { hash(); }, on_found);
     return;
@@ -45,8 +48,10 @@ void ModelIdentity::find(const OnFound& on_found, bool needed) {
   if (store_) attempt([this] { recall(); }, on_found);
   if (!needed) weights_.clear();
   if (weights_.empty()) return;
-  log::info("hashing {} of weights in the background; until that ends, the disk, the store and peers are not used",
-            format_size(unread_bytes_));
+  log::info(
+      "hashing {} of weights in the background; until that ends, the disk, the store and peers are not used, and "
+      "replies have no fingerprint",
+      format_size(unread_bytes_));
   background_.emplace(1).post([this, on_found] { attempt([this] { hash_in_background(); }, on_found); });
 }
 
@@ -62,11 +67,24 @@ void ModelIdentity::attempt(const std::function<void()>& step, const OnFound& on
   } catch (const Interrupted&) {
     return;
   } catch (const std::exception& error) {
-    log::warning("the weights cannot be hashed, so the disk, the store and peers will not be used: {}", error.what());
+    log::warning(
+        "the weights cannot be hashed, so the disk, the store and peers will not be used, and replies will have no "
+        "fingerprint: {}",
+        error.what());
   }
   weights_.clear();
   unread_bytes_ = 0;
   on_found(found);
+  const std::lock_guard lock(mutex_);
+  has_ended_ = true;
+  found_ = found;
+  ended_.notify_all();
+}
+
+std::optional<tiers::ModelDigests> ModelIdentity::await(Duration patience) const {
+  std::unique_lock lock(mutex_);
+  ended_.wait_until(lock, awaited_from_ + patience, [this] { return has_ended_; });
+  return found_;
 }
 
 void ModelIdentity::recall() {

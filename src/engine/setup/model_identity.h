@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -42,6 +43,12 @@ class ModelIdentity {
   /// background, at low priority; but if the digests are not `needed`, they are left unread and nothing is called.
   void find(const OnFound& on_found, bool needed = true);
 
+  /// Of all the weights.
+  std::size_t bytes() const { return bytes_; }
+
+  /// What `on_found` got. It waits for that until `patience` after the call of `find`.
+  std::optional<tiers::ModelDigests> await(Duration patience) const;
+
   /// Whether the hashing is over, or at its pace so far will be within `time`.
   bool ends_within(Duration time) const;
 
@@ -65,7 +72,8 @@ class ModelIdentity {
   const NumericSettings settings_;
   const int threads_;
   const HashingOptions options_;
-  const Duration start_ = options_.clock->elapsed();
+  Duration start_{};
+  std::size_t bytes_ = 0;
   std::optional<DigestStore> store_;
   std::vector<Weights> weights_;  ///< The model's, and then any encoder's. Empty once the search is over.
 
@@ -74,6 +82,10 @@ class ModelIdentity {
 
   mutable std::mutex mutex_;
   std::optional<Digest> weight_digest_;
+  mutable std::condition_variable ended_;
+  bool has_ended_ = false;
+  std::optional<tiers::ModelDigests> found_;
+  std::chrono::steady_clock::time_point awaited_from_;
 
   std::stop_source stop_;
   std::optional<tiers::IoThreads> background_;

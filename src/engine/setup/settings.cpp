@@ -23,6 +23,9 @@ constexpr int kMostPromptTokens = 8192;
 /// An encoder's pool holds so many beside its longest text, so that a step has texts to choose from.
 constexpr int kWaitingEncoderTokens = 8192;
 
+/// Under `--keep system`. Stored keys depend on it.
+constexpr int kLeastKept = 4;
+
 constexpr int kMostTokens = 1 << 30;
 constexpr std::size_t kMostBlocks = 1 << 30;
 
@@ -40,14 +43,15 @@ std::optional<WeightFormat> quantized_format(Quantize quantize) {
 }
 
 KvBound settle_bound(const EngineOptions& options) {
-  checked("--keep", options.keep, 0, kMostTokens);
+  const bool keeps_system = options.keep == EngineOptions::kKeepSystem;
+  const int keep = keeps_system ? kLeastKept : checked("--keep", options.keep, 0, kMostTokens);
   if (!options.max_kv_size) return {};
-  checked("--max-kv-size", *options.max_kv_size, 1, kMostTokens);
-  if (options.keep >= *options.max_kv_size) {
-    fail(ErrorKind::bad_setting, "--keep {} must be below --max-kv-size {}, which counts the kept tokens too",
-         options.keep, *options.max_kv_size);
+  const int size = checked("--max-kv-size", *options.max_kv_size, 1, kMostTokens);
+  if (keep >= size) {
+    fail(ErrorKind::bad_setting, "--keep {} must be below --max-kv-size {}, which counts the kept tokens too", keep,
+         size);
   }
-  return {*options.max_kv_size, options.keep};
+  return {size, keep, keeps_system && size / 2 > keep ? size / 2 : 0};
 }
 
 int wanted_context(const EngineOptions& options, const Model& model, KvBound bound) {

@@ -119,6 +119,14 @@ template std::optional<std::vector<int>> Metadata::find(std::string_view) const;
 template std::optional<std::vector<double>> Metadata::find(std::string_view) const;
 template std::optional<std::vector<std::string_view>> Metadata::find(std::string_view) const;
 
+Digest Metadata::digest(std::string_view prefix) const {
+  TaggedHasher hasher;
+  for (const auto& [key, values] : values_) {
+    if (key.starts_with(prefix)) hasher.add(key, values.bytes);
+  }
+  return hasher.finish();
+}
+
 UnreadKeys Metadata::unread(std::string_view prefix) const {
   UnreadKeys result{source_};
   for (const auto& [key, values] : values_) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/hash.h"
 #include "formats/unread_keys.h"
 
 namespace quire::gguf {
@@ -62,6 +63,9 @@ class Metadata {
 
   /// The keys that start with `prefix`, and whose values nothing has asked for.
   UnreadKeys unread(std::string_view prefix) const;
+
+  /// Of the keys that start with `prefix`, and their values.
+  Digest digest(std::string_view prefix) const;
 
   /// Throws "<file>: '<key>' <reason>".
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;

@@ -93,6 +93,7 @@ Digest KeyChain::link(const Links& links, int page, TokenIndex end) const {
 
   TaggedHasher hasher;
   hasher.add("before", links.before_page[page]);
+  if (page == scope_.branch_page && scope_.keep != 0) hasher.add("keep", std::array{scope_.keep});
   for (auto tile = std::ranges::upper_bound(tiles_, begin, {}, [](const TileSpan& one) { return one.tokens.end; });
        tile != tiles_.end() && tile->tokens.begin < end; ++tile) {
     // The tag is part of the stored format.

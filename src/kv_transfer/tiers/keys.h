@@ -61,6 +61,8 @@ class KeyChain {
     std::string tenant;
     std::string salt;
     std::optional<Digest> adapter;
+    int keep = 0;  ///< For AttentionSpan::with_keep. Unless it is 0, it enters the chain at the branch page.
+    int branch_page = kUnlimited;
   };
 
   /// Its request counts as arriving now.
@@ -71,6 +73,7 @@ class KeyChain {
   const std::optional<Digest>& model() const { return model_; }
 
   const TenantTag& tenant() const { return tenant_; }
+  int keep() const { return scope_.keep; }
   TokenIndex end() const { return TokenIndex(static_cast<int>(tokens_.size())); }
 
   /// Takes in those of a sequence's `tokens` that it has not seen. What stands in a tile's cells does not count.

@@ -67,7 +67,7 @@ class Search {
 
   bool has_whole_pages_for(TokenIndex point) const {
     for (int group = 0; group < groups(); ++group) {
-      const PageSpan span = layout_.groups[group].attention_span.pages_for(point);
+      const PageSpan span = layout_.groups[group].attention_span.with_keep(chain_.keep()).pages_for(point);
       const std::vector<int>& absent = absent_before_[group];
       if (absent[span.pinned] > 0 || absent[page_of(point)] > absent[span.first]) return false;
     }

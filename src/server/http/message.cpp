@@ -7,7 +7,6 @@
 #include <fmt/chrono.h>
 
 #include "base/clock.h"
-#include "base/strings.h"
 
 namespace quire::http {
 
@@ -15,14 +14,6 @@ std::optional<std::string_view> RequestHead::header(std::string_view name) const
   const auto found = std::ranges::find(headers, name, &Headers::value_type::first);
   if (found == headers.end()) return std::nullopt;
   return found->second;
-}
-
-std::string_view RequestHead::parameter(std::string_view name) const {
-  for (std::string_view rest = query; !rest.empty();) {
-    std::string_view value = take_field(rest, '&');
-    if (take_field(value, '=') == name) return value;
-  }
-  return {};
 }
 
 std::string format_head(const Response& response, Framing framing) {

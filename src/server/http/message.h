@@ -17,9 +17,6 @@ struct RequestHead {
   Headers headers;   ///< Their names are in lower case.
   std::string query;
 
-  /// The value of the query's first parameter called `name`, which is not percent-decoded; or empty.
-  std::string_view parameter(std::string_view name) const;
-
   /// The first header called `name`, which must be in lower case.
   std::optional<std::string_view> header(std::string_view name) const;
 };

@@ -1,17 +1,18 @@
 // The panel beside the chat. It shows /v1/cache/view, which has only the caller's own part of the server.
 
 import { byId, element } from "./dom.js";
+import { describeMiss } from "./misses.js";
+import { store } from "./store.js";
 
 export const SAMPLE_MS = 500;
 const SAMPLES = 120;
-const CELLS = 24 * 10;
-const MOST_LISTED = 20;
-const STATES = ["held", "leased", "cached"];
-const KINDS = { full: "Full", window: "Window", latent: "Latent", recurrent: "Recurrent", pictures: "Images" };
+const MOST_LISTED = 12;
+const MOST_RECENT = 5;
 
 const speeds = [];
-const hits = [];
 let previous = null;
+
+const count = (number) => number.toLocaleString("en");
 
 function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
@@ -19,64 +20,94 @@ function size(bytes) {
   return bytes ? `${number.toFixed(number < 10 && power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}` : "0";
 }
 
-const cell = (kind, state) => element("span", { className: `cell kind-${kind} ${state}` });
+// The parts of a bar, each to scale.
+const parts = (amounts, whole) =>
+  Object.entries(amounts).filter(([, amount]) => amount > 0).map(([className, amount]) => {
+    const part = element("i", { className });
+    part.style.width = `${(100 * amount) / whole}%`;
+    return part;
+  });
 
-// A pool is mostly far larger than what is in it, so the map zooms out only as that grows.
-function drawMap(view) {
-  const parts = view.kinds.flatMap((share) => STATES.map((state) => [share.kind, state, share[`${state}_bytes`]]));
-  const own = parts.reduce((sum, [, , bytes]) => sum + bytes, 0);
-  const cellsAt = (unit) => parts.reduce((sum, [, , bytes]) => sum + Math.ceil(bytes / unit), 0);
-  let unit = Math.max(view.page_bytes, 1024);
-  while (cellsAt(unit) > CELLS) unit *= 2;
+const bar = (amounts, whole) => element("div", { className: "bar" }, ...parts(amounts, whole));
 
-  const cells = parts.flatMap(([kind, state, bytes]) => Array.from({ length: Math.ceil(bytes / unit) }, () => cell(kind, state)));
-  const rest = Math.min(CELLS - cells.length, Math.floor((view.total_bytes - own) / unit));
-  byId("map").replaceChildren(...cells, ...Array.from({ length: rest }, () => element("span", { className: "cell rest" })));
-  byId("usage").textContent = `${size(own)} of ${size(view.total_bytes)}`;
-  byId("scale").textContent = `A square is ${size(unit)}. Grey is ${view.shared ? "not yours" : "free"}.`;
-  byId("kinds").tBodies[0].replaceChildren(
-    ...view.kinds.map((share) =>
-      element("tr", {}, element("th", { scope: "row" }, KINDS[share.kind]),
-        ...STATES.map((state) => element("td", {}, cell(share.kind, state), size(share[`${state}_bytes`])))),
-    ),
-  );
+function row(name, figure, ...more) {
+  const head = element("div", { className: "head" }, element("span", { className: "name", title: name }, name), element("span", {}, figure));
+  return element("li", {}, head, ...more);
 }
 
-// A bar for each sample. One that is null has none, and one that is 0 has a sliver.
-function plot(id, samples, value, top) {
-  samples.push(value);
-  samples.splice(0, samples.length - SAMPLES);
-  const highest = top ?? Math.max(1, ...samples);
-  const bars = samples.map((sample, at) =>
-    sample === null ? "" : `M${SAMPLES - samples.length + at} 40v${-Math.max(1, (37 * sample) / highest)}h1V40z`);
-  const path = document.createElementNS("http://www.w3.org/2000/svg", "path");
-  path.setAttribute("d", bars.join(""));
-  byId(id).replaceChildren(path);
-  return highest;
+const remark = (text, className = "") => element("p", { className: `small ${className}` }, text);
+
+// Lists are redrawn only when they change, so that their text can be selected.
+function drawList(id, rows) {
+  const list = byId(id);
+  const isSame = rows.length === list.children.length && rows.every((one, at) => one.isEqualNode(list.children[at]));
+  if (!isSame) list.replaceChildren(...rows);
 }
 
-function drawPlots(view, now) {
-  const gained = (name) => Math.max(view[name] - (previous?.view ?? view)[name], 0);
-  const speed = previous ? (1000 * gained("generated_tokens")) / (now - previous.now) : 0;
-  const peak = plot("speed-plot", speeds, speed || null);
-  plot("hit-plot", hits, gained("prompt_tokens") ? gained("cached_tokens") / gained("prompt_tokens") : null, 1);
-  byId("speed").textContent = `${speed.toFixed(0)} now${speeds.some(Boolean) ? `, ${peak.toFixed(0)} at most` : ""}`;
-  byId("hits").textContent = view.prompt_tokens ? `${((100 * view.cached_tokens) / view.prompt_tokens).toFixed(0)}% so far` : "";
-  previous = { view, now };
+// The view has only the start of an id. A request from this browser goes by its chat's title.
+function namer() {
+  const replies = store.all().flatMap((chat) => chat.turns.filter((turn) => turn.id).map((turn) => [turn.id, chat.title]));
+  return (id) => (id && replies.find(([whole]) => whole.startsWith(id))?.[1]) || id.slice(0, 21) || "A pin";
+}
+
+function drawPool(view) {
+  const sum = (name) => view.kinds.reduce((total, share) => total + share[`${name}_bytes`], 0);
+  const amounts = { pinned: sum("pinned"), held: sum("held") + sum("leased"), cached: sum("cached") - sum("pinned") };
+  const own = amounts.pinned + amounts.held + amounts.cached;
+  const percent = (100 * own) / view.total_bytes;
+  const share = percent > 0 && percent < 1 ? "under 1" : percent.toFixed(0);
+  byId("usage").textContent = view.total_bytes ? `${size(own)} of ${size(view.total_bytes)}, ${share}%` : "The model is not loaded";
+  byId("map").replaceChildren(...parts(amounts, view.total_bytes));
+  const entries = [
+    ["held", "In use", amounts.held],
+    ["cached", "Cached", amounts.cached],
+    ["pinned", "Pinned", amounts.pinned],
+    ["rest", view.shared ? "Not yours" : "Free", view.total_bytes - own],
+  ];
+  drawList("legend", entries.map(([className, name, bytes]) => element("li", { className: "key" }, element("i", { className }), `${name} ${size(bytes)}`)));
+}
+
+function drawRecent(view, nameOf) {
+  byId("hits").textContent = view.prompt_tokens ? `${((100 * view.cached_tokens) / view.prompt_tokens).toFixed(0)}% of tokens reused` : "";
+  drawList("recent", view.recent.slice(0, MOST_RECENT).map(({ id, prompt_tokens: read, cached_tokens: cached, cache_miss: miss }) =>
+    row(nameOf(id), `${count(cached)} of ${count(read)}`, bar({ hit: cached }, read), miss ? remark(`Miss: ${describeMiss(miss)}`, miss.reason) : remark("Hit"))));
+}
+
+function drawConversations({ conversations, pins }, nameOf) {
+  const longest = Math.max(...conversations.map((one) => one.tokens));
+  const rows = conversations.slice(0, MOST_LISTED).map(({ id, tokens, shared_tokens: shared, shares_with: other }) =>
+    row(nameOf(id), `${count(tokens)} tokens`, bar({ shared, cached: tokens - shared }, longest), shared ? remark(`Shares ${count(shared)} with ${nameOf(other)}`) : ""));
+  if (conversations.length > MOST_LISTED) rows.push(element("li", { className: "small" }, "And older ones."));
+  drawList("conversations", rows);
+  byId("pinned").hidden = !pins.length;
+  drawList("pins", pins.map((pin) => row(pin.name, pin.held ? `${count(pin.tokens)} tokens` : "Not in memory")));
 }
 
 function describe(request) {
-  if (request.state === "waiting") return `Waiting, with ${request.prompt_tokens} tokens`;
-  if (request.generated_tokens) return `Writing: ${request.generated_tokens} tokens`;
-  return `Reading: ${request.computed_tokens} of ${request.prompt_tokens}`;
+  if (request.state === "waiting") return `Waiting, with ${count(request.prompt_tokens)} tokens`;
+  if (request.generated_tokens) return `Writing: ${count(request.generated_tokens)} tokens`;
+  return `Reading: ${count(request.computed_tokens)} of ${count(request.prompt_tokens)}`;
+}
+
+function drawSpeed(view, now) {
+  const speed = previous ? (1000 * Math.max(view.generated_tokens - previous.view.generated_tokens, 0)) / (now - previous.now) : 0;
+  previous = { view, now };
+  speeds.push(speed);
+  speeds.splice(0, speeds.length - SAMPLES);
+  const peak = Math.max(...speeds);
+  const bars = speeds.map((sample, at) => (sample ? `M${SAMPLES - speeds.length + at} 40v${-Math.max(1, (37 * sample) / peak)}h1V40z` : ""));
+  const path = document.createElementNS("http://www.w3.org/2000/svg", "path");
+  path.setAttribute("d", bars.join(""));
+  byId("speed-plot").replaceChildren(path);
+  byId("speed").textContent = `${speed.toFixed(0)} tokens a second${peak ? `, and at most ${peak.toFixed(0)} in the last minute` : ""}`;
 }
 
 export function drawCache(view) {
-  drawMap(view);
-  drawPlots(view, performance.now());
+  const nameOf = namer();
+  drawPool(view);
+  drawRecent(view, nameOf);
+  drawConversations(view, nameOf);
   byId("counts").textContent = `${view.running} running, ${view.waiting} waiting`;
-  byId("requests").replaceChildren(
-    ...view.requests.slice(0, MOST_LISTED).map((request) =>
-      element("li", {}, element("span", {}, describe(request)), element("span", { className: "small" }, request.id.slice(0, 17)))),
-  );
+  drawList("requests", view.requests.slice(0, MOST_LISTED).map((request) => row(nameOf(request.id), describe(request))));
+  drawSpeed(view, performance.now());
 }

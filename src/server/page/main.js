@@ -1,99 +1,40 @@
-// Connects the page's controls.
+// Starts the page, and keeps it up to date with the server.
 
 import { askForKey, get, hasKey } from "./api.js";
 import { drawCache, SAMPLE_MS } from "./cache.js";
-import { clear, isAnswering, send, stop } from "./chat.js";
-import { button, byId, element } from "./dom.js";
-import { sendsOnEnter } from "./turns.js";
+import { show } from "./chat.js";
+import { setAbilities } from "./composer.js";
+import { byId, element } from "./dom.js";
+import { drawHistory } from "./history.js";
+import { showPane } from "./panes.js";
+import { store } from "./store.js";
 
-const draft = byId("draft");
-const attachments = byId("attachments");
+const getView = () => get(`v1/cache/view?model=${encodeURIComponent(byId("model").value)}`);
 
-function fitDraft() {
-  draft.style.height = "auto";
-  draft.style.height = `${draft.scrollHeight}px`;
+async function start() {
+  const [models, view] = await Promise.all([get("v1/models"), getView()]);
+  await store.open(view.tenant);
+  setAbilities(view);
+  const chatting = models.data.filter((model) => model.task === "generate");
+  if (!chatting.length) byId("welcome").textContent = "This server's models only embed or rerank, so there is none to chat with.";
+  byId("model").replaceChildren(...(chatting.length ? chatting : models.data).map(({ id }) => element("option", { value: id }, id)));
+  const last = store.find(location.hash.slice(1));
+  if (last) show(last);
+  drawHistory();
 }
 
-function attach(files) {
-  byId("notice").textContent = "";
-  for (const file of files) {
-    if (byId("attach").hidden || !byId("files").accept.split(",").includes(file.type)) {
-      byId("notice").textContent = byId("attach").hidden ? "This model reads only text." : `${file.name} is not a JPEG, PNG, WebP or GIF image.`;
-      continue;
-    }
-    const reader = new FileReader();
-    reader.onload = () => {
-      const remove = button(element("img", { src: reader.result, alt: `Remove ${file.name}` }), () => {
-        remove.remove();
-        draft.focus();
-      });
-      attachments.append(remove);
-    };
-    reader.readAsDataURL(file);
-  }
+async function refresh() {
+  const model = byId("model").value;
+  const view = await getView();
+  if (model !== byId("model").value) return;
+  setAbilities(view);
+  drawCache(view);
 }
-
-byId("composer").onsubmit = (event) => {
-  event.preventDefault();
-  const images = [...attachments.querySelectorAll("img")].map((image) => image.src);
-  if (isAnswering() || (!draft.value.trim() && !images.length)) return;
-  send(draft.value, images);
-  draft.value = byId("notice").textContent = "";
-  attachments.replaceChildren();
-  fitDraft();
-};
-
-draft.oninput = fitDraft;
-draft.onkeydown = (event) => {
-  if (!sendsOnEnter(event)) return;
-  event.preventDefault();
-  byId("composer").requestSubmit();
-};
-draft.onpaste = (event) => {
-  if (!event.clipboardData.types.includes("text/plain")) attach(event.clipboardData.files);
-};
-byId("chat").ondragover = (event) => {
-  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
-};
-byId("chat").ondrop = (event) => {
-  if (event.dataTransfer.files.length) event.preventDefault();
-  attach(event.dataTransfer.files);
-};
-byId("attach").onclick = () => byId("files").click();
-byId("files").onchange = ({ target }) => {
-  attach([...target.files]);
-  target.value = "";
-  draft.focus();
-};
-
-byId("stop").onclick = stop;
-document.addEventListener("keydown", (event) => event.key === "Escape" && stop());
-byId("change-key").onclick = () => askForKey();
-byId("show-settings").onclick = ({ target }) => {
-  byId("settings").hidden = !byId("settings").hidden;
-  target.setAttribute("aria-expanded", !byId("settings").hidden);
-};
-
-function showPane(pane) {
-  document.body.dataset.pane = pane;
-  for (const tab of document.querySelectorAll("nav button")) tab.setAttribute("aria-pressed", tab.dataset.pane === pane);
-}
-
-for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => showPane(tab.dataset.pane);
-byId("new-chat").onclick = () => {
-  clear();
-  showPane("chat");
-  draft.focus();
-};
 
 async function watch() {
   try {
-    if (!byId("model").textContent) byId("model").textContent = (await get("v1/models")).data[0].id;
-    if (!document.hidden) {
-      const view = await get("v1/cache/view");
-      byId("attach").hidden = !view.takes_images;
-      drawCache(view);
-    }
+    if (!byId("model").length) await start();
+    if (!document.hidden) await refresh();
   } catch (error) {
     if (error.status === 401) {
       byId("change-key").hidden = false;
@@ -104,5 +45,13 @@ async function watch() {
   setTimeout(watch, SAMPLE_MS);
 }
 
+byId("model").onchange = () => refresh().catch(() => {}); // `watch` reports what lasts.
+byId("change-key").onclick = () => askForKey();
 byId("change-key").hidden = !hasKey();
+byId("new-chat").onclick = () => {
+  show(null);
+  drawHistory();
+  showPane("chat");
+  byId("draft").focus();
+};
 watch();

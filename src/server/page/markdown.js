@@ -1,130 +1,122 @@
-// The Markdown that models write, as elements. HTML in it stays text, images in it are only links, and what nests
-// deeper than MOST_DEPTH stays as it was written.
+// The Markdown that models write, as elements. `marked` only parses: no HTML of its making is used, so HTML in a reply
+// stays text, and images in it are only links. What passes a limit below stays as it was written.
 
-import { element } from "./dom.js";
+import { copyButton, element } from "./dom.js";
 
-const MOST_DEPTH = 8;
+const MOST_CHARACTERS = 100_000;
+const MOST_DEPTH = 16;
+const MOST_HIGHLIGHTED = 20_000;
+const MOST_MATHS = 4000;
 
-const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
-const HEADING = /^(#{1,6})\s+(.*)$/;
-const RULE = /^ {0,3}(?:-{3,}|\*{3,}|_{3,})\s*$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^(\s*)([-*+]|\d{1,9}[.)])\s+/;
-const TABLE_RULE = /^(?=.*\|)(?=.*-)[\s|:-]+$/;
+const DISPLAY_MATHS = /^(?:\$\$([^]{1,4000}?)\$\$|\\\[([^]{1,4000}?)\\\])/;
+// Not "$5 and $10".
+const INLINE_MATHS = /^(?:\$(?![\s$])([^$\n]{0,1000}[^\s$\\])\$(?!\d)|\\\(([^]{1,1000}?)\\\))/;
+// A few of these can expand without end.
+const MACROS = /\\(?:[egx]?def|let|futurelet|(?:re)?newcommand|providecommand)(?![a-zA-Z])/;
+const ESCAPES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'" };
 
-// Each span has a limit of length, so that marks which are never closed cost little.
-const SPAN = new RegExp(
-  [
-    /\\(?<escaped>[!-/:-@[-`{-~])/,
-    /(?<ticks>`{1,2})(?<code>.{1,1000}?)\k<ticks>/,
-    /!?\[(?<label>[^\]\n]{1,300})\]\((?<url>https?:\/\/[^\s)]{1,2000})\)/,
-    /\*\*(?=\S)(?<strong>.{1,1000}?)\*\*(?!\*)/,
-    /~~(?=\S)(?<del>.{1,1000}?)~~/,
-    /\*(?=[^\s*])(?<em>[^*\n]{0,1000}[^\s*])\*/,
-    /\b_(?<underscored>[^_\n]{1,1000})_\b/,
-  ].map((form) => form.source).join("|"),
-  "g",
-);
-
-function span({ escaped, code, label, url, strong, del, em, underscored }, depth) {
-  if (escaped) return escaped;
-  if (code) return element("code", {}, code);
-  if (url) return element("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, label);
-  return element(strong ? "strong" : del ? "del" : "em", {}, inline(strong ?? del ?? em ?? underscored, depth + 1));
+function readMaths(text, pattern, displayMode) {
+  const found = pattern.exec(text);
+  return found ? { type: "maths", raw: found[0], tex: found[1] ?? found[2], displayMode } : undefined;
 }
 
-function inline(text, depth) {
-  const nodes = new DocumentFragment();
-  let done = 0;
-  for (const match of depth < MOST_DEPTH ? text.matchAll(SPAN) : []) {
-    nodes.append(text.slice(done, match.index), span(match.groups, depth));
-    done = match.index + match[0].length;
+marked.use({
+  mangle: false,
+  extensions: [
+    { name: "maths", level: "block", tokenizer: (text) => readMaths(text, DISPLAY_MATHS, true) },
+    {
+      name: "maths",
+      level: "inline",
+      start: (text) => text.search(/\$|\\[([]/),
+      tokenizer: (text) => readMaths(text, DISPLAY_MATHS, true) ?? readMaths(text, INLINE_MATHS, false),
+    },
+  ],
+});
+
+const unescaped = (text) => text.replace(/&(?:amp|lt|gt|quot|#39);/g, (escape) => ESCAPES[escape]);
+
+function maths({ tex, raw, displayMode }) {
+  if (tex.length > MOST_MATHS || MACROS.test(tex)) return raw;
+  const node = element("span", { className: displayMode ? "maths display" : "maths" });
+  try {
+    katex.render(tex, node, { displayMode, trust: false, strict: "ignore", maxSize: 20 });
+    return node;
+  } catch {
+    return raw;
   }
-  nodes.append(text.slice(done));
-  return nodes;
 }
 
-const indentOf = (line) => line.length - line.trimStart().length;
-const cellsOf = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/);
+// Of what highlight.js writes, only the text and the classes are kept.
+function highlighted(text, language) {
+  if (text.length > MOST_HIGHLIGHTED || !hljs.getLanguage(language)) return [text];
+  const parsed = new DOMParser().parseFromString(`<body>${hljs.highlight(language, text, true).value}`, "text/html");
+  const copies = (parent) =>
+    [...parent.childNodes].map((node) =>
+      node.nodeType === Node.TEXT_NODE ? node.data : element("span", { className: node.className }, ...copies(node)));
+  return copies(parsed.body);
+}
 
-class Blocks {
-  constructor(lines, depth) {
-    Object.assign(this, { lines, depth, at: 0 });
+function codeBlock({ text, lang }) {
+  const language = /^[\w+#.-]{0,24}/.exec(lang ?? "")[0];
+  const caption = element("figcaption", {}, element("span", {}, language), copyButton(() => text, "Copy code"));
+  return element("figure", {}, caption, element("pre", { tabIndex: 0 }, element("code", {}, ...highlighted(text, language))));
+}
+
+function link(address, ...label) {
+  const href = unescaped(address);
+  if (!/^https?:\/\//i.test(href)) return element("span", {}, ...label);
+  return element("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, ...label);
+}
+
+function render(token, depth) {
+  if (depth > MOST_DEPTH) return token.raw;
+  const inside = (parent) => parent.tokens.map((child) => render(child, depth + 1));
+  const row = (cells, tag) => element("tr", {}, ...cells.map((cell) => element(tag, {}, ...inside(cell))));
+  const item = (one) => element("li", {}, one.task ? (one.checked ? "☑ " : "☐ ") : "", ...inside(one));
+  switch (token.type) {
+    case "space": return "";
+    case "text": return token.tokens ? element("span", {}, ...inside(token)) : token.raw;
+    case "escape": return token.raw.slice(1);
+    case "paragraph": return element("p", {}, ...inside(token));
+    case "heading": return element(`h${Math.min(token.depth + 2, 6)}`, {}, ...inside(token));
+    case "blockquote": case "strong": case "em": case "del": return element(token.type, {}, ...inside(token));
+    case "hr": case "br": return element(token.type);
+    case "list": return element(token.ordered ? "ol" : "ul", token.ordered ? { start: token.start } : {}, ...token.items.map(item));
+    case "table": return element("table", {}, row(token.header, "th"), ...token.rows.map((cells) => row(cells, "td")));
+    case "link": return link(token.href, ...inside(token));
+    case "image": return link(token.href, unescaped(token.text) || "image");
+    case "codespan": return element("code", {}, unescaped(token.text));
+    case "code": return codeBlock(token);
+    case "maths": return maths(token);
+    case "html": return element(depth ? "span" : "p", {}, token.raw);
+    default: return token.raw;
+  }
+}
+
+function blocksOf(text) {
+  const plain = [{ type: "html", raw: text }];
+  try {
+    return text.length > MOST_CHARACTERS ? plain : marked.lexer(text);
+  } catch {
+    return plain; // It nests deeper than the stack.
+  }
+}
+
+// Draws a text that grows. Blocks that have not changed keep their nodes, and so any selection in them.
+export class MarkdownView {
+  #drawn = [];
+
+  constructor(node) {
+    this.node = node;
   }
 
-  read() {
-    const nodes = new DocumentFragment();
-    for (this.takeWhile((line) => !line.trim()); this.at < this.lines.length; this.takeWhile((line) => !line.trim())) {
-      nodes.append(this.readerHere()?.call(this) ?? this.paragraph());
+  draw(text) {
+    const blocks = blocksOf(text).filter((block) => block.type !== "space");
+    const changed = this.#drawn.findIndex((old, at) => old.raw !== blocks[at]?.raw);
+    for (const old of changed < 0 ? [] : this.#drawn.splice(changed)) old.node.remove();
+    for (const block of blocks.slice(this.#drawn.length)) {
+      this.node.append(render(block, 0));
+      this.#drawn.push({ raw: block.raw, node: this.node.lastChild });
     }
-    return nodes;
-  }
-
-  takeWhile(accepts) {
-    const first = this.at;
-    while (this.at < this.lines.length && accepts(this.lines[this.at])) ++this.at;
-    return this.lines.slice(first, this.at);
-  }
-
-  // For any block but a paragraph.
-  readerHere() {
-    const line = this.lines[this.at];
-    if (FENCE.test(line)) return this.code;
-    if (HEADING.test(line)) return this.heading;
-    if (RULE.test(line)) return this.rule;
-    if (this.depth < MOST_DEPTH && QUOTE.test(line)) return this.quote;
-    if (this.depth < MOST_DEPTH && ITEM.test(line)) return this.list;
-    return line.includes("|") && TABLE_RULE.test(this.lines[this.at + 1] ?? "") ? this.table : null;
-  }
-
-  paragraph() {
-    return element("p", {}, inline(this.takeWhile((line) => line.trim() && !this.readerHere()).join("\n"), 0));
-  }
-
-  code() {
-    const opening = this.lines[this.at++];
-    const fence = opening.match(FENCE)[1];
-    const lines = this.takeWhile((line) => !(line.trim().startsWith(fence) && /^[`~]+$/.test(line.trim())));
-    ++this.at;
-    const text = lines.map((line) => line.slice(Math.min(indentOf(opening), indentOf(line)))).join("\n");
-    return element("pre", { tabIndex: 0 }, element("code", {}, text));
-  }
-
-  heading() {
-    const [, marks, text] = this.lines[this.at++].match(HEADING);
-    return element(`h${Math.min(marks.length + 2, 6)}`, {}, inline(text, 0));
-  }
-
-  rule() {
-    ++this.at;
-    return element("hr");
-  }
-
-  quote() {
-    const lines = this.takeWhile((line) => QUOTE.test(line)).map((line) => line.replace(QUOTE, ""));
-    return element("blockquote", {}, new Blocks(lines, this.depth + 1).read());
-  }
-
-  list() {
-    const isNumbered = (item) => /\d/.test(item[2]);
-    const first = this.lines[this.at].match(ITEM);
-    const list = isNumbered(first) ? element("ol", { start: parseInt(first[2], 10) }) : element("ul");
-    for (let item = first; item && isNumbered(item) === isNumbered(first); item = this.lines[this.at]?.match(ITEM)) {
-      const opening = this.lines[this.at++].slice(item[0].length);
-      const more = this.takeWhile((line) => !line.trim() || indentOf(line) > item[1].length);
-      const lines = [opening, ...more.map((line) => line.slice(Math.min(item[0].length, indentOf(line))))];
-      list.append(element("li", {}, new Blocks(lines, this.depth + 1).read()));
-    }
-    return list;
-  }
-
-  table() {
-    const row = (line, tag) => element("tr", {}, ...cellsOf(line).map((cell) => element(tag, {}, inline(cell.trim(), 0))));
-    const table = element("table", {}, row(this.lines[this.at], "th"));
-    this.at += 2;
-    for (const line of this.takeWhile((one) => one.includes("|"))) table.append(row(line, "td"));
-    return table;
   }
 }
-
-export const renderMarkdown = (text) => new Blocks(text.split(/\r\n?|[\n\u2028\u2029]/), 0).read();

@@ -13,12 +13,21 @@ ChatOffsets roll_chat(int length, Dice& dice) {
   for (int start = dice.one_of({1, 20, 32}); start < length; start += dice.one_of({1, 16, 32, 45})) {
     chat.messages.emplace_back(start);
   }
+  if (!chat.messages.empty())
+    chat.system_end = chat.messages[dice.below(std::min<std::size_t>(chat.messages.size(), 2))];
   return chat;
 }
 
 }  // namespace
 
-int Conversation::vouches_for(const Conversation& later, TokenIndex limit, bool is_recurrent) const {
+int Conversation::vouches_for(const Conversation& later, TokenIndex limit, const World& world) const {
+  const bool is_recurrent = world.is_recurrent();
+  if (keep != later.keep) {
+    // A window's kept pages need not have been kept for another `keep`.
+    const auto has_window = [](const KvGroup& group) { return group.attention_span.window != kUnlimited; };
+    if (std::ranges::any_of(world.settings.layout.groups, has_window)) return 0;
+    limit = std::min(limit, start_of_page(world.info.branch_page) - 1);
+  }
   if (tenant != later.tenant || is_salted != later.is_salted) return 0;
   const auto shared = std::ranges::mismatch(tokens, later.tokens).in1 - tokens.begin();
   const TokenIndex usable = std::min(TokenIndex(static_cast<int>(shared)), limit);

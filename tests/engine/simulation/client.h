@@ -18,9 +18,10 @@ struct Conversation {
   std::vector<TokenId> tokens;
   std::vector<TokenRange> runs;  ///< That steps have computed for it.
   std::vector<TokenIndex> checkpoints;
+  int keep = 0;  ///< Its own, or 0.
 
   /// How many of a later conversation's tokens before `limit` need not be computed again.
-  int vouches_for(const Conversation& later, TokenIndex limit, bool is_recurrent) const;
+  int vouches_for(const Conversation& later, TokenIndex limit, const World& world) const;
 
   /// Cuts it short or not, and adds text and images.
   void edit(const World& world, Dice& dice);

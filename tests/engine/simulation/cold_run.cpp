@@ -60,7 +60,8 @@ void require_equal_to_cold_run(const World& world, const FakeDevice& device, con
                                std::span<const TokenId> tokens, const StreamUpdate& reply) {
   std::span<const TokenEvent> events = reply.tokens;
   const FinishReason end =
-      follow(world, question.request, device.expected(tokens, question.owner, question.tiles), events);
+      follow(world, question.request,
+             device.expected(tokens, question.owner, question.tiles, question.request.chat.system_end.value()), events);
   const bool is_cut_short = reply.finish == FinishReason::cancelled || reply.finish == FinishReason::read_failed;
   require(events.empty() && (reply.finish == end || is_cut_short), kDiffers);
 }

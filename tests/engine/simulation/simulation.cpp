@@ -1,6 +1,7 @@
 #include "engine/simulation/simulation.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <stdexcept>
 
@@ -65,6 +66,20 @@ class Simulation final : FakeBackend::Observer {
     TokenRange tokens;
   };
 
+  struct PinnedPrefix {
+    Conversation conversation;
+    EngineRequest request;
+    std::size_t blocks = 0;
+    std::shared_ptr<PinOrder> order = std::make_shared<PinOrder>();
+    int computations = 0;
+  };
+
+  /// A request that started with a pin's tokens while that was held.
+  struct PinUse {
+    SequenceId pin = 0;
+    int computations = 0;
+  };
+
   bool has_more_to_send() { return std::cmp_less(report_[Event::requests], requests_); }
   bool is_busy() const { return backend_->is_busy() || (tier_ != nullptr && tier_->is_busy()); }
 
@@ -95,13 +110,70 @@ class Simulation final : FakeBackend::Observer {
   void arrive() {
     Client& client =
         *clients_.emplace_back(std::make_unique<Client>(Client{++report_[Event::requests], roll_conversation()}));
-    auto request = std::make_unique<Request>(client.ask(world_, dice_), world_.info);
+    EngineRequest asked = client.ask(world_, dice_);
+    if (dice_.one_in(6) && try_to_pin(client, asked)) return;
+    std::unique_ptr<Request> request = open(client, std::move(asked));
+    for (const auto& [id, pin] : pins_) {
+      const int known = pin.conversation.vouches_for(client.conversation, request->sequence.logits_from, world_);
+      if (pin.order->is_held && known > 0) pin_uses_[client.id] = {id, pin.computations};
+    }
+    status_.admit({1, client.end.value()});
+    core_->add(std::move(request));
+  }
+
+  /// Within the limits that the server sets.
+  bool try_to_pin(Client& client, EngineRequest asked) {
+    const std::size_t blocks = Pins::blocks_for(world_.settings.layout, client.end.value());
+    std::size_t all = blocks;
+    for (const auto& [id, pin] : pins_) all += pin.blocks;
+    const std::size_t pool = world_.settings.pool_blocks;
+    if (!world_.settings.prefix_cache || !asked.images.empty() || blocks > pool / 4 || all > pool / 2) return false;
+    asked.max_tokens = client.question.request.max_tokens = 0;
+    asked.hands_over = false;
+    PinnedPrefix& pin = pins_[client.id] = {client.conversation, asked, blocks};
+    pin.order->make_request = [this, &pin, id = client.id, question = client.question] {
+      ++pin.computations;
+      ++report_[Event::pins_computed_again];
+      const Conversation& own = pin.conversation;
+      Client& again = *clients_.emplace_back(
+          std::make_unique<Client>(Client{id, {own.tenant, own.is_salted, own.tokens}, question}));
+      again.end = TokenIndex(static_cast<int>(own.tokens.size()));
+      return open(again, pin.request);
+    };
+    std::unique_ptr<Request> request = open(client, std::move(asked));
+    pin.conversation.keep = client.conversation.keep;
+    if (world_.has_state_at(client.end)) pin.conversation.checkpoints = {client.end};
+    ++report_[Event::pins];
+    status_.admit({1, client.end.value()});
+    core_->pin(std::move(request), pin.order);
+    return true;
+  }
+
+  void unpin(SequenceId id) {
+    if (const Client* computing = client_of(id)) computing->channel->cancel();
+    core_->unpin(id);
+    pins_.erase(id);
+  }
+
+  /// Unless it has been displaced or deleted meanwhile, a pin serves whatever else the pool has had to evict.
+  void check_pin_use(const Client& client, int cached_tokens) {
+    const auto use = pin_uses_.find(client.id);
+    const auto pin = use == pin_uses_.end() ? pins_.end() : pins_.find(use->second.pin);
+    if (pin == pins_.end() || !pin->second.order->is_held || pin->second.computations != use->second.computations)
+      return;
+    require(cached_tokens >= std::ssize(pin->second.conversation.tokens), "a pin was evicted");
+    ++report_[Event::hits_on_pins];
+  }
+
+  std::unique_ptr<Request> open(Client& client, EngineRequest asked) {
+    auto request = std::make_unique<Request>(std::move(asked), world_.info);
     client.request = request.get();
+    client.conversation.keep = request->sequence.cached.scope.keep;
+    report_[Event::own_keeps] += client.conversation.keep != 0 ? 1 : 0;
     client.question.tiles = request->sequence.cached.tiles;
     if (world_.roomy && world_.settings.prefix_cache) {
       for (const Conversation& earlier : history_) {
-        const int known =
-            earlier.vouches_for(client.conversation, request->sequence.logits_from, world_.is_recurrent());
+        const int known = earlier.vouches_for(client.conversation, request->sequence.logits_from, world_);
         client.known = std::max(client.known, known);
       }
     }
@@ -116,12 +188,12 @@ class Simulation final : FakeBackend::Observer {
     request->channel = client.channel;
     request->sequence.cached.id = client.id;
     if (world_.speculates) request->proposer = std::make_unique<FakeProposer>(world_.words, dice_.next());
-    status_.admit({1, client.end.value()});
-    core_->add(std::move(request));
+    return request;
   }
 
   void disturb() {
     if (!world_.roomy && dice_.one_in(2000)) core_->forget(std::to_string(dice_.below(kTenants)));
+    if (!pins_.empty() && dice_.one_in(300)) unpin(pins_.begin()->first);
     if (clients_.empty()) return;
     Client& client = *clients_[dice_.below(clients_.size())];
     if (client.has_ended()) return;
@@ -160,6 +232,7 @@ class Simulation final : FakeBackend::Observer {
     const int prompt_length = static_cast<int>(client.question.request.prompt.size());
     const bool prompt_is_done = !conversation.runs.empty() && conversation.runs.back().end.value() >= prompt_length;
     require(!prompt_is_done || reply.cached_tokens >= client.known, "tokens were computed twice");
+    if (prompt_is_done) check_pin_use(client, reply.cached_tokens);
 
     report_[world_.is_recurrent() ? Event::reused_at_checkpoints : Event::reused_in_pages] += reply.cached_tokens;
     if (client.question.request.constraint)
@@ -244,12 +317,14 @@ class Simulation final : FakeBackend::Observer {
   void audit() const {
     const PagePool& pool = core_->cache().pool();
     const PoolUsage& usage = pool.usage();
-    require(usage.free + usage.cached + usage.held + usage.leased == pool.size() && usage.free <= pool.size(),
+    require(usage.free + usage.cached + usage.held + usage.leased + usage.pinned == pool.size() &&
+                usage.free <= pool.size(),
             "the pool does not add up");
     require(core_->cache().layout().devices > 1 || usage.free + pool.used_blocks(0) == pool.size(), "blocks are lost");
   }
 
   void audit_at_end() {
+    while (!pins_.empty()) unpin(pins_.begin()->first);
     const KvCache& cache = core_->cache();
     const PoolUsage& usage = cache.pool().usage();
     require(usage.held + usage.leased == 0, "pages are still in use after the last request");
@@ -284,6 +359,8 @@ class Simulation final : FakeBackend::Observer {
   std::optional<FakeExperts> experts_;
   std::vector<std::unique_ptr<Client>> clients_;
   std::vector<Conversation> history_;
+  std::map<SequenceId, PinnedPrefix> pins_;
+  std::map<SequenceId, PinUse> pin_uses_;
   std::vector<Committed> committed_;  ///< By the step that has just retired.
   std::uint64_t computed_tokens_ = 0;
   std::set<std::pair<std::uint64_t, TileDigest>> encoded_;  ///< Owners and their tiles.

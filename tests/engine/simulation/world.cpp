@@ -22,6 +22,7 @@ KvLayout roll_layout(Dice& dice) {
   if (dice.one_in(2)) {
     bound.size = dice.one_of({1, 5, 32, 33, 64, 90});
     bound.keep = std::min(dice.one_of({0, 4, 32, 35}), bound.size - 1);
+    if (bound.size / 2 > bound.keep && dice.one_in(2)) bound.most_kept = bound.size / 2;
   }
   return KvLayout::plan(layers, 16, bound, recurrent);
 }
@@ -101,6 +102,8 @@ World World::roll(Dice& dice) {
 
   world.info.vocabulary_size = world.words + 2;
   world.info.max_context = settings.max_context;
+  if (!settings.layout.groups.empty()) world.info.bound = settings.layout.groups.front().attention_span.bound;
+  world.info.branch_page = settings.layout.branch_page();
   world.info.generation.end_tokens = {world.end_token()};
   return world;
 }

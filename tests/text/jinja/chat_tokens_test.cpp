@@ -35,7 +35,7 @@ ChatTokens encode(const ChatTemplate& chat_template, const Chat& chat, const Tok
 
 /// The tokens' text, with ¶ at each message and » at the generation prompt.
 std::string marked(const std::string& source, const Chat& chat, const Tokenizer& tokenizer = tiny_tokenizer()) {
-  const auto [tokens, offsets] = encode(ChatTemplate::parse(source, "t.jinja"), chat, tokenizer);
+  const auto [tokens, offsets, images] = encode(ChatTemplate::parse(source, "t.jinja"), chat, tokenizer);
   std::string text;
   for (int at = 0; at <= std::ssize(tokens); ++at) {
     if (std::ranges::count(offsets.messages, TokenIndex(at)) > 0) text += "¶";
@@ -93,7 +93,7 @@ TEST(ChatOffsets, InEverySampleTemplateOneLiesBetweenEachTwoMessagesAndTheNextTu
     SCOPED_TRACE(file.path().filename().string());
     const ChatTemplate chat_template = ChatTemplate::parse(
         read_text_file(file.path(), 1 << 20), "t.jinja", {{"bos_token", "<|endoftext|>"}, {"eos_token", "<|im_end|>"}});
-    const auto [tokens, offsets] = encode(chat_template, {chat_of(texts)}, tokenizer);
+    const auto [tokens, offsets, images] = encode(chat_template, {chat_of(texts)}, tokenizer);
     std::vector<TokenIndex> ends = offsets.messages;
     ends.push_back(*offsets.generation_prompt);
     int found = 0;

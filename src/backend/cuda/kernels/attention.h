@@ -27,9 +27,17 @@ struct Segmentation {
   bool is_bidirectional = false;  ///< The recent keys of each row end at its horizon.
   const int* horizons = nullptr;
 
+  /// The step's, if each sequence has a `keep` of its own.
+  const RowInfo* rows = nullptr;
+  const EntryInfo* entries = nullptr;
+
   /// For patches, in place of the span: every row sees so many, or else each its own window.
   int tile_patches = 0;
   const IndexPair* windows = nullptr;
+
+  constexpr AttentionSpan span_of(int row) const {
+    return rows == nullptr ? span : span.with_keep(entries[rows[row].entry].keep);
+  }
 
   bool operator==(const Segmentation&) const = default;
 };

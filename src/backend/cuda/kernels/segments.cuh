@@ -81,7 +81,7 @@ struct Segment {
 QUIRE_DEVICE TokenRange recent_keys(const Segmentation& rule, int row, TokenIndex index) {
   if (rule.windows) return {TokenIndex(rule.windows[row].first), TokenIndex(rule.windows[row].second)};
   if (rule.tile_patches != 0) return {TokenIndex(0), TokenIndex(rule.tile_patches)};
-  const TokenRange causal = rule.span.recent(index);
+  const TokenRange causal = rule.span_of(row).recent(index);
   return {causal.begin, rule.is_bidirectional ? TokenIndex(rule.horizons[row]) : causal.end};
 }
 
@@ -93,7 +93,7 @@ class Segments {
     const TokenIndex first(first_index);
     const TokenIndex last = first + (rows - 1);
     const TokenRange pinned =
-        rule.span.pinned(TokenIndex(smaller(larger(first_index, rule.span.bound.size), last.value())));
+        rule.span_of(first_row).pinned(TokenIndex(smaller(larger(first_index, rule.span.bound.size), last.value())));
     const TokenRange recent{recent_keys(rule, first_row, first).begin,
                             recent_keys(rule, first_row + rows - 1, last).end};
     if (rule.latent_rows != 0) {
@@ -192,7 +192,8 @@ class HeadKeys {
   QUIRE_DEVICE Slots seen_by(int row, const Segment& segment) const {
     const Segmentation& rule = inputs_.segmentation;
     const TokenIndex index(first_index_ + row);
-    const TokenRange keys = segment.is_pinned ? rule.span.pinned(index) : recent_keys(rule, first_row_ + row, index);
+    const TokenRange keys =
+        segment.is_pinned ? rule.span_of(first_row_).pinned(index) : recent_keys(rule, first_row_ + row, index);
     return {larger(keys.begin.value() - segment.start, 0), smaller(keys.end.value() - segment.start, kKeys)};
   }
 
@@ -222,8 +223,8 @@ class LatentKeys {
       : inputs_(inputs),
         segments_(inputs.segmentation, piece.first_row, piece.first_index, 1),
         slot_(piece.slot),
-        pinned_(inputs.segmentation.span.pinned(TokenIndex(piece.first_index))),
-        recent_(inputs.segmentation.span.recent(TokenIndex(piece.first_index))),
+        pinned_(inputs.segmentation.span_of(piece.first_row).pinned(TokenIndex(piece.first_index))),
+        recent_(inputs.segmentation.span_of(piece.first_row).recent(TokenIndex(piece.first_index))),
         count_(pinned_.size() + recent_.size()),
         pinned_count_(pinned_.size()) {
     if (count_ <= inputs.segmentation.latent_rows) return;

@@ -36,6 +36,7 @@ struct alignas(8) EntryInfo {
   int first_run = 0;
   int runs = 0;
   int adapter = -1;  ///< Negative for none.
+  int keep = 0;
 };
 
 /// Stands for no block list.

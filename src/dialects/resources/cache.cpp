@@ -2,33 +2,10 @@
 
 #include <span>
 
-#include "server/handlers/handlers.h"
+#include "dialects/resources/resources.h"
 
-namespace quire::handlers {
+namespace quire::resources {
 namespace {
-
-void describe_view(const TenantView& view, JsonWriter& json) {
-  json.member("running", view.running).member("waiting", view.waiting);
-  json.member("prompt_tokens", view.tally.prompt_tokens).member("cached_tokens", view.tally.cached_tokens);
-  json.member("generated_tokens", view.tally.generated_tokens);
-  json.key("kinds").array([&] {
-    for (const auto& share : view.shares) {
-      json.object([&] {
-        json.member("kind", share.kind).member("held_bytes", share.held_bytes);
-        json.member("leased_bytes", share.leased_bytes).member("cached_bytes", share.cached_bytes);
-      });
-    }
-  });
-  json.key("requests").array([&] {
-    for (const auto& sequence : view.sequences) {
-      json.object([&] {
-        json.member("id", sequence.label).member("state", sequence.is_running ? "running" : "waiting");
-        json.member("prompt_tokens", sequence.prompt_tokens).member("computed_tokens", sequence.computed_tokens);
-        json.member("generated_tokens", sequence.generated_tokens);
-      });
-    }
-  });
-}
 
 struct ModelStats : EngineStats {
   std::string name;
@@ -87,6 +64,7 @@ void describe_stats(std::span<const ModelStats> models, JsonWriter& json) {
   add("free_bytes", &ModelStats::free_bytes);
   add("checkpoints", &ModelStats::checkpoints);
   add("checkpoint_bytes", &ModelStats::checkpoint_bytes);
+  add("pinned_bytes", &ModelStats::pinned_bytes);
   add("draft_bytes", &ModelStats::draft_bytes);
   add("running", &ModelStats::running);
   add("waiting", &ModelStats::waiting);
@@ -109,61 +87,28 @@ void describe_stats(std::span<const ModelStats> models, JsonWriter& json) {
   describe_tiers(models, json);
 }
 
-/// The peer does not name its model, but only one of those here can hold its handover.
-Answer answer_peer(HandoverQuery query, Service& service, const Call& call) {
-  const Failure no_handover{404, "this worker holds no such handover", "id", "handover_not_found"};
-  std::optional<Failure> refusal;
-  for (const auto& loaded : service.models.observe()) {
-    try {
-      std::optional<std::string> answer = loaded->model().engine.answer_peer(query, call.argument, call.body);
-      if (answer) return http::Response{.content_type = "application/octet-stream", .body = *std::move(answer)};
-      if (!loaded->model().engine.info().is_text_encoder) return no_handover;
-    } catch (const Error& error) {
-      if (!refusal || error.kind() != ErrorKind::conflict) refusal = to_failure(error);
-    }
-  }
-  return refusal.value_or(no_handover);
-}
-
 }  // namespace
 
-Answer get_cache_stats(Service& service, const Call& call) {
-  const std::string only = call.model.empty() ? "" : service.models.describe({call.model}).name;
+Resource get_cache_stats(Pipeline& pipeline, const Call& call) {
+  const std::string only = call.model.empty() ? "" : pipeline.models.describe({call.model}).name;
   std::vector<ModelStats> models;
-  for (const auto& loaded : service.models.observe()) {
+  for (const auto& loaded : pipeline.models.observe()) {
     if (!only.empty() && loaded->model_name() != only) continue;
     const Engine& engine = loaded->model().engine;
     models.push_back({engine.stats(), loaded->model_name(), engine.info().weight_bytes, engine.info().bytes_per_token});
   }
-  return json_response([&](JsonWriter& json) {
+  return json_object([&](JsonWriter& json) {
     describe_stats(models, json);
-    if (service.models.size() == 1) return;
+    if (pipeline.models.size() == 1) return;
     json.key("models").object([&] {
       for (const ModelStats& model : models) json.key(model.name).object([&] { describe_stats({&model, 1}, json); });
     });
   });
 }
 
-Answer get_cache_view(Service& service, const Call& call) {
-  const ModelStatus model = service.models.describe({call.model});
-  TenantView view;
-  std::size_t total_bytes = 0;
-  std::size_t page_bytes = 0;
-  for (const auto& loaded : service.models.observe()) {
-    if (loaded->model_name() != model.name) continue;
-    Engine& engine = loaded->model().engine;
-    view = engine.view(call.tenant);
-    total_bytes = engine.info().cache_bytes;
-    page_bytes = engine.info().bytes_per_token * kPageTokens;
-  }
-  return json_response([&](JsonWriter& json) {
-    json.member("total_bytes", total_bytes).member("page_bytes", page_bytes);
-    json.member("shared", !service.options.keys.empty()).member("takes_images", model.card.sees_images);
-    describe_view(view, json);
-  });
-}
-
-Answer clear_cache(Service& service, const Call& call) {
+Resource clear_cache(Pipeline& pipeline, const Call& call) {
+  pipeline.history.forget(call.tenant);
+  pipeline.pins.drop_all(call.tenant);
   ClearedCache all;
   bool has_reached_tiers = false;
   const auto clear = [&](ChatModel& model) {
@@ -172,20 +117,20 @@ Answer clear_cache(Service& service, const Call& call) {
     all = {all.freed_bytes + cleared.freed_bytes, all.tiers_cleared && cleared.tiers_cleared};
     has_reached_tiers = has_reached_tiers || !model.engine.info().is_text_encoder;
   };
-  for (const auto& loaded : service.models.observe()) clear(loaded->model());
+  for (const auto& loaded : pipeline.models.observe()) clear(loaded->model());
 
   // Any model that uses the disk or the store deletes the records of all, so one is loaded if need be.
-  for (const ModelStatus& model : service.options.has_tiers ? service.models.list() : std::vector<ModelStatus>()) {
+  for (const ModelStatus& model : pipeline.options.has_tiers ? pipeline.models.list() : std::vector<ModelStatus>()) {
     if (has_reached_tiers || !model.card.has_cache()) continue;
     try {
-      clear(service.models.acquire({model.name})->wait());
+      clear(pipeline.models.acquire({model.name})->wait());
     } catch (const Error&) {
       continue;  // The log says why, and another model may load.
     }
   }
   const auto has_cache = [](const ModelStatus& model) { return model.card.has_cache(); };
   const bool has_missed_tiers =
-      service.options.has_tiers && !has_reached_tiers && std::ranges::any_of(service.models.list(), has_cache);
+      pipeline.options.has_tiers && !has_reached_tiers && std::ranges::any_of(pipeline.models.list(), has_cache);
   if (!all.tiers_cleared || has_missed_tiers) {
     return Failure{503,
                    "your cached state is no longer used, but the disk or the store has yet to delete it; send the "
@@ -193,19 +138,24 @@ Answer clear_cache(Service& service, const Call& call) {
                    {},
                    "tiers_not_cleared"};
   }
-  return json_response([&](JsonWriter& json) { json.member("freed_bytes", all.freed_bytes); });
+  pipeline.pins.erase_stored(call.tenant);
+  return json_object([&](JsonWriter& json) { json.member("freed_bytes", all.freed_bytes); });
 }
 
-Answer find_handover(Service& service, const Call& call) {
-  return answer_peer(HandoverQuery::find, service, call);
+Resource list_pins(Pipeline& pipeline, const Call& call) {
+  return json_object([&](JsonWriter& json) {
+    json.member("object", "list").key("data").array([&] {
+      for (const PinStatus& pin : pipeline.pins.list(call.tenant)) json.splice(pin.json());
+    });
+  });
 }
 
-Answer read_handover(Service& service, const Call& call) {
-  return answer_peer(HandoverQuery::read, service, call);
+Resource delete_pin(Pipeline& pipeline, const Call& call) {
+  if (!pipeline.pins.erase(call.tenant, call.argument))
+    return Failure{404, "you have no pin with this name", "name", "not_found"};
+  return json_object([&](JsonWriter& json) {
+    json.member("object", "cache.pin").member("name", call.argument).member("deleted", true);
+  });
 }
 
-Answer release_handover(Service& service, const Call& call) {
-  return answer_peer(HandoverQuery::release, service, call);
-}
-
-}  // namespace quire::handlers
+}  // namespace quire::resources

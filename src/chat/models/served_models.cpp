@@ -1,15 +1,14 @@
-#include "cli/served_models.h"
+#include "chat/models/served_models.h"
 
 #include <algorithm>
 
 #include "base/log.h"
-#include "cli/load.h"
 #include "engine/setup/preflight.h"
 #include "engine/setup/stored_model.h"
 #include "formats/hub/downloads.h"
 #include "formats/hub/settings.h"
 
-namespace quire::cli {
+namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
@@ -20,13 +19,6 @@ struct CatalogEntry {
   ModelCard card;
   bool is_named = true;
 };
-
-void describe_served(const ChatModelSettings& settings, const ChatModel& model) {
-  describe(settings, model.engine.info());
-  if (model.engine.info().task() == Task::generate && !model.prompt_builder.chat_template()) {
-    log::warning("the model has no chat template, so chats need --chat-template FILE");
-  }
-}
 
 ChatModelSettings settings_for_further(ChatModelSettings settings, std::string name) {
   settings.name = std::move(name);
@@ -49,11 +41,12 @@ void read_card(CatalogEntry& entry) {
   context = entry.card.context = may_exceed ? *context : std::min(*context, entry.card.context);
 }
 
-CatalogEntry named_entry(ChatModelSettings settings) {
+CatalogEntry named_entry(ChatModelSettings settings, const OnProgress& on_progress) {
   // Until the card is read, it is not known whether the context is too long for this model.
   ModelSettings fetched = settings;
   fetched.engine.max_context.reset();
-  CatalogEntry entry{std::move(settings), fetch(fetched)};
+  CatalogEntry entry{std::move(settings),
+                     fetch_with_draft(fetched, preflight_hooks(fetched.engine, Intent::run), on_progress)};
   // Loading it again must not ask the hub.
   if (std::optional<std::string>& draft = entry.settings.engine.draft_model;
       draft && uses_draft_model(entry.settings.engine)) {
@@ -68,17 +61,17 @@ CatalogEntry named_entry(ChatModelSettings settings) {
   return entry;
 }
 
-std::vector<CatalogEntry> make_catalog(const ServedModels& settings) {
+std::vector<CatalogEntry> make_catalog(const ServedModels& settings, const OnProgress& on_progress) {
   std::vector<CatalogEntry> catalog;
   const auto is_listed = [&](const std::string& name) {
     return name == settings.served_name ||
            std::ranges::count(settings.engine.adapters, name, &AdapterOptions::name) > 0 ||
            std::ranges::any_of(catalog, [&](const CatalogEntry& entry) { return entry.settings.name == name; });
   };
-  if (!settings.name.empty()) catalog.push_back(named_entry(settings));
+  if (!settings.name.empty()) catalog.push_back(named_entry(settings, on_progress));
   for (const std::string& name : settings.further) {
     if (is_listed(name)) fail(ErrorKind::bad_setting, "the name {} is given twice", name);
-    catalog.push_back(named_entry(settings_for_further(settings, name)));
+    catalog.push_back(named_entry(settings_for_further(settings, name), on_progress));
   }
   if (!settings.offers_downloads) return catalog;
 
@@ -123,32 +116,33 @@ std::size_t count_caches(const std::vector<CatalogEntry>& catalog) {
   return std::max<std::size_t>(count(true) + for_downloads, 1);
 }
 
-OfferedModel offer_of(const CatalogEntry& entry, Sharing sharing) {
+OfferedModel offer_of(const CatalogEntry& entry, Sharing sharing, const OnLoaded& on_loaded) {
   OfferedModel offer{.names = {entry.settings.name}, .card = entry.card};
   for (const AdapterOptions& adapter : entry.settings.engine.adapters) {
     if (!adapter.name.empty()) offer.adapters.push_back(adapter.name);
   }
-  offer.load = [settings = entry.settings, path = entry.path,
+  offer.load = [settings = entry.settings, path = entry.path, on_loaded,
                 sharing = std::move(sharing)](std::function<bool()> unload_one) {
     const Sharing own{sharing.resources, sharing.neighbours, std::move(unload_one)};
     auto model = std::make_unique<ChatModel>(path, settings.engine, ChatFormat::load(path, settings.chat),
                                              settings.sampling, settings.images, own);
-    describe_served(settings, *model);
+    on_loaded(settings, *model);
     return model;
   };
   return offer;
 }
 
-std::unique_ptr<ModelRegistry> open_several(const ServedModels& settings) {
+std::unique_ptr<ModelRegistry> open_several(const ServedModels& settings, const OnProgress& on_progress,
+                                            const OnLoaded& on_loaded) {
   const auto resources = std::make_shared<Resources>(settings.engine);
-  std::vector<CatalogEntry> catalog = make_catalog(settings);
+  std::vector<CatalogEntry> catalog = make_catalog(settings, on_progress);
   const std::size_t caches = count_caches(catalog);
   std::vector<OfferedModel> offers;
   for (CatalogEntry& entry : catalog) {
     for (auto* total : {&entry.settings.engine.cache_memory, &entry.settings.engine.host_cache_memory}) {
       if (*total) **total /= caches;
     }
-    offers.push_back(offer_of(entry, {resources, neighbours_of(entry, catalog)}));
+    offers.push_back(offer_of(entry, {resources, neighbours_of(entry, catalog)}, on_loaded));
   }
   if (settings.served_name) offers.front().names.insert(offers.front().names.begin(), *settings.served_name);
   const bool is_divided = settings.engine.cache_memory || settings.engine.host_cache_memory > 0U;
@@ -164,7 +158,8 @@ std::unique_ptr<ModelRegistry> open_several(const ServedModels& settings) {
 
 }  // namespace
 
-std::unique_ptr<ModelRegistry> open_models(const ServedModels& settings) {
+std::unique_ptr<ModelRegistry> open_models(const ServedModels& settings, const OnProgress& on_progress,
+                                           const OnLoaded& on_loaded) {
   const std::string name = settings.served_name.value_or(settings.name);
   if (!name.empty() && std::ranges::count(settings.engine.adapters, name, &AdapterOptions::name) > 0) {
     fail(ErrorKind::bad_setting, "--lora {} has the model's own name; give it another, or none", name);
@@ -173,10 +168,10 @@ std::unique_ptr<ModelRegistry> open_models(const ServedModels& settings) {
       (!settings.engine.adapters.empty() || settings.engine.draft_model || settings.served_name)) {
     fail(ErrorKind::bad_setting, "--lora, --draft-model and --served-model-name are for the first MODEL, so name one");
   }
-  if (!settings.further.empty() || settings.offers_downloads) return open_several(settings);
-  std::unique_ptr<ChatModel> model = load(settings);
-  describe_served(settings, *model);
+  if (!settings.further.empty() || settings.offers_downloads) return open_several(settings, on_progress, on_loaded);
+  std::unique_ptr<ChatModel> model = load_chat_model(settings, TemplateUse::if_present, on_progress);
+  on_loaded(settings, *model);
   return std::make_unique<ModelRegistry>(name, std::move(model));
 }
 
-}  // namespace quire::cli
+}  // namespace quire

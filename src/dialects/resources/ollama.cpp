@@ -4,9 +4,9 @@
 
 #include "base/hash.h"
 #include "dialects/fields/field.h"
-#include "server/handlers/handlers.h"
+#include "dialects/resources/resources.h"
 
-namespace quire::handlers {
+namespace quire::resources {
 namespace {
 
 /// Clients look at it to learn what the API has, so it is that of the release whose API this follows.
@@ -15,8 +15,8 @@ constexpr std::string_view kOllamaVersion = "0.13.0";
 /// A model stays until its room is needed.
 constexpr std::string_view kNeverExpires = "9999-01-01T00:00:00Z";
 
-std::string started_at(const Service& service) {
-  return fmt::format("{:%FT%T}Z", fmt::gmtime(service.started));
+std::string started_at(const Pipeline& pipeline) {
+  return fmt::format("{:%FT%T}Z", fmt::gmtime(pipeline.started));
 }
 
 void write_details(const ModelCard& card, JsonWriter& json) {
@@ -49,28 +49,28 @@ void write_entry(const std::string& name, const ModelCard& card, JsonWriter& jso
 
 }  // namespace
 
-Answer get_ollama_version(Service& /*service*/, const Call& /*call*/) {
-  return json_response(
+Resource get_ollama_version(Pipeline& /*pipeline*/, const Call& /*call*/) {
+  return json_object(
       [](JsonWriter& json) { json.member("version", kOllamaVersion).member("quire_version", QUIRE_VERSION); });
 }
 
-Answer list_ollama_models(Service& service, const Call& /*call*/) {
-  return json_response([&](JsonWriter& json) {
+Resource list_ollama_models(Pipeline& pipeline, const Call& /*call*/) {
+  return json_object([&](JsonWriter& json) {
     json.key("models").array([&] {
-      for (ModelStatus& model : service.models.list()) {
+      for (ModelStatus& model : pipeline.models.list()) {
         model.adapters.insert(model.adapters.begin(), model.name);
         for (const std::string& name : model.adapters) {
-          json.object([&] { write_entry(name, model.card, json.member("modified_at", started_at(service))); });
+          json.object([&] { write_entry(name, model.card, json.member("modified_at", started_at(pipeline))); });
         }
       }
     });
   });
 }
 
-Answer list_loaded_ollama_models(Service& service, const Call& /*call*/) {
-  return json_response([&](JsonWriter& json) {
+Resource list_loaded_ollama_models(Pipeline& pipeline, const Call& /*call*/) {
+  return json_object([&](JsonWriter& json) {
     json.key("models").array([&] {
-      for (const auto& loaded : service.models.observe()) {
+      for (const auto& loaded : pipeline.models.observe()) {
         const EngineInfo& info = loaded->model().engine.info();
         json.object([&] {
           write_entry(loaded->model_name(), ModelCard::of(loaded->model()), json);
@@ -82,10 +82,10 @@ Answer list_loaded_ollama_models(Service& service, const Call& /*call*/) {
   });
 }
 
-Answer show_ollama_model(Service& service, const Call& call) {
-  const ModelCard card = service.models.describe({Field::parse(call.body).first_of({"model", "name"}).string()}).card;
-  return json_response([&](JsonWriter& json) {
-    json.member("modified_at", started_at(service)).member("template", card.chat_template);
+Resource show_ollama_model(Pipeline& pipeline, const Call& call) {
+  const ModelCard card = pipeline.models.describe({Field::parse(call.body).first_of({"model", "name"}).string()}).card;
+  return json_object([&](JsonWriter& json) {
+    json.member("modified_at", started_at(pipeline)).member("template", card.chat_template);
     json.member("modelfile", "").member("parameters", "");
     write_details(card, json);
     json.key("model_info").object([&] {
@@ -95,4 +95,4 @@ Answer show_ollama_model(Service& service, const Call& call) {
   });
 }
 
-}  // namespace quire::handlers
+}  // namespace quire::resources
