@@ -72,6 +72,7 @@ class Client:
             self.leave: 8,
             self.read_slowly: 2,
             self.malformed: 14,
+            self.pin: 2,
         }
         while time.monotonic() < until:
             [act] = self.dice.choices(list(acts), list(acts.values()))
@@ -135,6 +136,14 @@ class Client:
             sees = "vision" in json.load(response)["capabilities"]
         if sees:
             self.converse(body)
+
+    def pin(self) -> None:
+        """It may be refused, since the pools are small."""
+        system = self.ask("")["messages"][:1]
+        body = {"name": str(self.dice.randrange(2)), "model": self.model, "messages": system}
+        connection, response = self.send(self.server, "/v1/cache/pins", body)
+        with closing(connection):
+            response.read()
 
     def schema(self) -> None:
         schema = SCHEMA | {"title": self.words(3)}
