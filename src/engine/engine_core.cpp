@@ -182,7 +182,7 @@ void EngineCore::pin(std::unique_ptr<Request> request, std::shared_ptr<PinOrder>
 
 void EngineCore::unpin(SequenceId id) {
   pins_.remove(id);
-  if (const auto found = requests_.find(id); found != requests_.end()) end(*found->second, FinishReason::cancelled);
+  if (const auto found = requests_.find(id); found != requests_.end()) cancel(*found->second);
 }
 
 void EngineCore::restore_pins() {
@@ -198,6 +198,10 @@ void EngineCore::notify(SequenceId id) {
   if (found == requests_.end()) return;
   Request& request = *found->second;
   if (!request.channel->cancelled()) return scheduler_.resume(request.sequence);
+  cancel(request);
+}
+
+void EngineCore::cancel(Request& request) {
   request.is_cancelled = true;
   // Waiting for the commit keeps the progress of recurrent layers, as a checkpoint.
   if (!cache_.states().is_being_written(request.sequence.cached)) end(request, FinishReason::cancelled);

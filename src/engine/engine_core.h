@@ -93,6 +93,7 @@ class EngineCore {
   Request& request_of(const Sequence& sequence) const { return *requests_.at(sequence.cached.id); }
 
   void count_tokens(Request& request);
+  void cancel(Request& request);
   void end(Request& request, FinishReason reason);
   void retire(Request& request);
   void sweep_tenants();

@@ -112,6 +112,8 @@ Settings settle(const EngineOptions& options, const Model& model) {
   settings.layout = KvLayout::plan(model.layers, options.kv_bits, settings.load.bound, model.recurrent);
   settings.max_context = wanted_context(options, model, settings.load.bound);
   if (model.encoder && settings.layout.is_bidirectional()) {
+    // A tile's name stands for all that its tokens see ahead, which a gap's token would add to.
+    check(model.encoder->vision.row_gap() == 0, "bidirectional tiles have no gaps");
     settings.layout.least_chunk = std::min(model.encoder->vision.most_tile_tokens(), settings.max_context);
   }
   if (model.is_text_encoder) {

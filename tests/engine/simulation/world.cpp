@@ -137,6 +137,11 @@ void World::fill(std::span<TokenId> spelling, EngineRequest& request) const {
       request.prompt[at] = spelling[at] = 0;
       continue;
     }
+    if (settings.layout.is_bidirectional()) {
+      // No key names the gaps that lie ahead of a token, so they must not vary where it sees them.
+      std::ranges::copy(whole, spelling.begin() + at);
+      std::ranges::copy(whole, request.prompt.begin() + at);
+    }
     std::ranges::replace(std::span(request.prompt).subspan(at, size), ~image, info.vision->token);
     const ImageShape& shape = images[image];
     request.images.push_back(
