@@ -24,9 +24,9 @@ tidied_files = $(filter-out src/backend/cuda/runtime.cu,$(filter %.cpp %.cu,$(cp
 slow_cpp_tests := [Vv]ulkan|InFlight|Endurance|Product[.]|SameWeights|WeightFormats|TemplateLimits
 # Backends/Operations still runs every CUDA operation there, and CudaSample two whole models.
 slow_cuda_tests := (Each|Shapes|Vocabularies)/Cuda|CudaAttention|CudaExperts|CudaFamilies|CudaSample/GpuExactness
-quick_api_tests := access adapters bad_requests batch_files batch_output config constrained_values deletion dialects \
-  embeddings foreign_fields http image_orientation infill messages ollama operations raw_prompts regex_and_choice replies \
-  responses several_models stored_responses structured_output
+quick_api_tests := access adapters bad_requests batch_files batch_output cache_miss config constrained_values deletion \
+  dialects embeddings foreign_fields http image_orientation infill messages ollama operations pins raw_prompts \
+  regex_and_choice replay replies responses several_models stored_responses structured_output
 quick_python_tests := $(quick_api_tests:%=tests/api/test_%.py) tests/text/grammar/test_validator.py
 
 # The machine's nvcc, or else NVIDIA's wheels, which only the targets that are asked for CUDA install.

@@ -27,6 +27,11 @@ add_custom_command(OUTPUT embedded.cpp VERBATIM
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded.cpp -DVERSION=${PROJECT_VERSION}
           "-DFILES=${own_entries};${library_entries};${font_entries}" -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
 target_sources(quire_server PRIVATE embedded.cpp)
+foreach(library highlight.js katex marked)
+  install(FILES ${QUIRE_JAVASCRIPT}/../doc/libjs-${library}/copyright
+          DESTINATION $<IF:$<BOOL:${SKBUILD}>,quire,${CMAKE_INSTALL_DOCDIR}>
+          RENAME copyright.${library} OPTIONAL)
+endforeach()
 set_source_files_properties(embedded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 set_source_files_properties(http/transport.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)

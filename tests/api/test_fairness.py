@@ -124,7 +124,7 @@ def test_a_prompt_that_cannot_fit_is_not_counted_to_its_end(tiny, path, filler):
     body = {"prompt": text} if path == COMPLETIONS else {"messages": [{"role": "user", "content": text}]}
     response = tiny.http.post(path, json=body | {"max_tokens": 1})
     assert response.status_code == 400
-    assert 2048 < int(re.search(r"(\d+) tokens", response.json()["error"]["message"])[1]) < 3000
+    assert 2048 < max(map(int, re.findall(r"(\d+) tokens", response.json()["error"]["message"]))) < 3000
     assert "not counted" in response.text
 
 

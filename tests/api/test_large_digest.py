@@ -65,9 +65,11 @@ def test_hashing_a_model_that_is_streamed_leaves_it_out_of_the_page_cache(large,
 
 
 @pytest.mark.parametrize("flags", [("--host-cache-memory", "1MiB"), ("--cache-dir", ".", "--disable-prefix-cache")])
-def test_nothing_is_hashed_unless_a_tier_needs_it(large, flags, tmp_path, monkeypatch):
+def test_nothing_is_hashed_until_a_tier_or_a_fingerprint_needs_it(large, flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Server(large, *flags, env=environment(XDG_CACHE_HOME=str(tmp_path / "home"))) as server:
-        server.sample(prompt=PROMPT)
+        assert server.http.post("/v1/responses", json={"input": "Hello", "max_output_tokens": 16}).status_code == 200
         assert server.http.delete("/v1/cache").status_code == 200
         assert "hashing" not in server.log().replace(str(tmp_path), "")
+        server.sample(prompt=PROMPT)
+        wait_for(lambda: "the weights are hashed" in server.log())

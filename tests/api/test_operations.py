@@ -69,7 +69,8 @@ def test_histograms_count_first_tokens_gaps_and_waits():
 
 def test_the_description_has_every_route_and_its_examples_get_the_described_replies(tiny):
     description = tiny.http.get("/openapi.json").json()
-    tables = "".join((ROOT / "src" / file).read_text() for file in ("server/routes.cpp", "dialects/endpoints.cpp"))
+    files = ("server/routes.cpp", "dialects/endpoints.cpp", "dialects/resources/resources.cpp")
+    tables = "".join((ROOT / "src" / file).read_text() for file in files)
     routes = set(re.findall(r'{(?:"[A-Z]+", )?"(/[^"]*)", [\w&]', tables))
     assert set(description["paths"]) == {
         route for route in routes if not route.startswith(("/page/", "/v1/handovers/"))

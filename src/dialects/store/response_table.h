@@ -19,7 +19,7 @@ struct StoredResponse {
   std::string reply;  ///< The JSON that GET gives.
 };
 
-/// Stored responses in SQLite, in the format of docs/internals/stored-responses.md. Processes may share a file. One
+/// Stored responses in SQLite, in the format of docs/internals/stored-data.md. Processes may share a file. One
 /// thread uses an object at a time, and every failure is an Error(io). Times are milliseconds since 1970.
 class ResponseTable {
  public:

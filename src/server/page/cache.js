@@ -47,7 +47,7 @@ function drawList(id, rows) {
 // The view has only the start of an id. A request from this browser goes by its chat's title.
 function namer() {
   const replies = store.all().flatMap((chat) => chat.turns.filter((turn) => turn.id).map((turn) => [turn.id, chat.title]));
-  return (id) => (id && replies.find(([whole]) => whole.startsWith(id))?.[1]) || id.slice(0, 21) || "A pin";
+  return (id) => (id && replies.find(([whole]) => whole.startsWith(id))?.[1]) || id.slice(0, 21) || "a pinned prefix";
 }
 
 function drawPool(view) {
