@@ -55,7 +55,7 @@ class LLM:
         return Reply.from_json(self.request("POST", "/v1/completions", {"prompt": prompt} | fields))
 
     @overload
-    def embed(self, texts: str, **fields: Any) -> list[float]: ...  # type: ignore[overload-overlap]
+    def embed(self, texts: str, **fields: Any) -> list[float]: ...
     @overload
     def embed(self, texts: Iterable[str], **fields: Any) -> list[list[float]]: ...
     def embed(self, texts: str | Iterable[str], **fields: Any) -> list[float] | list[list[float]]:

@@ -31,12 +31,14 @@ OptionReader number_into(std::optional<float>& target) {
   return [&target](const Field& field) { target = field.number(); };
 }
 
+std::size_t read_size(const Field& field) {
+  const std::optional<std::size_t> bytes = parse_size(field.is_string() ? field.string() : field.dump());
+  if (!bytes) field.reject("must be a number of bytes, or a size such as \"512MiB\"");
+  return *bytes;
+}
+
 OptionReader size_into(auto& target) {
-  return [&target](const Field& field) {
-    const std::optional<std::size_t> bytes = parse_size(field.is_string() ? field.string() : field.dump());
-    if (!bytes) field.reject("must be a number of bytes, or a size such as \"512MiB\"");
-    target = *bytes;
-  };
+  return [&target](const Field& field) { target = read_size(field); };
 }
 
 template <typename Value>

@@ -62,7 +62,7 @@ std::vector<TokenId> InfillFormat::encode(std::string_view prefix, const Infill&
     if (!own.empty()) literal.push_back({text.size(), text.size() + own.size()});
     text += own;
   };
-  for (const auto& [name, content] : infill.context) append(file_separator_, name + '\n' + content + '\n');
+  for (const auto& [name, content] : infill.context) append(file_separator_, fmt::format("{}\n{}\n", name, content));
   if (!infill.context.empty()) append(file_separator_, "\n");
   if (spelling_->has_suffix_first) append(spelling_->suffix, infill.suffix);
   append(spelling_->prefix, prefix);

@@ -93,7 +93,7 @@ enum class HandoverQuery { find, read, release };
 class Engine {
  public:
   /// Loads a model's folder or GGUF file. Throws Error, naming the file or setting at fault and the way out.
-  Engine(const std::filesystem::path& path, const EngineOptions& options, const HashingOptions& hashing = {},
+  Engine(const std::filesystem::path& path, const EngineOptions& given, const HashingOptions& hashing = {},
          const Sharing& sharing = {});
 
   /// Ends every open request as `cancelled`. If pages wait for the weights' digest, it waits for that too. Then it

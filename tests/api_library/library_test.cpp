@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <future>
 #include <stdexcept>
+#include <thread>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -63,7 +64,7 @@ TEST(Library, AStreamOfEventsEndsWhenAnotherThreadCancelsIt) {
   const Llm llm = tiny_llm({.max_context = 1'000'000, .max_kv_size = 64});
   EventStream stream = llm.send("POST", "/v1/responses", R"({"input": "Hi", "ignore_eos": true, "stream": true})");
   EXPECT_EQ(stream.next().value_or(Event{}).name, "response.created");
-  const auto cancelling = std::async(std::launch::async, [&] { stream.cancel(); });
+  const std::jthread cancelling([&] { stream.cancel(); });
   Event last;
   while (std::optional<Event> event = stream.next()) last = *std::move(event);
   EXPECT_THAT(last.data, HasSubstr(R"("usage":{)"));

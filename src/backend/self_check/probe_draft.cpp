@@ -186,6 +186,7 @@ class ProbeDrafter {
     const ColumnSlice out = bind(update.out);
     RandomWeights random;
     std::vector<LowRankUpdate> updates;
+    updates.reserve(kProbedRanks.size());
     for (const int rank : kProbedRanks) {
       updates.push_back(
           {rank, score_scale(inputs * rank), random.floats(rank * inputs), random.floats(rank * out.width)});

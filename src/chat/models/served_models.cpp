@@ -20,7 +20,8 @@ struct CatalogEntry {
   bool is_named = true;
 };
 
-ChatModelSettings settings_for_further(ChatModelSettings settings, std::string name) {
+ChatModelSettings settings_for_further(const ChatModelSettings& first, std::string name) {
+  ChatModelSettings settings = first;
   settings.name = std::move(name);
   settings.revision.reset();
   settings.chat = {.variables = settings.chat.variables};
@@ -41,12 +42,11 @@ void read_card(CatalogEntry& entry) {
   context = entry.card.context = may_exceed ? *context : std::min(*context, entry.card.context);
 }
 
-CatalogEntry named_entry(ChatModelSettings settings, const OnProgress& on_progress) {
+CatalogEntry named_entry(const ChatModelSettings& settings, const OnProgress& on_progress) {
   // Until the card is read, it is not known whether the context is too long for this model.
-  ModelSettings fetched = settings;
+  ModelSettings fetched{settings.name, settings.revision, settings.engine};
   fetched.engine.max_context.reset();
-  CatalogEntry entry{std::move(settings),
-                     fetch_with_draft(fetched, preflight_hooks(fetched.engine, Intent::run), on_progress)};
+  CatalogEntry entry{settings, fetch_with_draft(fetched, preflight_hooks(fetched.engine, Intent::run), on_progress)};
   // Loading it again must not ask the hub.
   if (std::optional<std::string>& draft = entry.settings.engine.draft_model;
       draft && uses_draft_model(entry.settings.engine)) {

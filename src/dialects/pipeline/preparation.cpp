@@ -85,7 +85,7 @@ void Preparation::run_stage(const std::stop_token& stop) {
   }
 }
 
-bool Preparation::is_ready() {
+bool Preparation::is_ready() const {
   if (draft_.pin) return draft_.pin->poll();
   return draft_.batch ? draft_.batch->poll() : !reply_.lease || reply_.lease->is_ready();
 }

@@ -28,7 +28,7 @@ class Preparation {
 
   /// Whether that stage has all that it waits for. The submission's `wake` is called when that may have changed. Throws
   /// Error if the model could not be loaded, or has failed.
-  bool is_ready();
+  bool is_ready() const;
 
   /// Charges the request for what the stage builds. Throws Error, in the endpoint's names for fields.
   void run_stage(const std::stop_token& stop);

@@ -23,7 +23,7 @@ struct OpenedModel : PlacedModel {
 /// For `automatic`, it tries each CUDA GPU and then the CPU, until neither it nor `start` throws those, and logs why
 /// each GPU was passed over. The threads must outlive the backend.
 void open_devices(const WeightCount& weights, const Settings& settings, const std::optional<DraftedModel>& drafted,
-                  const EngineOptions& options, MemoryManager& memory, ThreadPool& threads,
+                  const EngineOptions& given, MemoryManager& memory, ThreadPool& threads,
                   const std::function<void(OpenedModel)>& start, const Sharing& sharing = {});
 
 }  // namespace quire

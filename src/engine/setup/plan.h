@@ -53,6 +53,6 @@ struct MemoryPlan {
 enum class PlanEffort { quick, with_speed, thorough };
 
 /// Throws Error for a model or a setting that no machine could run. Too little memory is no error.
-MemoryPlan plan_memory(const Outline& model, const EngineOptions& options, PlanEffort effort = PlanEffort::quick);
+MemoryPlan plan_memory(const Outline& model, const EngineOptions& given, PlanEffort effort = PlanEffort::quick);
 
 }  // namespace quire

@@ -7,7 +7,7 @@ namespace {
 
 /// The peer does not name its model, but only one of those here can hold its handover.
 Answer answer_peer(HandoverQuery query, Service& service, const Call& call) {
-  const Failure no_handover{404, "this worker holds no such handover", "id", "handover_not_found"};
+  Failure no_handover{404, "this worker holds no such handover", "id", "handover_not_found"};
   std::optional<Failure> refusal;
   for (const auto& loaded : service.models.observe()) {
     try {
