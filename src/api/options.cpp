@@ -138,6 +138,7 @@ LibraryOptions read_library_options(std::string_view json) {
   models.further.erase(models.further.begin());
 
   if (const char* password = std::getenv("QUIRE_STORE_PASSWORD")) models.engine.tiers.store_password = password;
+  models.images.sources.read_environment();
   models.images.prefix_cache = models.engine.prefix_cache;
   options.pipeline.store_beside(models.engine.tiers);
   return options;

@@ -58,8 +58,7 @@ class ShutdownDeadline {
 void complete_image_options(ServeSettings& settings) {
   media::ImageOptions& options = settings.images;
   options.prefix_cache = settings.engine.prefix_cache;
-  if (const char* file = std::getenv("SSL_CERT_FILE")) options.sources.ca_file = file;
-  if (const char* folder = std::getenv("SSL_CERT_DIR")) options.sources.ca_folder = folder;
+  options.sources.read_environment();
   [[maybe_unused]] const media::Sources checked(options.sources);
 }
 

@@ -1,6 +1,7 @@
 #include "chat/media/sources.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
@@ -34,6 +35,11 @@ Address address_of_domain(std::string_view domain) {
 }
 
 }  // namespace
+
+void SourceOptions::read_environment() {
+  if (const char* file = std::getenv("SSL_CERT_FILE")) ca_file = file;
+  if (const char* folder = std::getenv("SSL_CERT_DIR")) ca_folder = folder;
+}
 
 Sources::Sources(SourceOptions options) : options_(std::move(options)) {
   for (const std::string& domain : options_.allowed_domains) {

@@ -23,6 +23,9 @@ struct SourceOptions {
 
   std::string ca_file;  ///< With both empty, the system's authorities are trusted.
   std::string ca_folder;
+
+  /// Takes those two from SSL_CERT_FILE and SSL_CERT_DIR.
+  void read_environment();
 };
 
 /// Turns the URLs in requests into files' bytes. Safe to use from several threads.
