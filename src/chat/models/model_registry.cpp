@@ -214,7 +214,7 @@ void ModelRegistry::load(Slot& slot, const std::stop_token& stop) {
 void ModelRegistry::settle_waiting(Slot& slot, const std::optional<Error>& failure) {
   for (ModelLease* lease : std::exchange(slot.waiting, {})) {
     lease->model_ = slot.model.get();
-    lease->failure_ = failure;
+    if (failure) lease->failure_.emplace(failure->kind(), failure->what());  // A plain copy would share its text.
     slot.users += slot.model ? 1 : 0;
     if (lease->wake_) lease->wake_();
   }
