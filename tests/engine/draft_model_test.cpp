@@ -50,7 +50,8 @@ TEST_P(OwnDraft, IsAlwaysRightAndChangesNoBit) {
   expect_equal(warm, cold, "warm");
   EXPECT_GT(warm.back().cached_tokens, 0);
   const EngineStats stats = engine.stats();
-  EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 2);
+  // Only half of the tokens are sure of drafts: in the batch, prefill may take their room.
+  EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 4);
   EXPECT_EQ(stats.accepted_tokens, stats.drafted_tokens);
   EXPECT_EQ(stats.used_bytes, 0);
 }

@@ -9,7 +9,7 @@ namespace {
 
 class GpuDrafts : public GpuTest {
  protected:
-  /// Gives the engine's figures.
+  /// Gives the engine's figures. Only half of its tokens are sure of drafts: in the batch, prefill may take their room.
   EngineStats expect_cold_bits(const std::filesystem::path& model, const EngineOptions& cold_options) const {
     const std::vector requests =
         with_forced_drafts({request_for(random_tokens(5, 1), 12), request_for(random_tokens(27, 2), 12)});
@@ -37,7 +37,7 @@ TEST_P(GpuDrafts, AModelThatIsItsOwnDraftIsRightAndChangesNoBit) {
   for (const char* name : {"gpt_oss", "qwen3_5", "deepseek_v32"}) {
     options_.draft_model = tiny_model(name);
     const EngineStats stats = expect_cold_bits(tiny_model(name), options_);
-    EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 2) << name;
+    EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 4) << name;
     EXPECT_EQ(stats.accepted_tokens, stats.drafted_tokens) << name;
   }
 }
@@ -77,7 +77,7 @@ TEST_P(CudaDrafts, RunOnTheGpuOfAModelThatIsCut) {
   options_.gpu_memory = memory_for_a_cut(tiny_model("llama"));
   ASSERT_EQ(plan_memory(tiny_model("llama"), options_).placement.parts.size(), 2);
   const EngineStats stats = expect_cold_bits(tiny_model("llama"), {});
-  EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 2);
+  EXPECT_GT(stats.accepted_tokens, stats.generated_tokens / 4);
 }
 
 TEST_P(CudaDrafts, NeverMoveLayersUnderNativeNumerics) {
