@@ -1,6 +1,8 @@
 """Why a request missed the cache, in each dialect."""
 
 import base64
+import copy
+import random
 import re
 import uuid
 
@@ -256,3 +258,52 @@ def test_streams_the_log_the_metrics_and_the_view_say_the_same():
         caller.dialect = Responses
         events = events_of(server.http.post(Responses.path, json=caller.body(turns("How few?"), NOON, stream=True)))
         assert events[-1]["response"]["usage"]["input_tokens_details"]["cache_miss"]["param"] == "input[0].content"
+
+
+def text_parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def test_a_part_that_the_last_message_has_gained(server):
+    caller = Caller(server)
+    caller.miss(turns(text_parts("How many?")))
+    assert caller.miss(turns(text_parts("How many?", "Be quick.")))[:2] == ("changed", "messages[1].content[1].text")
+
+
+def test_after_any_edit_the_field_that_is_named_is_in_the_request(server):
+    dice = random.Random(1)
+    call = {"id": "call_1", "type": "function", "function": {"name": "fold", "arguments": "{}"}}
+
+    def content():
+        words = dice.choices(["", " ", "One.", "Twö sheets"], k=dice.randrange(3))
+        return dice.choice(["".join(words), text_parts(*words, "Sew.")])
+
+    def edit(history):
+        at = dice.choice([-1, dice.randrange(len(history))])
+        match dice.randrange(5):
+            case 0:
+                del history[max(at, 1) :]
+            case 1:
+                history[at]["content"] = content()
+            case 2 if history[at]["role"] == "assistant":
+                history[at] |= dice.choice([{"reasoning_content": dice.choice(["", "Hm."])}, {"tool_calls": [call]}])
+            case _:
+                history.append({"role": dice.choice(["user", "assistant", "assistant"]), "content": content()})
+
+    changes = 0
+    for _ in range(30):
+        caller, history = Caller(server), turns("How many?")
+        for _ in range(12):
+            edit(history := copy.deepcopy(history))
+            last = history[-1]
+            continues = last["role"] == "assistant" and "tool_calls" not in last and dice.random() < 0.7
+            body = caller.body(history, max_tokens=3, continue_final_message=continues)
+            miss = server.post(CHAT, **body)["usage"]["prompt_tokens_details"]["cache_miss"]
+            if not miss or not miss["param"]:
+                continue
+            changes += 1
+            field = body
+            for step in re.findall(r"\w+", miss["param"]):
+                field = field[int(step) if step.isdigit() else step]
+            assert miss["offset"] is None or miss["offset"] <= len(field), (miss, body)
+    assert changes > 30

@@ -112,6 +112,8 @@ class ChatDifferences {
       add(at);
       if (own_.messages[at].kind != past[at].kind || ends_message) return;
     }
+    // The last message has gained a part.
+    if (past.size() < own_.messages.size() && own_.messages[past.size()].kind != FieldKind::role) add(past.size());
   }
 
   /// The same fields gave other tokens. Many templates drop thoughts once the user has spoken again.
@@ -129,7 +131,8 @@ class ChatDifferences {
   /// A reply that comes back as it was written is no change, even if its text now gives other tokens.
   void compare_reply(const KeyedHash& keyed, const Tokenizer& tokenizer) {
     const std::size_t role = past_.fields.messages.size();
-    if (!past_.reply || role == own_.messages.size() || message_of(role).role != Role::assistant) return;
+    const bool has_new_message = role < own_.messages.size() && own_.messages[role].kind == FieldKind::role;
+    if (!past_.reply || !has_new_message || message_of(role).role != Role::assistant) return;
     const Message& message = message_of(role);
     const std::string_view thoughts = request_.fields->sources[role + 1].text;
     if (keyed.extend(KeyedHash::kEmpty, thoughts) != past_.reply->reasoning) return add(role + 1);
