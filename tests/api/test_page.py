@@ -312,7 +312,8 @@ def test_an_edit_replaces_what_followed_and_a_regenerated_reply_reuses_its_promp
 def test_a_key_is_asked_for_and_a_tenant_sees_only_its_own(browser):
     def enter(page, key):
         page.fill("#key", key)
-        page.keyboard.press("Enter")
+        with page.expect_event("load"):  # A new key reloads the page.
+            page.keyboard.press("Enter")
 
     with (
         Server(MODELS / "llama", "--api-key", "ann", "--api-key", "bob") as server,

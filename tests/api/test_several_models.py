@@ -16,6 +16,7 @@ from harness import (
     ENDLESS,
     HELLO,
     MODELS,
+    PATIENCE,
     Server,
     copy_model,
     encode_request,
@@ -132,6 +133,7 @@ def test_shutting_down_answers_a_request_that_waits_for_room(roomy):
         wait_for(lambda: server.stats()["steps"] > steps + 200)
         server.process.terminate()
         assert other.read_response().status_code == 503
+        assert server.process.wait(PATIENCE) == 0
 
 
 def test_clients_switch_among_models_that_do_not_all_fit(alone, tmp_path):
