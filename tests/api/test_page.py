@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import CHAT, MODELS, PATIENCE, ROOT, Server
+from harness import CHAT, MODELS, PATIENCE, ROOT, Server, wait_for
 from needs import missing
 from pooling import POOLING
 from scripted import think
@@ -145,10 +145,13 @@ def test_the_panel_is_to_scale_and_says_what_is_shared_and_what_missed(browser):
         expect(page.locator("#conversations li", has_text="Noon?").first).to_contain_text(
             re.compile(r"Shares \d+ with Morning")
         )
-        drawn = sum(part.bounding_box()["width"] for part in page.locator(OWN_PARTS).all())
         stats = server.stats()
         share = stats["cached_bytes"] / stats["total_bytes"]
-        assert drawn / page.locator("#map").bounding_box()["width"] == pytest.approx(share, abs=0.005)
+        assert share > 0.02
+        # The map is redrawn twice a second, so its parts are found and measured in one call.
+        drawn = """(map, parts) => [...document.querySelectorAll(parts)]
+            .reduce((sum, part) => sum + part.getBoundingClientRect().width, 0) / map.getBoundingClientRect().width"""
+        wait_for(lambda: page.locator("#map").evaluate(drawn, OWN_PARTS) == pytest.approx(share, abs=0.005))
 
 
 def test_chats_last_and_can_be_searched_renamed_exported_and_deleted(browser, scripted):
