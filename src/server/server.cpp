@@ -114,10 +114,17 @@ class ApiExchange final : public http::Exchange {
     if (failure_ && !failure_->field.empty()) fields.push_back({"field", failure_->field});
     if (responder_ && responder_->model_name() != nullptr && service_.models.size() > 1)
       fields.push_back({"model", model_name()});
-    if (const std::optional<Usage> usage = responder_ ? responder_->usage() : std::nullopt) {
+    const std::optional<Usage> usage = responder_ ? responder_->usage() : std::nullopt;
+    if (usage) {
       fields.insert(
           fields.end(),
           {{"prompt", usage->prompt_tokens}, {"cached", usage->cached_tokens}, {"generated", usage->generated_tokens}});
+    }
+    if (!finish_reason_.empty()) fields.push_back({"finish", std::string(finish_reason_)});
+    if (first_token_after_) fields.push_back({"first_token", *first_token_after_});
+    fields.push_back({"time", age()});
+    // These come last, so that a pattern for the fields above matches a hit and a miss alike.
+    if (usage) {
       if (const std::optional<CacheMiss>& miss = usage->cache_miss) {
         fields.push_back({"miss", std::string(miss->reason_name())});
         if (!miss->param.empty()) fields.push_back({"miss_param", miss->param});
@@ -125,9 +132,6 @@ class ApiExchange final : public http::Exchange {
       }
       if (usage->unseen_tokens > 0) fields.push_back({"unseen", *usage->unseen_tokens});
     }
-    if (!finish_reason_.empty()) fields.push_back({"finish", std::string(finish_reason_)});
-    if (first_token_after_) fields.push_back({"first_token", *first_token_after_});
-    fields.push_back({"time", age()});
     return fields;
   }
 

@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from dialects import DIALECTS, Chat, Messages, Responses, anthropic_client, events_of, tool
-from harness import CHAT, COMPLETIONS, MODELS, Server, token_ids
+from harness import CHAT, COMPLETIONS, MODELS, Server, token_ids, wait_for
 from images import noise, png
 from scripted import ScriptedServer, sample_template, think
 
@@ -253,7 +253,9 @@ def test_streams_the_log_the_metrics_and_the_view_say_the_same():
         assert (later["shares_with"], later["shared_tokens"]) == (earlier["id"], details["cached_tokens"] // 32 * 32)
         counted = r'^quire_cache_missed_tokens_total{.*reason="changed"} (\d+)'
         assert int(re.search(counted, server.http.get("/metrics").text, re.MULTILINE)[1]) == miss["missed_tokens"]
-        assert f" miss=changed miss_param=messages[0].content miss_offset={miss['offset']} " in server.log()
+        where = f" miss=changed miss_param=messages[0].content miss_offset={miss['offset']}\n"
+        line = re.compile(r"generated=\d+ finish=\w+ first_token=\S+ time=\S+" + re.escape(where))
+        wait_for(lambda: line.search(server.log()))
 
         caller.dialect = Responses
         events = events_of(server.http.post(Responses.path, json=caller.body(turns("How few?"), NOON, stream=True)))
